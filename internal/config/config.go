@@ -3,7 +3,9 @@
 package config
 
 import (
+	"fmt"
 	"net/netip"
+	"strconv"
 	"time"
 )
 
@@ -19,6 +21,35 @@ type Config struct {
 
 	// Warnings are faults that do not stop the settings from being used.
 	Warnings []string
+	// Files are the files that were read, in order.
+	Files []string
+	// Origins says where each setting that is not a default came from, by names like "[Global] region".
+	Origins map[string]Origin
+}
+
+// Origin is the place where a setting was written.
+type Origin struct {
+	// File is empty for an environment variable.
+	File string `json:"file,omitempty"`
+	Line int    `json:"line,omitempty"`
+	// Key is the setting's name in that place, such as "auth_url" or "OS_AUTH_URL".
+	Key string `json:"key,omitempty"`
+}
+
+// String gives "file:line: key", less the parts that are unknown.
+func (o Origin) String() string {
+	place := o.File
+	if o.Line > 0 {
+		place += ":" + strconv.Itoa(o.Line)
+	}
+	if place == "" || o.Key == "" {
+		return place + o.Key
+	}
+	return place + ": " + o.Key
+}
+
+func (o Origin) errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", o, fmt.Errorf(format, args...))
 }
 
 // Global says which cloud to use and how to log in. Two values are equal when they mean the same.
@@ -124,4 +155,11 @@ type BlockStorage struct {
 type Metadata struct {
 	SearchOrder    string
 	RequestTimeout time.Duration
+
+	// ServiceURL is the metadata service's base URL, without "/openstack/...".
+	ServiceURL     string
+	CAFile         string
+	ServiceTimeout time.Duration
+	// ConfigDrive is the path of a device, an image or a folder. Empty means to search by label.
+	ConfigDrive string
 }
