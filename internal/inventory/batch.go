@@ -1,0 +1,135 @@
+// Package inventory shares reads and waits, so that the cost of a pass follows the size of the change and
+// not the number of its callers. Results are shared too: callers must not change them.
+package inventory
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Batch merges concurrent reads of one kind. A lone caller fetches at once; callers that arrive meanwhile share
+// the next fetch. So every result comes from a read that began after its call.
+type Batch[K comparable, R any] struct {
+	ctx   context.Context //nolint:containedctx // shared work runs under its owner's context, not a caller's
+	fetch func(ctx context.Context, keys []K) (R, error)
+
+	mu      sync.Mutex
+	running bool
+	next    *round[K, R]
+}
+
+type round[K comparable, R any] struct {
+	keys   []K
+	asked  map[K]bool
+	done   chan struct{}
+	result R
+	err    error
+}
+
+// NewBatch returns a Batch whose fetches run under ctx. fetch gets the distinct keys of all waiting callers.
+func NewBatch[K comparable, R any](ctx context.Context, fetch func(ctx context.Context, keys []K) (R, error)) *Batch[K, R] {
+	return &Batch[K, R]{ctx: ctx, fetch: fetch}
+}
+
+// Get returns the result of a fetch that covers keys, and perhaps those of other callers.
+func (b *Batch[K, R]) Get(ctx context.Context, keys ...K) (R, error) {
+	r := b.join(keys)
+	select {
+	case <-r.done:
+		return r.result, r.err
+	case <-ctx.Done():
+		var none R
+		return none, ctx.Err()
+	}
+}
+
+func (b *Batch[K, R]) join(keys []K) *round[K, R] {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.next == nil {
+		b.next = &round[K, R]{asked: map[K]bool{}, done: make(chan struct{})}
+	}
+	for _, key := range keys {
+		if !b.next.asked[key] {
+			b.next.asked[key] = true
+			b.next.keys = append(b.next.keys, key)
+		}
+	}
+	if !b.running {
+		b.running = true
+		go b.drain()
+	}
+	return b.next
+}
+
+func (b *Batch[K, R]) drain() {
+	for {
+		b.mu.Lock()
+		r := b.next
+		b.next, b.running = nil, r != nil
+		b.mu.Unlock()
+		if r == nil {
+			return
+		}
+		r.result, r.err = b.fetch(b.ctx, r.keys)
+		close(r.done)
+	}
+}
+
+// Cached is one shared value that is fetched again when a caller finds it too old.
+type Cached[R any] struct {
+	batch *Batch[struct{}, R]
+
+	mu      sync.Mutex
+	value   R
+	began   time.Time     // of the fetch that gave value
+	running chan struct{} // closed when the fetch under way ends
+}
+
+// NewCached returns a Cached whose fetches run under ctx.
+func NewCached[R any](ctx context.Context, fetch func(ctx context.Context) (R, error)) *Cached[R] {
+	c := &Cached[R]{}
+	c.batch = NewBatch(ctx, func(ctx context.Context, _ []struct{}) (R, error) {
+		began, running := time.Now(), make(chan struct{})
+		defer close(running)
+		c.mu.Lock()
+		c.running = running
+		c.mu.Unlock()
+		value, err := fetch(ctx)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.running = nil; err == nil {
+			c.value, c.began = value, began
+		}
+		return value, err
+	})
+	return c
+}
+
+// Get returns a value whose fetch began less than maxAge before the call. Zero always causes a new fetch.
+func (c *Cached[R]) Get(ctx context.Context, maxAge time.Duration) (R, error) {
+	if maxAge <= 0 {
+		return c.batch.Get(ctx)
+	}
+	oldest := time.Now().Add(-maxAge)
+	value, began, running := c.peek()
+	if !began.After(oldest) && running != nil {
+		select {
+		case <-running:
+			value, began, _ = c.peek()
+		case <-ctx.Done():
+			return value, ctx.Err()
+		}
+	}
+	if began.After(oldest) {
+		return value, nil
+	}
+	return c.batch.Get(ctx)
+}
+
+func (c *Cached[R]) peek() (R, time.Time, chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.value, c.began, c.running
+}

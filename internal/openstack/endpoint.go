@@ -1,0 +1,102 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// serviceURL is a URL taken apart at its version: https://host/volume, v3, and a project ID.
+type serviceURL struct {
+	root, version, rest string
+}
+
+var versionSegment = regexp.MustCompile(`^v\d+(\.\d+)?$`)
+
+func parseServiceURL(raw string) (serviceURL, error) {
+	parsed, err := url.Parse(strings.TrimSpace(raw))
+	if err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https") || parsed.User != nil {
+		// The text is left out, because it may hold a password.
+		return serviceURL{}, fmt.Errorf("it is not of the form https://HOST[:PORT][/PATH]")
+	}
+	origin := parsed.Scheme + "://" + parsed.Host
+	segments := strings.FieldsFunc(parsed.EscapedPath(), func(r rune) bool { return r == '/' })
+	for i, segment := range slices.Backward(segments) {
+		if versionSegment.MatchString(segment) && i >= len(segments)-2 {
+			return serviceURL{joinURL(origin, segments[:i]...), segment, strings.Join(segments[i+1:], "/")}, nil
+		}
+	}
+	return serviceURL{root: joinURL(origin, segments...)}, nil
+}
+
+func (u serviceURL) String() string { return joinURL(u.root, u.version, u.rest) }
+
+func joinURL(base string, segments ...string) string {
+	parts := append([]string{base}, segments...)
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "/")
+}
+
+// Endpoint returns the URL under which a service is called. The error is ErrNoService if it is not offered.
+func (c *Client) Endpoint(ctx context.Context, service Service) (string, error) {
+	base, err := c.resolve(ctx, c.current.Load(), service)
+	return base.String(), err
+}
+
+func (c *Client) resolve(ctx context.Context, s *session, service Service) (serviceURL, error) {
+	if service == Identity {
+		return s.identity, nil
+	}
+	endpoints, err := s.endpoints(service)
+	if err != nil {
+		return serviceURL{}, err
+	}
+	if service == BlockStorage {
+		return c.resolveBlockStorage(ctx, s, endpoints)
+	}
+	base, err := parseServiceURL(endpoints[0].URL)
+	if err != nil {
+		return serviceURL{}, fmt.Errorf("the catalog's URL of the %s service is unusable: %w", service, err)
+	}
+	usual := map[Service]string{Compute: "v2.1", Network: "v2.0", LoadBalancer: "v2.0", KeyManager: "v1"}
+	base.version = cmp.Or(base.version, usual[service])
+	return base, nil
+}
+
+// resolveBlockStorage takes the first endpoint that offers v3; the older types may point at retired versions.
+func (c *Client) resolveBlockStorage(ctx context.Context, s *session, endpoints []Endpoint) (serviceURL, error) {
+	var found []string
+	var discoveryErr error
+	for _, endpoint := range endpoints {
+		base, err := parseServiceURL(endpoint.URL)
+		if err != nil {
+			continue
+		}
+		found = append(found, base.String())
+		if strings.HasPrefix(base.version, "v3") {
+			return base, nil
+		}
+		if base.version != "" {
+			continue
+		}
+		if root, ok := strings.CutSuffix(base.root, "/"+s.ProjectID); ok {
+			base.root, base.rest = root, s.ProjectID
+		}
+		offered, err := c.discover(ctx, s, BlockStorage, base.root)
+		discoveryErr = cmp.Or(discoveryErr, err)
+		if highest := offered.highest("v3"); highest.Major == 3 {
+			base.version = "v3"
+			if !highest.AtLeast(3, 67) { // until then Cinder's URLs need the project
+				base.rest = s.ProjectID
+			}
+			return base, nil
+		}
+	}
+	if discoveryErr != nil {
+		return serviceURL{}, discoveryErr
+	}
+	return serviceURL{}, noServiceError{fmt.Errorf("volumes need Cinder v3, but the catalog offers only %s", quoted(found))}
+}

@@ -1,0 +1,198 @@
+package openstack
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// Kind sorts failures by what a caller can do about them.
+type Kind string
+
+// The kinds of failure. NotFound is given only for a service's own answer: the same status from a
+// gateway in front of it is Unavailable.
+const (
+	NotFound     Kind = "not found"
+	Conflict     Kind = "conflict"
+	Quota        Kind = "quota"
+	Throttled    Kind = "throttled"
+	Unauthorized Kind = "unauthorized"
+	Denied       Kind = "denied"
+	Invalid      Kind = "invalid"
+	Unavailable  Kind = "unavailable"
+)
+
+// Error is a request that failed.
+type Error struct {
+	Kind    Kind
+	Action  string // "get server 1234"
+	Service Service
+	// Status is zero if no answer came.
+	Status int
+	// Type is the service's name for the fault, such as "itemNotFound" or "OverQuota".
+	Type      string
+	Message   string
+	RequestID string
+	Fix       string
+	// Uncertain marks a write that may have taken effect.
+	Uncertain bool
+	cause     error
+}
+
+func (e *Error) Error() string {
+	var text strings.Builder
+	if e.Status == 0 {
+		fmt.Fprintf(&text, "%s: no answer from the %s service", e.Action, e.Service)
+	} else {
+		fmt.Fprintf(&text, "%s: the %s service answered %d", e.Action, e.Service, e.Status)
+	}
+	if e.Type != "" {
+		text.WriteString(" " + e.Type)
+	}
+	if e.Message != "" {
+		text.WriteString(": " + strings.TrimSuffix(e.Message, "."))
+	}
+	if e.RequestID != "" {
+		text.WriteString(" (request " + e.RequestID + ")")
+	}
+	if e.Fix != "" {
+		text.WriteString("; " + e.Fix)
+	}
+	return text.String()
+}
+
+func (e *Error) Unwrap() error { return e.cause }
+
+// Is reports whether err holds a failed request of that kind.
+func Is(err error, kind Kind) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.Kind == kind
+}
+
+// IsUncertain reports whether err holds a write that may have taken effect.
+func IsUncertain(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.Uncertain
+}
+
+// fault is the error body of any service; each fills different fields.
+type fault struct {
+	Type        string `json:"type"`
+	Message     string `json:"message"`
+	Description string `json:"description"` // Barbican
+	FaultString string `json:"faultstring"` // Octavia
+}
+
+// parseFault reads an error body. own is false for a page that no OpenStack service wrote.
+func parseFault(body []byte) (faultType, message string, own bool) {
+	var flat fault
+	if json.Unmarshal(body, &flat) == nil && flat.FaultString+flat.Description != "" {
+		return "", flat.FaultString + flat.Description, true
+	}
+	var wrapped map[string]fault
+	if json.Unmarshal(body, &wrapped) == nil && len(wrapped) == 1 {
+		for key, inner := range wrapped {
+			switch {
+			case inner.Message == "":
+			case key == "NeutronError" || key == "error":
+				return inner.Type, inner.Message, true
+			default:
+				return key, inner.Message, true
+			}
+		}
+	}
+	if flat.Message != "" {
+		body = []byte(flat.Message)
+	}
+	return "", markup.ReplaceAllString(string(body), " "), false
+}
+
+var markup = regexp.MustCompile(`(?s)<(style|script).*?</(style|script)>|<[^>]*>`)
+
+// refusal turns an answer with an unwanted status into an Error.
+func refusal(req request, answer *response) *Error {
+	faultType, message, own := parseFault(answer.body)
+	failure := &Error{
+		Action: req.action, Service: req.service, Status: answer.status, RequestID: answer.requestID(),
+		Type: faultType, Message: message, Kind: kindOf(answer.status, faultType, message),
+		Uncertain: req.method != http.MethodGet && answer.status >= http.StatusInternalServerError,
+	}
+	switch {
+	case failure.Kind == NotFound && (!own || !namesMissingObject(req.service, faultType, message)):
+		failure.Kind = Unavailable
+		failure.Fix = "this is not the service's own word that an object is missing: check its URL and any gateway in front of it"
+	case answer.status >= http.StatusMultipleChoices && answer.status < http.StatusBadRequest:
+		failure.Fix = fmt.Sprintf("a redirect to %q is not followed: correct the service's URL", answer.header.Get("Location"))
+	case failure.Kind == Quota:
+		failure.Fix = "free some, or ask the cloud's operator for a larger quota"
+	case failure.Kind == Denied:
+		failure.Fix = "check the credential's roles in the project"
+	}
+	return failure
+}
+
+// namesMissingObject tells "no such object" from "no such URL", which a wrong endpoint answers to everything.
+func namesMissingObject(service Service, faultType, message string) bool {
+	generic := strings.HasPrefix(message, "The resource could not be found") || strings.EqualFold(message, "Not Found")
+	switch service {
+	case Compute, BlockStorage:
+		return faultType == "itemNotFound" && !generic
+	case Network:
+		return faultType != "" && faultType != "HTTPNotFound"
+	default:
+		return !generic
+	}
+}
+
+func kindOf(status int, faultType, message string) Kind {
+	text := strings.ToLower(faultType + " " + message)
+	overQuota := strings.Contains(text, "quota") || strings.Contains(text, "routesexhausted")
+	switch status {
+	case http.StatusUnauthorized:
+		return Unauthorized
+	case http.StatusNotFound:
+		return NotFound
+	case http.StatusTooManyRequests:
+		return Throttled
+	case http.StatusRequestEntityTooLarge:
+		return Quota
+	case http.StatusForbidden:
+		if overQuota {
+			return Quota
+		}
+		return Denied
+	case http.StatusConflict, http.StatusPreconditionFailed:
+		if overQuota {
+			return Quota
+		}
+		return Conflict
+	case http.StatusBadRequest, http.StatusNotAcceptable, http.StatusMethodNotAllowed, http.StatusNotImplemented:
+		if overQuota {
+			return Quota
+		}
+		return Invalid
+	default:
+		return Unavailable
+	}
+}
+
+const maxMessageLength = 600
+
+// printable makes the cloud's text one short line without the given secrets, which a service may quote back.
+func printable(text string, secrets []string) string {
+	const shortestSecret = 4 // masking anything shorter would garble the message
+	for _, secret := range secrets {
+		if len(secret) >= shortestSecret {
+			text = strings.ReplaceAll(text, secret, "********")
+		}
+	}
+	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+	if len(text) > maxMessageLength {
+		text = text[:maxMessageLength] + "…"
+	}
+	return strings.ToValidUTF8(text, "")
+}

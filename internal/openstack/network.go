@@ -1,0 +1,63 @@
+package openstack
+
+import (
+	"context"
+	"net/netip"
+	"net/url"
+)
+
+// Net is a Neutron network.
+type Net struct {
+	ID        string   `json:"id"`
+	Name      string   `json:"name"`
+	External  bool     `json:"router:external"`
+	SubnetIDs []string `json:"subnets"`
+}
+
+// Subnet is a Neutron subnet.
+type Subnet struct {
+	ID        string       `json:"id"`
+	Name      string       `json:"name"`
+	NetworkID string       `json:"network_id"`
+	CIDR      netip.Prefix `json:"cidr"`
+	Tags      []string     `json:"tags"`
+}
+
+func networks() resource[Net] {
+	return resource[Net]{service: Network, path: []string{"networks"}, key: "network", noun: "network", metric: "network"}
+}
+
+func subnets() resource[Subnet] {
+	return resource[Subnet]{service: Network, path: []string{"subnets"}, key: "subnet", noun: "subnet", metric: "subnet"}
+}
+
+// NetworksByID returns those of the networks that the project can see.
+func (c *Client) NetworksByID(ctx context.Context, ids ...string) ([]Net, error) {
+	return networks().listAny(ctx, c, nil, "id", ids, func(n Net) string { return n.ID })
+}
+
+// ExternalNetworks returns the networks that floating IPs can come from.
+func (c *Client) ExternalNetworks(ctx context.Context) ([]Net, error) {
+	return networks().list(ctx, c, url.Values{"router:external": {"true"}}, func(n Net) bool { return n.External })
+}
+
+// Subnets returns every subnet that the project can see, in Neutron's order.
+func (c *Client) Subnets(ctx context.Context) ([]Subnet, error) { return subnets().list(ctx, c, nil, nil) }
+
+// NetworkExtensions returns the aliases of Neutron's extensions, such as "extraroute-atomic".
+func (c *Client) NetworkExtensions(ctx context.Context) (map[string]bool, error) {
+	type extension struct {
+		Alias string `json:"alias"`
+	}
+	all, err := resource[extension]{
+		service: Network, path: []string{"extensions"}, key: "extension", noun: "network extension", metric: "network_extension",
+	}.list(ctx, c, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	aliases := make(map[string]bool, len(all))
+	for _, e := range all {
+		aliases[e.Alias] = true
+	}
+	return aliases, nil
+}

@@ -1,0 +1,220 @@
+package openstack
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+)
+
+const (
+	maxInFlight   = 16 // requests to one service
+	maxAttempts   = 3
+	maxBodyLength = 128 << 20
+	idleTimeout   = 30 * time.Second
+	// traceLevel is klog's --v=6.
+	traceLevel = slog.Level(-6)
+)
+
+// request is one call of a service.
+type request struct {
+	service Service
+	method  string
+	path    []string // segments below the service's URL, not yet escaped
+	query   url.Values
+	header  http.Header
+	body    any
+	action  string // "get server 1234", for errors
+	metric  string // the "request" label; empty if the caller counts
+}
+
+type response struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+func (r *response) ok() bool { return r.status >= http.StatusOK && r.status < http.StatusMultipleChoices }
+
+func (r *response) requestID() string {
+	return cmp.Or(r.header.Get("X-Openstack-Request-Id"), r.header.Get("X-Compute-Request-Id"))
+}
+
+// do sends a request and decodes the answer into out, unless that is nil.
+func (c *Client) do(ctx context.Context, req request, out any) (err error) {
+	defer func(start time.Time) { c.metrics.observeRequest(req.metric, start, err) }(time.Now())
+	answer, err := c.sendAuthorized(ctx, req)
+	if err != nil || out == nil {
+		return err
+	}
+	if err := json.Unmarshal(answer.body, out); err != nil {
+		failure := unreadable(req, err)
+		failure.Status, failure.RequestID = answer.status, answer.requestID()
+		return failure
+	}
+	return nil
+}
+
+// unreadable is the error for an answer that claims success but is not what the service would send.
+func unreadable(req request, cause error) *Error {
+	return &Error{
+		Kind: Unavailable, Action: req.action, Service: req.service, Status: http.StatusOK,
+		Message: "with an unexpected body (" + cause.Error() + ")", Uncertain: req.method != http.MethodGet,
+		Fix: "check the service's URL and any gateway in front of it",
+	}
+}
+
+// sendAuthorized sends a request with a token, and once more with a new one if that is refused.
+func (c *Client) sendAuthorized(ctx context.Context, req request) (*response, error) {
+	s := c.current.Load()
+	if time.Now().After(s.staleAt) {
+		// If the login fails, the old token is still worth a try: only its service knows whether it has expired.
+		if next, err := c.renewed(ctx, s); err == nil {
+			s = next
+		}
+	}
+	answer, err := c.sendToService(ctx, s, req)
+	limit := c.gates[req.service]
+	if Is(err, Unauthorized) && (!limit.refusesFreshTokens() || s != c.current.Load()) {
+		if s, err = c.renewed(ctx, s); err != nil {
+			return nil, fmt.Errorf("%s: %w", req.action, err)
+		}
+		if answer, err = c.sendToService(ctx, s, req); Is(err, Unauthorized) {
+			limit.refusedFreshToken()
+		}
+	}
+	return answer, err
+}
+
+func (c *Client) sendToService(ctx context.Context, s *session, req request) (*response, error) {
+	base, err := c.resolve(ctx, s, req.service)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", req.action, err)
+	}
+	segments := make([]string, len(req.path))
+	for i, segment := range req.path {
+		if slices.Contains([]string{"", ".", ".."}, segment) {
+			return nil, fmt.Errorf("%s: %q is not an ID", req.action, segment)
+		}
+		segments[i] = url.PathEscape(segment)
+	}
+	target := joinURL(base.String(), segments...)
+	if len(req.query) > 0 {
+		target += "?" + req.query.Encode()
+	}
+	answer, err := c.sendWithRetries(ctx, s, req, target)
+	if err != nil {
+		return nil, err
+	}
+	if !answer.ok() {
+		failure := refusal(req, answer)
+		if failure.Kind == Unauthorized {
+			failure.Fix = "it refuses a token that Keystone has just issued: tell the cloud's operator, or check an application credential's access rules"
+		}
+		return nil, s.redact(failure)
+	}
+	return answer, nil
+}
+
+// sendWithRetries repeats what is safe to repeat: anything that was throttled, and reads that met a brief outage.
+func (c *Client) sendWithRetries(ctx context.Context, s *session, req request, target string) (*response, error) {
+	limit := c.gates[req.service]
+	for attempt := 1; ; attempt++ {
+		if err := limit.enter(ctx); err != nil {
+			return nil, fmt.Errorf("%s: wait for the %s service: %w", req.action, req.service, err)
+		}
+		answer, err := c.send(ctx, s, req, target)
+		throttled := err == nil && limit.obey(answer, attempt)
+		limit.leave()
+
+		outage := err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.As(err, new(*tls.CertificateVerificationError)) ||
+			err == nil && answer.status >= http.StatusBadGateway && answer.status <= http.StatusGatewayTimeout
+		if repeat := throttled || outage && req.method == http.MethodGet; !repeat || attempt == maxAttempts {
+			return answer, err
+		}
+		select {
+		case <-time.After(time.Duration(attempt) * 250 * time.Millisecond):
+		case <-ctx.Done():
+			return answer, err
+		}
+	}
+}
+
+func (c *Client) send(ctx context.Context, s *session, req request, target string) (*response, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	message, err := c.newMessage(ctx, s, req, target)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", req.action, err)
+	}
+	start := time.Now()
+	reply, err := s.http.Do(message)
+	if err != nil {
+		return nil, s.redact(noAnswer(req, message.URL, err))
+	}
+	defer func() { _ = reply.Body.Close() }()
+	body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, maxBodyLength))
+	if err != nil {
+		return nil, s.redact(noAnswer(req, message.URL, err))
+	}
+	answer := &response{reply.StatusCode, reply.Header, body}
+	c.log.Log(ctx, traceLevel, "Called the cloud", "method", req.method, "url", target, "status", answer.status,
+		"requestID", answer.requestID(), "took", time.Since(start))
+	return answer, nil
+}
+
+func (c *Client) newMessage(ctx context.Context, s *session, req request, target string) (*http.Request, error) {
+	var body []byte
+	if req.body != nil {
+		var err error
+		if body, err = json.Marshal(req.body); err != nil {
+			return nil, err
+		}
+	}
+	message, err := http.NewRequestWithContext(ctx, req.method, target, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(message.Header, req.header)
+	message.Header.Set("Accept", "application/json")
+	message.Header.Set("User-Agent", cmp.Or(c.options.UserAgent, "cleat"))
+	if body != nil {
+		message.Header.Set("Content-Type", "application/json")
+	}
+	if s.token != "" {
+		message.Header.Set("X-Auth-Token", s.token.Reveal())
+	}
+	return message, nil
+}
+
+func noAnswer(req request, target *url.URL, cause error) *Error {
+	if wrapper, ok := errors.AsType[*url.Error](cause); ok {
+		cause = wrapper.Err
+	}
+	failure := &Error{
+		Kind: Unavailable, Action: req.action, Service: req.service, cause: cause,
+		Message: target.Host + ": " + cause.Error(), Uncertain: req.method != http.MethodGet,
+	}
+	switch {
+	case errors.Is(cause, context.Canceled):
+	case errors.As(cause, new(*tls.CertificateVerificationError)):
+		failure.Fix = "check the host's name and that [Global] ca-file holds the CA that signed its certificate"
+	case req.service == Identity:
+		failure.Fix = "check [Global] auth-url and any proxy"
+	case errors.Is(cause, context.DeadlineExceeded):
+		failure.Fix = "if the cloud is only slow, raise [Metadata] request-timeout"
+	default:
+		failure.Fix = "check that the endpoint chosen by [Global] os-endpoint-type can be reached from here"
+	}
+	return failure
+}

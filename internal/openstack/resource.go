@@ -1,0 +1,210 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+)
+
+const (
+	maxPages = 10000
+	// filterBatch values of a repeated filter keep a URL below the 8 KiB that servers commonly accept.
+	filterBatch = 100
+)
+
+// resource describes a REST collection whose items decode into T.
+type resource[T any] struct {
+	service Service
+	path    []string
+	key     string // wraps one item in a body
+	listKey string // wraps a list; empty means key + "s"
+	noun    string // for errors
+	metric  string // the "request" label, without its verb
+	header  http.Header
+}
+
+func (r resource[T]) request(method, verb string, id ...string) request {
+	req := request{
+		service: r.service, method: method, path: slices.Concat(r.path, id), header: r.header,
+		action: verb + " " + r.noun, metric: r.metric + "_" + verb,
+	}
+	if len(id) > 0 {
+		req.action += " " + id[0]
+	}
+	return req
+}
+
+// one sends a request whose answer is a single wrapped item.
+func (r resource[T]) one(ctx context.Context, c *Client, req request) (T, error) {
+	var item T
+	var body map[string]json.RawMessage
+	if err := c.do(ctx, req, &body); err != nil {
+		return item, err
+	}
+	err := unwrap(req, body, r.key, &item)
+	return item, err
+}
+
+// unwrap refuses a body without the key, which would otherwise read as an empty object or list.
+func unwrap(req request, body map[string]json.RawMessage, key string, out any) error {
+	raw := body[key]
+	if len(raw) == 0 || string(raw) == "null" {
+		return unreadable(req, fmt.Errorf("no %q in it", key))
+	}
+	if err := json.Unmarshal(raw, out); err != nil {
+		return unreadable(req, err)
+	}
+	return nil
+}
+
+func (r resource[T]) get(ctx context.Context, c *Client, id string) (T, error) {
+	return r.one(ctx, c, r.request(http.MethodGet, "get", id))
+}
+
+func (r resource[T]) create(ctx context.Context, c *Client, fields any) (T, error) {
+	req := r.request(http.MethodPost, "create")
+	req.body = envelope{r.key, fields}
+	return r.one(ctx, c, req)
+}
+
+func (r resource[T]) update(ctx context.Context, c *Client, id string, fields any) (T, error) {
+	req := r.request(http.MethodPut, "update", id)
+	req.body = envelope{r.key, fields}
+	return r.one(ctx, c, req)
+}
+
+// ifRevision makes a Neutron write fail with Conflict if the item has changed since it was read.
+// Revision zero, from a cloud that keeps none, sets no condition.
+func (r resource[T]) ifRevision(revision int) resource[T] {
+	if revision > 0 {
+		r.header = http.Header{"If-Match": {fmt.Sprintf("revision_number=%d", revision)}}
+	}
+	return r
+}
+
+// remove deletes an item. One that is gone already counts as deleted.
+func (r resource[T]) remove(ctx context.Context, c *Client, id string, query url.Values) error {
+	req := r.request(http.MethodDelete, "delete", id)
+	req.query = query
+	if err := c.do(ctx, req, nil); !Is(err, NotFound) {
+		return err
+	}
+	return nil
+}
+
+// list reads all pages. keep repeats the query's filter; nil keeps everything.
+func (r resource[T]) list(ctx context.Context, c *Client, query url.Values, keep func(T) bool) ([]T, error) {
+	var all []T
+	err := r.pages(ctx, c, query, func(page []T) bool {
+		for _, item := range page {
+			if keep == nil || keep(item) {
+				all = append(all, item)
+			}
+		}
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// listAny reads the items whose field has one of the values. Neutron takes a repeated filter as OR.
+// No values give no items, and empty ones are dropped: as a filter they would match everything.
+func (r resource[T]) listAny(ctx context.Context, c *Client, query url.Values, filter string, values []string, field func(T) string) ([]T, error) {
+	values = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(values))), func(value string) bool { return value == "" })
+	var all []T
+	for batch := range slices.Chunk(values, filterBatch) {
+		batchQuery := url.Values{filter: batch}
+		for key, value := range query {
+			batchQuery[key] = value
+		}
+		items, err := r.list(ctx, c, batchQuery, func(item T) bool { return slices.Contains(batch, field(item)) })
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, items...)
+	}
+	return all, nil
+}
+
+// pages passes each page to visit, until the last or until visit returns false.
+func (r resource[T]) pages(ctx context.Context, c *Client, query url.Values, visit func([]T) bool) (err error) {
+	defer func(start time.Time) { c.metrics.observeRequest(r.metric+"_list", start, err) }(time.Now())
+	req := request{service: r.service, method: http.MethodGet, path: r.path, query: query, header: r.header, action: "list " + r.noun + "s"}
+	listKey := cmp.Or(r.listKey, r.key+"s")
+	seen := map[string]bool{}
+	for len(seen) < maxPages && !seen[req.query.Encode()] {
+		seen[req.query.Encode()] = true
+		var body map[string]json.RawMessage
+		if err := c.do(ctx, req, &body); err != nil {
+			return err
+		}
+		var page []T
+		if err := unwrap(req, body, listKey, &page); err != nil {
+			return err
+		}
+		next, err := nextQuery(query, body[listKey+"_links"], body[r.key+"_links"])
+		if err != nil {
+			return unreadable(req, err)
+		}
+		if !visit(page) || next == nil || len(page) == 0 {
+			return nil
+		}
+		req.query = next
+	}
+	return unreadable(req, errors.New("its pages never end"))
+}
+
+// nextQuery takes only the query of a "next" link, since a proxy often leaves the rest wrong.
+// Octavia drops the filters from its links, so those of the first request are added again.
+func nextQuery(first url.Values, linkLists ...json.RawMessage) (url.Values, error) {
+	for _, raw := range linkLists {
+		var links []struct {
+			Rel  string `json:"rel"`
+			Href string `json:"href"`
+		}
+		if len(raw) > 0 {
+			if err := json.Unmarshal(raw, &links); err != nil {
+				return nil, err
+			}
+		}
+		for _, link := range links {
+			if link.Rel != "next" {
+				continue
+			}
+			target, err := url.Parse(link.Href)
+			if err != nil {
+				return nil, err
+			}
+			query := target.Query()
+			for key, values := range first {
+				if !query.Has(key) {
+					query[key] = values
+				}
+			}
+			return query, nil
+		}
+	}
+	return nil, nil
+}
+
+// envelope is the {"key": value} around every request body.
+type envelope struct {
+	key   string
+	value any
+}
+
+func (e envelope) MarshalJSON() ([]byte, error) {
+	value, err := json.Marshal(e.value)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(map[string]json.RawMessage{e.key: value})
+}

@@ -1,0 +1,147 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Version is an API version or microversion.
+type Version struct{ Major, Minor int }
+
+// AtLeast reports whether v is major.minor or newer.
+func (v Version) AtLeast(major, minor int) bool {
+	return v.Major > major || v.Major == major && v.Minor >= minor
+}
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor) }
+
+func parseVersion(text string) Version {
+	majorText, minorText, _ := strings.Cut(strings.TrimPrefix(text, "v"), ".")
+	major, _ := strconv.Atoi(majorText)
+	minor, _ := strconv.Atoi(minorText)
+	return Version{major, minor}
+}
+
+// versionEntry is one item of a version document. Its links are not read: behind a proxy they are often wrong.
+type versionEntry struct {
+	ID           string `json:"id"`
+	Status       string `json:"status"`
+	Microversion string `json:"version"`
+}
+
+type versionList []versionEntry
+
+// highest returns the newest version that shares its major number with a URL's version, or zero.
+func (l versionList) highest(urlVersion string) Version {
+	var best Version
+	for _, entry := range l {
+		version := parseVersion(cmp.Or(entry.Microversion, entry.ID))
+		if version.Major == parseVersion(urlVersion).Major && !strings.EqualFold(entry.Status, "experimental") &&
+			version.AtLeast(best.Major, best.Minor) {
+			best = version
+		}
+	}
+	return best
+}
+
+func parseVersionDocument(body []byte) versionList {
+	var document struct {
+		Versions json.RawMessage `json:"versions"`
+		Version  *versionEntry   `json:"version"`
+	}
+	if json.Unmarshal(body, &document) != nil {
+		return nil
+	}
+	if document.Version != nil {
+		return versionList{*document.Version}
+	}
+	var keystone struct {
+		Values versionList `json:"values"`
+	}
+	if json.Unmarshal(document.Versions, &keystone) == nil {
+		return keystone.Values
+	}
+	var list versionList
+	if json.Unmarshal(document.Versions, &list) != nil {
+		return nil
+	}
+	return list
+}
+
+// Version returns the highest version that a service's endpoint honours. If the cloud hides its version
+// document, that is the lowest one; if the service is merely out of reach, it is an error.
+func (c *Client) Version(ctx context.Context, service Service) (Version, error) {
+	s := c.current.Load()
+	base, err := c.resolve(ctx, s, service)
+	if err != nil {
+		return Version{}, err
+	}
+	lowest := parseVersion(base.version)
+	if service == Compute && lowest == (Version{2, 0}) {
+		return lowest, nil // /v2 ignores microversions
+	}
+	offered, err := c.discover(ctx, s, service, base.root)
+	if err != nil {
+		return Version{}, err
+	}
+	return cmp.Or(offered.highest(base.version), lowest), nil
+}
+
+// discoveries remembers version documents by URL.
+type discoveries struct {
+	turn  chan struct{} // held during a fetch, so that callers who arrive together cause one
+	known sync.Map      // string to discovery
+}
+
+type discovery struct {
+	versions versionList
+	until    time.Time
+}
+
+func (d *discoveries) lookup(root string) (versionList, bool) {
+	value, _ := d.known.Load(root)
+	known, ok := value.(discovery)
+	return known.versions, ok && time.Now().Before(known.until)
+}
+
+func (c *Client) discover(ctx context.Context, s *session, service Service, root string) (versionList, error) {
+	if versions, ok := c.discoveries.lookup(root); ok {
+		return versions, nil
+	}
+	select {
+	case c.discoveries.turn <- struct{}{}:
+		defer func() { <-c.discoveries.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	previous, ok := c.discoveries.lookup(root)
+	if ok {
+		return previous, nil
+	}
+	req := request{service: service, method: http.MethodGet, action: "read the API versions", metric: "version_list"}
+	start := time.Now()
+	answer, err := c.sendWithRetries(ctx, s, req, root+"/")
+	if err == nil && (answer.status >= http.StatusInternalServerError || answer.status == http.StatusTooManyRequests) {
+		err = s.redact(refusal(req, answer))
+	}
+	c.metrics.observeRequest(req.metric, start, err)
+	if err != nil && previous == nil {
+		return nil, err
+	}
+	// A missing document may be a passing fault of a gateway: what was known stays, and it is soon asked for again.
+	result := discovery{previous, time.Now().Add(time.Minute)}
+	if err == nil {
+		if versions := parseVersionDocument(answer.body); len(versions) > 0 {
+			result = discovery{versions, time.Now().Add(time.Hour)}
+		}
+	}
+	c.discoveries.known.Store(root, result)
+	return result.versions, nil
+}
