@@ -1,0 +1,133 @@
+// Package sim is a simulated OpenStack for tests and demonstrations.
+//
+// A Cloud keeps its state in memory and starts no goroutine: work that takes time is finished when
+// somebody next looks, so it runs under testing/synctest. It refuses what the real services refuse.
+// It imports nothing else from cleat, so that client and simulator cannot agree on a mistake.
+//
+// All methods are safe for concurrent use, and what they return is a copy. Methods that set up a
+// scene panic when asked for an impossible one, since that is a fault in the test.
+package sim
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// Cloud is one region of a simulated OpenStack.
+type Cloud struct {
+	services []*service
+	seed     Seed
+
+	mu       sync.Mutex // guards all below
+	now      time.Time
+	opts     Options
+	random   *rand.Rand
+	jobs     []job
+	hook     Hook
+	requests []Request
+	keystone keystoneState
+	nova     novaState
+	neutron  neutronState
+}
+
+// New returns a cloud that holds the resources described by Seed.
+func New(opts Options) *Cloud {
+	c := &Cloud{opts: opts.withDefaults()}
+	c.random = rand.New(rand.NewPCG(opts.RandomSeed, 1)) //nolint:gosec // IDs must be repeatable
+	c.services = []*service{
+		c.keystoneService(),
+		c.novaService(),
+		c.neutronService(),
+	}
+	c.plant()
+	return c
+}
+
+// Configure changes the options of a running cloud. The function must not call the cloud.
+func (c *Cloud) Configure(change func(*Options)) {
+	defer c.lock()()
+	change(&c.opts)
+	c.opts = c.opts.withDefaults()
+}
+
+// Settle finishes all work in progress at once, except what was told to stay pending.
+func (c *Cloud) Settle() {
+	defer c.lock()()
+	for len(c.jobs) > 0 {
+		c.nextJob().run()
+	}
+}
+
+// job is work that falls due at a later time.
+type job struct {
+	due time.Time
+	run func()
+}
+
+// lock takes the lock, catches up with the clock, and returns the function that unlocks.
+func (c *Cloud) lock() func() {
+	c.mu.Lock()
+	now := time.Now()
+	for len(c.jobs) > 0 && !c.jobs[0].due.After(now) {
+		next := c.nextJob()
+		c.now = next.due
+		next.run()
+	}
+	c.now = now
+	return c.mu.Unlock
+}
+
+func (c *Cloud) nextJob() job {
+	next := c.jobs[0]
+	c.jobs = c.jobs[1:]
+	return next
+}
+
+// after has run called, under the lock, once d has passed.
+func (c *Cloud) after(d time.Duration, run func()) {
+	c.jobs = append(c.jobs, job{c.now.Add(d), run})
+	slices.SortStableFunc(c.jobs, func(a, b job) int { return a.due.Compare(b.due) })
+}
+
+// stamp is the present time as the services store it: whole seconds, in UTC.
+func (c *Cloud) stamp() time.Time { return c.now.UTC().Truncate(time.Second) }
+
+func (c *Cloud) newID() string {
+	var id uuid.UUID
+	binary.BigEndian.PutUint64(id[:8], c.random.Uint64())
+	binary.BigEndian.PutUint64(id[8:], c.random.Uint64())
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80 // version 4
+	return id.String()
+}
+
+// newHexID makes an ID in Keystone's form.
+func (c *Cloud) newHexID() string { return strings.ReplaceAll(c.newID(), "-", "") }
+
+func isUUID(s string) bool { return uuid.Validate(s) == nil }
+
+// check stops a test that asked for an impossible scene.
+func check(err error) {
+	if err != nil {
+		panic(fmt.Sprintf("sim: %v", err))
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+// clone copies the exported fields of value, at every depth.
+func clone[T any](value T) T {
+	var copied T
+	check(json.Unmarshal(must(json.Marshal(value)), &copied))
+	return copied
+}

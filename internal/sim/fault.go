@@ -1,0 +1,73 @@
+package sim
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"time"
+)
+
+// Hook sees each request before the cloud does, and returns its fate. It runs without the cloud's
+// lock, so it may call the cloud's methods; it may also run concurrently with itself.
+type Hook func(Request) Fault
+
+// Fault is what goes wrong with one request. With the zero value nothing does.
+type Fault struct {
+	// Status, if set, is the answer, together with Body. The cloud does not act.
+	Status int
+	Body   string
+	// Header is added to the reply.
+	Header http.Header
+	// Delay passes before the cloud acts. If the client gives up meanwhile, it never does.
+	Delay time.Duration
+	// Hang holds the request until the client gives up. The cloud does not act.
+	Hang bool
+	// Drop breaks the connection before the cloud acts.
+	Drop bool
+	// DelayReply passes after the cloud has acted.
+	DelayReply time.Duration
+	// LoseReply breaks the connection after the cloud has acted.
+	LoseReply bool
+}
+
+// SetHook replaces the hook; nil removes it.
+func (c *Cloud) SetHook(hook Hook) {
+	defer c.lock()()
+	c.hook = hook
+}
+
+func (c *Cloud) faultFor(request Request) Fault {
+	unlock := c.lock()
+	hook := c.hook
+	unlock()
+	if hook == nil {
+		return Fault{}
+	}
+	return hook(request)
+}
+
+func (f Fault) beforeActing(ctx context.Context) error {
+	if f.Hang {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	return interrupt(ctx, f.Delay, f.Drop)
+}
+
+func (f Fault) beforeReplying(ctx context.Context) error {
+	return interrupt(ctx, f.DelayReply, f.LoseReply)
+}
+
+func interrupt(ctx context.Context, delay time.Duration, disconnect bool) error {
+	if delay > 0 {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(delay):
+		}
+	}
+	if disconnect {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}

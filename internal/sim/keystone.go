@@ -1,0 +1,220 @@
+package sim
+
+import (
+	"cmp"
+	"crypto/rand"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// Project is a Keystone project. All projects and users are in the domain Default.
+type Project struct{ ID, Name string }
+
+// User is a Keystone user.
+type User struct {
+	ID, Name, Password string
+	// ProjectIDs are the projects that the user is a member of.
+	ProjectIDs []string
+	// Admin lets the user see and change the resources of every project.
+	Admin bool
+}
+
+// Trust lets the trustee act in a project in the trustor's name.
+type Trust struct{ ID, TrustorID, TrusteeID, ProjectID string }
+
+type keystoneState struct {
+	projects    table[Project]
+	users       table[User]
+	trusts      table[Trust]
+	credentials table[ApplicationCredential]
+	tokens      table[token]
+}
+
+type token struct {
+	id, userID, projectID string
+	method                string
+	admin                 bool
+	credential            *ApplicationCredential
+	trust                 *Trust
+	issued, expires       time.Time
+}
+
+const keystoneTime = "2006-01-02T15:04:05.000000Z"
+
+func (c *Cloud) keystoneService() *service {
+	s := &service{name: Keystone, project: "keystone", endpoint: "/v3", errorBody: keystoneError}
+	s.open("GET /{$}", func(r *call) (reply, error) {
+		return reply{http.StatusMultipleChoices, object{"versions": object{"values": []object{keystoneVersion(r)}}}}, nil
+	})
+	s.open("GET /v3", func(r *call) (reply, error) { return okay(object{"version": keystoneVersion(r)}) })
+	s.open("POST /v3/auth/tokens", c.login)
+	s.handle("GET /v3/auth/tokens", c.showToken)
+	s.handle("DELETE /v3/auth/tokens", c.revokeToken)
+	s.handle("GET /v3/auth/projects", c.listOwnProjects)
+	s.handle("GET /v3/auth/catalog", c.showCatalog)
+	s.handle("POST /v3/users/{user}/application_credentials", c.createCredential)
+	s.handle("DELETE /v3/users/{user}/application_credentials/{id}", c.deleteCredential)
+	return s
+}
+
+func keystoneError(r *refusal) any {
+	return object{"error": object{"code": r.status, "title": http.StatusText(r.status), "message": r.message}}
+}
+
+func unauthorized() error {
+	return refuse(http.StatusUnauthorized, "The request you have made requires authentication.")
+}
+
+func keystoneVersion(r *call) object {
+	return object{
+		"id": "v3.14", "status": "stable", "updated": "2020-04-07T00:00:00Z",
+		"links":       []link{{"self", r.self + "/v3/"}},
+		"media-types": []object{{"base": "application/json", "type": "application/vnd.openstack.identity-v3+json"}},
+	}
+}
+
+// validToken returns nil for a token that is unknown or has expired.
+func (c *Cloud) validToken(id string) *token {
+	if t := c.keystone.tokens.get(id); t != nil && c.now.Before(t.expires) {
+		return t
+	}
+	return nil
+}
+
+// issue completes a token and stores it.
+func (c *Cloud) issue(t *token) *token {
+	t.id, t.issued = "gAAAAA"+rand.Text(), c.stamp()
+	if end := c.now.Add(c.opts.TokenLife).UTC(); t.expires.IsZero() || end.Before(t.expires) {
+		t.expires = end
+	}
+	t.admin = c.keystone.users.need(t.userID).Admin
+	return c.keystone.tokens.add(t.id, t)
+}
+
+// memberOf stands for the token of a member of a project, by default the seeded one.
+func (c *Cloud) memberOf(projectID string) *token {
+	return &token{userID: c.seed.UserID, projectID: c.keystone.projects.need(cmp.Or(projectID, c.seed.ProjectID)).ID}
+}
+
+// callerIn stands for a request by a member of a project, by default the seeded one.
+func (c *Cloud) callerIn(projectID string) *call { return &call{token: c.memberOf(projectID)} }
+
+func (c *Cloud) subjectToken(r *call) (*token, error) {
+	if t := c.validToken(r.Header.Get("X-Subject-Token")); t != nil {
+		return t, nil
+	}
+	return nil, refuse(http.StatusNotFound, "Failed to validate token")
+}
+
+func (c *Cloud) showToken(r *call) (reply, error) {
+	t, err := c.subjectToken(r)
+	if err != nil {
+		return reply{}, err
+	}
+	return okay(c.tokenBody(r, t))
+}
+
+func (c *Cloud) revokeToken(r *call) (reply, error) {
+	t, err := c.subjectToken(r)
+	if err != nil {
+		return reply{}, err
+	}
+	c.keystone.tokens.remove(t.id)
+	return noContent()
+}
+
+func (c *Cloud) tokenBody(r *call, t *token) object {
+	r.header.Set("X-Subject-Token", t.id)
+	domain := object{"id": "default", "name": "Default"}
+	body := object{
+		"methods": []string{t.method}, "issued_at": t.issued.Format(keystoneTime), "expires_at": t.expires.Format(keystoneTime),
+		"user": object{"id": t.userID, "name": c.keystone.users.need(t.userID).Name, "domain": domain, "password_expires_at": nil},
+	}
+	if t.projectID == "" {
+		return object{"token": body}
+	}
+	body["project"] = object{"id": t.projectID, "name": c.keystone.projects.need(t.projectID).Name, "domain": domain}
+	body["is_domain"], body["roles"] = false, t.roles()
+	if !r.URL.Query().Has("nocatalog") {
+		body["catalog"] = c.catalog(r.base, t.projectID)
+	}
+	if cred := t.credential; cred != nil {
+		body["application_credential"] = object{"id": cred.ID, "name": cred.Name, "restricted": !cred.Unrestricted}
+	}
+	if trust := t.trust; trust != nil {
+		body["OS-TRUST:trust"] = object{
+			"id": trust.ID, "impersonation": true,
+			"trustor_user": object{"id": trust.TrustorID}, "trustee_user": object{"id": trust.TrusteeID},
+		}
+	}
+	return object{"token": body}
+}
+
+func (t *token) roles() []object {
+	names := []string{"member", "reader", "load-balancer_member", "creator"}
+	if t.admin {
+		names = append(names, "admin")
+	}
+	return each(names, func(name string) object { return object{"id": "role-" + name, "name": name} })
+}
+
+func (c *Cloud) listOwnProjects(r *call) (reply, error) {
+	projects := []object{}
+	for _, id := range c.keystone.users.need(r.token.userID).ProjectIDs {
+		projects = append(projects, object{
+			"id": id, "name": c.keystone.projects.need(id).Name, "domain_id": "default", "parent_id": "default",
+			"description": "", "enabled": true, "is_domain": false,
+		})
+	}
+	return okay(object{"projects": projects, "links": object{"self": r.self + r.URL.Path, "previous": nil, "next": nil}})
+}
+
+// AddProject adds a project, which has its default security group and nothing else.
+func (c *Cloud) AddProject(name string) Project {
+	defer c.lock()()
+	project := Project{c.newHexID(), name}
+	c.keystone.projects.add(project.ID, &project)
+	c.addDefaultGroup(project.ID)
+	return project
+}
+
+// AddUser adds a user and returns it with its ID.
+func (c *Cloud) AddUser(user User) User {
+	defer c.lock()()
+	user.ID, user.ProjectIDs = c.newHexID(), slices.Clone(user.ProjectIDs)
+	return clone(*c.keystone.users.add(user.ID, &user))
+}
+
+// SetPassword changes a user's password, which also revokes the user's tokens.
+func (c *Cloud) SetPassword(userID, password string) {
+	defer c.lock()()
+	c.keystone.users.need(userID).Password = password
+	c.revoke(func(t *token) bool { return t.userID == userID })
+}
+
+// AddTrust lets a user act as the seeded user in the seeded project.
+func (c *Cloud) AddTrust(trusteeID string) Trust {
+	defer c.lock()()
+	trust := Trust{c.newHexID(), c.seed.UserID, c.keystone.users.need(trusteeID).ID, c.seed.ProjectID}
+	return *c.keystone.trusts.add(trust.ID, &trust)
+}
+
+// Token issues a token to the seeded user, scoped to the seeded project.
+func (c *Cloud) Token() string {
+	defer c.lock()()
+	return c.issue(&token{userID: c.seed.UserID, projectID: c.seed.ProjectID, method: "password"}).id
+}
+
+// ExpireTokens ends every token now, earlier than its holder was told.
+func (c *Cloud) ExpireTokens() {
+	defer c.lock()()
+	c.keystone.tokens = table[token]{}
+}
+
+// revoke ends tokens once the services' caches have forgotten them.
+func (c *Cloud) revoke(match func(*token) bool) {
+	for _, t := range c.keystone.tokens.where(match) {
+		c.after(c.opts.TokenCache, func() { c.keystone.tokens.remove(t.id) })
+	}
+}

@@ -1,0 +1,112 @@
+package sim
+
+import (
+	"cmp"
+	"crypto/rand"
+	"net/http"
+)
+
+// ApplicationCredential logs one user in to one project.
+type ApplicationCredential struct {
+	ID           string `json:"id"`
+	Name         string `json:"name"`
+	Secret       string `json:"secret"`
+	UserID       string `json:"user_id"`
+	ProjectID    string `json:"project_id"`
+	Unrestricted bool   `json:"unrestricted"`
+}
+
+// AddApplicationCredential adds a credential. Fields left empty are made up, or are the seed's.
+func (c *Cloud) AddApplicationCredential(cred ApplicationCredential) ApplicationCredential {
+	defer c.lock()()
+	cred.UserID, cred.ProjectID = cmp.Or(cred.UserID, c.seed.UserID), cmp.Or(cred.ProjectID, c.seed.ProjectID)
+	cred.Name = cmp.Or(cred.Name, c.newHexID())
+	return *must(c.storeCredential(cred))
+}
+
+// DeleteApplicationCredential deletes a credential and revokes its tokens.
+func (c *Cloud) DeleteApplicationCredential(id string) {
+	defer c.lock()()
+	c.dropCredential(c.keystone.credentials.need(id))
+}
+
+func (c *Cloud) storeCredential(cred ApplicationCredential) (*ApplicationCredential, error) {
+	if c.credentialNamed(cred.UserID, cred.Name) != nil {
+		return nil, refuse(http.StatusConflict,
+			"Conflict occurred attempting to store application_credential - Duplicate entry found with name %s.", cred.Name)
+	}
+	cred.ID, cred.Secret = cmp.Or(cred.ID, c.newHexID()), cmp.Or(cred.Secret, rand.Text())
+	return c.keystone.credentials.add(cred.ID, &cred), nil
+}
+
+func (c *Cloud) dropCredential(cred *ApplicationCredential) {
+	c.keystone.credentials.remove(cred.ID)
+	c.revoke(func(t *token) bool { return t.credential == cred })
+}
+
+func (c *Cloud) credentialNamed(userID, name string) *ApplicationCredential {
+	return c.keystone.credentials.first(func(a *ApplicationCredential) bool { return a.UserID == userID && a.Name == name })
+}
+
+func credentialNotFound(id string) error {
+	return refuse(http.StatusNotFound, "Could not find Application Credential: %s.", id)
+}
+
+func mayManageCredentials(r *call) error {
+	switch {
+	case r.PathValue("user") != r.token.userID:
+		return refuse(http.StatusForbidden, "You are not authorized to perform the requested action.")
+	case r.token.credential != nil && !r.token.credential.Unrestricted:
+		return refuse(http.StatusForbidden, "You are not authorized to perform the requested action: "+
+			"Using method 'application_credential' is not allowed for managing additional application credentials.")
+	}
+	return nil
+}
+
+func (c *Cloud) createCredential(r *call) (reply, error) {
+	if err := mayManageCredentials(r); err != nil {
+		return reply{}, err
+	}
+	wanted, ok := unwrap[ApplicationCredential](r, "application_credential")
+	if !ok || wanted.Name == "" {
+		return reply{}, refuse(http.StatusBadRequest, "Invalid input for field/attribute name. 'name' is a required property")
+	}
+	if r.project() == "" {
+		return reply{}, expecting("project", "the token's scope")
+	}
+	wanted.ID, wanted.UserID, wanted.ProjectID = "", r.token.userID, r.project()
+	cred, err := c.storeCredential(wanted)
+	return reply{http.StatusCreated, object{"application_credential": cred}}, err
+}
+
+func (c *Cloud) deleteCredential(r *call) (reply, error) {
+	if err := mayManageCredentials(r); err != nil {
+		return reply{}, err
+	}
+	cred := c.keystone.credentials.get(r.PathValue("id"))
+	if cred == nil || cred.UserID != r.token.userID {
+		return reply{}, credentialNotFound(r.PathValue("id"))
+	}
+	c.dropCredential(cred)
+	return noContent()
+}
+
+func (c *Cloud) authenticateCredential(n *named) (*token, error) {
+	cred := c.keystone.credentials.get(n.ID)
+	if n.ID == "" {
+		user, err := c.findUser(n.User)
+		if err != nil {
+			return nil, err
+		}
+		if cred = c.credentialNamed(user.ID, n.Name); cred == nil {
+			return nil, unauthorized()
+		}
+	}
+	switch {
+	case cred == nil:
+		return nil, credentialNotFound(n.ID)
+	case cred.Secret != n.Secret:
+		return nil, unauthorized()
+	}
+	return &token{userID: cred.UserID, projectID: cred.ProjectID, method: "application_credential", credential: cred}, nil
+}

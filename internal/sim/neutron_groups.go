@@ -1,0 +1,215 @@
+package sim
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// SecurityGroup is a Neutron security group.
+type SecurityGroup struct {
+	Standard
+	Name     string              `json:"name" sim:"post,put"`
+	Stateful bool                `json:"stateful" sim:"post,put"`
+	Rules    []SecurityGroupRule `json:"security_group_rules"`
+}
+
+// SecurityGroupRule is one rule of a group.
+type SecurityGroupRule struct {
+	Standard
+	SecurityGroupID string `json:"security_group_id" sim:"post,need"`
+	Direction       string `json:"direction" sim:"post,need,in=ingress|egress"`
+	EtherType       string `json:"ethertype" sim:"post,in=IPv4|IPv6"`
+	Protocol        string `json:"protocol" sim:"post,null"`
+	PortRangeMin    int    `json:"port_range_min" sim:"post,null,min=0,max=65535"`
+	PortRangeMax    int    `json:"port_range_max" sim:"post,null,min=0,max=65535"`
+	RemoteIPPrefix  string `json:"remote_ip_prefix" sim:"post,null"`
+	RemoteGroupID   string `json:"remote_group_id" sim:"post,null"`
+}
+
+const defaultGroupName = "default"
+
+// SecurityGroups returns the groups of all projects with their rules, oldest first, but for each
+// project's default group.
+func (c *Cloud) SecurityGroups() []SecurityGroup {
+	defer c.lock()()
+	groups := c.neutron.groups.where(func(g *SecurityGroup) bool { return g.Name != defaultGroupName })
+	return each(groups, func(g *SecurityGroup) SecurityGroup { return clone(*c.withRules(g)) })
+}
+
+func (c *Cloud) groups() collection[SecurityGroup, *SecurityGroup] {
+	return collection[SecurityGroup, *SecurityGroup]{
+		cloud: c, name: "security_group", table: &c.neutron.groups,
+		missing: [2]string{"SecurityGroupNotFound", "Security group %s does not exist"},
+		quota:   func() int { return c.opts.Quotas.SecurityGroups },
+		view:    c.withRules, create: c.createGroup, remove: c.removeGroup,
+		update: func(_ *call, old, group *SecurityGroup, _ attributes) error {
+			if (old.Name == defaultGroupName) != (group.Name == defaultGroupName) {
+				return refuseAs(http.StatusConflict, "SecurityGroupCannotUpdateDefault", "Updating default security group not allowed.")
+			}
+			return nil
+		},
+	}
+}
+
+func (c *Cloud) rules() collection[SecurityGroupRule, *SecurityGroupRule] {
+	return collection[SecurityGroupRule, *SecurityGroupRule]{
+		cloud: c, name: "security_group_rule", table: &c.neutron.rules,
+		missing: [2]string{"SecurityGroupRuleNotFound", "Security group rule %s does not exist"},
+		quota:   func() int { return c.opts.Quotas.SecurityGroupRules },
+		create:  c.createRule,
+		remove: func(rule *SecurityGroupRule) error {
+			c.neutron.rules.remove(rule.ID)
+			c.revise(&c.neutron.groups.need(rule.SecurityGroupID).Standard)
+			return nil
+		},
+	}
+}
+
+func (c *Cloud) rulesOf(groupID string) []*SecurityGroupRule {
+	return c.neutron.rules.where(func(r *SecurityGroupRule) bool { return r.SecurityGroupID == groupID })
+}
+
+func (c *Cloud) withRules(group *SecurityGroup) *SecurityGroup {
+	full := *group
+	full.Rules = each(c.rulesOf(group.ID), func(r *SecurityGroupRule) SecurityGroupRule { return *r })
+	return &full
+}
+
+func (c *Cloud) defaultGroup(projectID string) *SecurityGroup {
+	return c.neutron.groups.first(func(g *SecurityGroup) bool { return g.ProjectID == projectID && g.Name == defaultGroupName })
+}
+
+func (c *Cloud) addDefaultGroup(projectID string) {
+	group := c.storeGroup(&SecurityGroup{Standard: c.newStandard(projectID), Name: defaultGroupName, Stateful: true})
+	group.Description = "Default security group"
+	c.allowAll(group, "ingress", group.ID)
+}
+
+func (c *Cloud) storeGroup(group *SecurityGroup) *SecurityGroup {
+	c.allowAll(group, "egress", "")
+	return c.neutron.groups.add(group.ID, group)
+}
+
+func (c *Cloud) allowAll(group *SecurityGroup, direction, remoteGroupID string) {
+	for _, etherType := range []string{"IPv4", "IPv6"} {
+		rule := &SecurityGroupRule{
+			Standard: c.newStandard(group.ProjectID), SecurityGroupID: group.ID,
+			Direction: direction, EtherType: etherType, RemoteGroupID: remoteGroupID,
+		}
+		c.neutron.rules.add(rule.ID, rule)
+	}
+}
+
+func (c *Cloud) createGroup(r *call, attrs attributes) (*SecurityGroup, error) {
+	group := &SecurityGroup{Stateful: true}
+	if err := c.groups().fill(r, group, attrs); err != nil {
+		return nil, err
+	}
+	if strings.EqualFold(group.Name, defaultGroupName) {
+		return nil, refuseAs(http.StatusConflict, "SecurityGroupDefaultAlreadyExists", "Default security group already exists.")
+	}
+	if err := c.rules().checkQuota(group.ProjectID, 2); err != nil {
+		return nil, err
+	}
+	return c.storeGroup(group), nil
+}
+
+func (c *Cloud) removeGroup(group *SecurityGroup) error {
+	if c.neutron.ports.first(func(p *Port) bool { return slices.Contains(p.SecurityGroups, group.ID) }) != nil {
+		return refuseAs(http.StatusConflict, "SecurityGroupInUse", "Security Group %s in use.", group.ID)
+	}
+	if group.Name == defaultGroupName {
+		return refuseAs(http.StatusConflict, "SecurityGroupCannotRemoveDefault", "Insufficient rights for removing default security group.")
+	}
+	for _, rule := range c.neutron.rules.rows {
+		if rule.SecurityGroupID == group.ID || rule.RemoteGroupID == group.ID {
+			c.neutron.rules.remove(rule.ID)
+		}
+	}
+	c.neutron.groups.remove(group.ID)
+	return nil
+}
+
+func (c *Cloud) createRule(r *call, attrs attributes) (*SecurityGroupRule, error) {
+	rule := &SecurityGroupRule{EtherType: "IPv4"}
+	if err := c.rules().fill(r, rule, attrs); err != nil {
+		return nil, err
+	}
+	group, err := c.groups().find(r, rule.SecurityGroupID)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := c.groups().find(r, rule.RemoteGroupID); err != nil && rule.RemoteGroupID != "" {
+		return nil, err
+	}
+	rule.Protocol = strings.ToLower(rule.Protocol)
+	if err := rule.checkPorts(); err != nil {
+		return nil, err
+	}
+	if err := rule.checkRemote(); err != nil {
+		return nil, err
+	}
+	if twin := first(c.rulesOf(group.ID), func(r *SecurityGroupRule) bool { return r.effect() == rule.effect() }); twin != nil {
+		return nil, refuseAs(http.StatusConflict, "SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", twin.ID)
+	}
+	c.revise(&group.Standard)
+	return c.neutron.rules.add(rule.ID, rule), nil
+}
+
+// protocolNumber returns "" for any protocol, and false for one that Neutron does not know.
+func (r *SecurityGroupRule) protocolNumber() (string, bool) {
+	if n, err := strconv.Atoi(r.Protocol); err == nil {
+		return r.Protocol, n >= 0 && n <= 255
+	}
+	number, ok := map[string]string{
+		"": "", "icmp": "1", "ipip": "4", "tcp": "6", "udp": "17", "gre": "47", "esp": "50", "ah": "51",
+		"icmpv6": "58", "ipv6-icmp": "58", "vrrp": "112", "sctp": "132",
+	}[r.Protocol]
+	return number, ok
+}
+
+func (r *SecurityGroupRule) checkPorts() error {
+	number, known := r.protocolNumber()
+	switch {
+	case !known:
+		return refuseAs(http.StatusBadRequest, "SecurityGroupRuleInvalidProtocol", "Security group rule protocol %s not supported.", r.Protocol)
+	case r.PortRangeMin == 0 && r.PortRangeMax == 0, number == "1", number == "58":
+		return nil
+	case number == "":
+		return refuseAs(http.StatusBadRequest, "SecurityGroupProtocolRequiredWithPorts", "Must also specify protocol if port range is given.")
+	case r.PortRangeMin == 0 || r.PortRangeMin > r.PortRangeMax:
+		return refuseAs(http.StatusBadRequest, "SecurityGroupInvalidPortRange", "For TCP/UDP protocols, port_range_min must be <= port_range_max")
+	}
+	return nil
+}
+
+func (r *SecurityGroupRule) checkRemote() error {
+	if r.RemoteIPPrefix == "" {
+		return nil
+	}
+	prefix, ok := parseRange(r.RemoteIPPrefix)
+	switch {
+	case !ok:
+		return refuseAs(http.StatusBadRequest, "InvalidCIDR", "Invalid CIDR %s given as IP prefix.", r.RemoteIPPrefix)
+	case r.RemoteGroupID != "":
+		return refuseAs(http.StatusBadRequest, "SecurityGroupMultipleRemoteEntites",
+			"Only one of remote_ip_prefix or remote_group_id or remote_address_group_id may be provided.")
+	case r.EtherType != "IPv"+strconv.Itoa(ipVersion(r.RemoteIPPrefix)):
+		return refuseAs(http.StatusBadRequest, "SecurityGroupRuleParameterConflict",
+			"Conflicting value ethertype %s for CIDR %s", r.EtherType, r.RemoteIPPrefix)
+	}
+	r.RemoteIPPrefix = prefix.String()
+	return nil
+}
+
+// effect is equal for two rules of a group that Neutron takes for duplicates.
+func (r *SecurityGroupRule) effect() [7]string {
+	prefix := r.RemoteIPPrefix
+	if prefix == "0.0.0.0/0" || prefix == "::/0" {
+		prefix = ""
+	}
+	number, _ := r.protocolNumber()
+	return [7]string{r.Direction, r.EtherType, number, strconv.Itoa(r.PortRangeMin), strconv.Itoa(r.PortRangeMax), prefix, r.RemoteGroupID}
+}

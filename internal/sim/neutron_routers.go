@@ -1,0 +1,217 @@
+package sim
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/netip"
+	"slices"
+)
+
+const (
+	ownerRouterInterface = "network:router_interface"
+	ownerRouterGateway   = "network:router_gateway"
+)
+
+// Router is a Neutron router.
+type Router struct {
+	Standard
+	Name         string   `json:"name" sim:"post,put"`
+	Status       string   `json:"status"`
+	AdminStateUp bool     `json:"admin_state_up" sim:"post,put"`
+	Gateway      *Gateway `json:"external_gateway_info" sim:"post,put"`
+	Routes       []Route  `json:"routes" sim:"put"`
+}
+
+// Gateway is a router's link to an external network.
+type Gateway struct {
+	NetworkID        string    `json:"network_id"`
+	EnableSNAT       bool      `json:"enable_snat"`
+	ExternalFixedIPs []FixedIP `json:"external_fixed_ips"`
+}
+
+// Route is a static route.
+type Route struct {
+	Destination string `json:"destination"`
+	NextHop     string `json:"nexthop"`
+}
+
+// RouterSpec describes a router to add, by default to the seeded project and without a gateway.
+type RouterSpec struct{ Name, ProjectID, ExternalNetworkID string }
+
+// AddRouter adds a router. AddSubnet gives it interfaces.
+func (c *Cloud) AddRouter(spec RouterSpec) Router {
+	defer c.lock()()
+	attrs := attributesOf(object{"name": spec.Name, "external_gateway_info": Gateway{NetworkID: spec.ExternalNetworkID}})
+	return clone(*must(c.createRouter(c.callerIn(spec.ProjectID), attrs)))
+}
+
+// Router returns a router that must exist.
+func (c *Cloud) Router(id string) Router {
+	defer c.lock()()
+	return clone(*c.neutron.routers.need(id))
+}
+
+// AddRoutes adds static routes to a router.
+func (c *Cloud) AddRoutes(routerID string, routes ...Route) {
+	defer c.lock()()
+	router := c.neutron.routers.need(routerID)
+	check(c.setRoutes(router, withRoutes(router.Routes, routes)))
+	c.revise(&router.Standard)
+}
+
+func (c *Cloud) routers() collection[Router, *Router] {
+	return collection[Router, *Router]{
+		cloud: c, name: "router", table: &c.neutron.routers,
+		missing: [2]string{"RouterNotFound", "Router %s could not be found"},
+		create:  c.createRouter, update: c.updateRouter, remove: c.removeRouter,
+	}
+}
+
+func (c *Cloud) routeRouterActions(s *service) {
+	action := func(h func(*call, *Router) (reply, error)) handler { return c.routers().writing("update", h) }
+	s.handle("PUT /v2.0/routers/{id}/add_router_interface", action(c.addInterface))
+	s.handle("PUT /v2.0/routers/{id}/remove_router_interface", action(c.removeInterface))
+	s.handle("PUT /v2.0/routers/{id}/add_extraroutes", c.ifExtension("extraroute-atomic", action(c.changeRoutes(withRoutes))))
+	s.handle("PUT /v2.0/routers/{id}/remove_extraroutes", c.ifExtension("extraroute-atomic", action(c.changeRoutes(withoutRoutes))))
+}
+
+func (c *Cloud) createRouter(r *call, attrs attributes) (*Router, error) {
+	router := &Router{Status: statusActive, AdminStateUp: true}
+	if err := c.routers().fill(r, router, attrs); err != nil {
+		return nil, err
+	}
+	if err := c.setGateway(r, router, nil); err != nil {
+		return nil, err
+	}
+	return c.neutron.routers.add(router.ID, router), nil
+}
+
+func (c *Cloud) updateRouter(r *call, old, router *Router, attrs attributes) error {
+	if attrs.has("routes") {
+		if err := c.setRoutes(router, router.Routes); err != nil {
+			return err
+		}
+	}
+	return c.setGateway(r, router, old.Gateway)
+}
+
+func (g *Gateway) network() string {
+	if g == nil {
+		return ""
+	}
+	return g.NetworkID
+}
+
+// setGateway moves the router's gateway port from old to the network that router.Gateway names.
+func (c *Cloud) setGateway(r *call, router *Router, old *Gateway) error {
+	id := router.Gateway.network()
+	if id == old.network() {
+		router.Gateway = old
+		return nil
+	}
+	if c.neutron.floatingIPs.first(func(f *FloatingIP) bool { return f.RouterID == router.ID }) != nil {
+		return refuseAs(http.StatusConflict, "RouterExternalGatewayInUseByFloatingIp", "Gateway cannot be updated for router %s, "+
+			"since a gateway to external network %s is required by one or more floating IPs.", router.ID, old.network())
+	}
+	replaced := c.portsOf(router.ID, ownerRouterGateway)
+	router.Gateway = nil
+	if id != "" {
+		network, err := c.externalNetwork(r, "router", id)
+		if err != nil {
+			return err
+		}
+		port, err := c.servicePort("", id, ownerRouterGateway, router.ID, c.defaultAddresses(network, 4, 6))
+		if err != nil {
+			return err
+		}
+		router.Gateway = &Gateway{id, true, port.FixedIPs}
+	}
+	for _, port := range replaced {
+		c.dropPort(port)
+	}
+	return nil
+}
+
+func (c *Cloud) externalNetwork(r *call, resource, id string) (*Network, error) {
+	network, err := c.networks().find(r, id)
+	if err == nil && !network.External {
+		return nil, badRequest(resource, "Network %s is not a valid external network", id)
+	}
+	return network, err
+}
+
+func (c *Cloud) removeRouter(router *Router) error {
+	if len(c.portsOf(router.ID, ownerRouterInterface)) > 0 {
+		return refuseAs(http.StatusConflict, "RouterInUse", "Router %s still has ports", router.ID)
+	}
+	for _, port := range c.portsOf(router.ID, ownerRouterGateway) {
+		c.dropPort(port)
+	}
+	c.neutron.routers.remove(router.ID)
+	return nil
+}
+
+// interfaceOn returns nil if the router has no interface on the subnet.
+func (c *Cloud) interfaceOn(router *Router, subnetID string) *Port {
+	return first(c.portsOf(router.ID, ownerRouterInterface), func(p *Port) bool {
+		return slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool { return ip.SubnetID == subnetID })
+	})
+}
+
+func (c *Cloud) connect(router *Router, subnet *Subnet) (*Port, error) {
+	switch {
+	case subnet.GatewayIP == "":
+		return nil, badRequest("router", "Subnet for router interface must have a gateway IP")
+	case c.interfaceOn(router, subnet.ID) != nil:
+		return nil, badRequest("router", "Router already has a port on subnet %s", subnet.ID)
+	}
+	return c.servicePort(router.ProjectID, subnet.NetworkID, ownerRouterInterface, router.ID,
+		[]FixedIP{{SubnetID: subnet.ID, IPAddress: subnet.GatewayIP}})
+}
+
+func (c *Cloud) interfaceSubnet(r *call) (*Subnet, error) {
+	var request FixedIP
+	if json.Unmarshal(r.body, &request) != nil || request.SubnetID == "" {
+		return nil, badRequest("router", "Either subnet_id or port_id must be specified")
+	}
+	return c.subnets().find(r, request.SubnetID)
+}
+
+func showInterface(router *Router, port *Port, subnet *Subnet) (reply, error) {
+	return okay(object{
+		"id": router.ID, "tenant_id": router.ProjectID, "port_id": port.ID,
+		"network_id": subnet.NetworkID, "subnet_id": subnet.ID, "subnet_ids": []string{subnet.ID},
+	})
+}
+
+func (c *Cloud) addInterface(r *call, router *Router) (reply, error) {
+	subnet, err := c.interfaceSubnet(r)
+	if err != nil {
+		return reply{}, err
+	}
+	port, err := c.connect(router, subnet)
+	if err != nil {
+		return reply{}, err
+	}
+	return showInterface(router, port, subnet)
+}
+
+func (c *Cloud) removeInterface(r *call, router *Router) (reply, error) {
+	subnet, err := c.interfaceSubnet(r)
+	if err != nil {
+		return reply{}, err
+	}
+	port := c.interfaceOn(router, subnet.ID)
+	inside := func(address string) bool { return subnet.prefix.Contains(netip.MustParseAddr(address)) }
+	const inUse = "Router interface for subnet %s on router %s cannot be deleted, as it is required by one or more %s."
+	switch {
+	case port == nil:
+		return reply{}, refuseAs(http.StatusNotFound, "RouterInterfaceNotFoundForSubnet", "Router %s has no interface on subnet %s", router.ID, subnet.ID)
+	case c.neutron.floatingIPs.first(func(f *FloatingIP) bool { return f.RouterID == router.ID && inside(f.FixedIPAddress) }) != nil:
+		return reply{}, refuseAs(http.StatusConflict, "RouterInterfaceInUseByFloatingIP", inUse, subnet.ID, router.ID, "floating IPs")
+	case slices.ContainsFunc(router.Routes, func(route Route) bool { return inside(route.NextHop) }):
+		return reply{}, refuseAs(http.StatusConflict, "RouterInterfaceInUseByRoute", inUse, subnet.ID, router.ID, "routes")
+	}
+	c.dropPort(port)
+	return showInterface(router, port, subnet)
+}

@@ -1,0 +1,146 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+)
+
+// Service names a simulated service. It is its type in the catalog and the first part of its path.
+type Service string
+
+// The services.
+const (
+	Keystone Service = "identity"
+	Nova     Service = "compute"
+	Neutron  Service = "network"
+	Octavia  Service = "load-balancer"
+	Barbican Service = "key-manager"
+)
+
+// service is one API. To add one, write a constructor for it and list that in New.
+type service struct {
+	name Service
+	// project is its name in the catalog, and endpoint what follows its prefix there.
+	project, endpoint string
+	// errorBody words a refusal in the service's own form.
+	errorBody func(*refusal) any
+	// prepare, if set, runs before each request is routed, and may rewrite its path.
+	prepare func(*call) error
+	routes  http.ServeMux
+}
+
+// handler answers one request. It runs under the cloud's lock.
+type handler func(*call) (reply, error)
+
+// call is a request on its way through a service. Its path lacks the service's prefix.
+type call struct {
+	*http.Request
+	service *service
+	body    []byte
+	base    string      // the cloud's URL, as the client sees it
+	self    string      // the service's URL, as the service advertises it
+	header  http.Header // of the reply
+	token   *token      // nil without a valid one
+	minor   int         // the microversion asked for
+	reply   reply
+	err     error
+}
+
+// object is a JSON object on its way out.
+type object map[string]any
+
+// reply is a status and a body to encode as JSON; nil means none.
+type reply struct {
+	status int
+	body   any
+}
+
+func okay(body any) (reply, error) { return reply{http.StatusOK, body}, nil }
+func noContent() (reply, error)    { return reply{status: http.StatusNoContent}, nil }
+
+// refusal is an error that a service reports. Only Neutron shows the kind.
+type refusal struct {
+	status        int
+	kind, message string
+}
+
+func (r *refusal) Error() string { return fmt.Sprintf("%d %s", r.status, r.message) }
+
+func refuse(status int, format string, args ...any) error {
+	return refuseAs(status, "", format, args...)
+}
+
+func refuseAs(status int, kind, format string, args ...any) error {
+	return &refusal{status, kind, fmt.Sprintf(format, args...)}
+}
+
+// routed lets a ServeMux carry the call to its handler, and discards the mux's own answers.
+type routed struct{ *call }
+
+func (routed) Header() http.Header         { return http.Header{} }
+func (routed) Write(p []byte) (int, error) { return len(p), nil }
+func (r routed) WriteHeader(status int) {
+	if status == http.StatusMethodNotAllowed {
+		r.err = refuse(status, "The method is not allowed for this resource.")
+	} else {
+		r.err = refuse(http.StatusNotFound, "The resource could not be found.")
+	}
+}
+
+// open adds a route that needs no token.
+func (s *service) open(pattern string, h handler) {
+	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) {
+		if r, ok := w.(routed); ok {
+			r.reply, r.err = h(r.call)
+		}
+	})
+}
+
+// handle adds a route that needs a token and, outside Keystone, one scoped to a project.
+func (s *service) handle(pattern string, h handler) {
+	s.open(pattern, func(r *call) (reply, error) {
+		switch {
+		case r.token == nil:
+			r.header.Set("WWW-Authenticate", `Keystone uri="`+r.base+`/identity/v3"`)
+			return reply{}, unauthorized()
+		case r.token.projectID == "" && s.name != Keystone:
+			return reply{}, refuse(http.StatusForbidden, "Policy does not allow this request to be performed.")
+		}
+		return h(r)
+	})
+}
+
+// answer runs the call through its service and words any error.
+func (s *service) answer(r *call) reply {
+	if s.prepare != nil {
+		r.err = s.prepare(r)
+	}
+	if r.err == nil {
+		r.URL.Path, r.URL.RawPath = cmp.Or(strings.TrimSuffix(r.URL.Path, "/"), "/"), ""
+		s.routes.ServeHTTP(routed{r}, r.Request)
+	}
+	if r.err == nil {
+		return r.reply
+	}
+	failure := &refusal{status: http.StatusInternalServerError, message: r.err.Error()}
+	errors.As(r.err, &failure)
+	if failure.status == http.StatusUnauthorized {
+		return reply{failure.status, keystoneError(failure)} // Keystone's middleware answers for all
+	}
+	return reply{failure.status, s.errorBody(failure)}
+}
+
+// project is the project that the caller's token is scoped to.
+func (r *call) project() string { return r.token.projectID }
+
+// owns reports whether the caller may act on what belongs to a project.
+func (r *call) owns(projectID string) bool { return r.token.admin || r.project() == projectID }
+
+// link is a reference from one document to another.
+type link struct {
+	Rel  string `json:"rel"`
+	Href string `json:"href"`
+}
