@@ -1,0 +1,164 @@
+// Package routes is the route controller. It runs a route.Table whenever a Node changes and once per period,
+// and reports the result in the Node condition NetworkUnavailable and in Events, as Kubernetes' own controller does.
+package routes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	listersv1 "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+
+	"cleat/internal/openstack"
+	"cleat/internal/route"
+)
+
+const (
+	defaultPeriod = 10 * time.Second
+	// recheckPeriods is how often the ports are read although nothing seems to have changed.
+	recheckPeriods = 6
+	// A Node's changes come in bursts, and so do Nodes. A pass starts gatherDelay after the first change,
+	// and no sooner than restDelay after the last pass.
+	gatherDelay = 200 * time.Millisecond
+	restDelay   = 2 * time.Second
+)
+
+// Options are the parts of a Controller. Period and Log may be left out.
+type Options struct {
+	Kube         kubernetes.Interface
+	Informers    informers.SharedInformerFactory
+	Cloud        *openstack.Client
+	RouterID     string
+	ClusterCIDRs []netip.Prefix
+	Period       time.Duration
+	Log          *slog.Logger
+}
+
+// Controller keeps the routes of one router.
+type Controller struct {
+	kube    kubernetes.Interface
+	nodes   listersv1.NodeLister
+	synced  cache.InformerSynced
+	table   *route.Table
+	period  time.Duration
+	log     *slog.Logger
+	changed chan struct{}
+
+	events record.EventRecorder
+	// routed tells, for each Node with a pod range, whether it has all its routes.
+	routed map[string]bool
+	// left holds the routes of others that have been logged.
+	left map[route.Step]bool
+}
+
+// New must be called before the informers start. It does not call the cloud.
+func New(options Options) (*Controller, error) {
+	table, err := route.NewTable(options.Cloud, options.RouterID, options.ClusterCIDRs)
+	if err != nil {
+		return nil, err
+	}
+	if options.Period < 0 {
+		return nil, fmt.Errorf("--route-reconciliation-period is %s: give a positive duration", options.Period)
+	}
+	nodes := options.Informers.Core().V1().Nodes()
+	c := &Controller{
+		kube: options.Kube, nodes: nodes.Lister(), table: table, period: cmp.Or(options.Period, defaultPeriod),
+		log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), changed: make(chan struct{}, 1),
+	}
+	handler, err := nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(any) { c.wake() }, DeleteFunc: func(any) { c.wake() }, UpdateFunc: c.nodeUpdated,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("watch Nodes: %w", err)
+	}
+	c.synced = handler.HasSynced
+	return c, nil
+}
+
+func (c *Controller) nodeUpdated(before, after any) {
+	old, _ := before.(*v1.Node)
+	node, _ := after.(*v1.Node)
+	if old == nil || node == nil || !route.NodeOf(old).Equal(route.NodeOf(node)) {
+		c.wake()
+	}
+}
+
+func (c *Controller) wake() {
+	select {
+	case c.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Run works until ctx ends, and then returns nil. A pass that fails is logged and tried again.
+func (c *Controller) Run(ctx context.Context) error {
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	defer broadcaster.Shutdown()
+	broadcaster.StartRecordingToSink(&typedv1.EventSinkImpl{Interface: c.kube.CoreV1().Events("")})
+	c.events = broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: "route_controller"})
+
+	if !cache.WaitForCacheSync(ctx.Done(), c.synced) {
+		return nil
+	}
+	var rechecked time.Time
+	for ctx.Err() == nil {
+		if time.Since(rechecked) >= recheckPeriods*c.period {
+			rechecked = time.Now()
+			c.table.Recheck()
+		}
+		if err := c.pass(ctx); err != nil && ctx.Err() == nil {
+			c.log.Error("Could not reconcile routes", "error", err)
+		}
+		c.wait(ctx)
+	}
+	return nil
+}
+
+// wait returns when the next pass is due.
+func (c *Controller) wait(ctx context.Context) {
+	start := time.Now()
+	period := time.After(c.period)
+	select {
+	case <-ctx.Done():
+	case <-period:
+	case <-c.changed:
+		select {
+		case <-ctx.Done():
+		case <-period:
+		case <-time.After(max(gatherDelay, restDelay-time.Since(start))):
+		}
+	}
+}
+
+func (c *Controller) pass(ctx context.Context) error {
+	select {
+	case <-c.changed: // the list below includes that change
+	default:
+	}
+	nodes, err := c.nodes.List(labels.Everything())
+	if err != nil {
+		return fmt.Errorf("list Nodes: %w", err)
+	}
+	outcomes, unchanged, err := c.table.Sync(ctx, route.NodesOf(nodes))
+	if err != nil {
+		return err
+	}
+	if ctx.Err() != nil {
+		return ctx.Err() // writes that a shutdown cut short say nothing about the Nodes
+	}
+	if !unchanged {
+		c.report(nodes, outcomes)
+	}
+	return c.setConditions(ctx, nodes)
+}

@@ -1,0 +1,211 @@
+// Package route keeps a router's routes to the Nodes' pod ranges, and the allowed address pairs that let pod
+// traffic through the Nodes' ports. Routes carry no mark of their owner, so one is removed only on evidence
+// that it is this cluster's; the others are left and reported.
+package route
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"cleat/internal/openstack"
+)
+
+// Action is what happens to a route or an address pair.
+type Action string
+
+// The actions.
+const (
+	None   Action = "none" // not there and not needed
+	Keep   Action = "keep"
+	Add    Action = "add"
+	Remove Action = "remove"
+	// Leave is for a route inside the cluster CIDR that no Node accounts for and that may be another's.
+	Leave Action = "leave"
+	// Blocked is for a route that a Node needs and cannot have.
+	Blocked Action = "blocked"
+)
+
+// Step is the plan for one route and its address pair.
+type Step struct {
+	// Node is the Node that needs the route, or empty if none does.
+	Node        string       `json:"node,omitempty"`
+	Destination netip.Prefix `json:"destination"`
+	NextHop     netip.Addr   `json:"nextHop,omitzero"`
+	// PortID is the port that holds the next hop, if any does.
+	PortID string `json:"portID,omitempty"`
+	Route  Action `json:"route"`
+	Pair   Action `json:"addressPair"`
+	// Reason explains Remove, Leave and Blocked.
+	Reason string `json:"reason,omitempty"`
+}
+
+func (s Step) route() openstack.Route {
+	return openstack.Route{Destination: s.Destination, NextHop: s.NextHop}
+}
+
+// state is all that a plan depends on.
+type state struct {
+	nodes        []Node
+	clusterCIDRs []netip.Prefix
+	router       openstack.Router
+	// holders has the port of each next hop and InternalIP on the router's subnets.
+	holders map[netip.Addr]openstack.Port
+	// doubtful is set if an address missing from holders may be in use all the same.
+	doubtful bool
+	// pairs tells whether the cloud has allowed address pairs.
+	pairs bool
+	// known has the routes that were this cluster's in the last pass, each with the port it led to.
+	known map[openstack.Route]string
+}
+
+// plan returns a Step for each pod range of each Node, followed by one for each other route inside the cluster CIDR.
+func (s state) plan() []Step {
+	var steps []Step
+	for _, node := range s.nodes {
+		for _, podRange := range node.PodRanges {
+			steps = append(steps, s.planRange(node, podRange)...)
+		}
+	}
+	steps = append(steps, s.planStale(steps)...)
+	s.blockRivals(steps)
+	s.planPairs(steps)
+	return steps
+}
+
+func (s state) step(route openstack.Route, action Action) Step {
+	return Step{Destination: route.Destination, NextHop: route.NextHop, PortID: s.holders[route.NextHop].ID, Route: action, Pair: None}
+}
+
+// planRange keeps the routes that lead a pod range to any address of its Node, or else adds one.
+func (s state) planRange(node Node, podRange netip.Prefix) []Step {
+	var steps []Step
+	for _, route := range s.router.Routes {
+		if route.Destination == podRange && node.owns(route.NextHop, s.holders[route.NextHop]) {
+			steps = append(steps, s.step(route, Keep))
+		}
+	}
+	if len(steps) == 0 {
+		hop, obstacle := s.nextHop(node, podRange)
+		step := s.step(openstack.Route{Destination: podRange, NextHop: hop}, Add)
+		if obstacle != "" {
+			step.Route, step.Reason = Blocked, obstacle
+		}
+		steps = append(steps, step)
+	}
+	for i := range steps {
+		steps[i].Node = node.Name
+	}
+	return steps
+}
+
+// nextHop chooses the Node's first InternalIP of the range's family that the router can reach.
+func (s state) nextHop(node Node, podRange netip.Prefix) (hop netip.Addr, obstacle string) {
+	candidates := node.candidates(podRange)
+	if len(candidates) == 0 {
+		family := "IPv6"
+		if podRange.Addr().Is4() {
+			family = "IPv4"
+		}
+		return hop, fmt.Sprintf("the Node has no %s InternalIP: check its server's ports and the [Networking] settings", family)
+	}
+	for _, address := range candidates {
+		if holder, held := s.holders[address]; held && node.owns(address, holder) {
+			return address, ""
+		}
+	}
+	first := candidates[0]
+	if holder, held := s.holders[first]; held {
+		return hop, fmt.Sprintf("the Node's address %s belongs to server %s, not to its own server %s: delete the Node if its server is gone",
+			first, holder.DeviceID, node.ServerID)
+	}
+	if !s.pairs {
+		return first, "" // no port is needed, so Neutron is the judge
+	}
+	return hop, fmt.Sprintf("no port on a subnet of router %s holds the Node's address %s: attach the Node's subnet to the router, or correct [Route] router-id",
+		s.router.ID, first)
+}
+
+// blockRivals holds back a new route whose destination goes elsewhere and will go on doing so.
+// Neutron would keep both, and the router would split the traffic between them.
+func (s state) blockRivals(steps []Step) {
+	taken := map[netip.Prefix]Step{}
+	for _, route := range s.router.Routes {
+		if !s.inside(route.Destination) {
+			taken[route.Destination] = s.step(route, Leave)
+		}
+	}
+	for _, step := range steps {
+		if step.Route == Keep || step.Route == Leave {
+			taken[step.Destination] = step
+		}
+	}
+	for i := range steps {
+		step := &steps[i]
+		switch rival, found := taken[step.Destination]; {
+		case step.Route != Add:
+		case !found:
+			taken[step.Destination] = *step
+		case rival.Node != "":
+			step.Route, step.Reason = Blocked, fmt.Sprintf("Node %s has the same pod range: delete one of the two Nodes and let it register again", rival.Node)
+		default:
+			step.Route, step.Reason = Blocked, fmt.Sprintf(
+				"the router already sends this range to %s, which may serve another cluster; if it does not, run: "+
+					"openstack router unset --route destination=%s,gateway=%s %s", rival.NextHop, rival.Destination, rival.NextHop, s.router.ID)
+		}
+	}
+}
+
+// planPairs gives each needed route its address pair, and takes it from each route that goes.
+func (s state) planPairs(steps []Step) {
+	type pair struct {
+		portID   string
+		podRange netip.Prefix
+	}
+	needed := map[pair]bool{}
+	for i := range steps { // those of Nodes come first
+		step := &steps[i]
+		port := s.holders[step.NextHop]
+		present := slices.ContainsFunc(port.AddressPairs, isPairFor(step.Destination))
+		switch step.Route {
+		case Keep, Add:
+			needed[pair{port.ID, step.Destination}] = true
+			if present {
+				step.Pair = Keep
+			} else if s.pairs && port.PortSecurity {
+				step.Pair = Add
+			}
+		case Remove, None:
+			if present && !needed[pair{port.ID, step.Destination}] {
+				step.Pair = Remove
+			}
+		case Leave, Blocked:
+			if present {
+				step.Pair = Leave
+			}
+		}
+	}
+}
+
+// inside reports whether all of a range lies in a cluster CIDR.
+func (s state) inside(destination netip.Prefix) bool {
+	return slices.ContainsFunc(s.clusterCIDRs, func(cidr netip.Prefix) bool {
+		return cidr.Bits() <= destination.Bits() && cidr.Contains(destination.Addr())
+	})
+}
+
+// rangeOf reads a pair's address, which is a CIDR or a single address in any spelling.
+func rangeOf(pair openstack.AddressPair) (netip.Prefix, bool) {
+	if address, err := netip.ParseAddr(pair.Address); err == nil {
+		return netip.PrefixFrom(address, address.BitLen()), true
+	}
+	prefix, err := netip.ParsePrefix(pair.Address)
+	return prefix, err == nil
+}
+
+func isPairFor(podRange netip.Prefix) func(openstack.AddressPair) bool {
+	return func(pair openstack.AddressPair) bool {
+		prefix, ok := rangeOf(pair)
+		return ok && prefix == podRange
+	}
+}
