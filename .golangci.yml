@@ -1,0 +1,152 @@
+version: "2"
+
+run:
+  build-tags: [e2e]
+  tests: true
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [cleat]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+linters:
+  default: none
+  enable:
+    - bodyclose
+    - depguard
+    - errcheck
+    - errorlint
+    - funlen
+    - gochecknoinits
+    - gocritic
+    - godox
+    - gosec
+    - govet
+    - ineffassign
+    - misspell
+    - nolintlint
+    - revive
+    - staticcheck
+    - unparam
+    - unused
+
+  exclusions:
+    presets: [std-error-handling] # Close, Flush and printing
+    rules:
+      # Tests hold made-up secrets, run programs, and keep long tables.
+      - path: (_test\.go$|^test/)
+        linters: [gosec, funlen, unparam]
+
+  settings:
+    funlen:
+      lines: 60
+      statements: 45
+      ignore-comments: true
+    gosec:
+      excludes:
+        - G104 # errcheck's job
+    nolintlint:
+      allow-unused: true
+      require-explanation: true
+      require-specific: true
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: context-as-argument
+          arguments: [{ allowTypesBefore: "*testing.T,testing.TB" }]
+        - name: file-length-limit
+          arguments: [{ max: 500 }]
+        - name: exported
+          arguments: [disableChecksOnMethods]
+        - name: deep-exit
+
+    # Imports point down the layers of docs/architecture.md. Each rule lists the cleat packages that a
+    # layer may import. Tests are free, so that any of them can use the simulator.
+    depguard:
+      rules:
+        main:
+          files: ["**/cmd/**"]
+          list-mode: lax
+          deny: &others
+            - pkg: cleat/
+              desc: imports point down the layers; see .golangci.yml
+          allow: [cleat/internal/cli]
+        controller:
+          files: ["**/internal/controller/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/controller, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+        csi:
+          files: ["**/internal/csi/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/csi, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+        cluster:
+          files: ["**/internal/cluster/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/cluster, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+        doctor:
+          files: ["**/internal/doctor/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/doctor, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+        demo:
+          files: ["**/internal/demo/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/demo, cleat/internal/sim, cleat/internal/localkube,
+            cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+        decisions:
+          files: ["**/internal/node/**", "**/internal/route/**", "**/internal/lb/**", "**/internal/volume/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+        inventory:
+          files: ["**/internal/inventory/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata]
+        openstack:
+          files: ["**/internal/openstack/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata]
+        input:
+          files: ["**/internal/config/**", "**/internal/metadata/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/config, cleat/internal/metadata]
+        localkube:
+          files: ["**/internal/localkube/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/localkube]
+        sim:
+          files: ["**/internal/sim/**", "!$test"]
+          list-mode: lax
+          deny:
+            - pkg: cleat/
+              desc: the simulator shares nothing with the client, or both would agree on a mistake
+          allow: [cleat/internal/sim]
+        gophercloud:
+          files: [$all, "!$test", "!**/internal/openstack/**", "!**/test/e2e/**", "!**/test/contract/**"]
+          deny:
+            - pkg: github.com/gophercloud
+              desc: internal/openstack is the only way to the cloud
+        controller-runtime:
+          files: [$all]
+          deny:
+            - pkg: sigs.k8s.io/controller-runtime
+              desc: importing it claims client-go's metrics and adds a flag; use internal/localkube
