@@ -175,6 +175,9 @@ func (r *reader) reviewCredential(c credential) {
 	case method == MethodPassword && !v.has("tenant-id", "tenant-name"):
 		r.warn(Origin{File: c.place}, "no project is named; set %s or %s", c.spell("tenant-id"), c.spell("tenant-name"))
 	}
+	if v.has("domain-id") && v.has("tenant-domain-name") && !v.has("tenant-id", "tenant-domain-id") {
+		r.warn(v["domain-id"].at, "does not apply to the project, which has %s; cloud-provider-openstack would apply it", c.spell("tenant-domain-name"))
+	}
 	if v.has("cert-file") != v.has("key-file") {
 		r.warn(Origin{File: c.place}, "no client certificate is used unless both %s and %s are set", c.spell("cert-file"), c.spell("key-file"))
 	}

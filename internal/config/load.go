@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -112,7 +113,24 @@ func (r *reader) readFile(path string) error {
 
 // credential gathers the settings of [Global] from whichever sources were given.
 func (r *reader) credential(paths []string, cloud string) (credential, error) {
-	return r.confCredential(paths, cloud)
+	if len(paths) == 0 {
+		return r.environmentCredential(cloud)
+	}
+	if len(r.clientFiles) == 0 {
+		return r.confCredential(paths, cloud)
+	}
+	file := r.clientFiles[0]
+	if len(r.clientFiles) > 1 || len(r.globals[""]) > 0 {
+		return credential{}, fmt.Errorf("%s: cannot be merged with another file that holds a credential; give only one of them", file.path)
+	}
+	if file.kind == kindOpenrc {
+		return r.openrcCredential(file.path, file.text, cloud)
+	}
+	return r.cloudsCredential(cloudsQuery{
+		path: file.path, text: file.text,
+		cloud:      cmp.Or(cloud, r.getenv("OS_CLOUD")),
+		secureDirs: []string{filepath.Dir(file.path)},
+	}, nil)
 }
 
 func (r *reader) confCredential(paths []string, cloud string) (credential, error) {
@@ -136,6 +154,12 @@ func (r *reader) confCredential(paths []string, cloud string) (credential, error
 		global.fill(values{name: global[alias]})
 	}
 	c := credential{values: global, place: files + ": [" + header + "]", spell: func(key string) string { return key }}
+	if global.usesClouds() || global.has("cloud") {
+		return c, r.addCloud(global)
+	}
+	if global.has("clouds-file") {
+		r.warn(global["clouds-file"].at, "is ignored unless use-clouds is true")
+	}
 	return c, nil
 }
 
