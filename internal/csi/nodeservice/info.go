@@ -1,0 +1,57 @@
+package nodeservice
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	zoneKey        = "topology.cinder.csi.openstack.org/zone"
+	maxAttachLimit = 256
+)
+
+// NodeGetInfo implements csi.NodeServer.
+func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	identity, err := s.opts.Identity(ctx)
+	if err != nil {
+		return nil, status.Errorf(codes.Unavailable, "find out which server this is: %v", err)
+	}
+	limit, err := s.attachLimit()
+	if err != nil {
+		return nil, status.Error(codes.Internal, err.Error())
+	}
+	resp := &csi.NodeGetInfoResponse{NodeId: identity.ServerID, MaxVolumesPerNode: int64(limit)}
+	if s.opts.WithTopology {
+		segments := map[string]string{zoneKey: labelValue(identity.Zone)}
+		maps.Copy(segments, s.opts.AdditionalTopology)
+		resp.AccessibleTopology = &csi.Topology{Segments: segments}
+		s.reportMove(identity.ServerID, segments[zoneKey])
+	}
+	return resp, nil
+}
+
+func (s *Service) attachLimit() (int, error) {
+	switch limit := s.opts.BlockStorage.NodeVolumeAttachLimit; {
+	case limit < 0 || limit > maxAttachLimit:
+		return maxAttachLimit, nil
+	case limit > 0:
+		return limit, nil
+	}
+	room, err := s.disks.Room()
+	if err != nil {
+		return 0, fmt.Errorf("estimate how many volumes fit (or set [BlockStorage] node-volume-attach-limit): %w", err)
+	}
+	return room, nil
+}
+
+func labelValue(zone string) string {
+	value := strings.Trim(regexp.MustCompile(`[^A-Za-z0-9_.-]+`).ReplaceAllString(zone, "-"), "-_.")
+	return strings.TrimRight(value[:min(len(value), 63)], "-_.")
+}

@@ -1,0 +1,74 @@
+// Package disk turns the volumes attached to this server into mounts.
+//
+// It finds a disk by its serial alone, formats it only when it is blank, and keeps no state besides
+// the mounts, so it can take over from another driver. Every operation can be repeated. The caller
+// must run only one operation that changes a volume at a time.
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// The kinds of failure that a caller can act on. Test for them with errors.Is.
+var (
+	// ErrNotFound means that no disk has the volume's serial, or that the volume is not at the path.
+	ErrNotFound = errors.New("not found")
+	// ErrConflict means that the path holds another volume, or this one with other settings.
+	ErrConflict = errors.New("path in use")
+	// ErrRefused means that going on could harm data, and that a person must look.
+	ErrRefused = errors.New("refused")
+	// ErrUnsupported means that the request cannot be met on any disk.
+	ErrUnsupported = errors.New("unsupported")
+	// ErrTooSmall means that the space Cinder added has not arrived yet.
+	ErrTooSmall = errors.New("too small")
+)
+
+// failure is an error of one of the kinds above, whose text does not repeat the kind.
+type failure struct {
+	kind error
+	text string
+}
+
+func (f failure) Error() string { return f.text }
+func (f failure) Unwrap() error { return f.kind }
+
+func failf(kind error, format string, args ...any) error {
+	return failure{kind, fmt.Sprintf(format, args...)}
+}
+
+// Manager works on the disks of one host.
+type Manager struct {
+	host Host
+	log  *slog.Logger
+}
+
+// NewManager returns a Manager that logs each change it makes.
+func NewManager(host Host, log *slog.Logger) *Manager {
+	return &Manager{host: host, log: log}
+}
+
+const (
+	// arrivalWait is how long a disk, or a disk's new size, may take to show in the guest.
+	arrivalWait = 30 * time.Second
+	arrivalPoll = 500 * time.Millisecond
+)
+
+// await repeats try for as long as it fails with the error pending, and calls prod before each repeat.
+func await(ctx context.Context, pending error, try func() error, prod func()) error {
+	err := try()
+	deadline := time.Now().Add(arrivalWait)
+	for pause := time.Duration(0); errors.Is(err, pending) && time.Now().Before(deadline); pause = arrivalPoll {
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
+		case <-time.After(pause):
+		}
+		prod()
+		err = try()
+	}
+	return err
+}

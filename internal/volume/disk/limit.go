@@ -1,0 +1,43 @@
+package disk
+
+import (
+	"os"
+	"slices"
+	"strings"
+)
+
+const (
+	// virtioPlaces is the number of disks that fit beside the usual devices on a PCI bus.
+	virtioPlaces = 26
+	// scsiPlaces is the number of disks that Nova puts on a virtio-scsi controller.
+	scsiPlaces = 256
+)
+
+// Room estimates how many volumes this server can take in all. The answer does not depend on how
+// many it has now, as Kubernetes counts those itself.
+func (m *Manager) Room() (int, error) {
+	names, err := listFolder(m.sysfs("block"))
+	if err != nil {
+		return 0, err
+	}
+	places, prefix := virtioPlaces, "vd"
+	if !slices.Contains(names, "vda") && m.hasVirtioSCSI() {
+		places, prefix = scsiPlaces, "sd"
+	}
+	places-- // the root disk, which may be a volume
+	for _, name := range names {
+		// Swap, ephemeral disks and a FAT config drive have no serial.
+		if strings.HasPrefix(name, prefix) && name != prefix+"a" && m.kernelSerial(name) == "" {
+			places--
+		}
+	}
+	return max(places, 1), nil // 0 would mean no limit
+}
+
+func (m *Manager) hasVirtioSCSI() bool {
+	hosts, _ := listFolder(m.sysfs("class/scsi_host")) // if unreadable, the lower estimate stands
+	return slices.ContainsFunc(hosts, func(host string) bool {
+		driver, err := os.ReadFile(m.sysfs("class/scsi_host", host, "proc_name"))
+		return err == nil && tidy(driver) == "virtio_scsi"
+	})
+}

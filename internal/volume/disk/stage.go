@@ -1,0 +1,180 @@
+package disk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+)
+
+const (
+	defaultFSType = "ext4"
+	folderMode    = 0o750
+)
+
+// Staging asks for a volume's filesystem at a path.
+type Staging struct {
+	VolumeID string
+	Path     string
+	// FSType may be empty: then any filesystem that Stage could have made will do, and a new one is ext4.
+	FSType   string
+	Flags    []string
+	ReadOnly bool
+	// Grow is for a copy, whose filesystem may be smaller than its disk.
+	Grow  bool
+	Fresh Fresh
+}
+
+// StageBlock waits for a raw block volume's disk, which needs no preparing.
+func (m *Manager) StageBlock(ctx context.Context, volumeID string) error {
+	_, err := m.awaitDevice(ctx, volumeID)
+	return err
+}
+
+// Stage mounts a volume's filesystem, and first makes one if the disk is blank.
+func (m *Manager) Stage(ctx context.Context, s Staging) error {
+	s.ReadOnly = s.ReadOnly || asksReadOnly(s.Flags)
+	dev, err := m.awaitDevice(ctx, s.VolumeID)
+	if err != nil {
+		return err
+	}
+	mounted, err := m.host.MountAt(s.Path)
+	if err != nil {
+		return err
+	}
+	if mounted != nil {
+		return m.finishStaging(dev, s)
+	}
+	if err := m.mountFilesystem(dev, s); err != nil {
+		return err
+	}
+	if err := m.finishStaging(dev, s); err != nil {
+		// The kubelet does not unstage after a failure, so the disk would be detached while mounted.
+		return errors.Join(err, m.host.Unmount(s.Path))
+	}
+	m.log.Info("Staged a volume", "volume", s.VolumeID, "device", dev.path, "path", s.Path)
+	return nil
+}
+
+func (m *Manager) mountFilesystem(dev device, s Staging) error {
+	if err := os.MkdirAll(s.Path, folderMode); err != nil {
+		return fmt.Errorf("make the staging folder: %w", err)
+	}
+	fsType, err := m.ensureFilesystem(dev, s)
+	if err != nil {
+		return err
+	}
+	flags := slices.Clone(s.Flags)
+	if fsType == "xfs" {
+		flags = append(flags, "nouuid") // a copy shares its source's UUID
+	}
+	if s.ReadOnly {
+		flags = append(flags, "ro")
+	}
+	if err := m.host.Mount(dev.path, s.Path, fsType, flags); err != nil {
+		return fmt.Errorf("mount the %s filesystem on %s (check the volume's mountOptions and the kernel's log): %w", fsType, dev.path, err)
+	}
+	return nil
+}
+
+// ensureFilesystem returns the type to mount the disk as.
+func (m *Manager) ensureFilesystem(dev device, s Staging) (string, error) {
+	found, err := m.host.Probe(dev.path)
+	if err != nil {
+		return "", fmt.Errorf("cannot tell what %s holds, so it was left alone: %w", dev.path, err)
+	}
+	if found == (Signature{}) {
+		fsType := cmp.Or(s.FSType, defaultFSType)
+		return fsType, m.formatBlank(dev, s, fsType)
+	}
+	if !found.IsFilesystem {
+		return "", failf(ErrRefused, "%s holds %s and no filesystem of its own, so it was left alone: use it with volumeMode Block",
+			dev.path, found.describe())
+	}
+	if !fits(found.Type, s.FSType) {
+		return "", failf(ErrRefused, "%s holds %s and not %s, so it was left alone: set the PersistentVolume's fsType to %q",
+			dev.path, found.describe(), cmp.Or(s.FSType, defaultFSType), found.Type)
+	}
+	if !s.ReadOnly {
+		if err := m.host.Repair(dev.path, found.Type); err != nil {
+			return "", fmt.Errorf("check the filesystem on %s (take a snapshot, then repair it by hand): %w", dev.path, err)
+		}
+	}
+	return cmp.Or(s.FSType, found.Type), nil
+}
+
+func (m *Manager) formatBlank(dev device, s Staging, fsType string) error {
+	if err := proveBlank(dev, s.Fresh); err != nil {
+		return err
+	}
+	if !canFormat(fsType) {
+		return failf(ErrUnsupported, "cannot make a %q filesystem: set fsType to ext4, xfs, btrfs, ext3 or ext2", fsType)
+	}
+	if s.ReadOnly {
+		return failf(ErrRefused, "%s is blank and was asked for read-only: mount it for writing once, to give it a filesystem", dev.path)
+	}
+	// Probing takes time, in which the name can pass to another disk.
+	if again, err := m.find(s.VolumeID); err != nil {
+		return err
+	} else if again != dev {
+		return fmt.Errorf("the disk moved from %s to %s while it was examined: try again", dev.path, again.path)
+	}
+	if err := m.host.Format(dev.path, fsType); err != nil {
+		return fmt.Errorf("format %s as %s: %w", dev.path, fsType, err)
+	}
+	m.log.Info("Formatted a blank volume", "volume", s.VolumeID, "device", dev.path, "fsType", fsType)
+	return nil
+}
+
+// finishStaging checks the mount at the staging path, whoever made it, and grows a copy.
+// A writable mount may stand in for a read-only one, since Publish restricts each pod's view.
+func (m *Manager) finishStaging(dev device, s Staging) error {
+	mounted, err := m.host.MountAt(s.Path)
+	switch {
+	case err != nil:
+		return err
+	case mounted == nil:
+		return fmt.Errorf("%s is not mounted although mount succeeded: check the volume's mountOptions", s.Path)
+	case mounted.Device != dev.number:
+		return failf(ErrConflict, "%s is a mount of another disk than %s: stop the pods that use it and unmount it", s.Path, dev.path)
+	case s.FSType != "" && !fits(mounted.FSType, s.FSType):
+		return failf(ErrConflict, "%s is mounted as %s and not %s: unstage it first", s.Path, mounted.FSType, s.FSType)
+	case mounted.ReadOnly && !s.ReadOnly:
+		return failf(ErrConflict, "%s is mounted read-only but was asked for writing: check that the disk is writable, and unstage it", s.Path)
+	case s.Grow && !s.ReadOnly:
+		return m.fill(s.VolumeID, dev, s.Path, mounted)
+	}
+	return nil
+}
+
+func (s Signature) describe() string {
+	switch {
+	case s.IsFilesystem:
+		return "a filesystem of type " + s.Type
+	case s.Type != "":
+		return "data of type " + s.Type
+	}
+	return "a partition table of type " + s.PartitionTable
+}
+
+func isExt(fsType string) bool     { return fsType == "ext2" || fsType == "ext3" || fsType == "ext4" }
+func canFormat(fsType string) bool { return isExt(fsType) || fsType == "xfs" || fsType == "btrfs" }
+
+// fits says whether a filesystem can be mounted as the wanted type. The ext4 driver reads its forebears.
+func fits(have, want string) bool {
+	return have == want || want == "" && canFormat(have) || want == "ext4" && isExt(have)
+}
+
+// asksReadOnly reads flags as mount does: each may be a list, and the last word wins.
+func asksReadOnly(flags []string) bool {
+	readOnly := false
+	for flag := range strings.SplitSeq(strings.Join(flags, ","), ",") {
+		if flag == "ro" || flag == "rw" {
+			readOnly = flag == "ro"
+		}
+	}
+	return readOnly
+}
