@@ -1,0 +1,145 @@
+package image
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"strings"
+	"unicode/utf16"
+)
+
+// Offsets and values are those of ECMA-119.
+const (
+	isoSector          = 2048
+	isoFirstDescriptor = 16
+	isoMaxDescriptors  = 32
+	isoPrimary         = 1
+	isoSupplementary   = 2
+	isoTerminator      = 255
+	isoRecordHeader    = 33
+)
+
+// iso reads the Joliet tree if there is one, and otherwise the primary tree with its Rock Ridge names.
+type iso struct {
+	disk   *io.SectionReader
+	joliet bool
+}
+
+func openISO(disk *io.SectionReader) (*Volume, error) {
+	primary, joliet, err := isoDescriptors(disk)
+	if primary == nil {
+		return nil, err
+	}
+	tree := primary
+	if joliet != nil {
+		tree = joliet
+	}
+	if blockSize := binary.LittleEndian.Uint16(tree[128:]); blockSize != isoSector {
+		return nil, damagedf("its ISO 9660 blocks have %d bytes, not %d", blockSize, isoSector)
+	}
+	return &Volume{Label: trimLabel(primary[40:72]), format: iso{disk, joliet != nil}, root: isoExtent(tree[156:190])}, nil
+}
+
+func isoDescriptors(disk *io.SectionReader) (primary, joliet []byte, err error) {
+	for i := range int64(isoMaxDescriptors) {
+		offset := (isoFirstDescriptor + i) * isoSector
+		head, err := peek(disk, offset, 6)
+		if head == nil || string(head[1:]) != "CD001" || head[0] == isoTerminator {
+			return primary, joliet, err
+		}
+		descriptor, err := readAt(disk, offset, isoSector)
+		switch {
+		case err != nil:
+			return primary, joliet, err
+		case head[0] == isoPrimary && primary == nil:
+			primary = descriptor
+		case head[0] == isoSupplementary && bytes.HasPrefix(descriptor[88:], []byte("%/")):
+			joliet = descriptor
+		}
+	}
+	return primary, joliet, nil
+}
+
+// isoExtent reads all of a directory record but its name.
+func isoExtent(record []byte) entry {
+	const directoryFlag = 2
+	return entry{
+		start: binary.LittleEndian.Uint32(record[2:]) + uint32(record[1]), // extended attributes come first
+		size:  binary.LittleEndian.Uint32(record[10:]),
+		isDir: record[25]&directoryFlag != 0,
+	}
+}
+
+func (f iso) content(file entry) ([]byte, error) {
+	return readAt(f.disk, int64(file.start)*isoSector, int64(file.size))
+}
+
+func (f iso) list(directory entry) ([]entry, error) {
+	if directory.size > maxDirectory {
+		return nil, damagedf("a folder claims to have %d bytes", directory.size)
+	}
+	data, err := f.content(directory)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) == 0 || data[0] == 0 {
+		return nil, damagedf("the folder at block %d is blank", directory.start)
+	}
+	var entries []entry
+	for at := 0; at < len(data); {
+		length := int(data[at])
+		if length == 0 { // no record crosses into the next sector
+			at += isoSector - at%isoSector
+			continue
+		}
+		if length <= isoRecordHeader || at+length > len(data) || isoRecordHeader+int(data[at+32]) > length {
+			return nil, damagedf("the folder at block %d has a malformed record", directory.start)
+		}
+		record := data[at : at+length]
+		at += length
+		if e := isoExtent(record); record[32] > 1 || record[isoRecordHeader] > 1 { // not "." or ".."
+			e.name = f.name(record)
+			entries = append(entries, e)
+		}
+	}
+	return entries, nil
+}
+
+func (f iso) name(record []byte) string {
+	end := isoRecordHeader + int(record[32])
+	name := string(record[isoRecordHeader:end])
+	if f.joliet {
+		name = string(utf16.Decode(units(record[isoRecordHeader:end], binary.BigEndian)))
+	} else if long := rockRidgeName(record[min(end+end%2, len(record)):]); long != "" {
+		return long
+	}
+	name, _, _ = strings.Cut(name, ";")
+	return strings.TrimSuffix(name, ".")
+}
+
+// rockRidgeName joins the NM fields of a record's system use area. Names as short as a config drive's
+// never spill into a continuation area.
+func rockRidgeName(area []byte) string {
+	const fieldHeader = 4
+	var name []byte
+	for len(area) >= fieldHeader {
+		length := int(area[2])
+		if length < fieldHeader || length > len(area) {
+			break
+		}
+		if string(area[:2]) == "NM" && length > fieldHeader {
+			name = append(name, area[fieldHeader+1:length]...)
+		}
+		area = area[length:]
+	}
+	return string(name)
+}
+
+// units splits UTF-16 text.
+func units(text []byte, order binary.ByteOrder) []uint16 {
+	all := make([]uint16, len(text)/2)
+	for i := range all {
+		all[i] = order.Uint16(text[2*i:])
+	}
+	return all
+}

@@ -1,0 +1,134 @@
+// Package metadata tells a server who it is, from its config drive or from the metadata service.
+// It needs no mount, no other program and no cloud credential, and consults only the sources it is given.
+package metadata
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"cleat/internal/config"
+)
+
+// The sources, as [Metadata] search-order names them.
+const (
+	SourceConfigDrive = "configDrive"
+	SourceService     = "metadataService"
+)
+
+// maxDocument is far above what Nova's quotas let meta_data.json grow to.
+const maxDocument = 4 << 20
+
+// Identity is what a server is told about itself.
+type Identity struct {
+	// UUID is the server's ID, in lower case.
+	UUID string `json:"uuid"`
+	// AvailabilityZone is as Nova spells it, which need not be a valid label value.
+	AvailabilityZone string `json:"availability_zone"`
+	Name             string `json:"name"`
+	// Devices has only tagged devices. A config drive knows only those that were there when it was written.
+	Devices []Device `json:"devices"`
+	// Source is SourceConfigDrive or SourceService.
+	Source string `json:"source"`
+}
+
+// Device is a disk or a network interface of the server.
+type Device struct {
+	Type    string   `json:"type"`
+	Bus     string   `json:"bus,omitempty"`
+	Serial  string   `json:"serial,omitempty"`
+	Address string   `json:"address,omitempty"`
+	Tags    []string `json:"tags,omitempty"`
+}
+
+// Read asks the sources in the search order and returns the first answer. If none has one, the error gives
+// each one's reason. Nothing is cached.
+func Read(ctx context.Context, settings config.Metadata) (Identity, error) {
+	return read(ctx, settings, "/dev")
+}
+
+func read(ctx context.Context, settings config.Metadata, deviceFolder string) (Identity, error) {
+	var failures []error
+	for _, source := range sources(cmp.Or(settings.SearchOrder, config.Defaults().Metadata.SearchOrder)) {
+		var identity Identity
+		var err error
+		switch {
+		case ctx.Err() != nil:
+			err = ctx.Err()
+		case source == SourceConfigDrive && settings.ConfigDrive != "":
+			identity, err = readNamedDrive(ctx, settings.ConfigDrive)
+		case source == SourceConfigDrive:
+			identity, err = searchDrive(ctx, deviceFolder)
+		case source == SourceService:
+			identity, err = askService(ctx, settings)
+		default:
+			failures = append(failures, fmt.Errorf("  %w; correct [Metadata] search-order", CheckSearchOrder(source)))
+			continue
+		}
+		if err == nil {
+			identity.Source = source
+			return identity, nil
+		}
+		failures = append(failures, fmt.Errorf("  %s: %w", source, err))
+	}
+	return Identity{}, fmt.Errorf("no source gave this server's identity:\n%w", errors.Join(failures...))
+}
+
+// CheckSearchOrder refuses a list that names anything but the two sources.
+func CheckSearchOrder(order string) error {
+	for _, source := range sources(order) {
+		if source != SourceConfigDrive && source != SourceService {
+			return fmt.Errorf("%q is neither %s nor %s", source, SourceConfigDrive, SourceService)
+		}
+	}
+	return nil
+}
+
+func sources(order string) []string {
+	var all []string
+	for source := range strings.SplitSeq(order, ",") {
+		if source = strings.TrimSpace(source); !slices.Contains(all, source) {
+			all = append(all, source)
+		}
+	}
+	return all
+}
+
+var serverID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// parse reads meta_data.json. Its errors continue a sentence about the document, and quote nothing of it
+// but the ID: it may hold the server's password.
+func parse(document []byte) (Identity, error) {
+	if !utf8.Valid(document) {
+		return Identity{}, errors.New("is not UTF-8 text")
+	}
+	var identity Identity
+	err := json.Unmarshal(bytes.TrimPrefix(document, []byte("\uFEFF")), &identity)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return Identity{}, fmt.Errorf("stops being JSON at byte %d of %d", syntax.Offset, len(document))
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return Identity{}, fmt.Errorf("has the wrong kind of value for %s", cmp.Or(mismatch.Field, "the whole document"))
+	}
+	if err != nil {
+		return Identity{}, fmt.Errorf("cannot be decoded: %w", err)
+	}
+	identity.UUID = strings.ToLower(identity.UUID)
+	switch {
+	case identity.UUID == "":
+		return Identity{}, errors.New("has no uuid")
+	case !serverID.MatchString(identity.UUID) || strings.Trim(identity.UUID, "0-") == "":
+		return Identity{}, fmt.Errorf("has the uuid %.60q, which is not the UUID of a server", identity.UUID)
+	}
+	if identity.Devices == nil {
+		identity.Devices = []Device{}
+	}
+	return identity, nil
+}
