@@ -36,6 +36,8 @@ type Cloud struct {
 	keystone keystoneState
 	nova     novaState
 	neutron  neutronState
+	octavia  octaviaState
+	secrets  table[Secret]
 }
 
 // New returns a cloud that holds the resources described by Seed.
@@ -46,6 +48,8 @@ func New(opts Options) *Cloud {
 		c.keystoneService(),
 		c.novaService(),
 		c.neutronService(),
+		c.octaviaService(),
+		c.barbicanService(),
 	}
 	c.plant()
 	return c

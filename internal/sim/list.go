@@ -23,6 +23,8 @@ type listing[T any] struct {
 	badMarker func(marker string) error
 	// previous says that the service also links to the page before.
 	previous bool
+	// forgetful says that the links lose the request's filters and fields, as Octavia's do.
+	forgetful bool
 }
 
 // serve answers with one page of rows, which are all that the caller may see.
@@ -53,7 +55,7 @@ func (l listing[T]) serve(c *Cloud, r *call, rows []*T) (reply, error) {
 		shown[i] = selectFields(l.show(row), query["fields"])
 	}
 	body := object{l.plural: shown}
-	if links := l.links(r, rows, limit); len(links) > 0 {
+	if links := l.links(r, rows, limit); len(links) > 0 || l.forgetful {
 		body[l.plural+"_links"] = links
 	}
 	return okay(body)
@@ -107,14 +109,17 @@ func (l listing[T]) filtered(rows []*T, query url.Values) ([]*T, error) {
 
 // links leads on from every full page, even when nothing follows it.
 func (l listing[T]) links(r *call, page []*T, limit int) []link {
-	var links []link
-	query := r.URL.Query()
+	links, query := []link{}, r.URL.Query()
+	previous := l.previous && query.Has("limit")
+	if l.forgetful {
+		previous, query = query.Has("marker"), url.Values{"limit": {strconv.Itoa(limit)}}
+	}
 	if len(page) == limit {
 		query.Set("limit", strconv.Itoa(limit))
 		query.Set("marker", l.id(page[limit-1]))
 		links = append(links, link{"next", r.pageURL(query)})
 	}
-	if l.previous && len(page) > 0 && query.Has("limit") {
+	if previous && len(page) > 0 {
 		query.Set("marker", l.id(page[0]))
 		query.Set("page_reverse", "True")
 		links = append(links, link{"previous", r.pageURL(query)})

@@ -43,6 +43,8 @@ type Options struct {
 	DefaultProvider string
 	// SerialProvider makes the providers refuse populated creates and batch member updates.
 	SerialProvider bool
+	// ExternalCertificates makes Octavia accept TLS references that are not in Barbican.
+	ExternalCertificates bool
 
 	Quotas    Quotas
 	Durations Durations

@@ -107,7 +107,7 @@ func (s *service) handle(pattern string, h handler) {
 			r.header.Set("WWW-Authenticate", `Keystone uri="`+r.base+`/identity/v3"`)
 			return reply{}, unauthorized()
 		case r.token.projectID == "" && s.name != Keystone:
-			return reply{}, refuse(http.StatusForbidden, "Policy does not allow this request to be performed.")
+			return reply{}, forbidden()
 		}
 		return h(r)
 	})

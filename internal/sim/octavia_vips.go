@@ -1,0 +1,156 @@
+package sim
+
+import (
+	"cmp"
+	"net/http"
+	"net/netip"
+	"slices"
+)
+
+// AdditionalVIP is a further address on a load balancer's VIP port.
+type AdditionalVIP struct {
+	SubnetID  string `json:"subnet_id"`
+	IPAddress string `json:"ip_address"`
+	PortID    string `json:"port_id"`
+}
+
+// missingSubresource is 400, not 404: it is the request that is at fault.
+func missingSubresource(kind, id string) error {
+	return refuse(http.StatusBadRequest, "%s %s not found.", kind, id)
+}
+
+// allocateVIP completes a load balancer's VIP attributes, and makes its port unless one was named.
+func (c *Cloud) allocateVIP(r *call, lb *LoadBalancer) error {
+	if err := c.locateVIP(r, lb); err != nil {
+		return err
+	}
+	wanted := []FixedIP{{SubnetID: lb.VIPSubnetID, IPAddress: lb.VIPAddress}}
+	for _, vip := range lb.AdditionalVIPs {
+		switch subnet := c.neutron.subnets.get(vip.SubnetID); {
+		case subnet == nil:
+			return missingSubresource("Subnet", vip.SubnetID)
+		case slices.ContainsFunc(wanted, func(ip FixedIP) bool { return ip.SubnetID == subnet.ID }):
+			return validationFailure("Duplicate VIP subnet(s) specified. Only one IP can be bound per subnet.")
+		case subnet.NetworkID != lb.VIPNetworkID:
+			return validationFailure("All VIP subnets must belong to the same network.")
+		}
+		wanted = append(wanted, FixedIP{SubnetID: vip.SubnetID, IPAddress: vip.IPAddress})
+	}
+	port, err := c.vipPort(lb, wanted)
+	if err != nil {
+		return err
+	}
+	lb.VIPPortID, lb.VIPAddress = port.ID, cmp.Or(lb.VIPAddress, port.FixedIPs[0].IPAddress)
+	lb.AdditionalVIPs = nil
+	for _, ip := range port.FixedIPs {
+		if ip.SubnetID != lb.VIPSubnetID {
+			lb.AdditionalVIPs = append(lb.AdditionalVIPs, AdditionalVIP{ip.SubnetID, ip.IPAddress, port.ID})
+		}
+	}
+	return nil
+}
+
+func (c *Cloud) vipPort(lb *LoadBalancer, wanted []FixedIP) (*Port, error) {
+	if lb.VIPPortID != "" {
+		return c.neutron.ports.need(lb.VIPPortID), nil
+	}
+	if err := c.ports().checkQuota(lb.ProjectID, 1); err != nil {
+		return nil, err
+	}
+	port, err := c.servicePort(lb.ProjectID, lb.VIPNetworkID, "Octavia", "lb-"+lb.ID, wanted)
+	if err != nil {
+		return nil, err
+	}
+	port.Name, port.Status, port.AdminStateUp, port.PortSecurityEnabled = "octavia-lb-"+lb.ID, statusDown, false, true
+	if lb.Provider == providerOVN {
+		port.Name = "ovn-lb-vip-" + lb.ID
+	}
+	lb.ownsPort = true
+	return port, nil
+}
+
+// releaseVIP leaves a floating IP allocated, and a port that the user brought in place.
+func (c *Cloud) releaseVIP(lb *LoadBalancer) {
+	if port := c.neutron.ports.get(lb.VIPPortID); port != nil && lb.ownsPort {
+		c.dropPort(port)
+	}
+}
+
+// locateVIP works out the VIP's network and subnet from the port, else the network, else the subnet.
+func (c *Cloud) locateVIP(r *call, lb *LoadBalancer) error {
+	if lb.VIPAddress != "" {
+		address, err := parseAddress("vip_address", lb.VIPAddress)
+		if err != nil {
+			return err
+		}
+		lb.VIPAddress = address.String()
+	}
+	switch {
+	case lb.VIPPortID != "":
+		return c.locateByPort(r, lb)
+	case lb.VIPNetworkID != "":
+		return c.locateByNetwork(r, lb)
+	case lb.VIPSubnetID == "":
+		return validationFailure("VIP must contain one of: vip_port_id, vip_network_id, vip_subnet_id.")
+	}
+	subnet, err := c.subnets().find(r, lb.VIPSubnetID)
+	if err != nil {
+		return missingSubresource("Subnet", lb.VIPSubnetID)
+	}
+	lb.VIPNetworkID = subnet.NetworkID
+	return nil
+}
+
+func parseAddress(attribute, text string) (netip.Addr, error) {
+	address, err := netip.ParseAddr(text)
+	if err != nil {
+		return address, rejectOctavia(flaw{flawInvalid, attribute, text, "Value should be IPv4 or IPv6 format"})
+	}
+	return address, nil
+}
+
+func (c *Cloud) locateByPort(r *call, lb *LoadBalancer) error {
+	port, err := c.ports().find(r, lb.VIPPortID)
+	if err != nil {
+		return missingSubresource("Port", lb.VIPPortID)
+	}
+	ips := where(port.FixedIPs, func(ip FixedIP) bool {
+		return ip.SubnetID == lb.VIPSubnetID || lb.VIPSubnetID == "" && (lb.VIPAddress == "" || lb.VIPAddress == ip.IPAddress)
+	})
+	switch {
+	case port.DeviceID != "":
+		return validationFailure("Port %s is already used by device %s ", port.ID, port.DeviceID)
+	case lb.VIPSubnetID != "" && ips == nil:
+		return validationFailure("No VIP address found on the specified VIP port within the specified subnet.")
+	case lb.VIPAddress != "" && ips == nil:
+		return validationFailure("Specified VIP address not found on the specified VIP port.")
+	case lb.VIPSubnetID == "" && len(ips) != 1:
+		return validationFailure("VIP port's subnet could not be determined. Please specify either a VIP subnet or address.")
+	}
+	lb.VIPNetworkID, lb.VIPSubnetID, lb.VIPAddress = port.NetworkID, ips[0].SubnetID, ips[0].IPAddress
+	return nil
+}
+
+func (c *Cloud) locateByNetwork(r *call, lb *LoadBalancer) error {
+	network, err := c.networks().find(r, lb.VIPNetworkID)
+	if err != nil {
+		return missingSubresource("Network", lb.VIPNetworkID)
+	}
+	subnets := c.subnetsOf(network)
+	switch {
+	case lb.VIPSubnetID != "" && !slices.Contains(network.SubnetIDs, lb.VIPSubnetID):
+		return missingSubresource("Subnet", lb.VIPSubnetID)
+	case lb.VIPSubnetID != "":
+	case lb.VIPAddress != "":
+		subnet := first(subnets, func(s *Subnet) bool { return s.prefix.Contains(netip.MustParseAddr(lb.VIPAddress)) })
+		if subnet == nil {
+			return validationFailure("Supplied network does not contain a subnet for VIP address specified.")
+		}
+		lb.VIPSubnetID = subnet.ID
+	case subnets == nil:
+		return validationFailure("Supplied network does not contain a subnet.")
+	default:
+		lb.VIPSubnetID = cmp.Or(first(subnets, func(s *Subnet) bool { return s.IPVersion == 4 }), subnets[0]).ID
+	}
+	return nil
+}
