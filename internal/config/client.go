@@ -71,10 +71,10 @@ func applyAuthType(global values, authType value) error {
 	case "":
 	case "password":
 		if global.has("password") {
-			others = append(application, "token")
+			others = slices.Concat(application, []string{"token"})
 		}
 	case "token":
-		others = append(application, "password")
+		others = slices.Concat(application, []string{"password"})
 	case "applicationcredential":
 		others = []string{"password", "token", "trust-id"}
 		if !global.has("application-credential-secret") {

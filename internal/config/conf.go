@@ -114,6 +114,9 @@ func (r *reader) collectGlobal(s section, cloud string, lines []confLine) {
 
 // warnUnknown warns of the last of lines. A line that may be the stray part of a secret is not quoted.
 func (r *reader) warnUnknown(s section, lines []confLine) {
+	if len(r.config.Warnings) > maxWarnings {
+		return // spare the search for near names
+	}
 	line := lines[len(lines)-1]
 	name := foldName(line.at.Key)
 	if slices.Contains(s.retired, name) {
@@ -128,6 +131,9 @@ func (r *reader) warnUnknown(s section, lines []confLine) {
 	switch home := homeOf(name); {
 	case home != "":
 		r.warn(line.at, "is ignored in [%s]; it belongs in [%s]", s.name, home)
+	case isSecretKey(near) && len(name) > len(near)+1 && strings.Trim(line.text, "=") == "":
+		line.at.Key = near
+		r.warn(line.at, "this line is ignored: the key needs an = after it")
 	case near != "":
 		r.warn(line.at, "unknown key in [%s] is ignored; did you mean %s?", s.name, near)
 	case strings.Trim(line.text, "=") == "" || afterEmpty:

@@ -145,7 +145,7 @@ func (s *valueScanner) scanLine(line string, hasNext bool) bool {
 
 // escape handles a backslash, and returns how many bytes of rest belong to it.
 func (s *valueScanner) escape(rest string) int {
-	if rest == "" || rest[0] != '"' && (!s.inQuote || !strings.Contains(`\nt`, rest[:1])) {
+	if rest == "" || rest[0] != '"' && (!s.inQuote || strings.IndexByte(`\nt`, rest[0]) < 0) {
 		s.stray = true
 		s.keep('\\')
 		return 0

@@ -34,12 +34,12 @@ func (r *reader) readText(path string) (string, error) {
 		return "", fmt.Errorf("read %s: %w", path, err)
 	}
 	r.config.Files = append(r.config.Files, path)
-	return decode(path, data)
+	return r.decode(path, data)
 }
 
 func readLimited(path string) ([]byte, error) {
 	// Without O_NONBLOCK, opening a FIFO waits for a writer for ever.
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) //nolint:gosec // the user names the file
 	if err != nil {
 		return nil, err
 	}
@@ -55,9 +55,7 @@ func readLimited(path string) ([]byte, error) {
 	return data, err
 }
 
-var crBeforeLF = regexp.MustCompile(`\r+\n`)
-
-func decode(path string, data []byte) (string, error) {
+func (r *reader) decode(path string, data []byte) (string, error) {
 	if wide, unit := wideEncoding(data); wide != nil {
 		decoded, err := wide.NewDecoder().Bytes(data)
 		if err != nil || len(data)%unit != 0 || bytes.ContainsRune(decoded, utf8.RuneError) {
@@ -65,31 +63,43 @@ func decode(path string, data []byte) (string, error) {
 		}
 		data = decoded
 	}
-	text := crBeforeLF.ReplaceAllString(string(data), "\n")
-	if strings.Count(text, "\r") > strings.Count(text, "\n") {
-		text = strings.ReplaceAll(text, "\r", "\n")
-	}
-	lines := strings.Split(strings.TrimSuffix(text, "\x1a"), "\n") // DOS tools end a file with Ctrl-Z
+	lines := splitLines(strings.TrimLeft(string(data), "\ufeff"))
 	for i, line := range lines {
-		line = strings.TrimLeft(line, "\ufeff") // joined files have a byte order mark in the middle
 		at := Origin{File: path, Line: i + 1}
 		if strings.Contains(line, "\x00") {
 			return "", at.errorf("has a NUL byte, so the file is half-written or is not text")
 		}
+		if strings.Contains(strings.TrimSpace(line), "\r") {
+			r.warn(at, "has a carriage return in its middle; save the file with one kind of line end")
+		}
 		if !utf8.ValidString(line) {
-			valid := line[:strings.Index(strings.ToValidUTF8(line, "\x00"), "\x00")]
-			if !inComment.MatchString(valid) {
+			lines[i], _, _ = strings.Cut(strings.ToValidUTF8(line, "\x00"), "\x00")
+			if !inComment.MatchString(lines[i]) {
 				at.Key = keyOnLine(line)
 				return "", at.errorf("is not UTF-8; save the file as UTF-8")
 			}
-			line = valid
 		}
-		lines[i] = line
 	}
 	return strings.Join(lines, "\n"), nil
 }
 
-var inComment = regexp.MustCompile(`^\s*[#;]|^[^"']*("[^"]*"|'[^']*')?\s+#`)
+var (
+	inComment      = regexp.MustCompile(`^\s*[#;]|^[^"']*("[^"]*"|'[^']*')?\s+#`)
+	headerEndsInCR = regexp.MustCompile(`(?m)(^|\r)\[\pL+\]\r+\pL`)
+)
+
+// splitLines takes a lone CR for a line end only where the file has no other, or cannot be
+// read otherwise: elsewhere, cloud.conf's syntax drops it.
+func splitLines(text string) []string {
+	if !strings.Contains(strings.TrimRight(text, "\r\n"), "\n") || headerEndsInCR.MatchString(text) {
+		text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+	}
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = strings.TrimRight(line, "\r")
+	}
+	return lines
+}
 
 // wideEncoding recognises UTF-16 and UTF-32, with the size of their code unit.
 func wideEncoding(data []byte) (encoding.Encoding, int) {
@@ -111,78 +121,3 @@ func wideEncoding(data []byte) (encoding.Encoding, int) {
 func isBlank(c rune) bool { return unicode.IsSpace(c) || unicode.Is(unicode.Cf, c) }
 
 func trimBlanks(text string) string { return strings.TrimFunc(text, isBlank) }
-
-var leadingKey = regexp.MustCompile(`^(?:export\s+)?["']?([\w-]+)`)
-
-// keyOnLine names the setting on a malformed line. It returns only names that we know, since
-// any other word may be part of a secret.
-func keyOnLine(line string) string {
-	match := leadingKey.FindStringSubmatch(trimBlanks(line))
-	if match == nil {
-		return ""
-	}
-	name := foldName(match[1])
-	for _, name := range []string{name, strings.TrimPrefix(name, "os-")} {
-		if clientNames()[name] != "" || homeOf(name) != "" {
-			return match[1]
-		}
-	}
-	return ""
-}
-
-// homeOf names the first section that has the key, if any does.
-func homeOf(name string) string {
-	for _, s := range new(Config).sections() {
-		if _, ok := s.find(name); ok {
-			return s.name
-		}
-	}
-	return ""
-}
-
-type fileKind int
-
-const (
-	kindConf fileKind = iota
-	kindClouds
-	kindOpenrc
-)
-
-var (
-	headerLine   = regexp.MustCompile(`^\[[\pZ\s]*\pL[^\]=]*(\][\pZ\s]*([#;].*)?)?$`)
-	cloudsLine   = regexp.MustCompile(`^["']?clouds["']?[\pZ\s]*:|^\{.*"clouds"\s*:`)
-	variableLine = regexp.MustCompile(`\bOS_[A-Z_]+[\pZ\s]*:?=`)
-	manifestLine = regexp.MustCompile(`^kind:\s*(Secret|ConfigMap)\b`)
-)
-
-// detect tells the kind of a file from the first line that only one kind can have.
-func detect(path, text string) (fileKind, error) {
-	first, confKeys := 0, false
-	for i, line := range strings.Split(text, "\n") {
-		line = trimBlanks(line)
-		switch {
-		case line == "" || line[0] == '#' || line[0] == ';':
-			continue
-		case manifestLine.MatchString(line):
-			return 0, fmt.Errorf("%s: is a Kubernetes manifest; give the file that it holds", path)
-		case headerLine.MatchString(line):
-			return kindConf, nil
-		case cloudsLine.MatchString(line):
-			return kindClouds, nil
-		case variableLine.MatchString(line):
-			return kindOpenrc, nil
-		case first == 0:
-			first, confKeys = i+1, line[0] == '[' || keyOnLine(line) != "" && strings.Contains(line, "=")
-		}
-	}
-	switch {
-	case first == 0:
-		return 0, fmt.Errorf("%s: %w", path, errEmpty)
-	case confKeys:
-		return kindConf, nil
-	}
-	return 0, Origin{File: path, Line: first}.errorf("is not a cloud.conf (no [Global] line), " +
-		"a clouds.yaml (no clouds: line) or an openrc file (no export OS_AUTH_URL=... line)")
-}
-
-var errEmpty = errors.New("is empty: it has no settings")

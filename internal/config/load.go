@@ -218,9 +218,9 @@ func (r *reader) addWarning(text string) {
 	switch warnings := r.config.Warnings; {
 	case len(warnings) > maxWarnings || slices.Contains(warnings, text):
 	case len(warnings) == maxWarnings:
-		r.config.Warnings = append(warnings, "further warnings are left out")
+		r.config.Warnings = append(r.config.Warnings, "further warnings are left out")
 	default:
-		r.config.Warnings = append(warnings, text)
+		r.config.Warnings = append(r.config.Warnings, text)
 	}
 }
 

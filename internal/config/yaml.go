@@ -66,6 +66,8 @@ func yamlError(path, text string, err error) error {
 	switch {
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		return at.errorf("is indented with a tab; YAML needs spaces")
+	case strings.HasPrefix(line, "```"):
+		return at.errorf("is a Markdown fence, not YAML; remove the line")
 	case yamlAnchor.MatchString(err.Error()):
 		return at.errorf("refers to an anchor that is not defined; if the * is part of the value, put the value in single quotes")
 	}

@@ -1,0 +1,99 @@
+package config
+
+import (
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+var update = flag.Bool("update", false, "rewrite the settings reference")
+
+func TestReferenceIsCurrent(t *testing.T) {
+	const path = "../../docs/reference/settings.md"
+	if *update {
+		if err := os.WriteFile(path, []byte(reference()), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if diff := cmp.Diff(reference(), mustRead(t, path)); diff != "" {
+		t.Errorf("%s is stale; run go test ./internal/config -update\n%s", path, diff)
+	}
+}
+
+func reference() string {
+	var page strings.Builder
+	page.WriteString("<!-- Generated from internal/config/table.go by: go test ./internal/config -update -->\n\n" +
+		"# Settings\n\nEvery key that cleat reads from cloud.conf. [Configuration](../configuration.md) has the syntax and the other kinds of file.\n")
+	class := new(LoadBalancerClass).section()
+	class.name = namedSection(class.name, "name")
+	for _, s := range append(Defaults().sections(), class) {
+		fmt.Fprintf(&page, "\n## [%s]\n\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n", s.name)
+		for _, k := range s.keys {
+			fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", k.name, typeName(k), code(k.text()), k.help+aliasNote(k))
+		}
+		if s.retired != nil {
+			fmt.Fprintf(&page, "\nAccepted with a warning, and without effect: %s.\n", joinItems(s.retired, "`%s`"))
+		}
+	}
+	return page.String()
+}
+
+func code(text string) string {
+	if text == "" {
+		return ""
+	}
+	return "`" + text + "`"
+}
+
+func aliasNote(k key) string {
+	for alias, name := range globalAliases() {
+		if name == k.name {
+			return " Also spelt " + code(alias) + "."
+		}
+	}
+	return ""
+}
+
+func typeName(k key) string {
+	switch k.field.(type) {
+	case *Secret:
+		return "secret"
+	case *bool, *exactBool:
+		return "true or false"
+	case *int, *count:
+		return "number"
+	case *time.Duration:
+		return "duration"
+	case *[]string:
+		return "text, repeatable"
+	case *[]netip.Prefix:
+		return "CIDRs, comma-separated"
+	case *webURL:
+		return "URL"
+	case *endpointType:
+		return "`public`, `internal` or `admin`"
+	case *lbVersion:
+		return "`v2`"
+	}
+	return "text"
+}
+
+// TestEachKeyHasItsOwnField catches a declaration that points at its neighbour's field.
+func TestEachKeyHasItsOwnField(t *testing.T) {
+	owners := map[string]string{}
+	for _, s := range Defaults().sections() {
+		for _, k := range s.keys {
+			address := fmt.Sprintf("%p", k.field)
+			if owners[address] != "" {
+				t.Errorf("%s and %s share a field", owners[address], k.name)
+			}
+			owners[address] = k.name
+		}
+	}
+}
