@@ -89,8 +89,8 @@ func (m *Manager) namesInSysfs(id serial) ([]string, error) {
 	}), err
 }
 
-// namesInLinks leaves out a link that the kernel contradicts: after a detach and an attach, udev's
-// old link can point at the new disk for a while.
+// namesInLinks leaves out the disks that the kernel can speak for: after a detach and an attach,
+// udev's old link can point at the new disk for a while.
 func (m *Manager) namesInLinks(id serial) ([]string, error) {
 	folder := filepath.Join(m.host.Root(), "dev/disk/by-id")
 	links, err := listFolder(folder)
@@ -110,11 +110,17 @@ func (m *Manager) namesInLinks(id serial) ([]string, error) {
 			return nil, fmt.Errorf("follow a disk's link: %w", err)
 		}
 		name := filepath.Base(target)
-		if bySerial && m.kernelSerial(name) == "" || byWWID && m.kernelWWID(name) == "" {
+		if bySerial && !m.kernelKnowsSerial(name) || byWWID && m.kernelWWID(name) == "" {
 			names = append(names, name)
 		}
 	}
 	return names, nil
+}
+
+// kernelKnowsSerial is also true of a virtio disk that is known to have none, such as the root disk.
+func (m *Manager) kernelKnowsSerial(name string) bool {
+	_, err := os.ReadFile(m.sysfs("block", name, "serial"))
+	return err == nil || m.kernelSerial(name) != ""
 }
 
 // kernelSerial is empty when the disk has none.

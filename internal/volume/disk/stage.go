@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -36,11 +37,12 @@ func (m *Manager) StageBlock(ctx context.Context, volumeID string) error {
 
 // Stage mounts a volume's filesystem, and first makes one if the disk is blank.
 func (m *Manager) Stage(ctx context.Context, s Staging) error {
-	s.ReadOnly = s.ReadOnly || asksReadOnly(s.Flags)
 	dev, err := m.awaitDevice(ctx, s.VolumeID)
 	if err != nil {
 		return err
 	}
+	writeProtected := m.attribute(filepath.Base(dev.path), "ro") == "1" // Cinder's readonly flag
+	s.ReadOnly = s.ReadOnly || writeProtected || asksReadOnly(s.Flags)
 	mounted, err := m.host.MountAt(s.Path)
 	if err != nil {
 		return err
@@ -114,7 +116,7 @@ func (m *Manager) formatBlank(dev device, s Staging, fsType string) error {
 		return failf(ErrUnsupported, "cannot make a %q filesystem: set fsType to ext4, xfs, btrfs, ext3 or ext2", fsType)
 	}
 	if s.ReadOnly {
-		return failf(ErrRefused, "%s is blank and was asked for read-only: mount it for writing once, to give it a filesystem", dev.path)
+		return failf(ErrRefused, "%s is blank and read-only: mount it for writing once, to give it a filesystem", dev.path)
 	}
 	// Probing takes time, in which the name can pass to another disk.
 	if again, err := m.find(s.VolumeID); err != nil {
@@ -143,7 +145,7 @@ func (m *Manager) finishStaging(dev device, s Staging) error {
 	case s.FSType != "" && !fits(mounted.FSType, s.FSType):
 		return failf(ErrConflict, "%s is mounted as %s and not %s: unstage it first", s.Path, mounted.FSType, s.FSType)
 	case mounted.ReadOnly && !s.ReadOnly:
-		return failf(ErrConflict, "%s is mounted read-only but was asked for writing: check that the disk is writable, and unstage it", s.Path)
+		return failf(ErrConflict, "%s is mounted read-only but was asked for writing: unstage it first", s.Path)
 	case s.Grow && !s.ReadOnly:
 		return m.fill(s.VolumeID, dev, s.Path, mounted)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -15,6 +16,10 @@ import (
 // Probe implements Host.
 func (*Machine) Probe(device string) (Signature, error) {
 	const nothingFound, severalFound = 2, 8
+	// blkid passes over a missing device as silently as over a blank one.
+	if _, err := os.Stat(device); err != nil {
+		return Signature{}, err
+	}
 	out, err := run("blkid", "--probe", "--output", "export", device)
 	var failed *toolError
 	switch {
