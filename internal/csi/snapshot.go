@@ -1,0 +1,93 @@
+package csi
+
+import (
+	"context"
+	"strings"
+
+	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"cleat/internal/volume"
+)
+
+func (c *Controller) CreateSnapshot(ctx context.Context, req *spec.CreateSnapshotRequest) (*spec.CreateSnapshotResponse, error) {
+	cloud, err := c.accept(req.GetSecrets(), field{"name", req.GetName() != ""}, field{"source_volume_id", req.GetSourceVolumeId() != ""})
+	if err != nil {
+		return nil, err
+	}
+	want, err := snapshotParameters(req.GetParameters())
+	if err != nil {
+		return nil, err
+	}
+	want.Name, want.VolumeID = req.GetName(), req.GetSourceVolumeId()
+	snapshot, err := cloud.CreateSnapshot(ctx, want)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	return &spec.CreateSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
+}
+
+func (c *Controller) DeleteSnapshot(ctx context.Context, req *spec.DeleteSnapshotRequest) (*spec.DeleteSnapshotResponse, error) {
+	cloud, err := c.accept(req.GetSecrets(), field{"snapshot_id", req.GetSnapshotId() != ""})
+	if err != nil {
+		return nil, err
+	}
+	if err := cloud.DeleteSnapshot(ctx, req.GetSnapshotId()); err != nil {
+		return nil, statusOf(err)
+	}
+	return &spec.DeleteSnapshotResponse{}, nil
+}
+
+func (c *Controller) GetSnapshot(ctx context.Context, req *spec.GetSnapshotRequest) (*spec.GetSnapshotResponse, error) {
+	cloud, err := c.accept(req.GetSecrets(), field{"snapshot_id", req.GetSnapshotId() != ""})
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := cloud.GetSnapshot(ctx, req.GetSnapshotId())
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	return &spec.GetSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
+}
+
+func (c *Controller) ListSnapshots(ctx context.Context, req *spec.ListSnapshotsRequest) (*spec.ListSnapshotsResponse, error) {
+	cloud, err := c.accept(req.GetSecrets())
+	if err != nil {
+		return nil, err
+	}
+	limit := int(req.GetMaxEntries())
+	if limit < 0 {
+		return nil, invalidf("max_entries is %d, but must not be negative", limit)
+	}
+	snapshots, err := matchingSnapshots(ctx, cloud, req)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	response := &spec.ListSnapshotsResponse{}
+	if limit > 0 && len(snapshots) > limit {
+		snapshots, response.NextToken = snapshots[:limit], snapshots[limit-1].ID
+	}
+	for _, snapshot := range snapshots {
+		response.Entries = append(response.Entries, &spec.ListSnapshotsResponse_Entry{Snapshot: describeSnapshot(snapshot)})
+	}
+	return response, nil
+}
+
+func matchingSnapshots(ctx context.Context, cloud *volume.Service, req *spec.ListSnapshotsRequest) ([]volume.Snapshot, error) {
+	source := req.GetSourceVolumeId()
+	if req.GetSnapshotId() == "" {
+		return cloud.ListSnapshots(ctx, source, req.GetStartingToken())
+	}
+	snapshot, err := cloud.GetSnapshot(ctx, req.GetSnapshotId())
+	if isNotFound(err) || err == nil && source != "" && !strings.EqualFold(source, snapshot.VolumeID) {
+		return nil, nil
+	}
+	return []volume.Snapshot{snapshot}, err
+}
+
+func describeSnapshot(s volume.Snapshot) *spec.Snapshot {
+	return &spec.Snapshot{
+		SnapshotId: s.ID, SourceVolumeId: s.VolumeID, SizeBytes: s.GiB * volume.GiB,
+		CreationTime: timestamppb.New(s.Created.Time), ReadyToUse: s.Ready(),
+	}
+}

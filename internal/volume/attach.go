@@ -1,0 +1,192 @@
+package volume
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// crowded is the number of volumes from which a server with virtio disks may be out of slots.
+const crowded = 24
+
+// isChangingHands reports whether an attach or a detach is under way, for whichever server.
+func isChangingHands(v Volume) bool {
+	return v.Status == "reserved" || v.Status == "attaching" || v.Status == statusDetaching
+}
+
+func isOn(v Volume, serverID string) bool { return slices.Contains(v.Servers(), serverID) }
+
+// Attach gives a server the volume and returns the device name that Nova chose, which the guest need not use.
+// Unless shared is set, no other server may have the volume.
+func (s *Service) Attach(ctx context.Context, id, serverID string, shared bool) (device string, err error) {
+	end, err := s.begin("volume " + id)
+	if err != nil {
+		return "", err
+	}
+	defer end()
+	serverID = strings.ToLower(serverID)
+	v, err := s.Get(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	if !isID(serverID) {
+		return "", errorf(ErrNotFound, "server %q does not exist: a node's ID is its server's UUID", serverID)
+	}
+	if !isOn(v, serverID) || v.Status == statusDetaching {
+		if v, err = s.usable(ctx, v, "attach"); err != nil {
+			return "", err
+		}
+	}
+	if isOn(v, serverID) {
+		err = s.confirmAttached(ctx, v, serverID)
+	} else {
+		v, err = s.attach(ctx, v, serverID, shared)
+	}
+	for _, attachment := range v.Attachments {
+		if attachment.ServerID == serverID {
+			device = attachment.Device
+		}
+	}
+	return device, err
+}
+
+func (s *Service) confirmAttached(ctx context.Context, v Volume, serverID string) error {
+	listed, err := s.serverVolumes.Get(ctx, serverID)
+	if err == nil && !slices.Contains(listed, v.ID) {
+		return onlyInCinder(v, serverID)
+	}
+	return err
+}
+
+func (s *Service) attach(ctx context.Context, v Volume, serverID string, shared bool) (Volume, error) {
+	if len(v.Attachments) > 0 && (!shared || !v.Multiattach) {
+		return v, errorf(ErrBlocked, "volume %s is attached to server %s and may not be shared; it must be detached there before server %s can have it",
+			v.ID, strings.Join(v.Servers(), ", "), serverID)
+	}
+	if err := s.checkDetached(ctx, v); err != nil {
+		return v, err
+	}
+	leave, err := s.admit(ctx, v, serverID)
+	if err != nil {
+		return v, err
+	}
+	defer leave()
+	if err := write(ctx, func(ctx context.Context) error { return s.cloud.AttachVolume(ctx, serverID, v) }); err != nil {
+		return v, attachRefusal(err)
+	}
+	v.Status = "reserved"
+	if v, err = s.awaitAttached(ctx, v, serverID); err != nil {
+		return v, err
+	}
+	s.log.Info("Attached a volume", "volume", v.ID, "server", serverID)
+	return v, nil
+}
+
+func attachRefusal(err error) error {
+	switch {
+	case says(err, "maximum allowed number of disk devices", "no free disk device names"):
+		return errorf(ErrExhausted, "%w; %s", err, limitFix)
+	case says(err, "already attached"):
+		return errorf(ErrBlocked, "%w; Cinder shows no such attachment, and if Nova keeps it, %s", err, novaFix)
+	case says(err, "availability_zone"):
+		return errorf(ErrBlocked, "%w; this cloud does not attach across zones, so run the pod in the volume's zone", err)
+	case isKind(err, ErrInvalid):
+		return errorf(ErrBlocked, "%w", err)
+	}
+	return err
+}
+
+// awaitAttached waits for Cinder to show the attachment, which is the last step of Nova's work.
+// Nova reports no failure but by dropping its own record.
+func (s *Service) awaitAttached(ctx context.Context, v Volume, serverID string) (Volume, error) {
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	for {
+		var err error
+		if v, err = s.awaitVolume(ctx, v, isSettled); err != nil || isOn(v, serverID) {
+			return v, err
+		}
+		listed, err := s.serverVolumes.Get(ctx, serverID)
+		switch {
+		case err != nil:
+			return v, err
+		case slices.Contains(listed, v.ID):
+		case len(listed) >= crowded:
+			return v, errorf(ErrExhausted, "Nova gave up attaching volume %s to server %s, which has %d volumes and is probably full; %s",
+				v.ID, serverID, len(listed), limitFix)
+		default:
+			return v, errorf(ErrFailed, "Nova gave up attaching volume %s to server %s; see openstack server event list %[2]s", v.ID, serverID)
+		}
+	}
+}
+
+const limitFix = "run the pod on another node, and set [BlockStorage] node-volume-attach-limit to what a server can take"
+
+// arrivals are the volumes that are being attached, which Nova may not list yet.
+type arrivals struct {
+	mu       sync.Mutex
+	serverOf map[string]string
+}
+
+// admit holds a server to the configured limit. Like the scheduler it does not count the root disk or
+// other volumes from outside the cluster, so it never refuses what the scheduler allowed.
+func (s *Service) admit(ctx context.Context, v Volume, serverID string) (leave func(), err error) {
+	limit := s.options.BlockStorage.NodeVolumeAttachLimit
+	if limit <= 0 {
+		return func() {}, nil
+	}
+	held := s.arrivals.at(serverID)
+	listed, err := s.serverVolumes.Get(ctx, serverID)
+	if err != nil {
+		return nil, err
+	}
+	volumes, err := s.volumes.GetAll(ctx, listed)
+	if err != nil {
+		return nil, err
+	}
+	for _, other := range volumes {
+		if _, marked := other.Metadata[clusterKey]; marked && other.ID != v.ID && other.Status != statusDetaching {
+			held = append(held, other.ID)
+		}
+	}
+	if !s.arrivals.add(v.ID, serverID, held, limit) {
+		return nil, errorf(ErrExhausted, "server %s has the %d volumes that [BlockStorage] node-volume-attach-limit allows; run the pod on another node", serverID, limit)
+	}
+	return func() { s.arrivals.remove(v.ID) }, nil
+}
+
+func (a *arrivals) at(serverID string) []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.withThoseAt(serverID, nil)
+}
+
+func (a *arrivals) withThoseAt(serverID string, ids []string) []string {
+	for id, server := range a.serverOf {
+		if server == serverID {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+func (a *arrivals) add(id, serverID string, held []string, limit int) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.withThoseAt(serverID, held)) >= limit {
+		return false
+	}
+	if a.serverOf == nil {
+		a.serverOf = map[string]string{}
+	}
+	a.serverOf[id] = serverID
+	return true
+}
+
+func (a *arrivals) remove(id string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.serverOf, id)
+}

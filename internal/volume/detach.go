@@ -1,0 +1,178 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"cleat/internal/openstack"
+)
+
+const novaFix = "only a cloud administrator can clear that (nova-manage volume_attachment)"
+
+// Detach takes a volume from a server, or from all if serverID is empty. It returns when neither Nova nor
+// Cinder has the attachment; a volume or server that is gone has none.
+func (s *Service) Detach(ctx context.Context, id, serverID string) error {
+	end, err := s.begin("volume " + id)
+	if err != nil {
+		return err
+	}
+	defer end()
+	if serverID != "" && !isID(serverID) {
+		return nil
+	}
+	v, err := s.Get(ctx, id)
+	if err == nil && isChangingHands(v) && serverID == "" {
+		v, err = s.settled(ctx, v)
+	}
+	servers := []string{strings.ToLower(serverID)}
+	if serverID == "" {
+		servers = v.Servers()
+	}
+	for _, server := range servers {
+		if err == nil {
+			v, err = s.detach(ctx, v, server)
+		}
+	}
+	if isGone(err) {
+		return nil
+	}
+	return err
+}
+
+// detach gives ErrNotFound only for the volume.
+func (s *Service) detach(ctx context.Context, v Volume, serverID string) (Volume, error) {
+	var err error
+	if isChangingHands(v) || isOn(v, serverID) && !isSettled(v) {
+		// A server that is gone will never finish what it began.
+		if _, err := s.serverVolumes.Get(ctx, serverID); isGone(err) && isOn(v, serverID) {
+			return s.releaseFromLostServer(ctx, v, serverID)
+		}
+		if v, err = s.settled(ctx, v); err != nil {
+			return v, err
+		}
+	}
+	attached := isOn(v, serverID)
+	if attached {
+		if v, err = s.askToDetach(ctx, v, serverID); err != nil {
+			return v, err
+		}
+	}
+	if err := s.awaitNova(ctx, v, serverID); err != nil {
+		s.detaching.Store(v.ID, serverID)
+		return v, err
+	}
+	s.detaching.CompareAndDelete(v.ID, serverID)
+	if attached {
+		s.log.Info("Detached a volume", "volume", v.ID, "server", serverID)
+	}
+	return v, nil
+}
+
+// askToDetach returns when Cinder no longer shows the attachment.
+func (s *Service) askToDetach(ctx context.Context, v Volume, serverID string) (Volume, error) {
+	err := write(ctx, func(ctx context.Context) error { return s.cloud.DetachVolume(ctx, serverID, v.ID) })
+	switch {
+	case isGone(err):
+		return s.reconcile(ctx, v, serverID)
+	case isKind(err, ErrInvalid) && !isUsable(v):
+		return v, errorf(ErrBlocked, "%w; the volume is %s, and %s", err, v.Status, adminFix)
+	case isKind(err, ErrInvalid):
+		return v, errorf(ErrBlocked, "%w", err)
+	case err != nil:
+		return v, err
+	}
+	s.detaching.Store(v.ID, serverID)
+	v.Status = statusDetaching
+	if v, err = s.awaitVolume(ctx, v, isSettled); err == nil && isOn(v, serverID) {
+		s.detaching.Delete(v.ID)
+		err = errorf(ErrFailed, "Nova gave up detaching volume %s from server %s, whose guest may not have let go of it; "+
+			"see openstack server event list %[2]s", v.ID, serverID)
+	}
+	return v, err
+}
+
+// reconcile finds out what Nova missed when it was asked to detach.
+func (s *Service) reconcile(ctx context.Context, v Volume, serverID string) (Volume, error) {
+	listed, serverErr := s.serverVolumes.Get(ctx, serverID)
+	v, err := s.Get(ctx, v.ID)
+	switch {
+	case err != nil || !isOn(v, serverID):
+		return v, err
+	case isGone(serverErr):
+		return s.releaseFromLostServer(ctx, v, serverID)
+	case serverErr != nil:
+		return v, serverErr
+	case slices.Contains(listed, v.ID):
+		return v, errorf(ErrUnavailable, "Nova both lists and denies the attachment of volume %s to server %s; try again", v.ID, serverID)
+	}
+	return v, onlyInCinder(v, serverID)
+}
+
+func onlyInCinder(v Volume, serverID string) error {
+	return errorf(ErrBlocked, "Cinder has volume %s attached to server %s, but Nova does not; the server's host may still hold the disk, "+
+		"so have a cloud administrator check it and clear the attachment (openstack volume attachment delete)", v.ID, serverID)
+}
+
+// releaseFromLostServer removes the attachments that a deleted server left in Cinder. Nova's word alone is not
+// proof, since in an outage it may deny servers that run: Neutron must have no port for the server either.
+func (s *Service) releaseFromLostServer(ctx context.Context, v Volume, serverID string) (Volume, error) {
+	ports, err := s.cloud.PortsOfDevices(ctx, serverID)
+	if err != nil && !errors.Is(err, openstack.ErrNoService) {
+		return v, errorf(ErrUnavailable, "Nova denies that server %s exists, which could not be confirmed, so volume %s stays attached: %w", serverID, v.ID, err)
+	}
+	if len(ports) > 0 {
+		return v, errorf(ErrUnavailable, "Nova denies that server %s exists, but port %s is still bound to it, so volume %s stays attached; "+
+			"if the server is really gone, delete the port", serverID, ports[0].ID, v.ID)
+	}
+	for _, attachment := range v.Attachments {
+		if attachment.ServerID != serverID {
+			continue
+		}
+		err := write(ctx, func(ctx context.Context) error { return s.cloud.DeleteVolumeAttachment(ctx, attachment.ID) })
+		if err != nil {
+			return v, errorf(KindOf(err), "server %s is gone, but volume %s is still attached to it: %w; if this lasts, ask a cloud administrator to remove the attachment",
+				serverID, v.ID, err)
+		}
+	}
+	return s.awaitVolume(ctx, v, func(v Volume) bool { return !isOn(v, serverID) && isSettled(v) })
+}
+
+// awaitNova waits for Nova to drop its record, which it does after Cinder.
+func (s *Service) awaitNova(ctx context.Context, v Volume, serverID string) error {
+	dropped := func(listed []string) bool { return !slices.Contains(listed, v.ID) }
+	listed, err := s.serverVolumes.Get(ctx, serverID)
+	if err == nil && !dropped(listed) {
+		if _, err = await(ctx, agreementWait, s.serverVolumes, serverID, dropped); isKind(err, ErrUnfinished) {
+			return onlyInNova(v, serverID)
+		}
+	}
+	if isGone(err) {
+		return nil
+	}
+	return err
+}
+
+func onlyInNova(v Volume, serverID string) error {
+	return errorf(ErrBlocked, "Nova still lists volume %s on server %s, although Cinder has it %s and not attached there; if that lasts, %s",
+		v.ID, serverID, v.Status, novaFix)
+}
+
+// checkDetached keeps a delete or an attach from overtaking a detach that only Cinder has finished.
+func (s *Service) checkDetached(ctx context.Context, v Volume) error {
+	value, _ := s.detaching.Load(v.ID)
+	serverID, unfinished := value.(string)
+	if !unfinished || isOn(v, serverID) {
+		return nil
+	}
+	listed, err := s.serverVolumes.Get(ctx, serverID)
+	if err != nil && !isGone(err) {
+		return err
+	}
+	if slices.Contains(listed, v.ID) {
+		return onlyInNova(v, serverID)
+	}
+	s.detaching.Delete(v.ID)
+	return nil
+}

@@ -1,0 +1,102 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"cleat/internal/openstack"
+)
+
+// The kinds of failure. KindOf gives the one that an error belongs to.
+var (
+	ErrNotFound    = errors.New("not found")
+	ErrInvalid     = errors.New("the request is wrong")
+	ErrOutOfRange  = errors.New("no such size is possible")
+	ErrExists      = errors.New("the name belongs to something else")
+	ErrBlocked     = errors.New("something must change first")
+	ErrExhausted   = errors.New("there is no room")
+	ErrBusy        = errors.New("another operation is running")
+	ErrBadMarker   = errors.New("the place in the list is lost")
+	ErrUnfinished  = errors.New("the cloud is still at work")
+	ErrUnavailable = errors.New("the outcome is unknown")
+	ErrDenied      = errors.New("the cloud denies it")
+	ErrFailed      = errors.New("the cloud failed at it")
+)
+
+// kindError gives an error a kind without adding to its text.
+type kindError struct {
+	kind error
+	error
+}
+
+func (e kindError) Unwrap() error { return e.error }
+
+func errorf(kind error, format string, args ...any) error {
+	return kindError{kind, fmt.Errorf(format, args...)}
+}
+
+// KindOf returns one of the kinds above for any error of this package, and nil for nil.
+func KindOf(err error) error {
+	if err == nil {
+		return nil
+	}
+	if sorted, ok := errors.AsType[kindError](err); ok {
+		return sorted.kind
+	}
+	if errors.Is(err, openstack.ErrTooOld) {
+		return ErrBlocked
+	}
+	failure, ok := errors.AsType[*openstack.Error](err)
+	switch {
+	case !ok && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)):
+		return ErrUnfinished
+	case !ok:
+		return ErrFailed
+	case failure.Service == openstack.Identity: // its 404 is about the credential, not the volume
+		return ErrUnavailable
+	}
+	switch failure.Kind {
+	case openstack.NotFound:
+		return ErrNotFound
+	case openstack.Invalid:
+		return ErrInvalid
+	case openstack.Conflict:
+		return ErrBlocked
+	case openstack.Quota:
+		return ErrExhausted
+	case openstack.Denied:
+		return ErrDenied
+	default:
+		return ErrUnavailable
+	}
+}
+
+func isKind(err, kind error) bool { return errors.Is(KindOf(err), kind) }
+
+func isGone(err error) bool { return isKind(err, ErrNotFound) }
+
+// says reports whether the cloud's message holds one of the phrases, which are in lower case.
+// Nova and Cinder give most refusals the same status.
+func says(err error, phrases ...string) bool {
+	failure, ok := errors.AsType[*openstack.Error](err)
+	for _, phrase := range phrases {
+		if ok && strings.Contains(strings.ToLower(failure.Message), phrase) {
+			return true
+		}
+	}
+	return false
+}
+
+// adminFix ends the message about a status that a user cannot change.
+const adminFix = "only a cloud administrator can clear that (openstack volume set --state)"
+
+// explanation returns Cinder's reason for a failure in the background, or where to find it.
+func (s *Service) explanation(ctx context.Context, id string) string {
+	messages, err := s.cloud.CinderMessages(ctx, id)
+	if err != nil || len(messages) == 0 {
+		return "Cinder gives no reason, so ask the cloud's operator to look in its log"
+	}
+	return fmt.Sprintf("Cinder says %q (request %s)", messages[0].Text, messages[0].RequestID)
+}

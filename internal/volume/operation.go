@@ -1,0 +1,151 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"cleat/internal/inventory"
+	"cleat/internal/openstack"
+)
+
+const (
+	// maxWait is below the three minutes that the sidecars are usually given. The next call waits again.
+	maxWait = 170 * time.Second
+	// agreementWait is how long Nova may lag behind Cinder before that counts as a fault.
+	agreementWait = 30 * time.Second
+	// lostCreateWait is how long a create that got no answer is expected to appear.
+	lostCreateWait = 30 * time.Second
+)
+
+// begin admits one operation per subject, such as "volume 1234", until end is called.
+func (s *Service) begin(subject string) (end func(), err error) {
+	key := strings.ToLower(subject)
+	if _, running := s.busy.LoadOrStore(key, true); running {
+		return nil, errorf(ErrBusy, "another operation on %s is running; try again when it has ended", subject)
+	}
+	return func() { s.busy.Delete(key) }, nil
+}
+
+// write sends a request and awaits its answer even if the caller leaves. The operation thus stays admitted
+// while the cloud may still act on it, and no later one is overtaken.
+func write(ctx context.Context, send func(context.Context) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return send(context.WithoutCancel(ctx))
+}
+
+// patience ends a little before the caller's deadline, so that the caller learns what was awaited.
+func patience(ctx context.Context, most time.Duration) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok {
+		left := time.Until(deadline)
+		most = min(most, left-min(left/5, 2*time.Second))
+	}
+	return context.WithTimeout(ctx, most)
+}
+
+// await waits until done accepts a resource. If time runs out, the error is ErrUnfinished and last is what was last seen.
+func await[T any](ctx context.Context, most time.Duration, watched *inventory.Watched[T], key string, done func(T) bool) (last T, err error) {
+	ctx, cancel := patience(ctx, most)
+	defer cancel()
+	last, err = watched.Wait(ctx, key, done)
+	if err != nil && !isGone(err) && !isKind(err, ErrUnfinished) {
+		// Whatever kept the read from working, the cloud goes on, so the caller must not take this as final.
+		err = errorf(ErrUnavailable, "%w", err)
+	}
+	return last, err
+}
+
+// awaitVolume waits until done accepts the volume.
+func (s *Service) awaitVolume(ctx context.Context, v Volume, done func(Volume) bool) (Volume, error) {
+	last, err := await(ctx, maxWait, s.volumes, v.ID, done)
+	if last.ID == "" {
+		last = v
+	}
+	if isKind(err, ErrUnfinished) {
+		err = errorf(ErrUnfinished, "volume %s is still %s; try again, and if it stays so, %s", v.ID, last.Status, adminFix)
+	}
+	return last, err
+}
+
+// settled waits for whatever Cinder is doing with the volume.
+func (s *Service) settled(ctx context.Context, v Volume) (Volume, error) {
+	if isSettled(v) {
+		return v, nil
+	}
+	return s.awaitVolume(ctx, v, isSettled)
+}
+
+func isSettled(v Volume) bool {
+	return !slices.Contains([]string{
+		"creating", "downloading", "uploading", "reserved", "attaching", statusDetaching, "extending", "retyping",
+		"reverting", statusBackingUp, "restoring-backup", statusDeleting,
+	}, v.Status)
+}
+
+func isUsable(v Volume) bool { return v.Status == statusAvailable || v.Status == statusInUse }
+
+// usable returns a volume once it is settled, and fails if it is then in no state for the action.
+func (s *Service) usable(ctx context.Context, v Volume, action string) (Volume, error) {
+	v, err := s.settled(ctx, v)
+	if err == nil && !isUsable(v) {
+		err = errorf(ErrBlocked, "cannot %s volume %s, because its status is %s; %s", action, v.ID, v.Status, adminFix)
+	}
+	return v, err
+}
+
+// naming creates a resource at most once, although Cinder accepts any number of one name.
+type naming[T any] struct {
+	*Service
+	subject, name string
+	named         *inventory.Watched[[]T]
+	status        func(T) string
+}
+
+// find returns what has the name, apart from what is being deleted. After a create without an answer
+// it first gives that time to appear.
+func (n naming[T]) find(ctx context.Context) ([]T, error) {
+	found, err := n.named.Get(ctx, n.name)
+	if err != nil {
+		return nil, errorf(ErrUnavailable, "could not learn whether %s exists: %w", n.subject, err)
+	}
+	value, _ := n.lostCreates.Load(n.subject)
+	if until, lost := value.(time.Time); lost && len(n.live(found)) == 0 && time.Now().Before(until) {
+		found, err = await(ctx, maxWait, n.named, n.name, func(found []T) bool {
+			return len(n.live(found)) > 0 || time.Now().After(until)
+		})
+		if err != nil {
+			return nil, errorf(ErrUnavailable, "a request to create %s got no answer and may still take effect; try again: %w", n.subject, err)
+		}
+	}
+	n.lostCreates.Delete(n.subject)
+	return n.live(found), nil
+}
+
+func (n naming[T]) live(all []T) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return n.status(item) == statusDeleting })
+}
+
+// create sends the request, and remembers if it may yet take effect unseen.
+func (n naming[T]) create(ctx context.Context, send func(context.Context) (T, error)) (created T, err error) {
+	err = write(ctx, func(ctx context.Context) error {
+		created, err = send(ctx)
+		return err
+	})
+	if mayBeRunning(err) {
+		n.lostCreates.Store(n.subject, time.Now().Add(lostCreateWait))
+	}
+	return created, err
+}
+
+// mayBeRunning tells a write whose answer was lost from one that never arrived or that the service has finished with.
+func mayBeRunning(err error) bool {
+	failure, ok := errors.AsType[*openstack.Error](err)
+	return ok && failure.Uncertain && !errors.Is(err, syscall.ECONNREFUSED) &&
+		failure.Status != http.StatusInternalServerError && failure.Status != http.StatusServiceUnavailable
+}

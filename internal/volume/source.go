@@ -1,0 +1,81 @@
+package volume
+
+import (
+	"context"
+	"strings"
+
+	"cleat/internal/openstack"
+)
+
+// source is what a new volume is copied from. A backup has no zone, since it can be restored in any.
+type source struct {
+	snapshotID, backupID, volumeID string
+	gib                            int64
+	zone                           string
+}
+
+func (s *Service) findSource(ctx context.Context, spec Spec) (source, error) {
+	if spec.SourceID != "" {
+		v, err := s.Get(ctx, spec.SourceID)
+		if err == nil {
+			v, err = s.usable(ctx, v, "clone")
+		}
+		return source{volumeID: v.ID, gib: v.GiB, zone: v.Zone}, err
+	}
+	if spec.SnapshotID == "" {
+		return source{}, nil
+	}
+	snapshot, err := s.GetSnapshot(ctx, spec.SnapshotID)
+	if err != nil {
+		return source{}, err
+	}
+	if snapshot.Status != statusAvailable {
+		return source{}, errorf(ErrUnavailable, "%s %s is %s, and can be restored only once it is available", snapshot.Kind, snapshot.ID, snapshot.Status)
+	}
+	if snapshot.Kind == openstack.KindBackup {
+		return source{backupID: snapshot.ID, gib: snapshot.GiB}, nil
+	}
+	origin, err := s.Get(ctx, snapshot.VolumeID)
+	if isGone(err) { // it was given to another project
+		err = nil
+	}
+	return source{snapshotID: snapshot.ID, gib: snapshot.GiB, zone: origin.Zone}, err
+}
+
+// isRestoredFrom reports whether a volume is a restore of the backup id. Cinder notes the backup only at the end
+// of the restore, and old releases not at all; the backup's existence must do then.
+func (s *Service) isRestoredFrom(ctx context.Context, v Volume, id string) (bool, error) {
+	if id == "" || v.SnapshotID != "" || v.SourceID != "" {
+		return false, nil
+	}
+	if noted := v.Metadata["src_backup_id"]; noted != "" && isSettled(v) {
+		return strings.EqualFold(noted, id), nil
+	}
+	snapshot, err := s.GetSnapshot(ctx, id)
+	if err != nil && !isGone(err) {
+		return false, errorf(ErrUnavailable, "could not check the source of volume %s: %w", v.ID, err)
+	}
+	return err == nil && snapshot.Kind == openstack.KindBackup, nil
+}
+
+// Resolve turns the IDs or names of volumes into IDs.
+func (s *Service) Resolve(ctx context.Context, references []string) ([]string, error) {
+	var ids []string
+	for _, reference := range references {
+		v, err := s.Get(ctx, reference)
+		found := []Volume{v}
+		if isGone(err) {
+			found, err = s.volumesNamed.Get(ctx, reference)
+		}
+		switch {
+		case err != nil:
+			return nil, err
+		case len(found) == 0:
+			return nil, errorf(ErrInvalid, "no volume has the ID or name %q", reference)
+		case len(found) > 1:
+			return nil, errorf(ErrInvalid, "%d volumes are named %q; give an ID", len(found), reference)
+		}
+		ids = append(ids, found[0].ID)
+	}
+	return ids, nil
+}
