@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/term"
+	"k8s.io/component-base/version/verflag"
+
+	"cleat/internal/controller"
+)
+
+func newControllerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Run the cloud controller manager",
+		Long: "Run the cloud controller manager. It initialises Nodes, removes those whose server is gone,\n" +
+			"and keeps routes and load balancers in step with the cluster.",
+		Example: "  cleat controller --cloud-config cloud.conf --kubeconfig ~/.kube/config",
+		Args: func(cmd *cobra.Command, args []string) error {
+			// A chart's template may leave an empty argument behind.
+			return noArgs(cmd, slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "" }))
+		},
+	}
+	flags, err := controller.NewFlags()
+	if err != nil {
+		cmd.RunE = func(*cobra.Command, []string) error { return err }
+		return cmd
+	}
+	addControllerFlags(cmd, flags)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return runController(cmd, flags) }
+	return cmd
+}
+
+// addControllerFlags gives a command the controller's flags, and a help text in sections.
+func addControllerFlags(cmd *cobra.Command, flags *controller.Flags) {
+	verflag.AddFlags(flags.Sets.FlagSet("misc"))
+	cmd.Flags().SetNormalizeFunc(cliflag.WordSepNormalizeFunc)
+	for _, set := range flags.Sets.FlagSets {
+		cmd.Flags().AddFlagSet(set)
+	}
+	cmd.SetHelpFunc(func(cmd *cobra.Command, _ []string) {
+		out := cmd.OutOrStdout()
+		columns, _, _ := term.TerminalSize(out)
+		fmt.Fprintf(out, "%s\n\nUsage:\n  %s\n\nExamples:\n%s\n", cmd.Long, cmd.UseLine(), cmd.Example)
+		cliflag.PrintSections(out, flags.Sets, columns)
+	})
+}
+
+func runController(cmd *cobra.Command, flags *controller.Flags) error {
+	if asked := cmd.Flags().Lookup("version").Value.String(); asked == "true" || asked == "raw" {
+		fmt.Fprintln(cmd.OutOrStdout(), "cleat", buildVersion())
+		return nil
+	}
+	if err := flags.Validate(); err != nil {
+		return usageError{err}
+	}
+	log, err := flags.StartLogging()
+	if err != nil {
+		return usageError{err}
+	}
+	cliflag.PrintFlags(cmd.Flags())
+	env := controller.Environment{Getenv: os.Getenv, Proxy: http.ProxyFromEnvironment, Version: buildVersion()}
+	return controller.Run(cmd.Context(), flags, env, log)
+}
+
+// buildVersion is the version that Go takes from the repository, or "devel".
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "devel"
+}

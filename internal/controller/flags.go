@@ -1,0 +1,202 @@
+package controller
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/cloud-provider/app"
+	"k8s.io/cloud-provider/names"
+	"k8s.io/cloud-provider/options"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/featuregate"
+	"k8s.io/component-base/logs"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	_ "k8s.io/component-base/logs/json/register" // --logging-format=json
+	managerapp "k8s.io/controller-manager/app"
+
+	"cleat/internal/config"
+)
+
+const (
+	providerName = "openstack"
+
+	// Workers wait for shared reads, so more of them make fewer and larger requests.
+	defaultNodeWorkers = 128
+	defaultQPS         = 100
+	defaultBurst       = 200
+
+	defaultResyncPeriod = 5 * time.Minute
+	defaultDrainTime    = time.Minute
+)
+
+// Flags is the controller's command line: that of k8s.io/cloud-provider, and a few flags more.
+type Flags struct {
+	// Stock holds the flags of k8s.io/cloud-provider.
+	Stock *options.CloudControllerManagerOptions
+	// Sets holds every flag, in the sections of the help text.
+	Sets cliflag.NamedFlagSets
+
+	Cloud        string
+	UserAgents   []string
+	ClusterID    string
+	ResyncPeriod time.Duration
+	DrainTime    time.Duration
+
+	logs  *logs.Options
+	gates *lenientGates
+}
+
+// NewFlags defines the flags, with their defaults.
+func NewFlags() (*Flags, error) {
+	stock, err := options.NewCloudControllerManagerOptions()
+	if err != nil {
+		return nil, fmt.Errorf("define the controller's flags: %w", err)
+	}
+	stock.KubeCloudShared.CloudProvider.Name = providerName
+	stock.NodeController.ConcurrentNodeSyncs = defaultNodeWorkers // status updates follow this
+	stock.NodeLifecycleController.ConcurrentNodeLifecycleSyncs = defaultNodeWorkers
+	stock.Generic.ClientConnection.QPS, stock.Generic.ClientConnection.Burst = defaultQPS, defaultBurst
+
+	f := &Flags{Stock: stock, logs: logs.NewOptions()}
+	f.Sets = stock.Flags(controllerNames(), nil, names.CCMControllerAliases(), nil, nil)
+	logsapi.AddFlags(f.logs, f.Sets.FlagSet("logging"))
+	f.addOwn(f.Sets.FlagSet("OpenStack"))
+	f.Sets.Order = slices.Insert(f.Sets.Order[:len(f.Sets.Order)-1], 0, "OpenStack")
+
+	generic := f.Sets.FlagSet("generic")
+	generic.Lookup("cloud-config").Usage = "A cloud.conf, clouds.yaml or openrc file. Without it, OS_CLOUD and OS_* are used."
+	generic.Lookup("cloud-provider").Usage = "Must be openstack."
+	generic.Lookup("cluster-cidr").Usage = "The range of pod addresses, or one for each IP family. Needed for routes."
+	f.Sets.FlagSet(names.ServiceLBController).Lookup("concurrent-service-syncs").Usage = "Accepted and ignored."
+	gates := generic.Lookup("feature-gates")
+	f.gates = &lenientGates{Value: gates.Value}
+	gates.Value = f.gates
+	return f, nil
+}
+
+func (f *Flags) addOwn(set *pflag.FlagSet) {
+	set.StringVar(&f.Cloud, "os-cloud", "", "The entry of clouds.yaml to use.")
+	set.StringArrayVar(&f.UserAgents, "user-agent", nil, "Text to put before the User-Agent of OpenStack requests. Can be repeated.")
+	set.StringVar(&f.ClusterID, "cluster-id", "",
+		"The identity that marks this cluster's load balancers. Set it only for a restored cluster, to that of the original.")
+	set.DurationVar(&f.ResyncPeriod, "resync-period", defaultResyncPeriod, "How often load balancers are checked for changes made by others.")
+	set.DurationVar(&f.DrainTime, "drain-time", defaultDrainTime, "How long a leaving Node stays in load balancers without getting new connections.")
+}
+
+func controllerNames() []string { return app.ControllerNames(app.DefaultInitFuncConstructors) }
+
+// Validate reports what is wrong with the command line itself.
+func (f *Flags) Validate() error {
+	problems := []error{f.Stock.Validate(controllerNames(), nil, names.CCMControllerAliases(), nil, nil)}
+	check := func(ok bool, format string, value any) {
+		if !ok {
+			problems = append(problems, fmt.Errorf(format, value))
+		}
+	}
+	name, shared, nodes := f.Stock.KubeCloudShared.CloudProvider.Name, f.Stock.KubeCloudShared, f.Stock.NodeController
+	check(name == providerName || name == "", "--cloud-provider is %q, but can only be "+providerName, name)
+	check(f.DrainTime >= 0, "--drain-time is %s, but cannot be negative", f.DrainTime)
+	check(nodes.ConcurrentNodeSyncs > 0, "--concurrent-node-syncs is %d, but must be at least 1", nodes.ConcurrentNodeSyncs)
+	check(nodes.ConcurrentNodeStatusUpdates >= 0, "--concurrent-node-status-updates is %d, but cannot be negative", nodes.ConcurrentNodeStatusUpdates)
+	periods := map[string]time.Duration{
+		"resync-period":                f.ResyncPeriod,
+		"route-reconciliation-period":  shared.RouteReconciliationPeriod.Duration,
+		"node-monitor-period":          f.Stock.NodeLifecycleController.NodeMonitorPeriod.Duration,
+		"node-status-update-frequency": f.Stock.NodeStatusUpdateFrequency.Duration,
+	}
+	for _, flag := range slices.Sorted(maps.Keys(periods)) {
+		check(periods[flag] > 0, "--"+flag+" is %s, but must be above zero", periods[flag])
+	}
+	return errors.Join(append(problems, f.validateElection())...)
+}
+
+// validateElection catches the timings on which the library would panic.
+func (f *Flags) validateElection() error {
+	e := f.Stock.Generic.LeaderElection
+	lease, renew, retry := e.LeaseDuration.Duration, e.RenewDeadline.Duration, e.RetryPeriod.Duration
+	if !e.LeaderElect || (retry > 0 && float64(renew) > leaderelection.JitterFactor*float64(retry) && lease > renew) {
+		return nil
+	}
+	return fmt.Errorf("--leader-elect-lease-duration (%s) must exceed --leader-elect-renew-deadline (%s), "+
+		"and that 1.2 times a positive --leader-elect-retry-period (%s)", lease, renew, retry)
+}
+
+// Source says where the cloud's settings are.
+func (f *Flags) Source(getenv func(string) string) config.Source {
+	return config.Source{Path: f.Stock.KubeCloudShared.CloudProvider.CloudConfigFile, Cloud: f.Cloud, Getenv: getenv}
+}
+
+// UserAgent puts the values of --user-agent, the last one first, before the program's own.
+func (f *Flags) UserAgent(own string) string {
+	parts := append([]string{own}, f.UserAgents...)
+	slices.Reverse(parts)
+	return strings.Join(parts, " ")
+}
+
+// Enabled reports whether --controllers selects a controller, named as in k8s.io/cloud-provider/names.
+func (f *Flags) Enabled(name string) bool {
+	aliases := names.CCMControllerAliases()
+	selected := slices.Clone(f.Stock.Generic.Controllers)
+	for i, item := range selected {
+		bare := strings.TrimPrefix(item, "-")
+		selected[i] = strings.TrimSuffix(item, bare) + cmp.Or(aliases[bare], bare)
+	}
+	return managerapp.IsControllerEnabled(name, nil, selected)
+}
+
+// RouteCIDRs returns the cluster's pod ranges, or none if the route controller is not to run.
+func (f *Flags) RouteCIDRs(settings *config.Config) ([]netip.Prefix, error) {
+	shared := f.Stock.KubeCloudShared
+	if settings.Route.RouterID == "" || !shared.ConfigureCloudRoutes || !f.Enabled(names.NodeRouteController) {
+		return nil, nil
+	}
+	if strings.TrimSpace(shared.ClusterCIDR) == "" {
+		return nil, errors.New("[Route] router-id is set, but --cluster-cidr is not: " +
+			"set it to the range of pod addresses, or turn routes off with --configure-cloud-routes=false")
+	}
+	var prefixes []netip.Prefix
+	for text := range strings.SplitSeq(shared.ClusterCIDR, ",") {
+		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
+		if err != nil {
+			return nil, fmt.Errorf("--cluster-cidr: %q is not a range such as 10.244.0.0/16", text)
+		}
+		if slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr().Is4() == prefix.Addr().Is4() }) {
+			return nil, fmt.Errorf("--cluster-cidr is %q, but takes only one range for each IP family", shared.ClusterCIDR)
+		}
+		prefixes = append(prefixes, prefix.Masked())
+	}
+	return prefixes, nil
+}
+
+// lenientGates passes over the feature gates of other Kubernetes components. Installers give every
+// component the same list.
+type lenientGates struct {
+	pflag.Value
+	ignored []string
+}
+
+func (g *lenientGates) Set(value string) error {
+	known := utilfeature.DefaultMutableFeatureGate.GetAll()
+	var kept []string
+	for pair := range strings.SplitSeq(value, ",") {
+		name, state, _ := strings.Cut(pair, "=")
+		name = strings.TrimSpace(name)
+		_, isKnown := known[featuregate.Feature(name)]
+		if _, err := strconv.ParseBool(strings.TrimSpace(state)); isKnown || err != nil {
+			kept = append(kept, pair)
+		} else {
+			g.ignored = append(g.ignored, name)
+		}
+	}
+	return g.Value.Set(strings.Join(kept, ","))
+}

@@ -1,0 +1,137 @@
+// Package controller is the cloud controller manager process. It keeps the shell of k8s.io/cloud-provider, with its
+// flags, leader election, endpoints and two node controllers, and puts its own in place of the other two.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"sync"
+
+	"github.com/go-logr/logr"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/cloud-provider/app"
+	"k8s.io/cloud-provider/names"
+	"k8s.io/component-base/logs"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	"k8s.io/component-base/metrics/legacyregistry"
+	_ "k8s.io/component-base/metrics/prometheus/clientgo" // metrics of clients, queues and leader election
+	_ "k8s.io/component-base/metrics/prometheus/version"  // kubernetes_build_info
+	"k8s.io/klog/v2"
+
+	"cleat/internal/config"
+	"cleat/internal/openstack"
+)
+
+// Environment is what the process takes from its surroundings.
+type Environment struct {
+	Getenv  func(string) string
+	Proxy   func(*http.Request) (*url.URL, error)
+	Version string
+}
+
+// StartLogging applies the logging flags, and returns a logger that shares their sink. It works once in a process.
+func (f *Flags) StartLogging() (*slog.Logger, error) {
+	logs.InitLogs()
+	if err := logsapi.ValidateAndApply(f.logs, utilfeature.DefaultFeatureGate); err != nil {
+		return nil, err
+	}
+	log := slog.New(logr.ToSlogHandler(klog.Background()))
+	if len(f.gates.ignored) > 0 {
+		log.Warn("Ignoring feature gates that this program does not have", "gates", f.gates.ignored)
+	}
+	return log, nil
+}
+
+// Run logs in and runs the controllers until ctx ends, which is no error. It is the rest of the life of a process:
+// the library registers global state, keeps competing for the lease, and exits if it loses that.
+func Run(ctx context.Context, flags *Flags, env Environment, log *slog.Logger) error {
+	defer logs.FlushLogs()
+	log.Info("Starting the cloud controller", "version", env.Version)
+	m, err := connect(ctx, flags, env, log)
+	if err == nil {
+		defer m.cloud.Close()
+		err = m.run(ctx)
+	}
+	if ctx.Err() != nil {
+		log.Info("Stopped")
+		return nil
+	}
+	return err
+}
+
+// connect does everything that can show a fault in the settings, so that a standby replica shows it too.
+func connect(ctx context.Context, flags *Flags, env Environment, log *slog.Logger) (*manager, error) {
+	load := func() (*config.Config, error) { return config.Load(flags.Source(env.Getenv)) }
+	settings, err := load()
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range settings.Warnings {
+		log.Warn("Check the cloud configuration", "warning", warning)
+	}
+	m := &manager{flags: flags, settings: settings, log: log, regional: env.Getenv("OS_CCM_REGIONAL") == "true"}
+	if m.routeCIDRs, err = flags.RouteCIDRs(settings); err != nil {
+		return nil, err
+	}
+	m.cloud, err = openstack.Connect(ctx, settings, openstack.Options{
+		UserAgent: flags.UserAgent("cleat/" + env.Version), Log: log, Proxy: env.Proxy, Reload: load,
+		Metrics: openstack.NewMetrics(legacyregistry.Registerer()),
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := m.checkServices(ctx); err != nil {
+		m.cloud.Close()
+		return nil, err
+	}
+	log.Info("Logged in", "project", m.cloud.ProjectID(), "region", settings.Global.Region)
+	return m, nil
+}
+
+// checkServices turns off what needs a service that the cloud does not offer.
+func (m *manager) checkServices(ctx context.Context) error {
+	_, compute := m.cloud.Endpoint(ctx, openstack.Compute)
+	_, network := m.cloud.Endpoint(ctx, openstack.Network)
+	for _, err := range []error{compute, network} {
+		if err != nil && !errors.Is(err, openstack.ErrNoService) {
+			return err
+		}
+	}
+	if m.hasCompute = compute == nil; !m.hasCompute {
+		m.log.Warn("Nodes are neither initialised nor removed", "reason", compute)
+	}
+	if network != nil {
+		m.log.Warn("Routes are off, and the addresses of Nodes come from Nova alone", "reason", network)
+		m.routeCIDRs = nil
+	}
+	return nil
+}
+
+// run serves until ctx ends or something fails, then stops the controllers and gives up the lease.
+func (m *manager) run(ctx context.Context) error {
+	ctx, m.fail = context.WithCancelCause(ctx)
+	defer m.fail(nil)
+	go func() { m.fail(m.serve(ctx)) }()
+	<-ctx.Done()
+	m.stop(context.WithoutCancel(ctx))
+	return context.Cause(ctx)
+}
+
+// serve is not waited for, since parts of the library's start cannot be interrupted.
+func (m *manager) serve(ctx context.Context) error {
+	stock, err := m.flags.Stock.Config(controllerNames(), nil, names.CCMControllerAliases(), nil, nil)
+	if err != nil {
+		return fmt.Errorf("set up the Kubernetes client and the HTTPS port (see --kubeconfig and --secure-port): %w", err)
+	}
+	m.stock = stock.Complete()
+	cloud := &provider{}
+	cloud.initialize = sync.OnceFunc(func() { cloud.instances = m.lead(ctx) })
+	if err := app.Run(m.stock, cloud, m.initializers(ctx, cloud), nil, ctx.Done()); err != nil {
+		return fmt.Errorf("run the controller manager: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+package inventory
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"cleat/internal/openstack"
+)
+
+const (
+	// demandWindow is how long a server counts as wanted after it was asked for.
+	demandWindow = time.Minute
+	// listDemand is the least number of wanted servers for which a list is tried.
+	listDemand = 5
+	// listedPerRead listed servers are taken to cost Nova as much as one single read.
+	listedPerRead = 25
+	// shortList is the length of a list that is worth reading at any demand from listDemand up.
+	shortList = 250
+	// sizeMemory is how long a project that was too large to list is taken to stay so.
+	sizeMemory = time.Hour
+)
+
+// Servers shares reads of servers. It reads them singly while few are wanted or the project is large,
+// and from one list otherwise. Only a single read ever says that a server is missing.
+type Servers struct {
+	ctx   context.Context //nolint:containedctx // shared work runs under its owner's context, not a caller's
+	cloud *openstack.Client
+	list  *Cached[serverList]
+
+	mu       sync.Mutex
+	wanted   map[string]*wantedServer
+	searches map[string]time.Time
+	pruned   time.Time
+	// tooLarge is the number of servers at which a list was given up, at the time gaveUp.
+	tooLarge int
+	gaveUp   time.Time
+}
+
+type wantedServer struct {
+	first, last time.Time // when it was asked for
+	read        *Cached[reading[openstack.Server]]
+}
+
+// reading keeps a failure as a value, so that it is not repeated for every caller.
+type reading[T any] struct {
+	value T
+	err   error
+}
+
+type serverList struct {
+	byID     map[string]openstack.Server
+	complete bool
+}
+
+// NewServers returns a Servers whose reads run under ctx.
+func NewServers(ctx context.Context, cloud *openstack.Client) *Servers {
+	s := &Servers{ctx: ctx, cloud: cloud, wanted: map[string]*wantedServer{}, searches: map[string]time.Time{}}
+	s.list = NewCached(ctx, func(ctx context.Context) (serverList, error) { return s.readList(ctx), nil })
+	return s
+}
+
+// Get returns a server, or the failure to read it, from a read that began less than maxAge ago.
+func (s *Servers) Get(ctx context.Context, id string, maxAge time.Duration) (openstack.Server, error) {
+	wanted := s.want(id)
+	if s.affordable() > 0 {
+		// A list from before the first interest in a server may be older than the server.
+		for _, age := range []time.Duration{maxAge, min(maxAge, time.Since(wanted.first))} {
+			list, err := s.list.Get(ctx, age)
+			if server, found := list.byID[id]; found || err != nil {
+				return server, err
+			}
+			if !list.complete || maxAge <= 0 {
+				break
+			}
+		}
+	}
+	read, err := wanted.read.Get(ctx, maxAge)
+	if err != nil {
+		return openstack.Server{}, err
+	}
+	return read.value, read.err
+}
+
+// Survey serves a search for a server whose ID is unknown; name tells it from other searches. It returns a
+// fresh list of the whole project by ID, or false if the caller had better ask for just what it seeks.
+func (s *Servers) Survey(ctx context.Context, name string) (map[string]openstack.Server, bool) {
+	s.ExpectSurvey(name)
+	if s.affordable() == 0 {
+		return nil, false
+	}
+	list, err := s.list.Get(ctx, 0)
+	return list.byID, err == nil && list.complete
+}
+
+// Expect announces a Get, so that the first of many callers already shares a list.
+func (s *Servers) Expect(id string) { s.want(id) }
+
+// ExpectSurvey announces a Survey.
+func (s *Servers) ExpectSurvey(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.prune()
+	s.searches[name] = time.Now()
+}
+
+func (s *Servers) want(id string) *wantedServer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.prune()
+	wanted := s.wanted[id]
+	if wanted == nil {
+		wanted = &wantedServer{first: time.Now()}
+		wanted.read = NewCached(s.ctx, func(ctx context.Context) (reading[openstack.Server], error) {
+			server, err := s.cloud.Server(ctx, id)
+			return reading[openstack.Server]{server, err}, nil
+		})
+		s.wanted[id] = wanted
+	}
+	wanted.last = time.Now()
+	return wanted
+}
+
+// prune forgets old demand. The caller holds the lock.
+func (s *Servers) prune() {
+	if time.Since(s.pruned) < time.Second {
+		return
+	}
+	s.pruned = time.Now()
+	maps.DeleteFunc(s.wanted, func(_ string, w *wantedServer) bool { return time.Since(w.last) > demandWindow })
+	maps.DeleteFunc(s.searches, func(_ string, last time.Time) bool { return time.Since(last) > demandWindow })
+	if time.Since(s.gaveUp) > sizeMemory {
+		s.tooLarge = 0
+	}
+}
+
+// affordable is the length of the longest list that the present demand justifies, or zero if none does.
+func (s *Servers) affordable() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A server that was searched for is then read by ID, so the sum would count it twice.
+	demand := max(len(s.wanted), len(s.searches))
+	length := max(shortList, demand*listedPerRead)
+	if demand < listDemand || length <= s.tooLarge {
+		return 0
+	}
+	return length
+}
+
+// readList reads as much of the project as is affordable. A failure leaves the list incomplete: the single
+// reads that follow either work, as when one broken server spoils the list, or report the fault.
+func (s *Servers) readList(ctx context.Context) serverList {
+	list := serverList{byID: map[string]openstack.Server{}}
+	length := s.affordable()
+	if length == 0 {
+		return list
+	}
+	cut := false
+	err := s.cloud.ServerPages(ctx, length, func(page []openstack.Server) bool {
+		for _, server := range page {
+			list.byID[server.ID] = server
+		}
+		cut = len(list.byID) >= max(length, s.affordable())
+		return !cut
+	})
+	if cut {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.tooLarge, s.gaveUp = len(list.byID), time.Now()
+	}
+	list.complete = err == nil && !cut
+	return list
+}

@@ -1,0 +1,123 @@
+package node
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/config"
+	"cleat/internal/inventory"
+	"cleat/internal/openstack"
+)
+
+// addresses lists a server's addresses for a Node that has current now. The result does not depend on the order
+// in which the cloud lists anything. The first InternalIP is the load balancer member and the next hop of routes,
+// so the Node's present order stands, unless address-sort-order says otherwise.
+func addresses(server openstack.Server, interfaces inventory.Interfaces, settings config.Networking, current []v1.NodeAddress) []v1.NodeAddress {
+	list := addressList{settings: settings}
+	byID := func(a, b openstack.Port) int { return cmp.Compare(a.ID, b.ID) }
+	for _, port := range slices.SortedFunc(slices.Values(interfaces.Ports), byID) {
+		if port.Status == "ACTIVE" {
+			for _, entry := range sortedEntries(nil, port) {
+				list.add(v1.NodeInternalIP, entry.Address)
+			}
+		}
+	}
+	list.add(v1.NodeExternalIP, server.AccessIPv4)
+	list.add(v1.NodeExternalIP, server.AccessIPv6)
+	if hostname := server.Metadata["hostname"]; hostname != "" {
+		list.entries = append(list.entries, v1.NodeAddress{Type: v1.NodeHostName, Address: hostname})
+	}
+	networks := slices.AppendSeq(slices.Collect(maps.Keys(server.Addresses)), maps.Keys(interfaces.Subports))
+	slices.Sort(networks)
+	for _, network := range slices.Compact(networks) {
+		for _, entry := range sortedEntries(server.Addresses[network], interfaces.Subports[network]...) {
+			list.addOnNetwork(network, entry)
+		}
+	}
+	keepOrder(list.entries, current)
+	sortByPrefixes(list.entries, settings.AddressSortOrder)
+	return list.entries
+}
+
+// sortedEntries joins Nova's entries and the fixed IPs of ports: fixed before floating, IPv4 before IPv6.
+func sortedEntries(entries []openstack.ServerAddress, ports ...openstack.Port) []openstack.ServerAddress {
+	entries = slices.Clone(entries)
+	for _, port := range ports {
+		for _, fixed := range port.FixedIPs {
+			entries = append(entries, openstack.ServerAddress{Address: fixed.Address, Type: "fixed"})
+		}
+	}
+	slices.SortFunc(entries, func(a, b openstack.ServerAddress) int {
+		return cmp.Or(cmp.Compare(a.Type, b.Type), a.Address.Compare(b.Address))
+	})
+	return entries
+}
+
+type addressList struct {
+	settings config.Networking
+	entries  []v1.NodeAddress
+}
+
+func (l *addressList) add(kind v1.NodeAddressType, address netip.Addr) {
+	entry := v1.NodeAddress{Type: kind, Address: address.String()}
+	if address.IsValid() && (address.Is4() || !l.settings.IPv6SupportDisabled) && !slices.Contains(l.entries, entry) {
+		l.entries = append(l.entries, entry)
+	}
+}
+
+func (l *addressList) remove(address netip.Addr) {
+	l.entries = slices.DeleteFunc(l.entries, func(entry v1.NodeAddress) bool { return entry.Address == address.String() })
+}
+
+func (l *addressList) addOnNetwork(network string, entry openstack.ServerAddress) {
+	switch internal := l.settings.InternalNetworkNames; {
+	case entry.Floating():
+		l.add(v1.NodeExternalIP, entry.Address)
+	case slices.Contains(l.settings.PublicNetworkNames, network):
+		l.remove(entry.Address)
+		l.add(v1.NodeExternalIP, entry.Address)
+	case len(internal) == 0 || slices.Contains(internal, network):
+		l.add(v1.NodeInternalIP, entry.Address)
+	default:
+		l.remove(entry.Address)
+	}
+}
+
+// keepOrder reorders the entries of each type among themselves: first those in current, as they are there.
+func keepOrder(entries, current []v1.NodeAddress) {
+	rank := func(entry v1.NodeAddress) int {
+		if i := slices.Index(current, entry); i >= 0 {
+			return i
+		}
+		return len(current)
+	}
+	byType := map[v1.NodeAddressType][]v1.NodeAddress{}
+	byRank := func(a, b v1.NodeAddress) int { return cmp.Compare(rank(a), rank(b)) }
+	for _, entry := range slices.SortedStableFunc(slices.Values(entries), byRank) {
+		byType[entry.Type] = append(byType[entry.Type], entry)
+	}
+	for i, entry := range entries {
+		entries[i], byType[entry.Type] = byType[entry.Type][0], byType[entry.Type][1:]
+	}
+}
+
+// sortByPrefixes moves the addresses inside the prefixes to the front, by prefix and then by number.
+func sortByPrefixes(entries []v1.NodeAddress, prefixes []netip.Prefix) {
+	key := func(entry v1.NodeAddress) (int, netip.Addr) {
+		if address, err := netip.ParseAddr(entry.Address); err == nil && entry.Type != v1.NodeHostName {
+			if i := slices.IndexFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(address) }); i >= 0 {
+				return i, address
+			}
+		}
+		return len(prefixes), netip.Addr{}
+	}
+	slices.SortStableFunc(entries, func(a, b v1.NodeAddress) int {
+		rankA, addressA := key(a)
+		rankB, addressB := key(b)
+		return cmp.Or(cmp.Compare(rankA, rankB), addressA.Compare(addressB))
+	})
+}

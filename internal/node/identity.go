@@ -1,0 +1,68 @@
+// Package node ties Kubernetes Nodes to Nova servers: which server a Node is, its labels and addresses, and
+// whether it is shut off or gone. It never writes to the cloud, and calls a server gone only on proof.
+package node
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// UnmanagedLabel, set to "true", marks a Node that is to be left alone.
+const UnmanagedLabel = "node.openstack.org/unmanaged"
+
+const scheme = "openstack"
+
+// ProviderID is the value of a Node's spec.providerID. Region may be empty.
+type ProviderID struct {
+	Region, ServerID string
+}
+
+func (p ProviderID) String() string { return scheme + "://" + p.Region + "/" + p.ServerID }
+
+// ParseProviderID reads openstack:///ID and openstack://REGION/ID, with or without the scheme.
+func ParseProviderID(text string) (ProviderID, error) {
+	region, id, _ := strings.Cut(strings.TrimPrefix(text, scheme+"://"), "/")
+	if id == "" || strings.Contains(id, "/") {
+		return ProviderID{}, fmt.Errorf("provider ID %q is not of the form openstack:///SERVER_ID or openstack://REGION/SERVER_ID", text)
+	}
+	if uuidForm.MatchString(id) {
+		id = strings.ToLower(id)
+	}
+	return ProviderID{Region: region, ServerID: id}, nil
+}
+
+var uuidForm = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
+
+// LeftAlone says why a Node is none of the business of a controller for region, or returns "".
+func LeftAlone(node *v1.Node, region string) string {
+	if strings.EqualFold(node.Labels[UnmanagedLabel], "true") {
+		return "it has the label " + UnmanagedLabel + "=true"
+	}
+	if provider, _, found := strings.Cut(node.Spec.ProviderID, "://"); found && provider != scheme {
+		return fmt.Sprintf("its provider is %q", provider)
+	}
+	if id, err := ParseProviderID(node.Spec.ProviderID); err == nil && id.Region != "" && id.Region != region {
+		return fmt.Sprintf("its provider ID names region %q, and [Global] region is %q", id.Region, region)
+	}
+	return ""
+}
+
+var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
+
+// labelValue makes a valid label value of a name. One that is valid already stays as it is.
+func labelValue(name string) string {
+	value := strings.Trim(notInLabel.ReplaceAllString(name, "-"), "-_.")
+	return strings.TrimRight(value[:min(len(value), validation.LabelValueMaxLength)], "-_.")
+}
+
+// instanceType is the first of a flavor's name and ID that is a valid label value.
+func instanceType(name, id string) string {
+	if name != "" && labelValue(name) == name {
+		return name
+	}
+	return labelValue(id)
+}

@@ -1,0 +1,183 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/record"
+	cloudprovider "k8s.io/cloud-provider"
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"cleat/internal/config"
+	"cleat/internal/inventory"
+	"cleat/internal/openstack"
+)
+
+const (
+	// A failed match stands for as long as matching has been failing, within these limits.
+	shortestMiss, longestMiss = 2 * time.Second, time.Minute
+	// matchMemory is how long the server of a Node without a provider ID is taken to stay the same.
+	matchMemory = time.Minute
+	// eventRepeat is the time after which an unchanged warning is given again, before its Event expires.
+	eventRepeat = 10 * time.Minute
+)
+
+// Options are what Instances needs.
+type Options struct {
+	Cloud  *openstack.Client
+	Config *config.Config
+	// Regional puts the region into new provider IDs.
+	Regional bool
+	Events   record.EventRecorder
+	Log      *slog.Logger
+}
+
+// Instances answers the node and node lifecycle controllers of k8s.io/cloud-provider.
+type Instances struct {
+	*Finder
+	options    Options
+	flavors    *inventory.Flavors
+	interfaces *inventory.Batch[string, map[string]inventory.Interfaces]
+
+	matches  memory[lastMatch]
+	absences memory[absence]
+	warnings memory[warning]
+}
+
+type lastMatch struct {
+	evidence     evidence
+	serverID     string
+	miss         *MatchError
+	missingSince time.Time
+	until        time.Time
+}
+
+type warning struct {
+	message string
+	given   time.Time
+}
+
+// NewInstances returns an Instances whose shared reads run under ctx.
+func NewInstances(ctx context.Context, options Options) *Instances {
+	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	return &Instances{
+		Finder: NewFinder(ctx, options.Cloud, options.Config.Global.Region), options: options,
+		flavors: inventory.NewFlavors(ctx, options.Cloud), interfaces: inventory.NewInterfaces(ctx, options.Cloud),
+	}
+}
+
+// InstanceMetadata gives a Node's provider ID, labels and addresses.
+func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
+	server, err := i.server(ctx, node)
+	switch {
+	case errors.Is(err, ErrLeftAlone) && uninitialized(node):
+		return nil, nil //nolint:nilnil // the library's way to skip a Node, which keeps its taint
+	case errors.Is(err, ErrLeftAlone):
+		return &cloudprovider.InstanceMetadata{}, nil // nil would panic the library's address pass
+	case err != nil:
+		return nil, err
+	}
+	kind := i.instanceType(ctx, server.Flavor.ID)
+	interfaces, err := i.interfaces.Get(ctx, server.ID)
+	if err != nil && !errors.Is(err, openstack.ErrNoService) {
+		return nil, fmt.Errorf("read the addresses of Node %s: %w", node.Name, err)
+	}
+	id := ProviderID{ServerID: server.ID}
+	if i.options.Regional {
+		id.Region = i.region
+	}
+	return &cloudprovider.InstanceMetadata{
+		ProviderID:    cmp.Or(node.Spec.ProviderID, id.String()),
+		InstanceType:  kind,
+		NodeAddresses: addresses(server, interfaces[server.ID], i.options.Config.Networking, node.Status.Addresses),
+		Zone:          labelValue(server.Zone),
+		Region:        labelValue(i.region),
+	}, nil
+}
+
+// InstanceShutdown reports whether a Node's server is known to be shut off.
+func (i *Instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
+	server, err := i.server(ctx, node)
+	if hasNoServer(err) || openstack.Is(err, openstack.NotFound) {
+		return false, nil
+	}
+	return server.Status == "SHUTOFF", err
+}
+
+// hasNoServer reports whether err says that a Node is tied to no server, which is no failure of the cloud.
+func hasNoServer(err error) bool {
+	return errors.Is(err, ErrLeftAlone) || errors.As(err, new(*MatchError))
+}
+
+func uninitialized(node *v1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider })
+}
+
+func (i *Instances) instanceType(ctx context.Context, flavorID string) string {
+	if flavorID == "" {
+		return ""
+	}
+	flavor, err := i.flavors.Get(ctx, flavorID)
+	if err != nil {
+		i.options.Log.Debug("Using the ID of an unreadable flavor as instance type", "flavor", flavorID, "err", err)
+	}
+	return instanceType(flavor.Name, flavorID)
+}
+
+// server is Find with a memory of recent matches, and an Event for a Node that has none.
+func (i *Instances) server(ctx context.Context, node *v1.Node) (openstack.Server, error) {
+	find := i.Find
+	if node.Spec.ProviderID == "" && LeftAlone(node, i.region) == "" {
+		find = i.recallOrMatch
+	}
+	server, err := find(ctx, node)
+	if miss, ok := errors.AsType[*MatchError](err); ok {
+		i.warn(node, miss.Reason, miss.Error())
+	}
+	return server, err
+}
+
+func (i *Instances) recallOrMatch(ctx context.Context, node *v1.Node) (openstack.Server, error) {
+	e, last := evidenceOf(node), i.matches.get(node)
+	if !e.equal(last.evidence) {
+		last = lastMatch{}
+	}
+	if time.Now().Before(last.until) {
+		if last.miss != nil {
+			return openstack.Server{}, last.miss
+		}
+		if !uninitialized(node) { // otherwise the answer may become the provider ID
+			return i.servers.Get(ctx, last.serverID, maxAge)
+		}
+	}
+	server, err := i.match(ctx, e)
+	now := time.Now()
+	if miss, ok := errors.AsType[*MatchError](err); ok {
+		since := cmp.Or(last.missingSince, now)
+		stands := min(max(now.Sub(since), shortestMiss), longestMiss)
+		i.matches.set(node, lastMatch{evidence: e, miss: miss, missingSince: since, until: now.Add(stands)})
+	} else if err == nil {
+		i.matches.set(node, lastMatch{evidence: e, serverID: server.ID, until: now.Add(matchMemory)})
+	}
+	return server, err
+}
+
+// warn records an Event on a Node, unless it was given just now.
+func (i *Instances) warn(node *v1.Node, reason, message string) {
+	due := false
+	i.warnings.update(node, func(last *warning) {
+		if due = last.message != message || time.Since(last.given) >= eventRepeat; due {
+			*last = warning{message, time.Now()}
+		}
+	})
+	if due {
+		i.options.Log.Warn("A Node needs attention", "node", node.Name, "reason", reason, "message", message)
+		i.options.Events.Event(node, v1.EventTypeWarning, reason, message)
+	}
+}
