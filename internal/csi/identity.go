@@ -12,11 +12,11 @@ const DriverName = "cinder.csi.openstack.org"
 
 type identity struct {
 	spec.UnimplementedIdentityServer
-	Driver
+	driver
 }
 
 func (i identity) GetPluginInfo(context.Context, *spec.GetPluginInfoRequest) (*spec.GetPluginInfoResponse, error) {
-	return &spec.GetPluginInfoResponse{Name: DriverName, VendorVersion: "2.0.0@" + i.Version}, nil
+	return &spec.GetPluginInfoResponse{Name: DriverName, VendorVersion: "2.0.0@" + i.version}, nil
 }
 
 // GetPluginCapabilities describes the driver as a whole, whichever services this process has.
@@ -32,7 +32,7 @@ func (i identity) GetPluginCapabilities(context.Context, *spec.GetPluginCapabili
 		expansion(spec.PluginCapability_VolumeExpansion_ONLINE),
 		expansion(spec.PluginCapability_VolumeExpansion_OFFLINE),
 	}
-	if i.WithTopology {
+	if i.withTopology {
 		capabilities = append(capabilities, service(spec.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS))
 	}
 	return &spec.GetPluginCapabilitiesResponse{Capabilities: capabilities}, nil

@@ -26,56 +26,56 @@ const (
 	callLevel = slog.Level(-4)
 )
 
-// Driver is what one process serves. Either service may be nil.
-type Driver struct {
-	Version      string
-	WithTopology bool
-	Controller   *Controller
-	Node         spec.NodeServer
-	Log          *slog.Logger
+// driver is what one process serves. Either service may be nil.
+type driver struct {
+	version      string
+	withTopology bool
+	controller   *Controller
+	node         spec.NodeServer
+	log          *slog.Logger
 }
 
-// Endpoint is an address to serve on.
-type Endpoint struct{ Network, Address string }
+// endpoint is an address to serve on.
+type endpoint struct{ network, address string }
 
-// ParseEndpoint reads unix://PATH or tcp://HOST:PORT. A path is always taken from the root.
-func ParseEndpoint(text string) (Endpoint, error) {
+// parseEndpoint reads unix://PATH or tcp://HOST:PORT. A path is always taken from the root.
+func parseEndpoint(text string) (endpoint, error) {
 	scheme, address, _ := strings.Cut(text, "://")
 	switch scheme = strings.ToLower(scheme); {
 	case scheme == "unix" && address != "":
-		return Endpoint{scheme, path.Join("/", address)}, nil
+		return endpoint{scheme, path.Join("/", address)}, nil
 	case scheme == "tcp" && address != "":
-		return Endpoint{scheme, address}, nil
+		return endpoint{scheme, address}, nil
 	}
-	return Endpoint{}, fmt.Errorf("%q is neither unix://PATH nor tcp://HOST:PORT", text)
+	return endpoint{}, fmt.Errorf("%q is neither unix://PATH nor tcp://HOST:PORT", text)
 }
 
-// Listen opens the endpoint. It replaces an old socket, and no other kind of file.
-func (e Endpoint) Listen() (net.Listener, error) {
-	if e.Network == "unix" {
-		if info, err := os.Lstat(e.Address); err == nil && info.Mode().Type() != fs.ModeSocket {
-			return nil, fmt.Errorf("%s exists and is not a socket: choose another --endpoint", e.Address)
+// listen opens the endpoint. It replaces an old socket, and no other kind of file.
+func (e endpoint) listen() (net.Listener, error) {
+	if e.network == "unix" {
+		if info, err := os.Lstat(e.address); err == nil && info.Mode().Type() != fs.ModeSocket {
+			return nil, fmt.Errorf("%s exists and is not a socket: choose another --endpoint", e.address)
 		}
-		if err := os.Remove(e.Address); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := os.Remove(e.address); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("replace the old socket: %w", err)
 		}
 	}
-	listener, err := net.Listen(e.Network, e.Address)
+	listener, err := net.Listen(e.network, e.address)
 	if socket, ok := listener.(*net.UnixListener); ok {
 		socket.SetUnlinkOnClose(false) // by then the path may be a successor's
 	}
 	return listener, err
 }
 
-// Serve answers calls until ctx ends.
-func (d Driver) Serve(ctx context.Context, listener net.Listener) error {
+// serve answers calls until ctx ends.
+func (d driver) serve(ctx context.Context, listener net.Listener) error {
 	server := grpc.NewServer(grpc.UnaryInterceptor(d.logCall))
-	spec.RegisterIdentityServer(server, identity{Driver: d})
-	if d.Controller != nil {
-		spec.RegisterControllerServer(server, d.Controller)
+	spec.RegisterIdentityServer(server, identity{driver: d})
+	if d.controller != nil {
+		spec.RegisterControllerServer(server, d.controller)
 	}
-	if d.Node != nil {
-		spec.RegisterNodeServer(server, d.Node)
+	if d.node != nil {
+		spec.RegisterNodeServer(server, d.node)
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -100,8 +100,8 @@ func (d Driver) Serve(ctx context.Context, listener net.Listener) error {
 
 // logCall is the one place where a failed call is logged. Of a request it shows only the subject, since mount flags
 // and contexts may hold passwords that the specification does not mark as secret.
-func (d Driver) logCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	log := d.Log.With("method", path.Base(info.FullMethod))
+func (d driver) logCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	log := d.log.With("method", path.Base(info.FullMethod))
 	switch call := request.(type) {
 	case interface{ GetVolumeId() string }:
 		log = log.With("volume", call.GetVolumeId())

@@ -33,7 +33,7 @@ var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
 func ZoneLabel(zone string) string {
 	const longest = 63
 	label := strings.Trim(notInLabel.ReplaceAllString(zone, "-"), "-_.")
-	return label[:min(len(label), longest)]
+	return strings.TrimRight(label[:min(len(label), longest)], "-_.")
 }
 
 // zones are a cloud's zones. If it hides either list, all zones are taken to correspond.

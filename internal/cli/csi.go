@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"slices"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/logs"
+	"k8s.io/klog/v2"
+
+	"cleat/internal/csi"
+)
+
+func newCSICommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "csi",
+		Short: "Run the Cinder CSI driver",
+		Long: "Run the Cinder CSI driver. Its controller service creates, attaches, copies and expands volumes;\n" +
+			"its node service formats and mounts them, and needs no cloud credential.",
+		Example: "  cleat csi --endpoint unix:///csi/csi.sock --cloud-config cloud.conf --provide-node-service=false\n" +
+			"  cleat csi --endpoint unix:///csi/csi.sock --provide-controller-service=false",
+		Args: func(cmd *cobra.Command, args []string) error {
+			// A chart's template may leave an empty argument behind.
+			return noArgs(cmd, slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "" }))
+		},
+	}
+	cmd.Flags().SetNormalizeFunc(cliflag.WordSepNormalizeFunc)
+	flags := csi.NewFlags(cmd.Flags())
+	logs.AddFlags(cmd.Flags())
+	version := cmd.Flags().Bool("version", false, "Print the version and exit.")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *version {
+			fmt.Fprintln(cmd.OutOrStdout(), "cleat", buildVersion())
+			return nil
+		}
+		if err := flags.Validate(); err != nil {
+			return usageError{err}
+		}
+		logs.InitLogs()
+		defer logs.FlushLogs()
+		env := csi.Environment{Getenv: os.Getenv, Proxy: http.ProxyFromEnvironment, Version: buildVersion()}
+		return csi.Run(cmd.Context(), flags, env, slog.New(logr.ToSlogHandler(klog.Background())))
+	}
+	return cmd
+}

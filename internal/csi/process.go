@@ -1,0 +1,195 @@
+package csi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"cleat/internal/config"
+	"cleat/internal/csi/nodeservice"
+	"cleat/internal/metadata"
+	"cleat/internal/openstack"
+	"cleat/internal/volume"
+	"cleat/internal/volume/disk"
+)
+
+// Environment is what the driver takes from its surroundings.
+type Environment struct {
+	Getenv  func(string) string
+	Proxy   func(*http.Request) (*url.URL, error)
+	Version string
+	// Host, if set, replaces this machine's disks and mounts.
+	Host disk.Host
+}
+
+// process holds what Run sets up.
+type process struct {
+	*Flags
+	env      Environment
+	log      *slog.Logger
+	registry *prometheus.Registry
+	clients  []*openstack.Client
+}
+
+// Run serves the driver until ctx ends.
+func Run(ctx context.Context, flags *Flags, env Environment, log *slog.Logger) error {
+	address, err := parseEndpoint(flags.endpoint)
+	if err != nil {
+		return err
+	}
+	p := &process{Flags: flags, env: env, log: log, registry: prometheus.NewRegistry()}
+	// Shared reads outlive ctx, so that running calls can finish.
+	reads, stopReads := context.WithCancel(context.WithoutCancel(ctx))
+	defer func() {
+		stopReads()
+		for _, client := range p.clients {
+			client.Close()
+		}
+	}()
+	d, err := p.newDriver(ctx, reads, address)
+	if err != nil {
+		return err
+	}
+	stopMetrics, err := p.serveMetrics()
+	if err != nil {
+		return err
+	}
+	defer stopMetrics()
+	listener, err := address.listen()
+	if err != nil {
+		return fmt.Errorf("--endpoint: %w", err)
+	}
+	log.Info("Serving the CSI driver", "version", env.Version, "address", listener.Addr().String(), "controller", flags.controller, "node", flags.node)
+	return d.serve(ctx, listener)
+}
+
+func (p *process) newDriver(ctx, reads context.Context, address endpoint) (driver, error) {
+	d := driver{version: p.env.Version, withTopology: p.withTopology, log: p.log}
+	var settings *config.Config
+	var err error
+	if p.controller {
+		d.controller, settings, err = p.newController(ctx, reads)
+	} else if settings, err = config.LoadWithoutCredential(p.cloudConfigs); err == nil {
+		p.warn(settings)
+	}
+	if err != nil || !p.node {
+		return d, err
+	}
+	options := nodeservice.Options{
+		Identity: func(ctx context.Context) (nodeservice.Identity, error) {
+			found, err := metadata.Read(ctx, settings.Metadata)
+			return nodeservice.Identity{ServerID: found.UUID, Zone: found.AvailabilityZone}, err
+		},
+		BlockStorage: settings.BlockStorage, WithTopology: p.withTopology, AdditionalTopology: p.additionalTopology,
+		Log: p.log, Host: p.env.Host,
+	}
+	if address.network == "unix" { // the socket's folder is on the host
+		options.StateDir = path.Dir(address.address)
+	}
+	d.node = nodeservice.New(options)
+	return d, nil
+}
+
+func (p *process) warn(settings *config.Config) {
+	for _, warning := range settings.Warnings {
+		p.log.Warn("Check the cloud configuration", "warning", warning)
+	}
+}
+
+// newController logs in to each cloud. It also returns the settings, which apart from [Global] all clouds share.
+func (p *process) newController(ctx, reads context.Context) (_ *Controller, settings *config.Config, err error) {
+	names := slices.Compact(slices.Sorted(slices.Values(p.cloudNames)))
+	if len(names) == 0 {
+		names = []string{""}
+	}
+	options := ControllerOptions{Clouds: map[string]*volume.Service{}, WithTopology: p.withTopology, Log: p.log}
+	for _, name := range names {
+		log, registry := p.log, prometheus.Registerer(p.registry)
+		if len(names) > 1 {
+			log, registry = log.With("cloud", name), prometheus.WrapRegistererWith(prometheus.Labels{"cloud": name}, registry)
+		}
+		var client *openstack.Client
+		if client, settings, err = p.connect(ctx, name, log, registry); err != nil {
+			if name != "" {
+				err = fmt.Errorf("cloud %q: %w", name, err)
+			}
+			return nil, nil, err
+		}
+		options.Clouds[name] = volume.New(reads, client, volume.Options{Cluster: p.cluster, BlockStorage: settings.BlockStorage, Log: log})
+		options.IgnoreVolumeAZ = settings.BlockStorage.IgnoreVolumeAZ
+	}
+	if p.claimAnnotations {
+		if options.ClaimAnnotations, err = p.claimReader(); err != nil {
+			return nil, nil, fmt.Errorf("--pvc-annotations needs the Kubernetes API; outside a pod, pass --kubeconfig: %w", err)
+		}
+	}
+	return NewController(options), settings, nil
+}
+
+func (p *process) connect(ctx context.Context, name string, log *slog.Logger, registry prometheus.Registerer) (*openstack.Client, *config.Config, error) {
+	load := func() (*config.Config, error) { return config.LoadFiles(p.cloudConfigs, name, p.env.Getenv) }
+	settings, err := load()
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(p.clients) == 0 {
+		p.warn(settings)
+	}
+	client, err := openstack.Connect(ctx, settings, openstack.Options{
+		UserAgent: p.userAgent(), Log: log, Metrics: openstack.NewMetrics(registry), Proxy: p.env.Proxy, Reload: load,
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	p.clients = append(p.clients, client)
+	for _, service := range []openstack.Service{openstack.BlockStorage, openstack.Compute} {
+		if _, err := client.Endpoint(ctx, service); errors.Is(err, openstack.ErrNoService) {
+			return nil, nil, err
+		}
+	}
+	return client, settings, nil
+}
+
+func (p *process) userAgent() string {
+	parts := append([]string{"cleat-csi/" + cmp.Or(p.env.Version, "devel")}, p.userAgents...)
+	slices.Reverse(parts)
+	return strings.Join(parts, " ")
+}
+
+func (p *process) serveMetrics() (stop func(), err error) {
+	if p.httpEndpoint == "" {
+		return func() {}, nil
+	}
+	listener, err := net.Listen("tcp", p.httpEndpoint)
+	if err != nil {
+		return nil, fmt.Errorf("--http-endpoint: %w", err)
+	}
+	p.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", promhttp.HandlerFor(p.registry, promhttp.HandlerOpts{}))
+	server, stopped := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second}, make(chan struct{})
+	go func() {
+		defer close(stopped)
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			p.log.Error("Stopped serving metrics", "err", err)
+		}
+	}()
+	p.log.Info("Serving metrics", "address", listener.Addr().String())
+	return func() {
+		_ = server.Close()
+		<-stopped
+	}, nil
+}
