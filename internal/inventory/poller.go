@@ -43,7 +43,7 @@ func NewPoller[T any](ctx context.Context, read func(ctx context.Context, ids []
 }
 
 // Wait returns the resource once done accepts it; found is false if it is gone.
-// It gives up when ctx ends or three reads in a row fail, and then returns what it last saw.
+// It gives up when either context ends or three reads in a row fail, and then returns what it last saw.
 func (p *Poller[T]) Wait(ctx context.Context, id string, done func(value T, found bool) bool) (value T, found bool, err error) {
 	const maxFailures = 3
 	w := p.add(id)
@@ -52,6 +52,8 @@ func (p *Poller[T]) Wait(ctx context.Context, id string, done func(value T, foun
 		select {
 		case <-ctx.Done():
 			return value, found, ctx.Err()
+		case <-p.ctx.Done():
+			return value, found, p.ctx.Err()
 		case s := <-w.seen:
 			if s.err != nil {
 				if failures++; failures == maxFailures {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"html"
 	"net/http"
 	"regexp"
 	"strings"
@@ -108,10 +109,12 @@ func parseFault(body []byte) (faultType, message string, own bool) {
 	if flat.Message != "" {
 		body = []byte(flat.Message)
 	}
-	return "", markup.ReplaceAllString(string(body), " "), false
+	return "", plainText(string(body)), false
 }
 
 var markup = regexp.MustCompile(`(?s)<(style|script).*?</(style|script)>|<[^>]*>`)
+
+func plainText(page string) string { return html.UnescapeString(markup.ReplaceAllString(page, " ")) }
 
 // refusal turns an answer with an unwanted status into an Error.
 func refusal(req request, answer *response) *Error {
@@ -186,8 +189,11 @@ const maxMessageLength = 600
 func printable(text string, secrets []string) string {
 	const shortestSecret = 4 // masking anything shorter would garble the message
 	for _, secret := range secrets {
-		if len(secret) >= shortestSecret {
-			text = strings.ReplaceAll(text, secret, "********")
+		inJSON, _ := json.Marshal(secret) // as in the body of a login; a string always encodes
+		for _, form := range []string{string(inJSON[1 : len(inJSON)-1]), secret, plainText(secret)} {
+			if len(secret) >= shortestSecret && strings.TrimSpace(form) != "" {
+				text = strings.ReplaceAll(text, form, "********")
+			}
 		}
 	}
 	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")

@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,7 @@ func (c *Client) renewed(ctx context.Context, stale *session) (*session, error) 
 type keeper struct {
 	*Client
 	started *config.Config
+	ticks   <-chan time.Time // when to look at the files
 
 	inUse       attempts // logins with the credential in use
 	replacement attempts // logins with candidate
@@ -79,12 +81,13 @@ func (k *keeper) run(ctx context.Context) {
 	defer close(k.stopped)
 	reload := time.NewTicker(reloadPeriod)
 	defer reload.Stop()
+	k.ticks = reload.C
 	for {
 		s := k.current.Load()
 		select {
 		case <-ctx.Done():
 			return
-		case <-reload.C:
+		case <-k.ticks:
 			k.reload(ctx)
 		case <-time.After(max(time.Until(s.renewAt), time.Until(k.inUse.next))):
 			_ = k.renew(ctx, s) // logged there; the token in use still serves
@@ -104,7 +107,15 @@ func (k *keeper) renew(ctx context.Context, stale *session) error {
 	if !k.inUse.due() {
 		return k.inUse.err
 	}
-	next, err := k.successor(ctx, stale.credential)
+	next, err := k.loginAgain(ctx, stale)
+	if Is(err, Unauthorized) && !Is(k.inUse.err, Unauthorized) {
+		// A new password may have reached the file before Keystone. Now is when it starts to work.
+		k.replacement.next = time.Time{}
+		k.reload(ctx)
+	}
+	if k.current.Load() != stale {
+		return nil
+	}
 	if err != nil {
 		k.inUse.failed(err)
 		if ctx.Err() == nil {
@@ -116,6 +127,27 @@ func (k *keeper) renew(ctx context.Context, stale *session) error {
 	k.inUse = attempts{}
 	k.use(next)
 	return nil
+}
+
+// loginAgain goes on watching the files meanwhile, so that a silent Keystone cannot hold up its own replacement.
+func (k *keeper) loginAgain(ctx context.Context, stale *session) (next *session, err error) {
+	loginCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		next, err = k.successor(loginCtx, stale.credential)
+	}()
+	for {
+		select {
+		case <-done:
+			return next, err
+		case <-k.ticks:
+			if k.reload(ctx); k.current.Load() != stale {
+				cancel()
+			}
+		}
+	}
 }
 
 // successor logs in, and refuses another project: there every server of the cluster would seem deleted.
@@ -188,6 +220,10 @@ func (k *keeper) takeUpFiles(ctx context.Context) error {
 
 // prove logs in with a replacement, and checks that it reaches every service that the credential in use does.
 func (k *keeper) prove(ctx context.Context, global config.Global, files pemFiles) (*session, error) {
+	if bytes.Count(files.ca, []byte("-----BEGIN ")) > bytes.Count(files.ca, []byte("-----END ")) {
+		// The login cannot show this: the part that is missing may be the CA of another service.
+		return nil, fmt.Errorf("the CA bundle %q ends in the middle of a certificate: correct [Global] ca-file", global.CAFile)
+	}
 	cred, err := k.newCredential(global, files)
 	if err != nil {
 		return nil, err

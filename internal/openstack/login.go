@@ -137,6 +137,8 @@ func explainLogin(failure *Error, global config.Global) *Error {
 	switch {
 	case failure.Kind == Unauthorized || failure.Kind == Denied:
 		failure.Fix = "check [Global] " + credentialKeys(global)
+	case failure.Status < http.StatusBadRequest: // a redirect, whose target is the likely fix
+		failure.Fix += "; " + notKeystone
 	case failure.Status < http.StatusInternalServerError && failure.Kind != Throttled && failure.Status != http.StatusBadRequest:
 		failure.Fix = notKeystone
 	}

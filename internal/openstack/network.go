@@ -42,7 +42,9 @@ func (c *Client) ExternalNetworks(ctx context.Context) ([]Net, error) {
 }
 
 // Subnets returns every subnet that the project can see, in Neutron's order.
-func (c *Client) Subnets(ctx context.Context) ([]Subnet, error) { return subnets().list(ctx, c, nil, nil) }
+func (c *Client) Subnets(ctx context.Context) ([]Subnet, error) {
+	return subnets().list(ctx, c, nil, nil)
+}
 
 // NetworkExtensions returns the aliases of Neutron's extensions, such as "extraroute-atomic".
 func (c *Client) NetworkExtensions(ctx context.Context) (map[string]bool, error) {

@@ -44,7 +44,9 @@ type response struct {
 	body   []byte
 }
 
-func (r *response) ok() bool { return r.status >= http.StatusOK && r.status < http.StatusMultipleChoices }
+func (r *response) ok() bool {
+	return r.status >= http.StatusOK && r.status < http.StatusMultipleChoices
+}
 
 func (r *response) requestID() string {
 	return cmp.Or(r.header.Get("X-Openstack-Request-Id"), r.header.Get("X-Compute-Request-Id"))

@@ -41,13 +41,15 @@ func (r resource[T]) request(method, verb string, id ...string) request {
 }
 
 // one sends a request whose answer is a single wrapped item.
-func (r resource[T]) one(ctx context.Context, c *Client, req request) (T, error) {
-	var item T
+func (r resource[T]) one(ctx context.Context, c *Client, req request) (item T, err error) {
+	metric := req.metric
+	req.metric = "" // counted here, since a body without the item is a failure too
+	defer func(start time.Time) { c.metrics.observeRequest(metric, start, err) }(time.Now())
 	var body map[string]json.RawMessage
 	if err := c.do(ctx, req, &body); err != nil {
 		return item, err
 	}
-	err := unwrap(req, body, r.key, &item)
+	err = unwrap(req, body, r.key, &item)
 	return item, err
 }
 
@@ -144,6 +146,9 @@ func (r resource[T]) pages(ctx context.Context, c *Client, query url.Values, vis
 		seen[req.query.Encode()] = true
 		var body map[string]json.RawMessage
 		if err := c.do(ctx, req, &body); err != nil {
+			if failure, ok := errors.AsType[*Error](err); ok && failure.Kind == NotFound && len(seen) > 1 {
+				failure.Kind = Unavailable // only the last item of the previous page is gone
+			}
 			return err
 		}
 		var page []T

@@ -27,4 +27,6 @@ func routers() resource[Router] {
 }
 
 // Routers returns the routers that the project can see.
-func (c *Client) Routers(ctx context.Context) ([]Router, error) { return routers().list(ctx, c, nil, nil) }
+func (c *Client) Routers(ctx context.Context) ([]Router, error) {
+	return routers().list(ctx, c, nil, nil)
+}

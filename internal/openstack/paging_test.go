@@ -1,0 +1,92 @@
+package openstack_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"cleat/internal/openstack"
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
+)
+
+func (r *rig) addPorts(n int) []string {
+	ids := make([]string, n)
+	for i := range ids {
+		ids[i] = r.cloud.AddPort(sim.PortSpec{}).ID
+	}
+	return ids
+}
+
+func TestListsAreWholeAndFilteredOnAnyCloud(t *testing.T) {
+	for _, options := range []sim.Options{{}, {PageSize: 1}, {PageSize: 7}, {PageSize: 50, IgnoreFilters: true}} {
+		inBubble(t, options, func(t *testing.T, r *rig) {
+			want := r.addPorts(150)[:120] // more than fit in one URL
+			ports, err := r.PortsByID(t.Context(), slices.Concat(want, want[:3], []string{""})...)
+			if err != nil {
+				t.Fatal(err)
+			}
+			var got []string
+			for _, port := range ports {
+				got = append(got, port.ID)
+			}
+			if diff := cmp.Diff(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got))); diff != "" {
+				t.Errorf("page size %d (-want +got):\n%s", options.PageSize, diff)
+			}
+			r.wantMetric("openstack_api_requests_total", "port_list", 2)
+		})
+	}
+}
+
+func TestEmptyFilterMatchesNothing(t *testing.T) {
+	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
+		r.addPorts(1)
+		if ports, err := r.PortsOfDevices(t.Context(), ""); len(ports) > 0 || err != nil {
+			t.Errorf("PortsOfDevices = %v, %v; want none", ports, err)
+		}
+	})
+}
+
+func TestFailedPageFailsTheList(t *testing.T) {
+	for name, fault := range map[string]sim.Fault{
+		"error":          {Status: http.StatusInternalServerError},
+		"HTML":           {Status: http.StatusOK, Body: "<html></html>"},
+		"null":           {Status: http.StatusOK, Body: `{"ports": null}`},
+		"deleted marker": {Status: http.StatusNotFound, Body: `{"NeutronError": {"type": "PortNotFound", "message": "Port m could not be found."}}`},
+	} {
+		inBubble(t, sim.Options{PageSize: 2}, func(t *testing.T, r *rig) {
+			r.cloud.SetHook(simtest.Nth(2, toNeutron, fault))
+			if ports, err := r.PortsByID(t.Context(), r.addPorts(5)...); ports != nil || !openstack.Is(err, openstack.Unavailable) {
+				t.Errorf("%s: got %d ports and %#v; want none, and Unavailable", name, len(ports), err)
+			}
+		})
+	}
+}
+
+func linkedPage(marker string) sim.Fault {
+	return sim.Fault{Status: http.StatusOK, Body: fmt.Sprintf(`{"networks": [{"id": "n"}], "networks_links": [
+		{"rel": "previous", "href": "http://a.test/?marker=back"}, {"rel": "next", "href": "http://a.test/?marker=%s"}]}`, marker)}
+}
+
+func TestNextLinkGetsItsFiltersBack(t *testing.T) {
+	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
+		r.cloud.SetHook(simtest.Nth(1, toNeutron, linkedPage(r.seed.NetworkID)))
+		if _, err := r.ExternalNetworks(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if query := r.cloud.Requests().To(sim.Neutron)[1].Query; query.Get("marker") != r.seed.NetworkID || query.Get("router:external") != "true" {
+			t.Errorf("the second page was asked for with %v", query)
+		}
+	})
+}
+
+func TestPagesThatLoopAreAnError(t *testing.T) {
+	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
+		r.cloud.SetHook(simtest.Always(toNeutron, linkedPage("same")))
+		_, err := r.ExternalNetworks(t.Context())
+		wantErrorText(t, err, "pages never end")
+	})
+}
