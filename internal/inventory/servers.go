@@ -142,7 +142,8 @@ func (s *Servers) affordable() int {
 	// A server that was searched for is then read by ID, so the sum would count it twice.
 	demand := max(len(s.wanted), len(s.searches))
 	length := max(shortList, demand*listedPerRead)
-	if demand < listDemand || length <= s.tooLarge {
+	// After a list was given up, only twice the length is worth another try.
+	if demand < listDemand || length < 2*s.tooLarge {
 		return 0
 	}
 	return length

@@ -38,8 +38,7 @@ func addresses(server openstack.Server, interfaces inventory.Interfaces, setting
 			list.addOnNetwork(network, entry)
 		}
 	}
-	keepOrder(list.entries, current)
-	sortByPrefixes(list.entries, settings.AddressSortOrder)
+	keepOrder(sortByPrefixes(list.entries, settings.AddressSortOrder), current)
 	return list.entries
 }
 
@@ -106,7 +105,8 @@ func keepOrder(entries, current []v1.NodeAddress) {
 }
 
 // sortByPrefixes moves the addresses inside the prefixes to the front, by prefix and then by number.
-func sortByPrefixes(entries []v1.NodeAddress, prefixes []netip.Prefix) {
+// It returns the part of entries that follows them.
+func sortByPrefixes(entries []v1.NodeAddress, prefixes []netip.Prefix) []v1.NodeAddress {
 	key := func(entry v1.NodeAddress) (int, netip.Addr) {
 		if address, err := netip.ParseAddr(entry.Address); err == nil && entry.Type != v1.NodeHostName {
 			if i := slices.IndexFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(address) }); i >= 0 {
@@ -120,4 +120,10 @@ func sortByPrefixes(entries []v1.NodeAddress, prefixes []netip.Prefix) {
 		rankB, addressB := key(b)
 		return cmp.Or(cmp.Compare(rankA, rankB), addressA.Compare(addressB))
 	})
+	for i, entry := range entries {
+		if rank, _ := key(entry); rank == len(prefixes) {
+			return entries[i:]
+		}
+	}
+	return nil
 }

@@ -144,6 +144,7 @@ func (i *Instances) server(ctx context.Context, node *v1.Node) (openstack.Server
 }
 
 func (i *Instances) recallOrMatch(ctx context.Context, node *v1.Node) (openstack.Server, error) {
+	i.Expect(node) // the demand stands while the answer comes from memory
 	e, last := evidenceOf(node), i.matches.get(node)
 	if !e.equal(last.evidence) {
 		last = lastMatch{}

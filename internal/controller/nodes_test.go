@@ -1,0 +1,100 @@
+package controller_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"cleat/internal/localkube/kubetest"
+	"cleat/internal/node"
+	"cleat/internal/sim"
+)
+
+func (s site) setReady(t *testing.T, name string, status v1.ConditionStatus) {
+	t.Helper()
+	patch := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, status)
+	if _, err := s.Client.CoreV1().Nodes().Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{}, "status"); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (s site) testLifeOfANode(t *testing.T) {
+	cloud, conf := serve(t, sim.Options{})
+	stopped := cloud.AddServer(sim.ServerSpec{Name: "Server One", Zone: "az2", Status: "SHUTOFF"})
+	s.register(t, "any-name", func(n *v1.Node) { n.Status.NodeInfo.SystemUUID = stopped.ID })
+	deleted := cloud.AddServer(sim.ServerSpec{Name: "deleted"})
+	cloud.DeleteServer(deleted.ID)
+	s.register(t, "deleted", func(n *v1.Node) { n.Spec = v1.NodeSpec{ProviderID: "openstack:///" + deleted.ID} })
+	s.register(t, "foreign", func(n *v1.Node) { n.Spec = v1.NodeSpec{ProviderID: "aws:///zone/i-1"} })
+	s.register(t, "physical", func(n *v1.Node) { n.Labels = map[string]string{node.UnmanagedLabel: "true"} })
+	s.register(t, "unmatched", nil)
+	s.start(t, conf, []string{"OS_CCM_REGIONAL=true"}, "--node-monitor-period=200ms", "--node-status-update-frequency=1s")
+
+	got := s.awaitNode(t, "any-name", "is initialised and shut down", func(n *v1.Node) bool {
+		return initialized(n) && hasTaint(n, cloudapi.TaintNodeShutdown)
+	})
+	facts := strings.Join([]string{
+		got.Spec.ProviderID, got.Labels[v1.LabelTopologyRegion], got.Labels[v1.LabelTopologyZone],
+		got.Labels[v1.LabelInstanceTypeStable], got.Status.Addresses[0].Address,
+	}, " ")
+	if want := "openstack://RegionOne/" + stopped.ID + " RegionOne az2 m1.small " + stopped.FixedIPs[0]; facts != want {
+		t.Errorf("the Node has %q, want %q", facts, want)
+	}
+	s.setReady(t, "any-name", v1.ConditionTrue)
+	s.awaitNode(t, "any-name", "loses the taint", func(n *v1.Node) bool { return !hasTaint(n, cloudapi.TaintNodeShutdown) })
+
+	kubetest.Eventually(t, "the Node without a server is removed", func(ctx context.Context) error {
+		if _, err := s.Client.CoreV1().Nodes().Get(ctx, "deleted", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			return errors.Join(err, errors.New("it is still there"))
+		}
+		return nil
+	})
+	kubetest.Eventually(t, "the unmatched Node has an Event", func(ctx context.Context) error {
+		events, err := s.Client.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.name=unmatched,reason=" + node.ReasonNoServer})
+		if err == nil && len(events.Items) == 0 {
+			return errors.New("it has none")
+		}
+		return err
+	})
+	for _, name := range []string{"foreign", "physical", "unmatched"} {
+		s.awaitNode(t, name, "is untouched", func(n *v1.Node) bool {
+			return len(n.Status.Addresses) == 0 && hasTaint(n, cloudapi.TaintExternalCloudProvider) == (name != "foreign")
+		})
+	}
+}
+
+func (s site) testHundredNodes(t *testing.T) {
+	const count, budget = 100, 20
+	for name, identify := range map[string]func(*v1.Node, sim.Server){
+		"by name":        func(*v1.Node, sim.Server) {},
+		"by system UUID": func(n *v1.Node, server sim.Server) { n.Status.NodeInfo.SystemUUID = server.ID },
+		"by provider ID": func(n *v1.Node, server sim.Server) { n.Spec.ProviderID = "openstack:///" + server.ID },
+	} {
+		t.Run(name, func(t *testing.T) {
+			cloud, conf := serve(t, sim.Options{})
+			for i := range count {
+				server := cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("worker-", i), FlavorID: fmt.Sprint(1 + i%3)})
+				s.register(t, server.Name, func(n *v1.Node) { identify(n, server) })
+			}
+			s.start(t, conf, nil)
+			for _, server := range cloud.Servers() {
+				s.awaitNode(t, server.Name, "is initialised", func(n *v1.Node) bool {
+					return initialized(n) && n.Spec.ProviderID == "openstack:///"+server.ID
+				})
+			}
+			requests := cloud.Requests()
+			t.Logf("%d requests", len(requests))
+			if len(requests) > budget {
+				t.Errorf("want at most %d requests:\n%v", budget, requests)
+			}
+		})
+	}
+}

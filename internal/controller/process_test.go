@@ -1,0 +1,162 @@
+package controller_test
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"cleat/internal/cli"
+	"cleat/internal/localkube"
+	"cleat/internal/localkube/child"
+	"cleat/internal/localkube/kubetest"
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
+)
+
+const programName = "openstack-cloud-controller-manager"
+
+// TestMain makes the test binary the real program when it is started under that program's name.
+func TestMain(m *testing.M) {
+	if os.Args[0] == programName {
+		os.Exit(cli.Main(os.Args, os.Stdout, os.Stderr))
+	}
+	m.Run()
+}
+
+func command(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &exec.Cmd{Path: self, Args: append([]string{programName}, args...), Env: []string{"HOME=" + t.TempDir()}}
+}
+
+// site is a cluster, with an account that has the rights of cloud-provider-openstack's chart.
+type site struct {
+	*localkube.Cluster
+	account localkube.User
+}
+
+func newSite(t *testing.T) site {
+	cluster := kubetest.Start(t)
+	return site{cluster, kubetest.AddUser(t, cluster, "cloud-controller-manager", localkube.ChartRules())}
+}
+
+// process is a running controller.
+type process struct {
+	*child.Process
+	url string
+}
+
+// start runs the controller against a cloud. It also removes all Nodes when the test ends.
+func (s site) start(t *testing.T, conf string, env []string, args ...string) process {
+	t.Helper()
+	ports, err := child.FreePorts(1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cmd := command(t, append([]string{
+		"--cloud-config=" + simtest.ConfigFile(t, conf), "--kubeconfig=" + s.account.Kubeconfig,
+		"--bind-address=127.0.0.1", "--secure-port=" + ports[0],
+	}, args...)...)
+	cmd.Env = append(cmd.Env, env...)
+	started, err := child.Start(cmd, filepath.Join(t.TempDir(), "log"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := started.Stop(time.Minute); err != nil {
+			t.Errorf("after SIGTERM: %v", err)
+		}
+		if t.Failed() || started.Logged("forbidden") {
+			t.Errorf("the controller's log:\n%s", started.Log())
+		}
+		if err := s.Client.CoreV1().Nodes().DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
+			t.Error(err)
+		}
+	})
+	return process{started, "https://127.0.0.1:" + ports[0]}
+}
+
+func serve(t *testing.T, options sim.Options) (*sim.Cloud, string) {
+	cloud := sim.New(options)
+	return cloud, cloud.CloudConf(simtest.Serve(t, cloud))
+}
+
+// await waits until a page of the process has the status and holds every part.
+func (p process) await(t *testing.T, path string, status int, parts ...string) {
+	t.Helper()
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+	kubetest.Eventually(t, path, func(context.Context) error {
+		if err := p.Err(); err != nil {
+			t.Fatal(err)
+		}
+		answer, err := client.Get(p.url + path)
+		if err != nil {
+			return err
+		}
+		defer answer.Body.Close()
+		body, err := io.ReadAll(answer.Body)
+		if err != nil || answer.StatusCode != status {
+			return fmt.Errorf("status %d: %.200s (%w)", answer.StatusCode, body, err)
+		}
+		for _, part := range parts {
+			if !strings.Contains(string(body), part) {
+				return fmt.Errorf("no %q in it", part)
+			}
+		}
+		return nil
+	})
+}
+
+// register adds a Node as a kubelet does. It is not Ready.
+func (s site) register(t *testing.T, name string, change func(*v1.Node)) {
+	t.Helper()
+	node := &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       v1.NodeSpec{Taints: []v1.Taint{{Key: cloudapi.TaintExternalCloudProvider, Value: "true", Effect: v1.TaintEffectNoSchedule}}},
+	}
+	if change != nil {
+		change(node)
+	}
+	if _, err := s.Client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (s site) awaitNode(t *testing.T, name, what string, holds func(*v1.Node) bool) (node *v1.Node) {
+	t.Helper()
+	kubetest.Eventually(t, "Node "+name+" "+what, func(ctx context.Context) (err error) {
+		if node, err = s.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); err == nil && !holds(node) {
+			err = fmt.Errorf("it has %+v and %v", node.Spec, node.Status.Addresses)
+		}
+		return err
+	})
+	return node
+}
+
+func hasTaint(node *v1.Node, key string) bool {
+	for _, taint := range node.Spec.Taints {
+		if taint.Key == key {
+			return true
+		}
+	}
+	return false
+}
+
+func initialized(node *v1.Node) bool {
+	return !hasTaint(node, cloudapi.TaintExternalCloudProvider) && len(node.Status.Addresses) > 0
+}

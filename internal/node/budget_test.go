@@ -1,0 +1,90 @@
+package node
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
+)
+
+func (s *scene) addStrangers(count int) {
+	for i := range count {
+		s.sim.AddServer(sim.ServerSpec{Name: fmt.Sprint("stranger-", i)})
+	}
+}
+
+// wholeLists are the lists of servers that have no filter.
+func (s *scene) wholeLists() sim.Requests {
+	return s.sim.Requests().Where(simtest.Match(sim.Nova, "", "/servers/detail")).Where(func(r sim.Request) bool { return !r.Query.Has("name") })
+}
+
+func TestRequestBudgets(t *testing.T) {
+	play(t, "20 of 100 Nodes NotReady for a minute", sim.Options{}, "", func(t *testing.T, s *scene) {
+		nodes, servers := s.addKnown(100)
+		time.AfterFunc(21*time.Second, func() { s.sim.SetServerStatus(servers[7].ID, "SHUTOFF") })
+		got := s.monitor(time.Minute, nodes[:20]...)
+		s.wantRequests(25)
+		if after, found := got.shutDown[nodes[7].Name]; !found || after > 51*time.Second || len(got.shutDown) != 1 {
+			t.Errorf("shut down: %v, want only %s, within 30 s of second 21", got.shutDown, nodes[7].Name)
+		}
+	})
+	play(t, "4 Nodes in a project of thousands", sim.Options{}, "", func(t *testing.T, s *scene) {
+		s.addStrangers(2000)
+		known, _ := s.addKnown(4)
+		for _, node := range known {
+			s.metadata(newNode(node.Name))
+		}
+		s.wantKept(time.Minute, known...)
+		s.wantRequests(4*2 + 1 + 4*4)
+		if lists := s.wholeLists(); len(lists) > 0 {
+			t.Errorf("listed the project:\n%v", lists)
+		}
+	})
+	play(t, "6 Nodes in a large project try one short list", sim.Options{}, "", func(t *testing.T, s *scene) {
+		nodes, _ := s.addKnown(6)
+		s.addStrangers(600)
+		s.wantKept(30*time.Minute, nodes...)
+		if lists := s.wholeLists(); len(lists) != 1 || lists[0].Query.Get("limit") != "250" {
+			t.Errorf("want one list of 250, got:\n%v", lists)
+		}
+	})
+	play(t, "servers newer than the last list", sim.Options{}, "", func(_ *testing.T, s *scene) {
+		old, _ := s.addKnown(10)
+		s.wantKept(time.Second, old...)
+		added, _ := s.addKnown(50)
+		s.sim.ResetRequests()
+		for _, node := range added {
+			s.Expect(node)
+		}
+		time.Sleep(time.Millisecond)
+		s.wantKept(time.Second, added...)
+		s.wantRequests(2)
+	})
+	play(t, "20 Nodes that match nothing", sim.Options{}, "", func(_ *testing.T, s *scene) {
+		s.addKnown(100)
+		var nodes []*v1.Node
+		for i := range 20 {
+			nodes = append(nodes, newNode(fmt.Sprint("physical-", i)))
+			s.Expect(nodes[i])
+		}
+		// Without latency no two reads would overlap, so there would be nothing to share.
+		s.sim.SetHook(func(sim.Request) sim.Fault { return sim.Fault{Delay: 50 * time.Millisecond} })
+		s.wantKept(10*time.Minute, nodes...)
+		s.wantRequests(40)
+	})
+}
+
+func TestServersAreReadSinglyWhenTheListFails(t *testing.T) {
+	play(t, "list down", sim.Options{}, "", func(t *testing.T, s *scene) {
+		nodes, servers := s.addKnown(10)
+		s.sim.SetServerStatus(servers[9].ID, "SHUTOFF")
+		s.sim.SetHook(down(sim.Nova, "/servers/detail"))
+		if got := s.monitor(time.Minute, nodes...); len(got.removed) > 0 || len(got.shutDown) != 1 {
+			t.Errorf("got %v, want one Node shut down", got)
+		}
+	})
+}

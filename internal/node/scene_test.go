@@ -1,0 +1,171 @@
+package node
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
+	cloudprovider "k8s.io/cloud-provider"
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"cleat/internal/config"
+	"cleat/internal/openstack"
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
+)
+
+const strangeUUID = "0a1b2c3d-4e5f-4a6b-8c7d-9e0f1a2b3c4d"
+
+// scene is Instances with the real client, against a simulated cloud, on a fake clock.
+type scene struct {
+	*Instances
+	t      *testing.T
+	sim    *sim.Cloud
+	events *record.FakeRecorder
+}
+
+func play(t *testing.T, name string, options sim.Options, moreConfig string, test func(*testing.T, *scene)) {
+	t.Run(name, func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			cloud := sim.New(options)
+			settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, cloud.CloudConf(sim.BaseURL)+moreConfig)})
+			if err != nil {
+				t.Fatal(err)
+			}
+			client, err := openstack.Connect(t.Context(), settings, openstack.Options{Transport: cloud})
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer client.Close()
+			cloud.ResetRequests()
+			events := record.NewFakeRecorder(1000)
+			test(t, &scene{NewInstances(t.Context(), Options{Cloud: client, Config: settings, Events: events}), t, cloud, events})
+		})
+	})
+}
+
+// newNode is a Node as a kubelet registers it.
+func newNode(name string) *v1.Node {
+	return &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{}, Annotations: map[string]string{}},
+		Spec:       v1.NodeSpec{Taints: []v1.Taint{{Key: cloudapi.TaintExternalCloudProvider}}},
+	}
+}
+
+// knownNode is a Node that has been initialised.
+func knownNode(name, providerID string) *v1.Node {
+	node := newNode(name)
+	node.Spec = v1.NodeSpec{ProviderID: providerID}
+	return node
+}
+
+// addKnown adds servers, and returns their initialised Nodes.
+func (s *scene) addKnown(count int) (nodes []*v1.Node, servers []sim.Server) {
+	for i := range count {
+		server := s.sim.AddServer(sim.ServerSpec{Name: fmt.Sprint("worker-", i)})
+		nodes, servers = append(nodes, knownNode(server.Name, "openstack:///"+server.ID)), append(servers, server)
+	}
+	return nodes, servers
+}
+
+// crowd makes enough demand for servers to be read from a list.
+func (s *scene) crowd() {
+	for i := range 10 {
+		s.Expect(newNode(fmt.Sprint("expected-", i)))
+	}
+}
+
+func (s *scene) metadata(node *v1.Node) *cloudprovider.InstanceMetadata {
+	s.t.Helper()
+	metadata, err := s.InstanceMetadata(s.t.Context(), node)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return metadata
+}
+
+// verdicts says, by Node name, after how long a Node was first removed or found shut down.
+type verdicts struct {
+	removed, shutDown map[string]time.Duration
+}
+
+// monitor does for a while what the node lifecycle controller does with Nodes that are not Ready.
+func (s *scene) monitor(duration time.Duration, nodes ...*v1.Node) verdicts {
+	got := verdicts{map[string]time.Duration{}, map[string]time.Duration{}}
+	var mu sync.Mutex
+	start := time.Now()
+	note := func(into map[string]time.Duration, node *v1.Node) {
+		mu.Lock()
+		defer mu.Unlock()
+		if _, seen := into[node.Name]; !seen {
+			into[node.Name] = time.Since(start)
+		}
+	}
+	for ; time.Since(start) < duration; time.Sleep(5 * time.Second) {
+		var pass sync.WaitGroup
+		for _, node := range nodes {
+			pass.Go(func() {
+				if exists, err := s.InstanceExists(s.t.Context(), node); err != nil {
+					return
+				} else if !exists {
+					note(got.removed, node)
+				} else if off, err := s.InstanceShutdown(s.t.Context(), node); off && err == nil {
+					note(got.shutDown, node)
+				}
+			})
+		}
+		pass.Wait()
+	}
+	return got
+}
+
+func (s *scene) wantKept(duration time.Duration, nodes ...*v1.Node) {
+	s.t.Helper()
+	if got := s.monitor(duration, nodes...); len(got.removed) > 0 {
+		s.t.Errorf("removed %v, want none", got.removed)
+	}
+}
+
+func (s *scene) wantRequests(limit int) {
+	s.t.Helper()
+	if requests := s.sim.Requests(); len(requests) > limit {
+		s.t.Errorf("%d requests, want at most %d:\n%v", len(requests), limit, requests)
+	}
+}
+
+func (s *scene) wantEvent(parts ...string) {
+	s.t.Helper()
+	select {
+	case event := <-s.events.Events:
+		for _, part := range parts {
+			if !strings.Contains(event, part) {
+				s.t.Errorf("Event %q lacks %q", event, part)
+			}
+		}
+	default:
+		s.t.Errorf("no Event, want one with %q", parts)
+	}
+}
+
+// novaDenies is Nova's own answer for a server that does not exist, and a list without any.
+func novaDenies(request sim.Request) sim.Fault {
+	switch {
+	case request.Service != sim.Nova:
+		return sim.Fault{}
+	case strings.HasSuffix(request.Path, "/detail"):
+		return sim.Fault{Status: http.StatusOK, Body: `{"servers": []}`}
+	default:
+		return sim.Fault{Status: http.StatusNotFound, Body: `{"itemNotFound": {"code": 404, "message": "Instance x could not be found."}}`}
+	}
+}
+
+func down(service sim.Service, pathPart string) sim.Hook {
+	return simtest.Always(simtest.Match(service, "", pathPart), sim.Fault{Status: http.StatusServiceUnavailable})
+}
