@@ -1,0 +1,126 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	corev1 "k8s.io/api/core/v1"
+
+	"cleat/internal/localkube"
+)
+
+func TestNodeNamedUnlikeItsServerIsInitialised(t *testing.T) {
+	t.Parallel()
+	l, c := newLab(t), newCluster(t)
+	// The second server has the Node's name in its own, and must not be taken for it.
+	s := l.bootServers("machine", "worker-1")[0]
+	ctl := startController(l, c, l.configText, "--controllers=cloud-node,cloud-node-lifecycle,route,service")
+
+	wantNodeOf(t, c.join("worker-1", s), s)
+
+	// The demo is part of the binary. None of its libraries may take these from the controller.
+	for _, series := range []string{
+		"rest_client_requests_total", "workqueue_adds_total", "leader_election_master_status", "openstack_api_requests_total",
+	} {
+		ctl.awaitMetric(series, "")
+	}
+}
+
+func wantNodeOf(t *testing.T, node *corev1.Node, s server) {
+	t.Helper()
+	want := []string{"openstack:///" + s.id, s.address, labFlavor, labZone, labEnv(t, "OS_REGION_NAME")}
+	got := []string{
+		node.Spec.ProviderID, localkube.Address(node, corev1.NodeInternalIP),
+		node.Labels[corev1.LabelInstanceTypeStable], node.Labels[corev1.LabelTopologyZone], node.Labels[corev1.LabelTopologyRegion],
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("provider ID, address and labels of Node %s (-want +got):\n%s", node.Name, diff)
+	}
+}
+
+func TestServiceGetsLoadBalancerAndFloatingIPAndBothGo(t *testing.T) {
+	t.Parallel()
+	l, c := newLab(t), newCluster(t)
+	s := l.bootServers("machine")[0]
+	startController(l, c, l.configText)
+	c.join("worker-1", s)
+
+	service := newService("web")
+	service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP})
+	service = c.expose(service)
+	balancer, ip := l.wantExposed(service, s)
+
+	c.deleteService(service)
+	l.wantGone(balancer, ip)
+}
+
+// wantExposed checks the path from the Service's address to its node ports on one server.
+func (l *lab) wantExposed(service *corev1.Service, s server) (loadbalancers.LoadBalancer, floatingips.FloatingIP) {
+	t := l.t
+	t.Helper()
+	balancers, ips := l.loadBalancers(), l.floatingIPs()
+	if len(balancers) != 1 || len(ips) != 1 {
+		t.Fatalf("want one load balancer and one floating IP, got %+v and %+v", balancers, ips)
+	}
+	balancer, ip := balancers[0], ips[0]
+	if ip.FloatingIP != service.Status.LoadBalancer.Ingress[0].IP || ip.PortID != balancer.VipPortID || ip.FloatingNetworkID != l.publicNetworkID {
+		t.Errorf("floating IP %+v does not join %+v to port %s", ip, service.Status.LoadBalancer.Ingress, balancer.VipPortID)
+	}
+	want := map[string][]string{}
+	for _, port := range service.Spec.Ports {
+		want[fmt.Sprint(port.Protocol, "/", port.Port)] = []string{fmt.Sprint(s.address, ":", port.NodePort, " ACTIVE")}
+	}
+	eventually(t, "listeners and members", func(context.Context) error {
+		if diff := cmp.Diff(want, l.membersByListener(balancer.ID)); diff != "" {
+			return fmt.Errorf("(-want +got):\n%s", diff)
+		}
+		return nil
+	})
+	return balancer, ip
+}
+
+// membersByListener maps "TCP/80" to members such as "10.0.0.5:30080 ACTIVE".
+func (l *lab) membersByListener(balancerID string) map[string][]string {
+	l.t.Helper()
+	found := map[string][]string{}
+	for _, listener := range listAll(l.t, listeners.List(l.octavia, listeners.ListOpts{LoadbalancerID: balancerID}), listeners.ExtractListeners) {
+		var members []string
+		if listener.DefaultPoolID != "" {
+			for _, m := range listAll(l.t, pools.ListMembers(l.octavia, listener.DefaultPoolID, nil), pools.ExtractMembers) {
+				members = append(members, fmt.Sprint(m.Address, ":", m.ProtocolPort, " ", m.ProvisioningStatus))
+			}
+		}
+		found[strings.ToUpper(fmt.Sprint(listener.Protocol, "/", listener.ProtocolPort))] = members
+	}
+	return found
+}
+
+// wantGone does not wait: a Service must stay until the cloud has nothing left of it.
+func (l *lab) wantGone(balancer loadbalancers.LoadBalancer, ip floatingips.FloatingIP) {
+	l.t.Helper()
+	ctx := l.t.Context()
+	for what, err := range map[string]error{
+		"load balancer": loadbalancers.Get(ctx, l.octavia, balancer.ID).Err,
+		"VIP port":      ports.Get(ctx, l.neutron, balancer.VipPortID).Err,
+		"floating IP":   floatingips.Get(ctx, l.neutron, ip.ID).Err,
+	} {
+		if !gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
+			l.t.Errorf("reading the %s gave %v, want 404", what, err)
+		}
+	}
+	if balancers, ips := l.loadBalancers(), l.floatingIPs(); len(balancers)+len(ips) > 0 {
+		l.t.Errorf("left behind: %+v %+v", balancers, ips)
+	}
+}

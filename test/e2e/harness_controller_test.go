@@ -1,0 +1,118 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"cleat/internal/localkube"
+	"cleat/internal/localkube/child"
+)
+
+// controller is a running `cleat controller`.
+type controller struct {
+	*child.Process
+	t          *testing.T
+	configPath string
+	url        string
+	// stop sends SIGTERM and wants a clean exit. It runs when the test ends, if not before.
+	stop func()
+}
+
+// startController runs the controller with the usual flags of a manifest, and then the given ones.
+// config is the text of its cloud.conf; l.configText is the usual one, and ends in [LoadBalancer].
+// Its log is shown if the test fails.
+func startController(l *lab, c *cluster, config string, flags ...string) *controller {
+	t := l.t
+	t.Helper()
+	port := must(child.FreePorts(1))(t)[0]
+	ctl := &controller{t: t, configPath: filepath.Join(t.TempDir(), "cloud.conf"), url: "https://127.0.0.1:" + port}
+	ctl.setConfig(config)
+	cmd := exec.Command(labEnv(t, "CLEAT_BINARY"), append([]string{
+		"controller", "--v=2", "--cloud-provider=openstack", "--use-service-account-credentials=false", "--bind-address=127.0.0.1",
+		"--cloud-config=" + ctl.configPath, "--cluster-name=" + l.name,
+		"--kubeconfig=" + c.kubeconfig, "--user-agent=" + l.name, "--secure-port=" + port, "--authorization-always-allow-paths=/healthz,/metrics",
+	}, flags...)...)
+	cmd.Env = []string{}
+	ctl.Process = must(child.Start(cmd, filepath.Join(t.TempDir(), "controller.log")))(t)
+	ctl.stop = sync.OnceFunc(func() {
+		if err := ctl.Stop(30 * time.Second); err != nil {
+			t.Errorf("stop the controller: %v", err)
+		}
+	})
+	t.Cleanup(func() {
+		if ctl.stop(); t.Failed() {
+			ctl.showLog()
+		}
+	})
+	eventually(t, "the controller to be healthy", func(ctx context.Context) error {
+		_, err := ctl.get(ctx, "/healthz")
+		return err
+	})
+	return ctl
+}
+
+func (ctl *controller) showLog() {
+	for line := range strings.Lines(ctl.Log()) {
+		if !strings.Contains(line, "] FLAG: ") {
+			fmt.Fprint(ctl.t.Output(), line)
+		}
+	}
+}
+
+// setConfig replaces cloud.conf as the kubelet replaces a mounted Secret.
+func (ctl *controller) setConfig(config string) {
+	ctl.t.Helper()
+	if err := localkube.MountSecret(ctl.configPath, config); err != nil {
+		ctl.t.Fatal(err)
+	}
+}
+
+// get reads one of the controller's pages. It fails the test if the controller has ended.
+func (ctl *controller) get(ctx context.Context, path string) (string, error) {
+	if err := ctl.Err(); err != nil {
+		ctl.t.Fatal(err)
+	}
+	// The controller makes its certificate in memory, so there is nothing to check it against.
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}
+	response, err := transport.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, ctl.url+path, http.NoBody))(ctl.t))
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("%s: %s: %s", path, response.Status, body)
+	}
+	return string(body), err
+}
+
+// awaitMetric waits for a line of /metrics that starts with series, and has value unless that is empty.
+func (ctl *controller) awaitMetric(series, value string) {
+	ctl.t.Helper()
+	eventually(ctl.t, "the metric "+series+" "+value, func(ctx context.Context) error {
+		page, err := ctl.get(ctx, "/metrics")
+		if err != nil {
+			return err
+		}
+		var found []string
+		for line := range strings.Lines(page) {
+			if strings.HasPrefix(line, series) {
+				if found = append(found, line); value == "" || strings.HasSuffix(line, " "+value+"\n") {
+					return nil
+				}
+			}
+		}
+		return fmt.Errorf("found only %q", found)
+	})
+}
