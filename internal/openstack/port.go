@@ -85,18 +85,14 @@ func (c *Client) PortsWithAddresses(ctx context.Context, addresses ...netip.Addr
 	return all, nil
 }
 
-// PortsInGroups returns the ports that have one of the security groups.
-func (c *Client) PortsInGroups(ctx context.Context, groupIDs ...string) ([]Port, error) {
-	if len(groupIDs) == 0 {
-		return nil, nil
+// PortsInGroup returns the ports that have a security group.
+func (c *Client) PortsInGroup(ctx context.Context, groupID string) ([]Port, error) {
+	keep := func(p Port) bool { return slices.Contains(p.SecurityGroups, groupID) }
+	found, err := ports().list(ctx, c, url.Values{"security_groups": {groupID}}, keep)
+	if Is(err, Invalid) { // the filter is an extension
+		return ports().list(ctx, c, nil, keep)
 	}
-	query := url.Values{"security_groups": groupIDs}
-	if len(groupIDs) > filterBatch {
-		query = nil
-	}
-	return ports().list(ctx, c, query, func(p Port) bool {
-		return slices.ContainsFunc(p.SecurityGroups, func(id string) bool { return slices.Contains(groupIDs, id) })
-	})
+	return found, err
 }
 
 // PortChange holds the lists to replace; nil leaves one as it is.

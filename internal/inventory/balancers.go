@@ -1,0 +1,218 @@
+package inventory
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"cleat/internal/openstack"
+)
+
+// memberMaxAge bounds the life of remembered members, for a change within the second of a read leaves no trace.
+const memberMaxAge = time.Hour
+
+// Tree is a load balancer with its children.
+type Tree struct {
+	openstack.Balancer
+	Listeners []openstack.Listener
+	Pools     []PoolTree
+}
+
+// PoolTree is a pool with its children.
+type PoolTree struct {
+	openstack.Pool
+	Members []openstack.Member
+	Monitor *openstack.Monitor
+}
+
+// Pool returns the pool with that ID, or nil.
+func (t *Tree) Pool(id string) *PoolTree {
+	if i := slices.IndexFunc(t.Pools, func(p PoolTree) bool { return p.ID == id }); i >= 0 {
+		return &t.Pools[i]
+	}
+	return nil
+}
+
+// Balancers shares the reads of, and the waits for, a project's load balancers.
+type Balancers struct {
+	cloud     *openstack.Client
+	all       *Cached[[]openstack.Balancer]
+	byID      *Batch[string, map[string]openstack.Balancer]
+	listeners *Batch[string, []openstack.Listener]
+	pools     *Batch[string, []openstack.Pool]
+	monitors  *Batch[string, []openstack.Monitor]
+	poller    *Poller[openstack.Balancer]
+
+	mu      sync.Mutex
+	members map[string]knownMembers // by pool
+}
+
+// knownMembers saves a request per pool: Octavia touches a pool whenever one of its members changes.
+type knownMembers struct {
+	balancerID  string
+	poolChanged time.Time
+	readAt      time.Time
+	list        []openstack.Member
+}
+
+// NewBalancers returns an inventory whose reads run under ctx.
+func NewBalancers(ctx context.Context, cloud *openstack.Client) *Balancers {
+	b := &Balancers{
+		cloud: cloud, all: NewCached(ctx, cloud.Balancers), members: map[string]knownMembers{},
+		listeners: NewBatch(ctx, cloud.Listeners), pools: NewBatch(ctx, cloud.Pools), monitors: NewBatch(ctx, cloud.Monitors),
+	}
+	b.byID, b.poller = NewBatch(ctx, b.read), NewPoller(ctx, b.read)
+	return b
+}
+
+// List returns all load balancers, freshly read.
+func (b *Balancers) List(ctx context.Context) ([]openstack.Balancer, error) { return b.all.Get(ctx, 0) }
+
+// Get returns one load balancer, freshly read, or nil if it is gone.
+func (b *Balancers) Get(ctx context.Context, id string) (*openstack.Balancer, error) {
+	found, err := b.byID.Get(ctx, id)
+	if balancer, ok := found[id]; ok {
+		return &balancer, nil
+	}
+	return nil, err
+}
+
+// read lists when that is cheaper, and asks singly for whatever the list lacks, since only that can say "gone".
+func (b *Balancers) read(ctx context.Context, ids []string) (map[string]openstack.Balancer, error) {
+	found := map[string]openstack.Balancer{}
+	if len(ids) > 1 {
+		all, err := b.List(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, balancer := range all {
+			found[balancer.ID] = balancer
+		}
+	}
+	for _, id := range ids {
+		if _, ok := found[id]; ok {
+			continue
+		}
+		balancer, err := b.cloud.Balancer(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if balancer != nil {
+			found[id] = *balancer
+		}
+	}
+	return found, nil
+}
+
+// Settled waits until a load balancer is not pending, and returns it, or nil if it is gone.
+// If ctx ends first, it returns the last state seen, if any, with the error.
+func (b *Balancers) Settled(ctx context.Context, id string) (*openstack.Balancer, error) {
+	balancer, found, err := b.poller.Wait(ctx, id, func(balancer openstack.Balancer, found bool) bool {
+		return !found || !balancer.Status.Pending()
+	})
+	if !found {
+		return nil, err
+	}
+	return &balancer, err
+}
+
+// Tree reads the children of a load balancer.
+func (b *Balancers) Tree(ctx context.Context, balancer openstack.Balancer) (*Tree, error) {
+	tree := &Tree{Balancer: balancer}
+	mine := openstack.Ref{ID: balancer.ID}
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.Go(func() error {
+		all, err := b.listeners.Get(ctx, balancer.ID)
+		for _, listener := range all {
+			if slices.Contains(listener.Balancers, mine) {
+				tree.Listeners = append(tree.Listeners, listener)
+			}
+		}
+		return err
+	})
+	reads.Go(func() error {
+		all, err := b.pools.Get(ctx, balancer.ID)
+		if err != nil {
+			return err
+		}
+		for _, pool := range all {
+			if slices.Contains(pool.Balancers, mine) {
+				tree.Pools = append(tree.Pools, PoolTree{Pool: pool})
+			}
+		}
+		return b.fillPools(ctx, tree)
+	})
+	if err := reads.Wait(); err != nil {
+		return nil, err
+	}
+	return tree, nil
+}
+
+func (b *Balancers) fillPools(ctx context.Context, tree *Tree) error {
+	var monitorIDs []string
+	reads, ctx := errgroup.WithContext(ctx)
+	for i := range tree.Pools {
+		pool := &tree.Pools[i]
+		if pool.MonitorID != "" {
+			monitorIDs = append(monitorIDs, pool.MonitorID)
+		}
+		reads.Go(func() (err error) {
+			pool.Members, err = b.membersOf(ctx, tree.ID, pool.Pool)
+			return err
+		})
+	}
+	if len(monitorIDs) > 0 {
+		reads.Go(func() error {
+			all, err := b.monitors.Get(ctx, monitorIDs...)
+			for i := range tree.Pools {
+				if j := slices.IndexFunc(all, func(m openstack.Monitor) bool { return m.ID == tree.Pools[i].MonitorID }); j >= 0 {
+					tree.Pools[i].Monitor = &all[j]
+				}
+			}
+			return err
+		})
+	}
+	return reads.Wait()
+}
+
+func (b *Balancers) membersOf(ctx context.Context, balancerID string, pool openstack.Pool) ([]openstack.Member, error) {
+	b.mu.Lock()
+	known, ok := b.members[pool.ID]
+	b.mu.Unlock()
+	if ok && known.describes(pool) {
+		return known.list, nil
+	}
+	list, err := b.cloud.Members(ctx, pool.ID)
+	if err != nil {
+		return nil, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.members[pool.ID] = knownMembers{balancerID, pool.ChangedAt(), time.Now(), list}
+	return list, nil
+}
+
+func (k knownMembers) describes(pool openstack.Pool) bool {
+	if time.Since(k.readAt) > memberMaxAge || k.poolChanged.IsZero() || !k.poolChanged.Equal(pool.ChangedAt()) || len(k.list) != len(pool.Members) {
+		return false
+	}
+	listed := make(map[string]bool, len(pool.Members))
+	for _, ref := range pool.Members {
+		listed[ref.ID] = true
+	}
+	return !slices.ContainsFunc(k.list, func(m openstack.Member) bool { return !listed[m.ID] || m.Status != openstack.ProvisioningActive })
+}
+
+// Forget drops the remembered members of a pool, or of all pools of a load balancer. Call it after writing to one.
+func (b *Balancers) Forget(id string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for poolID, known := range b.members {
+		if poolID == id || known.balancerID == id || time.Since(known.readAt) > memberMaxAge {
+			delete(b.members, poolID)
+		}
+	}
+}

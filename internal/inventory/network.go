@@ -1,0 +1,128 @@
+package inventory
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"cleat/internal/openstack"
+)
+
+const (
+	// layoutMaxAge suits what seldom changes, such as the range of a subnet.
+	layoutMaxAge = time.Hour
+	// layoutRecent suits a decision that a newly made network or subnet should count in.
+	layoutRecent = 5 * time.Second
+)
+
+// Network shares the reads of Neutron that load balancers need.
+type Network struct {
+	cloud    *openstack.Client
+	subnets  *Cached[[]openstack.Subnet]
+	external *Cached[[]openstack.Net]
+	floating *Cached[[]openstack.FloatingIP]
+	groups   *Cached[[]openstack.SecurityGroup]
+	ports    *Batch[netip.Addr, []openstack.Port]
+}
+
+// NewNetwork returns an inventory whose reads run under ctx.
+func NewNetwork(ctx context.Context, cloud *openstack.Client) *Network {
+	return &Network{
+		cloud: cloud, subnets: NewCached(ctx, cloud.Subnets), external: NewCached(ctx, cloud.ExternalNetworks),
+		floating: NewCached(ctx, cloud.FloatingIPs), groups: NewCached(ctx, cloud.SecurityGroups),
+		ports: NewBatch(ctx, func(ctx context.Context, addresses []netip.Addr) ([]openstack.Port, error) {
+			return cloud.PortsWithAddresses(ctx, addresses...)
+		}),
+	}
+}
+
+// containing returns a cached list, read afresh if it lacks one of the IDs: a cache may not say "absent".
+func containing[T any](ctx context.Context, cached *Cached[[]T], maxAge time.Duration, ids []string, idOf func(T) string) ([]T, error) {
+	list, err := cached.Get(ctx, maxAge)
+	for _, id := range ids {
+		if err == nil && id != "" && !slices.ContainsFunc(list, func(item T) bool { return idOf(item) == id }) {
+			return cached.Get(ctx, 0)
+		}
+	}
+	return list, err
+}
+
+func subnetID(s openstack.Subnet) string { return s.ID }
+
+// Subnets returns the visible subnets, with those of the given IDs if they exist.
+func (n *Network) Subnets(ctx context.Context, ids ...string) ([]openstack.Subnet, error) {
+	return containing(ctx, n.subnets, layoutMaxAge, ids, subnetID)
+}
+
+// RecentSubnets is Subnets as they were a few seconds ago at most.
+func (n *Network) RecentSubnets(ctx context.Context, ids ...string) ([]openstack.Subnet, error) {
+	return containing(ctx, n.subnets, layoutRecent, ids, subnetID)
+}
+
+// ExternalNetworks returns them as they were a few seconds ago at most, with those of the given IDs if they exist.
+func (n *Network) ExternalNetworks(ctx context.Context, ids ...string) ([]openstack.Net, error) {
+	return containing(ctx, n.external, layoutRecent, ids, func(net openstack.Net) string { return net.ID })
+}
+
+// FloatingIPs returns the project's floating IPs, freshly read.
+func (n *Network) FloatingIPs(ctx context.Context) ([]openstack.FloatingIP, error) {
+	return n.floating.Get(ctx, 0)
+}
+
+// SecurityGroupsNamed returns the groups of one name, the one with the most rules first.
+func (n *Network) SecurityGroupsNamed(ctx context.Context, name string, maxAge time.Duration) ([]openstack.SecurityGroup, error) {
+	all, err := n.groups.Get(ctx, maxAge)
+	named := slices.DeleteFunc(slices.Clone(all), func(g openstack.SecurityGroup) bool { return g.Name != name })
+	slices.SortFunc(named, func(a, b openstack.SecurityGroup) int {
+		if difference := ingressRules(b) - ingressRules(a); difference != 0 {
+			return difference
+		}
+		return strings.Compare(a.ID, b.ID)
+	})
+	return named, err
+}
+
+func ingressRules(g openstack.SecurityGroup) (count int) {
+	for _, rule := range g.Rules {
+		if rule.Direction == "ingress" {
+			count++
+		}
+	}
+	return count
+}
+
+// PortsWithAddresses returns the ports that hold one of the addresses, freshly read and ordered by ID.
+func (n *Network) PortsWithAddresses(ctx context.Context, addresses []netip.Addr) ([]openstack.Port, error) {
+	if len(addresses) == 0 {
+		return nil, nil
+	}
+	all, err := n.ports.Get(ctx, addresses...)
+	ports := slices.DeleteFunc(slices.Clone(all), func(p openstack.Port) bool {
+		return !slices.ContainsFunc(p.FixedIPs, func(f openstack.FixedIP) bool { return slices.Contains(addresses, f.Address) })
+	})
+	slices.SortFunc(ports, func(a, b openstack.Port) int { return strings.Compare(a.ID, b.ID) })
+	return ports, err
+}
+
+// GatewayNetworks returns the external networks of the routers on a subnet, or of all routers if its ID is empty.
+func (n *Network) GatewayNetworks(ctx context.Context, subnet string) ([]string, error) {
+	routers, err := n.cloud.Routers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	gateways := map[string]string{}
+	var routerIDs []string
+	for _, router := range routers {
+		gateways[router.ID], routerIDs = router.Gateway.NetworkID, append(routerIDs, router.ID)
+	}
+	ports, err := n.cloud.PortsOfDevices(ctx, routerIDs...)
+	var networks []string
+	for _, port := range ports {
+		if subnet == "" || slices.ContainsFunc(port.FixedIPs, func(f openstack.FixedIP) bool { return f.SubnetID == subnet }) {
+			networks = append(networks, gateways[port.DeviceID])
+		}
+	}
+	return networks, err
+}

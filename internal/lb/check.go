@@ -1,0 +1,181 @@
+package lb
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+// check finds the requests that this cloud or this load balancer cannot meet, before anything is written.
+func (p *planner) check() []error {
+	problems := slices.Concat(p.checkPorts(), p.checkSharing(), p.checkFloatingIP())
+	if p.tree != nil {
+		return problems
+	}
+	if p.lost && !p.canKeepAddress() {
+		problems = append(problems, fmt.Errorf("load balancer %s does not exist: correct the annotation %s, or remove it to get a new load balancer with a new address",
+			p.Spec.BalancerID, spec.IDAnnotation))
+	}
+	if !p.anyEligibleNode() {
+		problems = append(problems, fmt.Errorf("there is no Node for the load balancer: add one, or remove the label %s", corev1.LabelNodeExcludeBalancers))
+	}
+	return problems
+}
+
+func (p *planner) anyEligibleNode() bool {
+	return slices.ContainsFunc(p.nodes, func(node spec.Node) bool { return !node.Leaving })
+}
+
+func (p *planner) checkPorts() []error {
+	var problems []error
+	for _, port := range p.Ports {
+		l := p.listenerOn(port)
+		var cause string
+		switch {
+		case l != nil && !p.ownsListener(p.Spec, *l):
+			cause = fmt.Sprintf("listener %s of load balancer %s, %s, holds it: choose another port", l.ID, p.balancer.ID, listenerOwner(*l))
+		case p.features.ovn && port.PoolProtocol != string(port.Transport):
+			cause = "the ovn provider has no HTTP, TLS or PROXY protocol: remove x-forwarded-for, default-tls-container-ref and proxy-protocol"
+		case l != nil && p.features.version == (openstack.Version{Major: 2}):
+			// The cloud hides its version; what exists evidently works.
+		case port.PoolProtocol == spec.ProxyV2 && !p.features.proxyV2():
+			cause = fmt.Sprintf("proxy-protocol v2 needs Octavia 2.22, and this is %s: use v1", p.features)
+		case port.Transport == corev1.ProtocolSCTP && !p.features.sctp():
+			cause = fmt.Sprintf("SCTP needs Octavia 2.23, and this is %s: use TCP or UDP", p.features)
+		}
+		if cause != "" {
+			problems = append(problems, fmt.Errorf("port %d/%s: %s", port.Number, port.Transport, cause))
+		}
+	}
+	return problems
+}
+
+func listenerOwner(l openstack.Listener) string {
+	if tags := serviceTags(l.Tags); len(tags) > 0 {
+		return "which belongs to " + tags[0]
+	}
+	return "which was not made for this Service"
+}
+
+func (p *planner) checkSharing() []error {
+	if p.tree == nil {
+		return nil
+	}
+	others := p.otherUsers(p.Spec)
+	var cause string
+	switch {
+	case !p.guest && p.Internal && p.attached() != nil && len(others) > 0:
+		return []error{fmt.Errorf("the Service cannot turn internal, because %s would lose the floating IP of load balancer %s too: move them off it first",
+			strings.Join(others, ", "), p.balancer.ID)}
+	case !p.guest:
+	case !p.features.tags():
+		cause = fmt.Sprintf("sharing needs Octavia 2.5, and this is %s", p.features)
+	case p.Internal:
+		cause = "an internal Service cannot share"
+	case p.wantsFloatingIP() && p.attached() == nil:
+		cause = "it has no floating IP, and only its own Service can give it one"
+	case !p.joined && len(others) >= p.settings.MaxSharedLB:
+		cause = fmt.Sprintf("%d Services use it already, which is all that [LoadBalancer] max-shared-lb allows", len(others))
+	}
+	if cause == "" {
+		return nil
+	}
+	return []error{fmt.Errorf("load balancer %s cannot be shared: %s; change that, or remove the annotation %s", p.balancer.ID, cause, spec.IDAnnotation)}
+}
+
+// unenforceableRanges says why the source ranges would keep nobody out.
+func (p *planner) unenforceableRanges() error {
+	switch {
+	case !p.restricted():
+		return nil
+	case p.features.allowedCIDRs() && len(p.allowedCIDRs()) == 0:
+		return fmt.Errorf("no source range is %s, as the load balancer is, and Octavia takes an empty list for everyone: add such a range", p.vips[0].family)
+	case p.features.allowedCIDRs() || p.features.ovn && p.settings.ManageSecurityGroups:
+		return nil
+	case p.features.ovn:
+		return fmt.Errorf("the ovn provider cannot filter by source: set [LoadBalancer] manage-security-groups = true, or remove the source ranges")
+	default:
+		return fmt.Errorf("%s cannot filter by source: use Octavia 2.12, or the ovn provider with [LoadBalancer] manage-security-groups, or remove the source ranges", p.features)
+	}
+}
+
+// noteLimits tells of the requests that are passed over, while the rest is served.
+func (p *planner) noteLimits() {
+	if p.Placement.Zone != "" && !p.features.zones() {
+		p.notice(reasonZoneIgnored, "The availability zone %q is not used: %s has none", p.Placement.Zone, p.features)
+	}
+	if p.Placement.FlavorID != "" && !p.features.flavors() {
+		p.notice(reasonSettingIgnored, "The flavor %q is not used: %s has none", p.Placement.FlavorID, p.features)
+	}
+	for key := range p.Given {
+		if strings.HasPrefix(key, spec.Prefix+"timeout-") && !p.features.timeouts() {
+			p.notice(reasonSettingIgnored, "The timeout annotations are not used: %s has no such settings", p.features)
+		}
+	}
+	if len(p.vips) > 1 && p.restricted() && p.features.allowedCIDRs() && !p.features.mixedCIDRs() {
+		p.notice(reasonRangesIgnored, "%s takes source ranges of the first family only, so no %s client is admitted", p.features, p.vips[1].family)
+	}
+	switch {
+	case !p.anyEligibleNode():
+		p.notice(reasonNoMembers, "No Node is available for load balancers, so the members stay as they are")
+	case len(p.selected()) == 0:
+		p.notice(reasonNoMembers, "No Node matches the node-selector %q, so the load balancer has no members", p.Selector)
+	}
+	p.noteFamilies()
+	if p.tree != nil && !p.guest {
+		p.noteFixedFields()
+	}
+}
+
+func (p *planner) noteFamilies() {
+	for _, family := range p.Families {
+		if _, ok := p.vip(family); ok {
+			continue
+		}
+		cause := "its network has no " + string(family) + " subnet, or only a network or port was named; add such a subnet, name the first family's subnet-id, and create the Service again"
+		switch {
+		case !p.features.additionalVIPs():
+			cause = fmt.Sprintf("a second address needs Octavia 2.26, and this is %s", p.features)
+		case p.tree != nil:
+			cause = "Octavia fixes the addresses at creation; create the Service again, on a network with a subnet of each family"
+		}
+		p.notice(reasonSingleStack, "The load balancer has no %s address: %s", family, cause)
+	}
+}
+
+func (p *planner) noteFixedFields() {
+	b := p.balancer
+	fixed := func(name, asked, actual string) {
+		if asked != "" && asked != actual {
+			p.notice(reasonImmutable, "%s is %q, but load balancer %s has %q, and Octavia cannot change that. "+
+				"It stays as it is; to apply the setting, create the Service again, which gives it a new load balancer", name, asked, b.ID, actual)
+		}
+	}
+	if p.features.flavors() {
+		fixed("flavor-id", p.Placement.FlavorID, b.FlavorID)
+	}
+	if p.features.zones() {
+		fixed("availability-zone", p.Placement.Zone, b.Zone)
+	}
+	if v, ok := p.vip(spec.FamilyOf(p.RequestedIP)); ok && p.RequestedIP.IsValid() && !p.requestedFloatingIP().IsValid() {
+		fixed("spec.loadBalancerIP", p.RequestedIP.String(), v.Address.String())
+	}
+	if p.Placement.PortID != "" {
+		fixed("port-id", p.Placement.PortID, b.PortID)
+		return
+	}
+	fixed("network-id", p.Placement.NetworkID, b.NetworkID)
+	// The configured subnet-id is usually IPv4, and then only names the network for an IPv6 Service.
+	onIt := slices.ContainsFunc(p.vips, func(v vip) bool { return v.SubnetID == p.Placement.SubnetID })
+	if !onIt && (p.Given[spec.Prefix+"subnet-id"] || p.vips[0].family == corev1.IPv4Protocol) {
+		fixed("subnet-id", p.Placement.SubnetID, b.SubnetID)
+	}
+	if f := p.attached(); f != nil && !p.Internal && !p.RequestedIP.IsValid() && p.cluster.allocatedFor(*f, p.Spec, true) {
+		fixed("floating-network-id", p.Floating.NetworkID, f.NetworkID)
+	}
+}

@@ -1,0 +1,46 @@
+package lb
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"cleat/internal/openstack"
+)
+
+const providerOVN = "ovn"
+
+// features says what an Octavia version and provider can do.
+type features struct {
+	version openstack.Version
+	ovn     bool
+}
+
+func (f features) amphoraSince(minor int) bool { return !f.ovn && f.version.AtLeast(2, minor) }
+
+func (f features) timeouts() bool       { return f.amphoraSince(1) }
+func (f features) tags() bool           { return f.version.AtLeast(2, 5) }
+func (f features) flavors() bool        { return f.amphoraSince(6) }
+func (f features) allowedCIDRs() bool   { return f.amphoraSince(12) }
+func (f features) zones() bool          { return f.amphoraSince(14) }
+func (f features) proxyV2() bool        { return f.amphoraSince(22) }
+func (f features) sctp() bool           { return f.version.AtLeast(2, 23) }
+func (f features) additionalVIPs() bool { return f.version.AtLeast(2, 26) }
+func (f features) weights() bool        { return !f.ovn }
+
+// mixedCIDRs is false for the first release with additional VIPs, which takes only the primary VIP's family.
+func (f features) mixedCIDRs() bool { return f.amphoraSince(27) }
+
+func (f features) httpMonitor(transport corev1.Protocol) bool {
+	return f.amphoraSince(16) || !f.ovn && transport != corev1.ProtocolUDP
+}
+
+// translatesFamilies reports whether a client of one family can reach a member of the other, as through a proxy.
+func (f features) translatesFamilies(transport corev1.Protocol) bool {
+	return !f.ovn && transport == corev1.ProtocolTCP
+}
+
+func (f features) String() string {
+	if f.ovn {
+		return "Octavia " + f.version.String() + " with the ovn provider"
+	}
+	return "Octavia " + f.version.String()
+}

@@ -1,0 +1,224 @@
+// Package lb keeps the Octavia load balancers of Services, with their floating IPs and security groups.
+//
+// A pass observes the cloud, makes a Plan without any I/O, and applies it, until a plan is empty. It keeps
+// nothing that it needs after a crash: every resource is marked in the request that creates it.
+package lb
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"cleat/internal/config"
+	"cleat/internal/inventory"
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+const (
+	// patience is how long a pass waits for a pending load balancer before it reports that and starts again.
+	patience = 2 * time.Minute
+	// retryWait is the pause after a waitError.
+	retryWait = 5 * time.Second
+	maxRounds = 8
+)
+
+// Options configure a Manager.
+type Options struct {
+	Cloud   *openstack.Client
+	Config  *config.Config
+	Cluster Cluster
+	// DrainTime is how long a leaving Node stays a member without getting new connections.
+	DrainTime time.Duration
+	// Exists tells whether the Service "namespace/name" exists and wants a load balancer. Nil says yes to all.
+	Exists func(key string) bool
+	Log    *slog.Logger
+}
+
+// Manager serves the Services of one cluster. Passes for different Services may run at once.
+type Manager struct {
+	cloud     *openstack.Client
+	config    *config.Config
+	cluster   Cluster
+	drainTime time.Duration
+	exists    func(key string) bool
+	log       *slog.Logger
+
+	balancers  *inventory.Balancers
+	network    *inventory.Network
+	portGroups *inventory.PortGroups
+	locks      *locks
+	unanswered *unanswered
+}
+
+// NewManager returns a Manager whose shared reads run under ctx.
+func NewManager(ctx context.Context, options Options) *Manager {
+	if options.Exists == nil {
+		options.Exists = func(string) bool { return true }
+	}
+	return &Manager{
+		cloud: options.Cloud, config: options.Config, cluster: options.Cluster, drainTime: options.DrainTime,
+		exists: options.Exists, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
+		balancers: inventory.NewBalancers(ctx, options.Cloud), network: inventory.NewNetwork(ctx, options.Cloud),
+		portGroups: inventory.NewPortGroups(ctx, options.Cloud),
+		locks:      &locks{held: map[string]chan struct{}{}}, unanswered: &unanswered{until: map[string]time.Time{}},
+	}
+}
+
+// Result is the outcome of a pass. It is of use beside an error too.
+type Result struct {
+	BalancerID string
+	// Status is what the Service should show; nil leaves it as it is.
+	Status  *Status
+	Notices []Notice
+	// Changed tells that the cloud was written to.
+	Changed bool
+	// RecheckIn, if set, is the latest time for the next pass.
+	RecheckIn time.Duration
+}
+
+func (r *Result) note(notices []Notice) {
+	for _, n := range notices {
+		if !slices.Contains(r.Notices, n) {
+			r.Notices = append(r.Notices, n)
+		}
+	}
+}
+
+func (r *Result) finish(err error) (Result, error) {
+	if errors.As(err, new(waitError)) {
+		r.RecheckIn = retryWait
+	}
+	return *r, err
+}
+
+// Ensure converges a Service's load balancer. nodes holds all Nodes, also those that are leaving.
+func (m *Manager) Ensure(ctx context.Context, service *corev1.Service, nodes []spec.Node) (Result, error) {
+	p := &pass{Manager: m, spec: spec.Build(service, m.cluster.Name, m.config), nodes: nodes, done: map[string]bool{}}
+	if err := p.converge(ctx); err != nil {
+		// A Service is first published whole. One that is published already must follow its address regardless.
+		if !p.spec.HasStatus {
+			p.Status = nil
+		}
+		return p.finish(err)
+	}
+	m.unanswered.forget(p.spec.UID)
+	for _, stray := range p.strays {
+		if err := m.leave(ctx, p.spec, stray.ID, &p.Result); err != nil {
+			return p.finish(fmt.Errorf("give up the unused load balancer %s: %w", stray.ID, err))
+		}
+	}
+	return p.finish(nil)
+}
+
+// pass is one run of Ensure.
+type pass struct {
+	*Manager
+	Result
+	spec   *spec.Spec
+	nodes  []spec.Node
+	strays []openstack.Balancer
+	// done holds the steps that succeeded. One that is planned again did not take effect.
+	done        map[string]bool
+	lookedAgain bool
+}
+
+func (p *pass) converge(ctx context.Context) error {
+	unlock, err := p.locks.lock(ctx, p.spec.BalancerID)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	for range maxRounds {
+		if again, err := p.round(ctx); !again {
+			return err
+		}
+	}
+	return fmt.Errorf("load balancer %s keeps changing: check whether something else writes to it", p.BalancerID)
+}
+
+// round observes, plans and applies once, and reports whether another round should follow.
+func (p *pass) round(ctx context.Context) (again bool, err error) {
+	loc, floating, err := p.find(ctx, p.spec, p.BalancerID)
+	if err = cmp.Or(err, loc.refusal); err != nil {
+		return false, err
+	}
+	if p.BalancerID == "" {
+		p.strays = loc.strays
+	}
+	if st := loc.standing; st != nil && st.balancer.Status.Pending() {
+		_, err := p.await(ctx, st.balancer.ID)
+		return err == nil, err
+	}
+	sit, err := p.observe(ctx, p.spec, p.nodes, loc, floating)
+	if err != nil {
+		return false, err
+	}
+	plan := newPlan(sit)
+	p.BalancerID, p.Status, p.RecheckIn = plan.BalancerID, plan.Status, plan.RecheckIn
+	defer func() { p.note(plan.Notices) }()
+	if len(plan.Steps) > 0 {
+		return p.apply(ctx, plan, sit.balancer)
+	}
+	if plan.childPending && p.Changed && p.looksAgain() { // Octavia marks the children a moment after their parent
+		return true, sleep(ctx, time.Second)
+	}
+	return false, plan.Err
+}
+
+func (p *pass) apply(ctx context.Context, plan *Plan, balancer openstack.Balancer) (again bool, err error) {
+	if i := slices.IndexFunc(plan.Steps, func(step Step) bool { return p.done[step.String()] }); i >= 0 {
+		return false, errors.Join(plan.Err, fmt.Errorf("the cloud accepted the request to %s, but it failed or had no effect: "+
+			"if this repeats, ask the cloud's operator about load balancer %s", plan.Steps[i], p.BalancerID))
+	}
+	x := &executor{Manager: p.Manager, names: p.spec.Names, balancer: balancer}
+	err = x.apply(ctx, plan)
+	p.Changed, p.BalancerID = true, x.balancer.ID
+	switch {
+	case err == nil:
+		for _, step := range plan.Steps {
+			p.done[step.String()] = true
+		}
+		return plan.Err == nil, plan.Err
+	case errors.Is(err, errWentToError), openstack.Is(err, openstack.Conflict) && p.looksAgain():
+		return true, nil
+	default:
+		return false, errors.Join(plan.Err, err)
+	}
+}
+
+// looksAgain grants one more look per pass, for what may have been a race with another writer.
+func (p *pass) looksAgain() bool {
+	first := !p.lookedAgain
+	p.lookedAgain = true
+	return first
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// await waits until a load balancer is not pending, and returns it, or nil if it is gone.
+func (m *Manager) await(ctx context.Context, id string) (*openstack.Balancer, error) {
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	b, err := m.balancers.Settled(limited, id)
+	if err != nil && b != nil && limited.Err() != nil && ctx.Err() == nil {
+		return nil, waitError{stuck(kindBalancer, b.OctaviaMeta, time.Now())}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("wait for load balancer %s: %w", id, err)
+	}
+	return b, nil
+}

@@ -1,0 +1,149 @@
+package lb
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+	"slices"
+	"strings"
+
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+// This file holds every format that is stored in the cloud. All carry their version, and must stay readable.
+const (
+	markPrefix     = "cleat.v1."
+	heldPrefix     = markPrefix + "held="     // then SERVICE-HASH.TOPIC.VALUE-HASH
+	drainingPrefix = markPrefix + "draining=" // then UNIX-TIME/NODE, as a member's name
+)
+
+// Cluster is the identity of the cluster whose Services are served.
+type Cluster struct {
+	Name string
+	// IDs all count as this cluster's. The first is written on new resources.
+	IDs []string
+}
+
+func (c Cluster) is(id string) bool { return slices.Contains(c.IDs, id) }
+
+// role is how a Service came to use a load balancer.
+type role struct {
+	// guest is set for a Service that shares a load balancer which was not made for it.
+	guest bool
+	// adopted is set if the Service used it before cleat ran.
+	adopted bool
+}
+
+func (r role) String() string {
+	switch r {
+	case role{guest: true, adopted: true}:
+		return "adopted-guest"
+	case role{guest: true}:
+		return "guest"
+	case role{adopted: true}:
+		return "adopted"
+	default:
+		return "created"
+	}
+}
+
+// claim says that one Service of one cluster uses a load balancer: cleat.v1.ROLE=CLUSTER-ID/NAMESPACE/NAME.
+type claim struct {
+	role
+	clusterID, key string
+}
+
+func (c claim) mark() string { return markPrefix + c.role.String() + "=" + c.clusterID + "/" + c.key }
+
+func parseClaim(mark string) (claim, bool) {
+	for _, r := range []role{{}, {adopted: true}, {guest: true}, {guest: true, adopted: true}} {
+		if value, ok := strings.CutPrefix(mark, markPrefix+r.String()+"="); ok {
+			clusterID, key, ok := strings.Cut(value, "/")
+			return claim{r, clusterID, key}, ok
+		}
+	}
+	return claim{}, false
+}
+
+func isMark(text string) bool { return strings.HasPrefix(text, markPrefix) }
+
+// marksOn returns cleat's tags. An Octavia without tags has them at the end of the description.
+func marksOn(b openstack.Balancer) []string {
+	return slices.DeleteFunc(slices.Concat(b.Tags, strings.Fields(b.Description)), func(text string) bool { return !isMark(text) })
+}
+
+func claimsOn(b openstack.Balancer) []claim {
+	var claims []claim
+	for _, mark := range marksOn(b) {
+		if c, ok := parseClaim(mark); ok {
+			claims = append(claims, c)
+		}
+	}
+	return claims
+}
+
+// describeWith replaces the marks in a description, shortening its text to make room.
+func describeWith(description string, marks []string) string {
+	text := strings.Join(slices.DeleteFunc(strings.Fields(description), isMark), " ")
+	suffix := " " + strings.Join(marks, " ")
+	return spec.Cut(strings.TrimSpace(spec.Cut(text, spec.MaxText-len(suffix))+suffix), spec.MaxText)
+}
+
+func shortHash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:4])
+}
+
+// heldMark records that one request of a Service was unmet at the takeover. It lapses when value changes.
+func heldMark(names spec.Names, topic, value string) string {
+	return heldPrefix + shortHash(names.Key()) + "." + topic + "." + shortHash(value)
+}
+
+// belongsTo reports whether a mark is this cluster's claim for the Service, or holds one of its requests.
+func (c Cluster) belongsTo(mark string, names spec.Names) bool {
+	if found, ok := parseClaim(mark); ok {
+		return c.is(found.clusterID) && found.key == names.Key()
+	}
+	return strings.HasPrefix(mark, heldPrefix+shortHash(names.Key())+".")
+}
+
+// floatingIPDescription ends in [cleat.v1 CLUSTER-ID/SERVICE-UID], since Neutron takes no tags at creation.
+func (c Cluster) floatingIPDescription(names spec.Names) string {
+	mark := " [cleat.v1 " + c.IDs[0] + "/" + names.UID + "]"
+	return spec.Cut(names.FloatingIPDescription(), spec.MaxText-len(mark)) + mark
+}
+
+var floatingIPMark = regexp.MustCompile(` \[cleat\.v1 ([^/\s]+)/(\S*)\]$`)
+
+// allocation is what a floating IP's description says of its origin. It is empty for an address that a user made.
+type allocation struct {
+	key, clusterName string // the Service
+	clusterID, uid   string // empty unless cleat made it
+}
+
+func allocationOf(f openstack.FloatingIP) allocation {
+	var a allocation
+	text := f.Description
+	if mark := floatingIPMark.FindStringSubmatch(text); mark != nil {
+		text, a.clusterID, a.uid = strings.TrimSuffix(text, mark[0]), mark[1], mark[2]
+	}
+	if rest, ok := strings.CutPrefix(text, spec.FloatingIPPhrase); ok {
+		a.key, a.clusterName, _ = strings.Cut(rest, " from cluster ")
+	}
+	return a
+}
+
+// allocatedFor reports whether an address was allocated for the Service, so that it may be released.
+// Without the Service's UID a description is only a name; the address must then be in use by the Service too.
+func (c Cluster) allocatedFor(f openstack.FloatingIP, s *spec.Spec, onItsBalancer bool) bool {
+	a := allocationOf(f)
+	switch {
+	case a.uid == s.UID && a.uid != "":
+		return true
+	case a.uid != "" && (!c.is(a.clusterID) || f.Address == s.RequestedIP):
+		return false // another cluster's, or kept from an earlier Service and brought by the user
+	default:
+		return a.key == s.Key() && (onItsBalancer || s.PointsAt(f.Address))
+	}
+}

@@ -1,0 +1,145 @@
+package lb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+// unmanagedGroupAge is how old a list may be that only looks for groups left from when they were managed.
+const unmanagedGroupAge = time.Hour
+
+// find locates a Service's load balancer. If an earlier round has found it as knownID, only that one is read.
+func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string) (location, []openstack.FloatingIP, error) {
+	var all []openstack.Balancer
+	var floating []openstack.FloatingIP
+	var refusal error
+	reads, readCtx := errgroup.WithContext(ctx)
+	reads.Go(func() (err error) {
+		floating, err = m.network.FloatingIPs(readCtx)
+		return err
+	})
+	reads.Go(func() (err error) {
+		all, err = m.candidates(readCtx, s, knownID)
+		if errors.Is(err, errOtherProject) {
+			refusal, err = err, nil
+		}
+		return err
+	})
+	if err := reads.Wait(); err != nil {
+		return location{}, nil, err
+	}
+	loc := m.cluster.locate(s, all, floating)
+	if refusal != nil {
+		loc.refusal = refusal
+	}
+	if i := slices.IndexFunc(all, func(b openstack.Balancer) bool { return b.Name == s.Name() && len(claimsOn(b)) == 0 }); i >= 0 {
+		loc.namesake = all[i].ID
+	}
+	return loc, floating, nil
+}
+
+var errOtherProject = errors.New("belongs to another project")
+
+func (m *Manager) candidates(ctx context.Context, s *spec.Spec, knownID string) ([]openstack.Balancer, error) {
+	if knownID != "" {
+		b, err := m.balancers.Get(ctx, knownID)
+		if err != nil {
+			return nil, err
+		}
+		if b != nil {
+			return []openstack.Balancer{*b}, nil
+		}
+	}
+	all, err := m.balancers.List(ctx)
+	if err != nil || s.BalancerID == "" || slices.ContainsFunc(all, func(b openstack.Balancer) bool { return b.ID == s.BalancerID }) {
+		return all, err
+	}
+	// Not through the shared reads: there, one Service's bad ID would fail the others.
+	b, err := m.cloud.Balancer(ctx, s.BalancerID)
+	switch {
+	case openstack.Is(err, openstack.Denied) || b != nil && b.ProjectID != m.cloud.ProjectID():
+		return all, fmt.Errorf("load balancer %s %w: correct or remove the annotation %s", s.BalancerID, errOtherProject, spec.IDAnnotation)
+	case b != nil:
+		return append(slices.Clone(all), *b), nil
+	default:
+		return all, err
+	}
+}
+
+func (m *Manager) newSituation(s *spec.Spec) *situation {
+	return &situation{Spec: s, standing: &standing{}, cluster: m.cluster, settings: m.config.LoadBalancer, drainTime: m.drainTime}
+}
+
+// observe reads all else that a plan depends on. A failed read is an error, never "nothing there".
+func (m *Manager) observe(ctx context.Context, s *spec.Spec, nodes []spec.Node, loc location, floating []openstack.FloatingIP) (*situation, error) {
+	sit := m.newSituation(s)
+	sit.nodes, sit.floating, sit.lost, sit.namesake = nodes, floating, loc.lost, loc.namesake
+	if loc.standing != nil {
+		sit.standing = loc.standing
+	}
+	if err := m.observeFeatures(ctx, sit); err != nil {
+		return nil, err
+	}
+	reads, readCtx := errgroup.WithContext(ctx)
+	if loc.standing != nil {
+		reads.Go(func() (err error) {
+			sit.tree, err = m.balancers.Tree(readCtx, sit.balancer)
+			return err
+		})
+	}
+	reads.Go(func() error { return m.observeGroups(readCtx, sit) })
+	if err := reads.Wait(); err != nil {
+		return nil, err
+	}
+	for _, lookUp := range []func(context.Context, *situation) error{m.lookUpSubnets, m.lookUpFloatingSource, m.lookUpCertificate} {
+		if err := lookUp(ctx, sit); err != nil {
+			return nil, err
+		}
+	}
+	sit.now = time.Now()
+	return sit, nil
+}
+
+func (m *Manager) observeFeatures(ctx context.Context, sit *situation) error {
+	version, err := m.cloud.Version(ctx, openstack.LoadBalancer)
+	if err != nil {
+		return err
+	}
+	sit.features = features{version, sit.settings.Provider == providerOVN || sit.balancer.Provider == providerOVN}
+	if !sit.features.tags() && len(serviceTags(sit.balancer.Tags)) > 0 {
+		return waitError{fmt.Errorf("load balancer %s has tags, yet Octavia shows no version that has them: "+
+			"check that the root of its endpoint serves the list of versions", sit.balancer.ID)}
+	}
+	return nil
+}
+
+func (m *Manager) observeGroups(ctx context.Context, sit *situation) (err error) {
+	if !sit.settings.ManageSecurityGroups {
+		if sit.groups, err = m.network.SecurityGroupsNamed(ctx, sit.GroupName(), unmanagedGroupAge); len(sit.groups) == 0 {
+			if openstack.Is(err, openstack.Denied) { // without the option, the credential need not see them
+				return nil
+			}
+			return err
+		}
+	}
+	if sit.groups, err = m.network.SecurityGroupsNamed(ctx, sit.GroupName(), 0); err != nil || !sit.settings.ManageSecurityGroups {
+		return err
+	}
+	var addresses []netip.Addr
+	for _, node := range sit.nodes {
+		if address := node.Address(sit.Families[0]); address.IsValid() {
+			addresses = append(addresses, address)
+		}
+	}
+	sit.nodePorts, err = m.network.PortsWithAddresses(ctx, addresses)
+	return err
+}

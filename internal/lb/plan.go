@@ -1,0 +1,250 @@
+package lb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+// Step is one write to the cloud.
+type Step struct {
+	Verb   string `json:"verb"`
+	Kind   string `json:"kind"`
+	Name   string `json:"name"`
+	Detail string `json:"detail,omitempty"`
+
+	// chain groups the steps that depend on each other; all depend on those without one.
+	chain string
+	// reason is that of an extra Event if the cloud refuses the step.
+	reason string
+	do     func(ctx context.Context, x *executor) error
+}
+
+func (s Step) String() string {
+	text := s.Verb + " " + s.Kind + " " + s.Name
+	if s.Detail != "" {
+		text += " (" + s.Detail + ")"
+	}
+	return text
+}
+
+// The verbs and kinds of steps.
+const (
+	verbCreate = "create"
+	verbUpdate = "update"
+	verbDelete = "delete"
+
+	kindBalancer   = "load balancer"
+	kindListener   = "listener"
+	kindPool       = "pool"
+	kindMember     = "member"
+	kindMonitor    = "health monitor"
+	kindFloatingIP = "floating IP"
+	kindGroup      = "security group"
+	kindRule       = "security group rule"
+	kindPort       = "port"
+)
+
+// Notice is something that the Service's owner must know, although the pass may succeed.
+type Notice struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+// The reasons of notices.
+const (
+	reasonForcedInternal  = "LoadBalancerForcedInternal"
+	reasonSearchFailed    = "LoadBalancerExternalNetworkSearchFailed"
+	reasonRangesIgnored   = "LoadBalancerSourceRangesIgnored"
+	reasonZoneIgnored     = "LoadBalancerAvailabilityZonesIgnored"
+	reasonFloatingSkipped = "LoadBalancerFloatingIPSkipped"
+	reasonRename          = "LoadBalancerRename"
+	reasonMethodUnknown   = "LoadBalancerLbMethodUnknown"
+	reasonNoMembers       = "UnAvailableLoadBalancer"
+	reasonSettingIgnored  = "LoadBalancerSettingIgnored"
+	reasonImmutable       = "LoadBalancerImmutableField"
+	reasonSingleStack     = "LoadBalancerSingleStack"
+	reasonHeld            = "LoadBalancerChangeHeld"
+	reasonReplaced        = "LoadBalancerReplaced"
+	reasonLeftAlone       = "LoadBalancerLeftAlone"
+)
+
+// Plan is what one pass would do for a Service. It has no steps once the cloud is as it should be.
+type Plan struct {
+	// BalancerID is empty if the Service has no load balancer yet.
+	BalancerID string
+	Steps      []Step
+	Notices    []Notice
+	// Err is what stays wrong even after the steps.
+	Err error
+	// Status is what the Service should show; nil leaves it as it is.
+	Status *Status
+	// RecheckIn, if set, is when the Service needs another pass although nothing has changed.
+	RecheckIn time.Duration
+
+	childPending bool
+}
+
+// Status is the outcome that is written to the Service. Its zero value withdraws the address.
+type Status struct {
+	Address string
+	Ingress []corev1.LoadBalancerIngress
+}
+
+// planner builds a Plan from a situation, without any I/O.
+type planner struct {
+	*situation
+	Plan
+	held []string // the marks of the requests that are held back
+}
+
+func newPlan(sit *situation) *Plan {
+	p := &planner{situation: sit}
+	p.BalancerID = sit.balancer.ID
+	for _, message := range p.Unknown {
+		p.notice(reasonSettingIgnored, "%s", message)
+	}
+	if p.balancer.Status == openstack.ProvisioningError {
+		p.planFailed()
+		return &p.Plan
+	}
+	p.Err = errors.Join(slices.Concat(p.Problems, p.problems, p.check())...)
+	if err := p.unenforceableRanges(); err != nil && len(p.Problems) == 0 {
+		if !p.cautious() {
+			p.planClosed(err)
+			return &p.Plan
+		}
+		p.notice(reasonRangesIgnored, "The load balancer is open to everyone, as it was before the takeover: %v", err)
+	}
+	if p.Err != nil {
+		p.planMembersOnly()
+	} else {
+		p.planAll()
+	}
+	return &p.Plan
+}
+
+// planAll opens before it closes: groups admit new ports first, and what is no longer wanted goes last.
+func (p *planner) planAll() {
+	p.noteLimits()
+	populated := p.tree == nil && !p.settings.SerialAPICalls
+	if p.tree == nil {
+		p.planCreate(populated)
+	}
+	if p.Internal {
+		p.planAddress() // a public address goes before any port opens
+	}
+	p.planGroup()
+	kept := map[string]bool{}
+	if !populated {
+		p.planSparePools()
+		for _, port := range p.Ports {
+			kept[p.planPort(port)] = true
+		}
+	}
+	if !p.Internal {
+		p.planAddress()
+	}
+	for _, l := range p.ownListeners() {
+		if !kept[l.ID] {
+			p.removeListener(l.ID, l, "no port of the Service needs it")
+		}
+	}
+	p.planGroupCleanup()
+	if p.tree != nil {
+		p.planClaim()
+	}
+}
+
+// planMembersOnly leaves a load balancer as it is while the Service is faulty, except that Nodes come and go.
+func (p *planner) planMembersOnly() {
+	if p.tree == nil || p.Selector.Broken || len(p.ownListeners()) == 0 {
+		return
+	}
+	if len(p.groups) > 0 && p.settings.ManageSecurityGroups {
+		p.planGroupPorts(&p.groups[0])
+	}
+	for _, port := range p.Ports {
+		l := p.listenerOn(port)
+		if l == nil || !p.ownsListener(p.Spec, *l) {
+			continue
+		}
+		if pool := p.tree.Pool(l.PoolID); pool != nil && !p.isPending(l, pool) {
+			p.planMembers(port, &pool.ID, pool.Members, p.monitorPortInUse(pool))
+		}
+	}
+}
+
+// planClosed keeps a Service whose source ranges cannot be enforced from being open to everyone.
+func (p *planner) planClosed(cause error) {
+	p.notice(reasonRangesIgnored, "The Service is not published: %v", cause)
+	p.Err = errors.Join(p.Err, fmt.Errorf("the Service is not published: %w", cause))
+	for _, l := range p.ownListeners() {
+		p.removeListener(l.ID, l, "its source ranges cannot be enforced")
+	}
+	p.Status = &Status{}
+}
+
+// planFailed handles a load balancer in ERROR, which Octavia lets a project only delete.
+func (p *planner) planFailed() {
+	id := p.balancer.ID
+	if p.Served() || p.role != (role{}) || len(p.otherUsers(p.Spec)) > 0 {
+		p.Err = fmt.Errorf("load balancer %s is in ERROR, and is left as it is because it may still carry traffic: ask the cloud's operator for "+
+			"\"openstack loadbalancer failover %[1]s\", or delete it with --cascade to have it rebuilt on the same address", id)
+		return
+	}
+	p.Err = fmt.Errorf("load balancer %s went to ERROR before it ever served, and is built again after a pause: "+
+		"if this repeats, ask the cloud's operator to look for its ID in Octavia's log", id)
+	p.add(Step{Verb: verbDelete, Kind: kindBalancer, Name: id, Detail: "it is in ERROR and never served", do: func(ctx context.Context, x *executor) error {
+		return x.deleted(ctx, x.cloud.DeleteBalancerCascade(ctx, id))
+	}})
+}
+
+func (p *planner) add(step Step) { p.Steps = append(p.Steps, step) }
+
+func (p *planner) notice(reason, format string, args ...any) {
+	if n := (Notice{reason, fmt.Sprintf(format, args...)}); !slices.Contains(p.Notices, n) {
+		p.Notices = append(p.Notices, n)
+	}
+}
+
+func (p *planner) recheckIn(delay time.Duration) {
+	if p.RecheckIn == 0 || delay < p.RecheckIn {
+		p.RecheckIn = delay
+	}
+}
+
+// hold reports whether a change must wait, because the request was already unmet at the takeover and meeting it
+// would change traffic. It waits until the request, given as value, is edited, or the owner opts in.
+func (p *planner) hold(topic, value, change string) bool {
+	mark := heldMark(p.Names, topic, value)
+	if !p.cautious() || p.claimed && !slices.Contains(marksOn(p.balancer), mark) {
+		return false
+	}
+	if !slices.Contains(p.held, mark) {
+		p.held = append(p.held, mark)
+	}
+	p.offer(change)
+	return true
+}
+
+func (p *planner) offer(change string) {
+	p.notice(reasonHeld, "A takeover changes no traffic. To %s, set the annotation %s to \"true\"", change, spec.ApplyHeldAnnotation)
+}
+
+// stuck describes a resource that Octavia has not finished with.
+func stuck(kind string, meta openstack.OctaviaMeta, now time.Time) error {
+	since := ""
+	if changed := meta.ChangedAt(); !changed.IsZero() {
+		since = " for " + max(now.Sub(changed), 0).Round(time.Second).String()
+	}
+	return fmt.Errorf("%s %s has been %s%s: work goes on by itself once that ends, and only the cloud's operator can end it sooner",
+		kind, meta.ID, meta.Status, since)
+}

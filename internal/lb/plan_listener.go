@@ -1,0 +1,169 @@
+package lb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"cleat/internal/inventory"
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+const forwardedFor = "X-Forwarded-For"
+
+// label names a port in steps, and is the chain of its steps.
+func label(port spec.Port) string { return fmt.Sprintf("%d/%s", port.Number, port.Transport) }
+
+// planPort converges one port, and returns the ID of the existing listener that it has dealt with.
+func (p *planner) planPort(port spec.Port) string {
+	if port.NodePort == 0 {
+		p.notice(reasonNoMembers, "Port %s has no node port, and so no members: set spec.allocateLoadBalancerNodePorts or its nodePort", label(port))
+	}
+	l := p.listenerOn(port)
+	if l == nil {
+		if l = p.miscastListener(port); l != nil &&
+			p.hold("protocol", l.Protocol, fmt.Sprintf("replace the %s listener of port %s with one of the port's protocol", l.Protocol, label(port))) {
+			return l.ID
+		}
+		p.addListener(port)
+		return ""
+	}
+	pool := p.tree.Pool(l.PoolID)
+	holdAffinity := pool != nil && p.affinityDiffers(pool) &&
+		p.hold("affinity", fmt.Sprint(p.Affinity), "apply spec.sessionAffinity to the existing pools")
+	switch {
+	case p.isPending(l, pool):
+	case l.Protocol != port.ListenerProtocol:
+		p.removeListener(label(port), *l, "its protocol becomes "+port.ListenerProtocol)
+		p.addListener(port)
+	case p.mustRebuild(kindListener, l.OctaviaMeta):
+		p.removeListener(label(port), *l, "it is in ERROR")
+		p.addListener(port)
+	default:
+		p.updateListener(port, *l)
+		p.planPool(port, *l, pool, holdAffinity)
+	}
+	return l.ID
+}
+
+// miscastListener finds the HTTP or TLS listener that cloud-provider-openstack makes even for a UDP or SCTP port.
+func (p *planner) miscastListener(port spec.Port) *openstack.Listener {
+	for _, l := range p.ownListeners() {
+		if l.Port == port.Number && (l.Protocol == spec.HTTP || l.Protocol == spec.TerminatedHTTPS) &&
+			!slices.ContainsFunc(p.Ports, func(other spec.Port) bool { return occupies(l, other) }) {
+			return &l
+		}
+	}
+	return nil
+}
+
+// mustRebuild reports whether a child is in ERROR and may be made again.
+func (p *planner) mustRebuild(kind string, child openstack.OctaviaMeta) bool {
+	return child.Status == openstack.ProvisioningError && !p.hold("error", "", "rebuild the "+kind+" "+child.ID+", which is in ERROR")
+}
+
+// isPending reports a listener or pool that refuses writes although its load balancer is ACTIVE.
+func (p *planner) isPending(l *openstack.Listener, pool *inventory.PoolTree) bool {
+	kind, child := kindListener, l.OctaviaMeta
+	if pool != nil && pool.Status.Pending() {
+		kind, child = kindPool, pool.OctaviaMeta
+	}
+	if !child.Status.Pending() {
+		return false
+	}
+	p.childPending = true
+	p.Err = errors.Join(p.Err, stuck(kind, child, p.now))
+	p.recheckIn(min(max(p.now.Sub(child.ChangedAt())/4, 2*time.Second), 30*time.Second))
+	return true
+}
+
+func (p *planner) newListener(port spec.Port) openstack.NewListener {
+	l := openstack.NewListener{
+		Name: p.ChildName("listener", port), Protocol: port.ListenerProtocol, Port: port.Number,
+		ConnectionLimit: p.ConnectionLimit, TLSRef: port.TLSRef,
+	}
+	if p.features.tags() {
+		l.Tags = []string{p.Name()}
+	}
+	if p.features.timeouts() && port.Transport == corev1.ProtocolTCP {
+		l.Timeouts = new(openstack.Timeouts(p.Timeouts))
+	}
+	if p.features.allowedCIDRs() {
+		l.AllowedCIDRs = p.allowedCIDRs()
+	}
+	if port.ForwardedFor {
+		l.Headers = map[string]string{forwardedFor: "true"}
+	}
+	return l
+}
+
+func (p *planner) addListener(port spec.Port) {
+	l, id := p.newListener(port), new(string)
+	p.add(Step{Verb: verbCreate, Kind: kindListener, Name: label(port), Detail: l.Protocol, chain: label(port), do: func(ctx context.Context, x *executor) (err error) {
+		l.BalancerID = x.balancer.ID
+		*id, err = x.cloud.CreateListener(ctx, l)
+		return x.settled(ctx, err)
+	}})
+	p.addPool(port, id)
+}
+
+func (p *planner) updateListener(port spec.Port, have openstack.Listener) {
+	change, details := p.listenerChange(p.newListener(port), have)
+	if len(details) == 0 {
+		return
+	}
+	p.add(Step{Verb: verbUpdate, Kind: kindListener, Name: label(port), Detail: strings.Join(details, ", "), chain: have.ID, do: func(ctx context.Context, x *executor) error {
+		return x.settled(ctx, x.cloud.UpdateListener(ctx, have.ID, change))
+	}})
+}
+
+// listenerChange compares only the fields that a Service sets; other fields, headers and tags stay.
+func (p *planner) listenerChange(want openstack.NewListener, have openstack.Listener) (change openstack.ListenerChange, details []string) {
+	if name := p.renamed("listener", have.Name); name != have.Name {
+		change.Name, details = &name, append(details, "name")
+	}
+	if p.features.tags() && !slices.Contains(have.Tags, p.Name()) {
+		tags := append(p.cluster.withoutService(have.Tags, p.standing, p.Spec), p.Name())
+		change.Tags, details = &tags, append(details, "ownership tags")
+	}
+	if want.ConnectionLimit != have.ConnectionLimit {
+		change.ConnectionLimit, details = &want.ConnectionLimit, append(details, "connection limit")
+	}
+	if want.Timeouts != nil && *want.Timeouts != have.Timeouts {
+		change.Timeouts, details = want.Timeouts, append(details, "timeouts")
+	}
+	if want.TLSRef != have.TLSRef {
+		change.TLSRef, details = &want.TLSRef, append(details, "certificate")
+	}
+	if strings.EqualFold(have.Headers[forwardedFor], "true") != (want.Headers != nil) {
+		headers := map[string]string{}
+		maps.Copy(headers, have.Headers)
+		delete(headers, forwardedFor)
+		maps.Copy(headers, want.Headers)
+		change.Headers, details = &headers, append(details, forwardedFor)
+	}
+	open := !p.restricted() && len(have.AllowedCIDRs) == 0
+	unenforceable := p.restricted() && len(want.AllowedCIDRs) == 0
+	if p.features.allowedCIDRs() && !open && !unenforceable && !sameSet(want.AllowedCIDRs, have.AllowedCIDRs) {
+		change.AllowedCIDRs, details = &want.AllowedCIDRs, append(details, "source ranges")
+	}
+	return change, details
+}
+
+// removeListener deletes the pool first: without its listener, nothing might show whose it was.
+func (p *planner) removeListener(chain string, l openstack.Listener, why string) {
+	name := fmt.Sprintf("%d/%s", l.Port, l.Protocol)
+	if pool := p.tree.Pool(l.PoolID); pool != nil && len(pool.Listeners) <= 1 {
+		p.removePool(chain, name, pool.ID)
+	}
+	p.add(Step{Verb: verbDelete, Kind: kindListener, Name: name, Detail: why, chain: chain, do: func(ctx context.Context, x *executor) error {
+		return x.settled(ctx, x.cloud.DeleteListener(ctx, l.ID))
+	}})
+}

@@ -1,0 +1,208 @@
+package lb
+
+import (
+	"context"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"cleat/internal/inventory"
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+const sourceIP = "SOURCE_IP"
+
+func (p *planner) newPool(port spec.Port) openstack.NewPool {
+	pool := openstack.NewPool{Name: p.ChildName("pool", port), Protocol: port.PoolProtocol, Method: p.Method}
+	if p.features.ovn && p.Method == "ROUND_ROBIN" && !p.Given[spec.MethodAnnotation] {
+		pool.Method = "SOURCE_IP_PORT" // the only one that every ovn release has
+	}
+	if p.Affinity {
+		pool.Persistence = &openstack.Persistence{Type: sourceIP}
+	}
+	return pool
+}
+
+// addPool plans a pool with its members and monitor, for a listener or, if listenerID is nil, beside the listeners.
+// The IDs behind the pointers are known only when the steps run.
+func (p *planner) addPool(port spec.Port, listenerID *string) *string {
+	pool, id := p.newPool(port), new(string)
+	p.add(Step{Verb: verbCreate, Kind: kindPool, Name: label(port), Detail: pool.Protocol, chain: label(port), do: func(ctx context.Context, x *executor) (err error) {
+		if listenerID != nil {
+			pool.ListenerID = *listenerID
+		} else {
+			pool.BalancerID = x.balancer.ID
+		}
+		*id, err = x.cloud.CreatePool(ctx, pool)
+		return x.settled(ctx, err)
+	}})
+	monitor := p.wantedMonitor(port)
+	p.planMembers(port, id, nil, p.monitorPortFor(monitor))
+	p.addMonitor(port, id, monitor)
+	return id
+}
+
+func (p *planner) removePool(chain, name, id string) {
+	p.add(Step{Verb: verbDelete, Kind: kindPool, Name: name, Detail: id, chain: chain, do: func(ctx context.Context, x *executor) error {
+		defer x.balancers.Forget(id)
+		return x.settled(ctx, x.cloud.DeletePool(ctx, id))
+	}})
+}
+
+// planSparePools deletes the Service's pools that no listener uses: an interrupted replacement leaves one,
+// and so does deleting a listener by hand.
+func (p *planner) planSparePools() {
+	if p.tree == nil || !p.joined {
+		return
+	}
+	for _, pool := range p.tree.Pools {
+		if len(pool.Listeners) == 0 && p.ownsName(p.Spec, "pool", pool.Name) && !pool.Status.Pending() {
+			p.removePool(pool.ID, pool.Name, pool.ID)
+		}
+	}
+}
+
+func (p *planner) planPool(port spec.Port, l openstack.Listener, pool *inventory.PoolTree, holdAffinity bool) {
+	switch {
+	case pool == nil:
+		p.addPool(port, &l.ID)
+	case pool.Protocol != port.PoolProtocol || p.mustRebuild(kindPool, pool.OctaviaMeta):
+		p.replacePool(port, l, pool)
+	default:
+		p.updatePool(port, pool, holdAffinity)
+		p.planBackEnds(port, pool)
+	}
+}
+
+// replacePool fills the new pool before the listener turns to it, where the provider allows a pool without one.
+func (p *planner) replacePool(port spec.Port, l openstack.Listener, old *inventory.PoolTree) {
+	if p.settings.SerialAPICalls {
+		p.removePool(label(port), label(port), old.ID)
+		p.addPool(port, &l.ID)
+		return
+	}
+	id := p.addPool(port, nil)
+	p.add(Step{Verb: verbUpdate, Kind: kindListener, Name: label(port), Detail: "use the new pool", chain: label(port), do: func(ctx context.Context, x *executor) error {
+		return x.settled(ctx, x.cloud.UpdateListener(ctx, l.ID, openstack.ListenerChange{PoolID: id}))
+	}})
+	if len(old.Listeners) <= 1 {
+		p.removePool(label(port), label(port), old.ID)
+	}
+}
+
+// affinityDiffers leaves other kinds of persistence, which only a person can have set, alone unless affinity is asked for.
+func (p *planner) affinityDiffers(pool *inventory.PoolTree) bool {
+	return p.Affinity != (pool.Persistence != nil && pool.Persistence.Type == sourceIP)
+}
+
+func (p *planner) updatePool(port spec.Port, have *inventory.PoolTree, holdAffinity bool) {
+	want := p.newPool(port)
+	var change openstack.PoolChange
+	var details []string
+	var reason string
+	if name := p.renamed("pool", have.Name); name != have.Name {
+		change.Name, details = &name, append(details, "name")
+	}
+	if want.Method != have.Method {
+		change.Method, details, reason = &want.Method, append(details, "algorithm "+want.Method), reasonMethodUnknown
+	}
+	if p.affinityDiffers(have) && !holdAffinity {
+		change.Persistence, details = &want.Persistence, append(details, "session affinity")
+	}
+	if len(details) == 0 {
+		return
+	}
+	p.add(Step{Verb: verbUpdate, Kind: kindPool, Name: label(port), Detail: strings.Join(details, ", "), chain: have.ID, reason: reason, do: func(ctx context.Context, x *executor) error {
+		return x.settled(ctx, x.cloud.UpdatePool(ctx, have.ID, change))
+	}})
+}
+
+// planBackEnds orders the changes so that no monitor ever probes a port that cannot answer it.
+func (p *planner) planBackEnds(port spec.Port, pool *inventory.PoolTree) {
+	want, have := p.wantedMonitor(port), pool.Monitor
+	monitorPort := p.monitorPortFor(want)
+	switch {
+	case have == nil:
+	case want == nil && have.Name != "" && !strings.HasPrefix(have.Name, "monitor_"): // made by hand
+		monitorPort = p.monitorPortInUse(pool)
+	case want == nil || want.Type != have.Type || p.mustRebuild(kindMonitor, have.OctaviaMeta):
+		id := have.ID
+		p.add(Step{Verb: verbDelete, Kind: kindMonitor, Name: label(port), Detail: have.Type, chain: label(port), do: func(ctx context.Context, x *executor) error {
+			return x.settled(ctx, x.cloud.DeleteMonitor(ctx, id))
+		}})
+		have = nil
+	default:
+		p.updateMonitor(port, want.MonitorSettings, have)
+	}
+	p.planMembers(port, &pool.ID, pool.Members, monitorPort)
+	if have == nil {
+		p.addMonitor(port, &pool.ID, want)
+	}
+}
+
+func (p *planner) monitored() bool { return p.Monitor.Enabled || p.Monitor.Advised && !p.cautious() }
+
+// wantedMonitor returns a port's health monitor, or nil.
+func (p *planner) wantedMonitor(port spec.Port) *openstack.NewMonitor {
+	if !p.monitored() {
+		if p.Monitor.Advised {
+			p.offer("add a health monitor, which keeps traffic off the Nodes without a pod")
+		}
+		return nil
+	}
+	m := &openstack.NewMonitor{Name: p.ChildName("monitor", port), Type: string(port.Transport), MonitorSettings: openstack.MonitorSettings{
+		Delay: p.Monitor.Delay, Timeout: p.Monitor.Timeout, MaxRetries: p.Monitor.MaxRetries, MaxRetriesDown: p.Monitor.MaxRetriesDown,
+	}}
+	switch {
+	case p.HealthCheckPort > 0 && p.features.httpMonitor(port.Transport):
+		m.Type, m.HTTPMethod, m.URLPath, m.ExpectedCodes = spec.HTTP, "GET", "/healthz", "200"
+	case port.Transport == corev1.ProtocolUDP:
+		m.Type = "UDP-CONNECT"
+	}
+	return m
+}
+
+// monitorPortFor returns the members' monitor port; zero has the monitor probe the node port.
+func (p *planner) monitorPortFor(m *openstack.NewMonitor) int {
+	if m == nil || m.Type != spec.HTTP {
+		return 0
+	}
+	return p.HealthCheckPort
+}
+
+// monitorPortInUse is for a pool whose monitor is not touched.
+func (p *planner) monitorPortInUse(pool *inventory.PoolTree) int {
+	if len(pool.Members) > 0 {
+		return pool.Members[0].MonitorPort
+	}
+	if pool.Monitor != nil && pool.Monitor.Type == spec.HTTP {
+		return p.HealthCheckPort
+	}
+	return 0
+}
+
+func (p *planner) addMonitor(port spec.Port, poolID *string, m *openstack.NewMonitor) {
+	if m == nil {
+		return
+	}
+	p.add(Step{Verb: verbCreate, Kind: kindMonitor, Name: label(port), Detail: m.Type, chain: label(port), do: func(ctx context.Context, x *executor) error {
+		m.PoolID = *poolID
+		return x.settled(ctx, x.cloud.CreateMonitor(ctx, *m))
+	}})
+}
+
+// updateMonitor owns the timing. The HTTP request is set at creation only, so that a change made by hand stays.
+func (p *planner) updateMonitor(port spec.Port, want openstack.MonitorSettings, have *openstack.Monitor) {
+	timing := func(s openstack.MonitorSettings) openstack.MonitorSettings {
+		s.HTTPMethod, s.URLPath, s.ExpectedCodes = "", "", ""
+		return s
+	}
+	name := p.renamed("monitor", have.Name)
+	if timing(want) == timing(have.MonitorSettings) && name == have.Name {
+		return
+	}
+	p.add(Step{Verb: verbUpdate, Kind: kindMonitor, Name: label(port), chain: have.ID, do: func(ctx context.Context, x *executor) error {
+		return x.settled(ctx, x.cloud.UpdateMonitor(ctx, have.ID, name, timing(want)))
+	}})
+}

@@ -1,0 +1,163 @@
+package lb
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"cleat/internal/config"
+	"cleat/internal/inventory"
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+// situation is all that a plan depends on: what is asked, and what the cloud showed.
+type situation struct {
+	*spec.Spec
+	*standing
+	cluster   Cluster
+	settings  config.LoadBalancer
+	features  features
+	nodes     []spec.Node
+	now       time.Time
+	drainTime time.Duration
+
+	// tree is nil if the Service has no load balancer.
+	tree *inventory.Tree
+	lost bool
+	// namesake is an unclaimed load balancer with the Service's name, which is left alone.
+	namesake string
+	floating []openstack.FloatingIP
+	groups   []openstack.SecurityGroup
+
+	// vips are the load balancer's addresses, or where a new one gets them. The first is the primary one.
+	vips           []vip
+	memberSubnets  map[corev1.IPFamily]openstack.Subnet
+	floatingSource floatingSource
+	nodePorts      []openstack.Port
+	// problems adds those that only the cloud could show to the Spec's.
+	problems []error
+}
+
+type vip struct {
+	openstack.VIP
+	family corev1.IPFamily
+}
+
+// floatingSource is where a new floating IP can come from. Without a network there can be none.
+type floatingSource struct {
+	networkID string
+	subnetIDs []string
+}
+
+// cautious reports whether cleat's better defaults are only offered, because they would change traffic.
+func (s *situation) cautious() bool { return s.adopted && !s.ApplyHeld }
+
+func (s *situation) vip(family corev1.IPFamily) (vip, bool) {
+	i := slices.IndexFunc(s.vips, func(v vip) bool { return v.family == family })
+	if i < 0 {
+		return vip{}, false
+	}
+	return s.vips[i], true
+}
+
+// attached returns the floating IP on the load balancer, or nil.
+func (s *situation) attached() *openstack.FloatingIP { return floatingIPOn(s.balancer, s.floating) }
+
+// wantsFloatingIP reports whether the Service is public and has an IPv4 VIP.
+func (s *situation) wantsFloatingIP() bool {
+	_, ok := s.vip(corev1.IPv4Protocol)
+	return ok && !s.Internal
+}
+
+// requestedFloatingIP returns spec.loadBalancerIP if it means a floating IP, and not a VIP.
+func (s *situation) requestedFloatingIP() netip.Addr {
+	if s.Internal || !s.RequestedIP.Is4() {
+		return netip.Addr{}
+	}
+	return s.RequestedIP
+}
+
+func (s *situation) floatingIP(match func(openstack.FloatingIP) bool) *openstack.FloatingIP {
+	if i := slices.IndexFunc(s.floating, match); i >= 0 {
+		return &s.floating[i]
+	}
+	return nil
+}
+
+// selected returns the Nodes that should be members.
+func (s *situation) selected() []spec.Node {
+	return slices.DeleteFunc(slices.Clone(s.nodes), func(node spec.Node) bool { return !s.Selector.Selects(node) })
+}
+
+// memberFamilies returns the families of a port's members.
+func (s *situation) memberFamilies(port spec.Port) []corev1.IPFamily {
+	if len(s.Families) > 1 && len(s.vips) > 1 && !s.features.translatesFamilies(port.Transport) && !s.cautious() {
+		return s.Families
+	}
+	return s.Families[:1]
+}
+
+// ownListeners returns the Service's listeners.
+func (s *situation) ownListeners() []openstack.Listener {
+	if s.tree == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.tree.Listeners), func(l openstack.Listener) bool { return !s.ownsListener(s.Spec, l) })
+}
+
+// listenerOn returns the listener, whoever's it is, that holds a port, or nil.
+func (s *situation) listenerOn(port spec.Port) *openstack.Listener {
+	if s.tree == nil {
+		return nil
+	}
+	if i := slices.IndexFunc(s.tree.Listeners, func(l openstack.Listener) bool { return occupies(l, port) }); i >= 0 {
+		return &s.tree.Listeners[i]
+	}
+	return nil
+}
+
+// ownMembers returns the members of all the Service's pools.
+func (s *situation) ownMembers() []openstack.Member {
+	var members []openstack.Member
+	for _, l := range s.ownListeners() {
+		if pool := s.tree.Pool(l.PoolID); pool != nil {
+			members = append(members, pool.Members...)
+		}
+	}
+	return members
+}
+
+func everyone(family corev1.IPFamily) netip.Prefix {
+	if family == corev1.IPv4Protocol {
+		return netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+	}
+	return netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+}
+
+// rangesOf returns who may connect with one family.
+func (s *situation) rangesOf(family corev1.IPFamily) []netip.Prefix {
+	if len(s.SourceRanges) == 0 {
+		return []netip.Prefix{everyone(family)}
+	}
+	return slices.DeleteFunc(slices.Clone(s.SourceRanges), func(r netip.Prefix) bool { return spec.FamilyOf(r.Addr()) != family })
+}
+
+// restricted reports whether the source ranges keep anyone out.
+func (s *situation) restricted() bool {
+	return slices.ContainsFunc(s.vips, func(v vip) bool { return !slices.Contains(s.rangesOf(v.family), everyone(v.family)) })
+}
+
+// allowedCIDRs returns the listeners' allow list. For a dual-stack load balancer only an empty one admits all.
+func (s *situation) allowedCIDRs() []netip.Prefix {
+	switch {
+	case len(s.vips) == 1 || s.restricted() && !s.features.mixedCIDRs():
+		return s.rangesOf(s.vips[0].family)
+	case s.restricted():
+		return s.SourceRanges
+	default:
+		return []netip.Prefix{}
+	}
+}

@@ -1,0 +1,88 @@
+package spec
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// Node is what load balancers need to know of one.
+type Node struct {
+	Name     string
+	ServerID string
+	Labels   map[string]string
+	// Addresses holds the internal ones, then the external ones.
+	Addresses []netip.Addr
+	// Leaving is set for a Node that is being deleted or is excluded from load balancers.
+	Leaving bool
+}
+
+// NewNode extracts a Node. Readiness plays no part: health monitors see to that faster.
+func NewNode(node *corev1.Node) Node {
+	out := Node{Name: node.Name, Labels: node.Labels}
+	out.ServerID = node.Spec.ProviderID[strings.LastIndex(node.Spec.ProviderID, "/")+1:]
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
+		for _, entry := range node.Status.Addresses {
+			if address, err := netip.ParseAddr(entry.Address); err == nil && entry.Type == kind {
+				out.Addresses = append(out.Addresses, address)
+			}
+		}
+	}
+	if value, ok := node.Labels[corev1.LabelNodeExcludeBalancers]; ok {
+		excluded, err := strconv.ParseBool(value)
+		out.Leaving = excluded || err != nil
+	}
+	out.Leaving = out.Leaving || node.DeletionTimestamp != nil ||
+		slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == "ToBeDeletedByClusterAutoscaler" })
+	return out
+}
+
+// Address returns the one that a member of that family gets; it is not valid if the Node has none.
+func (n Node) Address(family corev1.IPFamily) netip.Addr {
+	for _, address := range n.Addresses {
+		if FamilyOf(address) == family {
+			return address
+		}
+	}
+	return netip.Addr{}
+}
+
+// Selector chooses Nodes by their labels.
+type Selector struct {
+	// Broken is set for a text that could not be read; the members must then stay as they are.
+	Broken bool
+	text   string
+	labels map[string]string // an empty value asks only for the label
+}
+
+func parseSelector(text string) (Selector, error) {
+	selector := Selector{text: text, labels: map[string]string{}}
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item == "" {
+			continue
+		}
+		key, value, _ := strings.Cut(item, "=")
+		if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
+			return Selector{Broken: true}, fmt.Errorf("%q is neither KEY nor KEY=VALUE of a label", item)
+		}
+		selector.labels[key] = value
+	}
+	return selector, nil
+}
+
+func (s Selector) String() string { return s.text }
+
+// Selects reports whether a Node should be a member.
+func (s Selector) Selects(node Node) bool {
+	for key, want := range s.labels {
+		if value, ok := node.Labels[key]; !ok || want != "" && value != want {
+			return false
+		}
+	}
+	return !node.Leaving
+}

@@ -1,0 +1,97 @@
+package openstack
+
+import (
+	"context"
+	"net/netip"
+	"net/url"
+	"slices"
+)
+
+// Listener is a port of a load balancer.
+type Listener struct {
+	OctaviaMeta
+	Timeouts
+	Protocol        string            `json:"protocol"`
+	Port            int               `json:"protocol_port"`
+	PoolID          string            `json:"default_pool_id"`
+	ConnectionLimit int               `json:"connection_limit"`
+	Headers         map[string]string `json:"insert_headers"`
+	TLSRef          string            `json:"default_tls_container_ref"`
+	AllowedCIDRs    []netip.Prefix    `json:"allowed_cidrs"`
+	Balancers       []Ref             `json:"loadbalancers"`
+}
+
+// Timeouts are a listener's time limits, in milliseconds.
+type Timeouts struct {
+	ClientData    int `json:"timeout_client_data"`
+	MemberData    int `json:"timeout_member_data"`
+	MemberConnect int `json:"timeout_member_connect"`
+	TCPInspect    int `json:"timeout_tcp_inspect"`
+}
+
+// NewListener is a listener to create: alone with BalancerID, or inside a NewBalancer with Pool.
+type NewListener struct {
+	*Timeouts
+	BalancerID      string            `json:"loadbalancer_id,omitempty"`
+	Name            string            `json:"name"`
+	Tags            []string          `json:"tags,omitempty"`
+	Protocol        string            `json:"protocol"`
+	Port            int               `json:"protocol_port"`
+	ConnectionLimit int               `json:"connection_limit"`
+	Headers         map[string]string `json:"insert_headers,omitempty"`
+	TLSRef          string            `json:"default_tls_container_ref,omitempty"`
+	AllowedCIDRs    []netip.Prefix    `json:"allowed_cidrs,omitempty"`
+	Pool            *NewPool          `json:"default_pool,omitempty"`
+}
+
+// ListenerChange holds the fields to set; nil leaves one as it is.
+type ListenerChange struct {
+	*Timeouts
+	Name            *string            `json:"name,omitempty"`
+	Tags            *[]string          `json:"tags,omitempty"`
+	PoolID          *string            `json:"default_pool_id,omitempty"`
+	ConnectionLimit *int               `json:"connection_limit,omitempty"`
+	Headers         *map[string]string `json:"insert_headers,omitempty"`
+	TLSRef          *string            `json:"default_tls_container_ref,omitempty"`
+	AllowedCIDRs    *[]netip.Prefix    `json:"allowed_cidrs,omitempty"`
+}
+
+func listeners() resource[Listener] {
+	return octavia[Listener]("listener", "listener", "loadbalancer_listener", "listeners")
+}
+
+// childQuery asks for the children of one load balancer, or for those of the project if there are several.
+func (c *Client) childQuery(balancerIDs []string) url.Values {
+	if len(balancerIDs) == 1 {
+		return url.Values{"loadbalancer_id": balancerIDs}
+	}
+	return c.inProject()
+}
+
+func refersTo(refs []Ref, ids []string) bool {
+	return slices.ContainsFunc(refs, func(ref Ref) bool { return slices.Contains(ids, ref.ID) })
+}
+
+// Listeners returns the listeners of the load balancers.
+func (c *Client) Listeners(ctx context.Context, balancerIDs []string) ([]Listener, error) {
+	return listeners().list(ctx, c, c.childQuery(balancerIDs), func(l Listener) bool {
+		return refersTo(l.Balancers, balancerIDs) && l.Status != ProvisioningDeleted
+	})
+}
+
+// CreateListener returns the new listener's ID.
+func (c *Client) CreateListener(ctx context.Context, l NewListener) (string, error) {
+	created, err := listeners().create(ctx, c, l)
+	return created.ID, err
+}
+
+// UpdateListener changes a listener.
+func (c *Client) UpdateListener(ctx context.Context, id string, change ListenerChange) error {
+	_, err := listeners().update(ctx, c, id, change)
+	return err
+}
+
+// DeleteListener deletes a listener but not its pool.
+func (c *Client) DeleteListener(ctx context.Context, id string) error {
+	return listeners().remove(ctx, c, id, nil)
+}

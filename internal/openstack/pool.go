@@ -1,0 +1,189 @@
+package openstack
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"slices"
+)
+
+// Pool is the set of back ends of a listener.
+type Pool struct {
+	OctaviaMeta
+	Protocol    string       `json:"protocol"`
+	Method      string       `json:"lb_algorithm"`
+	Persistence *Persistence `json:"session_persistence"`
+	MonitorID   string       `json:"healthmonitor_id"`
+	Members     []Ref        `json:"members"`
+	Listeners   []Ref        `json:"listeners"`
+	Balancers   []Ref        `json:"loadbalancers"`
+}
+
+// Persistence keeps a client on one member.
+type Persistence struct {
+	Type string `json:"type"`
+}
+
+// NewPool is a pool to create: alone with a listener's or a load balancer's ID, or inside a NewListener.
+type NewPool struct {
+	ListenerID  string       `json:"listener_id,omitempty"`
+	BalancerID  string       `json:"loadbalancer_id,omitempty"`
+	Name        string       `json:"name"`
+	Protocol    string       `json:"protocol"`
+	Method      string       `json:"lb_algorithm"`
+	Persistence *Persistence `json:"session_persistence,omitempty"`
+	Members     []NewMember  `json:"members,omitempty"`
+	Monitor     *NewMonitor  `json:"healthmonitor,omitempty"`
+}
+
+// PoolChange holds the fields to set; nil leaves one as it is. Persistence that points at nil is removed.
+type PoolChange struct {
+	Name        *string       `json:"name,omitempty"`
+	Method      *string       `json:"lb_algorithm,omitempty"`
+	Persistence **Persistence `json:"session_persistence,omitempty"`
+}
+
+func pools() resource[Pool] { return octavia[Pool]("pool", "pool", "loadbalancer_pool", "pools") }
+
+// Pools returns the pools of the load balancers.
+func (c *Client) Pools(ctx context.Context, balancerIDs []string) ([]Pool, error) {
+	return pools().list(ctx, c, c.childQuery(balancerIDs), func(p Pool) bool {
+		return refersTo(p.Balancers, balancerIDs) && p.Status != ProvisioningDeleted
+	})
+}
+
+// CreatePool returns the new pool's ID.
+func (c *Client) CreatePool(ctx context.Context, p NewPool) (string, error) {
+	created, err := pools().create(ctx, c, p)
+	return created.ID, err
+}
+
+// UpdatePool changes a pool.
+func (c *Client) UpdatePool(ctx context.Context, id string, change PoolChange) error {
+	_, err := pools().update(ctx, c, id, change)
+	return err
+}
+
+// DeletePool deletes a pool with its members and monitor.
+func (c *Client) DeletePool(ctx context.Context, id string) error { return pools().remove(ctx, c, id, nil) }
+
+// NewMember holds every writable field of a member, since a batch resets any that it leaves out.
+type NewMember struct {
+	Name           string     `json:"name"`
+	Address        netip.Addr `json:"address"`
+	Port           int        `json:"protocol_port"`
+	SubnetID       string     `json:"subnet_id,omitempty"`
+	MonitorPort    int        `json:"monitor_port,omitempty"`
+	MonitorAddress netip.Addr `json:"monitor_address,omitzero"`
+	Weight         *int       `json:"weight,omitempty"`
+	Enabled        *bool      `json:"admin_state_up,omitempty"`
+	Backup         bool       `json:"backup,omitempty"`
+	Tags           []string   `json:"tags,omitempty"`
+}
+
+// Member is one back end of a pool.
+type Member struct {
+	NewMember
+	ID     string       `json:"id"`
+	Status Provisioning `json:"provisioning_status"`
+}
+
+func members(poolID string) resource[Member] {
+	return octavia[Member]("member", "member", "loadbalancer_member", "pools", poolID, "members")
+}
+
+// Members returns the members of a pool.
+func (c *Client) Members(ctx context.Context, poolID string) ([]Member, error) {
+	return members(poolID).list(ctx, c, nil, func(m Member) bool { return m.Status != ProvisioningDeleted })
+}
+
+// CreateMember adds one member.
+func (c *Client) CreateMember(ctx context.Context, poolID string, m NewMember) error {
+	_, err := members(poolID).create(ctx, c, m)
+	return err
+}
+
+// UpdateMember sets a member's name, weight and monitor port.
+func (c *Client) UpdateMember(ctx context.Context, poolID, id string, m NewMember) error {
+	change := struct {
+		Name        string `json:"name"`
+		Weight      *int   `json:"weight,omitempty"`
+		MonitorPort *int   `json:"monitor_port"`
+	}{Name: m.Name, Weight: m.Weight}
+	if m.MonitorPort != 0 {
+		change.MonitorPort = &m.MonitorPort
+	}
+	_, err := members(poolID).update(ctx, c, id, change)
+	return err
+}
+
+// DeleteMember removes one member.
+func (c *Client) DeleteMember(ctx context.Context, poolID, id string) error {
+	return members(poolID).remove(ctx, c, id, nil)
+}
+
+// ReplaceMembers makes the list the pool's whole membership. Members with the same address and port are kept.
+func (c *Client) ReplaceMembers(ctx context.Context, poolID string, list []NewMember) error {
+	return c.do(ctx, request{
+		service: LoadBalancer, method: http.MethodPut, path: members(poolID).path,
+		body:   envelope{"members", append([]NewMember{}, list...)},
+		action: "set the members of pool " + poolID, metric: "loadbalancer_members_update",
+	}, nil)
+}
+
+// MonitorSettings are the fields of a health monitor that can change.
+type MonitorSettings struct {
+	Delay          int    `json:"delay"`
+	Timeout        int    `json:"timeout"`
+	MaxRetries     int    `json:"max_retries"`
+	MaxRetriesDown int    `json:"max_retries_down"`
+	HTTPMethod     string `json:"http_method,omitempty"`
+	URLPath        string `json:"url_path,omitempty"`
+	ExpectedCodes  string `json:"expected_codes,omitempty"`
+}
+
+// Monitor is the health check of a pool.
+type Monitor struct {
+	OctaviaMeta
+	MonitorSettings
+	Type string `json:"type"`
+}
+
+// NewMonitor is a health monitor to create: alone with PoolID, or inside a NewPool.
+type NewMonitor struct {
+	MonitorSettings
+	PoolID string `json:"pool_id,omitempty"`
+	Name   string `json:"name"`
+	Type   string `json:"type"`
+}
+
+func monitors() resource[Monitor] {
+	return octavia[Monitor]("healthmonitor", "health monitor", "loadbalancer_healthmonitor", "healthmonitors")
+}
+
+// Monitors returns those of the health monitors that exist.
+func (c *Client) Monitors(ctx context.Context, ids []string) ([]Monitor, error) {
+	return monitors().list(ctx, c, c.inProject(), func(m Monitor) bool {
+		return slices.Contains(ids, m.ID) && m.Status != ProvisioningDeleted
+	})
+}
+
+// CreateMonitor gives a pool its health monitor.
+func (c *Client) CreateMonitor(ctx context.Context, m NewMonitor) error {
+	_, err := monitors().create(ctx, c, m)
+	return err
+}
+
+// UpdateMonitor changes a health monitor.
+func (c *Client) UpdateMonitor(ctx context.Context, id, name string, settings MonitorSettings) error {
+	_, err := monitors().update(ctx, c, id, struct {
+		MonitorSettings
+		Name string `json:"name"`
+	}{settings, name})
+	return err
+}
+
+// DeleteMonitor deletes a health monitor.
+func (c *Client) DeleteMonitor(ctx context.Context, id string) error {
+	return monitors().remove(ctx, c, id, nil)
+}

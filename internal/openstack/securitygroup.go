@@ -1,0 +1,75 @@
+package openstack
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+)
+
+// SecurityGroup is a Neutron security group with its rules.
+type SecurityGroup struct {
+	ID          string `json:"id"`
+	ProjectID   string `json:"project_id"`
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	Rules       []Rule `json:"security_group_rules"`
+}
+
+// Rule is one rule of a SecurityGroup.
+type Rule struct {
+	ID          string       `json:"id,omitempty"`
+	GroupID     string       `json:"security_group_id"`
+	Direction   string       `json:"direction"`
+	EtherType   string       `json:"ethertype"`
+	Protocol    string       `json:"protocol,omitempty"`
+	PortMin     int          `json:"port_range_min,omitempty"`
+	PortMax     int          `json:"port_range_max,omitempty"`
+	Remote      netip.Prefix `json:"remote_ip_prefix,omitzero"`
+	RemoteGroup string       `json:"remote_group_id,omitempty"`
+}
+
+func securityGroups() resource[SecurityGroup] {
+	return resource[SecurityGroup]{
+		service: Network, path: []string{"security-groups"}, key: "security_group", noun: "security group", metric: "security_group",
+	}
+}
+
+func rules() resource[Rule] {
+	return resource[Rule]{
+		service: Network, path: []string{"security-group-rules"}, key: "security_group_rule", noun: "security group rule", metric: "security_group_rule",
+	}
+}
+
+// SecurityGroups returns the project's security groups.
+func (c *Client) SecurityGroups(ctx context.Context) ([]SecurityGroup, error) {
+	return securityGroups().list(ctx, c, c.inProject(), func(g SecurityGroup) bool { return g.ProjectID == c.ProjectID() })
+}
+
+// CreateSecurityGroup returns the new group, with the rules that Neutron gave it.
+func (c *Client) CreateSecurityGroup(ctx context.Context, name, description string) (SecurityGroup, error) {
+	return securityGroups().create(ctx, c, struct {
+		Name        string `json:"name"`
+		Description string `json:"description"`
+	}{name, description})
+}
+
+// DeleteSecurityGroup deletes a group that no port has.
+func (c *Client) DeleteSecurityGroup(ctx context.Context, id string) error {
+	return securityGroups().remove(ctx, c, id, nil)
+}
+
+// CreateRules adds rules to one group, all or none.
+func (c *Client) CreateRules(ctx context.Context, list []Rule) error {
+	req := rules().request(http.MethodPost, "create")
+	req.body = envelope{"security_group_rules", list}
+	return c.do(ctx, req, nil)
+}
+
+// DeleteRule deletes one rule.
+func (c *Client) DeleteRule(ctx context.Context, id string) error { return rules().remove(ctx, c, id, nil) }
+
+// DeletePortTag takes a tag off a port.
+func (c *Client) DeletePortTag(ctx context.Context, portID, tag string) error {
+	tags := resource[struct{}]{service: Network, path: []string{"ports", portID, "tags"}, noun: "port tag", metric: "port_tag"}
+	return tags.remove(ctx, c, tag, nil)
+}
