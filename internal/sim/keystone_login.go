@@ -147,7 +147,7 @@ func (c *Cloud) scopeToTrust(t *token, id string) error {
 	trust := c.keystone.trusts.get(id)
 	switch {
 	case trust == nil:
-		return refuse(http.StatusNotFound, "Could not find trust: %s.", id)
+		return unauthorized()
 	case trust.TrusteeID != t.userID:
 		return refuse(http.StatusForbidden, "User is not a trustee.")
 	}

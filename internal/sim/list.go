@@ -50,11 +50,7 @@ func (l listing[T]) serve(c *Cloud, r *call, rows []*T) (reply, error) {
 		}
 	}
 	rows = rows[:min(limit, len(rows))]
-	shown := make([]object, len(rows))
-	for i, row := range rows {
-		shown[i] = selectFields(l.show(row), query["fields"])
-	}
-	body := object{l.plural: shown}
+	body := object{l.plural: append([]object{}, each(rows, l.show)...)}
 	if links := l.links(r, rows, limit); len(links) > 0 || l.forgetful {
 		body[l.plural+"_links"] = links
 	}
@@ -125,6 +121,12 @@ func (l listing[T]) links(r *call, page []*T, limit int) []link {
 		links = append(links, link{"previous", r.pageURL(query)})
 	}
 	return links
+}
+
+// withFields narrows what show gives to the fields that a request asks for.
+func withFields[T any](r *call, show func(*T) object) func(*T) object {
+	fields := r.URL.Query()["fields"]
+	return func(row *T) object { return selectFields(show(row), fields) }
 }
 
 func selectFields(shown object, fields []string) object {

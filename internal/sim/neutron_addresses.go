@@ -39,7 +39,7 @@ func (s *Subnet) layOut(gatewayGiven bool) error {
 	s.CIDR, s.last = s.prefix.String(), s.prefix.Addr()
 	start := s.prefix.Addr().Next()
 	if !gatewayGiven {
-		s.GatewayIP = start.String()
+		s.GatewayIP = map[int]netip.Addr{4: start, 6: s.prefix.Addr()}[s.IPVersion].String()
 	}
 	if s.GatewayIP == start.String() {
 		start = start.Next()
@@ -62,7 +62,7 @@ func (s *Subnet) highest() netip.Addr {
 }
 
 func (s *Subnet) holds(address netip.Addr) bool {
-	return s.prefix.Contains(address) && address != s.prefix.Addr() && address.Compare(s.highest()) <= 0
+	return s.prefix.Contains(address) && (address != s.prefix.Addr() || address.String() == s.GatewayIP) && address.Compare(s.highest()) <= 0
 }
 
 // nextFree goes round the subnet, so that a released address does not come straight back: a client

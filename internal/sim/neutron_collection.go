@@ -87,7 +87,7 @@ func (k collection[T, P]) get(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	return okay(object{k.name: selectFields(k.show(row), r.URL.Query()["fields"])})
+	return okay(object{k.name: withFields(r, k.show)(row)})
 }
 
 // list is in order of ID, not of creation.
@@ -96,7 +96,7 @@ func (k collection[T, P]) list(r *call) (reply, error) {
 	rows := k.table.where(func(row *T) bool { return k.visible(r, row) })
 	slices.SortFunc(rows, func(a, b *T) int { return strings.Compare(id(a), id(b)) })
 	return listing[T]{
-		plural: k.name + "s", id: id, filter: k.anyFilter, show: k.show, badMarker: k.notFound, previous: true,
+		plural: k.name + "s", id: id, filter: k.anyFilter, show: withFields(r, k.show), badMarker: k.notFound, previous: true,
 	}.serve(k.cloud, r, rows)
 }
 

@@ -26,6 +26,8 @@ type SecurityGroupRule struct {
 	PortRangeMax    int    `json:"port_range_max" sim:"post,null,min=0,max=65535"`
 	RemoteIPPrefix  string `json:"remote_ip_prefix" sim:"post,null"`
 	RemoteGroupID   string `json:"remote_group_id" sim:"post,null"`
+
+	requestID string // of the request that made it
 }
 
 const defaultGroupName = "default"
@@ -133,7 +135,7 @@ func (c *Cloud) removeGroup(group *SecurityGroup) error {
 }
 
 func (c *Cloud) createRule(r *call, attrs attributes) (*SecurityGroupRule, error) {
-	rule := &SecurityGroupRule{EtherType: "IPv4"}
+	rule := &SecurityGroupRule{EtherType: "IPv4", requestID: r.header.Get("X-Openstack-Request-Id")}
 	if err := c.rules().fill(r, rule, attrs); err != nil {
 		return nil, err
 	}
@@ -152,6 +154,9 @@ func (c *Cloud) createRule(r *call, attrs attributes) (*SecurityGroupRule, error
 		return nil, err
 	}
 	if twin := first(c.rulesOf(group.ID), func(r *SecurityGroupRule) bool { return r.effect() == rule.effect() }); twin != nil {
+		if twin.requestID == rule.requestID {
+			return nil, refuseAs(http.StatusConflict, "DuplicateSecurityGroupRuleInPost", "Duplicate Security Group Rule in POST.")
+		}
 		return nil, refuseAs(http.StatusConflict, "SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", twin.ID)
 	}
 	c.revise(&group.Standard)

@@ -98,14 +98,17 @@ func octaviaError(r *refusal) any {
 	return object{"faultcode": code, "faultstring": r.message, "debuginfo": nil}
 }
 
+// malformed is the kind of refusal that comes before Octavia has done anything.
+const malformed = "malformed"
+
 func rejectOctavia(f flaw) error {
 	switch f.kind {
 	case flawMissing:
-		return refuse(http.StatusBadRequest, "Invalid input for field/attribute %s. Value: 'None'. Mandatory field missing.", f.name)
+		return refuseAs(http.StatusBadRequest, malformed, "Invalid input for field/attribute %s. Value: 'None'. Mandatory field missing.", f.name)
 	case flawInvalid:
-		return refuse(http.StatusBadRequest, "Invalid input for field/attribute %s. Value: '%s'. %s", f.name, f.value, f.cause)
+		return refuseAs(http.StatusBadRequest, malformed, "Invalid input for field/attribute %s. Value: '%s'. %s", f.name, f.value, f.cause)
 	default:
-		return refuse(http.StatusBadRequest, "Unknown attribute for argument: %s", f.name)
+		return refuseAs(http.StatusBadRequest, malformed, "Unknown attribute for argument: %s", f.name)
 	}
 }
 

@@ -36,7 +36,7 @@ func (k family[T, P]) route(s *service) {
 	s.handle("GET "+path, k.list)
 	s.handle("POST "+path, k.post)
 	s.handle("GET "+path+"/{id}", k.onOne(func(r *call, row *T) (reply, error) {
-		return okay(object{k.name: selectFields(k.show(row), r.URL.Query()["fields"])})
+		return okay(object{k.name: withFields(r, k.show)(row)})
 	}))
 	s.handle("PUT "+path+"/{id}", k.onOne(k.put))
 	s.handle("DELETE "+path+"/{id}", k.onOne(func(r *call, row *T) (reply, error) {
@@ -94,7 +94,7 @@ func (k family[T, P]) list(r *call) (reply, error) {
 	rows := where(k.all(r), func(row *T) bool { return r.owns(P(row).provisioned().ProjectID) })
 	slices.SortStableFunc(rows, func(a, b *T) int { return P(a).provisioned().CreatedAt.Compare(P(b).provisioned().CreatedAt) })
 	return listing[T]{
-		plural: k.name + "s", filter: k.filter, show: k.show, forgetful: true,
+		plural: k.name + "s", filter: k.filter, show: withFields(r, k.show), forgetful: true,
 		id: func(row *T) string { return P(row).provisioned().ID },
 		badMarker: func(marker string) error {
 			return refuse(http.StatusBadRequest, "Supplied pagination marker '%s' is not valid.", marker)
@@ -104,11 +104,15 @@ func (k family[T, P]) list(r *call) (reply, error) {
 
 func (k family[T, P]) filter(key string, values []string) (func(*T) bool, error) {
 	keep := tagFilter(key, values, func(row *T) []string { return P(row).provisioned().Tags })
-	if keep == nil || k.cloud.octaviaMinor() < sinceTags {
-		keep = attributeFilter[T](&k.cloud.octavia.dialect, strings.Replace(key, "load_balancer_id", "loadbalancer_id", 1), values)
+	if keep != nil && k.cloud.octaviaMinor() >= sinceTags {
+		return keep, nil
 	}
-	if keep == nil {
+	keep = attributeFilter[T](&k.cloud.octavia.dialect, strings.Replace(key, "load_balancer_id", "loadbalancer_id", 1), values)
+	switch {
+	case keep == nil:
 		return nil, refuse(http.StatusBadRequest, "One or more arguments are either duplicate or invalid")
+	case len(values) > 1: // unlike Neutron, Octavia hands the whole list to its database
+		return nil, refuse(http.StatusInternalServerError, "Illegal parameter data types varchar and row for operation '='")
 	}
 	return keep, nil
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -71,16 +72,19 @@ func (c *Cloud) loadBalancers() family[LoadBalancer, *LoadBalancer] {
 	}
 }
 
-// showTree is the answer to a create, which has the children in full.
+// showTree is the answer to a create, which has the children in full, but for the monitors.
 func (c *Cloud) showTree(lb *LoadBalancer) object {
 	shown := c.loadBalancers().show(lb)
-	shown["listeners"] = append([]object{}, each(lb.Listeners, c.listeners().show)...)
+	shown["listeners"] = append([]object{}, each(lb.Listeners, func(listener *Listener) object {
+		full := c.listeners().show(listener)
+		delete(full, "loadbalancers")
+		return full
+	})...)
 	shown["pools"] = append([]object{}, each(lb.Pools, func(pool *Pool) object {
 		full := c.pools().show(pool)
 		full["members"] = append([]object{}, each(pool.Members, c.members().show)...)
-		if pool.Monitor != nil {
-			full["healthmonitor"] = c.monitors().show(pool.Monitor)
-		}
+		delete(full, "healthmonitor_id")
+		delete(full, "loadbalancers")
 		return full
 	})...)
 	return shown
@@ -100,7 +104,7 @@ func (c *Cloud) createLoadBalancer(r *call, attrs attributes) (*LoadBalancer, er
 	lb := &LoadBalancer{Provider: c.opts.DefaultProvider}
 	var listeners, pools []attributes
 	err := cmp.Or(take(attrs, "listeners", &listeners), take(attrs, "pools", &pools), c.fillPart(lb, r.project(), attrs))
-	if err = cmp.Or(err, c.checkLoadBalancer(r, lb)); err != nil {
+	if err = cmp.Or(err, c.checkLoadBalancer(r, lb), c.checkOctaviaQuota(lb.ProjectID, []part{lb})); err != nil {
 		return nil, err
 	}
 	if c.opts.SerialProvider && len(listeners)+len(pools) > 0 {
@@ -110,7 +114,10 @@ func (c *Cloud) createLoadBalancer(r *call, attrs attributes) (*LoadBalancer, er
 		return nil, err
 	}
 	if err := cmp.Or(c.populate(r, lb, listeners, pools), c.checkOctaviaQuota(lb.ProjectID, lb.parts())); err != nil {
-		c.releaseVIP(lb)
+		// Octavia makes the VIP port before it looks at what the children mean, and does not take it back.
+		if refused, ok := errors.AsType[*refusal](err); ok && refused.kind == malformed {
+			c.releaseVIP(lb)
+		}
 		return nil, err
 	}
 	c.start(lb, CreateLoadBalancer, &work{subjects: lb.parts()})

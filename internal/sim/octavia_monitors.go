@@ -83,6 +83,9 @@ func (c *Cloud) updateMonitor(_ *call, monitor, changed *Monitor, attrs attribut
 			return invalidOption(name, "health monitors of type "+monitor.Type)
 		}
 	}
+	if monitor.Type == monitorUDP && !attrs.has("delay") { // Octavia checks the minimum even so
+		return refuse(http.StatusInternalServerError, "'<' not supported between instances of 'UnsetType' and 'int'")
+	}
 	if err := cmp.Or(c.checkMonitor(changed), mutable(monitor.pool, monitor.pool.lb)); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -37,8 +38,8 @@ func (c *Cloud) allocateVIP(r *call, lb *LoadBalancer) error {
 		wanted = append(wanted, FixedIP{SubnetID: vip.SubnetID, IPAddress: vip.IPAddress})
 	}
 	port, err := c.vipPort(lb, wanted)
-	if err != nil {
-		return err
+	if neutron, refused := errors.AsType[*refusal](err); refused {
+		return refuse(http.StatusInternalServerError, "Provider '%s' reports error: %s", lb.Provider, neutron.message)
 	}
 	lb.VIPPortID, lb.VIPAddress = port.ID, cmp.Or(lb.VIPAddress, port.FixedIPs[0].IPAddress)
 	lb.AdditionalVIPs = nil

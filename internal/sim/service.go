@@ -52,6 +52,9 @@ type call struct {
 // object is a JSON object on its way out.
 type object map[string]any
 
+// plainText is a body that is sent as it is.
+type plainText string
+
 // reply is a status and a body to encode as JSON; nil means none.
 type reply struct {
 	status int
@@ -61,7 +64,7 @@ type reply struct {
 func okay(body any) (reply, error) { return reply{http.StatusOK, body}, nil }
 func noContent() (reply, error)    { return reply{status: http.StatusNoContent}, nil }
 
-// refusal is an error that a service reports. Only Neutron shows the kind.
+// refusal is an error that a service reports. Only Neutron shows its kind.
 type refusal struct {
 	status        int
 	kind, message string
@@ -83,10 +86,13 @@ type routed struct{ *call }
 func (routed) Header() http.Header         { return http.Header{} }
 func (routed) Write(p []byte) (int, error) { return len(p), nil }
 func (r routed) WriteHeader(status int) {
-	if status == http.StatusMethodNotAllowed {
+	switch {
+	case status == http.StatusMethodNotAllowed:
 		r.err = refuse(status, "The method is not allowed for this resource.")
-	} else {
+	case r.service.name == Neutron:
 		r.err = refuse(http.StatusNotFound, "The resource could not be found.")
+	default: // the web framework answers, not the service
+		r.reply = reply{http.StatusNotFound, plainText("404 Not Found\n\nThe resource could not be found.\n\n   ")}
 	}
 }
 
@@ -99,14 +105,17 @@ func (s *service) open(pattern string, h handler) {
 	})
 }
 
-// handle adds a route that needs a token and, outside Keystone, one scoped to a project.
+// handle adds a route that needs a token. Outside Keystone an unscoped one is refused, except that
+// Neutron's reads and Nova's server lists answer as for a project that has nothing.
 func (s *service) handle(pattern string, h handler) {
+	anyScope := s.name == Keystone || s.name == Neutron && strings.HasPrefix(pattern, "GET ") ||
+		pattern == "GET /v2.1/servers" || pattern == "GET /v2.1/servers/detail"
 	s.open(pattern, func(r *call) (reply, error) {
 		switch {
 		case r.token == nil:
 			r.header.Set("WWW-Authenticate", `Keystone uri="`+r.base+`/identity/v3"`)
 			return reply{}, unauthorized()
-		case r.token.projectID == "" && s.name != Keystone:
+		case r.token.projectID == "" && !anyScope:
 			return reply{}, forbidden()
 		}
 		return h(r)
@@ -137,7 +146,9 @@ func (s *service) answer(r *call) reply {
 func (r *call) project() string { return r.token.projectID }
 
 // owns reports whether the caller may act on what belongs to a project.
-func (r *call) owns(projectID string) bool { return r.token.admin || r.project() == projectID }
+func (r *call) owns(projectID string) bool {
+	return r.token.admin || projectID != "" && r.project() == projectID
+}
 
 // link is a reference from one document to another.
 type link struct {

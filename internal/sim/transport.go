@@ -139,8 +139,8 @@ func (c *Cloud) perform(r *call) (int, []byte) {
 	r.self = cmp.Or(c.opts.AdvertisedURL, r.base) + "/" + string(r.service.name)
 	r.header.Set("X-Openstack-Request-Id", "req-"+uuid.NewString())
 	result := r.service.answer(r)
-	if result.body == nil {
-		return result.status, nil
+	if text, ok := result.body.(plainText); ok || result.body == nil {
+		return result.status, []byte(text)
 	}
 	var answer bytes.Buffer
 	encoder := json.NewEncoder(&answer)

@@ -1,0 +1,51 @@
+package contract
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
+)
+
+func TestSecurityGroups(t *testing.T) {
+	c := connect(t)
+	n := c.neutron
+	group := got(groups.Create(t.Context(), n.ServiceClient, groups.CreateOpts{Name: uniqueName()}).Extract())(t)
+	path := "security-groups/" + group.ID
+	n.later(path)
+	n.get(path).has("security_group.security_group_rules.*.direction", `["egress", "egress"]`).
+		has("security_group.security_group_rules.*.protocol", "[null, null]")
+	checkRules(n, group.ID)
+
+	port := c.port(c.private, "")
+	n.put("ports/"+port.ID, `{"port": {"security_groups": [%q]}}`, group.ID).is(200)
+	n.delete(path).is(409, "SecurityGroupInUse")
+	n.put("ports/"+port.ID, `{"port": {"security_groups": []}}`).is(200)
+	n.delete(path).is(204)
+	n.get("security-group-rules?security_group_id="+group.ID).has("security_group_rules", "[]")
+	n.delete(path).is(404, "SecurityGroupNotFound")
+	n.post("security-groups", `{"security_group": {"name": "default"}}`).is(409, "SecurityGroupDefaultAlreadyExists")
+}
+
+func checkRules(n api, groupID string) {
+	const list, one, bulk = "security-group-rules", `{"security_group_rule": %s}`, `{"security_group_rules": [%s, %s]}`
+	rule := func(protocol string, port int, more string) string {
+		return fmt.Sprintf(`{"security_group_id": %q, "direction": "ingress", "protocol": %q, "port_range_min": %d, "port_range_max": %d %s}`,
+			groupID, protocol, port, port, more)
+	}
+	id := n.post(list, one, rule("TCP", 80, "")).is(201).has("security_group_rule.protocol", `"tcp"`).
+		has("security_group_rule.ethertype", `"IPv4"`).text("security_group_rule.id")
+	n.post(list, one, rule("6", 80, `, "remote_ip_prefix": "0.0.0.0/0"`)).is(409, "SecurityGroupRuleExists", id)
+	n.post(list, one, rule("tcp", 80, `, "description": "differs"`)).is(409, "SecurityGroupRuleExists")
+	n.post(list, one, rule("tcp", 81, `, "remote_ip_prefix": "fd00::/64"`)).is(400, "SecurityGroupRuleParameterConflict")
+	n.post(list, one, rule("carrier-pigeon", 81, "")).is(400, "SecurityGroupRuleInvalidProtocol")
+	n.post(list, one, rule("tcp", 70000, "")).is(400)
+
+	n.post(list, bulk, rule("udp", 53, ""), rule("tcp", 80, "")).is(409, "SecurityGroupRuleExists")
+	n.post(list, bulk, rule("udp", 53, ""), rule("udp", 53, "")).is(409, "DuplicateSecurityGroupRuleInPost")
+	n.post(list, bulk, rule("udp", 53, ""), rule("sctp", 53, `, "remote_ip_prefix": "10.1.2.3/8"`)).is(201).
+		has("security_group_rules.*.remote_ip_prefix", `[null, "10.1.2.3/8"]`)
+	n.delete(list + "/" + id).is(204)
+	n.delete(list+"/"+id).is(404, "SecurityGroupRuleNotFound")
+	n.get(list+"?direction=ingress&security_group_id="+groupID).has("security_group_rules.*.port_range_min", "[53, 53]")
+}
