@@ -37,6 +37,7 @@ type Cloud struct {
 	nova     novaState
 	neutron  neutronState
 	octavia  octaviaState
+	cinder   cinderState
 	secrets  table[Secret]
 }
 
@@ -50,6 +51,7 @@ func New(opts Options) *Cloud {
 		c.neutronService(),
 		c.octaviaService(),
 		c.barbicanService(),
+		c.cinderService(),
 	}
 	c.plant()
 	return c

@@ -42,6 +42,7 @@ func (c *Cloud) novaService() *service {
 	s.handle("GET /v2.1/flavors/detail", c.listFlavors())
 	s.handle("GET /v2.1/flavors/{id}", c.getFlavor)
 	s.handle("GET /v2.1/os-availability-zone", c.listZones)
+	c.attachmentRoutes(s)
 	return s
 }
 

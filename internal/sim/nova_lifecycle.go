@@ -100,6 +100,7 @@ func (c *Cloud) dropServer(server *Server) {
 	for _, port := range c.serverPorts(server) {
 		c.dropPort(port)
 	}
+	c.releaseVolumes(server)
 	c.nova.servers.remove(server.ID)
 }
 

@@ -91,7 +91,7 @@ func (c *Cloud) showServer(r *call, s *Server) object {
 	shown["links"], shown["user_id"], shown["key_name"] = novaLinks(r, "servers", s.ID), c.seed.UserID, nil
 	shown["image"] = object{"id": c.seed.ImageID, "links": novaLinks(r, "images", c.seed.ImageID)[1:]}
 	shown["addresses"] = c.serverAddresses(s)
-	shown["os-extended-volumes:volumes_attached"] = []object{}
+	shown["os-extended-volumes:volumes_attached"] = c.attachedVolumes(s)
 	shown["OS-EXT-STS:vm_state"], shown["OS-EXT-STS:power_state"] = serverStates(s.Status)
 	shown["OS-EXT-STS:task_state"] = nil
 	shown["flavor"] = object{"id": s.Flavor.ID, "links": novaLinks(r, "flavors", s.Flavor.ID)[1:]}

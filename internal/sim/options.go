@@ -48,6 +48,7 @@ type Options struct {
 
 	Quotas    Quotas
 	Durations Durations
+	Cinder    CinderOptions
 
 	// NoRequestLog turns off the request log, which otherwise grows without bound.
 	NoRequestLog bool

@@ -1,0 +1,166 @@
+package sim
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// Snapshot is a Cinder snapshot or backup.
+type Snapshot struct {
+	ID          string            `json:"id"`
+	Name        string            `json:"name"`
+	Description string            `json:"description" sim:"null"`
+	Status      string            `json:"status"`
+	Size        int               `json:"size"` // GiB
+	VolumeID    string            `json:"volume_id"`
+	Metadata    map[string]string `json:"metadata"`
+	Created     time.Time         `json:"created_at"`
+	ProjectID   string            `json:"project" sim:"hide"`
+	// Only a backup has these.
+	SnapshotID string `json:"snapshot_id" sim:"omit"`
+	Zone       string `json:"availability_zone" sim:"omit"`
+	FailReason string `json:"fail_reason" sim:"omit"`
+}
+
+// copyKind is what tells snapshots from backups.
+type copyKind struct {
+	noun, title string
+	rows        *table[Snapshot]
+	deletion    Work
+}
+
+func (c *Cloud) snapshotKind() copyKind {
+	return copyKind{"snapshot", "Snapshot", &c.cinder.snapshots, WorkDeleteSnapshot}
+}
+
+func (c *Cloud) backupKind() copyKind {
+	return copyKind{"backup", "Backup", &c.cinder.backups, WorkDeleteBackup}
+}
+
+// Snapshots returns the volume snapshots of all projects, oldest first.
+func (c *Cloud) Snapshots() []Snapshot {
+	defer c.lock()()
+	return c.cinder.snapshots.snapshot()
+}
+
+// Backups returns the volume backups of all projects, oldest first.
+func (c *Cloud) Backups() []Snapshot {
+	defer c.lock()()
+	return c.cinder.backups.snapshot()
+}
+
+func (c *Cloud) snapshotsOf(v *Volume) []*Snapshot {
+	return c.cinder.snapshots.where(func(s *Snapshot) bool { return s.VolumeID == v.ID })
+}
+
+func (k copyKind) visible(r *call, id string) (*Snapshot, error) {
+	s := k.rows.get(id)
+	if s == nil || !r.owns(s.ProjectID) {
+		return nil, refuse(http.StatusNotFound, "%s %s could not be found.", k.title, id)
+	}
+	return s, nil
+}
+
+func (c *Cloud) showCopy(r *call, kind copyKind, s *Snapshot) object {
+	shown := c.cinder.dialect.render(s)
+	if kind.noun == "backup" && r.minor < 43 {
+		delete(shown, "metadata")
+	}
+	return shown
+}
+
+func (c *Cloud) getCopy(kind copyKind) handler {
+	return func(r *call) (reply, error) {
+		s, err := kind.visible(r, r.PathValue("id"))
+		if err != nil {
+			return reply{}, err
+		}
+		return okay(object{kind.noun: c.showCopy(r, kind, s)})
+	}
+}
+
+func (c *Cloud) listCopies(kind copyKind) handler {
+	return func(r *call) (reply, error) {
+		rows := kind.rows.where(func(s *Snapshot) bool { return s.ProjectID == r.project() })
+		return cinderList(c, r, kind.noun+"s", rows, func(s *Snapshot) string { return s.ID },
+			func(s *Snapshot) object { return c.showCopy(r, kind, s) }, "name", "status", "volume_id")
+	}
+}
+
+func (c *Cloud) deleteCopy(kind copyKind) handler {
+	return func(r *call) (reply, error) {
+		s, err := kind.visible(r, r.PathValue("id"))
+		if err != nil {
+			return reply{}, err
+		}
+		if s.Status != volumeAvailable && s.Status != volumeError {
+			return reply{}, refuse(http.StatusBadRequest, "Invalid %s: %s status must be available or error", kind.noun, kind.title)
+		}
+		s.Status = volumeDeleting
+		c.work(kind.deletion, func() { kind.rows.remove(s.ID) }, func() { s.Status = "error_deleting" })
+		return reply{status: http.StatusAccepted}, nil
+	}
+}
+
+type copyRequest struct {
+	Snapshot
+	Force bool `json:"force"`
+}
+
+func (c *Cloud) newCopy(r *call, kind copyKind, request copyRequest, v *Volume) *Snapshot {
+	s := &Snapshot{
+		ID: c.newID(), Name: strings.TrimSpace(request.Name), Description: request.Description, Status: volumeCreating,
+		Size: v.Size, VolumeID: v.ID, Metadata: request.Metadata, Created: c.stamp(), ProjectID: r.project(),
+	}
+	return kind.rows.add(s.ID, s)
+}
+
+func (c *Cloud) createSnapshot(r *call) (reply, error) {
+	request, _ := unwrap[copyRequest](r, "snapshot")
+	v, err := c.visibleVolume(r, request.VolumeID)
+	if err != nil {
+		return reply{}, err
+	}
+	if v.Status != volumeAvailable && (v.Status != volumeInUse || !request.Force && r.minor < 66) {
+		return reply{}, invalidVolume("Volume %s status must be available, but current status is: %s.", v.ID, v.Status)
+	}
+	if err := cmp.Or(c.reserve(v.ProjectID, 1, "snapshots"), c.reserve(v.ProjectID, v.Size, "gigabytes", "gigabytes_"+v.Type)); err != nil {
+		return reply{}, err
+	}
+	s := c.newCopy(r, c.snapshotKind(), request, v)
+	c.work(WorkSnapshot, func() { s.Status = volumeAvailable }, func() {
+		s.Status = volumeError
+		c.explain(s.ProjectID, s.ID, "create snapshot:Snapshot failed to create.")
+	})
+	return reply{http.StatusAccepted, object{"snapshot": c.showCopy(r, c.snapshotKind(), s)}}, nil
+}
+
+// createBackup backs up a snapshot. A backup straight from a volume is not simulated.
+func (c *Cloud) createBackup(r *call) (reply, error) {
+	request, _ := unwrap[copyRequest](r, "backup")
+	if request.Metadata != nil && r.minor < 43 || request.Zone != "" && r.minor < 51 {
+		return reply{}, refuse(http.StatusBadRequest, "Invalid input for field/attribute backup. Additional properties are not allowed")
+	}
+	v, err := c.visibleVolume(r, request.VolumeID)
+	if err != nil {
+		return reply{}, err
+	}
+	source, err := c.snapshotKind().visible(r, request.SnapshotID)
+	if err != nil {
+		return reply{}, err
+	}
+	if source.Status != volumeAvailable {
+		return reply{}, refuse(http.StatusBadRequest, "Invalid snapshot: Snapshot to be backed up must be available, but the current status is %q.", source.Status)
+	}
+	if err := c.reserve(v.ProjectID, 1, "backups"); err != nil {
+		return reply{}, err
+	}
+	b := c.newCopy(r, c.backupKind(), request, v)
+	b.SnapshotID, b.Zone, source.Status = source.ID, request.Zone, "backing-up"
+	c.work(WorkBackup, func() { b.Status, source.Status = volumeAvailable, volumeAvailable }, func() {
+		b.Status, b.FailReason, source.Status = volumeError, "Service not found for creating backup.", volumeAvailable
+	})
+	return reply{http.StatusAccepted, object{"backup": object{"id": b.ID, "name": b.Name, "links": []link{}}}}, nil
+}
