@@ -16,10 +16,11 @@ const (
 	isoPrimary         = 1
 	isoSupplementary   = 2
 	isoTerminator      = 255
+	isoRoot            = 156
 	isoRecordHeader    = 33
 )
 
-// iso reads the Joliet tree if there is one, and otherwise the primary tree with its Rock Ridge names.
+// iso reads Rock Ridge names, or else the Joliet tree, or else plain names. That is also Linux's order.
 type iso struct {
 	disk   *io.SectionReader
 	joliet bool
@@ -30,14 +31,19 @@ func openISO(disk *io.SectionReader) (*Volume, error) {
 	if primary == nil {
 		return nil, err
 	}
-	tree := primary
-	if joliet != nil {
-		tree = joliet
+	// Rock Ridge announces itself right after the name in the root's first record.
+	mark, err := peek(disk, int64(isoExtent(primary[isoRoot:]).start)*isoSector+isoRecordHeader+1, 2)
+	if err != nil {
+		return nil, err
+	}
+	f, tree := iso{disk: disk}, primary
+	if joliet != nil && string(mark) != "SP" {
+		f.joliet, tree = true, joliet
 	}
 	if blockSize := binary.LittleEndian.Uint16(tree[128:]); blockSize != isoSector {
 		return nil, damagedf("its ISO 9660 blocks have %d bytes, not %d", blockSize, isoSector)
 	}
-	return &Volume{Label: trimLabel(primary[40:72]), format: iso{disk, joliet != nil}, root: isoExtent(tree[156:190])}, nil
+	return &Volume{Label: trimLabel(primary[40:72]), format: f, root: isoExtent(tree[isoRoot:])}, nil
 }
 
 func isoDescriptors(disk *io.SectionReader) (primary, joliet []byte, err error) {
