@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"cleat/internal/node"
 	"cleat/internal/openstack"
 )
 
@@ -15,22 +16,24 @@ import (
 type Node struct {
 	Name string
 	// ServerID is empty until the Node has a provider ID.
-	ServerID  string
+	ServerID string
+	// Unmanaged marks a Node that is not OpenStack's. It gets routes if the router reaches it, but needs none.
+	Unmanaged bool
 	PodRanges []netip.Prefix
 	// Internal holds the InternalIPs, in the Node's order; Other holds its remaining addresses.
 	Internal, Other []netip.Addr
 }
 
 // NodeOf extracts a Node. What is no IP address, such as a host name, is left out.
-func NodeOf(node *v1.Node) Node {
-	id := node.Spec.ProviderID
-	n := Node{Name: node.Name, ServerID: id[strings.LastIndexByte(id, '/')+1:]}
-	for _, text := range node.Spec.PodCIDRs {
+func NodeOf(object *v1.Node) Node {
+	id, _ := node.ParseProviderID(object.Spec.ProviderID) // without one, the addresses alone identify the Node
+	n := Node{Name: object.Name, ServerID: id.ServerID, Unmanaged: node.LeftAlone(object, id.Region) != ""}
+	for _, text := range object.Spec.PodCIDRs {
 		if podRange, err := netip.ParsePrefix(text); err == nil {
 			n.PodRanges = append(n.PodRanges, podRange.Masked())
 		}
 	}
-	for _, entry := range node.Status.Addresses {
+	for _, entry := range object.Status.Addresses {
 		address, err := netip.ParseAddr(entry.Address)
 		switch {
 		case err != nil:
@@ -49,16 +52,16 @@ func NodesOf(nodes []*v1.Node) []Node {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	all := make([]Node, len(sorted))
-	for i, node := range sorted {
-		all[i] = NodeOf(node)
+	for i, object := range sorted {
+		all[i] = NodeOf(object)
 	}
 	return all
 }
 
 // Equal reports whether the two need the same routes.
 func (n Node) Equal(other Node) bool {
-	return n.Name == other.Name && n.ServerID == other.ServerID && slices.Equal(n.PodRanges, other.PodRanges) &&
-		slices.Equal(n.Internal, other.Internal) && slices.Equal(n.Other, other.Other)
+	return n.Name == other.Name && n.ServerID == other.ServerID && n.Unmanaged == other.Unmanaged &&
+		slices.Equal(n.PodRanges, other.PodRanges) && slices.Equal(n.Internal, other.Internal) && slices.Equal(n.Other, other.Other)
 }
 
 // candidates returns the addresses that a new route to a pod range may go through, the preferred one first.
@@ -67,9 +70,10 @@ func (n Node) candidates(podRange netip.Prefix) []netip.Addr {
 }
 
 // owns reports whether an address, held by the port (which may be the zero Port), leads to this Node.
-// The server outranks the Node's status, which may still list an address that another server has since been given.
+// The server outranks the Node's status, which may still list an address that something else has since been given.
+// Only a trunk's subport does not name its server.
 func (n Node) owns(address netip.Addr, holder openstack.Port) bool {
-	if n.ServerID != "" && holder.DeviceID != "" && strings.HasPrefix(holder.DeviceOwner, "compute:") {
+	if n.ServerID != "" && holder.DeviceID != "" && holder.DeviceOwner != "trunk:subport" {
 		return strings.EqualFold(holder.DeviceID, n.ServerID)
 	}
 	return slices.Contains(n.Internal, address) || slices.Contains(n.Other, address)

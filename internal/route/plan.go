@@ -88,6 +88,9 @@ func (s state) planRange(node Node, podRange netip.Prefix) []Step {
 	if len(steps) == 0 {
 		hop, obstacle := s.nextHop(node, podRange)
 		step := s.step(openstack.Route{Destination: podRange, NextHop: hop}, Add)
+		if node.Unmanaged && step.PortID == "" {
+			return nil
+		}
 		if obstacle != "" {
 			step.Route, step.Reason = Blocked, obstacle
 		}
@@ -116,8 +119,8 @@ func (s state) nextHop(node Node, podRange netip.Prefix) (hop netip.Addr, obstac
 	}
 	first := candidates[0]
 	if holder, held := s.holders[first]; held {
-		return hop, fmt.Sprintf("the Node's address %s belongs to server %s, not to its own server %s: delete the Node if its server is gone",
-			first, holder.DeviceID, node.ServerID)
+		return hop, fmt.Sprintf("the Node's address %s belongs to %s (%s), not to its server %s: delete the Node if its server is gone",
+			first, holder.DeviceID, holder.DeviceOwner, node.ServerID)
 	}
 	if !s.pairs {
 		return first, "" // no port is needed, so Neutron is the judge

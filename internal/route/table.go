@@ -83,7 +83,7 @@ func (t *Table) Sync(ctx context.Context, nodes []Node) (outcomes []Outcome, unc
 	outcomes, routes := t.apply(ctx, s, s.plan())
 	t.remember(s, outcomes)
 	if !s.doubtful && t.asPlanned(s, outcomes, routes) {
-		t.settled = &snapshot{nodes, routes}
+		t.settled = &snapshot{slices.Clone(nodes), routes}
 	}
 	return outcomes, false, nil
 }
