@@ -53,6 +53,9 @@ func commandLine(args []string) []string {
 	if filepath.Base(args[0]) == "openstack-cloud-controller-manager" {
 		return append([]string{"controller"}, args[1:]...)
 	}
+	if filepath.Base(args[0]) == "cinder-csi-plugin" {
+		return append([]string{"csi"}, args[1:]...)
+	}
 	return append([]string{}, args[1:]...)
 }
 
@@ -62,6 +65,11 @@ func newRootCommand() *cobra.Command {
 	root.SilenceUsage = true
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	root.AddCommand(newConfigCommand())
+	root.AddCommand(newMetadataCommand())
+	root.AddCommand(newControllerCommand())
+	root.AddCommand(newCSICommand())
+	root.AddCommand(newSimCommand())
+	root.AddCommand(newDemoCommand())
 	return root
 }
 
