@@ -42,6 +42,16 @@ func NewNode(node *corev1.Node) Node {
 	return out
 }
 
+// NewNodes extracts Nodes, ordered by name.
+func NewNodes(nodes []*corev1.Node) []Node {
+	out := make([]Node, len(nodes))
+	for i, node := range nodes {
+		out[i] = NewNode(node)
+	}
+	slices.SortFunc(out, func(a, b Node) int { return strings.Compare(a.Name, b.Name) })
+	return out
+}
+
 // Address returns the one that a member of that family gets; it is not valid if the Node has none.
 func (n Node) Address(family corev1.IPFamily) netip.Addr {
 	for _, address := range n.Addresses {

@@ -1,0 +1,229 @@
+// Package services is the Service controller. One queue takes edits, changes of Nodes and the periodic search for
+// drift, so that no two passes for a Service overlap; each Service has its own goroutine, so that none waits for another.
+package services
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	listersv1 "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"cleat/internal/config"
+	"cleat/internal/lb"
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+const (
+	firstRetry, lastRetry = 5 * time.Second, 5 * time.Minute
+	// gatherDelay lets a burst of Node changes become one write to each pool.
+	gatherDelay = 500 * time.Millisecond
+)
+
+// Options are the parts of a Controller. ClusterID, Log and Registry may be left out.
+type Options struct {
+	Kube                    kubernetes.Interface
+	Informers               informers.SharedInformerFactory
+	Cloud                   *openstack.Client
+	Config                  *config.Config
+	ClusterName, ClusterID  string
+	ResyncPeriod, DrainTime time.Duration
+	Log                     *slog.Logger
+	Registry                prometheus.Registerer
+}
+
+// Controller keeps the load balancers of a cluster's Services.
+type Controller struct {
+	options  Options
+	log      *slog.Logger
+	metrics  *metrics
+	services listersv1.ServiceLister
+	nodes    listersv1.NodeLister
+	// latest is the informer's view with our own writes, which reach the informer a moment later.
+	latest cache.MutationCache
+	synced []cache.InformerSynced
+	queue  workqueue.TypedRateLimitingInterface[string]
+
+	manager *lb.Manager
+	// The Events of Kubernetes' own controller and those of the cloud provider have different sources.
+	events, notices record.EventRecorder
+
+	mu     sync.Mutex
+	memory map[string]*memory
+}
+
+// New must be called before the informers start. It does not call the cloud.
+func New(options Options) (*Controller, error) {
+	if err := CheckClusterID(options.ClusterID); err != nil {
+		return nil, err
+	}
+	services, nodes := options.Informers.Core().V1().Services(), options.Informers.Core().V1().Nodes()
+	c := &Controller{
+		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), metrics: newMetrics(options.Registry),
+		services: services.Lister(), nodes: nodes.Lister(), memory: map[string]*memory{},
+		latest: cache.NewIntegerResourceVersionMutationCache(klog.Background(), services.Informer().GetStore(), nil, time.Minute, false),
+		queue: workqueue.NewTypedRateLimitingQueueWithConfig(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
+			workqueue.TypedRateLimitingQueueConfig[string]{Name: "service"}),
+	}
+	onServices, err := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: c.enqueue, DeleteFunc: c.enqueue, UpdateFunc: c.serviceUpdated,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("watch Services: %w", err)
+	}
+	onNodes, err := nodes.Informer().AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
+		AddFunc: func(_ any, atStart bool) {
+			if !atStart {
+				c.enqueueAll(gatherDelay, nil)
+			}
+		},
+		DeleteFunc: func(any) { c.enqueueAll(gatherDelay, nil) }, UpdateFunc: c.nodeUpdated,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("watch Nodes: %w", err)
+	}
+	c.synced = []cache.InformerSynced{onServices.HasSynced, onNodes.HasSynced}
+	return c, nil
+}
+
+func (c *Controller) enqueue(object any) {
+	if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
+		c.queue.Add(key)
+	}
+}
+
+func (c *Controller) serviceUpdated(before, after any) {
+	old, _ := before.(*corev1.Service)
+	service, _ := after.(*corev1.Service)
+	if !sameState(old, service) && !c.isOwnWrite(service) {
+		c.enqueue(service)
+	}
+}
+
+func (c *Controller) nodeUpdated(before, after any) {
+	oldObject, _ := before.(*corev1.Node)
+	object, _ := after.(*corev1.Node)
+	if oldObject == nil || object == nil {
+		return
+	}
+	old, node := spec.NewNode(oldObject), spec.NewNode(object)
+	switch {
+	case old.Leaving != node.Leaving || old.ServerID != node.ServerID || !slices.Equal(old.Addresses, node.Addresses):
+		c.enqueueAll(gatherDelay, nil)
+	case !maps.Equal(old.Labels, node.Labels):
+		c.enqueueAll(gatherDelay, func(service *corev1.Service) bool {
+			selector := spec.Build(service, c.options.ClusterName, c.options.Config).Selector
+			return selector.Selects(old) != selector.Selects(node)
+		})
+	}
+}
+
+// enqueueAll queues the Services that want a load balancer and, unless that is nil, pass a test.
+// They start together, and so share their reads.
+func (c *Controller) enqueueAll(delay time.Duration, affected func(*corev1.Service) bool) {
+	all, _ := c.services.List(labels.Everything()) // a lister never fails
+	for _, service := range all {
+		if Wanted(service) && (affected == nil || affected(service)) {
+			c.queue.AddAfter(keyOf(service), delay)
+		}
+	}
+}
+
+// Run works until ctx ends, and then returns nil.
+func (c *Controller) Run(ctx context.Context) error {
+	defer c.queue.ShutDown()
+	if !cache.WaitForCacheSync(ctx.Done(), c.synced...) {
+		return nil
+	}
+	cluster, ok := c.identify(ctx)
+	if !ok {
+		return nil
+	}
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	defer broadcaster.Shutdown()
+	broadcaster.StartRecordingToSink(&typedv1.EventSinkImpl{Interface: c.options.Kube.CoreV1().Events("")})
+	c.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "service-controller"})
+	c.notices = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "cloud-provider-openstack"})
+	c.manager = lb.NewManager(ctx, lb.Options{
+		Cloud: c.options.Cloud, Config: c.options.Config, Cluster: cluster, DrainTime: c.options.DrainTime, Log: c.log,
+		Exists: func(key string) bool { return Wanted(c.lookUp(key)) },
+	})
+	if _, err := c.options.Cloud.Endpoint(ctx, openstack.LoadBalancer); err != nil {
+		c.log.Warn("Services get no load balancers", "reason", err)
+	}
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { c.resync(ctx) })
+	for {
+		key, closed := c.queue.Get()
+		if closed {
+			return nil
+		}
+		running.Go(func() {
+			defer c.queue.Done(key)
+			c.process(ctx, key)
+		})
+	}
+}
+
+// identify waits for a definite answer, since under a wrong identity the cluster would not know its own resources.
+func (c *Controller) identify(ctx context.Context) (lb.Cluster, bool) {
+	for {
+		all, _ := c.services.List(labels.Everything())
+		ids, err := ClusterIDs(ctx, c.options.Kube, all, c.options.ClusterID)
+		if err == nil {
+			c.log.Info("Serving load balancers", "clusterName", c.options.ClusterName, "clusterID", ids[0])
+			return lb.Cluster{Name: c.options.ClusterName, IDs: ids}, true
+		}
+		c.log.Error("Load balancers wait for the cluster's identity", "err", err)
+		select {
+		case <-ctx.Done():
+			return lb.Cluster{}, false
+		case <-time.After(firstRetry):
+		}
+	}
+}
+
+// resync looks for drift until ctx ends, and then closes the queue.
+func (c *Controller) resync(ctx context.Context) {
+	defer c.queue.ShutDown()
+	for tick := time.Tick(c.options.ResyncPeriod); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+			// One that fails is retried on its own schedule, which backs off.
+			c.enqueueAll(0, func(service *corev1.Service) bool { return c.queue.NumRequeues(keyOf(service)) == 0 })
+		}
+	}
+}
+
+// lookUp returns a Service, or nil if there is none.
+func (c *Controller) lookUp(key string) *corev1.Service {
+	object, _, _ := c.latest.GetByKey(key) // an informer's store never fails
+	service, _ := object.(*corev1.Service)
+	return service
+}
+
+func (c *Controller) currentNodes() []spec.Node {
+	all, _ := c.nodes.List(labels.Everything())
+	return spec.NewNodes(all)
+}

@@ -1,0 +1,80 @@
+package services
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	servicehelpers "k8s.io/cloud-provider/service/helpers"
+)
+
+const finalizer = servicehelpers.LoadBalancerCleanupFinalizer
+
+func keyOf(service *corev1.Service) string { return service.Namespace + "/" + service.Name }
+
+// Wanted reports whether a Service, which may be nil, asks this controller for a load balancer.
+func Wanted(service *corev1.Service) bool {
+	return service != nil && service.DeletionTimestamp == nil &&
+		service.Spec.Type == corev1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil
+}
+
+// Unwanted reports whether a Service waits for its load balancer to be removed.
+func Unwanted(service *corev1.Service) bool {
+	return slices.Contains(service.Finalizers, finalizer) &&
+		(service.DeletionTimestamp != nil || service.Spec.Type != corev1.ServiceTypeLoadBalancer)
+}
+
+// sameRequest reports whether two versions of a Service ask for the same.
+func sameRequest(a, b *corev1.Service) bool {
+	return a != nil && b != nil && a.UID == b.UID && a.DeletionTimestamp.Equal(b.DeletionTimestamp) &&
+		maps.Equal(a.Annotations, b.Annotations) && equality.Semantic.DeepEqual(a.Spec, b.Spec)
+}
+
+// sameState also compares what the controller writes.
+func sameState(a, b *corev1.Service) bool {
+	return sameRequest(a, b) && slices.Contains(a.Finalizers, finalizer) == slices.Contains(b.Finalizers, finalizer) &&
+		equality.Semantic.DeepEqual(a.Status.LoadBalancer, b.Status.LoadBalancer)
+}
+
+// write applies edit to a Service, and fails with a conflict if someone else has changed it meanwhile: the result
+// of a long pass must not overwrite a newer annotation. The status subresource takes metadata too, and is the
+// one write that every role for a Service controller allows.
+func (c *Controller) write(ctx context.Context, service *corev1.Service, edit func(*corev1.Service)) (*corev1.Service, error) {
+	next := service.DeepCopy()
+	if edit(next); sameState(service, next) {
+		return service, nil
+	}
+	patch, err := patchBetween(service, next)
+	if err != nil {
+		return nil, fmt.Errorf("update Service %s: %w", keyOf(service), err)
+	}
+	c.expectWrite(next)
+	written, err := c.options.Kube.CoreV1().Services(service.Namespace).Patch(
+		ctx, service.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	if err != nil {
+		return nil, fmt.Errorf("update Service %s: %w", keyOf(service), err)
+	}
+	c.latest.Mutation(written)
+	return written, nil
+}
+
+func patchBetween(old, next *corev1.Service) ([]byte, error) {
+	old = old.DeepCopy()
+	old.ResourceVersion = "" // so that the patch holds it, as its precondition
+	before, err := json.Marshal(old)
+	if err != nil {
+		return nil, err
+	}
+	after, err := json.Marshal(next)
+	if err != nil {
+		return nil, err
+	}
+	return strategicpatch.CreateTwoWayMergePatch(before, after, corev1.Service{})
+}

@@ -1,0 +1,143 @@
+package services
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/lb"
+	"cleat/internal/lb/spec"
+)
+
+// process runs one pass for a Service and schedules the next.
+func (c *Controller) process(ctx context.Context, key string) {
+	m, service := c.recall(key), c.lookUp(key)
+	var result lb.Result
+	var err error
+	switch {
+	case m.served != nil && (service == nil || service.UID != m.served.UID):
+		service = m.served
+		if result, err = c.remove(ctx, m, service); err == nil {
+			c.queue.Add(key) // for a new Service of the same name
+		}
+	case Wanted(service):
+		result, err = c.ensure(ctx, m, service)
+	case service != nil && (Unwanted(service) || m.served != nil):
+		if result, err = c.remove(ctx, m, service); err == nil {
+			err = c.release(ctx, service, result)
+		}
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) { // the Service has changed, and its new version decides
+		c.queue.AddAfter(key, gatherDelay)
+		return
+	}
+	c.report(m, service, result, err)
+	if err != nil {
+		c.queue.AddRateLimited(key)
+	} else if c.queue.Forget(key); m.served == nil {
+		c.forget(key)
+	}
+	if result.RecheckIn > 0 {
+		c.queue.AddAfter(key, result.RecheckIn)
+	}
+}
+
+func (c *Controller) report(m *memory, service *corev1.Service, result lb.Result, err error) {
+	if failing := err != nil; failing != m.failing {
+		m.failing = failing
+		c.metrics.countFailing(failing)
+	}
+	for _, notice := range m.news(result.Notices) {
+		c.notices.Event(service, corev1.EventTypeWarning, notice.Reason, notice.Message)
+	}
+	if err != nil {
+		m.converged = nil
+		message := strings.ReplaceAll(err.Error(), "\n", "; ")
+		c.log.Error("Could not sync the load balancer of a Service", "service", keyOf(service), "err", message)
+		c.events.Event(service, corev1.EventTypeWarning, "SyncLoadBalancerFailed", "Error syncing load balancer: "+message)
+	}
+}
+
+func (c *Controller) ensure(ctx context.Context, m *memory, service *corev1.Service) (result lb.Result, err error) {
+	operation := "loadbalancer_update"
+	edited := !sameRequest(m.converged, service)
+	if edited {
+		operation = "loadbalancer_ensure"
+		if !m.failing { // a retry would only use up the Service's allowance of Events
+			c.events.Event(service, corev1.EventTypeNormal, "EnsuringLoadBalancer", "Ensuring load balancer")
+		}
+	}
+	defer func(start time.Time) { c.metrics.observe(operation, start, err) }(time.Now())
+
+	service, err = c.write(ctx, service, func(s *corev1.Service) {
+		if !slices.Contains(s.Finalizers, finalizer) {
+			s.Finalizers = append(s.Finalizers, finalizer)
+		}
+	})
+	if err != nil {
+		return result, err
+	}
+	m.served = service
+	result, syncErr := c.manager.Ensure(ctx, service, c.currentNodes())
+	if service, err = c.write(ctx, service, func(s *corev1.Service) { publish(s, result) }); err != nil {
+		return result, errors.Join(err, syncErr)
+	}
+	if m.served = service; syncErr != nil {
+		return result, syncErr
+	}
+	if m.converged = service; edited {
+		c.events.Event(service, corev1.EventTypeNormal, "EnsuredLoadBalancer", "Ensured load balancer")
+	} else if result.Changed {
+		c.events.Event(service, corev1.EventTypeNormal, "UpdatedLoadBalancer", "Updated load balancer")
+	}
+	return result, nil
+}
+
+func publish(service *corev1.Service, result lb.Result) {
+	if result.Status == nil {
+		return
+	}
+	service.Status.LoadBalancer.Ingress = result.Status.Ingress
+	if result.Status.Address != "" {
+		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.IDAnnotation, result.BalancerID)
+		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.AddressAnnotation, result.Status.Address)
+	}
+}
+
+// remove takes a Service's resources out of the cloud.
+func (c *Controller) remove(ctx context.Context, m *memory, service *corev1.Service) (result lb.Result, err error) {
+	defer func(start time.Time) { c.metrics.observe("loadbalancer_delete", start, err) }(time.Now())
+	if !m.failing || m.converged != nil {
+		c.events.Event(service, corev1.EventTypeNormal, "DeletingLoadBalancer", "Deleting load balancer")
+	}
+	if result, err = c.manager.Delete(ctx, service); err != nil {
+		return result, err
+	}
+	m.served, m.converged = nil, nil
+	c.events.Event(service, corev1.EventTypeNormal, "DeletedLoadBalancer", "Deleted load balancer")
+	return result, nil
+}
+
+// release lets a Service go, and clears what would mislead a later change back to the type LoadBalancer.
+func (c *Controller) release(ctx context.Context, service *corev1.Service, result lb.Result) error {
+	_, err := c.write(ctx, service, func(s *corev1.Service) {
+		s.Finalizers = slices.DeleteFunc(s.Finalizers, func(name string) bool { return name == finalizer })
+		if s.Spec.LoadBalancerClass == nil {
+			s.Status.LoadBalancer = corev1.LoadBalancerStatus{}
+		}
+		delete(s.Annotations, spec.AddressAnnotation)
+		if result.BalancerID == "" {
+			delete(s.Annotations, spec.IDAnnotation)
+		}
+	})
+	return err
+}
