@@ -25,6 +25,7 @@ import (
 	managerapp "k8s.io/controller-manager/app"
 
 	"cleat/internal/config"
+	"cleat/internal/controller/services"
 )
 
 const (
@@ -117,7 +118,7 @@ func (f *Flags) Validate() error {
 	for _, flag := range slices.Sorted(maps.Keys(periods)) {
 		check(periods[flag] > 0, "--"+flag+" is %s, but must be above zero", periods[flag])
 	}
-	return errors.Join(append(problems, f.validateElection())...)
+	return errors.Join(append(problems, f.validateElection(), services.CheckClusterID(f.ClusterID))...)
 }
 
 // validateElection catches the timings on which the library would panic.

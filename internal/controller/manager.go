@@ -19,11 +19,13 @@ import (
 	"k8s.io/cloud-provider/app"
 	appconfig "k8s.io/cloud-provider/app/config"
 	"k8s.io/cloud-provider/names"
+	"k8s.io/component-base/metrics/legacyregistry"
 	managerapp "k8s.io/controller-manager/app"
 	"k8s.io/controller-manager/controller"
 
 	"cleat/internal/config"
 	"cleat/internal/controller/routes"
+	"cleat/internal/controller/services"
 	"cleat/internal/node"
 	"cleat/internal/openstack"
 )
@@ -98,7 +100,7 @@ func (m *manager) client(name string) (kubernetes.Interface, error) {
 func (m *manager) initializers(ctx context.Context, cloud *provider) map[string]app.InitFunc {
 	all := app.ConstructControllerInitializers(app.DefaultInitFuncConstructors, m.stock, cloud)
 	all[names.NodeRouteController] = m.own(names.NodeRouteController, m.newRoutes)
-	delete(all, names.ServiceLBController)
+	all[names.ServiceLBController] = m.own(names.ServiceLBController, m.newServices)
 	for name, start := range all {
 		all[name] = func(_ context.Context, shared managerapp.ControllerContext) (controller.Interface, bool, error) {
 			if ctx.Err() != nil {
@@ -149,6 +151,25 @@ func (m *manager) newRoutes() (runFunc, error) {
 	built, err := routes.New(routes.Options{
 		Kube: kube, Informers: m.stock.SharedInformers, Cloud: m.cloud, RouterID: m.settings.Route.RouterID,
 		ClusterCIDRs: m.routeCIDRs, Period: m.flags.Stock.KubeCloudShared.RouteReconciliationPeriod.Duration, Log: m.log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return built.Run, nil
+}
+
+func (m *manager) newServices() (runFunc, error) {
+	if !m.settings.LoadBalancer.Enabled {
+		return nil, nil
+	}
+	kube, err := m.client(names.ServiceLBController)
+	if err != nil {
+		return nil, err
+	}
+	built, err := services.New(services.Options{
+		Kube: kube, Informers: m.stock.SharedInformers, Cloud: m.cloud, Config: m.settings,
+		ClusterName: m.flags.Stock.KubeCloudShared.ClusterName, ClusterID: m.flags.ClusterID,
+		ResyncPeriod: m.flags.ResyncPeriod, DrainTime: m.flags.DrainTime, Log: m.log, Registry: legacyregistry.Registerer(),
 	})
 	if err != nil {
 		return nil, err
