@@ -14,9 +14,9 @@ func newDemoCommand() *cobra.Command {
 	var keep bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Take a tour of the controller, with no cloud account",
-		Long: "Run the real controller between a real Kubernetes API server and a simulated OpenStack, all on\n" +
-			"loopback, and show what it does.\n\n" +
+		Short: "Take a tour of the controller and the volume driver, with no cloud account",
+		Long: "Run the real controller and volume driver between a real Kubernetes API server and a simulated\n" +
+			"OpenStack, all on loopback, and show what they do.\n\n" +
 			"kube-apiserver and etcd are taken from KUBEBUILDER_ASSETS or PATH. Otherwise they are installed\n" +
 			"in your cache folder, by micromamba if you have it, or else from envtest's archive.",
 		Example: "  cleat demo --keep",

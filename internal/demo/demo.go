@@ -1,6 +1,6 @@
-// Package demo shows cleat at work on one machine, with no cloud account: the real controller
-// between a real Kubernetes API server and the simulated OpenStack. Each line of the tour is
-// printed only after it was seen to be true.
+// Package demo shows cleat at work on one machine, with no cloud account: the real controller and
+// volume driver between a real Kubernetes API server and the simulated OpenStack. Each line of the
+// tour is printed only after it was seen to be true.
 package demo
 
 import (
@@ -9,13 +9,14 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"cleat/internal/localkube"
 )
 
 // Options say how to run the tour.
 type Options struct {
-	// Cleat is the path of the binary that is run as the controller.
+	// Cleat is the path of the binary that is run as the controller and the volume driver.
 	Cleat string
 	Kube  localkube.Programs
 	// Keep leaves everything running after the tour, until the context ends.
@@ -38,7 +39,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		}
 	}
 	if !options.Keep {
-		fmt.Fprintln(s.Out, "\nDone. To look around with kubectl, add --keep.")
+		fmt.Fprintln(s.Out, "\nDone. To look around with kubectl, run `cleat demo --keep`.")
 		return nil
 	}
 	return s.stay(ctx)
@@ -48,13 +49,15 @@ func (s *stage) stay(ctx context.Context) error {
 	fmt.Fprintf(s.Out, "\nEverything stays up until you press Ctrl-C. In another terminal:\n\n"+
 		"   export KUBECONFIG=%s\n   kubectl get nodes,services -o wide\n"+
 		"   kubectl create service loadbalancer shop --tcp=443\n   tail -f %s\n",
-		shellWord(s.kube.Kubeconfig), shellWord(s.logPath()))
-	select {
-	case <-ctx.Done():
-		return nil
-	case <-s.controller.Done():
-		return s.controller.Err()
+		shellWord(s.kube.Kubeconfig), shellWord(s.logPath("controller")))
+	for s.ended() == nil {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pollInterval):
+		}
 	}
+	return s.ended()
 }
 
 func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -89,6 +89,7 @@ func TestTour(t *testing.T) {
 		`(web now has 3 members; logins needed: 1)\n`,
 		`(old credential is deleted\n +api has floating IP)`,
 		`(floating IP of api are gone)`,
+		`(data is 10 GiB, in zone az2\n +attached to worker-2\n +grown to 20 GiB while attached\n +detached and deleted)`,
 	} {
 		awaitLine(t, process, line)
 	}

@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -34,12 +36,14 @@ type stage struct {
 	credential sim.ApplicationCredential
 	logins     atomic.Int64
 
-	kube       *localkube.Cluster
-	controller *child.Process
+	kube *localkube.Cluster
+	// programs are the controller and the volume driver, once started.
+	programs      []*child.Process
+	driverAddress string
 }
 
-func (s *stage) configPath() string { return filepath.Join(s.dir, "cloud.conf") }
-func (s *stage) logPath() string    { return filepath.Join(s.dir, "controller.log") }
+func (s *stage) configPath() string            { return filepath.Join(s.dir, "cloud.conf") }
+func (s *stage) logPath(command string) string { return filepath.Join(s.dir, command+".log") }
 
 func (s *stage) sayf(format string, args ...any) { fmt.Fprintf(s.Out, "   "+format+"\n", args...) }
 
@@ -60,10 +64,12 @@ func (s *stage) startCloud() error {
 	return nil
 }
 
-// issueCredential makes an application credential and puts it in the controller's cloud.conf.
+// issueCredential makes an application credential and puts it in the cloud.conf that both programs read.
 func (s *stage) issueCredential(name string) error {
 	s.credential = s.cloud.AddApplicationCredential(sim.ApplicationCredential{Name: name})
-	return localkube.MountSecret(s.configPath(), s.cloud.CloudConfFor(s.cloudURL, s.credential))
+	// Neither program reads metadata. If one ever does, it must not ask the cloud that this machine may be in.
+	metadata := "\n[Metadata]\nsearch-order=metadataService\nservice-url=" + s.cloudURL + "\n"
+	return localkube.MountSecret(s.configPath(), s.cloud.CloudConfFor(s.cloudURL, s.credential)+metadata)
 }
 
 func (s *stage) startController(ctx context.Context) error {
@@ -71,19 +77,54 @@ func (s *stage) startController(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(s.Cleat, "controller", "--cloud-config="+s.configPath(), "--kubeconfig="+account.Kubeconfig, //nolint:gosec // This very program.
-		"--cluster-name=demo", "--secure-port=0")
-	cmd.Env = []string{} // the user's OS_* and proxy settings are meant for another cloud
-	s.controller, err = child.Start(cmd, s.logPath())
+	return s.startProgram("controller", "--kubeconfig="+account.Kubeconfig, "--cluster-name=demo", "--secure-port=0")
+}
+
+// startDriver serves on a port, because the path of a socket in a temporary folder may be too long.
+func (s *stage) startDriver() error {
+	ports, err := child.FreePorts(1)
+	if err != nil {
+		return err
+	}
+	s.driverAddress = "127.0.0.1:" + ports[0]
+	return s.startProgram("csi", "--endpoint=tcp://"+s.driverAddress, "--cluster=demo", "--provide-node-service=false")
+}
+
+func (s *stage) startProgram(command string, flags ...string) error {
+	cmd := exec.Command(s.Cleat, append([]string{command, "--cloud-config=" + s.configPath()}, flags...)...) //nolint:gosec // This very program.
+	// The user's OS_* and proxy settings are meant for another cloud.
+	cmd.Env = []string{}
+	program, err := child.Start(cmd, s.logPath(command))
+	if err == nil {
+		s.programs = append(s.programs, program)
+	}
 	return err
 }
 
-// await calls done until it says so. It gives up at once if the controller ends.
+// ended says how a program ended, or is nil while all run.
+func (s *stage) ended() error {
+	for _, program := range s.programs {
+		if err := program.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stage) logs() string {
+	var logs strings.Builder
+	for _, program := range s.programs {
+		logs.WriteString(program.Log())
+	}
+	return logs.String()
+}
+
+// await calls done until it says so. It gives up at once if a program ends.
 func (s *stage) await(ctx context.Context, what string, done func() (bool, error)) error {
 	timeout := time.After(patience)
 	for {
 		ok, err := done()
-		if err != nil {
+		if err = cmp.Or(s.ended(), err); err != nil {
 			return fmt.Errorf("wait for %s: %w", what, err)
 		}
 		if ok {
@@ -92,20 +133,18 @@ func (s *stage) await(ctx context.Context, what string, done func() (bool, error
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-s.controller.Done():
-			return fmt.Errorf("wait for %s: %w", what, s.controller.Err())
 		case <-timeout:
-			return fmt.Errorf("waited %s for %s; the controller's log:\n%s", patience, what, s.controller.Log())
+			return fmt.Errorf("waited %s for %s; the logs:\n%s", patience, what, s.logs())
 		case <-time.After(pollInterval):
 		}
 	}
 }
 
-// clear stops whatever was started, the controller first.
+// clear stops whatever was started, cleat's programs first.
 func (s *stage) clear() error {
 	var errs []error
-	if s.controller != nil {
-		_ = s.controller.Stop(stopPatience) // an early end was reported where it was noticed
+	for _, program := range s.programs {
+		_ = program.Stop(stopPatience) // an early end was reported where it was noticed
 	}
 	if s.kube != nil {
 		errs = append(errs, s.kube.Stop())

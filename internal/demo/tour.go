@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,12 +22,13 @@ type step struct {
 
 func tour() []step {
 	return []step{
-		{"Start a simulated OpenStack, a real Kubernetes API server and the controller.", (*stage).start},
+		{"Start a simulated OpenStack, a real Kubernetes API server, the controller and the volume driver.", (*stage).start},
 		{"Nodes join. They need not be named like their servers.", (*stage).joinNodes},
 		{"A Service of type LoadBalancer gets an address.", func(s *stage, ctx context.Context) error { return s.expose(ctx, "web") }},
 		{"The token expires, and another Node joins.", (*stage).expireToken},
 		{"The credential is rotated, with no restart.", (*stage).rotateCredential},
 		{"A Service is deleted.", (*stage).deleteService},
+		{"A volume comes and goes. The tour makes the calls of the CSI sidecars.", (*stage).useVolume},
 	}
 }
 
@@ -45,7 +47,13 @@ func (s *stage) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.sayf("Kubernetes is at %s", s.kube.Config.Host)
-	return s.startController(ctx)
+	if err = s.startController(ctx); err != nil {
+		return err
+	}
+	if err = s.startDriver(); err != nil {
+		return err
+	}
+	return s.await(ctx, "both programs to log in", func() (bool, error) { return s.logins.Load() >= int64(len(s.programs)), nil })
 }
 
 func (s *stage) joinNodes(ctx context.Context) error {
@@ -132,16 +140,18 @@ func (s *stage) expireToken(ctx context.Context) error {
 }
 
 func (s *stage) rotateCredential(ctx context.Context) error {
-	old, before := s.credential, s.logins.Load()
+	old := s.credential
 	if err := s.issueCredential("second"); err != nil {
 		return err
 	}
-	err := s.await(ctx, "a login with the new credential", func() (bool, error) { return s.logins.Load() > before, nil })
+	err := s.await(ctx, "both programs to take up the new credential", func() (bool, error) {
+		return strings.Count(s.logs(), "Switched to the changed cloud credential") == len(s.programs), nil
+	})
 	if err != nil {
 		return err
 	}
 	s.cloud.DeleteApplicationCredential(old.ID)
-	s.sayf("the controller noticed the new cloud.conf, and the old credential is deleted")
+	s.sayf("both programs took up the new cloud.conf; the old credential is deleted")
 	return s.expose(ctx, "api")
 }
 
