@@ -57,7 +57,7 @@ func TestS5DriveIsReadWithoutMountOrBlkid(t *testing.T) {
 	})
 }
 
-// go-diskfs garbles the Joliet names inside folders, so whole drives with only Joliet are left to Nova's own tools.
+// go-diskfs garbles the Joliet names inside folders, so whole drives with only Joliet are left to the end-to-end tests.
 func TestJolietNames(t *testing.T) {
 	disk := isoOf(t, iso9660.FinalizeOptions{Joliet: true}, files{"a long name.json": "text"})
 	volumes, err := image.Volumes(io.NewSectionReader(bytes.NewReader(disk), 0, int64(len(disk))))
