@@ -37,9 +37,13 @@ func (m *Manager) Delete(ctx context.Context, service *corev1.Service) (Result, 
 		return result.finish(err)
 	}
 	if len(ids) > 0 { // then the late one has arrived, and a floating IP can no longer find its port
-		m.unanswered.forget(s.UID)
+		m.creates.forget(s.UID)
 	}
-	return result.finish(m.unanswered.check(s.UID))
+	if err := m.creates.check(s.UID); err != nil {
+		return result.finish(err)
+	}
+	m.creates.forget(s.UID)
+	return result, nil
 }
 
 // inUseBy returns the load balancers that a Service may be on. One that it has no right to is passed over.

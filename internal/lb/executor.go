@@ -79,12 +79,15 @@ func (x *executor) deleted(ctx context.Context, writeErr error) error {
 }
 
 func (x *executor) create(ctx context.Context, b openstack.NewBalancer) error {
-	if err := x.unanswered.check(x.names.UID); err != nil {
+	if err := x.creates.check(x.names.UID); err != nil {
 		return err
 	}
 	created, err := x.cloud.CreateBalancer(ctx, b)
 	if err != nil {
-		x.unanswered.record(x.names.UID, err)
+		x.creates.record(x.names.UID, err)
+		if len(b.Listeners) > 0 && x.creates.recordRefusal(x.names.UID, err) {
+			return fmt.Errorf("%w; the next try creates the parts one by one", err)
+		}
 		return err
 	}
 	x.balancer = created
@@ -105,7 +108,7 @@ func (x *executor) allocate(ctx context.Context, f openstack.NewFloatingIP, subn
 	if f.Address.IsValid() && openstack.Is(err, openstack.Denied) {
 		return fmt.Errorf("%w; most clouds let only administrators choose an address, so name a floating IP that the project has", err)
 	}
-	x.unanswered.record(x.names.UID, err)
+	x.creates.record(x.names.UID, err)
 	return explainAttach(err)
 }
 

@@ -165,6 +165,9 @@ func (s *situation) placeVIPs(subnets subnetList, ofNodes openstack.Subnet) {
 			s.problem("the project sees no subnet %q: correct subnet-id", s.Placement.SubnetID)
 		}
 		return
+	case s.Placement.NetworkID != "" && anchor.NetworkID != s.Placement.NetworkID:
+		s.problem("subnet-id %s is not on network-id %s: name a subnet of that network, or only one of the two", anchor.ID, s.Placement.NetworkID)
+		return
 	case anchor.NetworkID == "":
 		s.problem("the Nodes' subnet is not known, because no Node has a provider ID and an %s address of its server: wait for one, or set subnet-id", family)
 		return

@@ -54,7 +54,7 @@ type Manager struct {
 	network    *inventory.Network
 	portGroups *inventory.PortGroups
 	locks      *locks
-	unanswered *unanswered
+	creates    *creates
 }
 
 // NewManager returns a Manager whose shared reads run under ctx.
@@ -67,35 +67,8 @@ func NewManager(ctx context.Context, options Options) *Manager {
 		exists: options.Exists, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 		balancers: inventory.NewBalancers(ctx, options.Cloud), network: inventory.NewNetwork(ctx, options.Cloud),
 		portGroups: inventory.NewPortGroups(ctx, options.Cloud),
-		locks:      &locks{held: map[string]chan struct{}{}}, unanswered: &unanswered{until: map[string]time.Time{}},
+		locks:      &locks{held: map[string]chan struct{}{}}, creates: newCreates(),
 	}
-}
-
-// Result is the outcome of a pass. It is of use beside an error too.
-type Result struct {
-	BalancerID string
-	// Status is what the Service should show; nil leaves it as it is.
-	Status  *Status
-	Notices []Notice
-	// Changed tells that the cloud was written to.
-	Changed bool
-	// RecheckIn, if set, is the latest time for the next pass.
-	RecheckIn time.Duration
-}
-
-func (r *Result) note(notices []Notice) {
-	for _, n := range notices {
-		if !slices.Contains(r.Notices, n) {
-			r.Notices = append(r.Notices, n)
-		}
-	}
-}
-
-func (r *Result) finish(err error) (Result, error) {
-	if errors.As(err, new(waitError)) {
-		r.RecheckIn = retryWait
-	}
-	return *r, err
 }
 
 // Ensure converges a Service's load balancer. nodes holds all Nodes, also those that are leaving.
@@ -108,7 +81,7 @@ func (m *Manager) Ensure(ctx context.Context, service *corev1.Service, nodes []s
 		}
 		return p.finish(err)
 	}
-	m.unanswered.forget(p.spec.UID)
+	m.creates.forget(p.spec.UID)
 	for _, stray := range p.strays {
 		if err := m.leave(ctx, p.spec, stray.ID, &p.Result); err != nil {
 			return p.finish(fmt.Errorf("give up the unused load balancer %s: %w", stray.ID, err))

@@ -83,6 +83,7 @@ func (m *Manager) newSituation(s *spec.Spec) *situation {
 func (m *Manager) observe(ctx context.Context, s *spec.Spec, nodes []spec.Node, loc location, floating []openstack.FloatingIP) (*situation, error) {
 	sit := m.newSituation(s)
 	sit.nodes, sit.floating, sit.lost, sit.namesake = nodes, floating, loc.lost, loc.namesake
+	sit.refusedWhole = m.creates.wasRefused(s.UID)
 	if loc.standing != nil {
 		sit.standing = loc.standing
 	}

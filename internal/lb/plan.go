@@ -134,7 +134,7 @@ func newPlan(sit *situation) *Plan {
 // planAll opens before it closes: groups admit new ports first, and what is no longer wanted goes last.
 func (p *planner) planAll() {
 	p.noteLimits()
-	populated := p.tree == nil && !p.settings.SerialAPICalls
+	populated := p.tree == nil && p.createsInOneRequest()
 	if p.tree == nil {
 		p.planCreate(populated)
 	}

@@ -13,6 +13,12 @@ import (
 
 func (p *planner) ownClaim() string { return claim{p.role, p.cluster.IDs[0], p.Key()}.mark() }
 
+// createsInOneRequest is false where a refusal would do harm. Octavia keeps the VIP port of a create whose children
+// it refuses: each retry would leak one, and one that holds a wanted address would block all later tries.
+func (p *planner) createsInOneRequest() bool {
+	return !p.settings.SerialAPICalls && !p.refusedWhole && !slices.ContainsFunc(p.vips, func(v vip) bool { return p.wantedVIP(v).IsValid() })
+}
+
 func (p *planner) planCreate(populated bool) {
 	b := openstack.NewBalancer{Name: p.Name(), Description: p.Description(), Provider: p.settings.Provider, PortID: p.Placement.PortID}
 	if p.features.tags() {

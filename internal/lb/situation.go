@@ -27,6 +27,8 @@ type situation struct {
 	// tree is nil if the Service has no load balancer.
 	tree *inventory.Tree
 	lost bool
+	// refusedWhole is set once Octavia has refused to create it together with its children.
+	refusedWhole bool
 	// namesake is an unclaimed load balancer with the Service's name, which is left alone.
 	namesake string
 	floating []openstack.FloatingIP

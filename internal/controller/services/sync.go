@@ -9,10 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/lb"
-	"cleat/internal/lb/spec"
 )
 
 // process runs one pass for a Service and schedules the next.
@@ -88,7 +86,7 @@ func (c *Controller) ensure(ctx context.Context, m *memory, service *corev1.Serv
 	}
 	m.served = service
 	result, syncErr := c.manager.Ensure(ctx, service, c.currentNodes())
-	if service, err = c.write(ctx, service, func(s *corev1.Service) { publish(s, result) }); err != nil {
+	if service, err = c.write(ctx, service, result.Publish); err != nil {
 		return result, errors.Join(err, syncErr)
 	}
 	if m.served = service; syncErr != nil {
@@ -100,17 +98,6 @@ func (c *Controller) ensure(ctx context.Context, m *memory, service *corev1.Serv
 		c.events.Event(service, corev1.EventTypeNormal, "UpdatedLoadBalancer", "Updated load balancer")
 	}
 	return result, nil
-}
-
-func publish(service *corev1.Service, result lb.Result) {
-	if result.Status == nil {
-		return
-	}
-	service.Status.LoadBalancer.Ingress = result.Status.Ingress
-	if result.Status.Address != "" {
-		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.IDAnnotation, result.BalancerID)
-		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.AddressAnnotation, result.Status.Address)
-	}
 }
 
 // remove takes a Service's resources out of the cloud.
@@ -127,17 +114,11 @@ func (c *Controller) remove(ctx context.Context, m *memory, service *corev1.Serv
 	return result, nil
 }
 
-// release lets a Service go, and clears what would mislead a later change back to the type LoadBalancer.
+// release lets a Service go.
 func (c *Controller) release(ctx context.Context, service *corev1.Service, result lb.Result) error {
 	_, err := c.write(ctx, service, func(s *corev1.Service) {
 		s.Finalizers = slices.DeleteFunc(s.Finalizers, func(name string) bool { return name == finalizer })
-		if s.Spec.LoadBalancerClass == nil {
-			s.Status.LoadBalancer = corev1.LoadBalancerStatus{}
-		}
-		delete(s.Annotations, spec.AddressAnnotation)
-		if result.BalancerID == "" {
-			delete(s.Annotations, spec.IDAnnotation)
-		}
+		result.Withdraw(s)
 	})
 	return err
 }

@@ -1,0 +1,62 @@
+package lb
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/lb/spec"
+)
+
+// Result is the outcome of a pass. It is of use beside an error too.
+type Result struct {
+	BalancerID string
+	// Status is what the Service should show; nil leaves it as it is.
+	Status  *Status
+	Notices []Notice
+	// Changed tells that the cloud was written to.
+	Changed bool
+	// RecheckIn, if set, is the latest time for the next pass.
+	RecheckIn time.Duration
+}
+
+func (r *Result) note(notices []Notice) {
+	for _, n := range notices {
+		if !slices.Contains(r.Notices, n) {
+			r.Notices = append(r.Notices, n)
+		}
+	}
+}
+
+func (r *Result) finish(err error) (Result, error) {
+	if errors.As(err, new(waitError)) {
+		r.RecheckIn = retryWait
+	}
+	return *r, err
+}
+
+// Publish writes the outcome of Ensure into the Service.
+func (r *Result) Publish(service *corev1.Service) {
+	if r.Status == nil {
+		return
+	}
+	service.Status.LoadBalancer.Ingress = r.Status.Ingress
+	if r.Status.Address != "" {
+		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.IDAnnotation, r.BalancerID)
+		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.AddressAnnotation, r.Status.Address)
+	}
+}
+
+// Withdraw clears, after Delete, what would mislead a later change back to the type LoadBalancer.
+func (r *Result) Withdraw(service *corev1.Service) {
+	if service.Spec.LoadBalancerClass == nil {
+		service.Status.LoadBalancer = corev1.LoadBalancerStatus{}
+	}
+	delete(service.Annotations, spec.AddressAnnotation)
+	if r.BalancerID == "" {
+		delete(service.Annotations, spec.IDAnnotation)
+	}
+}
