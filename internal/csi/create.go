@@ -12,11 +12,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"cleat/internal/csi/nodeservice"
 	"cleat/internal/volume"
 )
-
-// resizeRequiredKey tells the node that a volume may be larger than the filesystem that was copied into it.
-const resizeRequiredKey = DriverName + "/resizeRequired"
 
 func (c *Controller) CreateVolume(ctx context.Context, req *spec.CreateVolumeRequest) (*spec.CreateVolumeResponse, error) {
 	cloud, err := c.accept(req.GetSecrets(), field{"name", req.GetName() != ""}, field{"volume_capabilities", len(req.GetVolumeCapabilities()) > 0})
@@ -24,6 +22,10 @@ func (c *Controller) CreateVolume(ctx context.Context, req *spec.CreateVolumeReq
 		return nil, err
 	}
 	want, err := c.volumeSpec(req)
+	if err != nil {
+		return nil, err
+	}
+	unwiped, err := boolParameter(req.GetParameters(), "unwiped-backend")
 	if err != nil {
 		return nil, err
 	}
@@ -35,8 +37,13 @@ func (c *Controller) CreateVolume(ctx context.Context, req *spec.CreateVolumeReq
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	if req.GetVolumeContentSource() != nil {
-		volumeContext[resizeRequiredKey] = "true"
+	switch { // what the node should expect on the disk
+	case req.GetVolumeContentSource() != nil:
+		volumeContext[nodeservice.ResizeRequiredKey] = "true"
+	case unwiped:
+		volumeContext[nodeservice.InitialContentKey] = nodeservice.ContentUnwiped
+	case created.Encrypted:
+		volumeContext[nodeservice.InitialContentKey] = nodeservice.ContentEncrypted
 	}
 	return &spec.CreateVolumeResponse{Volume: &spec.Volume{
 		VolumeId: created.ID, CapacityBytes: created.GiB * volume.GiB, VolumeContext: volumeContext,

@@ -48,7 +48,10 @@ func (c *Controller) page(ctx context.Context, clouds []string, token string, li
 			return nil, "", statusOf(err)
 		}
 		if all, marker = append(all, found...), ""; more {
-			return all, strings.TrimSuffix(all[len(all)-1].ID+":"+name, ":"), nil
+			if next = all[len(all)-1].ID; name != "" {
+				next += ":" + name
+			}
+			return all, next, nil
 		}
 	}
 	return all, "", nil

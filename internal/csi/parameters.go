@@ -58,12 +58,13 @@ func snapshotParameters(parameters map[string]string) (volume.SnapshotSpec, erro
 	if err != nil && kind == "backup" {
 		return volume.SnapshotSpec{}, invalidf("the parameter %s is %q; use a whole number of seconds", waitKey, parameters[waitKey])
 	}
-	force, err := boolParameter(parameters, "force-create")
+	// Classes with a value such as "yes" have always worked for detached volumes, and an attached one is told what to write.
+	force, _ := strconv.ParseBool(parameters["force-create"])
 	return volume.SnapshotSpec{
 		Force: force, Backup: kind == "backup", BackupZone: parameters["availability"], BackupWaitPerGiB: time.Duration(uint32(seconds)) * time.Second,
 		Metadata: pick(parameters, "csi.storage.k8s.io/volumesnapshot/name", "csi.storage.k8s.io/volumesnapshot/namespace",
 			"csi.storage.k8s.io/volumesnapshotcontent/name"),
-	}, err
+	}, nil
 }
 
 func boolParameter(parameters map[string]string, key string) (bool, error) {

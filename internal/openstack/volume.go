@@ -155,6 +155,13 @@ func (c *Client) DeleteVolume(ctx context.Context, id string) error {
 	return volumes().remove(ctx, c, id, nil)
 }
 
+// AddVolumeMetadata sets some keys of a volume's metadata, and keeps the others.
+func (c *Client) AddVolumeMetadata(ctx context.Context, id string, metadata map[string]string) error {
+	req := volumes().request(http.MethodPost, "update", id, "metadata")
+	req.body = envelope{"metadata", metadata}
+	return c.do(ctx, req, nil)
+}
+
 // ExtendVolume starts to grow a volume.
 func (c *Client) ExtendVolume(ctx context.Context, volume Volume, gib int64) error {
 	send := func(header http.Header) error {

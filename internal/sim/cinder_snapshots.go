@@ -22,6 +22,9 @@ type Snapshot struct {
 	SnapshotID string `json:"snapshot_id" sim:"omit"`
 	Zone       string `json:"availability_zone" sim:"omit"`
 	FailReason string `json:"fail_reason" sim:"omit"`
+
+	// VolumeMetadata is what a restore gives back.
+	VolumeMetadata map[string]string `json:"volume_metadata" sim:"hide"`
 }
 
 // copyKind is what tells snapshots from backups.
@@ -158,7 +161,7 @@ func (c *Cloud) createBackup(r *call) (reply, error) {
 		return reply{}, err
 	}
 	b := c.newCopy(r, c.backupKind(), request, v)
-	b.SnapshotID, b.Zone, source.Status = source.ID, request.Zone, "backing-up"
+	b.SnapshotID, b.Zone, b.VolumeMetadata, source.Status = source.ID, request.Zone, v.Metadata, "backing-up"
 	c.work(WorkBackup, func() { b.Status, source.Status = volumeAvailable, volumeAvailable }, func() {
 		b.Status, b.FailReason, source.Status = volumeError, "Service not found for creating backup.", volumeAvailable
 	})

@@ -119,7 +119,7 @@ func (c *Cloud) createVolume(r *call) (reply, error) {
 		request.BackupID = "" // unknown attributes are ignored
 	}
 	origin, err := c.volumeOrigin(r, request)
-	if err != nil {
+	if err = cmp.Or(checkHints(r), err); err != nil {
 		return reply{}, err
 	}
 	want := Volume{
@@ -136,15 +136,52 @@ func (c *Cloud) createVolume(r *call) (reply, error) {
 	}
 	v := c.newVolume(want, t)
 	c.work(WorkCreate, func() {
-		if v.Status = volumeAvailable; request.BackupID != "" {
-			v.Metadata = map[string]string{"src_backup_id": request.BackupID}
-			maps.Copy(v.Metadata, want.Metadata)
+		if v.Status = volumeAvailable; request.BackupID == "" {
+			return
 		}
+		if len(origin.Metadata) > 0 { // as backup drivers that store data do
+			v.Metadata = origin.Metadata
+		}
+		v.Metadata = merged(v.Metadata, map[string]string{"src_backup_id": request.BackupID})
 	}, func() {
 		v.Status = volumeError
 		c.explain(v.ProjectID, v.ID, noBackEnd)
 	})
 	return reply{http.StatusAccepted, object{"volume": c.showVolume(v)}}, nil
+}
+
+func merged(metadata, more map[string]string) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, metadata)
+	maps.Copy(all, more)
+	return all
+}
+
+func (c *Cloud) addVolumeMetadata(r *call) (reply, error) {
+	v, err := c.visibleVolume(r, r.PathValue("id"))
+	if err != nil {
+		return reply{}, err
+	}
+	var request struct{ Metadata map[string]string }
+	if json.Unmarshal(r.body, &request) != nil || request.Metadata == nil {
+		return reply{}, refuse(http.StatusBadRequest, "Invalid input for field/attribute metadata.")
+	}
+	v.Metadata = merged(v.Metadata, request.Metadata)
+	return okay(object{"metadata": v.Metadata})
+}
+
+// checkHints checks the form of the scheduler hints. With one back end for each zone, they have no effect.
+func checkHints(r *call) error {
+	var request struct {
+		Hints map[string][]string `json:"OS-SCH-HNT:scheduler_hints"`
+	}
+	_ = json.Unmarshal(r.body, &request) // a hint may also be a lone string
+	for name, ids := range request.Hints {
+		if len(slices.Compact(slices.Sorted(slices.Values(ids)))) < len(ids) {
+			return refuse(http.StatusBadRequest, "Invalid input for field/attribute %s. Value: %q.", name, ids)
+		}
+	}
+	return nil
 }
 
 // volumeOrigin returns the size, zone and type that a new volume takes from its source.
@@ -173,7 +210,7 @@ func (c *Cloud) volumeOrigin(r *call, request volumeRequest) (Volume, error) {
 	case source.Status != volumeAvailable:
 		return Volume{}, refuse(http.StatusBadRequest, "Invalid %s: Originating %[1]s status must be one of 'available' values", kind.noun)
 	case request.BackupID != "":
-		return Volume{Size: source.Size}, nil
+		return Volume{Size: source.Size, Metadata: source.VolumeMetadata}, nil
 	}
 	v := c.cinder.volumes.need(source.VolumeID)
 	return Volume{Size: source.Size, Zone: v.Zone, Type: v.Type}, nil

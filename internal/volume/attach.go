@@ -86,7 +86,7 @@ func (s *Service) attach(ctx context.Context, v Volume, serverID string, shared 
 func attachRefusal(err error) error {
 	switch {
 	case says(err, "maximum allowed number of disk devices", "no free disk device names"):
-		return errorf(ErrExhausted, "%w; %s", err, limitFix)
+		return withFix(ErrExhausted, err, limitFix)
 	case says(err, "already attached"):
 		return errorf(ErrBlocked, "%w; Cinder shows no such attachment, and if Nova keeps it, %s", err, novaFix)
 	case says(err, "availability_zone"):

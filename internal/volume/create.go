@@ -3,6 +3,7 @@ package volume
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"cleat/internal/openstack"
@@ -44,6 +45,28 @@ type creation struct {
 	zones      zones
 }
 
+func (c creation) metadata() map[string]string {
+	metadata := c.naming.metadata(c.Metadata)
+	var needs []string
+	if c.Encrypted {
+		needs = append(needs, "encrypted")
+	}
+	if c.Shared {
+		needs = append(needs, "multiattach")
+	}
+	if len(needs) > 0 {
+		metadata[needsKey] = strings.Join(needs, ",")
+	}
+	return metadata
+}
+
+// fallsShort reports whether a volume lacks what it was created for. A restore may show the needs of its origin.
+func fallsShort(v Volume) bool {
+	needs := strings.Split(v.Metadata[needsKey], ",")
+	lacks := slices.Contains(needs, "encrypted") && !v.Encrypted || slices.Contains(needs, "multiattach") && !v.Multiattach
+	return lacks && v.Metadata[restoredKey] == ""
+}
+
 // Create returns the usable volume of the spec's name, which it makes unless it exists.
 func (s *Service) Create(ctx context.Context, spec Spec) (Created, error) {
 	if err := checkName(spec.Name); err != nil {
@@ -58,7 +81,7 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Created, error) {
 		return Created{}, err
 	}
 	defer end()
-	c := creation{Spec: spec, naming: naming[Volume]{s, subject, spec.Name, s.volumesNamed, func(v Volume) string { return v.Status }}}
+	c := creation{Spec: spec, naming: naming[Volume]{s, subject, spec.Name, s.volumesNamed, func(v Volume) (string, string) { return v.ID, v.Status }}}
 	if c.volumeType, err = s.findType(ctx, spec.Type); err != nil {
 		return Created{}, err
 	}
@@ -75,6 +98,9 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Created, error) {
 	} else {
 		v, err = s.resume(ctx, c, found)
 	}
+	if err == nil {
+		err = s.relabel(ctx, c, v)
+	}
 	return Created{v, c.zones.pin(v.Zone, spec.Placement)}, err
 }
 
@@ -84,11 +110,8 @@ func (s *Service) createNew(ctx context.Context, c creation) (Volume, error) {
 		return Volume{}, err
 	}
 	v, err := c.naming.create(ctx, func(ctx context.Context) (Volume, error) { return s.cloud.CreateVolume(ctx, request) })
-	if says(err, "same availability zone") && c.Placement.Zone == "" {
-		return v, errorf(ErrExhausted, "%w; the copy is needed in zone %q: run the pod in the source's zone, or copy through a backup", err, request.Zone)
-	}
 	if err != nil {
-		return v, sizeRefusal(err)
+		return v, c.refusal(err, request.Zone)
 	}
 	if v, err = s.finish(ctx, c, v); err != nil {
 		return v, err
@@ -96,11 +119,26 @@ func (s *Service) createNew(ctx context.Context, c creation) (Volume, error) {
 	if fault := s.brokenPromise(c, v); fault != nil {
 		return v, s.withdraw(ctx, v, fault)
 	}
-	if err := s.yieldToTwin(ctx, c, v); err != nil {
+	if err := c.naming.yieldToTwin(ctx, v.ID, s.Delete); err != nil {
 		return v, err
 	}
 	s.log.Info("Created a volume", "volume", v.ID, "name", v.Name, "GiB", v.GiB, "zone", v.Zone, "type", v.Type)
 	return v, nil
+}
+
+// refusal adds the fix to Cinder's refusal to create a volume in a zone.
+func (c creation) refusal(err error, zone string) error {
+	switch {
+	case says(err, "same availability zone") && c.Placement.Zone == "":
+		return errorf(ErrExhausted, "%w; the copy is needed in zone %q: run the pod in the source's zone, or copy through a backup", err, zone)
+	case says(err, "same availability zone"):
+		return fmt.Errorf("%w; use a StorageClass without the parameter availability, or copy through a backup", err)
+	case says(err, "availability zone") && len(c.zones.storage) > 0:
+		return fmt.Errorf("%w; set the parameter availability to one of %q", err, c.zones.storage)
+	case says(err, "availability zone"):
+		return fmt.Errorf("%w; set the parameter availability to a zone of Cinder (openstack availability zone list --volume)", err)
+	}
+	return sizeRefusal(err)
 }
 
 // plan turns the spec into Cinder's request.
@@ -108,7 +146,7 @@ func (s *Service) plan(ctx context.Context, c creation) (request openstack.NewVo
 	if c.Shared && deniesMultiattach(c.volumeType) {
 		return request, notShared(c.volumeType.Name)
 	}
-	request = openstack.NewVolume{Name: c.Name, Description: description, Type: c.Type, Metadata: s.metadata(c.Metadata), Hints: c.Hints}
+	request = openstack.NewVolume{Name: c.Name, Description: description, Type: c.Type, Metadata: c.metadata(), Hints: c.Hints}
 	from, err := s.findSource(ctx, c.Spec)
 	if err != nil {
 		return request, err
@@ -138,9 +176,13 @@ func (s *Service) resume(ctx context.Context, c creation, found []Volume) (Volum
 	if v, err = s.finish(ctx, c, v); err != nil {
 		return v, err
 	}
-	// It may have been handed out for an earlier, more modest request, so it stays.
-	if fault := s.brokenPromise(c, v); fault != nil {
+	switch fault := s.brokenPromise(c, v); {
+	case fault != nil && fallsShort(v):
+		return v, s.withdraw(ctx, v, fault)
+	case fault != nil: // it may have been handed out for an earlier, more modest request, so it stays
 		return v, errorf(ErrExists, "volume %s is named %q already, but %w; delete that volume if nothing uses it", v.ID, c.Name, fault)
+	case !isSettled(found[0]): // its creator may be another process, which withdraws it if a twin has come meanwhile
+		return v, c.naming.checkAlone(ctx, v.ID)
 	}
 	return v, nil
 }
@@ -200,21 +242,6 @@ func (s *Service) brokenPromise(c creation, v Volume) error {
 
 func notShared(typeName string) error {
 	return errorf(ErrInvalid, "volume type %q does not allow several nodes at once; set the parameter type to a multiattach type, or use ReadWriteOnce", typeName)
-}
-
-// yieldToTwin withdraws a new volume if the name was taken meanwhile, by another process or by a request that
-// arrived late. Only its creator knows that a volume was never handed out, so the other one is never touched.
-func (s *Service) yieldToTwin(ctx context.Context, c creation, v Volume) error {
-	found, err := c.naming.find(ctx)
-	if err != nil {
-		return err
-	}
-	for _, twin := range found {
-		if twin.ID != v.ID {
-			return s.withdraw(ctx, v, errorf(ErrUnavailable, "volume %s took the name %q at the same time; try again to get it", twin.ID, c.Name))
-		}
-	}
-	return nil
 }
 
 // withdraw deletes a volume that nobody was given, and returns why.

@@ -46,7 +46,7 @@ func (s *Service) detach(ctx context.Context, v Volume, serverID string) (Volume
 	var err error
 	if isChangingHands(v) || isOn(v, serverID) && !isSettled(v) {
 		// A server that is gone will never finish what it began.
-		if _, err := s.serverVolumes.Get(ctx, serverID); isGone(err) && isOn(v, serverID) {
+		if _, err := s.serverVolumes.Get(ctx, serverID); isGone(err) {
 			return s.releaseFromLostServer(ctx, v, serverID)
 		}
 		if v, err = s.settled(ctx, v); err != nil {
@@ -136,7 +136,10 @@ func (s *Service) releaseFromLostServer(ctx context.Context, v Volume, serverID 
 				serverID, v.ID, err)
 		}
 	}
-	return s.awaitVolume(ctx, v, func(v Volume) bool { return !isOn(v, serverID) && isSettled(v) })
+	if !isOn(v, serverID) {
+		return v, nil
+	}
+	return s.awaitVolume(ctx, v, func(v Volume) bool { return !isOn(v, serverID) })
 }
 
 // awaitNova waits for Nova to drop its record, which it does after Cinder.

@@ -89,6 +89,16 @@ func says(err error, phrases ...string) bool {
 	return false
 }
 
+// withFix replaces the general advice that comes with a refusal's status.
+func withFix(kind, err error, fix string) error {
+	if failure, ok := errors.AsType[*openstack.Error](err); ok {
+		refusal := *failure
+		refusal.Fix = fix
+		err = &refusal
+	}
+	return kindError{kind, err}
+}
+
 // adminFix ends the message about a status that a user cannot change.
 const adminFix = "only a cloud administrator can clear that (openstack volume set --state)"
 

@@ -2,15 +2,11 @@ package volume
 
 import (
 	"context"
-	"errors"
-	"net/http"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"cleat/internal/inventory"
-	"cleat/internal/openstack"
 )
 
 const (
@@ -18,8 +14,6 @@ const (
 	maxWait = 170 * time.Second
 	// agreementWait is how long Nova may lag behind Cinder before that counts as a fault.
 	agreementWait = 30 * time.Second
-	// lostCreateWait is how long a create that got no answer is expected to appear.
-	lostCreateWait = 30 * time.Second
 )
 
 // begin admits one operation per subject, such as "volume 1234", until end is called.
@@ -97,55 +91,4 @@ func (s *Service) usable(ctx context.Context, v Volume, action string) (Volume, 
 		err = errorf(ErrBlocked, "cannot %s volume %s, because its status is %s; %s", action, v.ID, v.Status, adminFix)
 	}
 	return v, err
-}
-
-// naming creates a resource at most once, although Cinder accepts any number of one name.
-type naming[T any] struct {
-	*Service
-	subject, name string
-	named         *inventory.Watched[[]T]
-	status        func(T) string
-}
-
-// find returns what has the name, apart from what is being deleted. After a create without an answer
-// it first gives that time to appear.
-func (n naming[T]) find(ctx context.Context) ([]T, error) {
-	found, err := n.named.Get(ctx, n.name)
-	if err != nil {
-		return nil, errorf(ErrUnavailable, "could not learn whether %s exists: %w", n.subject, err)
-	}
-	value, _ := n.lostCreates.Load(n.subject)
-	if until, lost := value.(time.Time); lost && len(n.live(found)) == 0 && time.Now().Before(until) {
-		found, err = await(ctx, maxWait, n.named, n.name, func(found []T) bool {
-			return len(n.live(found)) > 0 || time.Now().After(until)
-		})
-		if err != nil {
-			return nil, errorf(ErrUnavailable, "a request to create %s got no answer and may still take effect; try again: %w", n.subject, err)
-		}
-	}
-	n.lostCreates.Delete(n.subject)
-	return n.live(found), nil
-}
-
-func (n naming[T]) live(all []T) []T {
-	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return n.status(item) == statusDeleting })
-}
-
-// create sends the request, and remembers if it may yet take effect unseen.
-func (n naming[T]) create(ctx context.Context, send func(context.Context) (T, error)) (created T, err error) {
-	err = write(ctx, func(ctx context.Context) error {
-		created, err = send(ctx)
-		return err
-	})
-	if mayBeRunning(err) {
-		n.lostCreates.Store(n.subject, time.Now().Add(lostCreateWait))
-	}
-	return created, err
-}
-
-// mayBeRunning tells a write whose answer was lost from one that never arrived or that the service has finished with.
-func mayBeRunning(err error) bool {
-	failure, ok := errors.AsType[*openstack.Error](err)
-	return ok && failure.Uncertain && !errors.Is(err, syscall.ECONNREFUSED) &&
-		failure.Status != http.StatusInternalServerError && failure.Status != http.StatusServiceUnavailable
 }

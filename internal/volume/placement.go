@@ -105,6 +105,9 @@ func (s *Service) zonesFor(ctx context.Context, pinned bool) (zones, error) {
 		return zones{hidden: true}, nil
 	}
 	z, err := s.zones.Get(ctx, catalogAge)
+	if err != nil { // zones seldom change, and Nova's outage need not stop Cinder's work
+		z, err = s.zones.Get(ctx, 24*time.Hour)
+	}
 	if err != nil {
 		return z, errorf(ErrUnavailable, "could not learn the cloud's zones: %w", err)
 	}

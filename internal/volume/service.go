@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"strings"
 	"sync"
 
@@ -23,6 +24,14 @@ const GiB = 1 << 30
 const (
 	clusterKey  = "cinder.csi.openstack.org/cluster"
 	description = "Created by OpenStack Cinder CSI driver"
+)
+
+const (
+	// needsKey holds what a volume was created for, if its type may lack it: "encrypted", "multiattach" or both,
+	// with a comma. A volume that falls short of its own needs was never handed out.
+	needsKey = "cleat.v1.needs"
+	// restoredKey is where Cinder notes the backup that a volume was restored from.
+	restoredKey = "src_backup_id"
 )
 
 // Cinder's statuses.
@@ -106,9 +115,7 @@ func isID(text string) bool { return uuid.Validate(text) == nil }
 
 func (s *Service) metadata(extra map[string]string) map[string]string {
 	metadata := map[string]string{clusterKey: s.options.Cluster}
-	for key, value := range extra {
-		metadata[key] = value
-	}
+	maps.Copy(metadata, extra)
 	return metadata
 }
 

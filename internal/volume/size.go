@@ -77,7 +77,9 @@ func (s *Service) extend(ctx context.Context, v Volume, gib int64) error {
 	}
 	err := write(ctx, func(ctx context.Context) error { return s.cloud.ExtendVolume(ctx, v, gib) })
 	switch {
-	case errors.Is(err, openstack.ErrTooOld), attached && isKind(err, ErrDenied):
+	case attached && isKind(err, ErrDenied):
+		return withFix(ErrBlocked, err, offline)
+	case errors.Is(err, openstack.ErrTooOld):
 		return errorf(ErrBlocked, "volume %s: %w; %s", v.ID, err, offline)
 	case says(err, "status must be"):
 		return errorf(ErrBlocked, "%w; try again", err)
@@ -88,7 +90,7 @@ func (s *Service) extend(ctx context.Context, v Volume, gib int64) error {
 // sizeRefusal tells a volume that is too large in itself from a quota that is full: Cinder answers 413 to both.
 func sizeRefusal(err error) error {
 	if says(err, "larger than maximum allowed limit", "maximum allowable size", "minimum required size") {
-		return errorf(ErrOutOfRange, "%w", err)
+		return withFix(ErrOutOfRange, err, "ask for a size within that limit, or ask the cloud's operator to change it")
 	}
 	return err
 }

@@ -41,7 +41,9 @@ func (s *Service) CreateSnapshot(ctx context.Context, spec SnapshotSpec) (Snapsh
 }
 
 func (s *Service) ensureSnapshot(ctx context.Context, spec SnapshotSpec) (openstack.Snapshot, error) {
+	started := false
 	snapshot, err := s.findOrStart(ctx, s.snapshots, spec, func() (request openstack.NewSnapshot, err error) {
+		started = true
 		v, err := s.Get(ctx, spec.VolumeID)
 		if err == nil {
 			v, err = s.usable(ctx, v, "take a snapshot of")
@@ -54,7 +56,10 @@ func (s *Service) ensureSnapshot(ctx context.Context, spec SnapshotSpec) (openst
 	if err != nil {
 		return snapshot, err
 	}
-	return s.finishCopy(ctx, maxWait, s.snapshots, snapshot)
+	if snapshot, err = s.finishCopy(ctx, maxWait, s.snapshots, snapshot); err != nil || !started {
+		return snapshot, err
+	}
+	return snapshot, s.copyNaming(s.snapshots, spec.Name).yieldToTwin(ctx, snapshot.ID, s.DeleteSnapshot)
 }
 
 // ensureBackup backs up a snapshot of the same name, so that the volume stays free meanwhile.
@@ -85,10 +90,14 @@ func (s *Service) ensureBackup(ctx context.Context, spec SnapshotSpec) (openstac
 	return backup, nil
 }
 
+func (s *Service) copyNaming(c copies, name string) naming[openstack.Snapshot] {
+	return naming[openstack.Snapshot]{s, fmt.Sprintf("the %s named %q", c.kind, name), name, c.named,
+		func(s openstack.Snapshot) (string, string) { return s.ID, s.Status }}
+}
+
 // findOrStart returns the copy of the spec's name in whatever state. If there is none, it sends what prepare returns.
 func (s *Service) findOrStart(ctx context.Context, c copies, spec SnapshotSpec, prepare func() (openstack.NewSnapshot, error)) (none openstack.Snapshot, err error) {
-	n := naming[openstack.Snapshot]{s, fmt.Sprintf("the %s named %q", c.kind, spec.Name), spec.Name, c.named,
-		func(s openstack.Snapshot) string { return s.Status }}
+	n := s.copyNaming(c, spec.Name)
 	found, err := n.find(ctx)
 	switch {
 	case err != nil:

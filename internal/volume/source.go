@@ -2,6 +2,8 @@ package volume
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strings"
 
 	"cleat/internal/openstack"
@@ -48,7 +50,7 @@ func (s *Service) isRestoredFrom(ctx context.Context, v Volume, id string) (bool
 	if id == "" || v.SnapshotID != "" || v.SourceID != "" {
 		return false, nil
 	}
-	if noted := v.Metadata["src_backup_id"]; noted != "" && isSettled(v) {
+	if noted := v.Metadata[restoredKey]; noted != "" && isSettled(v) {
 		return strings.EqualFold(noted, id), nil
 	}
 	snapshot, err := s.GetSnapshot(ctx, id)
@@ -56,6 +58,25 @@ func (s *Service) isRestoredFrom(ctx context.Context, v Volume, id string) (bool
 		return false, errorf(ErrUnavailable, "could not check the source of volume %s: %w", v.ID, err)
 	}
 	return err == nil && snapshot.Kind == openstack.KindBackup, nil
+}
+
+// relabel puts a volume's own metadata back after a restore, which replaces it with that of the backup's origin.
+// Nothing depends on that, so only a failure that a retry can mend fails the call.
+func (s *Service) relabel(ctx context.Context, c creation, v Volume) error {
+	stale := c.metadata()
+	maps.DeleteFunc(stale, func(key, value string) bool { found, ok := v.Metadata[key]; return ok && found == value })
+	if c.SnapshotID == "" || v.SnapshotID != "" || len(stale) == 0 {
+		return nil
+	}
+	err := write(ctx, func(ctx context.Context) error { return s.cloud.AddVolumeMetadata(ctx, v.ID, stale) })
+	if isKind(err, ErrDenied) || isKind(err, ErrInvalid) || isKind(err, ErrExhausted) {
+		s.log.Warn("A restored volume keeps the metadata of its origin", "volume", v.ID, "err", err)
+		return nil
+	}
+	if err != nil {
+		return errorf(ErrUnavailable, "volume %s is restored, but still has the metadata of its origin: %w", v.ID, err)
+	}
+	return nil
 }
 
 // Resolve turns the IDs or names of volumes into IDs.
@@ -75,7 +96,9 @@ func (s *Service) Resolve(ctx context.Context, references []string) ([]string, e
 		case len(found) > 1:
 			return nil, errorf(ErrInvalid, "%d volumes are named %q; give an ID", len(found), reference)
 		}
-		ids = append(ids, found[0].ID)
+		if !slices.Contains(ids, found[0].ID) { // Cinder refuses a hint that repeats one
+			ids = append(ids, found[0].ID)
+		}
 	}
 	return ids, nil
 }

@@ -93,6 +93,11 @@ func TestVolumes(t *testing.T) {
 	s.cinder.get("volumes/detail?marker="+unknownID).is(404, "itemNotFound", unknownID)
 	s.other().open(openstack.NewBlockStorageV3).get("volumes/"+first).is(404, "Volume "+first+" could not be found.")
 
+	s.cinder.post("volumes/"+first+"/metadata", `{"metadata": {"c": "d"}}`).is(200)
+	s.cinder.get("volumes/"+first).has("volume.metadata", `{"a/b": "", "c": "d"}`)
+	s.cinder.post("volumes", `{"volume": {"size": 1}, "OS-SCH-HNT:scheduler_hints": {"same_host": [%q, %[1]q]}}`, first).
+		is(400, "Invalid input for field/attribute same_host.")
+
 	action := "volumes/" + first + "/action"
 	s.cinder.post(action, `{"os-extend": {"new_size": 1}}`).is(400, "New size for extend must be greater than current size.")
 	s.cinder.post(action, `{"os-extend": {"new_size": 2}}`).is(202)
