@@ -67,6 +67,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newConfigCommand())
 	root.AddCommand(newMetadataCommand())
 	root.AddCommand(newControllerCommand())
+	root.AddCommand(newPlanCommand())
 	root.AddCommand(newCSICommand())
 	root.AddCommand(newSimCommand())
 	root.AddCommand(newDemoCommand())

@@ -71,10 +71,8 @@ func (c *Controller) setConditions(ctx context.Context, nodes []*v1.Node) error 
 	group.SetLimit(conditionWrites)
 	for i, node := range nodes {
 		routed, hasRange := c.routed[node.Name]
-		want := condition(routed)
-		if !hasRange || slices.ContainsFunc(node.Status.Conditions, func(have v1.NodeCondition) bool {
-			return have.Type == want.Type && have.Status == want.Status && have.Reason == want.Reason
-		}) {
+		want, differs := Condition(node, routed)
+		if !hasRange || !differs {
 			continue
 		}
 		group.Go(func() error {
@@ -88,17 +86,20 @@ func (c *Controller) setConditions(ctx context.Context, nodes []*v1.Node) error 
 	return errors.Join(failures...)
 }
 
-// condition has the reasons and messages of Kubernetes' route controller, so that either can follow the other.
-func condition(routed bool) v1.NodeCondition {
+// Condition returns the one that a Node with a pod range should have, and whether it has another.
+// The reasons and messages are those of Kubernetes' route controller, so that either can follow the other.
+func Condition(node *v1.Node, routed bool) (want v1.NodeCondition, differs bool) {
 	now := metav1.Now()
-	c := v1.NodeCondition{
+	want = v1.NodeCondition{
 		Type: v1.NodeNetworkUnavailable, LastHeartbeatTime: now, LastTransitionTime: now,
 		Status: v1.ConditionTrue, Reason: "NoRouteCreated", Message: "RouteController failed to create a route",
 	}
 	if routed {
-		c.Status, c.Reason, c.Message = v1.ConditionFalse, "RouteCreated", "RouteController created a route"
+		want.Status, want.Reason, want.Message = v1.ConditionFalse, "RouteCreated", "RouteController created a route"
 	}
-	return c
+	return want, !slices.ContainsFunc(node.Status.Conditions, func(have v1.NodeCondition) bool {
+		return have.Type == want.Type && have.Status == want.Status && have.Reason == want.Reason
+	})
 }
 
 // patchCondition does what nodeutil.SetNodeCondition does, which cannot be cancelled.

@@ -1,0 +1,138 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/controller/services"
+	"cleat/internal/lb"
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+func (p *planner) planServices(ctx context.Context, nodes []*v1.Node) error {
+	all, err := p.listServices(ctx)
+	if err != nil {
+		return err
+	}
+	ids, err := services.ClusterIDs(ctx, p.Kube, all, p.ClusterID)
+	if err != nil {
+		return err
+	}
+	wanted := map[string]bool{}
+	for _, service := range all {
+		wanted[service.Namespace+"/"+service.Name] = services.Wanted(service)
+	}
+	manager := lb.NewManager(ctx, lb.Options{
+		Cloud: p.Cloud, Config: p.Config, Cluster: lb.Cluster{Name: p.ClusterName, IDs: ids}, DrainTime: p.DrainTime,
+		Exists: func(key string) bool { return wanted[key] },
+	})
+	members := spec.NewNodes(nodes)
+	shown := slices.DeleteFunc(slices.Clone(all), func(s *v1.Service) bool {
+		return s.Spec.Type != v1.ServiceTypeLoadBalancer && !services.Unwanted(s)
+	})
+	p.Services = planEach(shown, func(service *v1.Service) Service { return planService(ctx, manager, service, members) })
+	p.failed("Leftovers", p.findLeftovers(ctx, manager, all))
+	return nil
+}
+
+func (p *planner) listServices(ctx context.Context) ([]*v1.Service, error) {
+	list, err := p.Kube.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("list Services: %w", err)
+	}
+	return sorted(list.Items), nil
+}
+
+func planService(ctx context.Context, manager *lb.Manager, service *v1.Service, nodes []spec.Node) Service {
+	s := Service{Namespace: service.Namespace, Name: service.Name, Verdict: Verdict{Action: Keep}}
+	var plan *lb.Plan
+	var err error
+	switch {
+	case services.Wanted(service):
+		if plan, err = manager.Preview(ctx, service, nodes); err == nil && plan.BalancerID == "" {
+			s.Action = Create
+		}
+	case services.Unwanted(service):
+		plan, err = manager.PreviewDelete(ctx, service)
+		s.Action = Delete
+	case service.Spec.LoadBalancerClass != nil:
+		s.Action, s.Reason = Ignore, fmt.Sprintf("its loadBalancerClass is %q", *service.Spec.LoadBalancerClass)
+		return s
+	default:
+		s.Action, s.Reason = Ignore, "it is being deleted, and waits only for other controllers"
+		return s
+	}
+	switch {
+	case errors.Is(err, openstack.ErrNoService):
+		s.fail(Blocked, err)
+	case err != nil:
+		s.fail(Unknown, err)
+	default:
+		s.describe(plan, service)
+	}
+	return s
+}
+
+func (s *Service) describe(plan *lb.Plan, service *v1.Service) {
+	s.LoadBalancerID = plan.BalancerID
+	for _, step := range plan.Steps {
+		s.add(step.Verb, step.Kind, step.Name, step.Detail)
+	}
+	for _, notice := range plan.Notices {
+		s.Events = append(s.Events, Event{notice.Reason, notice.Message})
+	}
+	if plan.Status != nil {
+		switch before, after := describeIngress(service.Status.LoadBalancer.Ingress), describeIngress(plan.Status.Ingress); after {
+		case before:
+		case "":
+			s.add(verbRemove, "ingress", before, "")
+		default:
+			s.add(verbSet, "ingress", after, was(before))
+		}
+	}
+	if plan.Err != nil {
+		s.fail(Blocked, plan.Err)
+	}
+}
+
+func describeIngress(ingress []v1.LoadBalancerIngress) string {
+	var words []string
+	for _, entry := range ingress {
+		word := cmp.Or(entry.IP, entry.Hostname)
+		if entry.IPMode != nil && *entry.IPMode != v1.LoadBalancerIPModeVIP {
+			word += " with ipMode " + string(*entry.IPMode)
+		}
+		words = append(words, word)
+	}
+	return strings.Join(words, ", ")
+}
+
+// findLeftovers confirms them with a newer list of Services: a running controller may just have served a new one.
+func (p *planner) findLeftovers(ctx context.Context, manager *lb.Manager, all []*v1.Service) error {
+	suspects, err := manager.Leftovers(ctx, served(all))
+	if err != nil || len(suspects) == 0 {
+		return err
+	}
+	if all, err = p.listServices(ctx); err != nil {
+		return err
+	}
+	confirmed, err := manager.Leftovers(ctx, served(all))
+	for _, l := range confirmed {
+		if slices.Contains(suspects, l) {
+			p.Leftovers = append(p.Leftovers, Leftover{l.Kind, l.ID, l.Name, l.Certain})
+		}
+	}
+	return err
+}
+
+func served(all []*v1.Service) []*v1.Service {
+	return slices.DeleteFunc(slices.Clone(all), func(s *v1.Service) bool { return !services.Wanted(s) && !services.Unwanted(s) })
+}
