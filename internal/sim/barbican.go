@@ -48,6 +48,7 @@ func (c *Cloud) barbicanService() *service {
 		version := object{"id": "v1", "status": "stable", "links": []link{{"self", r.self + "/v1/"}}}
 		return reply{http.StatusMultipleChoices, object{"versions": object{"values": []object{version}}}}, nil
 	})
+	s.handle("GET /v1/secrets", c.listSecrets)
 	s.handle("GET /v1/secrets/{id}", c.getSecret("secrets", "Secret", func(ref string) object {
 		return object{"secret_ref": ref, "secret_type": "opaque", "content_types": object{"default": "application/octet-stream"}}
 	}))

@@ -54,6 +54,7 @@ func (c *Cloud) keystoneService() *service {
 	s.handle("GET /v3/auth/projects", c.listOwnProjects)
 	s.handle("GET /v3/auth/catalog", c.showCatalog)
 	s.handle("POST /v3/users/{user}/application_credentials", c.createCredential)
+	s.handle("GET /v3/users/{user}/application_credentials/{id}", c.showCredential)
 	s.handle("DELETE /v3/users/{user}/application_credentials/{id}", c.deleteCredential)
 	return s
 }

@@ -14,6 +14,8 @@ type ApplicationCredential struct {
 	UserID       string `json:"user_id"`
 	ProjectID    string `json:"project_id"`
 	Unrestricted bool   `json:"unrestricted"`
+	// ExpiresAt is nil for never; see ExpiringAt.
+	ExpiresAt *string `json:"expires_at"`
 }
 
 // AddApplicationCredential adds a credential. Fields left empty are made up, or are the seed's.
@@ -105,7 +107,7 @@ func (c *Cloud) authenticateCredential(n *named) (*token, error) {
 	switch {
 	case cred == nil:
 		return nil, credentialNotFound(n.ID)
-	case cred.Secret != n.Secret:
+	case cred.Secret != n.Secret, cred.expiredBy(c.now):
 		return nil, unauthorized()
 	}
 	return &token{userID: cred.UserID, projectID: cred.ProjectID, method: "application_credential", credential: cred}, nil

@@ -43,7 +43,7 @@ type neutronState struct {
 func DefaultExtensions() []string {
 	return []string{
 		"allowed-address-pairs", "external-net", "extraroute", "extraroute-atomic", "filter-validation", "pagination",
-		"port-security", "quotas", "revision-if-match", "router", "security-group", "standard-attr-description",
+		"port-security", "quota_details", "quotas", "revision-if-match", "router", "security-group", "standard-attr-description",
 		"standard-attr-revisions", "standard-attr-tag", "standard-attr-timestamp", "trunk", "trunk-details",
 	}
 }
@@ -85,6 +85,7 @@ func (c *Cloud) neutronService() *service {
 	})
 	s.handle("GET /v2.0/extensions/{alias}", c.getExtension)
 	s.handle("GET /v2.0/quotas/{project}", c.getNeutronQuota)
+	s.handle("GET /v2.0/quotas/{project}/details", c.ifExtension("quota_details", c.getNeutronUsage))
 	c.networks().route(s)
 	c.subnets().route(s)
 	c.ports().route(s)

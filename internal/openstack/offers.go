@@ -1,0 +1,54 @@
+package openstack
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+)
+
+// Offer is a provider, flavor or availability zone of Octavia. Only flavors have an ID.
+type Offer struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Enabled is nil for providers, since only enabled ones are listed.
+	Enabled *bool `json:"enabled"`
+}
+
+func (c *Client) offers(ctx context.Context, key, noun, path string) ([]Offer, error) {
+	return octavia[Offer](key, "load balancer "+noun, "loadbalancer_"+key, path).list(ctx, c, nil,
+		func(o Offer) bool { return o.Enabled == nil || *o.Enabled })
+}
+
+// BalancerProviders returns the enabled providers.
+func (c *Client) BalancerProviders(ctx context.Context) ([]Offer, error) {
+	return c.offers(ctx, "provider", "provider", "providers")
+}
+
+// BalancerFlavors returns the enabled flavors.
+func (c *Client) BalancerFlavors(ctx context.Context) ([]Offer, error) {
+	return c.offers(ctx, "flavor", "flavor", "flavors")
+}
+
+// BalancerZones returns Octavia's enabled availability zones, which are not Nova's.
+func (c *Client) BalancerZones(ctx context.Context) ([]Offer, error) {
+	return c.offers(ctx, "availability_zone", "zone", "availabilityzones")
+}
+
+// Networks returns every network that the project can see.
+func (c *Client) Networks(ctx context.Context) ([]Net, error) {
+	return networks().list(ctx, c, nil, nil)
+}
+
+// MayHaveHiddenRouter reports whether a router of another project may serve a subnet: the subnet is not the
+// project's own, or a port holds its gateway address.
+func (c *Client) MayHaveHiddenRouter(ctx context.Context, subnetID string) (bool, error) {
+	subnet, err := resource[struct {
+		ProjectID string     `json:"project_id"`
+		Gateway   netip.Addr `json:"gateway_ip"`
+	}]{service: Network, path: []string{"subnets"}, key: "subnet", noun: "subnet", metric: "subnet"}.get(ctx, c, subnetID)
+	if err != nil || subnet.ProjectID != c.ProjectID() || !subnet.Gateway.IsValid() {
+		return err == nil && subnet.ProjectID != c.ProjectID(), err
+	}
+	holders, err := c.PortsWithAddresses(ctx, subnet.Gateway)
+	return slices.ContainsFunc(holders, func(p Port) bool { return p.SubnetOf(subnet.Gateway) == subnetID }), err
+}

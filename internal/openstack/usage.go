@@ -1,0 +1,86 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+)
+
+// Usage is one quota of the project and what is taken of it. A negative limit is none.
+type Usage struct {
+	Limit    int64 `json:"limit"`
+	Used     int64 `json:"used"`
+	Reserved int64 `json:"reserved"`
+}
+
+func quotaOf[T any](service Service, path ...string) resource[T] {
+	return resource[T]{service: service, path: path, key: "quota", noun: "the quota of project", metric: strings.ReplaceAll(string(service), "-", "_") + "_quota"}
+}
+
+// NetworkUsage returns Neutron's quotas "floatingip", "port", "security_group" and "security_group_rule".
+func (c *Client) NetworkUsage(ctx context.Context) (map[string]Usage, error) {
+	details := quotaOf[map[string]Usage](Network, "quotas")
+	usage, err := details.one(ctx, c, details.request(http.MethodGet, "get", c.ProjectID(), "details"))
+	if failure, ok := errors.AsType[*Error](err); !ok || failure.Status != http.StatusNotFound && failure.Kind != Denied {
+		return usage, err
+	}
+	// The details are an extension. Without it, what has a limit is counted.
+	limits, err := quotaOf[map[string]int64](Network, "quotas").get(ctx, c, c.ProjectID())
+	if err != nil {
+		return nil, err
+	}
+	usage = map[string]Usage{}
+	for _, name := range []string{"floatingip", "port", "security_group", "security_group_rule"} {
+		if limit, ok := limits[name]; ok && limit >= 0 {
+			used, err := c.countInNeutron(ctx, name)
+			if err != nil {
+				return nil, err
+			}
+			usage[name] = Usage{Limit: limit, Used: used}
+		}
+	}
+	return usage, nil
+}
+
+func (c *Client) countInNeutron(ctx context.Context, key string) (int64, error) {
+	type owned struct {
+		ProjectID string `json:"project_id"`
+	}
+	all, err := resource[owned]{
+		service: Network, path: []string{strings.ReplaceAll(key, "_", "-") + "s"}, key: key, noun: strings.ReplaceAll(key, "_", " "), metric: "network_usage",
+	}.list(ctx, c, c.inProject(), func(item owned) bool { return item.ProjectID == c.ProjectID() })
+	return int64(len(all)), err
+}
+
+// BalancerUsage returns those of Octavia's quotas "load_balancer", "listener" and "pool" that have a limit.
+func (c *Client) BalancerUsage(ctx context.Context) (map[string]Usage, error) {
+	limits, err := quotaOf[map[string]*int64](LoadBalancer, "lbaas", "quotas").get(ctx, c, c.ProjectID())
+	if err != nil {
+		return nil, err
+	}
+	limits["load_balancer"] = cmp.Or(limits["load_balancer"], limits["loadbalancer"])
+	usage := map[string]Usage{}
+	for _, name := range []string{"load_balancer", "listener", "pool"} {
+		if limit := limits[name]; limit != nil && *limit >= 0 {
+			usage[name] = Usage{Limit: *limit}
+		}
+	}
+	if len(usage) == 0 {
+		return usage, nil
+	}
+	all, err := c.Balancers(ctx) // Octavia reports no use
+	if err != nil {
+		return nil, err
+	}
+	used := map[string]int{"load_balancer": len(all)}
+	for _, b := range all {
+		used["listener"] += len(b.Listeners)
+		used["pool"] += len(b.Pools)
+	}
+	for name, quota := range usage {
+		usage[name] = Usage{Limit: quota.Limit, Used: int64(used[name])}
+	}
+	return usage, nil
+}
