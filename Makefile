@@ -24,4 +24,4 @@ demo: build
 	bin/cleat demo $(FLAGS)
 
 generate:
-	$(GO) generate ./...
+	$(GO) test ./internal/config ./internal/lb/spec -run ReferenceIsCurrent -update

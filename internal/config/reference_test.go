@@ -22,13 +22,13 @@ func TestReferenceIsCurrent(t *testing.T) {
 		}
 	}
 	if diff := cmp.Diff(reference(), mustRead(t, path)); diff != "" {
-		t.Errorf("%s is stale; run go test ./internal/config -update\n%s", path, diff)
+		t.Errorf("%s is stale; run make generate\n%s", path, diff)
 	}
 }
 
 func reference() string {
 	var page strings.Builder
-	page.WriteString("<!-- Generated from internal/config/table.go by: go test ./internal/config -update -->\n\n" +
+	page.WriteString("<!-- Generated from internal/config/table.go by: make generate -->\n\n" +
 		"# Settings\n\nEvery key that cleat reads from cloud.conf. [Configuration](../configuration.md) has the syntax and the other kinds of file.\n")
 	class := new(LoadBalancerClass).section()
 	class.name = namedSection(class.name, "name")

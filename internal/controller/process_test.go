@@ -25,11 +25,11 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-const programName = "openstack-cloud-controller-manager"
+const programName, ownName = "openstack-cloud-controller-manager", "cleat"
 
-// TestMain makes the test binary the real program when it is started under that program's name.
+// TestMain makes the test binary the real program when it is started under one of its names.
 func TestMain(m *testing.M) {
-	if os.Args[0] == programName {
+	if os.Args[0] == programName || os.Args[0] == ownName {
 		os.Exit(cli.Main(os.Args, os.Stdout, os.Stderr))
 	}
 	m.Run()

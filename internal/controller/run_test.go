@@ -25,6 +25,9 @@ func TestProcess(t *testing.T) {
 	t.Run("life of a Node", s.testLifeOfANode)
 	t.Run("100 Nodes", s.testHundredNodes)
 	t.Run("routes", s.testRoutes)
+	t.Run("life of a Service", s.testLifeOfAService)
+	t.Run("load balancers turned off", s.testLoadBalancersTurnedOff)
+	t.Run("plan", s.testPlan)
 }
 
 func (s site) testDeployments(t *testing.T) {

@@ -151,11 +151,13 @@ func TestWhatCannotChangeIsSaid(t *testing.T) {
 			continue
 		}
 		t.Run(e.setting, func(t *testing.T) {
-			play(t, sim.Options{ShowExternalSubnets: true}, "[LoadBalancerClass \"side\"]\nsubnet-id=<side4>\n", func(s *scene) {
+			play(t, sim.Options{ShowExternalSubnets: true}, managedGroups+"[LoadBalancerClass \"side\"]\nsubnet-id=<side4>\n", func(s *scene) {
 				web := s.service("web")
 				s.converge(web)
+				before := s.view(web)
 				s.annotate(web, e.setting)
-				s.wantWrites(s.converge(web))
+				s.wantWrites(s.converge(web).To(sim.Octavia))
+				s.wantView(web, strings.Split(strings.TrimSpace(before), "\n")...)
 				s.wantNotice(reasonImmutable, strings.NewReplacer("class", "subnet-id", "-tags", "").Replace(e.name()))
 			})
 		})
@@ -227,7 +229,8 @@ func TestEveryOctaviaVersionServes(t *testing.T) {
 				if minor < 14 {
 					s.wantNotice(reasonZoneIgnored, "north")
 				}
-				if s.annotate(web, "proxy-protocol=v2"); minor < 22 {
+				// 2.0 is also what a cloud that hides its version gets, and there Octavia decides.
+				if s.annotate(web, "proxy-protocol=v2"); minor > 0 && minor < 22 {
 					s.refuse(web, "needs Octavia 2.22")
 				}
 				s.remove(web)

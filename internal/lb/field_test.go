@@ -156,7 +156,7 @@ func TestF13FloatingIPsDoNotPileUp(t *testing.T) {
 }
 
 func TestF14OctaviaAnswersLaterThanTheClientWaits(t *testing.T) {
-	play(t, sim.Options{}, "[Global]\nrequest-timeout = 10s\n", func(s *scene) {
+	play(t, sim.Options{}, "[Metadata]\nrequest-timeout = 10s\n", func(s *scene) {
 		s.SetHook(simtest.Always(func(r sim.Request) bool { return r.Service == sim.Octavia && r.IsWrite() }, sim.Fault{DelayReply: 11 * time.Second}))
 		web := s.service("web")
 		s.wantError(s.pass(web), "request-timeout")
@@ -336,14 +336,18 @@ func TestF26EditsAndDriftConverge(t *testing.T) {
 		want := s.view(web)
 		for _, drift := range []func(*sim.LoadBalancer) (method, path, body string){
 			func(b *sim.LoadBalancer) (_, _, _ string) { return http.MethodDelete, "/pools/" + b.Pools[0].ID, "" },
-			func(b *sim.LoadBalancer) (_, _, _ string) { return http.MethodDelete, "/listeners/" + b.Listeners[0].ID, "" },
+			func(b *sim.LoadBalancer) (_, _, _ string) {
+				return http.MethodDelete, "/listeners/" + b.Listeners[0].ID, ""
+			},
 			func(b *sim.LoadBalancer) (_, _, _ string) {
 				return http.MethodPut, "/pools/" + b.Pools[0].ID + "/members", `{"members": [{"address": "10.0.9.9", "protocol_port": 1}]}`
 			},
 			func(b *sim.LoadBalancer) (_, _, _ string) {
 				return http.MethodPut, "/listeners/" + b.Listeners[0].ID, `{"listener": {"connection_limit": 1, "allowed_cidrs": ["10.0.0.0/8"]}}`
 			},
-			func(b *sim.LoadBalancer) (_, _, _ string) { return http.MethodDelete, "/loadbalancers/" + b.ID + "?cascade=true", "" },
+			func(b *sim.LoadBalancer) (_, _, _ string) {
+				return http.MethodDelete, "/loadbalancers/" + b.ID + "?cascade=true", ""
+			},
 		} {
 			address := addressOf(web)
 			method, path, body := drift(s.balancerOf(web))

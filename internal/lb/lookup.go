@@ -51,6 +51,7 @@ func (m *Manager) lookUpSubnets(ctx context.Context, sit *situation) error {
 	if err != nil {
 		return err
 	}
+	sit.subnets = subnets
 	members := subnets.byID(memberSubnetID)
 	if members.ID == "" && memberSubnetID != "" && memberSubnetID == sit.Placement.MemberSubnetID {
 		sit.problem("the project sees no subnet %q: correct subnet-id or member-subnet-id", memberSubnetID)

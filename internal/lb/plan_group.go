@@ -148,6 +148,16 @@ func (p *planner) planGroupCleanup() {
 
 func (p *planner) planRuleCleanup(group openstack.SecurityGroup) {
 	want := p.wantedRules()
+	// Members keep the subnet that they were made with, and the load balancer reaches them from there.
+	for _, m := range p.ownMembers() {
+		for _, rule := range want {
+			if source := p.subnets.byID(m.SubnetID).CIDR; source.IsValid() && rule.Remote == p.memberSubnets[spec.FamilyOf(source.Addr())].CIDR {
+				if rule.Remote = source; !slices.Contains(want, rule) {
+					want = append(want, rule)
+				}
+			}
+		}
+	}
 	stale := slices.DeleteFunc(slices.Clone(group.Rules), func(r openstack.Rule) bool { return isEgress(r) || slices.Contains(want, comparableRule(r)) })
 	if len(stale) > 0 {
 		p.add(Step{Verb: verbDelete, Kind: kindRule, Name: describeRules(stale), chain: groupChain, do: func(ctx context.Context, x *executor) error {

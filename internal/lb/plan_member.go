@@ -95,7 +95,9 @@ func (p *planner) planMemberWrites(port spec.Port, poolID *string, c memberChang
 		})
 	}
 	for _, m := range c.remove {
-		add(verbDelete, m.NewMember, func(ctx context.Context, cloud *openstack.Client) error { return cloud.DeleteMember(ctx, *poolID, m.ID) })
+		add(verbDelete, m.NewMember, func(ctx context.Context, cloud *openstack.Client) error {
+			return cloud.DeleteMember(ctx, *poolID, m.ID)
+		})
 	}
 }
 

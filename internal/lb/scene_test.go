@@ -36,6 +36,7 @@ type scene struct {
 	manager  *Manager
 	nodes    []spec.Node
 	gone     map[string]bool
+	booted   *int
 	// last is the outcome of the last pass.
 	last Result
 }
@@ -45,7 +46,7 @@ func play(t *testing.T, options sim.Options, settings string, run func(*scene)) 
 	synctest.Test(t, func(t *testing.T) {
 		options.Durations = sim.LabDurations()
 		cloud := sim.New(options)
-		s := &scene{T: t, Cloud: cloud, ids: furnish(cloud), settings: settings, gone: map[string]bool{}}
+		s := &scene{T: t, Cloud: cloud, ids: furnish(cloud), settings: settings, gone: map[string]bool{}, booted: new(0)}
 		s.cluster = Cluster{Name: "kubernetes", IDs: []string{"cluster-a"}}
 		s.join(2)
 		s.restart()
@@ -102,7 +103,7 @@ func (s *scene) restart() {
 
 // neighbour returns another cluster of the same name in the same project.
 func (s *scene) neighbour() *scene {
-	other := &scene{T: s.T, Cloud: s.Cloud, ids: s.ids, settings: s.settings, gone: map[string]bool{}}
+	other := &scene{T: s.T, Cloud: s.Cloud, ids: s.ids, settings: s.settings, gone: map[string]bool{}, booted: s.booted}
 	other.cluster = Cluster{Name: s.cluster.Name, IDs: []string{"cluster-b"}}
 	other.join(1)
 	other.restart()
@@ -111,7 +112,8 @@ func (s *scene) neighbour() *scene {
 
 func (s *scene) join(count int) {
 	for range count {
-		n := len(s.Servers())
+		n := *s.booted
+		*s.booted++
 		server := s.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", n), Ports: []sim.PortSpec{
 			{FixedIPs: []sim.FixedIP{{SubnetID: s.ids["nodes"]}, {SubnetID: s.ids["nodes6"]}}},
 		}})

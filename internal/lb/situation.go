@@ -36,6 +36,7 @@ type situation struct {
 
 	// vips are the load balancer's addresses, or where a new one gets them. The first is the primary one.
 	vips           []vip
+	subnets        subnetList
 	memberSubnets  map[corev1.IPFamily]openstack.Subnet
 	floatingSource floatingSource
 	nodePorts      []openstack.Port

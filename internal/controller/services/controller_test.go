@@ -1,0 +1,267 @@
+package services
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes/fake"
+	k8stesting "k8s.io/client-go/testing"
+
+	"cleat/internal/config"
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
+)
+
+const resync = 5 * time.Minute
+
+// rig runs the controller on a simulated clock, which rules out a real API server. The tests of the
+// controller process cover finalizers, conflicts and rights against one.
+type rig struct {
+	*testing.T
+	*sim.Cloud
+	kube *fake.Clientset
+}
+
+func run(t *testing.T, test func(rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := rig{t, sim.New(sim.Options{Durations: sim.LabDurations(), TokenLife: 24 * time.Hour}), fake.NewSimpleClientset(
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: "cluster-a"}})}
+		r.kube.PrependReactor("patch", "services", r.bumpVersion)
+		settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, r.CloudConf(sim.BaseURL))})
+		r.check(err)
+		client, err := openstack.Connect(t.Context(), settings, openstack.Options{Transport: r.Cloud})
+		r.check(err)
+		t.Cleanup(client.Close)
+		factory := informers.NewSharedInformerFactory(r.kube, 0)
+		controller, err := New(Options{
+			Kube: r.kube, Informers: factory, Cloud: client, Config: settings, ClusterName: "kubernetes", ResyncPeriod: resync, DrainTime: time.Minute,
+		})
+		r.check(err)
+		r.join(2)
+		factory.Start(t.Context().Done())
+		var running sync.WaitGroup
+		running.Go(func() { _ = controller.Run(t.Context()) })
+		t.Cleanup(factory.Shutdown)
+		t.Cleanup(running.Wait)
+		time.Sleep(time.Second)
+		test(r)
+	})
+}
+
+// bumpVersion gives a patched Service a new resourceVersion, which the fake does not.
+func (r rig) bumpVersion(action k8stesting.Action) (bool, runtime.Object, error) {
+	_, patched, err := k8stesting.ObjectReaction(r.kube.Tracker())(action)
+	service, ok := patched.(*corev1.Service)
+	if !ok {
+		return true, nil, err
+	}
+	version, _ := strconv.Atoi(service.ResourceVersion)
+	service.ResourceVersion = strconv.Itoa(version + 1)
+	return true, service, r.kube.Tracker().Update(action.GetResource(), service, service.Namespace)
+}
+
+func (r rig) check(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r rig) join(count int) {
+	for range count {
+		server := r.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", len(r.Servers()))})
+		_, err := r.kube.CoreV1().Nodes().Create(r.Context(), &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: server.Name}, Spec: corev1.NodeSpec{ProviderID: "openstack:///" + server.ID},
+			Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: server.FixedIPs[0]}}},
+		}, metav1.CreateOptions{})
+		r.check(err)
+	}
+}
+
+func (r rig) patchNode(name, patch string) {
+	_, err := r.kube.CoreV1().Nodes().Patch(r.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	r.check(err)
+}
+
+func (r rig) add(name string, annotations map[string]string) {
+	_, err := r.kube.CoreV1().Services("shop").Create(r.Context(), &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID("uid-" + name), ResourceVersion: "1", Annotations: annotations},
+		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80, NodePort: 30080}}},
+	}, metav1.CreateOptions{})
+	r.check(err)
+}
+
+func (r rig) balancerID(name string) string {
+	service, err := r.kube.CoreV1().Services("shop").Get(r.Context(), name, metav1.GetOptions{})
+	r.check(err)
+	return service.Annotations[spec.IDAnnotation]
+}
+
+func (r rig) wantMembers(name string, want int) []*sim.Member {
+	r.Helper()
+	pools := r.LoadBalancer(r.balancerID(name)).Pools
+	if len(pools) != 1 || len(pools[0].Members) != want {
+		r.Fatalf("want %s to have a pool of %d; the writes were:\n%s", name, want, r.Requests().Writes())
+	}
+	return pools[0].Members
+}
+
+// events returns "Reason: message" and how often that was said.
+func (r rig) events(name string) map[string]int32 {
+	list, err := r.kube.CoreV1().Events("shop").List(r.Context(), metav1.ListOptions{})
+	r.check(err)
+	found := map[string]int32{}
+	for _, e := range list.Items {
+		if e.InvolvedObject.Name == name {
+			found[e.Reason+": "+e.Message] += e.Count
+		}
+	}
+	return found
+}
+
+func (r rig) timesSaid(name, part string) (count int32) {
+	for text, n := range r.events(name) {
+		if strings.Contains(text, part) {
+			count += n
+		}
+	}
+	return count
+}
+
+func TestF17AStuckLoadBalancerDelaysNoOther(t *testing.T) {
+	run(t, func(r rig) {
+		r.add("stuck", nil)
+		r.add("web", nil)
+		time.Sleep(time.Minute)
+		id := r.balancerID("stuck")
+		r.SetProvisioningStatus(id, "PENDING_UPDATE")
+		r.join(1)
+		r.add("new", nil)
+		time.Sleep(30 * time.Second)
+		r.wantMembers("web", 3)
+		r.wantMembers("new", 3)
+
+		r.ResetRequests()
+		time.Sleep(time.Hour)
+		if reads := len(r.Requests().To(sim.Octavia)); reads > 60*20 || len(r.Requests().Writes()) > 0 {
+			r.Errorf("an hour's wait took %d requests to Octavia, and the writes:\n%s", reads, r.Requests().Writes())
+		}
+		if r.timesSaid("stuck", "load balancer "+id+" has been PENDING_UPDATE for") == 0 {
+			r.Errorf("the Events are %v", r.events("stuck"))
+		}
+		r.SetProvisioningStatus(id, "ACTIVE")
+		time.Sleep(30 * time.Second)
+		r.wantMembers("stuck", 3)
+	})
+}
+
+func TestF8ChangesMissedInAnOutageAreApplied(t *testing.T) {
+	run(t, func(r rig) {
+		r.add("web", nil)
+		time.Sleep(time.Minute)
+		r.SetHook(simtest.Always(simtest.Match("", "", ""), sim.Fault{Status: http.StatusServiceUnavailable}))
+		r.join(1)
+		time.Sleep(time.Hour)
+		r.wantMembers("web", 2)
+		r.SetHook(nil)
+		time.Sleep(lastRetry + 30*time.Second)
+		r.wantMembers("web", 3)
+	})
+}
+
+func TestDriftIsFoundByAFewLists(t *testing.T) {
+	run(t, func(r rig) {
+		for i := range 50 {
+			r.add(fmt.Sprint("web-", i), map[string]string{spec.MonitorAnnotation: "true"})
+		}
+		time.Sleep(resync + time.Minute)
+		r.ResetRequests()
+		before := len(r.kube.Actions())
+		time.Sleep(resync)
+		requests := r.Requests()
+		r.Logf("a search for drift in 50 load balancers took %d requests", len(requests))
+		if len(requests) > 25 || len(requests.Writes()) > 0 || len(r.kube.Actions()) > before {
+			r.Errorf("%d calls to Kubernetes, and:\n%s", len(r.kube.Actions())-before, requests)
+		}
+
+		simtest.ByHand(r, r.Cloud, sim.Octavia, http.MethodDelete, "/v2/lbaas/pools/"+r.LoadBalancer(r.balancerID("web-7")).Pools[0].ID, "")
+		time.Sleep(resync)
+		r.wantMembers("web-7", 2)
+		if r.timesSaid("web-7", "UpdatedLoadBalancer") != 1 || r.timesSaid("web-8", "UpdatedLoadBalancer") != 0 {
+			r.Errorf("the Events are %v and %v", r.events("web-7"), r.events("web-8"))
+		}
+	})
+}
+
+func TestMembersFollowNodesWithoutWaitingForTheResync(t *testing.T) {
+	run(t, func(r rig) {
+		r.add("web", nil)
+		r.add("picky", map[string]string{spec.Prefix + "node-selector": "edge"})
+		time.Sleep(30 * time.Second)
+		r.ResetRequests()
+		r.join(20)
+		time.Sleep(10 * time.Second)
+		if r.wantMembers("web", 22); len(r.Requests().Writes()) != 1 {
+			r.Errorf("want one write for a burst of Nodes:\n%s", r.Requests().Writes())
+		}
+
+		r.patchNode("node-0", `{"metadata": {"labels": {"edge": ""}}}`)
+		time.Sleep(10 * time.Second)
+		r.wantMembers("picky", 1)
+		r.patchNode("node-0", `{"status": {"addresses": [{"type": "InternalIP", "address": "10.0.9.9"}]}}`)
+		time.Sleep(10 * time.Second)
+		if member := r.wantMembers("picky", 1)[0]; member.Address != "10.0.9.9" {
+			r.Errorf("the member has %s", member.Address)
+		}
+
+		r.patchNode("node-1", `{"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}}`)
+		time.Sleep(50 * time.Second)
+		if !slices.ContainsFunc(r.wantMembers("web", 22), func(m *sim.Member) bool { return m.Weight == 0 }) {
+			r.Error("the leaving Node is not drained")
+		}
+		time.Sleep(20 * time.Second)
+		r.wantMembers("web", 21)
+
+		r.ResetRequests()
+		r.patchNode("node-2", `{"metadata": {"labels": {"other": ""}}, "status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
+		if time.Sleep(10 * time.Second); len(r.Requests()) > 0 {
+			r.Errorf("a change that concerns no load balancer caused:\n%s", r.Requests())
+		}
+	})
+}
+
+func TestANoticeIsRenewedButNotRepeatedEachPass(t *testing.T) {
+	run(t, func(r rig) {
+		r.add("web", map[string]string{spec.Prefix + "proxy-protocoll": "true"})
+		time.Sleep(time.Hour)
+		if r.timesSaid("web", "did you mean") != 2 || r.timesSaid("web", "EnsuredLoadBalancer") != 1 {
+			r.Errorf("the Events of an hour are %v", r.events("web"))
+		}
+	})
+}
+
+func TestAServiceThatWentWithoutItsFinalizerIsCleanedUp(t *testing.T) {
+	run(t, func(r rig) {
+		r.add("web", nil)
+		time.Sleep(5 * time.Second) // while its load balancer is being made
+		r.check(r.kube.CoreV1().Services("shop").Delete(r.Context(), "web", metav1.DeleteOptions{}))
+		time.Sleep(time.Minute)
+		if len(r.Requests().Writes()) == 0 || len(r.LoadBalancers())+len(r.FloatingIPs()) > 0 {
+			r.Errorf("something is left after:\n%s", r.Requests().Writes())
+		}
+	})
+}

@@ -1,0 +1,191 @@
+package lb
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"cleat/internal/lb/spec"
+	"cleat/internal/sim"
+)
+
+// shared returns two Services on one load balancer, with the ports 80 and 81.
+func (s *scene) shared(annotations ...string) (owner, guest *corev1.Service) {
+	s.Helper()
+	owner = s.service("owner", annotations...)
+	s.converge(owner)
+	guest = s.guest("guest", owner, 81)
+	s.converge(guest)
+	return owner, guest
+}
+
+func TestSharedLoadBalancerGoesWithItsLastService(t *testing.T) {
+	for _, ownerFirst := range []bool{false, true} {
+		play(t, sim.Options{}, managedGroups, func(s *scene) {
+			stays, goes := s.shared()
+			s.wantCounts(1, 1, 2)
+			s.wantAddress(goes, addressOf(stays))
+			s.wantWrites(s.converge(stays))
+			open, closed := "80/TCP limit -1", "!81/"
+			if ownerFirst {
+				stays, goes, open, closed = goes, stays, "81/TCP limit -1", "!80/"
+			}
+			address := addressOf(stays)
+			s.remove(goes)
+			s.wantWrites(s.converge(stays))
+			s.wantView(stays, open, closed, "spare pools 0")
+			s.wantAddress(stays, address)
+			s.remove(stays)
+			s.wantCounts(0, 0, 0)
+		})
+	}
+}
+
+func TestMaxSharedLB(t *testing.T) {
+	play(t, sim.Options{}, "", func(s *scene) {
+		owner, guest := s.shared()
+		third := s.guest("third", owner, 82)
+		s.refuse(third, "2 Services use it already", "max-shared-lb")
+		s.settings = "max-shared-lb = 3\n"
+		s.restart()
+		s.converge(third)
+		s.settings = "max-shared-lb = 1\n" // those that are on it stay
+		s.restart()
+		s.wantWrites(s.converge(guest))
+	})
+}
+
+func TestAnAnnotationTakesNoListenerOfAnotherService(t *testing.T) {
+	for _, annotation := range []string{"x-forwarded-for=false", "x-forwarded-for=true", "default-tls-container-ref=<cert>"} {
+		play(t, sim.Options{}, "", func(s *scene) {
+			owner := s.service("owner", annotation)
+			s.converge(owner)
+			thief := s.guest("thief", owner, 80)
+			s.annotate(thief, annotation)
+			s.refuse(thief, "port 80/TCP", "belongs to kube_service_kubernetes_shop_owner")
+			s.wantNoWrites(func() { s.remove(thief) })
+		})
+	}
+}
+
+func TestWhatSharingForbids(t *testing.T) {
+	play(t, sim.Options{}, "max-shared-lb = 9\n", func(s *scene) {
+		owner, guest := s.shared()
+		s.annotate(guest, internal)
+		s.refuse(guest, "an internal Service cannot share")
+		s.annotate(owner, internal)
+		s.refuse(owner, "kube_service_kubernetes_shop_guest would lose the floating IP")
+		s.annotate(owner, "openstack-internal-load-balancer")
+		owner.Spec.LoadBalancerIP = s.AddFloatingIP(sim.FloatingIPSpec{}).FloatingIPAddress
+		s.refuse(owner, "other Services share the address")
+
+		private := s.service("private", internal)
+		s.converge(private)
+		s.refuse(s.guest("public", private, 81), "it has no floating IP")
+	})
+	play(t, sim.Options{OctaviaVersion: "2.4"}, "", func(s *scene) {
+		owner := s.service("owner")
+		s.converge(owner)
+		s.refuse(s.guest("guest", owner, 81), "sharing needs Octavia 2.5")
+	})
+}
+
+func TestAHandMadeLoadBalancerOutlivesItsGuest(t *testing.T) {
+	play(t, sim.Options{}, "", func(s *scene) {
+		id := s.byHand(sim.Octavia, http.MethodPost, "/loadbalancers", `{"loadbalancer": {"name": "mine", "vip_subnet_id": "<nodes>",
+			"listeners": [{"protocol": "TCP", "protocol_port": 22}]}}`)
+		address := s.AddFloatingIP(sim.FloatingIPSpec{PortID: s.LoadBalancer(id).VIPPortID}).FloatingIPAddress
+		web := s.service("web", "load-balancer-id="+id)
+		s.converge(web)
+		s.wantAddress(web, address)
+		web.Spec.Ports = append(web.Spec.Ports, tcp(22))
+		s.refuse(web, "was not made for this Service")
+
+		s.remove(web)
+		s.wantCounts(1, 1, 0)
+		s.wantView(web, "22/TCP limit -1", "!80/") // the annotation is the user's, and stays
+		if b := s.LoadBalancer(id); b.Name != "mine" || strings.Join(b.Tags, "") != "" || len(b.Pools) > 0 {
+			s.Errorf("the load balancer is not as it was: %+v", b)
+		}
+	})
+}
+
+func TestAServiceMovesToAnotherLoadBalancerAndBack(t *testing.T) {
+	play(t, sim.Options{}, "", func(s *scene) {
+		host, web := s.service("host"), s.service("web")
+		web.Spec.Ports = []corev1.ServicePort{tcp(81)}
+		s.converge(host)
+		s.converge(web)
+		s.annotate(web, "load-balancer-id="+s.balancerOf(host).ID)
+		s.converge(web)
+		s.wantAddress(web, addressOf(host))
+		s.wantCounts(1, 1, 0)
+
+		s.annotate(web, "load-balancer-id")
+		s.converge(web)
+		s.wantCounts(2, 2, 0)
+		s.wantView(host, "80/TCP limit -1", "!81/")
+		s.wantView(web, "81/TCP limit -1", "!80/")
+	})
+}
+
+func TestAGuestOfAnotherClusterKeepsTheLoadBalancer(t *testing.T) {
+	play(t, sim.Options{}, "", func(s *scene) {
+		owner, other := s.service("owner"), s.neighbour()
+		s.converge(owner)
+		guest := other.guest("guest", owner, 81)
+		other.converge(guest)
+		s.wantWrites(s.converge(owner))
+		s.remove(owner)
+		other.wantWrites(other.converge(guest))
+		other.wantView(guest, "81/TCP members [node-2:30081]", "!80/")
+		other.remove(guest)
+		s.wantCounts(0, 0, 0)
+	})
+}
+
+func TestASharedLoadBalancerInErrorGoesWithItsLastService(t *testing.T) {
+	play(t, sim.Options{}, managedGroups, func(s *scene) {
+		owner, guest := s.shared()
+		s.SetProvisioningStatus(s.balancerOf(owner).ID, "ERROR")
+		s.remove(owner)
+		s.wantNotice(reasonLeftAlone, "shared and in ERROR")
+		s.wantCounts(1, 1, 1)
+		s.remove(guest)
+		s.wantCounts(0, 0, 0)
+	})
+}
+
+func TestAnOwnerThatIsMadeAgainReturnsToItsGuests(t *testing.T) {
+	play(t, sim.Options{}, "", func(s *scene) {
+		owner, guest := s.shared()
+		s.remove(owner)
+		again := s.service("owner")
+		again.UID = "second"
+		s.converge(again)
+		s.wantAddress(again, addressOf(guest))
+		s.remove(guest)
+		s.remove(again)
+		s.wantCounts(0, 0, 0)
+	})
+}
+
+func TestACopiedManifestOwnsNothing(t *testing.T) {
+	play(t, sim.Options{}, "", func(s *scene) {
+		web := s.service("web")
+		s.converge(web)
+		duplicate := s.service("copy", "load-balancer-address="+addressOf(web))
+		s.converge(duplicate)
+		if duplicate.Annotations[spec.IDAnnotation] == web.Annotations[spec.IDAnnotation] {
+			s.Error("an address annotation gave a Service another's load balancer")
+		}
+		s.remove(duplicate)
+		s.wantAddress(web, addressOf(web))
+		if !slices.Contains(s.balancerOf(web).Tags, "cleat.v1.created=cluster-a/shop/web") {
+			s.Error(s.balancerOf(web).Tags)
+		}
+	})
+}

@@ -1,0 +1,42 @@
+package spec
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+var update = flag.Bool("update", false, "rewrite the annotations reference")
+
+func TestReferenceIsCurrent(t *testing.T) {
+	const path = "../../../docs/reference/annotations.md"
+	if *update {
+		if err := os.WriteFile(path, []byte(reference()), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	page, err := os.ReadFile(path)
+	if diff := cmp.Diff(reference(), string(page)); err != nil || diff != "" {
+		t.Errorf("%s is stale; run make generate (%v)\n%s", path, err, diff)
+	}
+}
+
+func reference() string {
+	var page strings.Builder
+	page.WriteString("<!-- Generated from internal/lb/spec/annotations.go by: make generate -->\n\n# Service annotations\n\n" +
+		"Names without a slash start with `" + Prefix + "`. A \"key\" is one of [`[LoadBalancer]`](settings.md#loadbalancer).\n" +
+		"An empty value counts as none, except where marked †: there it turns the key off for this Service.\n" +
+		"[Load balancers](../load-balancers.md) has examples.\n\n| Annotation | Accepts | Default | Meaning |\n|---|---|---|---|\n")
+	for _, a := range Annotations() {
+		mark := ""
+		if a.EmptyCounts {
+			mark = " †"
+		}
+		fmt.Fprintf(&page, "| `%s`%s | %s | %s | %s |\n", strings.TrimPrefix(a.Key, Prefix), mark, a.Accepts, a.Default, a.Meaning)
+	}
+	return page.String()
+}
