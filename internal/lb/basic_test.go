@@ -157,7 +157,7 @@ func TestWhatCannotChangeIsSaid(t *testing.T) {
 				before := s.view(web)
 				s.annotate(web, e.setting)
 				s.wantWrites(s.converge(web).To(sim.Octavia))
-				s.wantView(web, strings.Split(strings.TrimSpace(before), "\n")...)
+				s.wantView(web, strings.Split(strings.TrimSuffix(before, "\n"), "\n")...)
 				s.wantNotice(reasonImmutable, strings.NewReplacer("class", "subnet-id", "-tags", "").Replace(e.name()))
 			})
 		})

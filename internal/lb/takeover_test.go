@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
@@ -25,7 +26,7 @@ const webName = "kube_service_kubernetes_shop_web"
 func (s *scene) plant(f found) *corev1.Service {
 	s.Helper()
 	text := func(value, usual string) string {
-		return map[bool]string{true: usual, false: strings.TrimPrefix(value, "-")}[value == ""]
+		return strings.TrimPrefix(cmp.Or(value, usual), "-")
 	}
 	tags := func(value string) string {
 		if value == "-" {
@@ -41,7 +42,7 @@ func (s *scene) plant(f found) *corev1.Service {
 	id := s.byHand(sim.Octavia, http.MethodPost, "/loadbalancers", fmt.Sprintf(`{"loadbalancer": {"name": %q, "description": %q, %s"vip_subnet_id": "<nodes>",
 		"listeners": [{"name": %q, %s"protocol": "TCP", "protocol_port": 80,
 		"default_pool": {"name": %q, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN", "members": [%s]}}]}}`,
-		text(f.name, webName), f.description, tags(f.tags), listener, tags(f.listenerTags), strings.Replace(listener, "listener", "pool", 1), strings.Join(members, ", ")))
+		text(f.name, webName), f.description, tags(f.tags), listener, tags(f.listenerTags), cmp.Or(strings.Replace(listener, "listener", "pool", 1), "TCP_80_pool"), strings.Join(members, ", ")))
 	address := s.AddFloatingIP(sim.FloatingIPSpec{
 		PortID: s.LoadBalancer(id).VIPPortID, Description: text(f.floating, "Floating IP for Kubernetes external service shop/web from cluster kubernetes"),
 	}).FloatingIPAddress
