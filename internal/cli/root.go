@@ -68,6 +68,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newMetadataCommand())
 	root.AddCommand(newControllerCommand())
 	root.AddCommand(newPlanCommand())
+	root.AddCommand(newDoctorCommand())
 	root.AddCommand(newCSICommand())
 	root.AddCommand(newSimCommand())
 	root.AddCommand(newDemoCommand())

@@ -9,9 +9,9 @@ import (
 // readConf applies a cloud.conf. The keys of [Global] are collected, since clouds.yaml and
 // later files may yet add to them.
 func (r *reader) readConf(path, text string) error {
-	lines, err := parseConf(path, text)
-	if err != nil {
-		return err
+	lines, faults := parseConf(path, text)
+	if len(faults) > 0 {
+		return r.stopAt(faults)
 	}
 	if len(lines) > 0 && lines[0].section == "" {
 		at := lines[0].at
@@ -55,10 +55,14 @@ func (r *reader) readSection(header confLine, lines []confLine) error {
 			continue
 		}
 		if err := r.apply(s, k, r.review(s, k, line)); err != nil {
-			if !slices.Contains(r.unused, s.name) {
+			switch {
+			case r.exam != nil:
+				r.exam.Values = append(r.exam.Values, err)
+			case slices.Contains(r.unused, s.name):
+				r.addWarning(err)
+			default:
 				return err
 			}
-			r.addWarning(err.Error())
 		}
 	}
 	return nil

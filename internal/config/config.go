@@ -49,8 +49,17 @@ func (o Origin) String() string {
 }
 
 func (o Origin) errorf(format string, args ...any) error {
-	return fmt.Errorf("%s: %w", o, fmt.Errorf(format, args...))
+	return &Fault{o, fmt.Errorf(format, args...)}
 }
+
+// Fault is an error or a warning about one place in the settings.
+type Fault struct {
+	At  Origin
+	Err error
+}
+
+func (f *Fault) Error() string { return f.At.String() + ": " + f.Err.Error() }
+func (f *Fault) Unwrap() error { return f.Err }
 
 // Global says which cloud to use and how to log in. Two values are equal when they mean the same.
 type Global struct {

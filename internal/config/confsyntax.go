@@ -38,20 +38,20 @@ var (
 	nameEscapes = regexp.MustCompile(`\\(.)`)
 )
 
-func parseConf(path, text string) ([]confLine, error) {
+// parseConf gives one fault for each line that it cannot read.
+func parseConf(path, text string) (parsed []confLine, faults []error) {
 	lines := strings.Split(strings.ReplaceAll(text, "\r", ""), "\n")
-	var parsed []confLine
-	for i := 0; i < len(lines); {
+	for i := 0; i < len(lines) && len(faults) < maxWarnings; {
 		line, used, err := parseConfLine(lines[i:], Origin{File: path, Line: i + 1})
 		if err != nil {
-			return nil, err
+			faults = append(faults, err)
 		}
 		if line != nil {
 			parsed = append(parsed, *line)
 		}
-		i += used
+		i += max(used, 1)
 	}
-	return parsed, nil
+	return parsed, faults
 }
 
 // parseConfLine reads lines[0], and any lines that continue it. It gives nil for a comment.

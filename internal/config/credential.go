@@ -82,15 +82,19 @@ type credential struct {
 func (r *reader) setGlobal(c credential) error {
 	c.values.inheritDomain(c.values)
 	s := r.config.Global.section()
+	var faults []error
 	for _, k := range s.keys {
 		if v := c.values[k.name]; v.text != "" || v.bare {
 			if err := r.apply(s, k, v); err != nil {
-				return err
+				faults = append(faults, err)
 			}
 		}
 	}
+	if len(faults) > 0 {
+		return r.stopAt(faults)
+	}
 	if err := c.check(r.config.Global); err != nil {
-		return fmt.Errorf("%s: %w", c.place, err)
+		return Origin{File: c.place}.errorf("%w", err)
 	}
 	r.reviewCredential(c)
 	return nil

@@ -44,7 +44,7 @@ func LoadWithoutCredential(paths []string) (*Config, error) {
 	for _, path := range paths {
 		err := r.readFile(path)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errEmpty) {
-			r.addWarning(err.Error())
+			r.addWarning(err)
 		} else if err != nil {
 			return nil, err
 		}
@@ -63,6 +63,8 @@ type reader struct {
 	globals map[string]values
 	// clientFiles are the clouds.yaml and openrc files, which hold nothing but a credential.
 	clientFiles []clientFile
+	// exam, if set, collects the faults at which a load would stop.
+	exam *Examination
 }
 
 type clientFile struct {
@@ -211,16 +213,19 @@ func (r *reader) finish() *Config {
 const maxWarnings = 100
 
 func (r *reader) warn(at Origin, format string, args ...any) {
-	r.addWarning(at.errorf(format, args...).Error())
+	r.addWarning(at.errorf(format, args...))
 }
 
-func (r *reader) addWarning(text string) {
+func (r *reader) addWarning(warning error) {
 	switch warnings := r.config.Warnings; {
-	case len(warnings) > maxWarnings || slices.Contains(warnings, text):
+	case len(warnings) > maxWarnings || slices.Contains(warnings, warning.Error()):
+		return
 	case len(warnings) == maxWarnings:
-		r.config.Warnings = append(r.config.Warnings, "further warnings are left out")
-	default:
-		r.config.Warnings = append(r.config.Warnings, text)
+		warning = errors.New("further warnings are left out")
+	}
+	r.config.Warnings = append(r.config.Warnings, warning.Error())
+	if r.exam != nil {
+		r.exam.Warnings = append(r.exam.Warnings, warning)
 	}
 }
 

@@ -23,6 +23,7 @@ import (
 	managerapp "k8s.io/controller-manager/app"
 	"k8s.io/controller-manager/controller"
 
+	"cleat/internal/check"
 	"cleat/internal/config"
 	"cleat/internal/controller/routes"
 	"cleat/internal/controller/services"
@@ -42,6 +43,7 @@ type manager struct {
 	regional   bool
 	hasCompute bool
 	routeCIDRs []netip.Prefix
+	checks     check.Start
 
 	stock *appconfig.CompletedConfig
 	// fail ends the process with an error.
@@ -58,6 +60,9 @@ func (m *manager) lead(ctx context.Context) cloudprovider.InstancesV2 {
 	lease := m.noteLease(ctx)
 	m.mu.Lock()
 	m.lease = lease
+	if ctx.Err() == nil {
+		m.running.Go(func() { m.checks.Controller(ctx, m.cloud, m.flags.Enabled(names.ServiceLBController)) })
+	}
 	m.mu.Unlock()
 	if !m.hasCompute || (!m.flags.Enabled(names.CloudNodeController) && !m.flags.Enabled(names.CloudNodeLifecycleController)) {
 		return nil

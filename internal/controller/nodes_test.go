@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -90,7 +91,8 @@ func (s site) testHundredNodes(t *testing.T) {
 					return initialized(n) && n.Spec.ProviderID == "openstack:///"+server.ID
 				})
 			}
-			requests := cloud.Requests()
+			// The checks at the start do not grow with the Nodes, and have a budget of their own.
+			requests := cloud.Requests().Where(func(r sim.Request) bool { return !strings.HasSuffix(r.UserAgent, "(checks)") })
 			t.Logf("%d requests", len(requests))
 			if len(requests) > budget {
 				t.Errorf("want at most %d requests:\n%v", budget, requests)

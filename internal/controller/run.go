@@ -22,6 +22,7 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"  // kubernetes_build_info
 	"k8s.io/klog/v2"
 
+	"cleat/internal/check"
 	"cleat/internal/config"
 	"cleat/internal/openstack"
 )
@@ -77,11 +78,12 @@ func connect(ctx context.Context, flags *Flags, env Environment, log *slog.Logge
 	if m.routeCIDRs, err = flags.RouteCIDRs(settings); err != nil {
 		return nil, err
 	}
-	m.cloud, err = openstack.Connect(ctx, settings, openstack.Options{
+	m.checks = check.Start{Config: settings, Log: log, Options: openstack.Options{
 		UserAgent: flags.UserAgent("cleat/" + env.Version), Log: log, Proxy: env.Proxy, Reload: load,
 		Metrics: openstack.NewMetrics(legacyregistry.Registerer()),
-	})
-	if err != nil {
+	}}
+	if m.cloud, err = openstack.Connect(ctx, settings, m.checks.Options); err != nil {
+		m.checks.Failure(ctx, err)
 		return nil, err
 	}
 	if err := m.checkServices(ctx); err != nil {

@@ -12,12 +12,14 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"cleat/internal/check"
 	"cleat/internal/config"
 	"cleat/internal/csi/nodeservice"
 	"cleat/internal/metadata"
@@ -42,6 +44,7 @@ type process struct {
 	log      *slog.Logger
 	registry *prometheus.Registry
 	clients  []*openstack.Client
+	checks   sync.WaitGroup
 }
 
 // Run serves the driver until ctx ends.
@@ -55,6 +58,7 @@ func Run(ctx context.Context, flags *Flags, env Environment, log *slog.Logger) e
 	reads, stopReads := context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {
 		stopReads()
+		p.checks.Wait()
 		for _, client := range p.clients {
 			client.Close()
 		}
@@ -122,7 +126,7 @@ func (p *process) newController(ctx, reads context.Context) (_ *Controller, sett
 			log, registry = log.With("cloud", name), prometheus.WrapRegistererWith(prometheus.Labels{"cloud": name}, registry)
 		}
 		var client *openstack.Client
-		if client, settings, err = p.connect(ctx, name, log, registry); err != nil {
+		if client, settings, err = p.connect(ctx, reads, name, log, registry); err != nil {
 			if name != "" {
 				err = fmt.Errorf("cloud %q: %w", name, err)
 			}
@@ -139,7 +143,7 @@ func (p *process) newController(ctx, reads context.Context) (_ *Controller, sett
 	return NewController(options), settings, nil
 }
 
-func (p *process) connect(ctx context.Context, name string, log *slog.Logger, registry prometheus.Registerer) (*openstack.Client, *config.Config, error) {
+func (p *process) connect(ctx, reads context.Context, name string, log *slog.Logger, registry prometheus.Registerer) (*openstack.Client, *config.Config, error) {
 	load := func() (*config.Config, error) { return config.LoadFiles(p.cloudConfigs, name, p.env.Getenv) }
 	settings, err := load()
 	if err != nil {
@@ -148,10 +152,12 @@ func (p *process) connect(ctx context.Context, name string, log *slog.Logger, re
 	if len(p.clients) == 0 {
 		p.warn(settings)
 	}
-	client, err := openstack.Connect(ctx, settings, openstack.Options{
+	checks := check.Start{Config: settings, Log: log, Options: openstack.Options{
 		UserAgent: p.userAgent(), Log: log, Metrics: openstack.NewMetrics(registry), Proxy: p.env.Proxy, Reload: load,
-	})
+	}}
+	client, err := openstack.Connect(ctx, settings, checks.Options)
 	if err != nil {
+		checks.Failure(ctx, err)
 		return nil, nil, err
 	}
 	p.clients = append(p.clients, client)
@@ -160,6 +166,7 @@ func (p *process) connect(ctx context.Context, name string, log *slog.Logger, re
 			return nil, nil, err
 		}
 	}
+	p.checks.Go(func() { checks.Driver(reads, client) })
 	return client, settings, nil
 }
 

@@ -80,15 +80,35 @@ func (c Catalog) checkRegion(region string) error {
 			return nil
 		}
 	}
-	offered := c.Regions()
-	if len(offered) == 0 {
-		return fmt.Errorf("region %q is not in the catalog, whose endpoints name no region: remove [Global] region", region)
+	return &RegionError{region, c.Regions()}
+}
+
+// RegionError is a login that worked, for a region that the catalog does not have.
+type RegionError struct {
+	Region  string
+	Offered []string
+}
+
+// Meant returns the region that differs only in case, or the only one. ok is false if that leaves a choice.
+func (e *RegionError) Meant() (region string, ok bool) {
+	if i := slices.IndexFunc(e.Offered, func(r string) bool { return strings.EqualFold(r, e.Region) }); i >= 0 {
+		return e.Offered[i], true
+	}
+	return strings.Join(e.Offered, ""), len(e.Offered) <= 1
+}
+
+func (e *RegionError) Error() string {
+	if len(e.Offered) == 0 {
+		return fmt.Sprintf("region %q is not in the catalog, whose endpoints name no region: remove [Global] region", e.Region)
 	}
 	fix := "correct [Global] region"
-	if i := slices.IndexFunc(offered, func(r string) bool { return strings.EqualFold(r, region) }); i >= 0 {
-		fix = fmt.Sprintf("%q differs only in case; set [Global] region to that", offered[i])
+	switch meant, ok := e.Meant(); {
+	case ok && strings.EqualFold(meant, e.Region):
+		fix = fmt.Sprintf("%q differs only in case; set [Global] region to that", meant)
+	case ok:
+		fix += fmt.Sprintf(" to %q", meant)
 	}
-	return fmt.Errorf("region %q is not in the catalog, which has %s: %s", region, quoted(offered), fix)
+	return fmt.Sprintf("region %q is not in the catalog, which has %s: %s", e.Region, quoted(e.Offered), fix)
 }
 
 // Endpoints returns a service's endpoints in one region and on one interface, the preferred one first.

@@ -37,14 +37,16 @@ type session struct {
 // ErrNoProject marks a login that worked but gave no project scope.
 var ErrNoProject = errors.New("the login is not scoped to a project")
 
+// ErrNoCatalog marks a login that worked but gave no endpoints.
+var ErrNoCatalog = errors.New("came without a service catalog")
+
 func (s *session) endpoints(service Service) ([]Endpoint, error) {
 	return s.Catalog.Endpoints(service, s.global.Region, cmp.Or(s.global.EndpointType, "public"))
 }
 
 // redact makes a failure fit for a log or an Event.
 func (s *session) redact(failure *Error) *Error {
-	g := s.global
-	secrets := []string{s.token.Reveal(), g.Password.Reveal(), g.Token.Reveal(), g.TrusteePassword.Reveal(), g.ApplicationCredentialSecret.Reveal()}
+	secrets := append(s.global.Secrets(), s.token.Reveal())
 	failure.Message = printable(failure.Message, secrets)
 	failure.Fix = printable(failure.Fix, secrets)
 	return failure
@@ -115,7 +117,7 @@ func (s *session) check() error {
 		return fmt.Errorf("%w: set [Global] tenant-id, or tenant-name and its domain", ErrNoProject)
 	}
 	if len(s.Catalog) == 0 {
-		return fmt.Errorf("the token for project %s came without a service catalog: ask the cloud's operator to give the project endpoints", s.ProjectID)
+		return fmt.Errorf("the token for project %s %w: ask the cloud's operator to give the project endpoints", s.ProjectID, ErrNoCatalog)
 	}
 	s.Warnings = append(s.Warnings, s.warnings...)
 	if s.global.Region != "" {

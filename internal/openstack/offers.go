@@ -1,8 +1,12 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"net/http"
 	"net/netip"
+	"net/url"
 	"slices"
 )
 
@@ -51,4 +55,24 @@ func (c *Client) MayHaveHiddenRouter(ctx context.Context, subnetID string) (bool
 	}
 	holders, err := c.PortsWithAddresses(ctx, subnet.Gateway)
 	return slices.ContainsFunc(holders, func(p Port) bool { return p.SubnetOf(subnet.Gateway) == subnetID }), err
+}
+
+// Certificates returns the references and names of up to ten of the project's Barbican containers, and as many secrets.
+// If one list fails, it still gives the other.
+func (c *Client) Certificates(ctx context.Context) (refs []string, err error) {
+	for _, kind := range []string{"containers", "secrets"} {
+		var page struct {
+			Containers, Secrets []struct {
+				Name      string `json:"name"`
+				Secret    string `json:"secret_ref"`
+				Container string `json:"container_ref"`
+			}
+		}
+		req := request{service: KeyManager, method: http.MethodGet, path: []string{kind}, query: url.Values{"limit": {"10"}}, action: "list " + kind}
+		err = errors.Join(err, c.do(ctx, req, &page))
+		for _, item := range slices.Concat(page.Containers, page.Secrets) {
+			refs = append(refs, cmp.Or(item.Container, item.Secret)+" ("+item.Name+")")
+		}
+	}
+	return refs, err
 }

@@ -12,6 +12,7 @@ import (
 	"net/http/httptrace"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -50,22 +51,25 @@ func (p *Probe) URL() string { return p.cred.identity.String() }
 
 // Greeting is what auth-url says to a caller without a credential.
 type Greeting struct {
-	Status int
-	// Version is that of Keystone's API, or zero if the answer is not Keystone's version document.
-	Version Version
+	// Keystone is set if Keystone answers. Its Version is zero if a gateway hides the version document.
+	Keystone bool
+	Version  Version
 	// OtherService is set if the version document of another service was found.
 	OtherService bool
-	// Referral is the URL that the answer gives instead: a redirect's target, or the Keystone of another service.
+	// Refusal is the answer in place of the version document. It is nil for Keystone.
+	Refusal *Error
+	// Referral is a better URL: a redirect's target, the Keystone of another service, or one on the same host.
 	Referral string
-	// Date is the server's time, or zero if it gave none.
-	Date time.Time
+	// Skew is how far the server's clock is ahead of ours, if Dated.
+	Skew  time.Duration
+	Dated bool
 	// Certificate is nil without TLS.
 	Certificate *x509.Certificate
 }
 
 var keystoneChallenge = regexp.MustCompile(`(?i)^Keystone uri=["']([^"']+)`)
 
-// Greet reads the version document at auth-url. It sends no secret, and fails only if no answer comes.
+// Greet finds out what is at auth-url. It sends no secret, and fails only if no answer comes.
 func (p *Probe) Greet(ctx context.Context) (Greeting, error) {
 	var peer atomic.Pointer[x509.Certificate]
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{TLSHandshakeDone: func(state tls.ConnectionState, _ error) {
@@ -79,18 +83,52 @@ func (p *Probe) Greet(ctx context.Context) (Greeting, error) {
 	if err != nil {
 		return Greeting{}, err
 	}
-	g := Greeting{Status: answer.status, Version: keystoneVersion(answer.body), Referral: answer.header.Get("Location"), Certificate: peer.Load()}
-	g.Date, _ = http.ParseTime(answer.header.Get("Date"))
+	g := Greeting{Version: keystoneVersion(answer.body), Certificate: peer.Load()}
+	if date, err := http.ParseTime(answer.header.Get("Date")); err == nil {
+		g.Skew, g.Dated = time.Until(date), true
+	}
+	if g.Keystone = g.Version.Major > 0 || p.refusesEmptyLogin(ctx); g.Keystone {
+		return g, nil
+	}
+	g.Refusal, g.Referral = s.redact(refusal(req, answer)), answer.header.Get("Location")
+	g.Refusal.Fix = ""
 	if match := keystoneChallenge.FindStringSubmatch(answer.header.Get("WWW-Authenticate")); match != nil {
 		g.Referral = match[1]
 	}
-	if g.Version.Major == 0 {
-		if root, err := p.client.send(ctx, s, req, p.cred.identity.root+"/"); err == nil {
-			g.Version = keystoneVersion(root.body)
-			g.OtherService = g.Version.Major == 0 && len(parseVersionDocument(root.body)) > 0
+	p.lookAround(ctx, &g)
+	return g, nil
+}
+
+// refusesEmptyLogin recognises a Keystone whose gateway lets nothing but logins through.
+func (p *Probe) refusesEmptyLogin(ctx context.Context) bool {
+	req := request{service: Identity, method: http.MethodPost, body: envelope{"auth", struct{}{}}}
+	answer, err := p.client.send(ctx, &session{credential: p.cred}, req, p.URL()+"/auth/tokens")
+	if err != nil || answer.status != http.StatusBadRequest {
+		return false
+	}
+	_, _, own := parseFault(answer.body)
+	return own
+}
+
+// lookAround reads the places on auth-url's own host and port where a version document usually is.
+func (p *Probe) lookAround(ctx context.Context, g *Greeting) {
+	root, err := url.Parse(p.cred.identity.root)
+	if err != nil {
+		return
+	}
+	origin := root.Scheme + "://" + root.Host
+	for _, place := range slices.Compact([]string{p.cred.identity.root, origin, origin + "/identity"}) {
+		answer, err := p.client.send(ctx, &session{credential: p.cred}, request{service: Identity, method: http.MethodGet}, place+"/")
+		switch {
+		case err != nil:
+			return
+		case keystoneVersion(answer.body).Major == 0:
+			g.OtherService = g.OtherService || len(parseVersionDocument(answer.body)) > 0
+		case place != p.cred.identity.root:
+			g.Referral = place + "/v3"
+			return
 		}
 	}
-	return g, nil
 }
 
 // keystoneVersion is zero for the document of any other service. Cinder has a v3 too, but lists it in a plain array.
@@ -150,8 +188,17 @@ func (u *Unscoped) Projects(ctx context.Context) ([]Project, error) {
 	return projects, err
 }
 
-// CheckRegion fails, in the words of Connect, for a region that the catalog does not have at all.
-func (c Catalog) CheckRegion(region string) error { return c.checkRegion(region) }
+type purposeKey struct{}
+
+// WithPurpose adds a comment to the User-Agent of the requests made under ctx, so that an access log tells them apart.
+func WithPurpose(ctx context.Context, purpose string) context.Context {
+	return context.WithValue(ctx, purposeKey{}, " ("+purpose+")")
+}
+
+func purposeOf(ctx context.Context) string {
+	comment, _ := ctx.Value(purposeKey{}).(string)
+	return comment
+}
 
 // Reach makes the cheapest read that needs a service to accept the token and its roles.
 func (c *Client) Reach(ctx context.Context, service Service) error {

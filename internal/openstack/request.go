@@ -189,7 +189,7 @@ func (c *Client) newMessage(ctx context.Context, s *session, req request, target
 	}
 	maps.Copy(message.Header, req.header)
 	message.Header.Set("Accept", "application/json")
-	message.Header.Set("User-Agent", cmp.Or(c.options.UserAgent, "cleat"))
+	message.Header.Set("User-Agent", cmp.Or(c.options.UserAgent, "cleat")+purposeOf(ctx))
 	if body != nil {
 		message.Header.Set("Content-Type", "application/json")
 	}

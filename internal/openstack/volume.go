@@ -24,6 +24,7 @@ type Volume struct {
 	Encrypted   bool              `json:"encrypted"`
 	Metadata    map[string]string `json:"metadata"`
 	Created     CinderTime        `json:"created_at"`
+	Updated     CinderTime        `json:"updated_at"`
 	// Attachments holds only finished ones.
 	Attachments []VolumeAttachment `json:"attachments"`
 }

@@ -1,0 +1,181 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"cleat/internal/config"
+	"cleat/internal/openstack"
+)
+
+const idEndpoints = "catalog.endpoints"
+
+func (c *Cloud) catalogChecks(services []openstack.Service) []Check {
+	checks := []Check{
+		{ID: idRegion, Needs: []string{idProject}, Run: c.checkRegion},
+		{ID: idEndpoints, Needs: []string{idRegion}, Run: func(_ context.Context, r *Result) { c.checkEndpoints(r, services) }},
+	}
+	for _, service := range services {
+		checks = append(checks, Check{ID: ServiceID(service), Needs: []string{idRegion}, Run: func(ctx context.Context, r *Result) {
+			c.checkService(ctx, r, service)
+		}})
+	}
+	return checks
+}
+
+// checkRegion goes on with the region that must have been meant, so that one run shows the faults behind a wrong one.
+func (c *Cloud) checkRegion(ctx context.Context, r *Result) {
+	if c.loginErr == nil {
+		login := c.Client.Login()
+		r.Passf("%s", cmp.Or(c.Config.Global.Region, strings.Join(login.Catalog.Regions(), ", "), "the catalog names no region"))
+		for _, warning := range login.Warnings {
+			f := c.explain(errors.New(warning))
+			if f.Setting != nil && f.Setting.Name == "[Global] region" {
+				f.Fix, f.Choices = "set [Global] region to that of the cluster's servers", login.Catalog.Regions()
+			} else {
+				f.Fix = "end [Global] auth-url in /v3"
+			}
+			if !c.started { // the client has logged it
+				r.Warn(f)
+			}
+		}
+		return
+	}
+	f := c.explain(c.loginErr)
+	wrong, ok := errors.AsType[*openstack.RegionError](c.loginErr)
+	if ok {
+		f.Choices = wrong.Offered
+	}
+	r.Fail(f)
+	if !ok || c.started {
+		return
+	}
+	if meant, clear := wrong.Meant(); clear {
+		corrected := *c.Config
+		corrected.Global.Region = meant
+		if client, err := openstack.Connect(ctx, &corrected, c.options); err == nil {
+			c.Client, c.Region, r.obstacle = client, meant, ""
+			r.Detailf("the checks below assume the region %q", meant)
+		}
+	}
+}
+
+func (c *Cloud) endpoints(service openstack.Service) ([]openstack.Endpoint, error) {
+	return c.Client.Login().Catalog.Endpoints(service, c.Region, c.Config.Global.EndpointType)
+}
+
+func (c *Cloud) checkEndpoints(r *Result, services []openstack.Service) {
+	r.Passf("interface %s", c.Config.Global.EndpointType)
+	for _, service := range services {
+		endpoints, err := c.endpoints(service)
+		switch {
+		case errors.Is(err, openstack.ErrNoService):
+		case err != nil:
+			r.Add(c.weightOf(service), c.explain(err))
+		case service == openstack.BlockStorage: // its older types are expected to differ
+		case slices.ContainsFunc(endpoints, func(e openstack.Endpoint) bool { return e.Region == endpoints[0].Region && e.URL != endpoints[0].URL }):
+			r.Warn(Finding{
+				Problem: fmt.Sprintf("the catalog has several URLs for the %s service, and the first, %s, is used", service, endpoints[0].URL),
+				Fix:     "ask the cloud's operator to remove the stale ones",
+			})
+		}
+	}
+}
+
+// weightOf says how bad it is that an offered service does not work.
+func (c *Cloud) weightOf(service openstack.Service) Status {
+	lb := c.Config.LoadBalancer
+	if service == openstack.KeyManager && !c.needs(service) || service == openstack.LoadBalancer && !lb.Enabled {
+		return Warning
+	}
+	return Failed
+}
+
+// needs reports whether the settings ask for what cannot work without a service.
+func (c *Cloud) needs(service openstack.Service) bool {
+	lb, defaults := c.Config.LoadBalancer, config.Defaults().LoadBalancer
+	balancers := lb.Enabled && (lb.LoadBalancerClass != defaults.LoadBalancerClass || len(c.Config.Classes) > 0)
+	return map[openstack.Service]bool{
+		openstack.Compute:      true,
+		openstack.Network:      balancers || c.Config.Route.RouterID != "",
+		openstack.LoadBalancer: balancers,
+		openstack.KeyManager:   lb.Enabled && lb.DefaultTLSContainerRef != "" && lb.ContainerStore == "barbican",
+		openstack.BlockStorage: c.started, // only the volume driver asks
+	}[service]
+}
+
+func (c *Cloud) checkService(ctx context.Context, r *Result, service openstack.Service) {
+	if service == openstack.LoadBalancer && !c.Config.LoadBalancer.Enabled {
+		r.Skip("[LoadBalancer] enabled is false")
+		return
+	}
+	if _, err := c.endpoints(service); err != nil && !errors.Is(err, openstack.ErrNoService) {
+		r.Skip("needs " + idEndpoints)
+		r.obstacle = idEndpoints
+		return
+	}
+	address, err := c.Client.Endpoint(ctx, service)
+	if errors.Is(err, openstack.ErrNoService) {
+		c.notOffered(r, service, err)
+		return
+	}
+	var version openstack.Version
+	if err == nil {
+		err = c.Client.Reach(ctx, service)
+	}
+	if err == nil { // only now, since a silent service would hold up the discovery of the others
+		version, err = c.Client.Version(ctx, service)
+	}
+	if err != nil {
+		r.Add(c.weightOf(service), c.unusable(service, address, err))
+		r.obstacle = r.ID
+		return
+	}
+	c.versions.Store(service, version)
+	r.Passf("version %s at %s", version, address)
+}
+
+func (c *Cloud) notOffered(r *Result, service openstack.Service, err error) {
+	loss := map[openstack.Service][2]string{
+		openstack.Compute:      {"Nodes cannot be initialised, nor volumes attached", "check [Global] region and auth-url"},
+		openstack.Network:      {"there are no routes and no load balancers", "check [Global] region, or remove [Route] router-id and set [LoadBalancer] enabled = false"},
+		openstack.LoadBalancer: {"Services of type LoadBalancer stay pending", "set [LoadBalancer] enabled = false, or ask the cloud's operator for Octavia"},
+		openstack.KeyManager:   {"load balancers cannot terminate TLS", "remove [LoadBalancer] default-tls-container-ref, or set container-store = external"},
+		openstack.BlockStorage: {"there are no volumes", "leave out the volume driver, or ask the cloud's operator for Cinder"},
+	}[service]
+	f := c.explain(err)
+	f.Problem, f.Fix = f.Problem+", so "+loss[0], loss[1]
+	switch {
+	case c.needs(service):
+		r.Fail(f)
+	case service == openstack.KeyManager:
+		r.Skip(f.Problem)
+	default:
+		r.Warn(f)
+		r.obstacle = r.ID
+	}
+}
+
+func (c *Cloud) unusable(service openstack.Service, address string, err error) Finding {
+	failure, ok := errors.AsType[*openstack.Error](err)
+	switch {
+	case !ok:
+	case failure.Kind == openstack.Denied:
+		role := cmp.Or(map[openstack.Service]string{openstack.LoadBalancer: "load-balancer_member", openstack.KeyManager: "creator"}[service], "member")
+		return withFix(err, "ask the cloud's operator for the role "+role+" in the project; an application credential must then be created again")
+	case failure.Status == 0 && address != "":
+		w := c.wayTo(address, c.global("os-endpoint-type"), "choose another [Global] os-endpoint-type")
+		f, isTLS := c.untrusted(w, err)
+		if !isTLS {
+			f = w.unreached(err)
+		}
+		return f
+	case failure.Fix == "":
+		return withFix(err, "try again later, or ask the cloud's operator")
+	}
+	return c.explain(err)
+}

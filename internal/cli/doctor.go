@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	"k8s.io/klog/v2"
+
+	"cleat/internal/check"
+	"cleat/internal/controller/services"
+	"cleat/internal/csi"
+	"cleat/internal/doctor"
+	"cleat/internal/openstack"
+)
+
+const doctorHelp = `Check the settings, the way to the cloud, the login, the catalog, what the settings refer to and the
+quotas, and say for each fault what to change. It only reads, needs nothing installed in the cluster,
+and prints no secret. A wrong password is tried once.
+
+The exit status is 1 if a check failed, and 0 if there are only warnings.`
+
+// doctorFlags are those that do not go straight into doctor.Options.
+type doctorFlags struct {
+	kubeconfig, context, clusterName, clusterID string
+	verbosity                                   int
+}
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Find out what is wrong with the settings, the cloud or the cluster",
+		Long:  doctorHelp,
+		Example: "  cleat doctor --cloud-config cloud.conf\n" +
+			"  cleat doctor --cloud-config cloud.conf --kubeconfig ~/.kube/config -o json",
+		Args: noArgs,
+	}
+	var given doctorFlags
+	options, flags := doctor.Options{}, cmd.Flags()
+	source, format := addCloudFlags(flags), addOutputFlag(flags)
+	flags.StringVar(&given.kubeconfig, "kubeconfig", "", "Also check the cluster of this kubeconfig `file`.")
+	flags.StringVar(&given.context, "context", "", "Also check the cluster of the context with this `name`, in --kubeconfig, KUBECONFIG or ~/.kube/config.")
+	flags.StringVar(&given.clusterName, "cluster-name", "", "The cluster's `name` on load balancers and volumes (default: as in the installed controller and driver, or kubernetes).")
+	flags.StringVar(&given.clusterID, "cluster-id", "", "The controller's --cluster-id, an `ID` (default: as in the installed controller).")
+	flags.BoolVar(&options.Node, "node", false, "Also check this server's config drive and metadata service. Without it, neither is touched.")
+	flags.DurationVar(&options.Timeout, "timeout", 10*time.Second, "The time limit of each check.")
+	flags.IntVarP(&given.verbosity, "v", "v", 0, "From `level` 1, details and whole lists are shown; from 6, each request to the cloud.")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		options.Source = *source
+		if err := given.apply(cmd, &options); err != nil {
+			return err
+		}
+		report, err := doctor.Run(cmd.Context(), options)
+		if err != nil {
+			return err
+		}
+		if out := cmd.OutOrStdout(); *format == outputJSON {
+			err = printJSON(out, report)
+		} else {
+			err = report.Write(out, doctor.Style{Colour: takesColour(out), Verbose: given.verbosity > 0})
+		}
+		if err == nil && report.Status == check.Failed {
+			return fmt.Errorf("%s failed", check.Count(report.Summary.Failed, "check"))
+		}
+		return err
+	}
+	return cmd
+}
+
+func (f doctorFlags) apply(cmd *cobra.Command, options *doctor.Options) error {
+	const traceFrom = 6
+	// An unset shell variable must not turn into a check of another cloud, or of no cluster.
+	for _, name := range []string{"cloud-config", "os-cloud", "kubeconfig", "context"} {
+		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+			return usagef("--%s is empty: give it a value or leave it out", name)
+		}
+	}
+	if options.Timeout <= 0 {
+		return usagef("--timeout is %s: give a positive duration", options.Timeout)
+	}
+	options.Cloud = openstack.Options{UserAgent: "cleat-doctor/" + buildVersion(), Proxy: http.ProxyFromEnvironment}
+	if f.verbosity >= traceFrom {
+		options.Trace = cmd.ErrOrStderr()
+	}
+	if f.kubeconfig == "" && f.context == "" {
+		if f.clusterName+f.clusterID != "" {
+			return usagef("--cluster-name and --cluster-id are for the checks of a cluster: add --kubeconfig")
+		}
+		return nil
+	}
+	klog.SetLogger(klog.Logger{}) // client-go would repeat the findings, unmasked
+	options.Cluster = &doctor.Cluster{Name: f.clusterName, ID: f.clusterID, WantsBalancer: services.Wanted, IDs: services.ClusterIDs, Driver: csi.DriverName}
+	options.Cluster.Config, options.Cluster.Err = findCluster(f.kubeconfig, f.context, "")
+	return nil
+}
+
+func takesColour(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" //nolint:gosec // a descriptor fits
+}

@@ -1,0 +1,207 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/auth/rbac/validation"
+
+	"cleat/internal/check"
+)
+
+// need is what one service account must be allowed: everywhere, or in one namespace.
+type need struct {
+	accountNamespace, account string
+	namespace                 string
+	rules                     []rbacv1.PolicyRule
+}
+
+func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
+}
+
+func (p program) ownNeed(namespace string, rules ...rbacv1.PolicyRule) need {
+	return need{p.namespace, cmp.Or(p.pod.ServiceAccountName, "default"), namespace, rules}
+}
+
+// runs reports whether --controllers leaves a controller on, by either of its names.
+func (p program) runs(names ...string) bool {
+	given := strings.Split(cmp.Or(p.flag("controllers"), "*"), ",")
+	listed := func(prefix string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(given, prefix+name) })
+	}
+	return listed("") || !listed("-") && slices.Contains(given, "*")
+}
+
+func (p program) controllerNeeds() []need {
+	needs := []need{p.ownNeed("", rule("", "nodes", "list", "watch"))}
+	if namespace, name := p.lease(); p.flag("leader-elect") != "false" {
+		held := rule("coordination.k8s.io", "leases", "get", "update")
+		held.ResourceNames = []string{name}
+		needs = append(needs, p.ownNeed(namespace, held, rule("coordination.k8s.io", "leases", "create")))
+	}
+	separate := p.flag("use-service-account-credentials") == "true"
+	if separate {
+		needs = append(needs, p.ownNeed(metav1.NamespaceSystem, rule("", "serviceaccounts", "get", "create"), rule("", "serviceaccounts/token", "create")))
+	}
+	as := func(account string, rules ...rbacv1.PolicyRule) {
+		n := p.ownNeed("", append(rules, rule("", "events", "create", "patch"))...)
+		if separate {
+			n.accountNamespace, n.account = metav1.NamespaceSystem, account
+		}
+		needs = append(needs, n)
+	}
+	if p.runs("cloud-node", "cloud-node-controller") {
+		as("node-controller", rule("", "nodes", "get", "update", "patch"), rule("", "nodes/status", "patch"))
+	}
+	if p.runs("cloud-node-lifecycle", "cloud-node-lifecycle-controller") {
+		as("node-controller", rule("", "nodes", "get", "patch", "delete"))
+	}
+	if p.runs("service", "service-lb-controller") {
+		needs = append(needs, p.ownNeed("", rule("", "services", "list", "watch")))
+		as("service-controller", rule("", "services/status", "patch"))
+	}
+	return needs
+}
+
+// driverNeeds are those of the sidecars in the driver's pod. The driver itself needs rights only for --pvc-annotations.
+func (p program) driverNeeds() []need {
+	const storage, snapshots = "storage.k8s.io", "snapshot.storage.k8s.io"
+	var rules []rbacv1.PolicyRule
+	for sidecar, its := range map[string][]rbacv1.PolicyRule{
+		"csi-provisioner": {
+			rule("", "persistentvolumes", "list", "watch", "create", "delete"), rule("", "persistentvolumeclaims", "get", "list", "watch", "update"),
+			rule(storage, "storageclasses", "list", "watch"),
+		},
+		"csi-attacher": {
+			rule("", "persistentvolumes", "list", "watch", "patch"), rule(storage, "csinodes", "list", "watch"),
+			rule(storage, "volumeattachments", "list", "watch", "patch"), rule(storage, "volumeattachments/status", "patch"),
+		},
+		"csi-resizer": {
+			rule("", "persistentvolumes", "list", "watch", "patch"), rule("", "persistentvolumeclaims", "list", "watch"),
+			rule("", "persistentvolumeclaims/status", "patch"),
+		},
+		"csi-snapshotter": {rule(snapshots, "volumesnapshotclasses", "list", "watch"), rule(snapshots, "volumesnapshotcontents", "list", "watch")},
+	} {
+		if slices.ContainsFunc(p.pod.Containers, func(c corev1.Container) bool { return c.Name == sidecar || strings.Contains(c.Image, sidecar) }) {
+			rules = append(rules, its...)
+		}
+	}
+	if p.flag("pvc-annotations") == "true" {
+		rules = append(rules, rule("", "persistentvolumeclaims", "get"))
+	}
+	return []need{p.ownNeed("", rules...)}
+}
+
+// policy is the cluster's RBAC. It is read and evaluated here, since asking the API server takes a POST.
+type policy struct {
+	// roles is keyed by "namespace/name", with no namespace for a ClusterRole.
+	roles map[string][]rbacv1.PolicyRule
+	// bindings has no namespace for a ClusterRoleBinding.
+	bindings []rbacv1.RoleBinding
+}
+
+func (c *cluster) readPolicy(ctx context.Context) (policy, error) {
+	api, all, p := c.kube.RbacV1(), metav1.ListOptions{}, policy{roles: map[string][]rbacv1.PolicyRule{}}
+	clusterRoles, err := api.ClusterRoles().List(ctx, all)
+	if err != nil {
+		return p, err
+	}
+	for _, role := range clusterRoles.Items {
+		p.roles["/"+role.Name] = role.Rules
+	}
+	roles, err := api.Roles(metav1.NamespaceAll).List(ctx, all)
+	if err != nil {
+		return p, err
+	}
+	for _, role := range roles.Items {
+		p.roles[role.Namespace+"/"+role.Name] = role.Rules
+	}
+	bindings, err := api.RoleBindings(metav1.NamespaceAll).List(ctx, all)
+	if err != nil {
+		return p, err
+	}
+	clusterBindings, err := api.ClusterRoleBindings().List(ctx, all)
+	if err != nil {
+		return p, err
+	}
+	p.bindings = bindings.Items
+	for _, b := range clusterBindings.Items {
+		p.bindings = append(p.bindings, rbacv1.RoleBinding{Subjects: b.Subjects, RoleRef: b.RoleRef})
+	}
+	return p, nil
+}
+
+// missing lists what a need lacks, like "patch services/status".
+func (p policy) missing(n need) []string {
+	var granted []rbacv1.PolicyRule
+	for _, b := range p.bindings {
+		if b.Namespace != "" && b.Namespace != n.namespace || !slices.ContainsFunc(b.Subjects, func(s rbacv1.Subject) bool { return n.is(s, b.Namespace) }) {
+			continue
+		}
+		if b.RoleRef.Kind == "ClusterRole" {
+			b.Namespace = ""
+		}
+		granted = append(granted, p.roles[b.Namespace+"/"+b.RoleRef.Name]...)
+	}
+	_, uncovered := validation.Covers(granted, n.rules)
+	var rights []string
+	for _, r := range uncovered {
+		rights = append(rights, strings.TrimSuffix(r.Verbs[0]+" "+strings.TrimSuffix(r.Resources[0]+"."+r.APIGroups[0], ".")+" in "+n.namespace, " in "))
+	}
+	return rights
+}
+
+func (n need) is(s rbacv1.Subject, bindingNamespace string) bool {
+	switch s.Kind {
+	case rbacv1.ServiceAccountKind:
+		return s.Name == n.account && cmp.Or(s.Namespace, bindingNamespace) == n.accountNamespace
+	case rbacv1.UserKind:
+		return s.Name == "system:serviceaccount:"+n.accountNamespace+":"+n.account
+	}
+	return slices.Contains([]string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + n.accountNamespace}, s.Name)
+}
+
+func (c *cluster) checkRBAC(ctx context.Context, r *check.Result) {
+	programs, err := c.programs()
+	if unread(r, err) {
+		return
+	}
+	programs = slices.DeleteFunc(slices.Clone(programs), func(p program) bool { return p.flag("kubeconfig") != "" })
+	if len(programs) == 0 {
+		r.Skip("no controller or volume driver runs under a service account here")
+		return
+	}
+	rights, err := c.readPolicy(ctx)
+	if unread(r, err) {
+		return
+	}
+	var objects []string
+	for _, p := range programs {
+		needs := p.driverNeeds()
+		if objects = append(objects, p.object); p.kind == kindController {
+			needs = p.controllerNeeds()
+		}
+		lacks := map[string][]string{}
+		for _, n := range needs {
+			account := n.accountNamespace + "/" + n.account
+			lacks[account] = append(lacks[account], rights.missing(n)...)
+		}
+		for _, account := range slices.Sorted(maps.Keys(lacks)) {
+			if lacking := slices.Compact(slices.Sorted(slices.Values(lacks[account]))); len(lacking) > 0 {
+				r.Fail(check.Finding{
+					Object: p.object, Problem: fmt.Sprintf("the service account %s may not %s", account, strings.Join(lacking, ", ")),
+					Fix: "add these rights to a ClusterRole that is bound to the account",
+				})
+			}
+		}
+	}
+	r.Passf("enough rights for %s", strings.Join(objects, ", "))
+}

@@ -1,0 +1,115 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/check"
+	"cleat/internal/lb"
+	"cleat/internal/lb/spec"
+	"cleat/internal/openstack"
+)
+
+const defaultClusterName = "kubernetes"
+
+func (c *cluster) checkServices(ctx context.Context, r *check.Result) {
+	list, err := c.kube.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if unread(r, err) {
+		return
+	}
+	all := pointers(list.Items)
+	wanted := slices.DeleteFunc(slices.Clone(all), func(s *corev1.Service) bool { return !c.WantsBalancer(s) })
+	pending := slices.DeleteFunc(slices.Clone(wanted), func(s *corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 })
+	r.Passf("%s of type LoadBalancer, none pending", check.Count(len(wanted), "Service"))
+	if len(pending) == 0 {
+		return
+	}
+	preview, err := c.previewer(ctx, all)
+	unread(r, err)
+	for i, refusal := range each(pending, preview) {
+		weight, f := c.whyPending(pending[i], refusal)
+		r.Add(weight, f.About("Service "+pending[i].Namespace+"/"+pending[i].Name))
+	}
+}
+
+// previewer returns a function that says why the controller would refuse a Service. Without the cloud, that knows
+// only the faults of the Service itself.
+func (c *cluster) previewer(ctx context.Context, all []*corev1.Service) (func(*corev1.Service) error, error) {
+	controller := c.program(kindController)
+	name := cmp.Or(c.Name, controller.flag("cluster-name"), defaultClusterName)
+	offline := func(s *corev1.Service) error { return errors.Join(spec.Build(s, name, c.cloud.Config).Problems...) }
+	if !c.cloud.Works(openstack.Network) || !c.cloud.Works(openstack.LoadBalancer) {
+		return func(s *corev1.Service) error {
+			if c.cloud.Client == nil { // the settings may be unread, and with them the classes
+				return nil
+			}
+			return offline(s)
+		}, nil
+	}
+	nodes, err := c.nodes()
+	if err != nil {
+		return offline, err
+	}
+	ids, err := c.IDs(ctx, c.kube, all, cmp.Or(c.ID, controller.flag("cluster-id")))
+	if err != nil {
+		return offline, err
+	}
+	exists := map[string]bool{}
+	for _, s := range all {
+		exists[s.Namespace+"/"+s.Name] = c.WantsBalancer(s)
+	}
+	manager := lb.NewManager(ctx, lb.Options{
+		Cloud: c.cloud.Client, Config: c.cloud.Config, Cluster: lb.Cluster{Name: name, IDs: ids}, Exists: func(key string) bool { return exists[key] },
+	})
+	members := spec.NewNodes(nodes)
+	return func(s *corev1.Service) error {
+		plan, err := manager.Preview(ctx, s, members)
+		if err != nil {
+			return err
+		}
+		if plan.Err != nil && plan.BalancerID != "" {
+			if b, _ := c.cloud.Client.Balancer(ctx, plan.BalancerID); b != nil && b.Status.Pending() {
+				return busy{plan.Err}
+			}
+		}
+		return plan.Err
+	}, nil
+}
+
+// busy is a refusal that ends when Octavia has finished.
+type busy struct{ error }
+
+func (c *cluster) whyPending(service *corev1.Service, refusal error) (check.Status, check.Finding) {
+	const state = "it is pending"
+	weight, f := c.waiting(service, state)
+	switch event := c.lastWarning(service); {
+	case !c.cloud.Config.LoadBalancer.Enabled:
+		return check.Warning, check.Finding{
+			Problem: state + ", and load balancers are turned off", Setting: check.SettingOf(c.cloud.Config, "[LoadBalancer] enabled"),
+			Fix: "set [LoadBalancer] enabled = true, unless another controller serves it",
+		}
+	case errors.As(refusal, new(busy)) && weight == check.Warning:
+		return weight, f
+	case refusal != nil:
+		return check.Failed, because(state, refusal.Error())
+	case event != "":
+		return check.Failed, because(state+", and its last warning says", event)
+	}
+	return weight, f
+}
+
+// because splits a reason, which may have a line for each of several faults, into problem and fix.
+func because(state, reasons string) check.Finding {
+	var problems, fixes []string
+	for reason := range strings.Lines(reasons) {
+		f := check.FromError(errors.New(reason))
+		problems, fixes = append(problems, f.Problem), append(fixes, f.Fix)
+	}
+	return check.Finding{Problem: state + ": " + strings.Join(problems, "; "), Fix: strings.Join(slices.Compact(fixes), "; ")}
+}

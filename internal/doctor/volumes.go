@@ -1,0 +1,200 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/check"
+	"cleat/internal/node"
+	"cleat/internal/volume"
+)
+
+// stuckAfter is how long a volume may keep a status that usually passes within seconds.
+const stuckAfter = 15 * time.Minute
+
+// stock is the volumes of both sides.
+type stock struct {
+	volumes     []volume.Volume
+	persistent  []corev1.PersistentVolume
+	claims      []corev1.PersistentVolumeClaim
+	attachments []storagev1.VolumeAttachment
+	nodes       []*corev1.Node
+}
+
+// takeStock reads Cinder first, then the claims, and then the PersistentVolumes. A volume comes into being in the
+// reverse order, so one that is being made does not look orphaned.
+func (c *cluster) takeStock(ctx context.Context) (st stock, err error) {
+	if st.volumes, _, err = c.volumes().List(ctx, "", 0); err != nil {
+		return st, err
+	}
+	claims, err := c.kube.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return st, err
+	}
+	persistent, err := c.kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return st, err
+	}
+	attachments, err := c.kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return st, err
+	}
+	st.claims, st.persistent, st.attachments = claims.Items, persistent.Items, attachments.Items
+	st.nodes, err = c.nodes()
+	return st, err
+}
+
+func (c *cluster) volumeID(pv corev1.PersistentVolume) string {
+	switch {
+	case pv.Spec.CSI != nil && pv.Spec.CSI.Driver == c.Driver:
+		return pv.Spec.CSI.VolumeHandle
+	case pv.Spec.Cinder != nil:
+		return pv.Spec.Cinder.VolumeID
+	}
+	return ""
+}
+
+func (c *cluster) checkVolumes(ctx context.Context, r *check.Result) {
+	st, err := c.takeStock(ctx)
+	if unread(r, err) {
+		return
+	}
+	listed, used := map[string]volume.Volume{}, map[string]bool{}
+	for _, v := range st.volumes {
+		listed[v.ID] = v
+	}
+	for _, pv := range st.persistent {
+		id := c.volumeID(pv)
+		if id == "" {
+			continue
+		}
+		used[id] = true
+		v, ok := listed[id]
+		var err error
+		if !ok { // a list may leave one out
+			v, err = c.volumes().Get(ctx, id)
+		}
+		switch {
+		case errors.Is(volume.KindOf(err), volume.ErrNotFound) && pv.DeletionTimestamp == nil:
+			r.Fail(check.Finding{
+				Object: "PersistentVolume " + pv.Name, Problem: fmt.Sprintf("Cinder has no volume %s in this project and region", id),
+				Fix: "check the project and [Global] region; if the volume was deleted, delete the PersistentVolume and its claim",
+			})
+		case errors.Is(volume.KindOf(err), volume.ErrNotFound):
+		case r.Unread(err):
+			return
+		default:
+			st.judgeVolume(r, pv, v)
+		}
+	}
+	r.Passf("%s, none stuck or orphaned", check.Count(len(used), "volume"))
+	c.judgeAttachments(r, st)
+	c.judgeClaims(r, st)
+	c.findOrphans(r, st, used)
+}
+
+func (st stock) judgeVolume(r *check.Result, pv corev1.PersistentVolume, v volume.Volume) {
+	object, since := "PersistentVolume "+pv.Name, cmp.Or(v.Updated.Time, v.Created.Time)
+	if ailment, sick := volume.Diagnose(v); sick {
+		weight := check.Warning
+		if ailment.Inaccessible {
+			weight = check.Failed
+		}
+		r.Add(weight, check.FromError(errors.New(ailment.Message)).About(object))
+		return
+	}
+	if slices.Contains([]string{"creating", "reserved", "attaching", "detaching", "extending", "deleting"}, v.Status) && !since.IsZero() && time.Since(since) > stuckAfter {
+		r.Fail(check.Finding{
+			Object: object, Problem: fmt.Sprintf("volume %s is stuck: it has been %s since %s", v.ID, v.Status, since.UTC().Format("2006-01-02 15:04 UTC")),
+			Fix: "ask the cloud's operator to finish or undo that (openstack volume set --state)",
+		})
+		return
+	}
+	if pv.Status.Phase == corev1.VolumeFailed {
+		r.Fail(because("it could not be reclaimed", cmp.Or(pv.Status.Message, "Kubernetes gives no reason")).About(object))
+	}
+	for _, serverID := range v.Servers() {
+		if !st.asksFor(pv.Name, serverID) {
+			r.Warn(check.Finding{
+				Object: object, Problem: fmt.Sprintf("volume %s is attached to server %s, which no VolumeAttachment asks for, so no pod elsewhere can use it", v.ID, serverID),
+				Fix: fmt.Sprintf("make sure that the server does not use it, then run: openstack server remove volume %s %s", serverID, v.ID),
+			})
+		}
+	}
+}
+
+// asksFor also holds if the server of the attachment's Node is not known.
+func (st stock) asksFor(pvName, serverID string) bool {
+	return slices.ContainsFunc(st.attachments, func(a storagev1.VolumeAttachment) bool {
+		if name := a.Spec.Source.PersistentVolumeName; name == nil || *name != pvName {
+			return false
+		}
+		i := slices.IndexFunc(st.nodes, func(n *corev1.Node) bool { return n.Name == a.Spec.NodeName })
+		if i < 0 {
+			return true
+		}
+		id, err := node.ParseProviderID(st.nodes[i].Spec.ProviderID)
+		return err != nil || id.ServerID == serverID
+	})
+}
+
+func (c *cluster) judgeAttachments(r *check.Result, st stock) {
+	for _, a := range st.attachments {
+		object := "VolumeAttachment " + a.Name
+		switch {
+		case a.Spec.Attacher != c.Driver:
+		case a.Status.DetachError != nil:
+			r.Fail(because("the volume cannot be detached from Node "+a.Spec.NodeName, a.Status.DetachError.Message).About(object))
+		case a.Status.AttachError != nil && !a.Status.Attached:
+			r.Fail(because("the volume cannot be attached to Node "+a.Spec.NodeName, a.Status.AttachError.Message).About(object))
+		case !a.Status.Attached && a.DeletionTimestamp == nil && time.Since(a.CreationTimestamp.Time) > stuckAfter:
+			r.Fail(check.Finding{Object: object, Problem: "nothing attaches the volume to Node " + a.Spec.NodeName, Fix: readDriverLog})
+		}
+	}
+}
+
+const readDriverLog = "check that the volume driver's controller runs, and read its log and those of its sidecars"
+
+func (c *cluster) judgeClaims(r *check.Result, st stock) {
+	for _, claim := range st.claims {
+		// Kubernetes sets the annotation once it wants a volume, which may be only when a pod does.
+		if claim.Status.Phase != corev1.ClaimPending || claim.Annotations["volume.kubernetes.io/storage-provisioner"] != c.Driver {
+			continue
+		}
+		object := "PersistentVolumeClaim " + claim.Namespace + "/" + claim.Name
+		if event := c.lastWarning(&claim); event != "" {
+			r.Fail(because("it is pending, and its last warning says", event).About(object))
+		} else if time.Since(claim.CreationTimestamp.Time) > stuckAfter {
+			r.Fail(check.Finding{Object: object, Problem: "it is pending, and has no warning", Fix: readDriverLog})
+		}
+	}
+}
+
+// findOrphans only warns: the cluster's name is all that marks a volume, and another cluster may have the same.
+func (c *cluster) findOrphans(r *check.Result, st stock, used map[string]bool) {
+	name := cmp.Or(c.Name, c.program(kindDriver).flag("cluster"), defaultClusterName)
+	claimed := map[string]bool{}
+	for _, claim := range st.claims {
+		claimed[string(claim.UID)] = claim.Status.Phase == corev1.ClaimPending
+	}
+	for _, v := range st.volumes {
+		_, claimUID, _ := strings.Cut(v.Name, "-")
+		if owner, made := volume.MadeFor(v); !made || owner != name || used[v.ID] || claimed[claimUID] || v.Status == "deleting" {
+			continue
+		}
+		r.Warn(check.Finding{
+			Object:  "volume " + check.Choice(v.ID, v.Name),
+			Problem: fmt.Sprintf("it is orphaned: made for a cluster named %q, %s, of %d GiB, and in no PersistentVolume", name, v.Status, v.GiB),
+			Fix:     "if no other cluster of that name uses it and its data is not needed, run: openstack volume delete " + v.ID,
+		})
+	}
+}
