@@ -41,6 +41,7 @@ func run(t *testing.T, test func(rig)) {
 		r := rig{t, sim.New(sim.Options{Durations: sim.LabDurations(), TokenLife: 24 * time.Hour}), fake.NewSimpleClientset(
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: "cluster-a"}})}
 		r.kube.PrependReactor("patch", "services", r.bumpVersion)
+		r.kube.PrependReactor("create", "events", r.nameEvent)
 		settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, r.CloudConf(sim.BaseURL))})
 		r.check(err)
 		client, err := openstack.Connect(t.Context(), settings, openstack.Options{Transport: r.Cloud})
@@ -72,6 +73,13 @@ func (r rig) bumpVersion(action k8stesting.Action) (bool, runtime.Object, error)
 	version, _ := strconv.Atoi(service.ResourceVersion)
 	service.ResourceVersion = strconv.Itoa(version + 1)
 	return true, service, r.kube.Tracker().Update(action.GetResource(), service, service.Namespace)
+}
+
+// nameEvent keeps apart the Events of one instant, which are named by a clock that stands still here.
+func (r rig) nameEvent(action k8stesting.Action) (bool, runtime.Object, error) {
+	event := action.(k8stesting.CreateAction).GetObject().(*corev1.Event)
+	event.Name += "." + event.Reason
+	return true, event, r.kube.Tracker().Add(event)
 }
 
 func (r rig) check(err error) {
@@ -185,6 +193,8 @@ func TestF8ChangesMissedInAnOutageAreApplied(t *testing.T) {
 
 func TestDriftIsFoundByAFewLists(t *testing.T) {
 	run(t, func(r rig) {
+		// Reads are shared by those who ask while one is under way, so one must take some time.
+		r.SetHook(simtest.Always(simtest.Match("", "", ""), sim.Fault{Delay: 50 * time.Millisecond}))
 		for i := range 50 {
 			r.add(fmt.Sprint("web-", i), map[string]string{spec.MonitorAnnotation: "true"})
 		}
