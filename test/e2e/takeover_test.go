@@ -4,8 +4,10 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,6 +17,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/sim/simtest"
 )
 
 // takeover is a cluster that changes hands between the peer and cleat.
@@ -62,6 +66,7 @@ func (k *takeover) swapToCleat() *controller {
 	t := k.t
 	t.Log("cleat takes over")
 	before, versions := k.footprint(), k.objectVersions()
+	k.wantPlan(planSummary{Update: len(k.cluster.services())})
 	k.forgetEvents()
 	cleat := startController(k.lab, k.cluster, k.config, append(takeoverFlags(), "--resync-period=15s")...)
 	k.awaitFirstPasses(k.cleatAgent())
@@ -74,7 +79,30 @@ func (k *takeover) swapToCleat() *controller {
 	}
 	wantEqual(t, "the cloud after the takeover", before, k.footprint(), withoutMarks())
 	wantEqual(t, "the versions of Nodes and Services after the takeover", versions, k.objectVersions())
+	k.wantPlan(planSummary{})
 	return cleat
+}
+
+type planSummary struct{ Create, Update, Delete, Kubernetes, Blocked, Unknown int }
+
+func (k *takeover) wantPlan(want planSummary) {
+	t := k.t
+	t.Helper()
+	agent := "plan-of-" + k.name
+	cmd := exec.Command(labEnv(t, "CLEAT_BINARY"), append([]string{
+		"plan", "-o", "json", "--user-agent=" + agent, "--cluster-name=" + k.name,
+		"--cloud-config=" + simtest.ConfigFile(t, k.config), "--kubeconfig=" + k.cluster.kubeconfig,
+	}, takeoverFlags()...)...)
+	cmd.Env, cmd.Stderr = []string{}, t.Output()
+	output, err := cmd.Output()
+	var plan struct {
+		Summary   planSummary
+		Leftovers []json.RawMessage
+	}
+	if err = errors.Join(err, json.Unmarshal(output, &plan)); err != nil || plan.Summary != want || len(plan.Leftovers) > 0 {
+		t.Errorf("want a plan of %+v and no leftovers; got %v and:\n%s", want, err, output)
+	}
+	wantEqual(t, "the plan's writes", []string{}, k.writesBy(agent))
 }
 
 // grow adds a Node and a Service under cleat, which must come out as the peer would have made them.
