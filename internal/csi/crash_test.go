@@ -56,6 +56,7 @@ func errands() map[string]errand {
 		"create":              create(),
 		"create that fails":   failing(sim.WorkCreate, create()),
 		"create, unencrypted": create(class(params{"encrypted": "true"})),
+		"create, shared":      create(class(params{"type": "multiattach"}), usedAs(block(manyWriters))),
 		"clone":               onVolume(detached, func(r *rig, id string) error { return errOf(r.create("clone", cloneOf(id))) }),
 		"delete":              onVolume(detached, (*rig).remove),
 		"publish":             onVolume(detached, func(r *rig, id string) error { return r.publish(id, r.a) }),
@@ -78,7 +79,7 @@ func errands() map[string]errand {
 func (r *rig) state() string {
 	var text strings.Builder
 	for _, v := range r.cloud.Volumes() {
-		fmt.Fprintln(&text, "volume", v.Name, v.Status, v.Size, v.Type, v.Metadata[claimNameKey], "attachments", len(v.Attachments))
+		fmt.Fprintln(&text, "volume", v.Name, v.Status, v.Size, v.Type, v.Metadata[claimNameKey], v.Metadata["cleat.v1.needs"], "attachments", len(v.Attachments))
 	}
 	for _, s := range r.cloud.Snapshots() {
 		fmt.Fprintln(&text, "snapshot", s.Name, s.Status)

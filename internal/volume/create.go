@@ -129,6 +129,8 @@ func (s *Service) createNew(ctx context.Context, c creation) (Volume, error) {
 // refusal adds the fix to Cinder's refusal to create a volume in a zone.
 func (c creation) refusal(err error, zone string) error {
 	switch {
+	case isGone(err) && says(err, "volume type"): // NotFound would blame the source
+		return errorf(ErrInvalid, "%w; set the parameter type to a type of the project", err)
 	case says(err, "same availability zone") && c.Placement.Zone == "":
 		return errorf(ErrExhausted, "%w; the copy is needed in zone %q: run the pod in the source's zone, or copy through a backup", err, zone)
 	case says(err, "same availability zone"):
@@ -200,7 +202,7 @@ func (s *Service) difference(ctx context.Context, c creation, v Volume) (string,
 		return fmt.Sprintf("it belongs to cluster %q", cluster), nil
 	case !c.Size.holds(v.GiB):
 		return fmt.Sprintf("it has %d GiB", v.GiB), nil
-	case !hasType(v, c.volumeType):
+	case !hasType(v, c.volumeType) && !lacksName(c.volumeType):
 		return fmt.Sprintf("its type is %q", v.Type), nil
 	}
 	return "", nil

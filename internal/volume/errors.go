@@ -105,7 +105,13 @@ const adminFix = "only a cloud administrator can clear that (openstack volume se
 // explanation returns Cinder's reason for a failure in the background, or where to find it.
 func (s *Service) explanation(ctx context.Context, id string) string {
 	messages, err := s.cloud.CinderMessages(ctx, id)
-	if err != nil || len(messages) == 0 {
+	if isKind(err, ErrUnavailable) { // what failed may be removed next, and its reason with it
+		messages, err = s.cloud.CinderMessages(ctx, id)
+	}
+	if isKind(err, ErrUnavailable) {
+		return fmt.Sprintf("Cinder's reason could not be read (%v)", err)
+	}
+	if len(messages) == 0 {
 		return "Cinder gives no reason, so ask the cloud's operator to look in its log"
 	}
 	return fmt.Sprintf("Cinder says %q (request %s)", messages[0].Text, messages[0].RequestID)

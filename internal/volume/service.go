@@ -28,8 +28,10 @@ const (
 
 const (
 	// needsKey holds what a volume was created for, if its type may lack it: "encrypted", "multiattach" or both,
-	// with a comma. A volume that falls short of its own needs was never handed out.
+	// with a comma. It becomes needsMet before the volume is handed out, so one that falls short of its needs
+	// never was, whatever has become of its type since.
 	needsKey = "cleat.v1.needs"
+	needsMet = "met"
 	// restoredKey is where Cinder notes the backup that a volume was restored from.
 	restoredKey = "src_backup_id"
 )

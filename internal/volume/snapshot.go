@@ -57,10 +57,11 @@ func (s *Service) GetSnapshot(ctx context.Context, id string) (Snapshot, error) 
 	return Snapshot{}, errorf(ErrNotFound, "no snapshot or backup has the ID %q", id)
 }
 
-// noBackups reports whether a Cinder that has just answered about snapshots does not offer backups.
+// noBackups reports whether Cinder itself has answered that it does not offer backups to this user.
 func noBackups(err error) bool {
 	failure, ok := errors.AsType[*openstack.Error](err)
-	return isKind(err, ErrDenied) || ok && failure.Service == openstack.BlockStorage && failure.Status == http.StatusNotFound && failure.Type != ""
+	return ok && failure.Service == openstack.BlockStorage && failure.Type != "" &&
+		(failure.Status == http.StatusForbidden || failure.Status == http.StatusNotFound)
 }
 
 // ListSnapshots returns the ready snapshots and backups of one volume, or of all, in the order of their IDs and

@@ -100,6 +100,8 @@ func (s *Service) findOrStart(ctx context.Context, c copies, spec SnapshotSpec, 
 	n := s.copyNaming(c, spec.Name)
 	found, err := n.find(ctx)
 	switch {
+	case c.kind == openstack.KindBackup && noBackups(err): // final, or the VolumeSnapshot could never be deleted
+		return none, errorf(ErrDenied, "%w; if this cloud has no backups, use a VolumeSnapshotClass of type snapshot", err)
 	case err != nil:
 		return none, err
 	case len(found) > 1:

@@ -60,21 +60,27 @@ func (s *Service) isRestoredFrom(ctx context.Context, v Volume, id string) (bool
 	return err == nil && snapshot.Kind == openstack.KindBackup, nil
 }
 
-// relabel puts a volume's own metadata back after a restore, which replaces it with that of the backup's origin.
-// Nothing depends on that, so only a failure that a retry can mend fails the call.
+// relabel notes that a volume's needs are met, and puts its own metadata back after a restore, which replaces that
+// with the origin's. The volume works without, so only a failure that a retry can mend fails the call.
 func (s *Service) relabel(ctx context.Context, c creation, v Volume) error {
-	stale := c.metadata()
+	stale := map[string]string{}
+	if c.SnapshotID != "" && v.SnapshotID == "" {
+		stale = s.metadata(c.Metadata)
+	}
+	if v.Metadata[needsKey] != "" {
+		stale[needsKey] = needsMet
+	}
 	maps.DeleteFunc(stale, func(key, value string) bool { found, ok := v.Metadata[key]; return ok && found == value })
-	if c.SnapshotID == "" || v.SnapshotID != "" || len(stale) == 0 {
+	if len(stale) == 0 {
 		return nil
 	}
 	err := write(ctx, func(ctx context.Context) error { return s.cloud.AddVolumeMetadata(ctx, v.ID, stale) })
 	if isKind(err, ErrDenied) || isKind(err, ErrInvalid) || isKind(err, ErrExhausted) {
-		s.log.Warn("A restored volume keeps the metadata of its origin", "volume", v.ID, "err", err)
+		s.log.Warn("Could not bring a new volume's metadata up to date", "volume", v.ID, "err", err)
 		return nil
 	}
 	if err != nil {
-		return errorf(ErrUnavailable, "volume %s is restored, but still has the metadata of its origin: %w", v.ID, err)
+		return errorf(ErrUnavailable, "volume %s is ready, but its metadata is not yet up to date: %w", v.ID, err)
 	}
 	return nil
 }

@@ -45,6 +45,9 @@ func hasType(v Volume, t openstack.VolumeType) bool {
 	return t.ID == "" || v.Type == t.Name || v.Type == t.ID
 }
 
+// lacksName reports whether a type was given by ID on a cloud that hides its types. Volumes show only the name.
+func lacksName(t openstack.VolumeType) bool { return t.Name == t.ID && isID(t.ID) }
+
 // deniesMultiattach reports whether the type is known to lack multiattach. Clouds before Xena show users no extra specs.
 func deniesMultiattach(t openstack.VolumeType) bool {
 	return t.ExtraSpecs != nil && !strings.EqualFold(t.ExtraSpecs["multiattach"], "<is> True")
@@ -107,6 +110,9 @@ func (s *Service) Retype(ctx context.Context, id, nameOrID string, migrate bool)
 	volumeType, err := s.findType(ctx, nameOrID)
 	if err != nil {
 		return err
+	}
+	if lacksName(volumeType) {
+		return errorf(ErrInvalid, "the cloud hides its volume types, so a change to %s could not be verified; give the type's name", nameOrID)
 	}
 	if v, err = s.usable(ctx, v, "retype"); err != nil || hasType(v, volumeType) {
 		return err

@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"cleat/internal/volume"
 )
 
 const (
@@ -29,7 +29,7 @@ func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*
 	}
 	resp := &csi.NodeGetInfoResponse{NodeId: identity.ServerID, MaxVolumesPerNode: int64(limit)}
 	if s.opts.WithTopology {
-		segments := map[string]string{zoneKey: labelValue(identity.Zone)}
+		segments := map[string]string{zoneKey: volume.ZoneLabel(identity.Zone)}
 		maps.Copy(segments, s.opts.AdditionalTopology)
 		resp.AccessibleTopology = &csi.Topology{Segments: segments}
 		s.reportMove(identity.ServerID, segments[zoneKey])
@@ -49,9 +49,4 @@ func (s *Service) attachLimit() (int, error) {
 		return 0, fmt.Errorf("estimate how many volumes fit (or set [BlockStorage] node-volume-attach-limit): %w", err)
 	}
 	return room, nil
-}
-
-func labelValue(zone string) string {
-	value := strings.Trim(regexp.MustCompile(`[^A-Za-z0-9_.-]+`).ReplaceAllString(zone, "-"), "-_.")
-	return strings.TrimRight(value[:min(len(value), 63)], "-_.")
 }
