@@ -34,21 +34,18 @@ func readNamedDrive(ctx context.Context, name string) (Identity, error) {
 	return identity, nil
 }
 
-// searchDrive follows udev's links, and reads the label of each disk if those lead to no config drive.
+// searchDrive reads the label of each disk. udev's link alone would not do: of two disks with one label it leads to
+// the later, which may be a volume with a copy of another server's drive.
 func searchDrive(ctx context.Context, deviceFolder string) (Identity, error) {
-	search := func(names []string) []finding {
-		found := readAll(ctx, names, func(name string) (Identity, error) { return readPath(name, true) })
-		return slices.DeleteFunc(found, func(f finding) bool { return errors.Is(f.err, errNoDrive) || errors.Is(f.err, fs.ErrNotExist) })
-	}
-	links := filepath.Join(deviceFolder, "disk", "by-label")
-	if found := search([]string{filepath.Join(links, driveLabel), filepath.Join(links, strings.ToUpper(driveLabel))}); len(found) > 0 {
-		return agree(found)
-	}
 	names, err := disks(deviceFolder)
 	if err != nil {
 		return Identity{}, fmt.Errorf("look for disks: %w", err)
 	}
-	if found := search(names); len(found) > 0 {
+	links := filepath.Join(deviceFolder, "disk", "by-label")
+	places := append([]string{filepath.Join(links, driveLabel), filepath.Join(links, strings.ToUpper(driveLabel))}, names...)
+	found := readAll(ctx, places, func(name string) (Identity, error) { return readPath(name, true) })
+	found = slices.DeleteFunc(found, func(f finding) bool { return errors.Is(f.err, errNoDrive) || errors.Is(f.err, fs.ErrNotExist) })
+	if len(found) > 0 {
 		return agree(found)
 	}
 	return Identity{}, fmt.Errorf("none of the %d disks in %s is labelled %s; create the server with a config drive and show this process "+

@@ -33,8 +33,8 @@ func TestSearchForDrive(t *testing.T) {
 		links links
 		want  []string // in the error
 	}{
-		"link":                     {disks: disks{"sr0": own, "vdb": other}, links: links{"config-2": "sr0"}},
-		"link in capitals":         {disks: disks{"vdc": upper, "vdb": other}, links: links{"CONFIG-2": "vdc"}},
+		"link":                     {disks: disks{"sr0": own, "vdb": unlabelled}, links: links{"config-2": "sr0"}},
+		"link in capitals":         {disks: disks{"vdc": upper, "vdb": unlabelled}, links: links{"CONFIG-2": "vdc"}},
 		"no link":                  {disks: disks{"vda": make([]byte, mib), "vdb": unlabelled, "vdc": upper, "sr1": nil}},
 		"link to nothing":          {disks: disks{"sr1": own}, links: links{"config-2": "sr0"}},
 		"link to a reused device":  {disks: disks{"sr1": own, "vdb": unlabelled}, links: links{"config-2": "vdb"}},
@@ -48,6 +48,10 @@ func TestSearchForDrive(t *testing.T) {
 		"two servers' drives": {
 			disks: disks{"sr0": own, "vdb": other},
 			want:  []string{"sr0", ownID, "vdb", otherID, "[Metadata] config-drive"},
+		},
+		"a volume has taken the link": {
+			disks: disks{"sr0": own, "vdb": other}, links: links{"config-2": "vdb"},
+			want: []string{"sr0", ownID, otherID, "[Metadata] config-drive"},
 		},
 		"two servers' partitions": {
 			disks: disks{"sda": partitioned(t, 512, other, own), "sr0": own},
