@@ -80,13 +80,13 @@ linters:
           files: ["**/internal/controller/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/controller, cleat/internal/check, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+          allow: [cleat/internal/controller, cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
         csi:
           files: ["**/internal/csi/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/csi, cleat/internal/check, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+          allow: [cleat/internal/csi, cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
         cluster:
           files: ["**/internal/cluster/**", "!$test"]
@@ -98,13 +98,13 @@ linters:
           files: ["**/internal/doctor/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/doctor, cleat/internal/check, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+          allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
-        check:
-          files: ["**/internal/check/**", "!$test"]
+        checkup:
+          files: ["**/internal/checkup/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/check, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+          allow: [cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
         demo:
           files: ["**/internal/demo/**", "!$test"]

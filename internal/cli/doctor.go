@@ -11,7 +11,7 @@ import (
 	"golang.org/x/term"
 	"k8s.io/klog/v2"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/controller/services"
 	"cleat/internal/csi"
 	"cleat/internal/doctor"
@@ -64,8 +64,8 @@ func newDoctorCommand() *cobra.Command {
 		} else {
 			err = report.Write(out, doctor.Style{Colour: takesColour(out), Verbose: given.verbosity > 0})
 		}
-		if err == nil && report.Status == check.Failed {
-			return fmt.Errorf("%s failed", check.Count(report.Summary.Failed, "check"))
+		if err == nil && report.Status == checkup.Failed {
+			return fmt.Errorf("%s failed", checkup.Count(report.Summary.Failed, "check"))
 		}
 		return err
 	}

@@ -23,7 +23,7 @@ import (
 	managerapp "k8s.io/controller-manager/app"
 	"k8s.io/controller-manager/controller"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/config"
 	"cleat/internal/controller/routes"
 	"cleat/internal/controller/services"
@@ -43,7 +43,7 @@ type manager struct {
 	regional   bool
 	hasCompute bool
 	routeCIDRs []netip.Prefix
-	checks     check.Start
+	checks     checkup.Start
 
 	stock *appconfig.CompletedConfig
 	// fail ends the process with an error.

@@ -22,7 +22,7 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"  // kubernetes_build_info
 	"k8s.io/klog/v2"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/config"
 	"cleat/internal/openstack"
 )
@@ -78,7 +78,7 @@ func connect(ctx context.Context, flags *Flags, env Environment, log *slog.Logge
 	if m.routeCIDRs, err = flags.RouteCIDRs(settings); err != nil {
 		return nil, err
 	}
-	m.checks = check.Start{Config: settings, Log: log, Options: openstack.Options{
+	m.checks = checkup.Start{Config: settings, Log: log, Options: openstack.Options{
 		UserAgent: flags.UserAgent("cleat/" + env.Version), Log: log, Proxy: env.Proxy, Reload: load,
 		Metrics: openstack.NewMetrics(legacyregistry.Registerer()),
 	}}

@@ -19,7 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/config"
 	"cleat/internal/csi/nodeservice"
 	"cleat/internal/metadata"
@@ -152,7 +152,7 @@ func (p *process) connect(ctx, reads context.Context, name string, log *slog.Log
 	if len(p.clients) == 0 {
 		p.warn(settings)
 	}
-	checks := check.Start{Config: settings, Log: log, Options: openstack.Options{
+	checks := checkup.Start{Config: settings, Log: log, Options: openstack.Options{
 		UserAgent: p.userAgent(), Log: log, Metrics: openstack.NewMetrics(registry), Proxy: p.env.Proxy, Reload: load,
 	}}
 	client, err := openstack.Connect(ctx, settings, checks.Options)

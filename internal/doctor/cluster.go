@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/openstack"
 	"cleat/internal/volume"
 )
@@ -47,7 +47,7 @@ type Cluster struct {
 // cluster holds what the checks of a cluster share.
 type cluster struct {
 	Cluster
-	cloud *check.Cloud
+	cloud *checkup.Cloud
 	kube  kubernetes.Interface
 
 	nodes    func() ([]*corev1.Node, error)
@@ -61,18 +61,18 @@ type cluster struct {
 	servers []openstack.Server
 }
 
-func newCluster(ctx context.Context, options Options, cloud *check.Cloud) *cluster {
+func newCluster(ctx context.Context, options Options, cloud *checkup.Cloud) *cluster {
 	c := &cluster{Cluster: *options.Cluster, cloud: cloud}
-	c.nodes = check.Once(ctx, options.Timeout, func(ctx context.Context) ([]*corev1.Node, error) {
+	c.nodes = checkup.Once(ctx, options.Timeout, func(ctx context.Context) ([]*corev1.Node, error) {
 		list, err := c.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return nil, err
 		}
 		return pointers(list.Items), nil
 	})
-	c.programs = check.Once(ctx, options.Timeout, c.findPrograms)
-	c.warnings = check.Once(ctx, options.Timeout, c.readWarnings)
-	c.absence = check.Once(ctx, options.Timeout, c.readLease)
+	c.programs = checkup.Once(ctx, options.Timeout, c.findPrograms)
+	c.warnings = checkup.Once(ctx, options.Timeout, c.readWarnings)
+	c.absence = checkup.Once(ctx, options.Timeout, c.readLease)
 	c.volumes = sync.OnceValue(func() *volume.Service {
 		return volume.New(ctx, cloud.Client, volume.Options{BlockStorage: cloud.Config.BlockStorage})
 	})
@@ -87,10 +87,10 @@ func pointers[T any](items []T) []*T {
 	return all
 }
 
-func (c *cluster) checks() []check.Check {
-	nova, cinder := check.ServiceID(openstack.Compute), check.ServiceID(openstack.BlockStorage)
-	balancers := []string{check.ServiceID(openstack.Network), check.ServiceID(openstack.LoadBalancer)}
-	return []check.Check{
+func (c *cluster) checks() []checkup.Check {
+	nova, cinder := checkup.ServiceID(openstack.Compute), checkup.ServiceID(openstack.BlockStorage)
+	balancers := []string{checkup.ServiceID(openstack.Network), checkup.ServiceID(openstack.LoadBalancer)}
+	return []checkup.Check{
 		{ID: idAPI, Run: c.checkAPI},
 		{ID: "cluster.rbac", Needs: []string{idAPI}, Run: c.checkRBAC},
 		{ID: idNodes, Needs: []string{idAPI, nova}, Run: c.checkNodes},
@@ -102,9 +102,9 @@ func (c *cluster) checks() []check.Check {
 	}
 }
 
-func (c *cluster) checkAPI(ctx context.Context, r *check.Result) {
+func (c *cluster) checkAPI(ctx context.Context, r *checkup.Result) {
 	if c.Err != nil {
-		r.Fail(check.FromError(c.Err))
+		r.Fail(checkup.FromError(c.Err))
 		return
 	}
 	settings := rest.CopyConfig(c.Config)
@@ -124,9 +124,9 @@ func (c *cluster) checkAPI(ctx context.Context, r *check.Result) {
 	case err == nil:
 		r.Passf("Kubernetes %s at %s", version.GitVersion, settings.Host)
 	case apierrors.IsUnauthorized(err):
-		r.Fail(check.Finding{Problem: settings.Host + " refuses the kubeconfig's credential", Fix: "get a new kubeconfig, or choose another --context"})
+		r.Fail(checkup.Finding{Problem: settings.Host + " refuses the kubeconfig's credential", Fix: "get a new kubeconfig, or choose another --context"})
 	default:
-		r.Fail(check.Finding{
+		r.Fail(checkup.Finding{
 			Problem: fmt.Sprintf("the API server %s cannot be used: %v", settings.Host, err),
 			Fix:     "check the server and its CA in the kubeconfig, and --context; kubectl version must work with them",
 		})
@@ -134,12 +134,12 @@ func (c *cluster) checkAPI(ctx context.Context, r *check.Result) {
 }
 
 // unread is Result.Unread for reads of Kubernetes.
-func unread(r *check.Result, err error) (failed bool) {
+func unread(r *checkup.Result, err error) (failed bool) {
 	if !apierrors.IsForbidden(err) {
 		return r.Unread(err)
 	}
-	f := check.Finding{Problem: "could not be checked: " + err.Error(), Fix: "use a kubeconfig whose user may read that"}
-	if !slices.ContainsFunc(r.Findings, func(other check.Finding) bool { return other.Problem == f.Problem }) {
+	f := checkup.Finding{Problem: "could not be checked: " + err.Error(), Fix: "use a kubeconfig whose user may read that"}
+	if !slices.ContainsFunc(r.Findings, func(other checkup.Finding) bool { return other.Problem == f.Problem }) {
 		r.Warn(f)
 	}
 	return true
@@ -186,17 +186,17 @@ func (c *cluster) readLease(ctx context.Context) (string, error) {
 }
 
 // waiting is the finding for an object that the controller has yet to serve, for no reason that the object shows.
-func (c *cluster) waiting(object metav1.Object, state string) (check.Status, check.Finding) {
+func (c *cluster) waiting(object metav1.Object, state string) (checkup.Status, checkup.Finding) {
 	if absence, _ := c.absence(); absence != "" { // an unreadable Lease proves nothing
-		return check.Failed, check.Finding{
+		return checkup.Failed, checkup.Finding{
 			Problem: state + ", and " + absence, Fix: "start the cloud controller, or read in its log why it stops (kubectl logs --previous)",
 		}
 	}
 	age := time.Since(object.GetCreationTimestamp().Time)
 	if age < settling {
-		return check.Warning, check.Finding{Problem: state + ", but is only minutes old", Fix: "check again in a few minutes"}
+		return checkup.Warning, checkup.Finding{Problem: state + ", but is only minutes old", Fix: "check again in a few minutes"}
 	}
-	return check.Failed, check.Finding{Problem: state, Fix: "put right the other faults in this report, if any; otherwise read the cloud controller's log"}
+	return checkup.Failed, checkup.Finding{Problem: state, Fix: "put right the other faults in this report, if any; otherwise read the cloud controller's log"}
 }
 
 // each runs a function for all items at once, so that they share their reads, and keeps their order.

@@ -9,7 +9,7 @@ import (
 	"log/slog"
 	"time"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/config"
 	"cleat/internal/openstack"
 )
@@ -37,11 +37,11 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	if c := options.Cluster; c != nil && c.Config != nil {
 		secrets = append(secrets, c.Config.BearerToken, c.Config.Password)
 	}
-	mask := check.NewMask(secrets...)
+	mask := checkup.NewMask(secrets...)
 	if options.Trace != nil {
 		options.Cloud.Log = newTrace(options.Trace, mask)
 	}
-	cloud := check.NewCloud(ctx, options.Timeout, exam, options.Cloud)
+	cloud := checkup.NewCloud(ctx, options.Timeout, exam, options.Cloud)
 	defer cloud.Close()
 	checks := cloud.Checks()
 	if options.Cluster != nil {
@@ -50,7 +50,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	if options.Node {
 		checks = append(checks, serverChecks(cloud)...)
 	}
-	results := check.Run(ctx, options.Timeout, checks)
+	results := checkup.Run(ctx, options.Timeout, checks)
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("run the checks: %w", err)
 	}
@@ -58,7 +58,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	return newReport(results, options), nil
 }
 
-func newTrace(w io.Writer, mask check.Mask) *slog.Logger {
+func newTrace(w io.Writer, mask checkup.Mask) *slog.Logger {
 	const everything = slog.Level(-10)
 	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: everything, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == slog.LevelKey {

@@ -15,7 +15,7 @@ import (
 	cloudapi "k8s.io/cloud-provider/api"
 	nodehelpers "k8s.io/cloud-provider/node/helpers"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/node"
 	"cleat/internal/openstack"
 )
@@ -28,7 +28,7 @@ type match struct {
 	err       error
 }
 
-func (c *cluster) checkNodes(ctx context.Context, r *check.Result) {
+func (c *cluster) checkNodes(ctx context.Context, r *checkup.Result) {
 	nodes, err := c.nodes()
 	if unread(r, err) {
 		return
@@ -45,7 +45,7 @@ func (c *cluster) checkNodes(ctx context.Context, r *check.Result) {
 			c.servers = append(c.servers, m.server)
 		}
 	}
-	r.Passf("%d of %s have a server", len(c.servers), check.Count(len(nodes), "Node"))
+	r.Passf("%d of %s have a server", len(c.servers), checkup.Count(len(nodes), "Node"))
 	spare := sync.OnceValue(func() []string { return c.spareServers(ctx) })
 	var unknown error
 	for _, m := range matches {
@@ -55,20 +55,20 @@ func (c *cluster) checkNodes(ctx context.Context, r *check.Result) {
 		case errors.Is(m.err, node.ErrLeftAlone):
 			c.noteLeftAlone(r, m)
 		case isMiss:
-			f := check.FromError(miss).About(object)
+			f := checkup.FromError(miss).About(object)
 			if f.Fix = miss.Fix; miss.Reason == node.ReasonNoServer {
 				f.Choices = spare()
 			}
 			r.Fail(f)
 		case openstack.Is(m.err, openstack.NotFound) && m.server.ID == "":
-			r.Fail(check.Finding{
-				Object: object, Problem: "its provider ID names a server that Nova does not have: " + check.FromError(m.err).Problem,
+			r.Fail(checkup.Finding{
+				Object: object, Problem: "its provider ID names a server that Nova does not have: " + checkup.FromError(m.err).Problem,
 				Fix: "check the project and [Global] region, or delete the Node if its machine is gone",
 			})
 		case m.err != nil:
 			unknown = cmp.Or(unknown, m.err)
 		default:
-			r.Detailf("%s is server %s in zone %q", object, check.Choice(m.server.ID, m.server.Name), m.server.Zone)
+			r.Detailf("%s is server %s in zone %q", object, checkup.Choice(m.server.ID, m.server.Name), m.server.Zone)
 			c.judgeMatch(r, m)
 		}
 	}
@@ -89,14 +89,14 @@ func matchNode(ctx context.Context, instances *node.Instances, n *corev1.Node) m
 	return m
 }
 
-func (c *cluster) noteLeftAlone(r *check.Result, m match) {
+func (c *cluster) noteLeftAlone(r *checkup.Result, m match) {
 	why := node.LeftAlone(m.node, c.cloud.Region)
 	if id, err := node.ParseProviderID(m.node.Spec.ProviderID); err != nil || id.Region == "" || !strings.Contains(why, "[Global] region") {
 		r.Detailf("Node %s is left alone, because %s", m.node.Name, why)
 		return
 	}
-	r.Warn(check.Finding{
-		Object: "Node " + m.node.Name, Problem: "it is left alone, because " + why, Setting: check.SettingOf(c.cloud.Config, "[Global] region"),
+	r.Warn(checkup.Finding{
+		Object: "Node " + m.node.Name, Problem: "it is left alone, because " + why, Setting: checkup.SettingOf(c.cloud.Config, "[Global] region"),
 		Fix: "correct [Global] region, unless another controller serves that region",
 	})
 }
@@ -108,7 +108,7 @@ func (c *cluster) spareServers(ctx context.Context) []string {
 	_ = c.cloud.Client.ServerPages(ctx, most+len(c.servers), func(page []openstack.Server) bool { // they only add to a finding
 		for _, s := range page {
 			if !slices.ContainsFunc(c.servers, func(taken openstack.Server) bool { return taken.ID == s.ID }) {
-				spare = append(spare, check.Choice(node.ProviderID{ServerID: s.ID}.String(), s.Name))
+				spare = append(spare, checkup.Choice(node.ProviderID{ServerID: s.ID}.String(), s.Name))
 			}
 		}
 		return len(spare) < most
@@ -116,16 +116,16 @@ func (c *cluster) spareServers(ctx context.Context) []string {
 	return spare
 }
 
-func (c *cluster) judgeMatch(r *check.Result, m match) {
-	object, server := "Node "+m.node.Name, check.Choice(m.server.ID, m.server.Name)
+func (c *cluster) judgeMatch(r *checkup.Result, m match) {
+	object, server := "Node "+m.node.Name, checkup.Choice(m.server.ID, m.server.Name)
 	if m.node.Spec.ProviderID == "" && m.server.Name != m.node.Name {
-		r.Warn(check.Finding{
+		r.Warn(checkup.Finding{
 			Object: object, Problem: "it has no provider ID and is named unlike its server " + server + ", so cloud-provider-openstack cannot find that",
 			Fix: fmt.Sprintf("run cleat controller, which finds it; or start the kubelet with --provider-id=%s", node.ProviderID{ServerID: m.server.ID}),
 		})
 	}
 	if slices.Contains([]string{"SHUTOFF", "ERROR", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED"}, m.server.Status) {
-		r.Warn(check.Finding{Object: object, Problem: fmt.Sprintf("its server %s is %s", server, m.server.Status), Fix: "bring the server back, or delete it and the Node"})
+		r.Warn(checkup.Finding{Object: object, Problem: fmt.Sprintf("its server %s is %s", server, m.server.Status), Fix: "bring the server back, or delete it and the Node"})
 	}
 	var choices []string
 	for _, address := range m.addresses {
@@ -133,21 +133,21 @@ func (c *cluster) judgeMatch(r *check.Result, m match) {
 	}
 	if provided, ok := m.node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr]; ok {
 		if _, err := nodehelpers.GetNodeAddressesFromNodeIP(provided, m.addresses); err != nil {
-			r.Fail(check.Finding{Object: object, Problem: err.Error(), Fix: "correct the kubelet's --node-ip or the [Networking] settings", Choices: choices})
+			r.Fail(checkup.Finding{Object: object, Problem: err.Error(), Fix: "correct the kubelet's --node-ip or the [Networking] settings", Choices: choices})
 			return
 		}
 	}
 	if !slices.ContainsFunc(m.addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }) {
-		r.Warn(check.Finding{
+		r.Warn(checkup.Finding{
 			Object: object, Problem: "it gets no InternalIP from its server " + server,
-			Setting: check.SettingOf(c.cloud.Config, "[Networking] internal-network-name", "[Networking] public-network-name"),
+			Setting: checkup.SettingOf(c.cloud.Config, "[Networking] internal-network-name", "[Networking] public-network-name"),
 			Fix:     "list one of the server's networks in [Networking] internal-network-name, and not in public-network-name",
 			Choices: slices.Sorted(maps.Keys(m.server.Addresses)),
 		})
 	}
 }
 
-func (c *cluster) checkInitialisation(_ context.Context, r *check.Result) {
+func (c *cluster) checkInitialisation(_ context.Context, r *checkup.Result) {
 	nodes, err := c.nodes()
 	if unread(r, err) {
 		return
@@ -159,7 +159,7 @@ func (c *cluster) checkInitialisation(_ context.Context, r *check.Result) {
 		id, _ := node.ParseProviderID(n.Spec.ProviderID)
 		switch why := node.LeftAlone(n, id.Region); { // the region is judged with the Node's server
 		case tainted && why != "":
-			r.Warn(check.Finding{
+			r.Warn(checkup.Finding{
 				Object: object, Problem: "it is uninitialised, and stays so because " + why,
 				Fix: "remove the taint " + cloudapi.TaintExternalCloudProvider + ", unless another controller will",
 			})
@@ -167,7 +167,7 @@ func (c *cluster) checkInitialisation(_ context.Context, r *check.Result) {
 			weight, f := c.waiting(n, "it is uninitialised")
 			r.Add(weight, f.About(object))
 		case why == "" && n.Spec.ProviderID == "":
-			r.Warn(check.Finding{
+			r.Warn(checkup.Finding{
 				Object: object, Problem: "it has no provider ID, and did not ask to be initialised",
 				Fix: "start its kubelet with --cloud-provider=external, and delete the Node so that it registers again; " +
 					"or label it " + node.UnmanagedLabel + "=true if it is not a server of this project",

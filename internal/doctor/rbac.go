@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/auth/rbac/validation"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 )
 
 // need is what one service account must be allowed: everywhere, or in one namespace.
@@ -169,7 +169,7 @@ func (n need) is(s rbacv1.Subject, bindingNamespace string) bool {
 	return slices.Contains([]string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + n.accountNamespace}, s.Name)
 }
 
-func (c *cluster) checkRBAC(ctx context.Context, r *check.Result) {
+func (c *cluster) checkRBAC(ctx context.Context, r *checkup.Result) {
 	programs, err := c.programs()
 	if unread(r, err) {
 		return
@@ -196,7 +196,7 @@ func (c *cluster) checkRBAC(ctx context.Context, r *check.Result) {
 		}
 		for _, account := range slices.Sorted(maps.Keys(lacks)) {
 			if lacking := slices.Compact(slices.Sorted(slices.Values(lacks[account]))); len(lacking) > 0 {
-				r.Fail(check.Finding{
+				r.Fail(checkup.Finding{
 					Object: p.object, Problem: fmt.Sprintf("the service account %s may not %s", account, strings.Join(lacking, ", ")),
 					Fix: "add these rights to a ClusterRole that is bound to the account",
 				})

@@ -5,7 +5,7 @@ import (
 	"io"
 	"strings"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 )
 
 // Version is that of the JSON form of a Report. Fields and checks may be added within a version.
@@ -15,9 +15,9 @@ const Version = 1
 type Report struct {
 	Version int `json:"version"`
 	// Status is the worst of the checks', and never "skipped".
-	Status  check.Status   `json:"status"`
-	Summary Summary        `json:"summary"`
-	Checks  []check.Result `json:"checks"`
+	Status  checkup.Status   `json:"status"`
+	Summary Summary          `json:"summary"`
+	Checks  []checkup.Result `json:"checks"`
 
 	notAsked []string
 }
@@ -30,16 +30,16 @@ type Summary struct {
 	Skipped int `json:"skipped"`
 }
 
-func newReport(results []check.Result, options Options) *Report {
-	count := map[check.Status]int{}
+func newReport(results []checkup.Result, options Options) *Report {
+	count := map[checkup.Status]int{}
 	for _, r := range results {
 		count[r.Status]++
 	}
 	report := &Report{
-		Version: Version, Status: check.OK, Checks: results,
-		Summary: Summary{count[check.OK], count[check.Warning], count[check.Failed], count[check.Skipped]},
+		Version: Version, Status: checkup.OK, Checks: results,
+		Summary: Summary{count[checkup.OK], count[checkup.Warning], count[checkup.Failed], count[checkup.Skipped]},
 	}
-	for _, status := range []check.Status{check.Warning, check.Failed} {
+	for _, status := range []checkup.Status{checkup.Warning, checkup.Failed} {
 		if count[status] > 0 {
 			report.Status = status
 		}
@@ -65,8 +65,8 @@ const (
 	summaryWidth = 100
 )
 
-func (s Style) mark(status check.Status) string {
-	look := map[check.Status][2]string{check.OK: {"✓", "32"}, check.Warning: {"!", "33"}, check.Failed: {"✗", "31"}, check.Skipped: {"-", "2"}}[status]
+func (s Style) mark(status checkup.Status) string {
+	look := map[checkup.Status][2]string{checkup.OK: {"✓", "32"}, checkup.Warning: {"!", "33"}, checkup.Failed: {"✗", "31"}, checkup.Skipped: {"-", "2"}}[status]
 	if s.Colour {
 		return "\x1b[" + look[1] + "m" + look[0] + "\x1b[0m"
 	}
@@ -90,7 +90,7 @@ func (r *Report) Write(w io.Writer, style Style) error {
 	}
 	for _, c := range r.Checks {
 		fmt.Fprintf(&out, "%s %-*s  %s\n", style.mark(c.Status), width, c.ID, summaryOf(c))
-		if style.Verbose || c.Status == check.Failed && len(c.Details) == 1 {
+		if style.Verbose || c.Status == checkup.Failed && len(c.Details) == 1 {
 			for _, detail := range c.Details {
 				fmt.Fprintf(&out, "  %*s  %s\n", width, "", detail)
 			}
@@ -106,7 +106,7 @@ func (r *Report) Write(w io.Writer, style Style) error {
 		}
 	}
 	s := r.Summary
-	fmt.Fprintf(&out, "\n%d passed, %s, %d failed, %d skipped.\n", s.OK, check.Count(s.Warning, "warning"), s.Failed, s.Skipped)
+	fmt.Fprintf(&out, "\n%d passed, %s, %d failed, %d skipped.\n", s.OK, checkup.Count(s.Warning, "warning"), s.Failed, s.Skipped)
 	if len(r.notAsked) > 0 {
 		fmt.Fprintf(&out, "Not checked: %s.\n", strings.Join(r.notAsked, " and "))
 	}
@@ -117,9 +117,9 @@ func (r *Report) Write(w io.Writer, style Style) error {
 }
 
 // summaryOf cuts a long problem short, since it follows in full.
-func summaryOf(c check.Result) string {
+func summaryOf(c checkup.Result) string {
 	switch letters := []rune(c.Summary); {
-	case c.Status == check.Skipped:
+	case c.Status == checkup.Skipped:
 		return "skipped: " + c.Summary
 	case len(c.Findings) > 0 && len(letters) > summaryWidth:
 		cut := string(letters[:summaryWidth])
@@ -131,7 +131,7 @@ func summaryOf(c check.Result) string {
 	return c.Summary
 }
 
-func (s Style) writeFinding(out *strings.Builder, id string, f check.Finding) {
+func (s Style) writeFinding(out *strings.Builder, id string, f checkup.Finding) {
 	row := func(label, text string) { fmt.Fprintf(out, "    %-9s%s\n", label, text) }
 	fmt.Fprintf(out, "\n%s %s\n", s.mark(f.Status), strings.TrimSuffix(id+": "+f.Object, ": "))
 	row("Found:", f.Problem)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/metadata"
 	"cleat/internal/openstack"
 )
@@ -18,25 +18,25 @@ const (
 
 // server checks the machine that the doctor runs on.
 type server struct {
-	cloud          *check.Cloud
+	cloud          *checkup.Cloud
 	drive, service metadata.Identity
 }
 
-func serverChecks(cloud *check.Cloud) []check.Check {
-	s, settings := &server{cloud: cloud}, []string{check.IDSyntax}
-	return []check.Check{
-		{ID: idDrive, Needs: settings, Run: func(ctx context.Context, r *check.Result) {
+func serverChecks(cloud *checkup.Cloud) []checkup.Check {
+	s, settings := &server{cloud: cloud}, []string{checkup.IDSyntax}
+	return []checkup.Check{
+		{ID: idDrive, Needs: settings, Run: func(ctx context.Context, r *checkup.Result) {
 			s.drive = s.ask(ctx, r, metadata.SourceConfigDrive, "config-drive")
 		}},
-		{ID: idService, Needs: settings, Run: func(ctx context.Context, r *check.Result) {
+		{ID: idService, Needs: settings, Run: func(ctx context.Context, r *checkup.Result) {
 			s.service = s.ask(ctx, r, metadata.SourceService, "service-url")
 		}},
-		{ID: "server.identity", Needs: settings, After: []string{idDrive, idService, check.ServiceID(openstack.Compute)}, Run: s.checkIdentity},
+		{ID: "server.identity", Needs: settings, After: []string{idDrive, idService, checkup.ServiceID(openstack.Compute)}, Run: s.checkIdentity},
 	}
 }
 
 // ask only warns, since one source is enough.
-func (s *server) ask(ctx context.Context, r *check.Result, source, key string) metadata.Identity {
+func (s *server) ask(ctx context.Context, r *checkup.Result, source, key string) metadata.Identity {
 	settings := s.cloud.Config.Metadata
 	if !slices.ContainsFunc(strings.Split(settings.SearchOrder, ","), func(name string) bool { return strings.TrimSpace(name) == source }) {
 		r.Skip("[Metadata] search-order leaves it out")
@@ -45,14 +45,14 @@ func (s *server) ask(ctx context.Context, r *check.Result, source, key string) m
 	settings.SearchOrder = source
 	identity, err := metadata.Read(ctx, settings)
 	if err == nil {
-		r.Passf("server %s in zone %q", check.Choice(identity.UUID, identity.Name), identity.AvailabilityZone)
+		r.Passf("server %s in zone %q", checkup.Choice(identity.UUID, identity.Name), identity.AvailabilityZone)
 		return identity
 	}
-	f := check.FromError(err)
+	f := checkup.FromError(err)
 	if _, reason, found := strings.Cut(f.Problem, source+": "); found {
 		f.Problem = reason
 	}
-	if setting := check.SettingOf(s.cloud.Config, "[Metadata] "+key); setting.File != "" {
+	if setting := checkup.SettingOf(s.cloud.Config, "[Metadata] "+key); setting.File != "" {
 		f.Setting = setting
 	}
 	f.Fix += "; or leave " + source + " out of [Metadata] search-order"
@@ -60,23 +60,23 @@ func (s *server) ask(ctx context.Context, r *check.Result, source, key string) m
 	return identity
 }
 
-func (s *server) checkIdentity(ctx context.Context, r *check.Result) {
+func (s *server) checkIdentity(ctx context.Context, r *checkup.Result) {
 	identity := s.drive
 	if identity.UUID == "" {
 		identity = s.service
 	}
 	switch {
 	case identity.UUID == "":
-		r.Fail(check.Finding{
+		r.Fail(checkup.Finding{
 			Problem: "no source gave this server's identity, so the volume driver cannot register its Node",
-			Setting: check.SettingOf(s.cloud.Config, "[Metadata] search-order"),
+			Setting: checkup.SettingOf(s.cloud.Config, "[Metadata] search-order"),
 			Fix:     "make one of the two sources work: create the server with a config drive, or open the way to the metadata service",
 		})
 		return
 	case s.service.UUID != "" && s.service.UUID != identity.UUID:
-		r.Fail(check.Finding{
+		r.Fail(checkup.Finding{
 			Problem: fmt.Sprintf("the config drive says that this is server %s, and the metadata service says %s", identity.UUID, s.service.UUID),
-			Setting: check.SettingOf(s.cloud.Config, "[Metadata] search-order"),
+			Setting: checkup.SettingOf(s.cloud.Config, "[Metadata] search-order"),
 			Fix:     "name only the source that is right; a drive may be a copy of another server's, and behind a proxy the service describes the proxy",
 		})
 		return
@@ -87,11 +87,11 @@ func (s *server) checkIdentity(ctx context.Context, r *check.Result) {
 	found, err := s.cloud.Client.Server(ctx, identity.UUID)
 	switch {
 	case openstack.Is(err, openstack.NotFound) || openstack.Is(err, openstack.Denied) || err == nil && found.ProjectID != s.cloud.Client.ProjectID():
-		r.Fail(check.Finding{
+		r.Fail(checkup.Finding{
 			Problem: fmt.Sprintf("this is server %s, which is not in project %s", identity.UUID, s.cloud.Client.ProjectID()),
 			Fix:     "use a credential and [Global] region of the server's own project",
 		})
 	case !r.Unread(err):
-		r.Passf("Nova has server %s in the project", check.Choice(found.ID, found.Name))
+		r.Passf("Nova has server %s in the project", checkup.Choice(found.ID, found.Name))
 	}
 }

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/lb"
 	"cleat/internal/lb/spec"
 	"cleat/internal/openstack"
@@ -18,7 +18,7 @@ import (
 
 const defaultClusterName = "kubernetes"
 
-func (c *cluster) checkServices(ctx context.Context, r *check.Result) {
+func (c *cluster) checkServices(ctx context.Context, r *checkup.Result) {
 	list, err := c.kube.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if unread(r, err) {
 		return
@@ -26,7 +26,7 @@ func (c *cluster) checkServices(ctx context.Context, r *check.Result) {
 	all := pointers(list.Items)
 	wanted := slices.DeleteFunc(slices.Clone(all), func(s *corev1.Service) bool { return !c.WantsBalancer(s) })
 	pending := slices.DeleteFunc(slices.Clone(wanted), func(s *corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 })
-	r.Passf("%s of type LoadBalancer, none pending", check.Count(len(wanted), "Service"))
+	r.Passf("%s of type LoadBalancer, none pending", checkup.Count(len(wanted), "Service"))
 	if len(pending) == 0 {
 		return
 	}
@@ -85,31 +85,31 @@ func (c *cluster) previewer(ctx context.Context, all []*corev1.Service) (func(*c
 // busy is a refusal that ends when Octavia has finished.
 type busy struct{ error }
 
-func (c *cluster) whyPending(service *corev1.Service, refusal error) (check.Status, check.Finding) {
+func (c *cluster) whyPending(service *corev1.Service, refusal error) (checkup.Status, checkup.Finding) {
 	const state = "it is pending"
 	weight, f := c.waiting(service, state)
 	switch event := c.lastWarning(service); {
 	case !c.cloud.Config.LoadBalancer.Enabled:
-		return check.Warning, check.Finding{
-			Problem: state + ", and load balancers are turned off", Setting: check.SettingOf(c.cloud.Config, "[LoadBalancer] enabled"),
+		return checkup.Warning, checkup.Finding{
+			Problem: state + ", and load balancers are turned off", Setting: checkup.SettingOf(c.cloud.Config, "[LoadBalancer] enabled"),
 			Fix: "set [LoadBalancer] enabled = true, unless another controller serves it",
 		}
-	case errors.As(refusal, new(busy)) && weight == check.Warning:
+	case errors.As(refusal, new(busy)) && weight == checkup.Warning:
 		return weight, f
 	case refusal != nil:
-		return check.Failed, because(state, refusal.Error())
+		return checkup.Failed, because(state, refusal.Error())
 	case event != "":
-		return check.Failed, because(state+", and its last warning says", event)
+		return checkup.Failed, because(state+", and its last warning says", event)
 	}
 	return weight, f
 }
 
 // because splits a reason, which may have a line for each of several faults, into problem and fix.
-func because(state, reasons string) check.Finding {
+func because(state, reasons string) checkup.Finding {
 	var problems, fixes []string
 	for reason := range strings.Lines(reasons) {
-		f := check.FromError(errors.New(reason))
+		f := checkup.FromError(errors.New(reason))
 		problems, fixes = append(problems, f.Problem), append(fixes, f.Fix)
 	}
-	return check.Finding{Problem: state + ": " + strings.Join(problems, "; "), Fix: strings.Join(slices.Compact(fixes), "; ")}
+	return checkup.Finding{Problem: state + ": " + strings.Join(problems, "; "), Fix: strings.Join(slices.Compact(fixes), "; ")}
 }

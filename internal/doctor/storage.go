@@ -11,7 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/openstack"
 	"cleat/internal/volume"
 )
@@ -29,18 +29,18 @@ func (c *cluster) classes(ctx context.Context) ([]storagev1.StorageClass, error)
 	}), nil
 }
 
-func (c *cluster) checkClasses(ctx context.Context, r *check.Result) {
+func (c *cluster) checkClasses(ctx context.Context, r *checkup.Result) {
 	const replace = "; parameters cannot be changed, so delete the class and create it again"
 	classes, err := c.classes(ctx)
 	if unread(r, err) {
 		return
 	}
-	r.Passf("%s of this driver, with known types and zones", check.Count(len(classes), "StorageClass"))
+	r.Passf("%s of this driver, with known types and zones", checkup.Count(len(classes), "StorageClass"))
 	zones := sync.OnceValues(func() ([]string, error) { return c.cloud.Client.ZoneNames(ctx, openstack.BlockStorage) })
 	for _, class := range classes {
 		object := "StorageClass " + class.Name
 		if err := c.volumes().CheckType(ctx, class.Parameters["type"]); errors.Is(volume.KindOf(err), volume.ErrInvalid) {
-			f := check.FromError(err).About(object)
+			f := checkup.FromError(err).About(object)
 			f.Fix += replace
 			r.Fail(f)
 		} else if r.Unread(err) {
@@ -55,7 +55,7 @@ func (c *cluster) checkClasses(ctx context.Context, r *check.Result) {
 			return
 		}
 		if len(offered) > 0 && !slices.Contains(offered, zone) {
-			r.Fail(check.Finding{
+			r.Fail(checkup.Finding{
 				Object: object, Problem: fmt.Sprintf("Cinder has no zone %q", zone), Choices: offered,
 				Fix: "set the parameter availability to one of the choices, or leave it out" + replace,
 			})
@@ -64,7 +64,7 @@ func (c *cluster) checkClasses(ctx context.Context, r *check.Result) {
 }
 
 // checkZones asks where the driver would put a volume for each zone that has Nodes.
-func (c *cluster) checkZones(ctx context.Context, r *check.Result) {
+func (c *cluster) checkZones(ctx context.Context, r *checkup.Result) {
 	var zones, differing []string
 	for _, server := range c.servers {
 		zones = append(zones, volume.ZoneLabel(server.Zone))
@@ -75,11 +75,11 @@ func (c *cluster) checkZones(ctx context.Context, r *check.Result) {
 		return
 	}
 	r.Passf("Cinder has the Nodes' zones: %s", strings.Join(zones, ", "))
-	setting := check.SettingOf(c.cloud.Config, "[BlockStorage] ignore-volume-az")
+	setting := checkup.SettingOf(c.cloud.Config, "[BlockStorage] ignore-volume-az")
 	for _, zone := range zones {
 		switch chosen, err := c.volumes().ZoneFor(ctx, zone); {
 		case errors.Is(volume.KindOf(err), volume.ErrExhausted):
-			f := check.FromError(err)
+			f := checkup.FromError(err)
 			f.Setting = setting
 			r.Add(c.weightOfVolumes(ctx), f)
 		case r.Unread(err):
@@ -94,7 +94,7 @@ func (c *cluster) checkZones(ctx context.Context, r *check.Result) {
 		r.Passf("Cinder lacks the zones %q, and ignore-volume-az allows for that", differing)
 	default:
 		offered, _ := c.cloud.Client.ZoneNames(ctx, openstack.BlockStorage) // read a moment ago
-		r.Warn(check.Finding{
+		r.Warn(checkup.Finding{
 			Problem: fmt.Sprintf("Nodes are in the zones %q, but Cinder has %q, so volumes work only if the cloud attaches across zones", differing, offered),
 			Setting: setting,
 			Fix: "nothing for cleat, if it does; with cloud-provider-openstack, set [BlockStorage] ignore-volume-az = true, " +
@@ -104,10 +104,10 @@ func (c *cluster) checkZones(ctx context.Context, r *check.Result) {
 }
 
 // weightOfVolumes is Failed if a StorageClass offers volumes to the Nodes of every zone.
-func (c *cluster) weightOfVolumes(ctx context.Context) check.Status {
+func (c *cluster) weightOfVolumes(ctx context.Context) checkup.Status {
 	classes, _ := c.classes(ctx) // cluster.storage-classes reports a failure
 	if slices.ContainsFunc(classes, func(class storagev1.StorageClass) bool { return len(class.AllowedTopologies) == 0 }) {
-		return check.Failed
+		return checkup.Failed
 	}
-	return check.Warning
+	return checkup.Warning
 }

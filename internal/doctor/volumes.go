@@ -13,7 +13,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"cleat/internal/check"
+	"cleat/internal/checkup"
 	"cleat/internal/node"
 	"cleat/internal/volume"
 )
@@ -63,7 +63,7 @@ func (c *cluster) volumeID(pv corev1.PersistentVolume) string {
 	return ""
 }
 
-func (c *cluster) checkVolumes(ctx context.Context, r *check.Result) {
+func (c *cluster) checkVolumes(ctx context.Context, r *checkup.Result) {
 	st, err := c.takeStock(ctx)
 	if unread(r, err) {
 		return
@@ -85,7 +85,7 @@ func (c *cluster) checkVolumes(ctx context.Context, r *check.Result) {
 		}
 		switch {
 		case errors.Is(volume.KindOf(err), volume.ErrNotFound) && pv.DeletionTimestamp == nil:
-			r.Fail(check.Finding{
+			r.Fail(checkup.Finding{
 				Object: "PersistentVolume " + pv.Name, Problem: fmt.Sprintf("Cinder has no volume %s in this project and region", id),
 				Fix: "check the project and [Global] region; if the volume was deleted, delete the PersistentVolume and its claim",
 			})
@@ -96,24 +96,24 @@ func (c *cluster) checkVolumes(ctx context.Context, r *check.Result) {
 			st.judgeVolume(r, pv, v)
 		}
 	}
-	r.Passf("%s, none stuck or orphaned", check.Count(len(used), "volume"))
+	r.Passf("%s, none stuck or orphaned", checkup.Count(len(used), "volume"))
 	c.judgeAttachments(r, st)
 	c.judgeClaims(r, st)
 	c.findOrphans(r, st, used)
 }
 
-func (st stock) judgeVolume(r *check.Result, pv corev1.PersistentVolume, v volume.Volume) {
+func (st stock) judgeVolume(r *checkup.Result, pv corev1.PersistentVolume, v volume.Volume) {
 	object, since := "PersistentVolume "+pv.Name, cmp.Or(v.Updated.Time, v.Created.Time)
 	if ailment, sick := volume.Diagnose(v); sick {
-		weight := check.Warning
+		weight := checkup.Warning
 		if ailment.Inaccessible {
-			weight = check.Failed
+			weight = checkup.Failed
 		}
-		r.Add(weight, check.FromError(errors.New(ailment.Message)).About(object))
+		r.Add(weight, checkup.FromError(errors.New(ailment.Message)).About(object))
 		return
 	}
 	if slices.Contains([]string{"creating", "reserved", "attaching", "detaching", "extending", "deleting"}, v.Status) && !since.IsZero() && time.Since(since) > stuckAfter {
-		r.Fail(check.Finding{
+		r.Fail(checkup.Finding{
 			Object: object, Problem: fmt.Sprintf("volume %s is stuck: it has been %s since %s", v.ID, v.Status, since.UTC().Format("2006-01-02 15:04 UTC")),
 			Fix: "ask the cloud's operator to finish or undo that (openstack volume set --state)",
 		})
@@ -124,7 +124,7 @@ func (st stock) judgeVolume(r *check.Result, pv corev1.PersistentVolume, v volum
 	}
 	for _, serverID := range v.Servers() {
 		if !st.asksFor(pv.Name, serverID) {
-			r.Warn(check.Finding{
+			r.Warn(checkup.Finding{
 				Object: object, Problem: fmt.Sprintf("volume %s is attached to server %s, which no VolumeAttachment asks for, so no pod elsewhere can use it", v.ID, serverID),
 				Fix: fmt.Sprintf("make sure that the server does not use it, then run: openstack server remove volume %s %s", serverID, v.ID),
 			})
@@ -147,7 +147,7 @@ func (st stock) asksFor(pvName, serverID string) bool {
 	})
 }
 
-func (c *cluster) judgeAttachments(r *check.Result, st stock) {
+func (c *cluster) judgeAttachments(r *checkup.Result, st stock) {
 	for _, a := range st.attachments {
 		object := "VolumeAttachment " + a.Name
 		switch {
@@ -157,14 +157,14 @@ func (c *cluster) judgeAttachments(r *check.Result, st stock) {
 		case a.Status.AttachError != nil && !a.Status.Attached:
 			r.Fail(because("the volume cannot be attached to Node "+a.Spec.NodeName, a.Status.AttachError.Message).About(object))
 		case !a.Status.Attached && a.DeletionTimestamp == nil && time.Since(a.CreationTimestamp.Time) > stuckAfter:
-			r.Fail(check.Finding{Object: object, Problem: "nothing attaches the volume to Node " + a.Spec.NodeName, Fix: readDriverLog})
+			r.Fail(checkup.Finding{Object: object, Problem: "nothing attaches the volume to Node " + a.Spec.NodeName, Fix: readDriverLog})
 		}
 	}
 }
 
 const readDriverLog = "check that the volume driver's controller runs, and read its log and those of its sidecars"
 
-func (c *cluster) judgeClaims(r *check.Result, st stock) {
+func (c *cluster) judgeClaims(r *checkup.Result, st stock) {
 	for _, claim := range st.claims {
 		// Kubernetes sets the annotation once it wants a volume, which may be only when a pod does.
 		if claim.Status.Phase != corev1.ClaimPending || claim.Annotations["volume.kubernetes.io/storage-provisioner"] != c.Driver {
@@ -174,13 +174,13 @@ func (c *cluster) judgeClaims(r *check.Result, st stock) {
 		if event := c.lastWarning(&claim); event != "" {
 			r.Fail(because("it is pending, and its last warning says", event).About(object))
 		} else if time.Since(claim.CreationTimestamp.Time) > stuckAfter {
-			r.Fail(check.Finding{Object: object, Problem: "it is pending, and has no warning", Fix: readDriverLog})
+			r.Fail(checkup.Finding{Object: object, Problem: "it is pending, and has no warning", Fix: readDriverLog})
 		}
 	}
 }
 
 // findOrphans only warns: the cluster's name is all that marks a volume, and another cluster may have the same.
-func (c *cluster) findOrphans(r *check.Result, st stock, used map[string]bool) {
+func (c *cluster) findOrphans(r *checkup.Result, st stock, used map[string]bool) {
 	name := cmp.Or(c.Name, c.program(kindDriver).flag("cluster"), defaultClusterName)
 	claimed := map[string]bool{}
 	for _, claim := range st.claims {
@@ -191,8 +191,8 @@ func (c *cluster) findOrphans(r *check.Result, st stock, used map[string]bool) {
 		if owner, made := volume.MadeFor(v); !made || owner != name || used[v.ID] || claimed[claimUID] || v.Status == "deleting" {
 			continue
 		}
-		r.Warn(check.Finding{
-			Object:  "volume " + check.Choice(v.ID, v.Name),
+		r.Warn(checkup.Finding{
+			Object:  "volume " + checkup.Choice(v.ID, v.Name),
 			Problem: fmt.Sprintf("it is orphaned: made for a cluster named %q, %s, of %d GiB, and in no PersistentVolume", name, v.Status, v.GiB),
 			Fix:     "if no other cluster of that name uses it and its data is not needed, run: openstack volume delete " + v.ID,
 		})

@@ -1,4 +1,4 @@
-package check
+package checkup
 
 import (
 	"cmp"

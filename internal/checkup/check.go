@@ -1,6 +1,6 @@
-// Package check examines the settings and the cloud, for "cleat doctor" and for the start of the controller and the
+// Package checkup examines the settings and the cloud, for "cleat doctor" and for the start of the controller and the
 // volume driver. It only reads and logs in, tries a doubtful password once, and puts no secret in a Result.
-package check
+package checkup
 
 import (
 	"context"
