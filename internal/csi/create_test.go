@@ -157,7 +157,7 @@ func TestPlacement(t *testing.T) {
 		same(r.t, "topology", must(r.create("pvc", within("az3")))(r.t).GetAccessibleTopology(), inZones("az3"))
 	})
 	for _, across := range []bool{false, true} {
-		play(t, fmt.Sprint("copies across zones: ", across), setting{cinder: sim.CinderOptions{CrossZoneClone: across}}, func(r *rig) {
+		play(t, fmt.Sprint("copies across zones: ", across), setting{cinder: sim.CinderOptions{CrossZoneClone: across, BackupZones: []string{"az2"}}}, func(r *rig) {
 			id := r.provision("pvc", within("az2"))
 			for name, source := range map[string]wish{"clone": cloneOf(id), "restore": restoreOf(must(r.snapshot("s", id, nil))(r.t))} {
 				same(r.t, "the zone beside the source", r.stored(r.provision(name, source, within("az1", "az2"))).Zone, "az2")

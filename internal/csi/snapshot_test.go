@@ -29,13 +29,14 @@ func TestWhatIsWrittenOnACopy(t *testing.T) {
 			request := &spec.CreateSnapshotRequest{Name: "snapshot-1", SourceVolumeId: id, Parameters: parameters}
 			made := must(call(r.t, r.CreateSnapshot, request))(r.t).GetSnapshot()
 
-			copies, zone := slices.Concat(r.cloud.Snapshots(), r.cloud.Backups()), ""
+			copies := slices.Concat(r.cloud.Snapshots(), r.cloud.Backups())
 			if kind == "backup" {
-				metadata["type"], zone = "backup", "az3"
+				metadata["type"] = "backup"
+				wantText(r.t, r.cloud.Requests().Where(simtest.Match(sim.Cinder, "POST", "/backups"))[0].Body, `"availability_zone":"az3"`)
 			}
 			same(r.t, "copies", len(copies), 1)
 			stored := copies[0]
-			same(r.t, "the record", []string{stored.Name, stored.Description, stored.Status, stored.Zone}, []string{"snapshot-1", madeBy, "available", zone})
+			same(r.t, "the record", []string{stored.Name, stored.Description, stored.Status}, []string{"snapshot-1", madeBy, "available"})
 			same(r.t, "metadata", stored.Metadata, metadata)
 			same(r.t, "time", made.GetCreationTime().AsTime().Unix(), stored.Created.Unix())
 			same(r.t, "the answer", made, &spec.Snapshot{
@@ -103,7 +104,21 @@ func TestBackups(t *testing.T) {
 	})
 	play(t, "a failed one has Cinder's reason", setting{}, func(r *rig) {
 		r.doom(sim.WorkBackup, sim.Fails)
-		r.want(errOf(r.snapshot("b", r.provision("pvc"), asBackup)), codes.Internal, "Service not found for creating backup")
+		r.want(errOf(r.snapshot("b", r.provision("pvc"), asBackup)), codes.Internal, "backup service is down")
+		r.wantLeft(1, 0, 0)
+	})
+	play(t, "a zone without a backup service", setting{}, func(r *rig) {
+		id := r.provision("pvc", within("az2"))
+		r.want(errOf(r.snapshot("b", id, asBackup)), codes.Unavailable, "Service not found", "no backup service", id)
+		r.wantNoWrites(func() {
+			r.want(errOf(r.snapshot("b", id, asBackup)), codes.Unavailable, "cloud administrator")
+			r.want(r.publish(id, r.a), codes.FailedPrecondition, "status is None", "cloud administrator")
+		})
+		health := must(call(r.t, r.ControllerGetVolumeHealth, &spec.ControllerGetVolumeHealthRequest{VolumeId: id}))(r.t)
+		same(r.t, "health", summary(health.GetVolumeHealth()), "DEGRADED StatusLost")
+		r.cloud.SetVolumeStatus(id, "available")
+		r.cloud.SetSnapshotStatus(r.cloud.Snapshots()[0].ID, "available")
+		r.want(errOf(r.snapshot("b", id, asBackup)), codes.Internal, "Service not found")
 		r.wantLeft(1, 0, 0)
 	})
 	play(t, "the snapshot behind somebody else's stays", setting{}, func(r *rig) {

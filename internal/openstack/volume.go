@@ -29,6 +29,16 @@ type Volume struct {
 	Attachments []VolumeAttachment `json:"attachments"`
 }
 
+// VolumeStatusLost stands for the null that Cinder leaves as a volume's status when it finds no backup service.
+const VolumeStatusLost = "None"
+
+// UnmarshalJSON spells a missing status as the openstack client does.
+func (v *Volume) UnmarshalJSON(data []byte) error {
+	type plain Volume
+	*v = Volume{Status: VolumeStatusLost}
+	return json.Unmarshal(data, (*plain)(v))
+}
+
 // VolumeAttachment is Cinder's record that a server has a volume.
 type VolumeAttachment struct {
 	ID       string `json:"attachment_id"`

@@ -20,6 +20,8 @@ type CinderOptions struct {
 	Microversion int
 	// Zones are Cinder's zones; the first is the default.
 	Zones []string
+	// BackupZones are those with a backup service; only the first of Zones by default.
+	BackupZones []string
 	// CrossZoneAttach and CrossZoneClone lift the rules that keep a volume in the zone of its server and its source.
 	CrossZoneAttach, CrossZoneClone bool
 	// HideExtraSpecs shows members no extra specs, as releases before Xena do.

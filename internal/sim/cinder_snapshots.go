@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
@@ -161,9 +162,33 @@ func (c *Cloud) createBackup(r *call) (reply, error) {
 		return reply{}, err
 	}
 	b := c.newCopy(r, c.backupKind(), request, v)
-	b.SnapshotID, b.Zone, b.VolumeMetadata, source.Status = source.ID, request.Zone, v.Metadata, "backing-up"
+	b.SnapshotID, b.Zone, b.VolumeMetadata, source.Status = source.ID, v.Zone, v.Metadata, "backing-up"
+	if !c.hasBackupService(v.Zone) {
+		// Zed goes by the volume's zone, whatever was asked for. It then forgets the snapshot, and gives the
+		// volume back a status that it never noted.
+		strand := func() { b.Status, b.FailReason, v.Status = volumeError, "Service not found for creating backup.", "" }
+		c.work(WorkBackup, strand, strand)
+		return acceptedBackup(b), nil
+	}
 	c.work(WorkBackup, func() { b.Status, source.Status = volumeAvailable, volumeAvailable }, func() {
-		b.Status, b.FailReason, source.Status = volumeError, "Service not found for creating backup.", volumeAvailable
+		b.Status, b.FailReason, source.Status = volumeError, "Create backup aborted due to backup service is down.", volumeAvailable
 	})
-	return reply{http.StatusAccepted, object{"backup": object{"id": b.ID, "name": b.Name, "links": []link{}}}}, nil
+	return acceptedBackup(b), nil
+}
+
+func acceptedBackup(b *Snapshot) reply {
+	return reply{http.StatusAccepted, object{"backup": object{"id": b.ID, "name": b.Name, "links": []link{}}}}
+}
+
+func (c *Cloud) hasBackupService(zone string) bool {
+	if c.opts.Cinder.BackupZones == nil {
+		return zone == c.cinderZones()[0]
+	}
+	return slices.Contains(c.opts.Cinder.BackupZones, zone)
+}
+
+// SetSnapshotStatus sets a status as an administrator would.
+func (c *Cloud) SetSnapshotStatus(id, status string) {
+	defer c.lock()()
+	c.cinder.snapshots.need(id).Status = status
 }

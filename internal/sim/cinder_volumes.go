@@ -25,7 +25,7 @@ type Volume struct {
 	ID          string            `json:"id"`
 	Name        string            `json:"name"`
 	Description string            `json:"description" sim:"null"`
-	Status      string            `json:"status"`
+	Status      string            `json:"status" sim:"null"`
 	Size        int               `json:"size"` // GiB
 	Zone        string            `json:"availability_zone"`
 	Type        string            `json:"volume_type"`

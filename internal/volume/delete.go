@@ -71,7 +71,7 @@ func (s *Service) obstacle(ctx context.Context, v Volume, refusal error) error {
 	case err == nil && len(snapshots) > 0:
 		return errorf(ErrBlocked, "volume %s still has snapshots: %s; it can be deleted once they are",
 			v.ID, joinIDs(snapshots, func(s openstack.Snapshot) string { return s.ID + " (" + s.Name + ")" }))
-	case v.Status == "error_deleting" || v.Status == "maintenance":
+	case v.Status == "error_deleting" || v.Status == "maintenance" || v.Status == openstack.VolumeStatusLost:
 		return errorf(ErrBlocked, "volume %s is %s, and %s: %w", v.ID, v.Status, adminFix, refusal)
 	}
 	return errorf(ErrBlocked, "volume %s is %s: %w", v.ID, v.Status, refusal)

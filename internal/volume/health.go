@@ -1,6 +1,10 @@
 package volume
 
-import "fmt"
+import (
+	"fmt"
+
+	"cleat/internal/openstack"
+)
 
 // Ailment is something wrong with a volume.
 type Ailment struct {
@@ -13,12 +17,13 @@ type Ailment struct {
 // Diagnose returns what Cinder's status says is wrong with a volume.
 func Diagnose(v Volume) (ailment Ailment, sick bool) {
 	ailment, sick = map[string]Ailment{
-		statusError:        {Inaccessible: true, Reason: "VolumeError"},
-		"error_restoring":  {Inaccessible: true, Reason: "RestoreFailed"},
-		"error_deleting":   {Inaccessible: true, Reason: "DeleteFailed"},
-		"error_extending":  {Reason: "ExpandFailed"},
-		"error_backing-up": {Reason: "BackupFailed"},
-		"maintenance":      {Reason: "Maintenance"},
+		statusError:                {Inaccessible: true, Reason: "VolumeError"},
+		"error_restoring":          {Inaccessible: true, Reason: "RestoreFailed"},
+		"error_deleting":           {Inaccessible: true, Reason: "DeleteFailed"},
+		"error_extending":          {Reason: "ExpandFailed"},
+		"error_backing-up":         {Reason: "BackupFailed"},
+		openstack.VolumeStatusLost: {Reason: "StatusLost"},
+		"maintenance":              {Reason: "Maintenance"},
 	}[v.Status]
 	if sick {
 		ailment.Message = fmt.Sprintf("Cinder has volume %s in status %s; %s", v.ID, v.Status, adminFix)

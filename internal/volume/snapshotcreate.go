@@ -165,6 +165,11 @@ func (s *Service) dropStagingSnapshot(ctx context.Context, backup openstack.Snap
 	if err != nil {
 		return err
 	}
+	if backup.Status == statusError && snapshot.Status == statusBackingUp { // a backup service frees the snapshot first
+		return errorf(ErrBlocked, "Cinder left snapshot %s in status %s, and may have erased the status of volume %s, as it does when the volume's zone "+
+			"has no backup service; take no more backups in that zone, and have a cloud administrator reset both "+
+			"(openstack volume snapshot set --state, openstack volume set --state)", snapshot.ID, snapshot.Status, snapshot.VolumeID)
+	}
 	return s.deleteCopy(ctx, s.snapshots, snapshot)
 }
 

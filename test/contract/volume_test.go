@@ -122,6 +122,9 @@ func TestVolumeCopies(t *testing.T) {
 		s.cinder.get("volumes/"+clone).has("volume."+key, "%q", id).has("volume.availability_zone", `"az2"`).has("volume.volume_type", `"fast"`)
 	}
 
+	// Only the default zone has a backup service.
+	source = s.keep("volume", s.cinder.post("volumes", `{"volume": {"name": %q, "size": 1}}`, name))
+	snapshot = s.keep("snapshot", s.cinder.post("snapshots", `{"snapshot": {"name": %q, "volume_id": %q}}`, name, source))
 	const backupBody = `{"backup": {"name": %q, "volume_id": %q, "snapshot_id": %q, "metadata": {"a": "b"}}}`
 	s.cinder.post("backups", backupBody, name, source, snapshot).is(400, "Additional properties are not allowed")
 	accepted := s.at("3.43").post("backups", backupBody, name, source, snapshot)
