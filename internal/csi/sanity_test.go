@@ -11,9 +11,11 @@ import (
 
 func TestSanity(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, sim.Options{Cinder: sim.CinderOptions{Work: 20 * time.Millisecond}})
-	limit := "--cloud-config=" + simtest.ConfigFile(t, csitest.AttachLimit)
-	controller, node := s.start("--provide-node-service=false", "--cloud-config="+s.conf, limit), s.start("--provide-controller-service=false", limit)
-	csitest.Sanity(t, csitest.Driver{Controller: controller.target, Node: node.target, Dir: s.dir, Zone: "az2"}, "../../docs/storage.md")
-	same(t, "volumes and snapshots left", []int{len(s.cloud.Volumes()), len(s.cloud.Snapshots())}, []int{0, 0})
+	csitest.Sanity(t, "../../docs/storage.md", func() csitest.Driver {
+		s := newSite(t, sim.Options{Cinder: sim.CinderOptions{Work: 20 * time.Millisecond}})
+		limit := "--cloud-config=" + simtest.ConfigFile(t, csitest.AttachLimit)
+		controller, node := s.start("--provide-node-service=false", "--cloud-config="+s.conf, limit), s.start(nodeOnly, limit)
+		t.Cleanup(func() { same(t, "volumes and snapshots left", len(s.cloud.Volumes())+len(s.cloud.Snapshots()), 0) })
+		return csitest.Driver{Controller: controller.target, Node: node.target, Dir: s.dir, Zone: "az2"}
+	})
 }

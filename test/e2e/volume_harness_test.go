@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/google/uuid"
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/snapshots"
@@ -27,6 +28,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"cleat/internal/localkube/child"
+	"cleat/internal/sim/simtest"
 )
 
 const (
@@ -35,6 +37,8 @@ const (
 	csiClusterKey = "cinder.csi.openstack.org/cluster"
 	oneGiB        = int64(1) << 30
 )
+
+func newUUID() string { return uuid.NewString() }
 
 // csiProcess is a running `cleat csi`.
 type csiProcess struct {
@@ -75,11 +79,12 @@ func driveOnlyConfig(t *testing.T) string {
 		t.Errorf("the driver asked the metadata service for %s", r.URL)
 	}))
 	t.Cleanup(service.Close)
-	path := filepath.Join(t.TempDir(), "metadata.conf")
-	if err := os.WriteFile(path, []byte("[Metadata]\nsearch-order=configDrive\nservice-url="+service.URL+"\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
+	return simtest.ConfigFile(t, "[Metadata]\nsearch-order=configDrive\nservice-url="+service.URL+"\n")
+}
+
+func configFlag(t *testing.T, text string) string {
+	t.Helper()
+	return "--cloud-config=" + simtest.ConfigFile(t, text)
 }
 
 // shortTempDir is for sockets, whose paths have a limit that t.TempDir can exceed.
@@ -94,21 +99,21 @@ func shortTempDir(t *testing.T) string {
 type storage struct {
 	*lab
 	csi.ControllerClient
-	socket string
-	cinder *gophercloud.ServiceClient
+	socket, configFile string
+	cinder             *gophercloud.ServiceClient
 }
 
 // startStorage must come after the servers are booted, so that volumes are removed before them.
-func startStorage(l *lab) *storage {
+func startStorage(l *lab, flags ...string) *storage {
 	t := l.t
 	t.Helper()
 	s := &storage{
-		lab: l, socket: filepath.Join(shortTempDir(t), "controller.sock"),
+		lab: l, socket: filepath.Join(shortTempDir(t), "controller.sock"), configFile: simtest.ConfigFile(t, l.configText),
 		cinder: must(openstack.NewBlockStorageV3(l.provider, gophercloud.EndpointOpts{}))(t),
 	}
 	t.Cleanup(s.sweepVolumes)
-	s.ControllerClient = csi.NewControllerClient(startCSI(t, nil, s.socket, "--provide-node-service=false",
-		"--cloud-config="+labEnv(t, "LAB_CLOUD_CONF"), "--cluster="+l.name, "--user-agent="+l.name).conn)
+	s.ControllerClient = csi.NewControllerClient(startCSI(t, nil, s.socket, append(flags, "--provide-node-service=false",
+		"--cloud-config="+s.configFile, "--cluster="+l.name, "--user-agent="+l.name)...).conn)
 	return s
 }
 
@@ -156,11 +161,15 @@ func access(fsType string, flags ...string) *csi.VolumeCapability {
 
 func (s *storage) provision(name string, size int64, capability *csi.VolumeCapability, source *csi.VolumeContentSource) claim {
 	s.t.Helper()
-	return claim{must(s.CreateVolume(s.t.Context(), &csi.CreateVolumeRequest{
+	return claim{must(s.create(s.request(name, size, capability, source)))(s.t), capability}
+}
+
+func (s *storage) request(name string, size int64, capability *csi.VolumeCapability, source *csi.VolumeContentSource) *csi.CreateVolumeRequest {
+	return &csi.CreateVolumeRequest{
 		Name: name + "-" + s.name, CapacityRange: &csi.CapacityRange{RequiredBytes: size},
 		VolumeCapabilities: []*csi.VolumeCapability{capability}, VolumeContentSource: source,
 		AccessibilityRequirements: &csi.TopologyRequirement{Requisite: []*csi.Topology{{Segments: map[string]string{csiZoneKey: labZone}}}},
-	}))(s.t).GetVolume(), capability}
+	}
 }
 
 func (s *storage) attach(c claim, serverID string) map[string]string {
@@ -239,10 +248,10 @@ type nodePlugin struct {
 	socket string
 }
 
-func startNodePlugin(g *guest) *nodePlugin {
+func startNodePlugin(g *guest, flags ...string) *nodePlugin {
 	g.t.Helper()
 	n := &nodePlugin{guest: g, socket: filepath.Join(g.dir, "node.sock")}
-	n.NodeClient = csi.NewNodeClient(startCSI(g.t, g.enter(), n.socket, "--provide-controller-service=false").conn)
+	n.NodeClient = csi.NewNodeClient(startCSI(g.t, g.enter(), n.socket, append(flags, "--provide-controller-service=false")...).conn)
 	return n
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -90,7 +91,7 @@ func startVolumeKubelet(c *cluster, g *guest, name string) *volumeKubelet {
 	t := c.t
 	t.Helper()
 	t.Cleanup(func() { labKube(t, "node-down", name) })
-	labKube(t, "node-up", name, "--node-labels=node.openstack.org/unmanaged=true")
+	startNode(t, name, "--node-labels=node.openstack.org/unmanaged=true")
 	// The lab notes the parent of the node's first process, and both have the node's mounts.
 	pidFile := filepath.Join(filepath.Dir(c.kubeconfig), "run", "node."+name+".pid")
 	k := &volumeKubelet{cluster: c, guest: g, name: name, pid: strings.Fields(string(must(os.ReadFile(pidFile))(t)))[0]}
@@ -100,6 +101,16 @@ func startVolumeKubelet(c *cluster, g *guest, name string) *volumeKubelet {
 		`mkdir -p "$0" /run/guest-dev/disk/by-id /run/guest-dev/disk/by-label; cp -a /dev/null /dev/urandom /run/guest-dev`, pluginDir)
 	k.plug("/dev/disk/by-label/config-2")
 	return k
+}
+
+// startNode runs the lab's node-up among the mounts of `make e2e`. The test itself runs under `ip netns exec`,
+// whose /sys lacks the cgroups that a kubelet needs to see.
+func startNode(t *testing.T, name string, flags ...string) {
+	t.Helper()
+	args := []string{"--target", fmt.Sprint(os.Getppid()), "--mount", "--", must(filepath.Abs("../lab/kube"))(t), "node-up", name}
+	if output, err := exec.CommandContext(t.Context(), "nsenter", append(args, flags...)...).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
 }
 
 // plug shows the driver one of the guest's loop devices.

@@ -2,7 +2,9 @@
 package csitest
 
 import (
+	"encoding/json"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -33,9 +35,36 @@ type uuids struct{ sanity.DefaultIDGenerator }
 func (uuids) GenerateUniqueValidVolumeID() string { return uuid.NewString() }
 func (uuids) GenerateUniqueValidNodeID() string   { return uuid.NewString() }
 
-// Sanity runs the suite, which a process can do only once. It fails if a spec is skipped for any reason but a
+// driverVariable hands the Driver to the process that runs the suite.
+const driverVariable = "CLEAT_SANITY_DRIVER"
+
+// Sanity runs the suite against the driver that start returns. It fails if a spec is skipped for any reason but a
 // capability that the page guide lists as absent.
-func Sanity(t *testing.T, d Driver, guide string) {
+//
+// Ginkgo runs only once in a process, and ends one that was given -parallel or -count. So the calling test, which
+// must do nothing else, is run again in a child, and there start is not called.
+func Sanity(t *testing.T, guide string, start func() Driver) {
+	t.Helper()
+	if text := os.Getenv(driverVariable); text != "" {
+		var d Driver
+		if err := json.Unmarshal([]byte(text), &d); err != nil {
+			t.Fatal(err)
+		}
+		runSuite(t, d, guide)
+		return
+	}
+	text, err := json.Marshal(start())
+	if err != nil {
+		t.Fatal(err)
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$") //nolint:gosec // It is this program.
+	child.Env, child.Stdout, child.Stderr = append(os.Environ(), driverVariable+"="+string(text)), t.Output(), t.Output()
+	if err := child.Run(); err != nil {
+		t.Errorf("csi-sanity: %v", err)
+	}
+}
+
+func runSuite(t *testing.T, d Driver, guide string) {
 	t.Helper()
 	config := sanity.NewTestConfig()
 	config.Address, config.ControllerAddress = d.Node, d.Controller
