@@ -127,6 +127,9 @@ func (c *Cloud) checkService(ctx context.Context, r *Result, service openstack.S
 	if err == nil {
 		err = c.Client.Reach(ctx, service)
 	}
+	if service == openstack.KeyManager && openstack.Is(err, openstack.Denied) {
+		err = nil // the controller lists nothing there, and may have been let in to one certificate
+	}
 	if err == nil { // only now, since a silent service would hold up the discovery of the others
 		version, err = c.Client.Version(ctx, service)
 	}
@@ -165,7 +168,10 @@ func (c *Cloud) unusable(service openstack.Service, address string, err error) F
 	switch {
 	case !ok:
 	case failure.Kind == openstack.Denied:
-		role := cmp.Or(map[openstack.Service]string{openstack.LoadBalancer: "load-balancer_member", openstack.KeyManager: "creator"}[service], "member")
+		role := "member"
+		if service == openstack.LoadBalancer {
+			role = "load-balancer_member"
+		}
 		return withFix(err, "ask the cloud's operator for the role "+role+" in the project; an application credential must then be created again")
 	case failure.Status == 0 && address != "":
 		w := c.wayTo(address, c.global("os-endpoint-type"), "choose another [Global] os-endpoint-type")
@@ -174,8 +180,6 @@ func (c *Cloud) unusable(service openstack.Service, address string, err error) F
 			f = w.unreached(err)
 		}
 		return f
-	case failure.Fix == "":
-		return withFix(err, "try again later, or ask the cloud's operator")
 	}
 	return c.explain(err)
 }

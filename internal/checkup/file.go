@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 
 	"cleat/internal/openstack"
 )
@@ -18,7 +19,13 @@ func (c *Cloud) fileChecks() []Check {
 	return []Check{
 		{ID: IDSyntax, Run: func(_ context.Context, r *Result) {
 			r.Passf("read %s", cmp.Or(strings.Join(c.Config.Files, ", "), "the environment"))
-			addAll(r, Failed, c.exam.Syntax)
+			for _, err := range c.exam.Syntax {
+				if errors.As(err, new(syscall.Errno)) {
+					r.Fail(withFix(err, "give --cloud-config the path of a file that this user may read"))
+				} else {
+					r.Fail(FromError(err))
+				}
+			}
 		}},
 		{ID: "file.settings", Needs: []string{IDSyntax}, Run: func(_ context.Context, r *Result) {
 			r.Passf("every key is known, and has a valid value")

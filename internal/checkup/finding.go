@@ -64,8 +64,10 @@ func (f Finding) About(object string) Finding {
 }
 
 // advice finds where an error goes on from the cause to the fix, as this program's errors do.
-var advice = regexp.MustCompile(`(?:[;:] |\. To fix it, )((?:add|ask|check|choose|close|correct|did you mean|free|give|if|name|put|` +
+var advice = regexp.MustCompile(`[;:] ((?:add|ask|check|choose|close|correct|did you mean|free|give|if|name|put|` +
 	`remove|retype|save|set|tell|use|wait|write|only a cloud administrator)\b.*)$`)
+
+var lineBreak = regexp.MustCompile(`\s*\n\s*`)
 
 // FromError splits an error into the problem and the fix, and keeps its words.
 func FromError(err error) Finding {
@@ -73,9 +75,11 @@ func FromError(err error) Finding {
 	if fault, ok := errors.AsType[*config.Fault](err); ok && fault.Error() == err.Error() {
 		f.Setting, err = &Setting{Origin: fault.At}, fault.Err
 	}
-	f.Problem = strings.Join(strings.Fields(err.Error()), " ")
+	f.Problem = lineBreak.ReplaceAllString(strings.TrimSpace(err.Error()), " ")
 	if failure, ok := errors.AsType[*openstack.Error](err); ok && failure.Fix != "" && strings.HasSuffix(f.Problem, "; "+failure.Fix) {
 		f.Problem, f.Fix = strings.TrimSuffix(f.Problem, "; "+failure.Fix), failure.Fix
+	} else if problem, fix, ok := strings.Cut(f.Problem, ". To fix it, "); ok {
+		f.Problem, f.Fix = problem, fix
 	} else if at := advice.FindStringSubmatchIndex(f.Problem); at != nil {
 		f.Problem, f.Fix = f.Problem[:at[0]], f.Problem[at[2]:]
 	}
@@ -85,6 +89,8 @@ func FromError(err error) Finding {
 	case f.Fix != "":
 	case f.Setting != nil:
 		f.Fix = "correct or remove that setting"
+	case openstack.Is(err, openstack.Unavailable) || openstack.Is(err, openstack.Throttled):
+		f.Fix = "try again later, or ask the cloud's operator"
 	default:
 		f.Fix = "put right what the message names, and check again"
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/text/unicode/norm"
+
 	"cleat/internal/config"
 	"cleat/internal/openstack"
 )
@@ -63,6 +65,9 @@ func (c *Cloud) refusedSecret(failure *openstack.Error) Finding {
 	default:
 		f.Problem = "Keystone refuses the password of " + c.userName() + "; it answers alike for an unknown, locked or disabled user or domain"
 		f.Fix = "correct [Global] password; if that is right, the user's name or domain"
+		if !norm.NFC.IsNormalString(c.userName() + g.Password.Reveal() + g.TrusteePassword.Reveal()) {
+			f.Fix = "retype the user's name and password: a letter outside ASCII is saved apart from its accent; or else " + f.Fix
+		}
 	}
 	if c.started && g.Method() != config.MethodApplicationCredential {
 		f.Fix += "; the project or trust may be the cause too, which cleat doctor tells apart"

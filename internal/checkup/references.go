@@ -231,6 +231,9 @@ func (c *Cloud) checkCertificate(ctx context.Context, r *Result) {
 			return
 		}
 		f := withFix(err, "name a Barbican container or secret of this project (openstack secret container list)")
+		if openstack.Is(err, openstack.Denied) {
+			f.Fix += ", or ask the cloud's operator for the role creator"
+		}
 		f.Problem, f.Setting = "default-tls-container-ref cannot be used: "+f.Problem, c.balancerSetting("default-tls-container-ref")
 		f.Choices, _ = c.Client.Certificates(ctx) // they only add to the finding
 		r.Fail(f)

@@ -56,7 +56,7 @@ func (c *cluster) checkNodes(ctx context.Context, r *checkup.Result) {
 			c.noteLeftAlone(r, m)
 		case isMiss:
 			f := checkup.FromError(miss).About(object)
-			if f.Fix = miss.Fix; miss.Reason == node.ReasonNoServer {
+			if miss.Reason == node.ReasonNoServer {
 				f.Choices = spare()
 			}
 			r.Fail(f)

@@ -200,15 +200,19 @@ func purposeOf(ctx context.Context) string {
 	return comment
 }
 
-// Reach makes the cheapest read that needs a service to accept the token and its roles.
+// Reach makes a small read of the kind that the programs make, which needs a service to accept the token and its roles.
 func (c *Client) Reach(ctx context.Context, service Service) error {
 	path := map[Service][]string{
-		Compute: {"servers"}, Network: {"networks"}, LoadBalancer: {"lbaas", "loadbalancers"}, BlockStorage: {"volumes"}, KeyManager: {"secrets"},
+		Compute: {"servers", "detail"}, Network: {"networks"}, LoadBalancer: {"lbaas", "loadbalancers"},
+		BlockStorage: {"volumes", "detail"}, KeyManager: {"secrets"},
 	}[service]
 	if path == nil {
 		return errors.New("the " + string(service) + " service is not looked up in the catalog")
 	}
-	key := path[len(path)-1]
+	key := path[0]
+	if service == LoadBalancer {
+		key = path[1]
+	}
 	req := request{service: service, method: http.MethodGet, path: path, query: url.Values{"limit": {"1"}}, action: "list " + key}
 	var body map[string]json.RawMessage
 	if err := c.do(ctx, req, &body); err != nil {
