@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -68,15 +69,13 @@ func TestLoadBalancerFollowsNodesAndRepairsDrift(t *testing.T) {
 	wantEqual(t, "the writes after a further search for drift", writes, l.writesBy(l.cleatAgent()))
 }
 
-// readdress has Neutron give a server's port another fixed IP, and returns that.
+// readdress has Neutron give a server's port another fixed IP in place of the one it has, and returns that.
 func (l *lab) readdress(s server) string {
 	l.t.Helper()
-	options := ports.UpdateOpts{FixedIPs: []ports.IP{{SubnetID: l.subnetID}}}
-	address := must(ports.Update(l.t.Context(), l.neutron, s.portID, options).Extract())(l.t).FixedIPs[0].IPAddress
-	if address == s.address {
-		l.t.Fatalf("port %s still has %s", s.portID, address)
-	}
-	return address
+	options := ports.UpdateOpts{FixedIPs: []ports.IP{{SubnetID: l.subnetID, IPAddress: s.address}, {SubnetID: l.subnetID}}}
+	both := must(ports.Update(l.t.Context(), l.neutron, s.portID, options).Extract())(l.t).FixedIPs
+	options.FixedIPs = slices.DeleteFunc(both, func(ip ports.IP) bool { return ip.IPAddress == s.address })
+	return must(ports.Update(l.t.Context(), l.neutron, s.portID, options).Extract())(l.t).FixedIPs[0].IPAddress
 }
 
 // tamper damages each kind of resource. It also sets a field that no Service sets, and returns its value.
