@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 
 	"cleat/internal/openstack"
 )
@@ -20,11 +19,11 @@ func (c *Cloud) fileChecks() []Check {
 		{ID: IDSyntax, Run: func(_ context.Context, r *Result) {
 			r.Passf("read %s", cmp.Or(strings.Join(c.Config.Files, ", "), "the environment"))
 			for _, err := range c.exam.Syntax {
-				if errors.As(err, new(syscall.Errno)) {
-					r.Fail(withFix(err, "give --cloud-config the path of a file that this user may read"))
-				} else {
-					r.Fail(FromError(err))
+				f := FromError(err)
+				if f.Fix == lastResort {
+					f.Fix = "give --cloud-config the path of a readable cloud.conf, clouds.yaml or openrc file"
 				}
+				r.Fail(f)
 			}
 		}},
 		{ID: "file.settings", Needs: []string{IDSyntax}, Run: func(_ context.Context, r *Result) {

@@ -65,7 +65,10 @@ func (f Finding) About(object string) Finding {
 
 // advice finds where an error goes on from the cause to the fix, as this program's errors do.
 var advice = regexp.MustCompile(`[;:] ((?:add|ask|check|choose|close|correct|did you mean|free|give|if|name|put|` +
-	`remove|retype|save|set|tell|use|wait|write|only a cloud administrator)\b.*)$`)
+	`remove|retype|save|set|tell|use|wait|write|only a cloud administrator|YAML needs)\b.*)$`)
+
+// lastResort is the fix of an error that names none.
+const lastResort = "put right what the message names, and check again"
 
 var lineBreak = regexp.MustCompile(`\s*\n\s*`)
 
@@ -88,11 +91,11 @@ func FromError(err error) Finding {
 		f.Fix = "check that the service is up and that no firewall drops the connection; if it is only slow, give cleat doctor a longer --timeout"
 	case f.Fix != "":
 	case f.Setting != nil:
-		f.Fix = "correct or remove that setting"
+		f.Fix = "correct that line"
 	case openstack.Is(err, openstack.Unavailable) || openstack.Is(err, openstack.Throttled):
 		f.Fix = "try again later, or ask the cloud's operator"
 	default:
-		f.Fix = "put right what the message names, and check again"
+		f.Fix = lastResort
 	}
 	return f
 }

@@ -110,7 +110,7 @@ func (c *Cloud) refusedApplicationCredential(failure *openstack.Error) Finding {
 		id.Value = masked
 		return Finding{
 			Problem: "application-credential-id is not an ID, which has 32 hexadecimal digits", Setting: id,
-			Fix: "check that the ID and the secret are not swapped; a name belongs in application-credential-name",
+			Fix: "check that the ID and the secret are not swapped",
 		}
 	case failure.Status == http.StatusNotFound:
 		return Finding{Problem: "the application credential does not exist: it was deleted, or its ID is wrong", Setting: id, Fix: create}

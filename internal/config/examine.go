@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"net/url"
 	"regexp"
 	"slices"
@@ -35,6 +36,10 @@ func Examine(source Source) *Examination {
 		}
 	}
 	c, err := r.credential(paths, source.Cloud)
+	if fault, ok := errors.AsType[*Fault](err); ok && fault.At.Line > 0 && len(r.clientFiles) > 0 {
+		e.Syntax = []error{err} // a clouds.yaml or openrc file is parsed only here
+		return e
+	}
 	if err == nil {
 		err = r.setGlobal(c)
 	}
@@ -62,9 +67,12 @@ var (
 	straySecret  = regexp.MustCompile(`(?is)(?:password|secret|token)\s*=\s*(.+)`)
 )
 
-// OddCredentialID reports whether application-credential-id is set to what cannot be an ID, and so may be the secret.
+// OddCredentialID reports whether application-credential-id seems to hold the secret: it is too long for an ID, or
+// the secret has an ID's form and it has not.
 func (g Global) OddCredentialID() bool {
-	return g.ApplicationCredentialID != "" && !credentialID.MatchString(g.ApplicationCredentialID)
+	const longestID = 36
+	id := g.ApplicationCredentialID
+	return len(id) > longestID || id != "" && !credentialID.MatchString(id) && credentialID.MatchString(g.ApplicationCredentialSecret.Reveal())
 }
 
 // Secrets returns the texts that no message may show.

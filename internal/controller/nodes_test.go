@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"

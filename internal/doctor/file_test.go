@@ -27,6 +27,8 @@ func TestFaultsOfTheFile(t *testing.T) {
 		r.run(r.with("password", "pasword=demo-secret")).finds("file.settings warning … did you mean password?", "file.credential failed … no credential")
 		r.run(r.with("auth-url", "auth-url=keystone", "os-endpoint-type=outer")).finds("file.credential failed … cloud.conf:2: auth-url", "file.credential failed … cloud.conf:3:")
 		r.run(r.with("region", "application-credential-secret=unused-secret-1")).finds("file.settings warning … application credential is not used").hides("unused-secret-1")
+		r.run("clouds:\n\tdemo: {}\n").finds("file.syntax failed … indented with a tab … cloud.conf:2 … YAML needs spaces")
+		r.run("").finds("file.syntax failed … is empty … --cloud-config")
 		r.runFile("absent.conf").finds("file.syntax failed … no such file … --cloud-config")
 	})
 }

@@ -104,7 +104,7 @@ func (e *RegionError) Error() string {
 	fix := "correct [Global] region"
 	switch meant, ok := e.Meant(); {
 	case ok && strings.EqualFold(meant, e.Region):
-		fix = fmt.Sprintf("%q differs only in case; set [Global] region to that", meant)
+		fix = fmt.Sprintf("%q differs only in case; set [Global] region to %[1]q", meant)
 	case ok:
 		fix += fmt.Sprintf(" to %q", meant)
 	}
