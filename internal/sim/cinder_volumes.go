@@ -115,8 +115,8 @@ func invalidVolume(format string, args ...any) error {
 
 func (c *Cloud) createVolume(r *call) (reply, error) {
 	request, _ := unwrap[volumeRequest](r, "volume")
-	if r.minor < 47 {
-		request.BackupID = "" // unknown attributes are ignored
+	if c.cinderMinor() < 47 {
+		request.BackupID = "" // unknown attributes are ignored; a Cinder that knows this one takes it at any microversion
 	}
 	origin, err := c.volumeOrigin(r, request)
 	if err = cmp.Or(checkHints(r), err); err != nil {

@@ -134,10 +134,11 @@ func TestVolumeCopies(t *testing.T) {
 	s.cinder.get("snapshots/"+backup).is(404, "Snapshot "+backup+" could not be found.")
 
 	const restoreBody = `{"volume": {"name": %q, "size": 1, "backup_id": %q}}`
-	restored := s.keep("volume", s.at("3.47").post("volumes", restoreBody, name, backup))
-	s.eventually("the backup to be noted", func() bool { return s.cinder.get("volumes/"+restored).at("volume.metadata.src_backup_id") == backup })
-	blank := s.keep("volume", s.cinder.post("volumes", restoreBody, name, backup))
-	s.cinder.get("volumes/"+blank).has("volume.metadata", "{}")
+	for _, version := range []string{"3.47", "3.0"} {
+		restored := s.keep("volume", s.at(version).post("volumes", restoreBody, name, backup))
+		s.cinder.get("volumes/"+restored).has("volume.metadata", `{"src_backup_id": %q}`, backup)
+		s.await("backup", backup, "available")
+	}
 }
 
 func TestVolumeAttachments(t *testing.T) {
