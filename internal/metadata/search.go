@@ -79,11 +79,12 @@ func readAll(ctx context.Context, names []string, read func(name string) (Identi
 			results[i] <- finding{name, identity, err}
 		}()
 	}
-	for i, result := range results {
+	for i, name := range names {
+		result := results[i]
 		select {
 		case found[i] = <-result:
 		case <-ctx.Done():
-			if found[i] = (finding{place: names[i], err: context.Cause(ctx)}); len(result) > 0 {
+			if found[i] = (finding{place: name, err: context.Cause(ctx)}); len(result) > 0 {
 				found[i] = <-result
 			}
 		}
