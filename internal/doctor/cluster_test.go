@@ -128,7 +128,7 @@ func (s site) testIDs() {
 		documented = append(documented, string(row[1]))
 	}
 	s.options.Node = true
-	for _, c := range s.run("[").Checks { // an unreadable file keeps this server's checks from running
+	for _, c := range s.run(s.conf + "[Metadata]\nsearch-order=configDrive\nconfig-drive=" + s.t.TempDir()).Checks {
 		ids = append(ids, c.ID)
 	}
 	if !slices.Equal(ids, documented) {
