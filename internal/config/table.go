@@ -193,10 +193,10 @@ func (l *LoadBalancer) section() section {
 
 func (b *BlockStorage) section() section {
 	return section{name: sectionBlockStorage, keys: []key{
-		{"node-volume-attach-limit", &b.NodeVolumeAttachLimit, "How many volumes a node may have. 0 reports no limit."},
-		{"rescan-on-resize", &b.RescanOnResize, "Rescan a device before growing its file system."},
-		{"ignore-volume-az", &b.IgnoreVolumeAZ, "Report the zone that was asked for in place of the volume's."},
-		{"ignore-volume-microversion", &b.IgnoreVolumeMicroversion, "For a Cinder older than microversion 3.34."},
+		{"node-volume-attach-limit", &b.NodeVolumeAttachLimit, "How many volumes a node may have, at most 256. 0 is an estimate from its disk bus."},
+		{"rescan-on-resize", &b.RescanOnResize, "No effect: a device is always rescanned, and its size checked."},
+		{"ignore-volume-az", &b.IgnoreVolumeAZ, "Report the zone that was asked for in place of the volume's, and let `availability` lie outside the allowed topology."},
+		{"ignore-volume-microversion", &b.IgnoreVolumeMicroversion, "Do not expand attached volumes. Microversions are negotiated either way."},
 	}, retired: []string{"bs-version", "trust-device-path"}}
 }
 

@@ -53,16 +53,16 @@ func LeftAlone(node *v1.Node, region string) string {
 
 var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
 
-// labelValue makes a valid label value of a name. One that is valid already stays as it is.
-func labelValue(name string) string {
+// LabelValue makes a valid label value of a name. One that is valid already stays as it is.
+func LabelValue(name string) string {
 	value := strings.Trim(notInLabel.ReplaceAllString(name, "-"), "-_.")
 	return strings.TrimRight(value[:min(len(value), validation.LabelValueMaxLength)], "-_.")
 }
 
 // instanceType is the first of a flavor's name and ID that is a valid label value.
 func instanceType(name, id string) string {
-	if name != "" && labelValue(name) == name {
+	if name != "" && LabelValue(name) == name {
 		return name
 	}
-	return labelValue(id)
+	return LabelValue(id)
 }

@@ -36,8 +36,8 @@ func TestLabelValue(t *testing.T) {
 		strings.Repeat("a", 70):         strings.Repeat("a", 63),
 		strings.Repeat("a", 62) + " bc": strings.Repeat("a", 62),
 	} {
-		if got := labelValue(name); got != want || len(validation.IsValidLabelValue(got)) > 0 {
-			t.Errorf("labelValue(%q) = %q, want %q", name, got, want)
+		if got := LabelValue(name); got != want || len(validation.IsValidLabelValue(got)) > 0 {
+			t.Errorf("LabelValue(%q) = %q, want %q", name, got, want)
 		}
 	}
 }

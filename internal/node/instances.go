@@ -96,8 +96,8 @@ func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloud
 		ProviderID:    cmp.Or(node.Spec.ProviderID, id.String()),
 		InstanceType:  kind,
 		NodeAddresses: addresses(server, interfaces[server.ID], i.options.Config.Networking, node.Status.Addresses),
-		Zone:          labelValue(server.Zone),
-		Region:        labelValue(i.region),
+		Zone:          LabelValue(server.Zone),
+		Region:        LabelValue(i.region),
 	}, nil
 }
 

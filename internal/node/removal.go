@@ -82,7 +82,7 @@ func (i *Instances) wrongPlace(node *v1.Node, id ProviderID) string {
 		region = regions[0]
 	}
 	for _, label := range []string{v1.LabelTopologyRegion, v1.LabelFailureDomainBetaRegion} {
-		if value := node.Labels[label]; value != "" && value != labelValue(region) {
+		if value := node.Labels[label]; value != "" && value != LabelValue(region) {
 			return fmt.Sprintf("the Node has the label %s=%s, and [Global] region is %q", label, value, i.region)
 		}
 	}

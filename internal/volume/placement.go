@@ -2,11 +2,10 @@ package volume
 
 import (
 	"context"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
+	"cleat/internal/node"
 	"cleat/internal/openstack"
 )
 
@@ -27,14 +26,8 @@ func (p Placement) allows(label string) bool {
 	return len(p.Requisite) == 0 || slices.Contains(p.Requisite, label)
 }
 
-var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
-
-// ZoneLabel returns a zone's name as nodes report it: a valid label value.
-func ZoneLabel(zone string) string {
-	const longest = 63
-	label := strings.Trim(notInLabel.ReplaceAllString(zone, "-"), "-_.")
-	return strings.TrimRight(label[:min(len(label), longest)], "-_.")
-}
+// ZoneLabel returns a zone's name as Nodes carry it.
+func ZoneLabel(zone string) string { return node.LabelValue(zone) }
 
 // zones are a cloud's zones. If it hides either list, all zones are taken to correspond.
 type zones struct {

@@ -24,7 +24,7 @@ func TestRealKubeletRunsPodsOnceItsNodeIsInitialised(t *testing.T) {
 	// host name that Nova derives from the server's name.
 	s, name := l.bootServers("Real_Kubelet")[0], "real-kubelet-"+l.name
 	t.Cleanup(func() { labKube(t, "node-down", name) })
-	labKube(t, "node-up", name)
+	startNode(t, name)
 
 	pod := must(c.CoreV1().Pods(metav1.NamespaceDefault).Create(t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: l.name},
