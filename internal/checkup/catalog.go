@@ -54,7 +54,7 @@ func (c *Cloud) checkRegion(ctx context.Context, r *Result) {
 	if !ok || c.started {
 		return
 	}
-	if meant, clear := wrong.Meant(); clear {
+	if meant, certain := wrong.Meant(); certain {
 		corrected := *c.Config
 		corrected.Global.Region = meant
 		if client, err := openstack.Connect(ctx, &corrected, c.options); err == nil {

@@ -16,7 +16,7 @@ const IDSyntax = "file.syntax"
 
 // The IDs of the checks that others need.
 const (
-	idCredential   = "file.credential"
+	idCredential   = "file.credential" //nolint:gosec // the name of a check
 	idCertificates = "file.certificates"
 	idReach        = "connection.reach"
 	idTLS          = "connection.tls"

@@ -178,7 +178,7 @@ func TestDoctorOnReferencesAndQuotas(t *testing.T) {
 	} {
 		service := must(quota.open(admin, gophercloud.EndpointOpts{}))(t)
 		url, accepted := service.ServiceURL(quota.path, full.projectID), &gophercloud.RequestOpts{OkCodes: []int{200, 202, 204}}
-		must(service.Put(t.Context(), url, quota.body, nil, accepted))(t).Body.Close()
+		must(service.Put(t.Context(), url, quota.body, nil, accepted))(t) //nolint:bodyclose // Put closes it.
 		l.removeLater("the quota at "+url, func(ctx context.Context) error {
 			_, err := service.Delete(ctx, url, &gophercloud.RequestOpts{OkCodes: accepted.OkCodes}) //nolint:bodyclose // Delete closes it.
 			return err
