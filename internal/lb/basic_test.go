@@ -44,7 +44,7 @@ func TestNamesAreThoseOfCloudProviderOpenStack(t *testing.T) {
 		b, group := s.balancerOf(web), s.SecurityGroups()[0]
 		const name = "kube_service_kubernetes_shop_web"
 		want := []string{
-			name, "Kubernetes external service shop/web from cluster kubernetes", "cleat.v1.created=cluster-a/shop/web " + name,
+			name, "Kubernetes external service shop/web from cluster kubernetes", "cleat.v1.created=cluster-a/shop/web/8a452e2e " + name,
 			"listener_0_" + name, name, "pool_0_" + name, "monitor_0_" + name, "node-0",
 			"Floating IP for Kubernetes external service shop/web from cluster kubernetes [cleat.v1 cluster-a/cluster-a-web]",
 			"lb-sg-cluster-a-web-shop-web", "Security Group for shop/web Service LoadBalancer in cluster kubernetes",

@@ -13,10 +13,10 @@ import (
 
 // Delete removes all that was made for a Service; what is gone already counts as removed.
 // The Result's BalancerID is set only if the Service was a guest, and its annotation therefore the user's.
-func (m *Manager) Delete(ctx context.Context, service *corev1.Service) (Result, error) {
+func (m *Manager) Delete(ctx context.Context, service *corev1.Service, nodes []spec.Node) (Result, error) {
 	s := spec.Build(service, m.cluster.Name, m.config)
 	var result Result
-	ids, err := m.inUseBy(ctx, s)
+	ids, err := m.inUseBy(ctx, s, &result)
 	if errors.Is(err, openstack.ErrNoService) && !s.Served() {
 		return result, nil
 	}
@@ -24,7 +24,7 @@ func (m *Manager) Delete(ctx context.Context, service *corev1.Service) (Result, 
 		return result.finish(err)
 	}
 	for _, id := range ids {
-		if err := m.leave(ctx, s, id, &result); err != nil {
+		if err := m.leave(ctx, s, nodes, id, &result); err != nil {
 			return result.finish(err)
 		}
 	}
@@ -47,11 +47,12 @@ func (m *Manager) Delete(ctx context.Context, service *corev1.Service) (Result, 
 }
 
 // inUseBy returns the load balancers that a Service may be on. One that it has no right to is passed over.
-func (m *Manager) inUseBy(ctx context.Context, s *spec.Spec) ([]string, error) {
+func (m *Manager) inUseBy(ctx context.Context, s *spec.Spec, result *Result) ([]string, error) {
 	loc, _, err := m.find(ctx, s, "")
 	if err != nil {
 		return nil, err
 	}
+	result.note(loc.passedOver())
 	var ids []string
 	if loc.standing != nil {
 		ids = append(ids, loc.standing.balancer.ID)
@@ -63,7 +64,7 @@ func (m *Manager) inUseBy(ctx context.Context, s *spec.Spec) ([]string, error) {
 }
 
 // leave takes a Service off one load balancer.
-func (m *Manager) leave(ctx context.Context, s *spec.Spec, id string, result *Result) error {
+func (m *Manager) leave(ctx context.Context, s *spec.Spec, nodes []spec.Node, id string, result *Result) error {
 	unlock, err := m.locks.lock(ctx, id)
 	if err != nil {
 		return err
@@ -76,7 +77,7 @@ func (m *Manager) leave(ctx context.Context, s *spec.Spec, id string, result *Re
 	if b == nil {
 		return err
 	}
-	sit, plan, err := m.planLeave(ctx, s, *b)
+	sit, plan, err := m.planLeave(ctx, s, nodes, *b)
 	if err != nil {
 		return err
 	}
@@ -93,8 +94,9 @@ func (p *Plan) deletesBalancer() bool {
 	return last >= 0 && p.Steps[last].Verb == verbDelete && p.Steps[last].Kind == kindBalancer
 }
 
-func (m *Manager) planLeave(ctx context.Context, s *spec.Spec, b openstack.Balancer) (*situation, *Plan, error) {
+func (m *Manager) planLeave(ctx context.Context, s *spec.Spec, nodes []spec.Node, b openstack.Balancer) (*situation, *Plan, error) {
 	sit := m.newSituation(s)
+	sit.nodes = nodes
 	var err error
 	if sit.floating, err = m.network.FloatingIPs(ctx); err != nil {
 		return nil, nil, err

@@ -34,6 +34,7 @@ func TestF1TwoClustersOfOneName(t *testing.T) {
 			if writes := s.writesOf(func() { s.remove(ours) }); strings.Contains(writes.String(), id) || other.view(theirs) != before {
 				s.Errorf("the deletion touched the other cluster's load balancer:\n%s", writes)
 			}
+			s.wantNotice(reasonLeftAlone, id)
 			s.wantCounts(1, 1, 1)
 			other.wantAddress(theirs, addressOf(theirs))
 		})
@@ -46,7 +47,7 @@ func TestF1AnotherProjectThatTheCredentialCanList(t *testing.T) {
 		network := s.AddNetwork(sim.NetworkSpec{ProjectID: project.ID})
 		subnet := s.AddSubnet(sim.SubnetSpec{NetworkID: network.ID, CIDR: "10.9.0.0/24"})
 		s.Do(project.ID, sim.Octavia, http.MethodPost, "/v2/lbaas/loadbalancers", `{"loadbalancer": {"name": "kube_service_kubernetes_shop_web", `+
-			`"tags": ["cleat.v1.created=cluster-a/shop/web"], "vip_subnet_id": "`+subnet.ID+`"}}`)
+			`"tags": ["cleat.v1.created=cluster-a/shop/web/8a452e2e"], "vip_subnet_id": "`+subnet.ID+`"}}`)
 		s.Settle()
 		theirs := s.LoadBalancers()[0].ID
 		s.AddUser(sim.User{Name: "root", Password: "secret", Admin: true, ProjectIDs: []string{s.Seed().ProjectID}})

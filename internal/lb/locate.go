@@ -36,6 +36,14 @@ type location struct {
 	refusal error
 }
 
+// passedOver tells a Service that goes of the load balancer that it may not take along.
+func (l location) passedOver() []Notice {
+	if l.refusal == nil {
+		return nil
+	}
+	return []Notice{{reasonLeftAlone, "A load balancer stays although the Service goes: " + l.refusal.Error()}}
+}
+
 func floatingIPOn(b openstack.Balancer, floating []openstack.FloatingIP) *openstack.FloatingIP {
 	if i := slices.IndexFunc(floating, func(f openstack.FloatingIP) bool { return f.PortID != "" && f.PortID == b.PortID }); i >= 0 {
 		return &floating[i]
@@ -52,7 +60,7 @@ func (c Cluster) standingOn(b openstack.Balancer, s *spec.Spec, floating []opens
 	for _, found := range claimsOn(b) {
 		switch {
 		case found.key != s.Key():
-		case c.is(found.clusterID):
+		case c.made(found, s.Names):
 			st.role, st.claimed, st.joined = found.role, true, true
 		default:
 			rival = found.clusterID
@@ -91,12 +99,15 @@ func formerName(b openstack.Balancer, s *spec.Spec) string {
 func (c Cluster) locate(s *spec.Spec, all []openstack.Balancer, floating []openstack.FloatingIP) location {
 	loc := location{lost: s.BalancerID != ""}
 	var claimed, unclaimed []*standing
+	var heir *standing // has taken over the address of a shared one that was deleted
 	for _, b := range all {
 		st, err := c.standingOn(b, s, floating)
 		switch {
 		case b.ID == s.BalancerID:
 			loc.standing, loc.refusal, loc.lost = st, err, false
 		case err != nil:
+		case st.guest && st.pointed && s.HasStatus && s.BalancerID != "" && c.madeAnew(b, s, all):
+			heir = st
 		case st.claimed:
 			claimed = append(claimed, st)
 		case !st.guest && (st.pointed || b.Name == s.LegacyName() || c.leftToGuests(b, s)):
@@ -113,6 +124,7 @@ func (c Cluster) locate(s *spec.Spec, all []openstack.Balancer, floating []opens
 	case len(claimed) > 0 && !claimed[0].guest:
 		loc.standing, claimed = claimed[0], claimed[1:]
 	case s.BalancerID != "":
+		loc.standing = heir
 	case len(unclaimed) == 1:
 		loc.standing = unclaimed[0]
 	case len(unclaimed) > 1:
@@ -123,6 +135,12 @@ func (c Cluster) locate(s *spec.Spec, all []openstack.Balancer, floating []opens
 		loc.strays = append(loc.strays, st.balancer)
 	}
 	return loc
+}
+
+// madeAnew reports whether this cluster made a load balancer, and the one that the Service names is gone.
+func (c Cluster) madeAnew(b openstack.Balancer, s *spec.Spec, all []openstack.Balancer) bool {
+	return !slices.ContainsFunc(all, func(other openstack.Balancer) bool { return other.ID == s.BalancerID }) &&
+		slices.ContainsFunc(claimsOn(b), func(found claim) bool { return found.role == role{} && c.is(found.clusterID) })
 }
 
 // leftToGuests reports whether a load balancer outlived an earlier Service of this name, for this cluster's guests.

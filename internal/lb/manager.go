@@ -76,14 +76,15 @@ func (m *Manager) Ensure(ctx context.Context, service *corev1.Service, nodes []s
 	p := &pass{Manager: m, spec: spec.Build(service, m.cluster.Name, m.config), nodes: nodes, done: map[string]bool{}}
 	if err := p.converge(ctx); err != nil {
 		// A Service is first published whole. One that is published already must follow its address regardless.
-		if !p.spec.HasStatus {
+		// One that moves to another load balancer keeps the address that still serves.
+		if !p.spec.HasStatus || len(p.strays) > 0 && p.Status != nil && p.Status.Address != "" {
 			p.Status = nil
 		}
 		return p.finish(err)
 	}
 	m.creates.forget(p.spec.UID)
 	for _, stray := range p.strays {
-		if err := m.leave(ctx, p.spec, stray.ID, &p.Result); err != nil {
+		if err := m.leave(ctx, p.spec, nodes, stray.ID, &p.Result); err != nil {
 			return p.finish(fmt.Errorf("give up the unused load balancer %s: %w", stray.ID, err))
 		}
 	}

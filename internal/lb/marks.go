@@ -48,19 +48,27 @@ func (r role) String() string {
 	}
 }
 
-// claim says that one Service of one cluster uses a load balancer: cleat.v1.ROLE=CLUSTER-ID/NAMESPACE/NAME.
+// claim says that one Service of one cluster uses a load balancer: cleat.v1.ROLE=CLUSTER-ID/NAMESPACE/NAME/UID-HASH.
 type claim struct {
 	role
-	clusterID, key string
+	clusterID, key, uidHash string
 }
 
-func (c claim) mark() string { return markPrefix + c.role.String() + "=" + c.clusterID + "/" + c.key }
+func (c claim) mark() string {
+	return markPrefix + c.role.String() + "=" + c.clusterID + "/" + c.key + "/" + c.uidHash
+}
+
+// made reports whether a claim is this cluster's for the Service. The Service's UID shows that even after the
+// cluster's identity has changed.
+func (c Cluster) made(found claim, names spec.Names) bool {
+	return found.key == names.Key() && (c.is(found.clusterID) || found.uidHash == shortHash(names.UID))
+}
 
 func parseClaim(mark string) (claim, bool) {
 	for _, r := range []role{{}, {adopted: true}, {guest: true}, {guest: true, adopted: true}} {
-		if value, ok := strings.CutPrefix(mark, markPrefix+r.String()+"="); ok {
-			clusterID, key, ok := strings.Cut(value, "/")
-			return claim{r, clusterID, key}, ok
+		value, ok := strings.CutPrefix(mark, markPrefix+r.String()+"=")
+		if parts := strings.Split(value, "/"); ok && len(parts) == 4 {
+			return claim{r, parts[0], parts[1] + "/" + parts[2], parts[3]}, true
 		}
 	}
 	return claim{}, false
@@ -103,7 +111,7 @@ func heldMark(names spec.Names, topic, value string) string {
 // belongsTo reports whether a mark is this cluster's claim for the Service, or holds one of its requests.
 func (c Cluster) belongsTo(mark string, names spec.Names) bool {
 	if found, ok := parseClaim(mark); ok {
-		return c.is(found.clusterID) && found.key == names.Key()
+		return c.made(found, names)
 	}
 	return strings.HasPrefix(mark, heldPrefix+shortHash(names.Key())+".")
 }
@@ -141,8 +149,8 @@ func (c Cluster) allocatedFor(f openstack.FloatingIP, s *spec.Spec, onItsBalance
 	switch {
 	case a.uid == s.UID && a.uid != "":
 		return true
-	case a.uid != "" && (!c.is(a.clusterID) || f.Address == s.RequestedIP):
-		return false // another cluster's, or kept from an earlier Service and brought by the user
+	case a.uid != "" && !c.is(a.clusterID), f.Address == s.RequestedIP:
+		return false // another cluster's, or perhaps kept from an earlier Service and brought by the user
 	default:
 		return a.key == s.Key() && (onItsBalancer || s.PointsAt(f.Address))
 	}

@@ -65,6 +65,9 @@ func (p *planner) noteFixedFields() {
 				"It stays as it is; to apply the setting, create the Service again, which gives it a new load balancer", name, asked, b.ID, actual)
 		}
 	}
+	if p.features.ovn != (p.settings.Provider == providerOVN) { // the others have aliases, and differ in nothing here
+		fixed("lb-provider", p.settings.Provider, b.Provider)
+	}
 	if p.features.flavors() {
 		fixed("flavor-id", p.Placement.FlavorID, b.FlavorID)
 	}

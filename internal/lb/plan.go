@@ -111,6 +111,12 @@ func newPlan(sit *situation) *Plan {
 	for _, message := range p.Unknown {
 		p.notice(reasonSettingIgnored, "%s", message)
 	}
+	if p.servesOthers() {
+		p.Err = fmt.Errorf("load balancer %s seems to be another cluster's, for none of its members is a Node of this one: "+
+			"remove the annotations %s and %s to get a new one, or set %s to \"true\" to take it over",
+			p.balancer.ID, spec.IDAnnotation, spec.AddressAnnotation, spec.ApplyHeldAnnotation)
+		return &p.Plan
+	}
 	if p.balancer.Status == openstack.ProvisioningError {
 		p.planFailed()
 		return &p.Plan
@@ -149,7 +155,7 @@ func (p *planner) planAll() {
 			kept[p.planPort(port)] = true
 		}
 	}
-	if !p.Internal {
+	if !p.Internal && !p.mustCloseFirst() {
 		p.planAddress()
 	}
 	for _, l := range p.ownListeners() {
@@ -163,12 +169,26 @@ func (p *planner) planAll() {
 	}
 }
 
-// planMembersOnly leaves a load balancer as it is while the Service is faulty, except that Nodes come and go.
+// mustCloseFirst holds a floating IP back until the source ranges are seen to be in force.
+func (p *planner) mustCloseFirst() bool {
+	if p.attached() != nil || !p.restricted() || p.unenforceableRanges() != nil {
+		return false
+	}
+	if p.features.ovn {
+		return len(p.groups) > 0 && len(p.staleRules(p.groups[0])) > 0
+	}
+	return slices.ContainsFunc(p.ownListeners(), func(l openstack.Listener) bool { return !sameSet(l.AllowedCIDRs, p.allowedCIDRs()) })
+}
+
+// planMembersOnly leaves a load balancer as it is while the Service is faulty, except that it follows Nodes and node ports.
 func (p *planner) planMembersOnly() {
 	if p.tree == nil || p.Selector.Broken || len(p.ownListeners()) == 0 {
 		return
 	}
 	if len(p.groups) > 0 && p.settings.ManageSecurityGroups {
+		if !p.features.ovn || !p.RangesBroken { // there the ranges are the rules
+			p.planGroupRules(&p.groups[0])
+		}
 		p.planGroupPorts(&p.groups[0])
 	}
 	for _, port := range p.Ports {
@@ -177,7 +197,7 @@ func (p *planner) planMembersOnly() {
 			continue
 		}
 		if pool := p.tree.Pool(l.PoolID); pool != nil && !p.isPending(l, pool) {
-			p.planMembers(port, &pool.ID, pool.Members, p.monitorPortInUse(pool))
+			p.followNodes(port, pool)
 		}
 	}
 }
@@ -195,7 +215,8 @@ func (p *planner) planClosed(cause error) {
 // planFailed handles a load balancer in ERROR, which Octavia lets a project only delete.
 func (p *planner) planFailed() {
 	id := p.balancer.ID
-	if p.Served() || p.role != (role{}) || len(p.otherUsers(p.Spec)) > 0 {
+	served := p.Served() && !p.lost && (id == p.Spec.BalancerID || p.pointed || len(p.Published) == 0)
+	if served || p.role != (role{}) || len(p.otherUsers(p.Spec)) > 0 {
 		p.Err = fmt.Errorf("load balancer %s is in ERROR, and is left as it is because it may still carry traffic: ask the cloud's operator for "+
 			"\"openstack loadbalancer failover %[1]s\", or delete it with --cascade to have it rebuilt on the same address", id)
 		return

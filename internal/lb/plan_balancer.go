@@ -11,7 +11,9 @@ import (
 	"cleat/internal/openstack"
 )
 
-func (p *planner) ownClaim() string { return claim{p.role, p.cluster.IDs[0], p.Key()}.mark() }
+func (p *planner) ownClaim() string {
+	return claim{p.role, p.cluster.IDs[0], p.Key(), shortHash(p.UID)}.mark()
+}
 
 // createsInOneRequest is false where a refusal would do harm. Octavia keeps the VIP port of a create whose children
 // it refuses: each retry would leak one, and one that holds a wanted address would block all later tries.

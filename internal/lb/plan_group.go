@@ -35,6 +35,11 @@ func (p *planner) planGroup() {
 			return x.deleteRules(ctx, group.Rules, isEgress)
 		}})
 	}
+	p.planGroupRules(group)
+	p.planGroupPorts(group)
+}
+
+func (p *planner) planGroupRules(group *openstack.SecurityGroup) {
 	missing := slices.DeleteFunc(p.wantedRules(), func(want openstack.Rule) bool {
 		return slices.ContainsFunc(group.Rules, func(have openstack.Rule) bool { return comparableRule(have) == want })
 	})
@@ -46,7 +51,6 @@ func (p *planner) planGroup() {
 			return x.cloud.CreateRules(ctx, missing)
 		}})
 	}
-	p.planGroupPorts(group)
 }
 
 func isEgress(r openstack.Rule) bool { return r.Direction == "egress" }
@@ -146,7 +150,7 @@ func (p *planner) planGroupCleanup() {
 	p.removeGroups(surplus)
 }
 
-func (p *planner) planRuleCleanup(group openstack.SecurityGroup) {
+func (p *planner) staleRules(group openstack.SecurityGroup) []openstack.Rule {
 	want := p.wantedRules()
 	// Members keep the subnet that they were made with, and the load balancer reaches them from there.
 	for _, m := range p.ownMembers() {
@@ -158,8 +162,11 @@ func (p *planner) planRuleCleanup(group openstack.SecurityGroup) {
 			}
 		}
 	}
-	stale := slices.DeleteFunc(slices.Clone(group.Rules), func(r openstack.Rule) bool { return isEgress(r) || slices.Contains(want, comparableRule(r)) })
-	if len(stale) > 0 {
+	return slices.DeleteFunc(slices.Clone(group.Rules), func(r openstack.Rule) bool { return isEgress(r) || slices.Contains(want, comparableRule(r)) })
+}
+
+func (p *planner) planRuleCleanup(group openstack.SecurityGroup) {
+	if stale := p.staleRules(group); len(stale) > 0 {
 		p.add(Step{Verb: verbDelete, Kind: kindRule, Name: describeRules(stale), chain: groupChain, do: func(ctx context.Context, x *executor) error {
 			return x.deleteRules(ctx, stale, func(openstack.Rule) bool { return true })
 		}})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -41,6 +42,10 @@ func (p *planner) planPort(port spec.Port) string {
 	switch {
 	case p.isPending(l, pool):
 	case l.Protocol != port.ListenerProtocol:
+		if pool != nil {
+			p.followNodes(port, pool)
+		}
+		p.tryListener(port)
 		p.removeListener(label(port), *l, "its protocol becomes "+port.ListenerProtocol)
 		p.addListener(port)
 	case p.mustRebuild(kindListener, l.OctaviaMeta):
@@ -112,6 +117,24 @@ func (p *planner) addListener(port spec.Port) {
 		return x.settled(ctx, err)
 	}})
 	p.addPool(port, id)
+}
+
+// tryListener makes and deletes a listener without a pool on a spare port. Only that shows whether Octavia takes its
+// protocol and certificate, and it must be known before the listener that serves the port makes way.
+func (p *planner) tryListener(port spec.Port) {
+	trial := port
+	for trial.Number = math.MaxUint16; p.listenerOn(trial) != nil ||
+		slices.ContainsFunc(p.Ports, func(other spec.Port) bool { return other.Number == trial.Number }); trial.Number-- {
+	}
+	l, id, detail := p.newListener(trial), "", "a trial of "+port.ListenerProtocol+" for port "+label(port)
+	p.add(Step{Verb: verbCreate, Kind: kindListener, Name: label(trial), Detail: detail, chain: label(port), do: func(ctx context.Context, x *executor) (err error) {
+		l.BalancerID = x.balancer.ID
+		id, err = x.cloud.CreateListener(ctx, l)
+		return x.settled(ctx, err)
+	}})
+	p.add(Step{Verb: verbDelete, Kind: kindListener, Name: label(trial), Detail: detail, chain: label(port), do: func(ctx context.Context, x *executor) error {
+		return x.settled(ctx, x.cloud.DeleteListener(ctx, id))
+	}})
 }
 
 func (p *planner) updateListener(port spec.Port, have openstack.Listener) {

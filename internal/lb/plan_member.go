@@ -51,14 +51,7 @@ func (p *planner) planMembers(port spec.Port, poolID *string, have []openstack.M
 	if len(want) == 0 && port.NodePort != 0 && (!p.anyEligibleNode() || len(p.selected()) > 0) {
 		return // Nodes or their addresses are missing; that is no reason to stop all traffic
 	}
-	have = slices.DeleteFunc(slices.Clone(have), func(m openstack.Member) bool {
-		broken := p.Err == nil && p.mustRebuild(kindMember, openstack.OctaviaMeta{ID: m.ID, Status: m.Status})
-		if broken {
-			p.planMemberWrites(port, poolID, memberChanges{remove: []openstack.Member{m}})
-		}
-		return broken
-	})
-	c := p.compareMembers(port, want, have)
+	c := p.compareMembers(port, want, p.rebuildMembers(port, poolID, want, have))
 	if len(c.create)+len(c.update)+len(c.remove) <= 1 || p.settings.SerialAPICalls {
 		p.planMemberWrites(port, poolID, c)
 		return
@@ -72,6 +65,20 @@ func (p *planner) planMembers(port spec.Port, poolID *string, have []openstack.M
 		defer x.balancers.Forget(*poolID)
 		return x.settled(ctx, x.cloud.ReplaceMembers(ctx, *poolID, all))
 	}})
+}
+
+// rebuildMembers makes those in ERROR again, one at a time since they may still serve. It returns the pool's members after that.
+func (p *planner) rebuildMembers(port spec.Port, poolID *string, want []openstack.NewMember, have []openstack.Member) []openstack.Member {
+	have = slices.Clone(have)
+	for i, m := range have {
+		j := slices.IndexFunc(want, func(w openstack.NewMember) bool { return w.Address == m.Address && w.Port == m.Port })
+		if j >= 0 && p.Err == nil && p.mustRebuild(kindMember, openstack.OctaviaMeta{ID: m.ID, Status: m.Status}) {
+			p.planMemberWrites(port, poolID, memberChanges{remove: []openstack.Member{m}})
+			p.planMemberWrites(port, poolID, memberChanges{create: want[j : j+1]})
+			have[i] = openstack.Member{NewMember: want[j]}
+		}
+	}
+	return have
 }
 
 func (p *planner) planMemberWrites(port spec.Port, poolID *string, c memberChanges) {

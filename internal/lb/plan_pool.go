@@ -124,13 +124,10 @@ func (p *planner) planBackEnds(port spec.Port, pool *inventory.PoolTree) {
 	monitorPort := p.monitorPortFor(want)
 	switch {
 	case have == nil:
-	case want == nil && have.Name != "" && !strings.HasPrefix(have.Name, "monitor_"): // made by hand
+	case want == nil && p.madeByHand(have):
 		monitorPort = p.monitorPortInUse(pool)
 	case want == nil || want.Type != have.Type || p.mustRebuild(kindMonitor, have.OctaviaMeta):
-		id := have.ID
-		p.add(Step{Verb: verbDelete, Kind: kindMonitor, Name: label(port), Detail: have.Type, chain: label(port), do: func(ctx context.Context, x *executor) error {
-			return x.settled(ctx, x.cloud.DeleteMonitor(ctx, id))
-		}})
+		p.removeMonitor(port, have)
 		have = nil
 	default:
 		p.updateMonitor(port, want.MonitorSettings, have)
@@ -139,6 +136,31 @@ func (p *planner) planBackEnds(port spec.Port, pool *inventory.PoolTree) {
 	if have == nil {
 		p.addMonitor(port, &pool.ID, want)
 	}
+}
+
+// madeByHand cannot tell for a monitor without a name on an adopted load balancer, as old controllers gave none.
+func (p *planner) madeByHand(m *openstack.Monitor) bool {
+	if m.Name == "" && p.adopted {
+		return p.hold("monitor", "", "remove the health monitor "+m.ID+", which the Service does not ask for")
+	}
+	return !strings.HasPrefix(m.Name, "monitor_")
+}
+
+// followNodes keeps a pool serving that is otherwise left as it is. Its monitor must not probe a released port.
+func (p *planner) followNodes(port spec.Port, pool *inventory.PoolTree) {
+	monitorPort := p.monitorPortInUse(pool)
+	if m := pool.Monitor; m != nil && m.Type == spec.HTTP && monitorPort != 0 && strings.HasPrefix(m.Name, "monitor_") {
+		if monitorPort = p.HealthCheckPort; monitorPort == 0 {
+			p.removeMonitor(port, m)
+		}
+	}
+	p.planMembers(port, &pool.ID, pool.Members, monitorPort)
+}
+
+func (p *planner) removeMonitor(port spec.Port, m *openstack.Monitor) {
+	p.add(Step{Verb: verbDelete, Kind: kindMonitor, Name: label(port), Detail: m.Type, chain: label(port), do: func(ctx context.Context, x *executor) error {
+		return x.settled(ctx, x.cloud.DeleteMonitor(ctx, m.ID))
+	}})
 }
 
 func (p *planner) monitored() bool { return p.Monitor.Enabled || p.Monitor.Advised && !p.cautious() }

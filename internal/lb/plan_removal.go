@@ -16,6 +16,8 @@ func newLeavePlan(sit *situation, exists func(key string) bool) *Plan {
 	p.BalancerID = p.balancer.ID
 	switch {
 	case !p.joined: // the annotation alone gives no right to anything
+	case p.servesOthers():
+		p.notice(reasonLeftAlone, "Load balancer %s stays, for none of its members is a Node of this cluster", p.balancer.ID)
 	case p.isLastUser(exists):
 		p.planDelete()
 	case p.balancer.Status == openstack.ProvisioningError:

@@ -32,11 +32,11 @@ func (m *Manager) Preview(ctx context.Context, service *corev1.Service, nodes []
 	if plan.Err != nil {
 		return plan, nil
 	}
-	return plan, m.previewLeave(ctx, s, loc.strays, plan)
+	return plan, m.previewLeave(ctx, s, nodes, loc.strays, plan)
 }
 
 // PreviewDelete returns what Delete would do, and writes nothing.
-func (m *Manager) PreviewDelete(ctx context.Context, service *corev1.Service) (*Plan, error) {
+func (m *Manager) PreviewDelete(ctx context.Context, service *corev1.Service, nodes []spec.Node) (*Plan, error) {
 	s := spec.Build(service, m.cluster.Name, m.config)
 	loc, _, err := m.find(ctx, s, "")
 	if errors.Is(err, openstack.ErrNoService) && !s.Served() {
@@ -45,11 +45,11 @@ func (m *Manager) PreviewDelete(ctx context.Context, service *corev1.Service) (*
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{}
+	plan := &Plan{Notices: loc.passedOver()}
 	if loc.standing != nil {
 		plan.BalancerID, loc.strays = loc.standing.balancer.ID, append(loc.strays, loc.standing.balancer)
 	}
-	if err := m.previewLeave(ctx, s, loc.strays, plan); err != nil {
+	if err := m.previewLeave(ctx, s, nodes, loc.strays, plan); err != nil {
 		return nil, err
 	}
 	sweep, err := m.planSweep(ctx, s)
@@ -60,9 +60,9 @@ func (m *Manager) PreviewDelete(ctx context.Context, service *corev1.Service) (*
 	return plan, nil
 }
 
-func (m *Manager) previewLeave(ctx context.Context, s *spec.Spec, balancers []openstack.Balancer, into *Plan) error {
+func (m *Manager) previewLeave(ctx context.Context, s *spec.Spec, nodes []spec.Node, balancers []openstack.Balancer, into *Plan) error {
 	for _, b := range balancers {
-		_, plan, err := m.planLeave(ctx, s, b)
+		_, plan, err := m.planLeave(ctx, s, nodes, b)
 		if err != nil {
 			return err
 		}

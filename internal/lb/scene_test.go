@@ -220,7 +220,7 @@ func (s *scene) recover(service *corev1.Service) {
 
 func (s *scene) tryRemove(ctx context.Context, service *corev1.Service) (err error) {
 	s.gone[service.Namespace+"/"+service.Name] = true
-	if s.last, err = s.manager.Delete(ctx, service); err == nil {
+	if s.last, err = s.manager.Delete(ctx, service, s.nodes); err == nil {
 		s.last.Withdraw(service)
 	}
 	return err

@@ -184,8 +184,29 @@ func TestACopiedManifestOwnsNothing(t *testing.T) {
 		}
 		s.remove(duplicate)
 		s.wantAddress(web, addressOf(web))
-		if !slices.Contains(s.balancerOf(web).Tags, "cleat.v1.created=cluster-a/shop/web") {
+		if !slices.Contains(s.balancerOf(web).Tags, "cleat.v1.created=cluster-a/shop/web/8a452e2e") {
 			s.Error(s.balancerOf(web).Tags)
 		}
 	})
+}
+
+func TestASharedLoadBalancerThatWasDeletedIsRebuiltForAll(t *testing.T) {
+	for _, pinned := range []bool{false, true} {
+		play(t, sim.Options{}, "", func(s *scene) {
+			owner, guest := s.shared()
+			address := addressOf(owner)
+			if pinned { // so that the guest, which comes first, can rebuild it
+				guest.Spec.LoadBalancerIP = address
+			}
+			s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.balancerOf(owner).ID+"?cascade=true", "")
+			if err := s.pass(guest); (err == nil) != pinned {
+				s.Errorf("the guest's first pass ended with %v", err)
+			}
+			s.converge(owner)
+			s.converge(guest)
+			s.wantAddress(guest, address)
+			s.wantView(owner, "80/TCP limit -1", "81/TCP limit -1")
+			s.wantCounts(1, 1, 0)
+		})
+	}
 }

@@ -3,6 +3,7 @@ package lb
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -131,6 +132,20 @@ func (s *situation) ownMembers() []openstack.Member {
 		}
 	}
 	return members
+}
+
+// servesOthers reports an unmarked load balancer that only an annotation speaks for, and whose members are no Nodes
+// of this cluster. That is what a manifest brings along when it is copied from a cluster that cleat does not serve.
+func (s *situation) servesOthers() bool {
+	members := s.ownMembers()
+	if s.claimed || s.HasStatus || s.ApplyHeld || len(members) == 0 || s.balancer.Name == s.LegacyName() {
+		return false
+	}
+	return !slices.ContainsFunc(members, func(m openstack.Member) bool {
+		return slices.ContainsFunc(s.nodes, func(n spec.Node) bool {
+			return slices.Contains(n.Addresses, m.Address) && (m.Name == "" || strings.Contains(m.Name, n.Name))
+		})
+	})
 }
 
 func everyone(family corev1.IPFamily) netip.Prefix {

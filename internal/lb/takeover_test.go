@@ -3,6 +3,7 @@ package lb
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -103,6 +104,13 @@ func TestATakeoverHoldsWhatWouldChangeTraffic(t *testing.T) {
 		offer, effect string
 	}{
 		"monitor": {func(_ *scene, web *corev1.Service) { makeLocal(web) }, "add a health monitor", "80/TCP monitor HTTP/healthz"},
+		"unnamed monitor": {
+			func(s *scene, web *corev1.Service) {
+				s.byHand(sim.Octavia, http.MethodPost, "/healthmonitors",
+					`{"healthmonitor": {"pool_id": "`+s.balancerOf(web).Pools[0].ID+`", "type": "TCP", "delay": 5, "timeout": 3, "max_retries": 1}}`)
+			},
+			"remove the health monitor", "80/TCP no monitor",
+		},
 		"affinity": {
 			func(_ *scene, web *corev1.Service) { web.Spec.SessionAffinity = corev1.ServiceAffinityClientIP },
 			"spec.sessionAffinity", "80/TCP sticky true",
@@ -184,9 +192,48 @@ func TestARestoredClusterKnowsItsLoadBalancersByTheGivenID(t *testing.T) {
 		s.refuse(web, "--cluster-id=cluster-a")
 		s.cluster.IDs = []string{"cluster-a", "new-uid"}
 		s.restart()
-		s.wantWrites(s.converge(web))
+		s.wantWrites(s.converge(web), "PUT loadbalancers")
 		s.remove(web)
 		s.wantCounts(0, 0, 0)
+	})
+}
+
+func TestAServiceKnowsItsLoadBalancerAfterTheClustersIdentityChanged(t *testing.T) {
+	play(t, sim.Options{}, "", func(s *scene) {
+		owner, guest := s.shared()
+		s.cluster.IDs = []string{"new-uid"}
+		s.restart()
+		s.wantWrites(s.converge(owner), "PUT loadbalancers")
+		s.remove(guest)
+		s.remove(owner)
+		s.wantCounts(0, 0, 0)
+	})
+}
+
+func TestAManifestCopiedFromAClusterWithoutCleatTakesNothing(t *testing.T) {
+	for _, dropped := range []string{"none", "load-balancer-id"} {
+		play(t, sim.Options{}, "", func(s *scene) {
+			theirs, other := s.plant(found{}), s.neighbour()
+			copied := other.service("web")
+			copied.Annotations = maps.Clone(theirs.Annotations)
+			other.annotate(copied, dropped)
+			other.refuse(copied, "another cluster's", "apply-held-changes")
+			other.wantNoWrites(func() { other.remove(copied) })
+			other.wantNotice(reasonLeftAlone, "stays")
+
+			theirs.Status = corev1.ServiceStatus{} // its members speak for the cluster that it does serve
+			s.wantWrites(s.converge(theirs), "PUT loadbalancers")
+		})
+	}
+}
+
+func TestARequestedAddressIsNotReleasedOnItsDescriptionAlone(t *testing.T) {
+	play(t, sim.Options{}, "", func(s *scene) {
+		web := s.plant(found{})
+		web.Spec.LoadBalancerIP = addressOf(web)
+		s.converge(web)
+		s.remove(web)
+		s.wantCounts(0, 1, 0)
 	})
 }
 
@@ -199,13 +246,13 @@ func TestVersion1MarksStayReadable(t *testing.T) {
 		ask     func(*corev1.Service)
 		remains int
 	}{
-		"created":          {found: found{tags: webName + " cleat.v1.created=cluster-a/shop/web", floating: floating}},
-		"no tags":          {version: "2.4", found: found{tags: "-", listenerTags: "-", description: "Text cleat.v1.created=cluster-a/shop/web", floating: floating}},
-		"adopted":          {found: found{tags: webName + " cleat.v1.adopted=cluster-a/shop/web"}, ask: makeLocal},
-		"guest":            {found: found{name: "mine", tags: webName + " cleat.v1.guest=cluster-a/shop/web", floating: "-"}, remains: 1},
-		"on a foreign one": {found: found{name: "mine", tags: webName + " cleat.v1.adopted-guest=cluster-a/shop/web", floating: "-"}, ask: makeLocal, remains: 1},
+		"created":          {found: found{tags: webName + " cleat.v1.created=cluster-a/shop/web/8a452e2e", floating: floating}},
+		"no tags":          {version: "2.4", found: found{tags: "-", listenerTags: "-", description: "Text cleat.v1.created=cluster-a/shop/web/8a452e2e", floating: floating}},
+		"adopted":          {found: found{tags: webName + " cleat.v1.adopted=cluster-a/shop/web/8a452e2e"}, ask: makeLocal},
+		"guest":            {found: found{name: "mine", tags: webName + " cleat.v1.guest=cluster-a/shop/web/8a452e2e", floating: "-"}, remains: 1},
+		"on a foreign one": {found: found{name: "mine", tags: webName + " cleat.v1.adopted-guest=cluster-a/shop/web/8a452e2e", floating: "-"}, ask: makeLocal, remains: 1},
 		"held": {
-			found: found{tags: webName + " cleat.v1.adopted=cluster-a/shop/web cleat.v1.held=97375646.affinity.b5bea41b"},
+			found: found{tags: webName + " cleat.v1.adopted=cluster-a/shop/web/8a452e2e cleat.v1.held=97375646.affinity.b5bea41b"},
 			ask:   func(web *corev1.Service) { web.Spec.SessionAffinity = corev1.ServiceAffinityClientIP },
 		},
 	} {
@@ -226,7 +273,7 @@ func TestVersion1MarksStayReadable(t *testing.T) {
 	}
 	t.Run("draining", func(t *testing.T) {
 		play(t, sim.Options{}, "", func(s *scene) {
-			web := s.plant(found{tags: webName + " cleat.v1.created=cluster-a/shop/web"})
+			web := s.plant(found{tags: webName + " cleat.v1.created=cluster-a/shop/web/8a452e2e"})
 			pool := s.LoadBalancer(web.Annotations[spec.IDAnnotation]).Pools[0]
 			// The simulated clock starts in the year 2000, so this drain began an hour ago.
 			s.byHand(sim.Octavia, http.MethodPut, "/pools/"+pool.ID+"/members/"+pool.Members[0].ID, `{"member": {"name": "cleat.v1.draining=946681200/node-0", "weight": 0}}`)

@@ -62,6 +62,22 @@ func TestServiceGetsLoadBalancerAndFloatingIPAndBothGo(t *testing.T) {
 	service = c.expose(service)
 	balancer, ip := l.wantExposed(service, s)
 
+	certificate := l.storeCertificate()
+	c.editService("web", func(s *corev1.Service) { annotate(s, "default-tls-container-ref", certificate) })
+	awaitEqual(t, "TLS on the TCP port alone", map[string][]string{
+		"TERMINATED_HTTPS/80": {fmt.Sprint(s.address, ":", service.Spec.Ports[0].NodePort, " ACTIVE")},
+		"UDP/53":              {fmt.Sprint(s.address, ":", service.Spec.Ports[1].NodePort, " ACTIVE")},
+	}, func() map[string][]string {
+		found := map[string][]string{}
+		for _, listener := range l.onlyBalancer().Listeners {
+			for _, m := range listener.Pool.Members {
+				key := fmt.Sprint(listener.Protocol, "/", listener.Port)
+				found[key] = append(found[key], fmt.Sprint(m.Address, ":", m.Port, " ", m.Status))
+			}
+		}
+		return found
+	})
+
 	c.deleteService(service)
 	l.wantGone(balancer, ip)
 }

@@ -61,7 +61,7 @@ func planService(ctx context.Context, manager *lb.Manager, service *v1.Service, 
 			s.Action = Create
 		}
 	case services.Unwanted(service):
-		plan, err = manager.PreviewDelete(ctx, service)
+		plan, err = manager.PreviewDelete(ctx, service, nodes)
 		s.Action = Delete
 	case service.Spec.LoadBalancerClass != nil:
 		s.Action, s.Reason = Ignore, fmt.Sprintf("its loadBalancerClass is %q", *service.Spec.LoadBalancerClass)

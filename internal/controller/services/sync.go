@@ -106,7 +106,7 @@ func (c *Controller) remove(ctx context.Context, m *memory, service *corev1.Serv
 	if !m.failing || m.converged != nil {
 		c.events.Event(service, corev1.EventTypeNormal, "DeletingLoadBalancer", "Deleting load balancer")
 	}
-	if result, err = c.manager.Delete(ctx, service); err != nil {
+	if result, err = c.manager.Delete(ctx, service, c.currentNodes()); err != nil {
 		return result, err
 	}
 	m.served, m.converged = nil, nil

@@ -79,7 +79,7 @@ func declarePlacement(s *Spec, a *annotated) []Annotation {
 		{Prefix + "flavor-id", overriding(text(&s.Placement.FlavorID, "an ID")), key, "Octavia's flavor. Fixed at creation."},
 		{Prefix + "availability-zone", overriding(text(&s.Placement.Zone, "a name")), key, "Octavia's zone. Fixed at creation."},
 		{Prefix + "hostname", hostname(&s.Hostname), "", "Shown in the status in place of the address."},
-		{ApplyHeldAnnotation, boolean(&s.ApplyHeld), "`false`", "Treat an adopted load balancer like one that cleat made."},
+		{ApplyHeldAnnotation, boolean(&s.ApplyHeld), "`false`", "Treat an adopted load balancer like one that cleat made, and adopt one whose members are no Nodes of this cluster."},
 	}
 }
 

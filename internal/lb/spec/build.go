@@ -142,6 +142,7 @@ func (s *Spec) readSourceRanges(field []string, annotation string) {
 		prefix, err := netip.ParsePrefix(strings.TrimSpace(item))
 		if err != nil {
 			s.problem("%s holds %q: use CIDRs such as 192.0.2.0/24", source, Cut(item, 80))
+			s.RangesBroken = true
 			continue
 		}
 		s.SourceRanges = append(s.SourceRanges, prefix.Masked())

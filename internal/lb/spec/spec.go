@@ -29,6 +29,7 @@ type Spec struct {
 
 	Ports           []Port
 	SourceRanges    []netip.Prefix
+	RangesBroken    bool // one of them could not be read
 	Selector        Selector
 	Method          string
 	Affinity        bool

@@ -29,7 +29,9 @@ func TestWhichNodesAreLeaving(t *testing.T) {
 	excluded := func(value string) corev1.Node {
 		return corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{corev1.LabelNodeExcludeBalancers: value}}}
 	}
-	tainted := func(key string) corev1.Node { return corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: key}}}} }
+	tainted := func(key string) corev1.Node {
+		return corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: key}}}}
+	}
 	for name, test := range map[string]struct {
 		node corev1.Node
 		want bool
