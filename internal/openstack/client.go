@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,6 +39,8 @@ type Client struct {
 	current     atomic.Pointer[session]
 	gates       map[Service]*gate
 	discoveries discoveries
+	// lastReads holds, by Service, the last request that read something. A replacement credential must manage it too.
+	lastReads sync.Map
 
 	renewals chan renewal
 	stop     context.CancelFunc

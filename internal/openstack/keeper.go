@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"cleat/internal/config"
 )
 
@@ -241,7 +243,27 @@ func (k *keeper) prove(ctx context.Context, global config.Global, files pemFiles
 			return nil, after
 		}
 	}
-	return next, nil
+	return next, k.repeatReads(ctx, next)
+}
+
+// repeatReads finds what a login cannot: a missing CA of another service, a lost role, or narrower access rules.
+// A read that fails with the credential in use too says nothing against the replacement.
+func (k *keeper) repeatReads(ctx context.Context, next *session) error {
+	var reads errgroup.Group
+	for _, stored := range k.lastReads.Range {
+		req, _ := stored.(request)
+		reads.Go(func() error {
+			_, err := k.sendToService(ctx, next, req)
+			if err == nil {
+				return nil
+			}
+			if _, old := k.sendToService(ctx, k.current.Load(), req); old != nil {
+				return nil
+			}
+			return fmt.Errorf("it logs in, but fails where the previous one works: %w", err)
+		})
+	}
+	return reads.Wait()
 }
 
 func (k *keeper) reportRestart(settings *config.Config) {

@@ -65,7 +65,9 @@ func (c *Client) UpdatePool(ctx context.Context, id string, change PoolChange) e
 }
 
 // DeletePool deletes a pool with its members and monitor.
-func (c *Client) DeletePool(ctx context.Context, id string) error { return pools().remove(ctx, c, id, nil) }
+func (c *Client) DeletePool(ctx context.Context, id string) error {
+	return pools().remove(ctx, c, id, nil)
+}
 
 // NewMember holds every writable field of a member, since a batch resets any that it leaves out.
 type NewMember struct {

@@ -95,6 +95,9 @@ func (c *Client) sendAuthorized(ctx context.Context, req request) (*response, er
 			limit.refusedFreshToken()
 		}
 	}
+	if err == nil && req.method == http.MethodGet && req.service != Identity && purposeOf(ctx) == "" {
+		c.lastReads.Store(req.service, req)
+	}
 	return answer, err
 }
 

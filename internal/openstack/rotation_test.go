@@ -2,9 +2,12 @@ package openstack_test
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,6 +70,22 @@ func TestS4BadReplacementIsReportedWhileTheOldOneServes(t *testing.T) {
 			})
 			return r.passwordConf("os-endpoint-type=internal")
 		}, "os-endpoint-type"},
+		"lost right": {func(r *rig) string {
+			r.call()
+			cred := r.cloud.AddApplicationCredential(sim.ApplicationCredential{Name: "narrow"})
+			var narrow sync.Map // the tokens that follow a login with it
+			var latest atomic.Bool
+			r.cloud.SetHook(simtest.Always(func(req sim.Request) bool {
+				if req.IsLogin() {
+					latest.Store(strings.Contains(req.Body, cred.ID))
+					return false
+				}
+				refused, _ := narrow.LoadOrStore(req.Header.Get("X-Auth-Token"), latest.Load())
+				return refused == true
+			}, sim.Fault{Status: http.StatusForbidden}))
+			r.call()
+			return credentialConf(cred)
+		}, "fails where the previous one works"},
 		"silent Keystone": {func(r *rig) string {
 			r.cloud.SetHook(simtest.Always(simtest.Match("", "", "/silent"), sim.Fault{Hang: true}))
 			return r.passwordConf("auth-url=" + sim.BaseURL + "/silent")

@@ -66,7 +66,9 @@ func (c *Client) CreateRules(ctx context.Context, list []Rule) error {
 }
 
 // DeleteRule deletes one rule.
-func (c *Client) DeleteRule(ctx context.Context, id string) error { return rules().remove(ctx, c, id, nil) }
+func (c *Client) DeleteRule(ctx context.Context, id string) error {
+	return rules().remove(ctx, c, id, nil)
+}
 
 // DeletePortTag takes a tag off a port.
 func (c *Client) DeletePortTag(ctx context.Context, portID, tag string) error {
