@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // crowded is the number of volumes from which a server with virtio disks may be out of slots.
@@ -73,6 +74,9 @@ func (s *Service) attach(ctx context.Context, v Volume, serverID string, shared 
 	}
 	defer leave()
 	if err := write(ctx, func(ctx context.Context) error { return s.cloud.AttachVolume(ctx, serverID, v) }); err != nil {
+		if mayBeRunning(err) {
+			s.lostAttaches.Store(v.ID, time.Now().Add(lostWriteWait))
+		}
 		return v, attachRefusal(err)
 	}
 	v.Status = "reserved"
@@ -102,9 +106,13 @@ func attachRefusal(err error) error {
 func (s *Service) awaitAttached(ctx context.Context, v Volume, serverID string) (Volume, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
-	for {
+	for pause := time.Duration(0); ; pause = min(pause+time.Second, 5*time.Second) {
 		var err error
-		if v, err = s.awaitVolume(ctx, v, isSettled); err != nil || isOn(v, serverID) {
+		v, err = s.awaitVolume(ctx, v, isSettled)
+		if isKind(err, ErrUnfinished) && isSettled(v) {
+			return v, errorf(ErrUnfinished, "%w", onlyInNova(v, serverID))
+		}
+		if err != nil || isOn(v, serverID) {
 			return v, err
 		}
 		listed, err := s.serverVolumes.Get(ctx, serverID)
@@ -112,6 +120,10 @@ func (s *Service) awaitAttached(ctx context.Context, v Volume, serverID string) 
 		case err != nil:
 			return v, err
 		case slices.Contains(listed, v.ID):
+			select {
+			case <-ctx.Done():
+			case <-time.After(pause):
+			}
 		case len(listed) >= crowded:
 			return v, errorf(ErrExhausted, "Nova gave up attaching volume %s to server %s, which has %d volumes and is probably full; %s",
 				v.ID, serverID, len(listed), limitFix)

@@ -196,7 +196,8 @@ func (s *Service) difference(ctx context.Context, c creation, v Volume) (string,
 	switch {
 	case err != nil:
 		return "", err
-	case !restored && (!strings.EqualFold(v.SnapshotID, c.SnapshotID) || !strings.EqualFold(v.SourceID, c.SourceID)):
+	case !restored && (!strings.EqualFold(v.SnapshotID, c.SnapshotID) || !strings.EqualFold(v.SourceID, c.SourceID)),
+		c.SnapshotID+c.SourceID == "" && v.Metadata[restoredKey] != "":
 		return "its content has another source", nil
 	case !restored && cluster != "" && cluster != s.options.Cluster: // a restore brings the metadata of its origin
 		return fmt.Sprintf("it belongs to cluster %q", cluster), nil

@@ -18,6 +18,7 @@ func (s *Service) Delete(ctx context.Context, id string) error {
 		return err
 	}
 	s.detaching.Delete(strings.ToLower(id))
+	s.lostAttaches.Delete(strings.ToLower(id))
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"cleat/internal/openstack"
 )
@@ -22,11 +23,15 @@ func (s *Service) Detach(ctx context.Context, id, serverID string) error {
 	if serverID != "" && !isID(serverID) {
 		return nil
 	}
+	serverID = strings.ToLower(serverID)
 	v, err := s.Get(ctx, id)
+	if err == nil {
+		v, err = s.awaitLostAttach(ctx, v, serverID)
+	}
 	if err == nil && isChangingHands(v) && serverID == "" {
 		v, err = s.settled(ctx, v)
 	}
-	servers := []string{strings.ToLower(serverID)}
+	servers := []string{serverID}
 	if serverID == "" {
 		servers = v.Servers()
 	}
@@ -41,9 +46,57 @@ func (s *Service) Detach(ctx context.Context, id, serverID string) error {
 	return err
 }
 
+// awaitLostAttach gives an attach that got no answer time to show. Otherwise it could take effect after the detach,
+// and nothing would ever undo it.
+func (s *Service) awaitLostAttach(ctx context.Context, v Volume, serverID string) (Volume, error) {
+	value, _ := s.lostAttaches.Load(v.ID)
+	until, _ := value.(time.Time)
+	if time.Now().After(until) {
+		s.lostAttaches.Delete(v.ID)
+		return v, nil
+	}
+	if isOn(v, serverID) {
+		return v, nil
+	}
+	return s.awaitVolume(ctx, v, func(v Volume) bool { return isOn(v, serverID) || time.Now().After(until) })
+}
+
+// releaseFromShelved detaches a volume from a server that Nova has taken off its host. Cinder then shows no
+// attachment, and keeps the volume reserved for as long as the server stays shelved.
+func (s *Service) releaseFromShelved(ctx context.Context, v Volume, serverID string) (Volume, error) {
+	if v.Status == statusAvailable || isOn(v, serverID) {
+		return v, nil
+	}
+	server, err := s.cloud.ServerDisks(ctx, serverID)
+	if isGone(err) || errors.Is(err, openstack.ErrTooOld) {
+		return v, nil
+	}
+	if err != nil || server.Status != "SHELVED_OFFLOADED" {
+		return v, err
+	}
+	for _, disk := range server.Volumes {
+		if disk.ID != v.ID {
+			continue
+		}
+		if disk.DeleteOnTermination {
+			return v, errorf(ErrBlocked, "volume %s has delete_on_termination on server %s, which is shelved, so Nova would delete it "+
+				"in a detach; unshelve the server", v.ID, serverID)
+		}
+		if err := write(ctx, func(ctx context.Context) error { return s.cloud.DetachVolume(ctx, serverID, v.ID) }); err != nil && !isGone(err) {
+			return v, err
+		}
+		s.log.Info("Asked Nova to detach a volume from a shelved server", "volume", v.ID, "server", serverID)
+		return s.Get(ctx, v.ID)
+	}
+	return v, nil
+}
+
 // detach gives ErrNotFound only for the volume.
 func (s *Service) detach(ctx context.Context, v Volume, serverID string) (Volume, error) {
-	var err error
+	v, err := s.releaseFromShelved(ctx, v, serverID)
+	if err != nil {
+		return v, err
+	}
 	if isChangingHands(v) || isOn(v, serverID) && !isSettled(v) {
 		// A server that is gone will never finish what it began.
 		if _, err := s.serverVolumes.Get(ctx, serverID); isGone(err) {

@@ -12,8 +12,8 @@ import (
 	"cleat/internal/openstack"
 )
 
-// lostCreateWait is how long a create that got no answer is expected to appear.
-const lostCreateWait = 30 * time.Second
+// lostWriteWait is how long a create or an attach that got no answer is expected to appear.
+const lostWriteWait = 30 * time.Second
 
 var errTwin = errors.New("created twice at the same time")
 
@@ -59,7 +59,7 @@ func (n naming[T]) create(ctx context.Context, send func(context.Context) (T, er
 		return err
 	})
 	if mayBeRunning(err) {
-		n.lostCreates.Store(n.subject, time.Now().Add(lostCreateWait))
+		n.lostCreates.Store(n.subject, time.Now().Add(lostWriteWait))
 	}
 	return created, err
 }

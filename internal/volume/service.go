@@ -72,10 +72,11 @@ type Service struct {
 	zones         *inventory.Cached[zones]
 	quotas        *inventory.Cached[map[string]openstack.VolumeQuota]
 
-	busy        sync.Map // the subjects of running operations
-	lostCreates sync.Map // subject to the time.Time until which it may still appear
-	detaching   sync.Map // volume ID to the server from which a detach has not finished
-	arrivals    arrivals
+	busy         sync.Map // the subjects of running operations
+	lostCreates  sync.Map // subject to the time.Time until which it may still appear
+	lostAttaches sync.Map // volume ID to the time.Time until which an attach may still appear
+	detaching    sync.Map // volume ID to the server from which a detach has not finished
+	arrivals     arrivals
 }
 
 // New returns a Service whose shared reads run under ctx.
