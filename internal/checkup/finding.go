@@ -32,6 +32,9 @@ type Setting struct {
 	Name  string `json:"name,omitempty"`
 	Value string `json:"value,omitempty"`
 	config.Origin
+
+	// spelled is the name outside a cloud.conf, if the settings come from there.
+	spelled string
 }
 
 func (s *Setting) String() string {
@@ -41,9 +44,9 @@ func (s *Setting) String() string {
 	case place != "":
 		return place + " = " + s.Value
 	case s.Value == "":
-		return s.Name + " is not set"
+		return cmp.Or(s.spelled, s.Name) + " is not set"
 	default:
-		return s.Name + " is not set, and so is " + s.Value
+		return cmp.Or(s.spelled, s.Name) + " is not set, and so is " + s.Value
 	}
 }
 
@@ -111,7 +114,7 @@ func SettingOf(settings *config.Config, names ...string) *Setting {
 	name := names[max(slices.IndexFunc(names, func(name string) bool { return settings.Origins[name] != config.Origin{} }), 0)]
 	for _, s := range settings.Settings() {
 		if s.Name() == name {
-			return &Setting{name, s.Value, s.Origin}
+			return &Setting{Name: name, Value: s.Value, Origin: s.Origin}
 		}
 	}
 	return &Setting{Name: name}
@@ -121,7 +124,7 @@ func SettingOf(settings *config.Config, names ...string) *Setting {
 func (c *Cloud) global(keys ...string) *Setting {
 	names := make([]string, len(keys))
 	for i, key := range keys {
-		names[i] = "[Global] " + key
+		names[i] = globalPrefix + key
 	}
 	return SettingOf(c.Config, names...)
 }
@@ -208,7 +211,7 @@ func (m Mask) Apply(results []Result) {
 			f.Object, f.Problem, f.Fix, f.Choices = m.Text(f.Object), m.Text(f.Problem), m.Text(f.Fix), slices.Clone(f.Choices)
 			all(f.Choices)
 			if s := f.Setting; s != nil {
-				f.Setting = &Setting{m.Text(s.Name), m.Text(s.Value), config.Origin{File: m.Text(s.File), Line: s.Line, Key: m.Text(s.Key)}}
+				f.Setting = &Setting{m.Text(s.Name), m.Text(s.Value), config.Origin{File: m.Text(s.File), Line: s.Line, Key: m.Text(s.Key)}, s.spelled}
 			}
 		}
 	}

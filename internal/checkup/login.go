@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -65,6 +66,9 @@ func (c *Cloud) refusedSecret(failure *openstack.Error) Finding {
 	default:
 		f.Problem = "Keystone refuses the password of " + c.userName() + "; it answers alike for an unknown, locked or disabled user or domain"
 		f.Fix = "correct [Global] password; if that is right, the user's name or domain"
+		if s, nameKey := c.nameAsID(); s != nil {
+			f.Fix = fmt.Sprintf("%s is %q, which does not look like an ID: if it is a name, write it as [Global] %s; or else %s", s.Name, s.Value, nameKey, f.Fix)
+		}
 		if !norm.NFC.IsNormalString(c.userName() + g.Password.Reveal() + g.TrusteePassword.Reveal()) {
 			f.Fix = "retype the user's name and password: a letter outside ASCII is saved apart from its accent; or else " + f.Fix
 		}
@@ -79,6 +83,19 @@ func (c *Cloud) refusedSecret(failure *openstack.Error) Finding {
 		}
 	}
 	return f
+}
+
+// keystoneID is the form of the IDs that Keystone makes, also for users of a directory.
+var keystoneID = regexp.MustCompile(`^(default|[[:xdigit:]-]{32,64})$`)
+
+// nameAsID returns an ID of the user or their domain that seems to be a name, and the key that takes a name.
+func (c *Cloud) nameAsID() (s *Setting, nameKey string) {
+	for _, keys := range [][2]string{{"user-id", "username"}, {"domain-id", "domain-name"}, {"user-domain-id", "user-domain-name"}} {
+		if s := c.global(keys[0]); s.Value != "" && !keystoneID.MatchString(s.Value) {
+			return s, keys[1]
+		}
+	}
+	return nil, ""
 }
 
 // answered keeps the cloud's own words.

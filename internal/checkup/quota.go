@@ -2,6 +2,7 @@ package checkup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,7 +21,8 @@ type quota struct {
 func (c *Cloud) networkQuotaChecks() []Check {
 	lb := c.Config.LoadBalancer
 	failedIf := func(needed bool) Status {
-		if needed && lb.Enabled {
+		// Only load balancers draw on these quotas.
+		if _, err := c.endpoints(openstack.LoadBalancer); needed && lb.Enabled && !errors.Is(err, openstack.ErrNoService) {
 			return Failed
 		}
 		return Warning

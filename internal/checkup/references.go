@@ -193,10 +193,8 @@ func (c *Cloud) checkOctavia(ctx context.Context, r *Result) {
 // checkBalancerValues covers the values that are read only when a Service needs them.
 func (c *Cloud) checkBalancerValues(r *Result) {
 	settings := c.Config.LoadBalancer
-	methods := []named{{id: "ROUND_ROBIN"}, {id: "LEAST_CONNECTIONS"}, {id: "SOURCE_IP"}, {id: "SOURCE_IP_PORT"}}
-	if settings.Method != "" && !has(methods, settings.Method) {
-		r.Fail(unknown(c.balancerSetting("lb-method"), "Octavia has no algorithm "+strconv.Quote(settings.Method), methods))
-	}
+	c.checkMethod(r)
+	c.checkMonitor(r)
 	only := *config.Defaults()
 	only.LoadBalancer.NodeSelector = settings.NodeSelector
 	for _, err := range specOf(&only, "").Problems {
@@ -210,6 +208,44 @@ func (c *Cloud) checkBalancerValues(r *Result) {
 			Fix: "remove that setting, or choose another [LoadBalancer] lb-provider",
 		})
 	}
+}
+
+func (c *Cloud) checkMethod(r *Result) {
+	settings := c.Config.LoadBalancer
+	methods, owner := []named{{id: "ROUND_ROBIN"}, {id: "LEAST_CONNECTIONS"}, {id: "SOURCE_IP"}, {id: "SOURCE_IP_PORT"}}, "the "+settings.Provider+" provider"
+	switch settings.Provider {
+	case "amphora", "amphorav2", "octavia":
+		methods = methods[:3]
+	case "ovn":
+		if settings.Method == "ROUND_ROBIN" { // the controller takes SOURCE_IP_PORT in its place
+			return
+		}
+		methods = methods[2:]
+	default:
+		owner = "Octavia"
+	}
+	if settings.Method != "" && !has(methods, settings.Method) {
+		r.Fail(unknown(c.balancerSetting("lb-method"), owner+" has no algorithm "+strconv.Quote(settings.Method), methods))
+	}
+}
+
+// checkMonitor only warns without create-monitor, since only some Services then get one.
+func (c *Cloud) checkMonitor(r *Result) {
+	const most = 10
+	settings, weight := c.Config.LoadBalancer, Warning
+	if settings.CreateMonitor {
+		weight = Failed
+	}
+	judge := func(key string, retries int) {
+		if s := c.balancerSetting(key); retries < 1 || retries > most {
+			r.Add(weight, Finding{
+				Problem: fmt.Sprintf("Octavia refuses a health monitor whose %s is %d", key, retries), Setting: s,
+				Fix: fmt.Sprintf("set %s to a number from 1 to %d", s.Name, most),
+			})
+		}
+	}
+	judge("monitor-max-retries", settings.MonitorMaxRetries)
+	judge("monitor-max-retries-down", settings.MonitorMaxRetriesDown)
 }
 
 func (c *Cloud) checkCertificate(ctx context.Context, r *Result) {

@@ -68,6 +68,7 @@ func (s Start) run(ctx context.Context, limit time.Duration, client *openstack.C
 	if ctx.Err() != nil {
 		return
 	}
+	Respell(s.Config, results)
 	NewMask(s.Config.Secrets()...).Apply(results)
 	found := 0
 	for _, r := range results {

@@ -37,7 +37,12 @@ func newDoctorCommand() *cobra.Command {
 		Long:  doctorHelp,
 		Example: "  cleat doctor --cloud-config cloud.conf\n" +
 			"  cleat doctor --cloud-config cloud.conf --kubeconfig ~/.kube/config -o json",
-		Args: noArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return usagef("doctor takes no arguments, but got %q: name a file with --cloud-config", args[0])
+			}
+			return nil
+		},
 	}
 	var given doctorFlags
 	options, flags := doctor.Options{}, cmd.Flags()

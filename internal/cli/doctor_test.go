@@ -27,6 +27,7 @@ func TestDoctorCommand(t *testing.T) {
 		"missing kubeconfig": {[]string{with(""), "--kubeconfig=absent"}, exitFailed, "✗ cluster.api ", "1 check failed"},
 		"empty kubeconfig":   {[]string{with(""), "--kubeconfig="}, exitUsage, "", "--kubeconfig is empty"},
 		"name without one":   {[]string{with(""), "--cluster-name=a"}, exitUsage, "", "add --kubeconfig"},
+		"a bare file":        {[]string{"cloud.conf"}, exitUsage, "", "name a file with --cloud-config"},
 		"no time":            {[]string{with(""), "--timeout=0"}, exitUsage, "", "positive duration"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -57,6 +57,10 @@ func TestLogins(t *testing.T) {
 	play(t, "project's ID as its name", sim.Options{}, func(r *rig) {
 		r.run(r.with("tenant-id", "tenant-name="+r.seed.ProjectID)).finds("login.project failed … ID, and not its name … write it as [Global] tenant-id")
 	})
+	play(t, "a name as an ID", sim.Options{}, func(r *rig) {
+		r.run(r.with("username", "user-id=demo")).finds(`login.user failed … [Global] user-id is "demo" … write it as [Global] username`)
+		r.run(r.with("domain-name", "domain-id=Default")).finds("login.user failed … write it as [Global] domain-name")
+	})
 	play(t, "expiry", sim.Options{}, func(r *rig) {
 		conf := r.CloudConfFor("https://openstack.invalid", r.AddApplicationCredential(sim.ApplicationCredential{ExpiresAt: sim.ExpiringAt(time.Now().AddDate(0, 0, 20))}))
 		r.run(conf).finds().says("login.expiry", checkup.OK, "valid until 2000-01-21")
@@ -197,6 +201,13 @@ func TestReferences(t *testing.T) {
 		r.run(r.conf+"flavor-id=small\nlb-method=round-robin\nnode-selector=a b").finds(
 			"flavor-id to "+flavor, "lb-method to ROUND_ROBIN", "cloud.conf:14: node-selector = a b")
 	})
+	play(t, "values that Octavia refuses only with a Service", sim.Options{}, func(r *rig) {
+		r.run(r.conf + "lb-method=SOURCE_IP_PORT").finds("references.octavia failed … the amphora provider has no algorithm … [LEAST_CONNECTIONS ROUND_ROBIN SOURCE_IP]")
+		r.run(r.conf + "lb-provider=ovn\nlb-method=LEAST_CONNECTIONS").finds("references.octavia failed … the ovn provider … [SOURCE_IP SOURCE_IP_PORT]")
+		r.run(r.conf + "lb-provider=ovn").finds()
+		r.run(r.conf + "create-monitor=true\nmonitor-max-retries=20").finds("references.octavia failed … cloud.conf:13: monitor-max-retries = 20 … from 1 to 10")
+		r.run(r.conf + "monitor-max-retries-down=0").finds("references.octavia warning … monitor-max-retries-down is 0")
+	})
 	play(t, "a failed read is not an empty list", sim.Options{}, func(r *rig) {
 		r.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", "subnets"), sim.Fault{Status: 500}))
 		r.run(r.conf).finds("references.subnets failed … could not be checked … 500", "references.floating-ips failed … could not be checked")
@@ -205,6 +216,11 @@ func TestReferences(t *testing.T) {
 
 func TestQuotas(t *testing.T) {
 	quotas := sim.Options{Quotas: sim.Quotas{FloatingIPs: 20, LoadBalancers: 5}, Cinder: sim.CinderOptions{Quotas: map[string]int{"volumes": 1, "volumes_fast": 0}}}
+	play(t, "no Octavia, so no floating IP is needed", sim.Options{Quotas: sim.Quotas{FloatingIPs: 1}, Catalog: sim.Without(sim.Octavia)}, func(r *rig) {
+		r.AddFloatingIP(sim.FloatingIPSpec{})
+		global, _, _ := strings.Cut(r.conf, "[LoadBalancer]")
+		r.run(global).finds("catalog.load-balancer warning", "quota.network warning … used up")
+	})
 	withoutDetails := quotas
 	withoutDetails.Extensions = slices.DeleteFunc(sim.DefaultExtensions(), func(alias string) bool { return alias == "quota_details" })
 	for name, options := range map[string]sim.Options{"usual": quotas, "without details": withoutDetails} {

@@ -106,6 +106,8 @@ func TestCluster(t *testing.T) {
 		{"every check is documented", sim.Options{}, site.testIDs},
 		{"access", sim.Options{}, site.testAccess},
 		{"Nodes", sim.Options{}, site.testNodes},
+		{"another project's cluster", sim.Options{}, site.testOtherProject},
+		{"a Service with an address", sim.Options{}, site.testServed},
 		{"Services", sim.Options{}, site.testServices},
 		{"RBAC", sim.Options{}, site.testRBAC},
 		{"zones", sim.Options{Cinder: sim.CinderOptions{Zones: []string{"az1", "az2"}}}, site.testZones},
@@ -183,6 +185,30 @@ func (s site) testServices() {
 	s.run(s.conf).finds("cluster.services warning Service default/a-sound … only minutes old",
 		`cluster.services failed Service default/b-annotated … proxy-protocol is "v3" … no subnet … correct subnet-id`,
 		"cluster.services failed Service default/c-refused … quota exceeded |  | free some")
+}
+
+func (s site) testOtherProject() {
+	lost := func(n *corev1.Node) { n.Spec.ProviderID = "openstack:///" + absentID }
+	s.addNode("a", sim.ServerSpec{}, lost)
+	s.addNode("b", sim.ServerSpec{}, lost)
+	s.run(s.conf).finds("Node a … no Node's server was found in project "+s.seed.ProjectID, "Node b … the cluster's own project")
+	s.addNode("c", sim.ServerSpec{}, nil)
+	s.run(s.conf).finds("Node a … delete the Node", "Node b … delete the Node")
+}
+
+func (s site) testServed() {
+	client := s.kube.Client.CoreV1().Services("default")
+	for name, value := range map[string]string{"sound": "v2", "stuck": "v9"} {
+		service := create(s, client, &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"loadbalancer.openstack.org/proxy-protocol": value}},
+			Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}},
+		})
+		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
+		_, err := client.UpdateStatus(s.t.Context(), service, metav1.UpdateOptions{})
+		ok(s.t, err)
+	}
+	s.run(s.conf).finds(`cluster.services warning Service default/stuck … changes are not applied … is "v9" … use true, v1, v2 or false`)
+	s.run(s.conf + "enabled=false").finds()
 }
 
 func (s site) testRBAC() {

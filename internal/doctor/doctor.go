@@ -54,6 +54,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("run the checks: %w", err)
 	}
+	checkup.Respell(exam.Config, results)
 	mask.Apply(results)
 	return newReport(results, options), nil
 }

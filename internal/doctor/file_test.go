@@ -33,6 +33,28 @@ func TestFaultsOfTheFile(t *testing.T) {
 	})
 }
 
+func TestFixesNameKeysAsTheFileDoes(t *testing.T) {
+	const (
+		url    = "https://openstack.invalid/identity/v3"
+		clouds = "clouds:\n  a:\n    region_name: RegionOne\n    auth:\n      auth_url: " + url + "\n      username: demo\n      password: demo-secret\n" +
+			"      user_domain_name: Default\n      project_domain_name: Default\n      project_name: demo\n"
+		openrc = "export OS_AUTH_URL=" + url + "\nexport OS_USERNAME=demo\nexport OS_PASSWORD=demo-secret\nexport OS_USER_DOMAIN_NAME=Default\n" +
+			"export OS_PROJECT_DOMAIN_NAME=Default\nexport OS_PROJECT_NAME=demo\nexport OS_REGION_NAME=RegionOne\n"
+	)
+	play(t, "", sim.Options{}, func(r *rig) {
+		run := func(name, content, from, to string) outcome {
+			return r.runFile(writeFile(r.t, filepath.Join(r.t.TempDir(), name), strings.Replace(content, from, to, 1)))
+		}
+		run("clouds.yaml", clouds, "RegionOne", "region").finds(`correct region_name to "RegionOne"`)
+		run("clouds.yaml", clouds, "project_domain_name: Default", "project_domain_name: x").finds(`set project_domain_id to "default", or project_id to`)
+		run("clouds.yaml", clouds, "project_name: demo", "").finds("file.settings warning", "| project_id is not set | set project_id, or project_name and")
+		run("openrc", openrc, "RegionOne", "region").finds(`correct OS_REGION_NAME to "RegionOne"`)
+		run("openrc", openrc, "demo-secret", "wrong-1").finds("correct OS_PASSWORD;")
+		run("openrc", openrc, "export OS_REGION_NAME=RegionOne", "export OS_CACERT=/absent").finds("read OS_CACERT")
+		run("cloud.conf", r.with("region", "region=region"), "auth-url", "auth_url").finds("correct [Global] region to")
+	})
+}
+
 func TestPermissions(t *testing.T) {
 	play(t, "", sim.Options{}, func(r *rig) {
 		open := writeFile(r.t, filepath.Join(r.t.TempDir(), "it's.conf"), r.conf)

@@ -47,6 +47,10 @@ func (c *cluster) checkNodes(ctx context.Context, r *checkup.Result) {
 	}
 	r.Passf("%d of %s have a server", len(c.servers), checkup.Count(len(nodes), "Node"))
 	spare := sync.OnceValue(func() []string { return c.spareServers(ctx) })
+	lost := "check the project and [Global] region, or delete the Node if its machine is gone"
+	if len(c.servers) == 0 && len(nodes) > 1 {
+		lost = "use the credential and [Global] region of the cluster's own project: no Node's server was found in project " + c.cloud.Client.ProjectID()
+	}
 	var unknown error
 	for _, m := range matches {
 		object := "Node " + m.node.Name
@@ -62,8 +66,7 @@ func (c *cluster) checkNodes(ctx context.Context, r *checkup.Result) {
 			r.Fail(f)
 		case openstack.Is(m.err, openstack.NotFound) && m.server.ID == "":
 			r.Fail(checkup.Finding{
-				Object: object, Problem: "its provider ID names a server that Nova does not have: " + checkup.FromError(m.err).Problem,
-				Fix: "check the project and [Global] region, or delete the Node if its machine is gone",
+				Object: object, Problem: "its provider ID names a server that Nova does not have: " + checkup.FromError(m.err).Problem, Fix: lost,
 			})
 		case m.err != nil:
 			unknown = cmp.Or(unknown, m.err)

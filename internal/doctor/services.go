@@ -27,6 +27,7 @@ func (c *cluster) checkServices(ctx context.Context, r *checkup.Result) {
 	wanted := slices.DeleteFunc(slices.Clone(all), func(s *corev1.Service) bool { return !c.WantsBalancer(s) })
 	pending := slices.DeleteFunc(slices.Clone(wanted), func(s *corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 })
 	r.Passf("%s of type LoadBalancer, none pending", checkup.Count(len(wanted), "Service"))
+	defer c.judgeServed(r, wanted)
 	if len(pending) == 0 {
 		return
 	}
@@ -35,6 +36,21 @@ func (c *cluster) checkServices(ctx context.Context, r *checkup.Result) {
 	for i, refusal := range each(pending, preview) {
 		weight, f := c.whyPending(pending[i], refusal)
 		r.Add(weight, f.About("Service "+pending[i].Namespace+"/"+pending[i].Name))
+	}
+}
+
+// judgeServed finds the Services that have an address, but ask for something impossible. They go on serving.
+func (c *cluster) judgeServed(r *checkup.Result, services []*corev1.Service) {
+	if c.cloud.Client == nil || !c.cloud.Config.LoadBalancer.Enabled { // without a login the classes may be unread
+		return
+	}
+	for _, s := range services {
+		if len(s.Status.LoadBalancer.Ingress) == 0 {
+			continue
+		}
+		if err := errors.Join(spec.Build(s, defaultClusterName, c.cloud.Config).Problems...); err != nil {
+			r.Warn(because("it has an address, but its changes are not applied", err.Error()).About("Service " + s.Namespace + "/" + s.Name))
+		}
 	}
 }
 
