@@ -48,8 +48,10 @@ func Run(ctx context.Context, options Options) (err error) {
 func (s *stage) stay(ctx context.Context) error {
 	fmt.Fprintf(s.Out, "\nEverything stays up until you press Ctrl-C. In another terminal:\n\n"+
 		"   export KUBECONFIG=%s\n   kubectl get nodes,services -o wide\n"+
-		"   kubectl create service loadbalancer shop --tcp=443\n   tail -f %s\n",
-		shellWord(s.kube.Kubeconfig), shellWord(s.logPath("controller")))
+		"   kubectl create service loadbalancer shop --tcp=443\n   tail -f %s\n"+
+		"   %[3]s plan --cloud-config %[4]s --cluster-name demo\n"+
+		"   %[3]s doctor --cloud-config %[4]s --cluster-name demo --kubeconfig \"$KUBECONFIG\"\n",
+		shellWord(s.kube.Kubeconfig), shellWord(s.logPath("controller")), shellWord(s.Cleat), shellWord(s.configPath()))
 	for s.ended() == nil {
 		select {
 		case <-ctx.Done():

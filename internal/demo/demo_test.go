@@ -106,6 +106,12 @@ func TestKeepStaysUpUntilInterrupted(t *testing.T) {
 	if err != nil || len(web.Status.LoadBalancer.Ingress) != 1 {
 		t.Errorf("Service web is %v, %v; want it with its address", web, err)
 	}
+	for _, name := range []string{"plan", "doctor"} {
+		script := awaitLine(t, process, `(export KUBECONFIG=.*\n)`) + awaitLine(t, process, `(.* `+name+` --cloud-config .*)\n`)
+		if out, err := exec.CommandContext(t.Context(), "sh", "-c", script).CombinedOutput(); err != nil || strings.Contains(string(out), "Rename") {
+			t.Errorf("%s: %v\n%s", script, err, out)
+		}
+	}
 	if err := process.Stop(time.Minute); err != nil {
 		t.Error(err)
 	}
