@@ -4,21 +4,24 @@ GO            ?= go
 GOLANGCI_LINT ?= golangci-lint
 # RUN is a regular expression that picks tests by name: make e2e RUN=Rotation
 RUN           ?=
+# SKIP is one that leaves end-to-end tests out.
+SKIP          ?=
 
 .PHONY: build test lint e2e demo generate
 
 build:
 	$(GO) build -o bin/cleat ./cmd/cleat
 
+# go vet is part of lint; here it would analyse every library a second time.
 test:
-	$(GO) test -timeout 20m -run '$(value RUN)' ./...
+	$(GO) test -vet=off -timeout 20m -run '$(value RUN)' ./...
 
 lint:
 	$(GO) vet -tags e2e ./...
 	$(GOLANGCI_LINT) run --allow-serial-runners ./...
 
 e2e:
-	GO='$(GO)' test/e2e/run '$(value RUN)'
+	GO='$(GO)' test/e2e/run '$(value RUN)' '$(value SKIP)'
 
 demo: build
 	bin/cleat demo $(FLAGS)

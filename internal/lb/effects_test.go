@@ -130,7 +130,10 @@ func (e effect) try(t *testing.T, turn func(s *scene, on bool) (annotations []st
 	})
 }
 
-func (e effect) name() string { return e.setting[:strings.Index(e.setting, "=")] }
+func (e effect) name() string {
+	name, _, _ := strings.Cut(e.setting, "=")
+	return name
+}
 
 func TestEachAnnotationHasItsEffect(t *testing.T) {
 	for _, e := range annotationEffects() {

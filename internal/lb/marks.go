@@ -55,7 +55,7 @@ type claim struct {
 }
 
 func (c claim) mark() string {
-	return markPrefix + c.role.String() + "=" + c.clusterID + "/" + c.key + "/" + c.uidHash
+	return markPrefix + c.String() + "=" + c.clusterID + "/" + c.key + "/" + c.uidHash
 }
 
 // made reports whether a claim is this cluster's for the Service. The Service's UID shows that even after the

@@ -123,8 +123,9 @@ func (p *planner) addListener(port spec.Port) {
 // protocol and certificate, and it must be known before the listener that serves the port makes way.
 func (p *planner) tryListener(port spec.Port) {
 	trial := port
-	for trial.Number = math.MaxUint16; p.listenerOn(trial) != nil ||
-		slices.ContainsFunc(p.Ports, func(other spec.Port) bool { return other.Number == trial.Number }); trial.Number-- {
+	trial.Number = math.MaxUint16
+	for p.listenerOn(trial) != nil || slices.ContainsFunc(p.Ports, func(other spec.Port) bool { return other.Number == trial.Number }) {
+		trial.Number--
 	}
 	l, id, detail := p.newListener(trial), "", "a trial of "+port.ListenerProtocol+" for port "+label(port)
 	p.add(Step{Verb: verbCreate, Kind: kindListener, Name: label(trial), Detail: detail, chain: label(port), do: func(ctx context.Context, x *executor) (err error) {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// UnmanagedLabel, set to "true", marks a Node that is to be left alone.
+// UnmanagedLabel marks, with the value "true", a Node that is to be left alone.
 const UnmanagedLabel = "node.openstack.org/unmanaged"
 
 const scheme = "openstack"

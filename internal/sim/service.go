@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -91,6 +92,8 @@ func (r routed) WriteHeader(status int) {
 		r.err = refuse(status, "The method is not allowed for this resource.")
 	case r.service.name == Neutron:
 		r.err = refuse(http.StatusNotFound, "The resource could not be found.")
+	case r.service.name == Octavia: // its web framework answers, in a form of its own
+		r.reply = reply{http.StatusNotFound, json.RawMessage(`{"code": 404, "title": "Not Found", "description": ""}`)}
 	default: // the web framework answers, not the service
 		r.reply = reply{http.StatusNotFound, plainText("404 Not Found\n\nThe resource could not be found.\n\n   ")}
 	}

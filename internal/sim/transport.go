@@ -89,7 +89,7 @@ func (c *Cloud) exchange(w http.ResponseWriter, request *http.Request, base stri
 		w.Header()[http.CanonicalHeaderKey(name)] = values
 	}
 	w.WriteHeader(status)
-	_, _ = w.Write(answer) // a client that has left is not the cloud's concern
+	_, _ = w.Write(answer) //nolint:gosec // it serves no page, and a client that has left is not its concern
 	return nil
 }
 

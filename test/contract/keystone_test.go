@@ -52,8 +52,9 @@ func TestErrorBodiesAndRequestIDs(t *testing.T) {
 		}
 	}
 	c.nova.get("nonsense").is(404, "404 Not Found")
+	c.neutron.get("nonsense").is(404).has("NeutronError.type", `"HTTPNotFound"`)
+	c.octavia.get("nonsense").is(404).has("", `{"code": 404, "title": "Not Found", "description": ""}`)
 	for path, service := range map[string]api{"servers": c.nova, "ports": c.neutron, "lbaas/pools": c.octavia} {
-		service.get("nonsense").is(404, "The resource could not be found.")
 		service.holding("stale").get(path).is(401).
 			has("error", `{"code": 401, "title": "Unauthorized", "message": "The request you have made requires authentication."}`)
 	}

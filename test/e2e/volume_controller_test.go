@@ -212,6 +212,21 @@ func TestVolumeSharingAndObstacles(t *testing.T) {
 	s.wantLeft(0, 0)
 }
 
+func TestVolumeLeavesAShelvedServer(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	server, s := l.bootServers("shelved")[0].id, startStorage(l)
+	c := s.provision("claim", oneGiB, access("ext4"), nil)
+	s.attach(c, server)
+	if err := servers.Shelve(t.Context(), l.nova, server).ExtractErr(); err != nil {
+		t.Fatal(err)
+	}
+	l.awaitServer(server, "SHELVED_OFFLOADED")
+	s.detach(c, server)
+	wantCode(t, s.deleteVolume(c.VolumeId), codes.OK)
+	s.wantLeft(0, 0)
+}
+
 // F30
 func TestVolumeDriverTakesUpRotatedCredential(t *testing.T) {
 	t.Parallel()
