@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -197,20 +196,4 @@ func (c *cluster) waiting(object metav1.Object, state string) (checkup.Status, c
 		return checkup.Warning, checkup.Finding{Problem: state + ", but is only minutes old", Fix: "check again in a few minutes"}
 	}
 	return checkup.Failed, checkup.Finding{Problem: state, Fix: "put right the other faults in this report, if any; otherwise read the cloud controller's log"}
-}
-
-// each runs a function for all items at once, so that they share their reads, and keeps their order.
-func each[T, R any](items []T, run func(T) R) []R {
-	const workers = 256
-	results := make([]R, len(items))
-	var group errgroup.Group
-	group.SetLimit(workers)
-	for i, item := range items {
-		group.Go(func() error {
-			results[i] = run(item)
-			return nil
-		})
-	}
-	_ = group.Wait() // failures are in the results
-	return results
 }

@@ -16,6 +16,7 @@ import (
 	nodehelpers "k8s.io/cloud-provider/node/helpers"
 
 	"cleat/internal/checkup"
+	"cleat/internal/inventory"
 	"cleat/internal/node"
 	"cleat/internal/openstack"
 )
@@ -39,7 +40,7 @@ func (c *cluster) checkNodes(ctx context.Context, r *checkup.Result) {
 	for _, n := range nodes {
 		instances.Expect(n)
 	}
-	matches := each(nodes, func(n *corev1.Node) match { return matchNode(ctx, instances, n) })
+	matches := inventory.Each(nodes, func(n *corev1.Node) match { return matchNode(ctx, instances, n) })
 	for _, m := range matches {
 		if m.server.ID != "" {
 			c.servers = append(c.servers, m.server)

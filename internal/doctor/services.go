@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/checkup"
+	"cleat/internal/inventory"
 	"cleat/internal/lb"
 	"cleat/internal/lb/spec"
 	"cleat/internal/openstack"
@@ -33,7 +34,7 @@ func (c *cluster) checkServices(ctx context.Context, r *checkup.Result) {
 	}
 	preview, err := c.previewer(ctx, all)
 	unread(r, err)
-	for i, refusal := range each(pending, preview) {
+	for i, refusal := range inventory.Each(pending, preview) {
 		weight, f := c.whyPending(pending[i], refusal)
 		r.Add(weight, f.About("Service "+pending[i].Namespace+"/"+pending[i].Name))
 	}

@@ -15,6 +15,7 @@ import (
 	cloudapi "k8s.io/cloud-provider/api"
 	nodehelpers "k8s.io/cloud-provider/node/helpers"
 
+	"cleat/internal/inventory"
 	"cleat/internal/node"
 	"cleat/internal/openstack"
 )
@@ -26,7 +27,7 @@ func (p *planner) planNodes(ctx context.Context, nodes []*v1.Node) []*v1.Node {
 	for _, object := range nodes {
 		instances.Expect(object)
 	}
-	p.Nodes = planEach(nodes, func(object *v1.Node) Node {
+	p.Nodes = inventory.Each(nodes, func(object *v1.Node) Node {
 		n := nodePlanner{Node{Name: object.Name, Verdict: Verdict{Action: Keep}}, instances, object}
 		n.plan(ctx, p.Options)
 		n.Events = events.of(object)

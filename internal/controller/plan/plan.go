@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -20,9 +19,6 @@ import (
 	"cleat/internal/config"
 	"cleat/internal/openstack"
 )
-
-// workers is how many objects are planned at once. They share their reads, so more of them make fewer requests.
-const workers = 256
 
 // Options are the controller's settings, and say which of its controllers would run.
 type Options struct {
@@ -95,21 +91,6 @@ func sorted[T v1.Node | v1.Service, P interface {
 		return cmp.Or(strings.Compare(a.GetNamespace(), b.GetNamespace()), strings.Compare(a.GetName(), b.GetName()))
 	})
 	return objects
-}
-
-// planEach plans objects at once, and keeps their order.
-func planEach[T, R any](objects []T, planOne func(T) R) []R {
-	plans := make([]R, len(objects))
-	var group errgroup.Group
-	group.SetLimit(workers)
-	for i, object := range objects {
-		group.Go(func() error {
-			plans[i] = planOne(object)
-			return nil
-		})
-	}
-	_ = group.Wait() // failures are in the plans
-	return plans
 }
 
 // was describes the value that a Change replaces.

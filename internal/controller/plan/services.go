@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/controller/services"
+	"cleat/internal/inventory"
 	"cleat/internal/lb"
 	"cleat/internal/lb/spec"
 	"cleat/internal/openstack"
@@ -38,7 +39,7 @@ func (p *planner) planServices(ctx context.Context, nodes []*v1.Node) error {
 	shown := slices.DeleteFunc(slices.Clone(all), func(s *v1.Service) bool {
 		return s.Spec.Type != v1.ServiceTypeLoadBalancer && !services.Unwanted(s)
 	})
-	p.Services = planEach(shown, func(service *v1.Service) Service { return planService(ctx, manager, service, members) })
+	p.Services = inventory.Each(shown, func(service *v1.Service) Service { return planService(ctx, manager, service, members) })
 	p.failed("Leftovers", p.findLeftovers(ctx, manager, all))
 	return nil
 }
