@@ -1,0 +1,316 @@
+#!/usr/bin/python3
+"""Makes this server a Kubernetes node. systemd starts it again after a failure or a reboot, until it has succeeded.
+
+What it prints goes to the console, which every member of the OpenStack project can read.
+"""
+
+import hmac
+import http.client
+import io
+import json
+import os
+import re
+import shutil
+import ssl
+import subprocess
+import sys
+import tarfile
+import time
+from pathlib import Path
+
+KEY_ITEM = "cleat.v1.key"
+INSTANCE_DATA = Path("/run/cloud-init/instance-data-sensitive.json")
+STATE = Path("/var/lib/cleat")
+SECRET = STATE / "secret"
+CONFIG = SECRET / "kubeadm.yaml"
+KUBELET_CERTIFICATE = Path("/var/lib/kubelet/pki/kubelet-client-current.pem")
+CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
+CONTAINERD = """version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = %s
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "/opt/cni/bin"
+conf_dir = "/etc/cni/net.d"
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "/etc/containerd/certs.d"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+SystemdCgroup = true
+"""
+# The phases of kubeadm init that need no API, and those that do.
+LOCAL_PHASES = "preflight,certs,kubeconfig,etcd,control-plane,kubelet-start"
+API_PHASES = "wait-control-plane,upload-config,upload-certs,mark-control-plane,bootstrap-token,kubelet-finalize,addon"
+# Bootstrap tokens, keys, and what stands before the host in a URL.
+SECRETS = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?<!sha256:)\b[0-9a-fA-F]{64}\b|(?<=://)[^/\s]+(?=@)")
+
+
+class Failure(Exception):
+    pass
+
+
+def say(text):
+    print(SECRETS.sub("(hidden)", text), flush=True)
+
+
+def run(*command, env=None, show=True):
+    """Returns the command's output. A command that hangs is ended, so that it is tried again."""
+    lines = []
+    with subprocess.Popen(
+        ["timeout", "--kill-after=10", "30m", *map(str, command)], env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace",
+    ) as process:
+        for line in process.stdout:
+            if line.strip():
+                lines.append(line.rstrip())
+                if show:
+                    say(lines[-1])
+    if process.returncode:
+        causes = [line for line in lines if re.search(r"^(E:|error)|\[ERROR", line)] or lines[-3:]
+        raise Failure(f"{command[0]} {command[1] if command[1:] else ''} ended with status {process.returncode}: "
+                      + " | ".join(line.strip() for line in causes[-4:]))
+    return "\n".join(lines)
+
+
+def write(path, content, mode=0o644):
+    """Leaves the whole file or none of it, even if the power fails."""
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(".cleat-draft")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def reached(step):
+    return (STATE / step).exists()
+
+
+def reach(step):
+    os.sync()
+    write(STATE / step, "")
+    os.sync()
+
+
+def unseal(sealed, key):
+    def derive(purpose):
+        return hmac.digest(bytes.fromhex(key), purpose, "sha256")
+
+    body, tag = sealed[:-32], sealed[-32:]
+    if not re.fullmatch("[0-9a-fA-F]{64}", key) or not hmac.compare_digest(tag, hmac.digest(derive(b"authenticate"), body, "sha256")):
+        raise Failure(f"the server's metadata item {KEY_ITEM} does not open its user-data: replace the server")
+    return subprocess.run(
+        ["openssl", "enc", "-d", "-aes-256-ctr", "-pbkdf2", "-iter", "10000", "-md", "sha256", "-pass", "env:PASSWORD"],
+        env={**os.environ, "PASSWORD": derive(b"encrypt").hex()}, input=body, stdout=subprocess.PIPE, check=True,
+    ).stdout
+
+
+def unpack():
+    """Writes the sealed files, again at each try because kubeadm reset deletes some. Returns the settings."""
+    instance = json.loads(INSTANCE_DATA.read_bytes())
+    opened = SECRET / "files.tar.gz"
+    if not opened.exists():
+        key = (instance["ds"]["meta_data"].get("meta") or {}).get(KEY_ITEM)
+        if not key:
+            raise Failure(f"cloud-init found no server metadata item {KEY_ITEM} (data source {instance['v1'].get('platform')}): "
+                          "use an image whose cloud-init reads ConfigDrive or OpenStack data")
+        SECRET.mkdir(mode=0o700, exist_ok=True)
+        write(opened, unseal((STATE / "sealed").read_bytes(), key), 0o600)
+    with tarfile.open(fileobj=io.BytesIO(opened.read_bytes())) as archive:
+        for member in archive:
+            write(member.name, archive.extractfile(member).read(), member.mode)
+    uuid = instance["ds"]["meta_data"]["uuid"]
+    write(CONFIG, CONFIG.read_bytes().replace(b"openstack:///SERVER-UUID", b"openstack:///" + uuid.encode()), 0o600)
+    return json.loads((SECRET / "settings.json").read_bytes())
+
+
+def install(settings):
+    """Installs what the image lacks. The list is kept, since a package that is half installed looks present."""
+    wanted = STATE / "packages"
+    if not wanted.exists():
+        missing = [] if shutil.which("containerd") else ["containerd"]
+        if not (shutil.which("kubeadm") and shutil.which("kubelet")):
+            missing += ["kubeadm", "kubelet", "kubectl"]
+        write(wanted, " ".join(missing))
+    packages = wanted.read_text().split()
+    if not packages:
+        say("the image has containerd, kubeadm and kubelet: installing nothing")
+        return
+    say("installing " + ", ".join(packages))
+    env = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", **settings.get("proxy", {})}
+    held = [name for name in packages if name.startswith("kube")]
+    if held:
+        add_repository(settings, env)
+    apt = ["-q", "-y", "-o", "DPkg::Lock::Timeout=300", "-o", "DPkg::Options::=--force-confold", "-o", "DPkg::Use-Pty=0"]
+    run("dpkg", "--configure", "--pending", "--force-confold", env=env)
+    try:
+        run("apt-get", "update", *apt, env=env)
+    except Failure as failure:
+        say(f"going on with the package sources that answered: {failure}")
+    run("apt-get", "install", *apt, "--no-install-recommends", "iptables",
+        *(f"{name}={settings['version']}-*" if name in held else name for name in packages), env=env)
+    if held:
+        run("apt-mark", "hold", *held)
+
+
+def add_repository(settings, env):
+    url, key, keyring = settings["repository"], settings["packageKey"], "/etc/apt/keyrings/kubernetes.asc"
+    if not key:
+        download = SECRET / "Release.key"
+        download.unlink(missing_ok=True)
+        run("/usr/lib/apt/apt-helper", "-o", "APT::Sandbox::User=root", "download-file", url + "Release.key", download, env=env)
+        key = download.read_bytes()
+    write(keyring, key)
+    write("/etc/apt/sources.list.d/kubernetes.list", f"deb [signed-by={keyring}] {url} /\n", 0o600 if "@" in url else 0o644)
+
+
+def check_versions(settings):
+    want = settings["version"]
+    for command in ("kubeadm", "version", "-o", "short"), ("kubelet", "--version"):
+        have = re.search(r"v(\d+\.\d+\.\d+)", run(*command, show=False))[1]
+        if have.split(".")[:2] != want.split(".")[:2]:
+            raise Failure(f"the image has {command[0]} {have}, but kubernetesVersion is {want}: "
+                          "use an image with that minor version, or one without Kubernetes")
+        if have != want:
+            say(f"using the image's {command[0]} {have} for Kubernetes {want}")
+
+
+def configure_containerd(settings):
+    if settings["ownContainerd"]:
+        return
+    registry = ["--image-repository", settings["registry"]] if settings["registry"] else []
+    images = run("kubeadm", "config", "images", "list", "--kubernetes-version", settings["version"], *registry, show=False)
+    pause = json.dumps(re.search(r"^\S+/pause:\S+$", images, re.M)[0])
+    config = CONTAINERD_CONFIG.read_text() if CONTAINERD_CONFIG.exists() else ""
+    if not re.search(r"^\s*SystemdCgroup\s*=\s*true", config, re.M):
+        write(CONTAINERD_CONFIG, CONTAINERD % pause)
+    elif registry:  # the image was made for Kubernetes, and its other settings stay
+        write(CONTAINERD_CONFIG, re.sub(r"^(\s*sandbox(_image)?\s*=\s*).*", lambda m: m[1] + pause, config, flags=re.M))
+
+
+def prepare(settings):
+    run("update-ca-certificates", show=False)
+    run("modprobe", "--all", "overlay", "br_netfilter")
+    run("sysctl", "--load", "/etc/sysctl.d/99-cleat.conf", show=False)
+    run("swapoff", "--all")
+    install(settings)
+    check_versions(settings)
+    configure_containerd(settings)
+    run("systemctl", "daemon-reload")
+    run("systemctl", "enable", "containerd", "kubelet", show=False)
+    run("systemctl", "restart", "containerd")
+
+
+def get(settings, path, certificate=None):
+    context = ssl.create_default_context(cadata=settings["ca"])
+    if certificate:
+        context.load_cert_chain(certificate)
+    connection = http.client.HTTPSConnection(settings["endpoint"], timeout=10, context=context)
+    try:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        if response.status != 200:
+            raise Failure(f"GET {path} gave {response.status} {response.reason}")
+        return response.read()
+    except (OSError, http.client.HTTPException) as error:
+        raise Failure(f"the API at {settings['endpoint']} does not answer: {error}") from error
+    finally:
+        connection.close()
+
+
+def wait(what, check, detail=lambda: None):
+    """Calls check until it does not fail, and gives the reason once a minute."""
+    said = None
+    while True:
+        try:
+            return check()
+        except Failure as failure:
+            if said is None or time.monotonic() - said > 60:
+                if said is not None:
+                    detail()
+                say(f"waiting for {what}: {failure}")
+                said = time.monotonic()
+        time.sleep(2)
+
+
+def show_kubelet_log():
+    run("journalctl", "--unit=kubelet", "--lines=5", "--output=cat", "--no-pager")
+
+
+def start_afresh():
+    if reached("tried"):
+        say("cleaning up after the last try")
+        run("kubeadm", "reset", "--force", "--cri-socket=unix:///run/containerd/containerd.sock", show=False)
+        unpack()
+    reach("tried")
+
+
+def init(settings):
+    """Once the API may have had a client, nothing is reset: the remaining phases can be repeated."""
+    command = "kubeadm", "init", "--config", CONFIG, "--skip-token-print"
+    if not reached("started"):
+        start_afresh()
+        run(*command, f"--skip-phases={API_PHASES},show-join-command")
+        reach("started")
+    wait("this server's API, by way of the cluster's address", lambda: get(settings, "/readyz"), show_kubelet_log)
+    run(*command, f"--skip-phases={LOCAL_PHASES},show-join-command")
+
+
+def check_token(settings):
+    info = json.loads(get(settings, "/api/v1/namespaces/kube-public/configmaps/cluster-info"))
+    if "jws-kubeconfig-" + settings["tokenID"] not in info.get("data", {}):
+        raise Failure("the API answers, but does not know this server's token yet; cleat update cluster --yes admits the server")
+
+
+def has_joined(settings):
+    """Recognises a join that was cut off after the cluster had accepted it, when the token may be gone."""
+    if not (reached("tried") and KUBELET_CERTIFICATE.exists()):
+        return False
+    if not settings["controlPlane"]:
+        return True
+    try:
+        node = json.loads(get(settings, "/api/v1/nodes/" + settings["name"], KUBELET_CERTIFICATE))
+    except Failure:
+        return False
+    return "node-role.kubernetes.io/control-plane" in node["metadata"].get("labels", {})
+
+
+def join(settings):
+    wait("this server's turn to join", lambda: has_joined(settings) or check_token(settings))
+    if has_joined(settings):
+        return
+    command = "kubeadm", "join", "--config", CONFIG
+    if reached("tried") and Path("/var/lib/etcd/member").exists():
+        # This etcd member may have a vote already, and wiping it could then cost the cluster its quorum.
+        say("resuming the last try")
+        run(*command, "--skip-phases=preflight,kubelet-start")
+    else:
+        start_afresh()
+        run(*command)
+
+
+def main():
+    if not reached("joined"):
+        settings = unpack()
+        if not reached("prepared"):
+            say(f"preparing {settings['name']} for Kubernetes {settings['version']}")
+            prepare(settings)
+            reach("prepared")
+        (init if settings["first"] else join)(settings)
+        reach("joined")
+    if SECRET.exists():
+        shutil.rmtree(SECRET)
+    (STATE / "sealed").unlink(missing_ok=True)
+    run("systemctl", "disable", "cleat-bootstrap.service", show=False)
+    say("this server has joined the cluster")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Exception as error:  # a traceback would get past say
+        say(f"FAILED, and will try again: {error if isinstance(error, Failure) else f'{type(error).__name__}: {error}'}")
+        sys.exit(1)

@@ -1,0 +1,186 @@
+package bootstrap
+
+import (
+	"cmp"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"cleat/internal/cluster/pki"
+	"cleat/internal/cluster/spec"
+)
+
+const (
+	defaultRepository = "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/"
+	containerdConfig  = "/etc/containerd/config.toml"
+	proxyPath         = "/etc/cleat/proxy.env"
+)
+
+type file struct {
+	path    string
+	mode    int64
+	content string
+}
+
+// settings is what agent.py needs to know.
+type settings struct {
+	Name         string `json:"name"`
+	First        bool   `json:"first"`
+	ControlPlane bool   `json:"controlPlane"`
+	Version      string `json:"version"`
+	Endpoint     string `json:"endpoint"`
+	CA           string `json:"ca"`
+	TokenID      string `json:"tokenID"`
+	Repository   string `json:"repository"`
+	PackageKey   string `json:"packageKey"`
+	Registry     string `json:"registry"`
+	// OwnContainerd says that the spec's files configure containerd.
+	OwnContainerd bool              `json:"ownContainerd"`
+	Proxy         map[string]string `json:"proxy,omitempty"`
+}
+
+// files lists what is sealed. Of two files with one path the later wins, so the spec's come last.
+func (s Server) files() ([]file, error) {
+	kubeadm, err := s.kubeadmConfig()
+	if err != nil {
+		return nil, err
+	}
+	extra, err := extraFiles(s.Cluster.Bootstrap.Files)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := s.settings(extra)
+	if err != nil {
+		return nil, err
+	}
+	trusted, err := trustFiles(s.Cluster.Bootstrap.ExtraCA)
+	if err != nil {
+		return nil, err
+	}
+	files := []file{
+		{KubeadmConfigPath, 0o600, string(kubeadm)},
+		{settingsPath, 0o600, string(settings)},
+		{"/etc/modules-load.d/cleat.conf", 0o644, "overlay\nbr_netfilter\n"},
+		{"/etc/sysctl.d/99-cleat.conf", 0o644, "net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1\nnet.bridge.bridge-nf-call-ip6tables = 1\n"},
+		// This holds at every boot, wherever the swap comes from.
+		{"/etc/systemd/system/kubelet.service.d/20-cleat.conf", 0o644, "[Service]\nExecStartPre=/sbin/swapoff --all\n"},
+	}
+	if s.controlPlane() {
+		files = append(files, pkiFiles(s.PKI)...)
+	}
+	return slices.Concat(files, trusted, s.proxyFiles(), extra), nil
+}
+
+func (s Server) settings(extra []file) ([]byte, error) {
+	repository, err := s.repository()
+	if err != nil {
+		return nil, err
+	}
+	var tokenID string
+	if !s.First {
+		tokenID, _, _ = strings.Cut(s.Token, ".")
+	}
+	return json.Marshal(settings{
+		Name: s.Name, First: s.First, ControlPlane: s.controlPlane(), Version: s.version(),
+		Endpoint: s.Endpoint.String(), CA: s.PKI.CA.Public, TokenID: tokenID,
+		Repository: repository, PackageKey: s.Cluster.Bootstrap.PackageKey, Registry: s.registry(), Proxy: s.proxy(),
+		OwnContainerd: slices.ContainsFunc(extra, func(f file) bool { return f.path == containerdConfig }),
+	})
+}
+
+// repository returns a URL that is one word in apt's sources and ends in a slash.
+func (s Server) repository() (string, error) {
+	v, err := version.ParseSemantic(s.version())
+	if err != nil || v.LessThan(version.MustParseSemantic("1.31.0")) {
+		return "", fmt.Errorf("kubernetesVersion is %q: write a version like 1.34.1, from 1.31.0 on", s.Cluster.KubernetesVersion)
+	}
+	text := cmp.Or(s.Cluster.Bootstrap.PackageRepository, defaultRepository)
+	u, err := url.Parse(strings.ReplaceAll(text, "{minor}", fmt.Sprintf("%d.%d", v.Major(), v.Minor())))
+	if err != nil || u.Scheme == "" || u.Opaque != "" || strings.ContainsAny(text, "?#") {
+		// The URL may hold a password, so neither it nor the parser's error is shown.
+		return "", errors.New("bootstrap.packageRepository is not the URL of a folder: write it like " + defaultRepository)
+	}
+	return strings.TrimRight(u.String(), "/") + "/", nil
+}
+
+func pkiFiles(b *pki.Bundle) []file {
+	return []file{
+		{PKIDir + "/ca.crt", 0o644, b.CA.Public},
+		{PKIDir + "/ca.key", 0o600, b.CA.Key},
+		{PKIDir + "/front-proxy-ca.crt", 0o644, b.FrontProxyCA.Public},
+		{PKIDir + "/front-proxy-ca.key", 0o600, b.FrontProxyCA.Key},
+		{PKIDir + "/etcd/ca.crt", 0o644, b.EtcdCA.Public},
+		{PKIDir + "/etcd/ca.key", 0o600, b.EtcdCA.Key},
+		{PKIDir + "/sa.pub", 0o644, b.ServiceAccount.Public},
+		{PKIDir + "/sa.key", 0o600, b.ServiceAccount.Key},
+	}
+}
+
+// trustFiles gives each certificate its own file, as update-ca-certificates wants.
+func trustFiles(bundle string) ([]file, error) {
+	var files []file
+	for block, rest := pem.Decode([]byte(bundle)); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			name := fmt.Sprintf("/usr/local/share/ca-certificates/cleat-%d.crt", len(files)+1)
+			files = append(files, file{name, 0o644, string(pem.EncodeToMemory(block))})
+		}
+	}
+	if bundle != "" && len(files) == 0 {
+		return nil, errors.New("bootstrap.extraCA holds no PEM certificate")
+	}
+	return files, nil
+}
+
+// proxy is the environment of apt and containerd. kubeadm must not get it: it would copy the URL, password and
+// all, into the control plane's pods.
+func (s Server) proxy() map[string]string {
+	b := s.Cluster.Bootstrap
+	if b.Proxy == "" {
+		return nil
+	}
+	direct := []string{"localhost", "127.0.0.1", ".svc", ".cluster.local", s.Endpoint.Addr().String(), s.Cluster.Network.PodCIDR, s.Cluster.Network.ServiceCIDR}
+	if s.Subnet.IsValid() {
+		direct = append(direct, s.Subnet.String())
+	}
+	return map[string]string{"http_proxy": b.Proxy, "https_proxy": b.Proxy, "no_proxy": strings.Join(append(direct, b.NoProxy...), ",")}
+}
+
+func (s Server) proxyFiles() []file {
+	proxy := s.proxy()
+	if proxy == nil {
+		return nil
+	}
+	// Unlike a unit's Environment=, an environment file is not shown to every user, and % means nothing in it.
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "$", `\$`, "`", "\\`")
+	var text strings.Builder
+	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
+		fmt.Fprintf(&text, "%s=\"%s\"\n", name, quote.Replace(proxy[name]))
+	}
+	return []file{
+		{proxyPath, 0o600, text.String()},
+		{"/etc/systemd/system/containerd.service.d/20-cleat.conf", 0o644, "[Service]\nEnvironmentFile=" + proxyPath + "\n"},
+	}
+}
+
+func extraFiles(given []spec.File) ([]file, error) {
+	var files []file
+	for _, f := range given {
+		if !path.IsAbs(f.Path) || strings.HasSuffix(f.Path, "/") {
+			return nil, fmt.Errorf("bootstrap.files: %q is not the absolute path of a file", f.Path)
+		}
+		mode, err := strconv.ParseUint(cmp.Or(f.Mode, "0644"), 8, 12)
+		if err != nil {
+			return nil, fmt.Errorf("bootstrap.files: the mode of %q is %q: write it in octal, like 0644", f.Path, f.Mode)
+		}
+		files = append(files, file{path.Clean(f.Path), int64(mode), f.Content})
+	}
+	return files, nil
+}

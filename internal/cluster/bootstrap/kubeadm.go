@@ -1,0 +1,200 @@
+package bootstrap
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	kubelet "k8s.io/kubelet/pkg/apis"
+)
+
+const (
+	kubeadmAPI = "kubeadm.k8s.io/v1beta4"
+	apiPort    = 6443
+	// unknownProviderID is completed by the agent, since Nova chooses the UUID after it has been given the user-data.
+	unknownProviderID = "openstack:///SERVER-UUID"
+	controlPlaneTaint = "node-role.kubernetes.io/control-plane:NoSchedule"
+)
+
+var tokenPattern = regexp.MustCompile(`^[a-z0-9]{6}\.[a-z0-9]{16}$`)
+
+// kubeadm's own types are in k8s.io/kubernetes, which is not meant to be imported.
+type (
+	kind struct {
+		APIVersion string `yaml:"apiVersion"`
+		Kind       string `yaml:"kind"`
+	}
+	argument struct {
+		Name  string `yaml:"name"`
+		Value string `yaml:"value"`
+	}
+	taint struct {
+		Key    string `yaml:"key"`
+		Value  string `yaml:"value,omitempty"`
+		Effect string `yaml:"effect"`
+	}
+	registration struct {
+		Name      string     `yaml:"name"`
+		Socket    string     `yaml:"criSocket"`
+		Taints    []taint    `yaml:"taints"`
+		Arguments []argument `yaml:"kubeletExtraArgs"`
+	}
+	localAPI struct {
+		Address string `yaml:"advertiseAddress"`
+		Port    int    `yaml:"bindPort"`
+	}
+	initToken struct {
+		TTL string `yaml:"ttl"`
+	}
+	initConfig struct {
+		kind   `yaml:",inline"`
+		Tokens []initToken  `yaml:"bootstrapTokens"`
+		Local  localAPI     `yaml:"localAPIEndpoint"`
+		Node   registration `yaml:"nodeRegistration"`
+	}
+	clusterConfig struct {
+		kind     `yaml:",inline"`
+		Name     string `yaml:"clusterName"`
+		Version  string `yaml:"kubernetesVersion"`
+		Endpoint string `yaml:"controlPlaneEndpoint"`
+		Registry string `yaml:"imageRepository,omitempty"`
+		DNS      struct {
+			Registry string `yaml:"imageRepository"`
+		} `yaml:"dns,omitempty"`
+		Networking struct {
+			Pods     string `yaml:"podSubnet"`
+			Services string `yaml:"serviceSubnet"`
+		} `yaml:"networking"`
+		APIServer struct {
+			Names []string `yaml:"certSANs"`
+		} `yaml:"apiServer,omitempty"`
+		ControllerManager struct {
+			Arguments []argument `yaml:"extraArgs"`
+		} `yaml:"controllerManager"`
+	}
+	joinConfig struct {
+		kind      `yaml:",inline"`
+		Node      registration `yaml:"nodeRegistration"`
+		Discovery struct {
+			Token struct {
+				Endpoint string   `yaml:"apiServerEndpoint"`
+				Token    string   `yaml:"token"`
+				Pins     []string `yaml:"caCertHashes"`
+			} `yaml:"bootstrapToken"`
+		} `yaml:"discovery"`
+		ControlPlane struct {
+			Local localAPI `yaml:"localAPIEndpoint"`
+		} `yaml:"controlPlane,omitempty"`
+	}
+)
+
+func (s Server) kubeadmConfig() ([]byte, error) {
+	node, err := s.registration()
+	if err != nil {
+		return nil, err
+	}
+	local := localAPI{s.Address.String(), apiPort}
+	if s.First {
+		// The phase that publishes cluster-info insists on making a token. This one is random, is shown to nobody
+		// and expires at once, whereupon the controller manager deletes it.
+		return marshalYAML(initConfig{kind{kubeadmAPI, "InitConfiguration"}, []initToken{{TTL: "1s"}}, local, node}, s.clusterConfig())
+	}
+	pin, err := s.PKI.CA.Pin()
+	if err != nil {
+		return nil, err
+	}
+	join := joinConfig{kind: kind{kubeadmAPI, "JoinConfiguration"}, Node: node}
+	discovery := &join.Discovery.Token
+	discovery.Endpoint, discovery.Token, discovery.Pins = s.Endpoint.String(), s.Token, []string{pin}
+	if s.controlPlane() {
+		join.ControlPlane.Local = local
+	}
+	return marshalYAML(join)
+}
+
+// clusterConfig is kept by the cluster, and servers that join later read it from there.
+func (s Server) clusterConfig() clusterConfig {
+	c := clusterConfig{
+		kind: kind{kubeadmAPI, "ClusterConfiguration"},
+		Name: s.Cluster.Name, Version: "v" + s.version(), Endpoint: s.Endpoint.String(), Registry: s.registry(),
+	}
+	if c.Registry != "" {
+		// Left alone, kubeadm would shorten coredns/coredns to coredns, which a mirror does not have.
+		c.DNS.Registry = c.Registry + "/coredns"
+	}
+	c.Networking.Pods, c.Networking.Services = s.Cluster.Network.PodCIDR, s.Cluster.Network.ServiceCIDR
+	if s.PublicAddress.IsValid() {
+		c.APIServer.Names = []string{s.PublicAddress.String()}
+	}
+	c.APIServer.Names = append(c.APIServer.Names, s.Cluster.API.ExtraNames...)
+	c.ControllerManager.Arguments = []argument{{"cloud-provider", "external"}}
+	return c
+}
+
+func (s Server) version() string { return strings.TrimPrefix(s.Cluster.KubernetesVersion, "v") }
+
+func (s Server) registry() string { return strings.TrimRight(s.Cluster.Bootstrap.ImageRegistry, "/") }
+
+func (s Server) registration() (registration, error) {
+	node := registration{Name: s.Name, Socket: "unix:///run/containerd/containerd.sock", Arguments: []argument{
+		{"cloud-provider", "external"}, {"provider-id", unknownProviderID}, {"node-ip", s.Address.String()},
+	}}
+	labels, err := kubeletLabels(s.Group.Labels)
+	if err != nil {
+		return node, err
+	}
+	if labels != "" {
+		node.Arguments = append(node.Arguments, argument{"node-labels", labels})
+	}
+	taints := s.Group.Taints
+	if s.controlPlane() && !slices.Contains(taints, controlPlaneTaint) {
+		taints = append([]string{controlPlaneTaint}, taints...)
+	}
+	for _, text := range taints {
+		t, err := parseTaint(text)
+		if err != nil {
+			return node, err
+		}
+		node.Taints = append(node.Taints, t)
+	}
+	return node, nil
+}
+
+// kubeletLabels leaves out the labels that are Kubernetes' own, with which a kubelet refuses to start.
+func kubeletLabels(labels map[string]string) (string, error) {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if err := checkPair(key, labels[key]); err != nil {
+			return "", fmt.Errorf("label %q: %w", key, err)
+		}
+		domain, _, prefixed := strings.Cut(key, "/")
+		reserved := prefixed && (strings.HasSuffix("."+domain, ".kubernetes.io") || strings.HasSuffix("."+domain, ".k8s.io"))
+		if !reserved || kubelet.IsKubeletLabel(key) {
+			pairs = append(pairs, key+"="+labels[key])
+		}
+	}
+	return strings.Join(pairs, ","), nil
+}
+
+func parseTaint(text string) (taint, error) {
+	pair, effect, _ := strings.Cut(text, ":")
+	key, value, _ := strings.Cut(pair, "=")
+	if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect) {
+		return taint{}, fmt.Errorf("taint %q: end it with :NoSchedule, :PreferNoSchedule or :NoExecute", text)
+	}
+	if err := checkPair(key, value); err != nil {
+		return taint{}, fmt.Errorf("taint %q: %w", text, err)
+	}
+	return taint{key, value, effect}, nil
+}
+
+// checkPair matters because kubeadm puts labels and taints on the kubelet's command line, unquoted.
+func checkPair(key, value string) error {
+	if faults := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...); len(faults) > 0 {
+		return fmt.Errorf("%s", strings.Join(faults, "; "))
+	}
+	return nil
+}
