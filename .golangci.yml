@@ -92,7 +92,7 @@ linters:
           files: ["**/internal/cluster/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/cluster, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+          allow: [cleat/deploy, cleat/internal/cluster, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
         doctor:
           files: ["**/internal/doctor/**", "!$test"]

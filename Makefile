@@ -1,4 +1,4 @@
-# build, test, demo and generate need only Go. See docs/testing.md for the rest.
+# build, test, demo and dist need only Go, and generate needs helm too. See docs/testing.md for the rest.
 
 GO            ?= go
 GOLANGCI_LINT ?= golangci-lint
@@ -28,3 +28,4 @@ demo: build
 
 generate:
 	$(GO) test ./internal/config ./internal/lb/spec -run ReferenceIsCurrent -update
+	deploy/generate

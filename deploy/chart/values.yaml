@@ -1,0 +1,128 @@
+# cleat's image, built from the Dockerfile's default target. Required.
+image: ""
+imagePullPolicy: IfNotPresent
+# Names of Secrets, for every pod.
+imagePullSecrets: []
+
+# Part of the name of every load balancer, and in the metadata of every volume.
+# When you replace cloud-provider-openstack, keep its --cluster-name.
+clusterName: kubernetes
+logLevel: 0
+
+# For the containers that call the cloud. Node pods get none of this.
+cloud:
+  # The Secret is mounted whole, so a clouds.yaml or a CA in it lies beside the file named by key.
+  secretName: cloud-config
+  key: cloud.conf
+  mountPath: /etc/config
+  # If set, the chart creates the Secret with this text under key. Otherwise the Secret must exist.
+  config: ""
+  # A PEM bundle, stored as ca.crt in the Secret that the chart creates. Name it in ca-file.
+  ca: ""
+  # Environment variables, such as HTTPS_PROXY, and volumes for files that are not in the Secret.
+  env: []
+  volumes: []
+  volumeMounts: []
+
+controller:
+  enabled: true
+  # An image for the controller alone, such as the Dockerfile's target "controller".
+  image: ""
+  # Each replica needs a Node of its own.
+  replicas: 2
+  # A port of the Node, for health and metrics.
+  port: 10258
+  # The range of pod addresses. Needed if the configuration has [Route] router-id.
+  clusterCIDR: ""
+  extraArgs: []
+  # Keep the pods, and so the credential, on Nodes with the label node-role.kubernetes.io/control-plane.
+  controlPlaneOnly: true
+  nodeSelector: {}
+  # Added to those without which a new cluster could not start.
+  tolerations: []
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+
+csi:
+  enabled: true
+  # Place volumes by availability zone.
+  topology: true
+
+  controller:
+    # The CSIDriver object and the classes come with this part.
+    enabled: true
+    replicas: 2
+    # Create a volume in its pod's zone and no other. Turn it off with [BlockStorage] ignore-volume-az.
+    strictTopology: true
+    # Take Cinder's scheduler hints from the annotations of claims.
+    pvcAnnotations: false
+    # For several clouds: the names of the [Global "name"] sections, and of the Secrets in this
+    # namespace by which classes choose one.
+    cloudNames: []
+    cloudSecrets: []
+    hostNetwork: false
+    healthPort: 9809
+    metricsPort: 9810
+    extraArgs: []
+    controlPlaneOnly: true
+    nodeSelector: {}
+    tolerations: []
+    podAnnotations: {}
+    resources:
+      requests: {cpu: 20m, memory: 48Mi}
+
+  node:
+    enabled: true
+    kubeletDir: /var/lib/kubelet
+    # The sections [Metadata] and [BlockStorage] of a cloud.conf. Node pods do not see the Secret.
+    config: ""
+    # A port on the Node's loopback address.
+    healthPort: 9808
+    extraArgs: []
+    nodeSelector: {}
+    tolerations:
+      - operator: Exists
+    podAnnotations: {}
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+
+  # Each key is the name of a StorageClass. Set one to null to leave it out.
+  storageClasses:
+    cinder:
+      default: true
+      reclaimPolicy: Delete
+      parameters: {}
+
+  snapshots:
+    # Needs the VolumeSnapshot CRDs and the snapshot controller, which the chart does not install.
+    enabled: false
+    # Each key is the name of a VolumeSnapshotClass.
+    classes:
+      cinder:
+        default: true
+        deletionPolicy: Delete
+        parameters:
+          force-create: "true"
+
+  sidecars:
+    registry: registry.k8s.io
+    provisioner: {image: "sig-storage/csi-provisioner:v6.3.0", extraArgs: []}
+    attacher: {image: "sig-storage/csi-attacher:v4.12.0", extraArgs: []}
+    resizer: {image: "sig-storage/csi-resizer:v2.2.1", extraArgs: []}
+    snapshotter: {image: "sig-storage/csi-snapshotter:v8.6.0", extraArgs: []}
+    registrar: {image: "sig-storage/csi-node-driver-registrar:v2.17.0", extraArgs: []}
+    liveness: {image: "sig-storage/livenessprobe:v2.19.0", extraArgs: []}
+    resources:
+      requests: {cpu: 10m, memory: 24Mi}
+
+monitoring:
+  # Serve metrics beyond the loopback address, behind Services. serviceMonitor implies it.
+  metrics: false
+  # These two need the CRDs of the Prometheus operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap with the label grafana_dashboard, for Grafana's sidecar.
+  dashboard: false
+  # Labels for those three, by which Prometheus and Grafana select them.
+  labels: {}

@@ -1,0 +1,86 @@
+// Package addons keeps a cluster's pod network, cloud controller, volume driver and default StorageClass as the
+// manifests in deploy/ describe them. It writes only what differs, and leaves alone what others add to its objects.
+package addons
+
+import (
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+)
+
+// The Secret with the cloud's configuration, which the caller writes.
+const (
+	Namespace  = "kube-system"
+	SecretName = "cloud-config"
+	ConfigKey  = "cloud.conf"
+	CAKey      = "ca.crt"
+	// CAPath is where pods see CAKey.
+	CAPath = "/etc/config/" + CAKey
+)
+
+// Options is what differs between clusters.
+type Options struct {
+	// ClusterName is the controller's --cluster-name. ClusterID is its --cluster-id, and the CSI driver's --cluster.
+	ClusterName, ClusterID string
+	// Image is cleat's image with the filesystem tools. It serves controller and driver alike.
+	Image string
+	// Registry, if set, replaces the registry of every other image.
+	Registry string
+	PodCIDR  string
+	// Proxy and NoProxy are for the containers that call the cloud. The URL is kept in a Secret.
+	Proxy   string
+	NoProxy []string
+	// Volumes installs the driver and a StorageClass. Without it, those that are installed stay as they are.
+	Volumes    bool
+	VolumeType string
+	// IgnoreVolumeZone goes with [BlockStorage] ignore-volume-az, and keeps a volume from being tied to one zone.
+	IgnoreVolumeZone  bool
+	ControlPlaneCount int
+}
+
+// Outdated returns the "Kind/name" of each object that Apply would write. It only reads.
+func Outdated(ctx context.Context, config *rest.Config, o Options) ([]string, error) {
+	changes, err := plan(ctx, config, o)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, c := range changes {
+		names = append(names, c.String())
+	}
+	return names, nil
+}
+
+// Apply writes the outdated objects and returns their names; after an error, those that it had written.
+func Apply(ctx context.Context, config *rest.Config, o Options) ([]string, error) {
+	changes, err := plan(ctx, config, o)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, c := range changes {
+		if err := c.apply(ctx); err != nil {
+			return names, err
+		}
+		names = append(names, c.String())
+	}
+	return names, nil
+}
+
+func (c change) apply(ctx context.Context) error {
+	if c.remove != "" {
+		options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &c.remove}}
+		if err := c.api.Delete(ctx, c.name, options); err != nil && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("delete add-on %s: %w", c, err)
+		}
+	}
+	if c.write != nil {
+		if _, err := c.api.Apply(ctx, c.name, c.write, metav1.ApplyOptions{FieldManager: fieldManager, Force: true}); err != nil {
+			return fmt.Errorf("apply add-on %s: %w", c, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,215 @@
+package addons
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/client-go/applyconfigurations"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+)
+
+const (
+	fieldManager = "cleat-addons"
+	// hashAnnotation holds the hash of what was last applied to an object.
+	hashAnnotation = "cleat/applied"
+)
+
+// change is what one object needs: a deletion, an apply, or one after the other.
+type change struct {
+	api        dynamic.ResourceInterface
+	kind, name string
+	remove     types.UID
+	write      *unstructured.Unstructured
+}
+
+func (c change) String() string { return c.kind + "/" + c.name }
+
+// planner compares objects with the cluster's.
+type planner struct {
+	client  kubernetes.Interface
+	objects dynamic.Interface
+	types   managedfields.TypeConverter
+}
+
+func plan(ctx context.Context, config *rest.Config, o Options) ([]change, error) {
+	objects, err := render(o)
+	if err != nil {
+		return nil, err
+	}
+	p, err := newPlanner(config)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the Kubernetes API: %w", err)
+	}
+	proxy, err := p.client.CoreV1().Secrets(Namespace).Get(ctx, proxySecretName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		proxy = nil
+	} else if err != nil {
+		return nil, fmt.Errorf("read add-on Secret/%s: %w", proxySecretName, err)
+	}
+	if objects, err = p.complete(ctx, objects, o, proxy); err != nil {
+		return nil, err
+	}
+	var changes []change
+	for _, object := range objects {
+		c, err := p.compare(ctx, object)
+		if err != nil {
+			return nil, fmt.Errorf("read add-on %s: %w", c, err)
+		}
+		if c.write != nil {
+			changes = append(changes, c)
+		}
+	}
+	if o.Proxy == "" && proxy != nil && proxy.Annotations[hashAnnotation] != "" {
+		secrets := p.objects.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(Namespace)
+		changes = append(changes, change{api: secrets, kind: "Secret", name: proxy.Name, remove: proxy.UID})
+	}
+	return changes, nil
+}
+
+func newPlanner(config *rest.Config) (*planner, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // the requests are few, and made one at a time
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return &planner{client: client, objects: objects, types: applyconfigurations.NewTypeConverter(scheme.Scheme)}, nil
+}
+
+// complete adds to objects what depends on the cluster's present state.
+func (p *planner) complete(ctx context.Context, objects []runtime.Object, o Options, proxy *corev1.Secret) ([]runtime.Object, error) {
+	if o.Proxy != "" {
+		proxy = proxySecret(o.Proxy, proxy)
+		objects = slices.Insert(objects, 0, runtime.Object(proxy))
+	}
+	for _, object := range objects {
+		switch object := object.(type) {
+		case *appsv1.Deployment:
+			if o.Proxy != "" {
+				useProxy(&object.Spec.Template, proxy, o.NoProxy)
+			}
+		case *storagev1.StorageClass:
+			classes, err := p.client.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+			if err != nil {
+				return nil, fmt.Errorf("list the StorageClasses: %w", err)
+			}
+			yieldDefault(object, classes.Items)
+		}
+	}
+	return objects, nil
+}
+
+// compare returns a change that names the object, even with an error. Its write is nil if the object is current.
+func (p *planner) compare(ctx context.Context, object runtime.Object) (change, error) {
+	kind := object.GetObjectKind().GroupVersionKind()
+	resource, _ := meta.UnsafeGuessKindToResource(kind) // right for the built-in kinds of the manifests
+	want, err := stamp(object)
+	if err != nil {
+		return change{kind: kind.Kind}, err
+	}
+	c := change{api: p.objects.Resource(resource).Namespace(want.GetNamespace()), kind: kind.Kind, name: want.GetName(), write: want}
+	have, err := c.api.Get(ctx, c.name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return c, nil
+	} else if err != nil {
+		return c, err
+	}
+	if mustReplace(want, have) {
+		c.remove = have.GetUID()
+		return c, nil
+	}
+	current, err := p.isCurrent(want, have)
+	if current {
+		c.write = nil
+	}
+	return c, err
+}
+
+// stamp turns an object into what is applied, with its hash.
+func stamp(object runtime.Object) (*unstructured.Unstructured, error) {
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return nil, err
+	}
+	delete(fields, "status")
+	want := &unstructured.Unstructured{Object: fields}
+	hashed := want.DeepCopy()
+	if want.GetKind() == "Secret" {
+		delete(hashed.Object, "data") // proxyRevision stands for it
+	}
+	text, err := json.Marshal(hashed)
+	if err != nil {
+		return nil, err
+	}
+	return want, unstructured.SetNestedField(fields, fmt.Sprintf("%x", sha256.Sum256(text)), "metadata", "annotations", hashAnnotation)
+}
+
+// mustReplace reports whether a field differs that the API server lets nobody change. Deleting an object of these
+// kinds does nothing to the volumes and pods that were made through it.
+func mustReplace(want, have *unstructured.Unstructured) bool {
+	var fixed []string
+	switch want.GetKind() {
+	case "StorageClass":
+		fixed = []string{"provisioner", "parameters", "reclaimPolicy", "volumeBindingMode"}
+	case "CSIDriver":
+		fixed = []string{"spec.attachRequired", "spec.volumeLifecycleModes"}
+	case "RoleBinding", "ClusterRoleBinding":
+		fixed = []string{"roleRef"}
+	}
+	return slices.ContainsFunc(fixed, func(field string) bool {
+		wanted, _, _ := unstructured.NestedFieldNoCopy(want.Object, strings.Split(field, ".")...)
+		found, _, _ := unstructured.NestedFieldNoCopy(have.Object, strings.Split(field, ".")...)
+		return !reflect.DeepEqual(wanted, found)
+	})
+}
+
+// isCurrent reports whether want is what was last applied, and nobody has changed a field of it since: whoever
+// changes or removes one takes it from its manager. So the server's defaults need not be known here.
+func (p *planner) isCurrent(want, have *unstructured.Unstructured) (bool, error) {
+	if want.GetAnnotations()[hashAnnotation] != have.GetAnnotations()[hashAnnotation] {
+		return false, nil
+	}
+	owned := &fieldpath.Set{}
+	for _, entry := range have.GetManagedFields() {
+		if entry.Manager == fieldManager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.FieldsV1 != nil {
+			if err := owned.FromJSON(bytes.NewReader(entry.FieldsV1.Raw)); err != nil {
+				return false, err
+			}
+		}
+	}
+	typed, err := p.types.ObjectToTyped(want)
+	if err != nil {
+		return false, err
+	}
+	wanted, err := typed.ToFieldSet()
+	if err != nil {
+		return false, err
+	}
+	unmanaged := fieldpath.NewSet(fieldpath.MakePathOrDie("apiVersion"), fieldpath.MakePathOrDie("kind"),
+		fieldpath.MakePathOrDie("metadata", "name"), fieldpath.MakePathOrDie("metadata", "namespace"))
+	return wanted.Leaves().Difference(unmanaged).Difference(owned).Empty(), nil
+}

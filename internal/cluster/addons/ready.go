@@ -1,0 +1,159 @@
+package addons
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+// rollout is how far a Deployment or DaemonSet has come.
+type rollout struct {
+	// seen is whether the counts are of the present spec.
+	seen                              bool
+	wanted, total, updated, available int32
+	selector                          *metav1.LabelSelector
+	// failure is why pods cannot be created.
+	failure string
+}
+
+// Unready returns a line for each add-on workload that is not fully available in its present version, with the
+// reason that one of its pods gives.
+func Unready(ctx context.Context, client kubernetes.Interface, o Options) ([]string, error) {
+	objects, err := render(o)
+	if err != nil {
+		return nil, err
+	}
+	var lines []string
+	for _, object := range objects {
+		var name string
+		var state rollout
+		switch object := object.(type) {
+		case *appsv1.Deployment:
+			name = "Deployment/" + object.Name
+			state, err = deploymentRollout(ctx, client, object.Name)
+		case *appsv1.DaemonSet:
+			name = "DaemonSet/" + object.Name
+			state, err = daemonSetRollout(ctx, client, object.Name)
+		default:
+			continue
+		}
+		trouble := "not installed"
+		if err == nil {
+			trouble, err = state.trouble(ctx, client)
+		}
+		if err != nil && !apierrors.IsNotFound(err) {
+			return nil, fmt.Errorf("read add-on %s: %w", name, err)
+		}
+		if trouble != "" {
+			lines = append(lines, name+": "+trouble)
+		}
+	}
+	return lines, nil
+}
+
+func deploymentRollout(ctx context.Context, client kubernetes.Interface, name string) (rollout, error) {
+	d, err := client.AppsV1().Deployments(Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return rollout{}, err
+	}
+	state := rollout{
+		seen: d.Status.ObservedGeneration >= d.Generation, selector: d.Spec.Selector,
+		// One that was scaled to nothing does not serve.
+		wanted: max(1, *cmp.Or(d.Spec.Replicas, new(int32))),
+		total:  d.Status.Replicas, updated: d.Status.UpdatedReplicas, available: d.Status.AvailableReplicas,
+	}
+	for _, condition := range d.Status.Conditions {
+		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
+			state.failure = condition.Message
+		}
+	}
+	return state, nil
+}
+
+func daemonSetRollout(ctx context.Context, client kubernetes.Interface, name string) (rollout, error) {
+	d, err := client.AppsV1().DaemonSets(Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return rollout{}, err
+	}
+	return rollout{
+		seen: d.Status.ObservedGeneration >= d.Generation, selector: d.Spec.Selector,
+		wanted: max(1, d.Status.DesiredNumberScheduled),
+		total:  d.Status.CurrentNumberScheduled, updated: d.Status.UpdatedNumberScheduled, available: d.Status.NumberAvailable,
+	}, nil
+}
+
+// trouble is empty once the rollout is complete.
+func (r rollout) trouble(ctx context.Context, client kubernetes.Interface) (string, error) {
+	var line string
+	switch {
+	case r.available < r.wanted:
+		line = fmt.Sprintf("%d of %d pods are available", r.available, r.wanted)
+	case !r.seen:
+		line = "the last change is not yet rolled out"
+	case r.updated < max(r.wanted, r.total):
+		line = fmt.Sprintf("%d of %d pods are up to date", r.updated, max(r.wanted, r.total))
+	default:
+		return "", nil
+	}
+	pods, err := client.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(r.selector)})
+	if err != nil {
+		return "", err
+	}
+	if reason := cmp.Or(r.failure, podsReason(pods.Items)); reason != "" {
+		line += ": " + strings.Join(strings.Fields(reason), " ")
+	}
+	return line, nil
+}
+
+// podsReason prefers a container's fault to a pod that is only waiting.
+func podsReason(pods []corev1.Pod) string {
+	var waiting string
+	for _, pod := range pods {
+		for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			reason, fault := containerReason(status)
+			line := fmt.Sprintf("pod %s, container %s: %s", pod.Name, status.Name, reason)
+			if fault {
+				return line
+			} else if reason != "" {
+				waiting = cmp.Or(waiting, line)
+			}
+		}
+		for _, condition := range pod.Status.Conditions {
+			if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+				waiting = cmp.Or(waiting, fmt.Sprintf("pod %s: %s: %s", pod.Name, condition.Reason, condition.Message))
+			}
+		}
+	}
+	return waiting
+}
+
+func containerReason(status corev1.ContainerStatus) (reason string, fault bool) {
+	waiting, ended := status.State.Waiting, status.State.Terminated
+	switch {
+	case status.Ready:
+		return "", false
+	case ended != nil:
+		return exitReason(ended), ended.ExitCode != 0
+	case waiting == nil:
+		return "running, but not ready", false
+	case waiting.Reason == "CrashLoopBackOff" && status.LastTerminationState.Terminated != nil:
+		return waiting.Reason + ": " + exitReason(status.LastTerminationState.Terminated), true
+	}
+	starting := waiting.Reason == "ContainerCreating" || waiting.Reason == "PodInitializing"
+	return strings.TrimSuffix(waiting.Reason+": "+waiting.Message, ": "), !starting
+}
+
+// exitReason ends with the last line of the container's log, which the manifests make its termination message.
+func exitReason(ended *corev1.ContainerStateTerminated) string {
+	message := strings.TrimSpace(ended.Message)
+	last := cmp.Or(message[strings.LastIndex(message, "\n")+1:], ended.Reason)
+	return strings.TrimSuffix(fmt.Sprintf("exit status %d: %s", ended.ExitCode, last), ": ")
+}
