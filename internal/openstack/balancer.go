@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"net/url"
@@ -58,6 +59,7 @@ type Balancer struct {
 	OctaviaMeta
 	Description    string     `json:"description"`
 	ProjectID      string     `json:"project_id"`
+	TenantID       string     `json:"tenant_id"`
 	Provider       string     `json:"provider"`
 	FlavorID       string     `json:"flavor_id"`
 	Zone           string     `json:"availability_zone"`
@@ -113,6 +115,11 @@ func balancers() resource[Balancer] {
 // inProject is the filter that keeps an administrator's lists to the project.
 func (c *Client) inProject() url.Values { return url.Values{"project_id": {c.ProjectID()}} }
 
+// owns reports whether a resource is the project's. An old Neutron gives only the second of the two.
+func (c *Client) owns(projectID, tenantID string) bool {
+	return cmp.Or(projectID, tenantID) == c.ProjectID()
+}
+
 // Balancers returns the project's load balancers.
 func (c *Client) Balancers(ctx context.Context) ([]Balancer, error) {
 	return balancers().list(ctx, c, c.inProject(), func(b Balancer) bool {
@@ -122,19 +129,12 @@ func (c *Client) Balancers(ctx context.Context) ([]Balancer, error) {
 
 // Balancer returns one load balancer, or nil if Octavia says that it is gone.
 func (c *Client) Balancer(ctx context.Context, id string) (*Balancer, error) {
-	b, err := balancers().get(ctx, c, id)
-	if Is(err, NotFound) || err == nil && b.Status == ProvisioningDeleted {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	return &b, nil
+	return c.LBaaS(LoadBalancer).Balancer(ctx, id)
 }
 
 // CreateBalancer returns while the load balancer is still pending, as do all writes to Octavia.
 func (c *Client) CreateBalancer(ctx context.Context, b NewBalancer) (Balancer, error) {
-	return balancers().create(ctx, c, b)
+	return c.LBaaS(LoadBalancer).CreateBalancer(ctx, b)
 }
 
 // UpdateBalancer changes a load balancer.

@@ -20,9 +20,11 @@ const (
 	LoadBalancer Service = "load-balancer"
 	KeyManager   Service = "key-manager"
 	BlockStorage Service = "block-storage"
+	ImageStore   Service = "image"
+	ObjectStore  Service = "object-store"
 )
 
-// Services lists those that are looked up in the catalog. Identity never is: its entry may be stale.
+// Services lists those that a running cluster looks up in the catalog. Identity never is: its entry may be stale.
 func Services() []Service { return []Service{Compute, Network, LoadBalancer, KeyManager, BlockStorage} }
 
 // catalogTypes gives the types under which a service may be listed, best first.

@@ -21,6 +21,10 @@ type Server struct {
 	// Addresses is keyed by the name of the network.
 	Addresses map[string][]ServerAddress `json:"addresses"`
 	Metadata  map[string]string          `json:"metadata"`
+	// Fault says why a server is in ERROR.
+	Fault struct {
+		Message string `json:"message"`
+	} `json:"fault"`
 }
 
 // ServerAddress is one address of a Server.

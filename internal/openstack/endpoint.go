@@ -61,7 +61,7 @@ func (c *Client) resolve(ctx context.Context, s *session, service Service) (serv
 	if err != nil {
 		return serviceURL{}, fmt.Errorf("the catalog's URL of the %s service is unusable: %w", service, err)
 	}
-	usual := map[Service]string{Compute: "v2.1", Network: "v2.0", LoadBalancer: "v2.0", KeyManager: "v1"}
+	usual := map[Service]string{Compute: "v2.1", Network: "v2.0", LoadBalancer: "v2.0", KeyManager: "v1", ImageStore: "v2"}
 	base.version = cmp.Or(base.version, usual[service])
 	return base, nil
 }

@@ -125,6 +125,8 @@ func refusal(req request, answer *response) *Error {
 		Uncertain: req.method != http.MethodGet && answer.status >= http.StatusInternalServerError,
 	}
 	switch {
+	case failure.Kind == NotFound && req.service == ObjectStore && answer.header.Get("X-Trans-Id") != "":
+		// Swift's errors are HTML; the header is its signature.
 	case failure.Kind == NotFound && (!own || !namesMissingObject(req.service, faultType, message)):
 		failure.Kind = Unavailable
 		failure.Fix = "this is not the service's own word that an object is missing: check its URL and any gateway in front of it"

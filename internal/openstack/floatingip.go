@@ -9,9 +9,11 @@ import (
 type FloatingIP struct {
 	ID          string     `json:"id"`
 	ProjectID   string     `json:"project_id"`
+	TenantID    string     `json:"tenant_id"`
 	Address     netip.Addr `json:"floating_ip_address"`
 	NetworkID   string     `json:"floating_network_id"`
 	PortID      string     `json:"port_id"`
+	RouterID    string     `json:"router_id"`
 	Description string     `json:"description"`
 	Revision    int        `json:"revision_number"`
 }
@@ -23,7 +25,7 @@ type NewFloatingIP struct {
 	Address     netip.Addr `json:"floating_ip_address,omitzero"`
 	PortID      string     `json:"port_id,omitempty"`
 	FixedIP     netip.Addr `json:"fixed_ip_address,omitzero"`
-	Description string     `json:"description"`
+	Description string     `json:"description,omitempty"`
 }
 
 func floatingIPs() resource[FloatingIP] {
@@ -32,7 +34,7 @@ func floatingIPs() resource[FloatingIP] {
 
 // FloatingIPs returns the project's floating IPs.
 func (c *Client) FloatingIPs(ctx context.Context) ([]FloatingIP, error) {
-	return floatingIPs().list(ctx, c, c.inProject(), func(f FloatingIP) bool { return f.ProjectID == c.ProjectID() })
+	return floatingIPs().list(ctx, c, c.inProject(), func(f FloatingIP) bool { return c.owns(f.ProjectID, f.TenantID) })
 }
 
 // CreateFloatingIP allocates an address.

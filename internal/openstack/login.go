@@ -45,8 +45,8 @@ func (s *session) endpoints(service Service) ([]Endpoint, error) {
 }
 
 // redact makes a failure fit for a log or an Event.
-func (s *session) redact(failure *Error) *Error {
-	secrets := append(s.global.Secrets(), s.token.Reveal())
+func (s *session) redact(failure *Error, more ...string) *Error {
+	secrets := append(append(s.global.Secrets(), s.token.Reveal()), more...)
 	failure.Message = printable(failure.Message, secrets)
 	failure.Fix = printable(failure.Fix, secrets)
 	return failure

@@ -16,11 +16,12 @@ type Net struct {
 
 // Subnet is a Neutron subnet.
 type Subnet struct {
-	ID        string       `json:"id"`
-	Name      string       `json:"name"`
-	NetworkID string       `json:"network_id"`
-	CIDR      netip.Prefix `json:"cidr"`
-	Tags      []string     `json:"tags"`
+	ID         string       `json:"id"`
+	Name       string       `json:"name"`
+	NetworkID  string       `json:"network_id"`
+	CIDR       netip.Prefix `json:"cidr"`
+	Tags       []string     `json:"tags"`
+	DNSServers []string     `json:"dns_nameservers"`
 }
 
 func networks() resource[Net] {

@@ -88,6 +88,8 @@ type Member struct {
 	NewMember
 	ID     string       `json:"id"`
 	Status Provisioning `json:"provisioning_status"`
+	// Health is what the monitor has seen, such as ONLINE or ERROR.
+	Health string `json:"operating_status"`
 }
 
 func members(poolID string) resource[Member] {
@@ -96,7 +98,7 @@ func members(poolID string) resource[Member] {
 
 // Members returns the members of a pool.
 func (c *Client) Members(ctx context.Context, poolID string) ([]Member, error) {
-	return members(poolID).list(ctx, c, nil, func(m Member) bool { return m.Status != ProvisioningDeleted })
+	return c.LBaaS(LoadBalancer).Members(ctx, poolID)
 }
 
 // CreateMember adds one member.

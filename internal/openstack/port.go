@@ -10,6 +10,7 @@ import (
 // Port is a Neutron port.
 type Port struct {
 	ID             string        `json:"id"`
+	Name           string        `json:"name"`
 	NetworkID      string        `json:"network_id"`
 	DeviceID       string        `json:"device_id"`
 	DeviceOwner    string        `json:"device_owner"`

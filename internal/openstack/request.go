@@ -15,6 +15,8 @@ import (
 	"net/url"
 	"slices"
 	"time"
+
+	"cleat/internal/config"
 )
 
 const (
@@ -33,9 +35,10 @@ type request struct {
 	path    []string // segments below the service's URL, not yet escaped
 	query   url.Values
 	header  http.Header
-	body    any
-	action  string // "get server 1234", for errors
-	metric  string // the "request" label; empty if the caller counts
+	body    any           // sent as JSON, unless it is a []byte
+	secret  config.Secret // a part of the body that the service may quote back
+	action  string        // "get server 1234", for errors
+	metric  string        // the "request" label; empty if the caller counts
 }
 
 type response struct {
@@ -49,7 +52,7 @@ func (r *response) ok() bool {
 }
 
 func (r *response) requestID() string {
-	return cmp.Or(r.header.Get("X-Openstack-Request-Id"), r.header.Get("X-Compute-Request-Id"))
+	return cmp.Or(r.header.Get("X-Openstack-Request-Id"), r.header.Get("X-Compute-Request-Id"), r.header.Get("X-Trans-Id"))
 }
 
 // do sends a request and decodes the answer into out, unless that is nil.
@@ -126,7 +129,7 @@ func (c *Client) sendToService(ctx context.Context, s *session, req request) (*r
 		if failure.Kind == Unauthorized {
 			failure.Fix = "it refuses a token that Keystone has just issued: tell the cloud's operator, or check an application credential's access rules"
 		}
-		return nil, s.redact(failure)
+		return nil, s.redact(failure, req.secret.Reveal())
 	}
 	return answer, nil
 }
@@ -179,8 +182,8 @@ func (c *Client) send(ctx context.Context, s *session, req request, target strin
 }
 
 func (c *Client) newMessage(ctx context.Context, s *session, req request, target string) (*http.Request, error) {
-	var body []byte
-	if req.body != nil {
+	body, raw := req.body.([]byte)
+	if req.body != nil && !raw {
 		var err error
 		if body, err = json.Marshal(req.body); err != nil {
 			return nil, err
@@ -193,7 +196,7 @@ func (c *Client) newMessage(ctx context.Context, s *session, req request, target
 	maps.Copy(message.Header, req.header)
 	message.Header.Set("Accept", "application/json")
 	message.Header.Set("User-Agent", cmp.Or(c.options.UserAgent, "cleat")+purposeOf(ctx))
-	if body != nil {
+	if body != nil && !raw {
 		message.Header.Set("Content-Type", "application/json")
 	}
 	if s.token != "" {

@@ -18,6 +18,8 @@ const (
 	filterBatch = 100
 )
 
+var errEndlessPages = errors.New("its pages never end")
+
 // resource describes a REST collection whose items decode into T.
 type resource[T any] struct {
 	service Service
@@ -164,7 +166,7 @@ func (r resource[T]) pages(ctx context.Context, c *Client, query url.Values, vis
 		}
 		req.query = next
 	}
-	return unreadable(req, errors.New("its pages never end"))
+	return unreadable(req, errEndlessPages)
 }
 
 // nextQuery takes only the query of a "next" link, since a proxy often leaves the rest wrong.

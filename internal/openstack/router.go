@@ -12,7 +12,8 @@ type Router struct {
 	Routes   []Route `json:"routes"`
 	Revision int     `json:"revision_number"`
 	Gateway  struct {
-		NetworkID string `json:"network_id"`
+		NetworkID string    `json:"network_id"`
+		Addresses []FixedIP `json:"external_fixed_ips"`
 	} `json:"external_gateway_info"`
 }
 

@@ -10,6 +10,7 @@ import (
 type SecurityGroup struct {
 	ID          string `json:"id"`
 	ProjectID   string `json:"project_id"`
+	TenantID    string `json:"tenant_id"`
 	Name        string `json:"name"`
 	Description string `json:"description"`
 	Rules       []Rule `json:"security_group_rules"`
@@ -42,7 +43,7 @@ func rules() resource[Rule] {
 
 // SecurityGroups returns the project's security groups.
 func (c *Client) SecurityGroups(ctx context.Context) ([]SecurityGroup, error) {
-	return securityGroups().list(ctx, c, c.inProject(), func(g SecurityGroup) bool { return g.ProjectID == c.ProjectID() })
+	return securityGroups().list(ctx, c, c.inProject(), func(g SecurityGroup) bool { return c.owns(g.ProjectID, g.TenantID) })
 }
 
 // CreateSecurityGroup returns the new group, with the rules that Neutron gave it.

@@ -19,8 +19,9 @@ func quotaOf[T any](service Service, path ...string) resource[T] {
 	return resource[T]{service: service, path: path, key: "quota", noun: "the quota of project", metric: strings.ReplaceAll(string(service), "-", "_") + "_quota"}
 }
 
-// NetworkUsage returns Neutron's quotas "floatingip", "port", "security_group" and "security_group_rule".
-func (c *Client) NetworkUsage(ctx context.Context) (map[string]Usage, error) {
+// NetworkUsage returns Neutron's quotas "floatingip", "port", "security_group" and "security_group_rule", and those
+// that are named.
+func (c *Client) NetworkUsage(ctx context.Context, more ...string) (map[string]Usage, error) {
 	details := quotaOf[map[string]Usage](Network, "quotas")
 	usage, err := details.one(ctx, c, details.request(http.MethodGet, "get", c.ProjectID(), "details"))
 	if failure, ok := errors.AsType[*Error](err); !ok || failure.Status != http.StatusNotFound && failure.Kind != Denied {
@@ -32,7 +33,7 @@ func (c *Client) NetworkUsage(ctx context.Context) (map[string]Usage, error) {
 		return nil, err
 	}
 	usage = map[string]Usage{}
-	for _, name := range []string{"floatingip", "port", "security_group", "security_group_rule"} {
+	for _, name := range append([]string{"floatingip", "port", "security_group", "security_group_rule"}, more...) {
 		if limit, ok := limits[name]; ok && limit >= 0 {
 			used, err := c.countInNeutron(ctx, name)
 			if err != nil {
@@ -47,10 +48,11 @@ func (c *Client) NetworkUsage(ctx context.Context) (map[string]Usage, error) {
 func (c *Client) countInNeutron(ctx context.Context, key string) (int64, error) {
 	type owned struct {
 		ProjectID string `json:"project_id"`
+		TenantID  string `json:"tenant_id"`
 	}
 	all, err := resource[owned]{
 		service: Network, path: []string{strings.ReplaceAll(key, "_", "-") + "s"}, key: key, noun: strings.ReplaceAll(key, "_", " "), metric: "network_usage",
-	}.list(ctx, c, c.inProject(), func(item owned) bool { return item.ProjectID == c.ProjectID() })
+	}.list(ctx, c, c.inProject(), func(item owned) bool { return c.owns(item.ProjectID, item.TenantID) })
 	return int64(len(all)), err
 }
 

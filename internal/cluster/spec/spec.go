@@ -169,7 +169,7 @@ func (c *Cluster) ShortName() string {
 	return short
 }
 
-// Prefixes parses ranges that Validate has accepted.
+// Prefixes parses ranges that Parse has accepted.
 func Prefixes(ranges []string) []netip.Prefix {
 	prefixes := make([]netip.Prefix, len(ranges))
 	for i, text := range ranges {

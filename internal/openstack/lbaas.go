@@ -1,0 +1,154 @@
+package openstack
+
+import (
+	"context"
+	"net/netip"
+	"net/url"
+	"slices"
+)
+
+// LBaaS is the part of the load balancer API that Octavia and every Neutron LBaaS v2 share: a pool belongs to a
+// listener, children are made one at a time, and no filter is trusted.
+type LBaaS struct {
+	client  *Client
+	service Service
+}
+
+// LBaaS returns that API as served by LoadBalancer or by Network.
+func (c *Client) LBaaS(service Service) LBaaS { return LBaaS{c, service} }
+
+// Octavia tells it from Neutron's extension.
+func (a LBaaS) Octavia() bool { return a.service == LoadBalancer }
+
+func via[T any](a LBaaS, r resource[T]) resource[T] {
+	r.service = a.service
+	return r
+}
+
+// AllBalancers is a Collection.
+func (a LBaaS) AllBalancers() Collection { return collection(via(a, balancers())) }
+
+// AllListeners is a Collection.
+func (a LBaaS) AllListeners() Collection { return collection(via(a, listeners())) }
+
+// AllPools is a Collection.
+func (a LBaaS) AllPools() Collection { return collection(via(a, pools())) }
+
+// AllMembers is the Collection of one pool.
+func (a LBaaS) AllMembers(poolID string) Collection { return collection(via(a, members(poolID))) }
+
+// AllMonitors is a Collection.
+func (a LBaaS) AllMonitors() Collection { return collection(via(a, monitors())) }
+
+// Balancers returns the project's load balancers.
+func (a LBaaS) Balancers(ctx context.Context) ([]Balancer, error) {
+	if a.Octavia() {
+		return a.client.Balancers(ctx)
+	}
+	return via(a, balancers()).list(ctx, a.client, nil, func(b Balancer) bool { return a.client.owns(b.ProjectID, b.TenantID) })
+}
+
+// Balancer returns one load balancer, or nil if the service says that it is gone.
+func (a LBaaS) Balancer(ctx context.Context, id string) (*Balancer, error) {
+	b, err := via(a, balancers()).get(ctx, a.client, id)
+	if Is(err, NotFound) || err == nil && b.Status == ProvisioningDeleted {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &b, nil
+}
+
+// CreateBalancer returns while the load balancer is still pending, as do all writes.
+func (a LBaaS) CreateBalancer(ctx context.Context, b NewBalancer) (Balancer, error) {
+	return via(a, balancers()).create(ctx, a.client, b)
+}
+
+// Branch is a listener with what hangs from it.
+type Branch struct {
+	Listener Listener
+	// Pool is the zero value if there is none.
+	Pool    Pool
+	Members []Member
+}
+
+// Branches reads all that a load balancer serves.
+func (a LBaaS) Branches(ctx context.Context, b Balancer) ([]Branch, error) {
+	if len(b.Listeners) == 0 {
+		return nil, nil
+	}
+	var filter url.Values
+	if a.Octavia() {
+		filter = a.client.childQuery([]string{b.ID})
+	}
+	allPools, err := via(a, pools()).list(ctx, a.client, filter, func(p Pool) bool { return p.Status != ProvisioningDeleted })
+	if err != nil {
+		return nil, err
+	}
+	var branches []Branch
+	for _, ref := range b.Listeners {
+		var branch Branch
+		if branch.Listener, err = via(a, listeners()).get(ctx, a.client, ref.ID); Is(err, NotFound) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(allPools, func(p Pool) bool {
+			return p.ID == branch.Listener.PoolID || branch.Listener.PoolID == "" && slices.Contains(p.Listeners, ref)
+		}); i >= 0 {
+			branch.Pool = allPools[i]
+			if branch.Members, err = a.Members(ctx, branch.Pool.ID); err != nil {
+				return nil, err
+			}
+		}
+		branches = append(branches, branch)
+	}
+	return branches, nil
+}
+
+// Members returns the members of a pool.
+func (a LBaaS) Members(ctx context.Context, poolID string) ([]Member, error) {
+	return via(a, members(poolID)).list(ctx, a.client, nil, func(m Member) bool { return m.Status != ProvisioningDeleted })
+}
+
+// CreateTCPListener adds a listener. Only Octavia takes allowed ranges.
+func (a LBaaS) CreateTCPListener(ctx context.Context, balancerID, name string, port int, allowed []netip.Prefix) error {
+	fields := struct {
+		BalancerID string         `json:"loadbalancer_id"`
+		Name       string         `json:"name"`
+		Protocol   string         `json:"protocol"`
+		Port       int            `json:"protocol_port"`
+		Allowed    []netip.Prefix `json:"allowed_cidrs,omitempty"`
+	}{balancerID, name, "TCP", port, allowed}
+	_, err := via(a, listeners()).create(ctx, a.client, fields)
+	return err
+}
+
+// CreateTCPPool gives a listener its pool.
+func (a LBaaS) CreateTCPPool(ctx context.Context, listenerID, name, method string) error {
+	_, err := via(a, pools()).create(ctx, a.client, NewPool{ListenerID: listenerID, Name: name, Protocol: "TCP", Method: method})
+	return err
+}
+
+// CreateMember adds a member. It has no name, which not every LBaaS v2 takes.
+func (a LBaaS) CreateMember(ctx context.Context, poolID, subnetID string, target netip.AddrPort) error {
+	_, err := via(a, members(poolID)).create(ctx, a.client, struct {
+		SubnetID string     `json:"subnet_id"`
+		Address  netip.Addr `json:"address"`
+		Port     uint16     `json:"protocol_port"`
+	}{subnetID, target.Addr(), target.Port()})
+	return err
+}
+
+// CreateTCPMonitor gives a pool a monitor that connects every five seconds.
+func (a LBaaS) CreateTCPMonitor(ctx context.Context, poolID string) error {
+	_, err := via(a, monitors()).create(ctx, a.client, struct {
+		PoolID     string `json:"pool_id"`
+		Type       string `json:"type"`
+		Delay      int    `json:"delay"`
+		Timeout    int    `json:"timeout"`
+		MaxRetries int    `json:"max_retries"`
+	}{poolID, "TCP", 5, 3, 2})
+	return err
+}

@@ -1,0 +1,110 @@
+package openstack
+
+import (
+	"context"
+	"crypto/md5" //nolint:gosec // Swift's checksum
+	"encoding/hex"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+func objectRequest(method, verb, container, name string) request {
+	req := request{
+		service: ObjectStore, method: method, path: []string{container}, action: verb + " container " + container,
+		metric: "object_" + verb, header: http.Header{"X-Newest": {"true"}}, // or an older replica may answer
+	}
+	if name != "" {
+		req.path = append(req.path, strings.Split(name, "/")...)
+		req.action = verb + " object " + container + "/" + name
+	}
+	return req
+}
+
+// ContainerReaders returns a container's read ACL, which is empty if only the project may read it.
+func (c *Client) ContainerReaders(ctx context.Context, container string) (string, error) {
+	req := objectRequest(http.MethodGet, "get", container, "")
+	req.query = url.Values{"format": {"json"}, "limit": {"1"}}
+	answer, err := c.sendAuthorized(ctx, req)
+	if err != nil {
+		return "", err
+	}
+	return answer.header.Get("X-Container-Read"), nil
+}
+
+// CreateContainer makes a private container, or leaves one that exists as it is.
+func (c *Client) CreateContainer(ctx context.Context, container string) error {
+	return c.do(ctx, objectRequest(http.MethodPut, "create", container, ""), nil)
+}
+
+// ObjectNames lists the objects whose names start with prefix. A listing may lag behind writes.
+func (c *Client) ObjectNames(ctx context.Context, container, prefix string) ([]string, error) {
+	var names []string
+	req := objectRequest(http.MethodGet, "list", container, "")
+	req.query = url.Values{"format": {"json"}, "prefix": {prefix}}
+	for range maxPages {
+		answer, err := c.sendAuthorized(ctx, req)
+		if err != nil {
+			return nil, err
+		}
+		var page []named
+		if err := json.Unmarshal(answer.body, &page); err != nil && len(answer.body) > 0 {
+			return nil, unreadable(req, err)
+		}
+		if len(page) == 0 || page[len(page)-1].Name == req.query.Get("marker") {
+			return names, nil
+		}
+		for _, object := range page {
+			if strings.HasPrefix(object.Name, prefix) {
+				names = append(names, object.Name)
+			}
+		}
+		req.query.Set("marker", page[len(page)-1].Name)
+	}
+	return nil, unreadable(req, errEndlessPages)
+}
+
+// Object reads the newest copy of an object.
+func (c *Client) Object(ctx context.Context, container, name string) ([]byte, error) {
+	answer, err := c.sendAuthorized(ctx, objectRequest(http.MethodGet, "get", container, name))
+	if err != nil {
+		return nil, err
+	}
+	return answer.body, nil
+}
+
+// NewObject is an object to store.
+type NewObject struct {
+	Container, Name string
+	Data            []byte
+	// Exclusive makes the write fail with Conflict if the object exists.
+	Exclusive bool
+	// Life, if set, is the time after which the object is gone.
+	Life time.Duration
+}
+
+// PutObject stores an object whole or not at all.
+func (c *Client) PutObject(ctx context.Context, object NewObject) error {
+	req := objectRequest(http.MethodPut, "store", object.Container, object.Name)
+	sum := md5.Sum(object.Data) //nolint:gosec // Swift's checksum
+	req.body = object.Data
+	req.header = http.Header{"Etag": {hex.EncodeToString(sum[:])}, "Content-Type": {"text/plain; charset=utf-8"}}
+	if object.Exclusive {
+		req.header.Set("If-None-Match", "*")
+	}
+	if object.Life > 0 {
+		req.header.Set("X-Delete-After", strconv.Itoa(int(object.Life.Seconds())))
+	}
+	return c.do(ctx, req, nil)
+}
+
+// DeleteObject deletes an object. One that is gone already counts as deleted.
+func (c *Client) DeleteObject(ctx context.Context, container, name string) error {
+	if err := c.do(ctx, objectRequest(http.MethodDelete, "delete", container, name), nil); !Is(err, NotFound) {
+		return err
+	}
+	return nil
+}

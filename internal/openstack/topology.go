@@ -1,0 +1,111 @@
+package openstack
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"net/url"
+)
+
+// The requests here leave out descriptions and tags, which not every Neutron takes.
+
+// CreateNetwork returns the new network's ID.
+func (c *Client) CreateNetwork(ctx context.Context, name string) (string, error) {
+	created, err := networks().create(ctx, c, envelope{"name", name})
+	return created.ID, err
+}
+
+// NewSubnet is an IPv4 subnet with DHCP.
+type NewSubnet struct {
+	Name       string       `json:"name"`
+	NetworkID  string       `json:"network_id"`
+	CIDR       netip.Prefix `json:"cidr"`
+	DNSServers []string     `json:"dns_nameservers,omitempty"`
+}
+
+// CreateSubnet returns the new subnet's ID.
+func (c *Client) CreateSubnet(ctx context.Context, subnet NewSubnet) (string, error) {
+	created, err := subnets().create(ctx, c, struct {
+		NewSubnet
+		Version int `json:"ip_version"`
+	}{subnet, 4})
+	return created.ID, err
+}
+
+// SetDNSServers replaces a subnet's resolvers.
+func (c *Client) SetDNSServers(ctx context.Context, subnetID string, servers []string) error {
+	_, err := subnets().update(ctx, c, subnetID, envelope{"dns_nameservers", append([]string{}, servers...)})
+	return err
+}
+
+type onSubnet struct {
+	SubnetID string `json:"subnet_id"`
+}
+
+// CreateRouter makes a router with a gateway on an external network and, if that is set, on one of its subnets.
+func (c *Client) CreateRouter(ctx context.Context, name, externalID, externalSubnetID string) (string, error) {
+	var router struct {
+		Name    string `json:"name"`
+		Gateway struct {
+			NetworkID string     `json:"network_id"`
+			Addresses []onSubnet `json:"external_fixed_ips,omitempty"`
+		} `json:"external_gateway_info"`
+	}
+	router.Name, router.Gateway.NetworkID = name, externalID
+	if externalSubnetID != "" {
+		router.Gateway.Addresses = []onSubnet{{externalSubnetID}}
+	}
+	created, err := routers().create(ctx, c, router)
+	return created.ID, err
+}
+
+// AddRouterInterface connects a subnet to a router.
+func (c *Client) AddRouterInterface(ctx context.Context, routerID, subnetID string) error {
+	req := routers().request(http.MethodPut, "update", routerID, "add_router_interface")
+	req.action, req.body = "connect subnet "+subnetID+" to router "+routerID, onSubnet{subnetID}
+	return c.do(ctx, req, nil)
+}
+
+// RemoveRouterInterface disconnects a subnet from a router, if both exist and are connected.
+func (c *Client) RemoveRouterInterface(ctx context.Context, routerID, subnetID string) error {
+	req := routers().request(http.MethodPut, "update", routerID, "remove_router_interface")
+	req.action, req.body = "disconnect subnet "+subnetID+" from router "+routerID, onSubnet{subnetID}
+	if err := c.do(ctx, req, nil); !Is(err, NotFound) {
+		return err
+	}
+	return nil
+}
+
+// NewPort is a port with one address.
+type NewPort struct {
+	Name, NetworkID, SubnetID string
+	SecurityGroups            []string
+}
+
+// CreatePort returns the port with its address.
+func (c *Client) CreatePort(ctx context.Context, port NewPort) (Port, error) {
+	return ports().create(ctx, c, struct {
+		Name           string     `json:"name"`
+		NetworkID      string     `json:"network_id"`
+		Addresses      []onSubnet `json:"fixed_ips"`
+		SecurityGroups []string   `json:"security_groups"`
+	}{port.Name, port.NetworkID, []onSubnet{{port.SubnetID}}, port.SecurityGroups})
+}
+
+// Port reads one port.
+func (c *Client) Port(ctx context.Context, id string) (Port, error) { return ports().get(ctx, c, id) }
+
+// PortsOn returns the ports of a network that the project can see.
+func (c *Client) PortsOn(ctx context.Context, networkID string) ([]Port, error) {
+	return ports().listAny(ctx, c, nil, "network_id", []string{networkID}, func(p Port) string { return p.NetworkID })
+}
+
+// PortsNamed returns the ports of exactly that name.
+func (c *Client) PortsNamed(ctx context.Context, name string) ([]Port, error) {
+	return ports().list(ctx, c, url.Values{"name": {name}}, func(p Port) bool { return p.Name == name })
+}
+
+// SecurityGroup reads one group. Its own list of rules is the one that every cloud gets right.
+func (c *Client) SecurityGroup(ctx context.Context, id string) (SecurityGroup, error) {
+	return securityGroups().get(ctx, c, id)
+}
