@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -38,6 +39,8 @@ type Volume struct {
 	ProjectID   string            `json:"os-vol-tenant-attr:tenant_id"`
 	// Attachments are those that are complete.
 	Attachments []VolumeAttachment `json:"attachments"`
+	// ImageID is set on a volume that Nova made from an image.
+	ImageID string
 }
 
 // VolumeAttachment is Cinder's record of an attachment.
@@ -85,7 +88,11 @@ func (c *Cloud) visibleVolume(r *call, id string) (*Volume, error) {
 	return v, nil
 }
 
-func (c *Cloud) showVolume(v *Volume) object { return c.cinder.dialect.render(v) }
+func (c *Cloud) showVolume(v *Volume) object {
+	shown := c.cinder.dialect.render(v)
+	shown["bootable"] = strconv.FormatBool(v.ImageID != "")
+	return shown
+}
 
 func (c *Cloud) getVolume(r *call) (reply, error) {
 	v, err := c.visibleVolume(r, r.PathValue("id"))
@@ -242,14 +249,18 @@ func (c *Cloud) deleteVolume(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
+	return reply{status: http.StatusAccepted}, c.removeVolume(v)
+}
+
+func (c *Cloud) removeVolume(v *Volume) error {
 	deletable := slices.Contains([]string{volumeAvailable, volumeError, "error_restoring", "error_extending"}, v.Status)
 	if !deletable || len(v.Attachments) > 0 || len(c.snapshotsOf(v)) > 0 {
-		return reply{}, invalidVolume("Volume status must be available or error or error_restoring or error_extending or error_managing and " +
+		return invalidVolume("Volume status must be available or error or error_restoring or error_extending or error_managing and " +
 			"must not be migrating, attached, belong to a group, have snapshots, awaiting a transfer, or be disassociated from snapshots after volume transfer.")
 	}
 	v.Status = volumeDeleting
 	c.work(WorkDelete, func() { c.cinder.volumes.remove(v.ID) }, func() { v.Status = "error_deleting" })
-	return reply{status: http.StatusAccepted}, nil
+	return nil
 }
 
 func (c *Cloud) volumeAction(r *call) (reply, error) {

@@ -26,19 +26,23 @@ type Cloud struct {
 	services []*service
 	seed     Seed
 
-	mu       sync.Mutex // guards all below
-	now      time.Time
-	opts     Options
-	random   *rand.Rand
-	jobs     []job
-	hook     Hook
-	requests []Request
-	keystone keystoneState
-	nova     novaState
-	neutron  neutronState
-	octavia  octaviaState
-	cinder   cinderState
-	secrets  table[Secret]
+	mu         sync.Mutex // guards all below
+	now        time.Time
+	opts       Options
+	random     *rand.Rand
+	jobs       []job
+	hook       Hook
+	requests   []Request
+	keystone   keystoneState
+	nova       novaState
+	neutron    neutronState
+	octavia    octaviaState
+	cinder     cinderState
+	secrets    table[Secret]
+	images     table[Image]
+	containers table[Container]
+	// writes counts the writes that another request can overlap; see contrail.go.
+	writes uint64
 }
 
 // New returns a cloud that holds the resources described by Seed.
@@ -52,6 +56,8 @@ func New(opts Options) *Cloud {
 		c.octaviaService(),
 		c.barbicanService(),
 		c.cinderService(),
+		c.glanceService(),
+		c.swiftService(),
 	}
 	c.plant()
 	return c

@@ -54,6 +54,7 @@ func (c *Cloud) keystoneService() *service {
 	s.handle("GET /v3/auth/projects", c.listOwnProjects)
 	s.handle("GET /v3/auth/catalog", c.showCatalog)
 	s.handle("POST /v3/users/{user}/application_credentials", c.createCredential)
+	s.handle("GET /v3/users/{user}/application_credentials", c.listCredentials)
 	s.handle("GET /v3/users/{user}/application_credentials/{id}", c.showCredential)
 	s.handle("DELETE /v3/users/{user}/application_credentials/{id}", c.deleteCredential)
 	return s
@@ -99,7 +100,9 @@ func (c *Cloud) memberOf(projectID string) *token {
 }
 
 // callerIn stands for a request by a member of a project, by default the seeded one.
-func (c *Cloud) callerIn(projectID string) *call { return &call{token: c.memberOf(projectID)} }
+func (c *Cloud) callerIn(projectID string) *call {
+	return &call{token: c.memberOf(projectID), arrival: c.writes}
+}
 
 func (c *Cloud) subjectToken(r *call) (*token, error) {
 	if t := c.validToken(r.Header.Get("X-Subject-Token")); t != nil {

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"crypto/rand"
 	"net/http"
+	"strings"
 )
 
 // ApplicationCredential logs one user in to one project.
 type ApplicationCredential struct {
 	ID           string `json:"id"`
 	Name         string `json:"name"`
+	Description  string `json:"description"`
 	Secret       string `json:"secret"`
 	UserID       string `json:"user_id"`
 	ProjectID    string `json:"project_id"`
@@ -54,10 +56,56 @@ func credentialNotFound(id string) error {
 	return refuse(http.StatusNotFound, "Could not find Application Credential: %s.", id)
 }
 
-func mayManageCredentials(r *call) error {
-	switch {
-	case r.PathValue("user") != r.token.userID:
+// ApplicationCredentials returns the credentials of all users with their secrets, oldest first.
+func (c *Cloud) ApplicationCredentials() []ApplicationCredential {
+	defer c.lock()()
+	return c.keystone.credentials.snapshot()
+}
+
+func (a *ApplicationCredential) withoutSecret() object {
+	return object{
+		"id": a.ID, "name": a.Name, "description": orNull(a.Description), "user_id": a.UserID, "project_id": a.ProjectID,
+		"unrestricted": a.Unrestricted, "expires_at": a.ExpiresAt,
+	}
+}
+
+// listCredentials lists a user's credentials for all projects.
+func (c *Cloud) listCredentials(r *call) (reply, error) {
+	if err := mayReadCredentials(r); err != nil {
+		return reply{}, err
+	}
+	query := r.URL.Query()
+	rows := c.keystone.credentials.where(func(a *ApplicationCredential) bool {
+		return a.UserID == r.token.userID && (!query.Has("name") || c.opts.IgnoreFilters || strings.EqualFold(a.Name, query.Get("name")))
+	})
+	return okay(object{
+		"application_credentials": append([]object{}, each(rows, (*ApplicationCredential).withoutSecret)...),
+		"links":                   object{"self": r.self + r.URL.Path, "previous": nil, "next": nil},
+	})
+}
+
+func (c *Cloud) showCredential(r *call) (reply, error) {
+	if err := mayReadCredentials(r); err != nil {
+		return reply{}, err
+	}
+	cred := c.keystone.credentials.get(r.PathValue("id"))
+	if cred == nil || cred.UserID != r.token.userID {
+		return reply{}, credentialNotFound(r.PathValue("id"))
+	}
+	return okay(object{"application_credential": cred.withoutSecret()})
+}
+
+func mayReadCredentials(r *call) error {
+	if r.PathValue("user") != r.token.userID {
 		return refuse(http.StatusForbidden, "You are not authorized to perform the requested action.")
+	}
+	return nil
+}
+
+func mayManageCredentials(r *call) error {
+	switch err := mayReadCredentials(r); {
+	case err != nil:
+		return err
 	case r.token.credential != nil && !r.token.credential.Unrestricted:
 		return refuse(http.StatusForbidden, "You are not authorized to perform the requested action: "+
 			"Using method 'application_credential' is not allowed for managing additional application credentials.")

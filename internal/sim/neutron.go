@@ -60,8 +60,8 @@ func (c *Cloud) ifExtension(alias string, h handler) handler {
 	}
 }
 
-// missingAttributes names the attributes that belong to extensions which are off.
-func (c *Cloud) missingAttributes() []string {
+// missingAttributes names the attributes that a kind of resource lacks because an extension is off.
+func (c *Cloud) missingAttributes(kind string) []string {
 	var names []string
 	for _, pair := range [][2]string{
 		{"allowed-address-pairs", "allowed_address_pairs"}, {"extraroute", "routes"}, {"port-security", "port_security_enabled"},
@@ -71,7 +71,27 @@ func (c *Cloud) missingAttributes() []string {
 			names = append(names, pair[1])
 		}
 	}
+	// A security group had its description before there was an extension for it.
+	if !c.hasExtension("standard-attr-description") && kind != "security_group" || c.opts.ContrailPlugin && kind == "floatingip" {
+		names = append(names, "description")
+	}
 	return names
+}
+
+// localize changes what is shown of a resource to what this cloud's Neutron would show.
+func (c *Cloud) localize(kind string, shown object) {
+	for _, name := range c.missingAttributes(kind) {
+		delete(shown, name)
+	}
+	rules, _ := shown["security_group_rules"].([]any)
+	for _, rule := range rules {
+		if nested, ok := rule.(object); ok {
+			c.localize(kindRule, nested)
+		}
+	}
+	if kind == kindRule && c.opts.ContrailPlugin {
+		spellAsContrail(shown)
+	}
 }
 
 func (c *Cloud) neutronService() *service {
@@ -84,8 +104,8 @@ func (c *Cloud) neutronService() *service {
 		return okay(object{"extensions": append([]object{}, each(c.opts.Extensions, showExtension)...)})
 	})
 	s.handle("GET /v2.0/extensions/{alias}", c.getExtension)
-	s.handle("GET /v2.0/quotas/{project}", c.getNeutronQuota)
-	s.handle("GET /v2.0/quotas/{project}/details", c.ifExtension("quota_details", c.getNeutronUsage))
+	s.handle("GET /v2.0/quotas/{project}", c.getNeutronQuota(false))
+	s.handle("GET /v2.0/quotas/{project}/details", c.ifExtension("quota_details", c.getNeutronQuota(true)))
 	c.networks().route(s)
 	c.subnets().route(s)
 	c.ports().route(s)
@@ -94,6 +114,7 @@ func (c *Cloud) neutronService() *service {
 	c.groups().route(s)
 	c.rules().route(s)
 	c.routeRouterActions(s)
+	c.routeLBaaS(s)
 	return s
 }
 
@@ -143,18 +164,6 @@ func (c *Cloud) getExtension(r *call) (reply, error) {
 		return reply{}, refuse(http.StatusNotFound, "Extension with alias %s does not exist", alias)
 	}
 	return okay(object{"extension": showExtension(alias)})
-}
-
-func (c *Cloud) getNeutronQuota(r *call) (reply, error) {
-	if !r.owns(r.PathValue("project")) {
-		return reply{}, refuseAs(http.StatusForbidden, "AdminRequired",
-			"User does not have admin privileges: Only admin is authorized to access quotas for another tenant.")
-	}
-	q := c.opts.Quotas
-	return okay(object{"quota": object{
-		"network": -1, "subnet": -1, "router": -1, "port": cmp.Or(q.Ports, -1), "floatingip": cmp.Or(q.FloatingIPs, -1),
-		"security_group": cmp.Or(q.SecurityGroups, -1), "security_group_rule": cmp.Or(q.SecurityGroupRules, -1),
-	}})
 }
 
 func (c *Cloud) newStandard(projectID string) Standard {

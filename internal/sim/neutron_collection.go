@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strconv"
@@ -32,7 +33,9 @@ type collection[T any, P neutronResource[T]] struct {
 	create func(*call, attributes) (*T, error)
 	// update, if set, checks and completes the changed copy of a resource.
 	update func(r *call, old, changed *T, attrs attributes) error
-	remove func(*T) error
+	// beforeDelete, if set, may refuse a request to delete.
+	beforeDelete func(*call, *T) error
+	remove       func(*T) error
 }
 
 func (k collection[T, P]) route(s *service) {
@@ -41,7 +44,12 @@ func (k collection[T, P]) route(s *service) {
 	s.handle("POST "+path, k.post)
 	s.handle("GET "+path+"/{id}", k.get)
 	s.handle("PUT "+path+"/{id}", k.writing("update", k.put))
-	s.handle("DELETE "+path+"/{id}", k.writing("delete", func(_ *call, row *T) (reply, error) {
+	s.handle("DELETE "+path+"/{id}", k.writing("delete", func(r *call, row *T) (reply, error) {
+		if k.beforeDelete != nil {
+			if err := k.beforeDelete(r, row); err != nil {
+				return reply{}, err
+			}
+		}
 		return reply{status: http.StatusNoContent}, k.remove(row)
 	}))
 	tags := func(h func(*call, *Standard) (reply, error)) handler {
@@ -76,9 +84,7 @@ func (k collection[T, P]) show(row *T) object {
 		row = k.view(row)
 	}
 	shown := k.cloud.neutron.dialect.render(row)
-	for _, name := range k.cloud.missingAttributes() {
-		delete(shown, name)
-	}
+	k.cloud.localize(k.name, shown)
 	return shown
 }
 
@@ -101,17 +107,20 @@ func (k collection[T, P]) list(r *call) (reply, error) {
 }
 
 func (k collection[T, P]) anyFilter(key string, values []string) (func(*T) bool, error) {
-	keep := tagFilter(key, values, func(row *T) []string { return P(row).standard().Tags })
+	keep, attribute := tagFilter(key, values, func(row *T) []string { return P(row).standard().Tags }), "tags"
 	if keep == nil && k.filter != nil {
-		keep = k.filter(key, values)
+		keep, attribute = k.filter(key, values), key
 	}
 	if keep == nil {
-		keep = attributeFilter[T](&k.cloud.neutron.dialect, key, values)
+		keep, attribute = attributeFilter[T](&k.cloud.neutron.dialect, key, values), key
 	}
-	if keep == nil {
+	switch {
+	case keep != nil && !slices.Contains(k.cloud.missingAttributes(k.name), attribute):
+		return keep, nil
+	case k.cloud.hasExtension("filter-validation"):
 		return nil, refuse(http.StatusBadRequest, "['%s'] is invalid attribute for filtering", key)
 	}
-	return keep, nil
+	return everything, nil
 }
 
 // post creates one resource or, from a list under the plural, all or none of several.
@@ -127,7 +136,7 @@ func (k collection[T, P]) post(r *call) (reply, error) {
 	if len(batch) == 0 {
 		return reply{}, refuse(http.StatusBadRequest, "Resources required")
 	}
-	if err := k.checkQuota(r.project(), len(batch)); err != nil {
+	if err := cmp.Or(append(each(batch, k.checkExtensions), k.checkQuota(r.project(), len(batch)))...); err != nil {
 		return reply{}, err
 	}
 	created, err := k.createAll(r, batch)
@@ -156,12 +165,8 @@ func (k collection[T, P]) createAll(r *call, batch []attributes) ([]*T, error) {
 }
 
 func (k collection[T, P]) checkQuota(projectID string, more int) error {
-	if k.quota == nil {
-		return nil
-	}
-	held := k.table.where(func(row *T) bool { return P(row).standard().ProjectID == projectID })
-	if exceeds(len(held)+more, k.quota()) {
-		return refuseAs(http.StatusConflict, "OverQuota", "Quota exceeded for resources: ['%s'].", k.name)
+	if a := k.allowance(projectID); exceeds(a.used+more, a.limit) {
+		return overQuota(k.name)
 	}
 	return nil
 }
@@ -171,12 +176,16 @@ func (k collection[T, P]) attributes(r *call) (attributes, error) {
 	if !ok {
 		return nil, refuse(http.StatusBadRequest, "Unable to find '%s' in request body", k.name)
 	}
-	for _, name := range k.cloud.missingAttributes() {
+	return attrs, k.checkExtensions(attrs)
+}
+
+func (k collection[T, P]) checkExtensions(attrs attributes) error {
+	for _, name := range k.cloud.missingAttributes(k.name) {
 		if attrs.has(name) {
-			return nil, rejectNeutron(flaw{kind: flawUnknown, name: name})
+			return rejectNeutron(flaw{kind: flawUnknown, name: name})
 		}
 	}
-	return attrs, nil
+	return nil
 }
 
 // fill completes a new resource from a request.

@@ -13,6 +13,9 @@ type SecurityGroup struct {
 	Name     string              `json:"name" sim:"post,put"`
 	Stateful bool                `json:"stateful" sim:"post,put"`
 	Rules    []SecurityGroupRule `json:"security_group_rules"`
+
+	written uint64 // the cloud's count of writes when a rule last came or went
+	writer  *call  // the request that did that
 }
 
 // SecurityGroupRule is one rule of a group.
@@ -30,7 +33,10 @@ type SecurityGroupRule struct {
 	requestID string // of the request that made it
 }
 
-const defaultGroupName = "default"
+const (
+	defaultGroupName = "default"
+	kindRule         = "security_group_rule"
+)
 
 // SecurityGroups returns the groups of all projects with their rules, oldest first, but for each
 // project's default group.
@@ -57,10 +63,13 @@ func (c *Cloud) groups() collection[SecurityGroup, *SecurityGroup] {
 
 func (c *Cloud) rules() collection[SecurityGroupRule, *SecurityGroupRule] {
 	return collection[SecurityGroupRule, *SecurityGroupRule]{
-		cloud: c, name: "security_group_rule", table: &c.neutron.rules,
+		cloud: c, name: kindRule, table: &c.neutron.rules,
 		missing: [2]string{"SecurityGroupRuleNotFound", "Security group rule %s does not exist"},
 		quota:   func() int { return c.opts.Quotas.SecurityGroupRules },
-		create:  c.createRule,
+		create:  c.createRule, filter: c.ruleFilter,
+		beforeDelete: func(r *call, rule *SecurityGroupRule) error {
+			return c.lockRules(r, c.neutron.groups.need(rule.SecurityGroupID), "deleted")
+		},
 		remove: func(rule *SecurityGroupRule) error {
 			c.neutron.rules.remove(rule.ID)
 			c.revise(&c.neutron.groups.need(rule.SecurityGroupID).Standard)
@@ -151,6 +160,9 @@ func (c *Cloud) createRule(r *call, attrs attributes) (*SecurityGroupRule, error
 		return nil, err
 	}
 	if err := rule.checkRemote(); err != nil {
+		return nil, err
+	}
+	if err := c.lockRules(r, group, "created"); err != nil {
 		return nil, err
 	}
 	if twin := first(c.rulesOf(group.ID), func(r *SecurityGroupRule) bool { return r.effect() == rule.effect() }); twin != nil {

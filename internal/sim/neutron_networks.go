@@ -1,9 +1,11 @@
 package sim
 
 import (
+	"cmp"
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // Network is a Neutron network.
@@ -31,9 +33,10 @@ type Subnet struct {
 	DNSNameservers  []string         `json:"dns_nameservers" sim:"post,put"`
 	AllocationPools []AllocationPool `json:"allocation_pools"`
 
-	prefix netip.Prefix
-	taken  map[netip.Addr]bool
-	last   netip.Addr // the address given out most recently
+	prefix  netip.Prefix
+	taken   map[netip.Addr]bool
+	last    netip.Addr // the address given out most recently
+	written uint64     // the cloud's count of writes when it was made
 }
 
 // AllocationPool is a range of addresses that Neutron gives out.
@@ -83,6 +86,7 @@ func (c *Cloud) networks() collection[Network, *Network] {
 		cloud: c, name: "network", table: &c.neutron.networks,
 		missing: [2]string{"NetworkNotFound", "Network %s could not be found."},
 		shared:  func(n *Network) bool { return n.Shared || n.External },
+		quota:   func() int { return c.opts.Quotas.Networks },
 		create:  c.createNetwork, remove: c.removeNetwork,
 	}
 }
@@ -95,7 +99,9 @@ func (c *Cloud) subnets() collection[Subnet, *Subnet] {
 			network := c.neutron.networks.need(s.NetworkID)
 			return network.Shared || network.External && c.opts.ShowExternalSubnets
 		},
+		quota:  func() int { return c.opts.Quotas.Subnets },
 		create: c.createSubnet, remove: c.removeSubnet,
+		update: func(_ *call, _, subnet *Subnet, _ attributes) error { return subnet.checkNameservers() },
 	}
 }
 
@@ -138,14 +144,32 @@ func (c *Cloud) createSubnet(r *call, attrs attributes) (*Subnet, error) {
 	if !r.owns(network.ProjectID) {
 		return nil, disallowed("rule:create_subnet")
 	}
-	if err := subnet.layOut(attrs.has("gateway_ip")); err != nil {
+	if err := cmp.Or(subnet.checkNameservers(), subnet.layOut(attrs.has("gateway_ip"))); err != nil {
 		return nil, err
 	}
 	if first(c.subnetsOf(network), func(s *Subnet) bool { return s.prefix.Overlaps(subnet.prefix) }) != nil {
 		return nil, invalidInput("Requested subnet with cidr: %s for network: %s overlaps with another subnet", subnet.CIDR, network.ID)
 	}
+	c.loseOverlappedSubnets(r, network, subnet)
 	network.SubnetIDs = append(network.SubnetIDs, subnet.ID)
 	return c.neutron.subnets.add(subnet.ID, subnet), nil
+}
+
+func (s *Subnet) checkNameservers() error {
+	const most = 5
+	for _, server := range s.DNSNameservers {
+		if _, err := netip.ParseAddr(server); err != nil {
+			return invalidFor("dns_nameservers", server, "is not a valid nameserver")
+		}
+	}
+	if _, twice := duplicate(s.DNSNameservers); twice {
+		return refuse(http.StatusBadRequest, "Invalid input for dns_nameservers. Reason: Duplicate nameserver '%s'.", strings.Join(s.DNSNameservers, ", "))
+	}
+	if len(s.DNSNameservers) > most {
+		return refuseAs(http.StatusBadRequest, "DNSNameServersExhausted",
+			"Unable to complete operation for new subnet. The number of DNS nameservers exceeds the limit %d.", most)
+	}
+	return nil
 }
 
 func (c *Cloud) removeSubnet(subnet *Subnet) error {

@@ -254,7 +254,7 @@ func (c *Cloud) checkAddressPairs(port *Port) error {
 }
 
 func (c *Cloud) removePort(port *Port) error {
-	if strings.HasPrefix(port.DeviceOwner, "network:") {
+	if strings.HasPrefix(port.DeviceOwner, "network:") || port.DeviceOwner == ownerLBaaS {
 		return refuseAs(http.StatusConflict, "ServicePortInUse",
 			"Port %s cannot be deleted directly via the port API: has device owner %s.", port.ID, port.DeviceOwner)
 	}

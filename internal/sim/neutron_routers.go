@@ -3,7 +3,6 @@ package sim
 import (
 	"encoding/json"
 	"net/http"
-	"net/netip"
 	"slices"
 )
 
@@ -41,7 +40,7 @@ type RouterSpec struct{ Name, ProjectID, ExternalNetworkID string }
 // AddRouter adds a router. AddSubnet gives it interfaces.
 func (c *Cloud) AddRouter(spec RouterSpec) Router {
 	defer c.lock()()
-	attrs := attributesOf(object{"name": spec.Name, "external_gateway_info": Gateway{NetworkID: spec.ExternalNetworkID}})
+	attrs := attributesOf(object{"name": spec.Name, "external_gateway_info": object{"network_id": spec.ExternalNetworkID}})
 	return clone(*must(c.createRouter(c.callerIn(spec.ProjectID), attrs)))
 }
 
@@ -63,6 +62,7 @@ func (c *Cloud) routers() collection[Router, *Router] {
 	return collection[Router, *Router]{
 		cloud: c, name: "router", table: &c.neutron.routers,
 		missing: [2]string{"RouterNotFound", "Router %s could not be found"},
+		quota:   func() int { return c.opts.Quotas.Routers },
 		create:  c.createRouter, update: c.updateRouter, remove: c.removeRouter,
 	}
 }
@@ -80,7 +80,7 @@ func (c *Cloud) createRouter(r *call, attrs attributes) (*Router, error) {
 	if err := c.routers().fill(r, router, attrs); err != nil {
 		return nil, err
 	}
-	if err := c.setGateway(r, router, nil); err != nil {
+	if err := c.setGateway(r, router, nil, attrs); err != nil {
 		return nil, err
 	}
 	return c.neutron.routers.add(router.ID, router), nil
@@ -92,7 +92,7 @@ func (c *Cloud) updateRouter(r *call, old, router *Router, attrs attributes) err
 			return err
 		}
 	}
-	return c.setGateway(r, router, old.Gateway)
+	return c.setGateway(r, router, old.Gateway, attrs)
 }
 
 func (g *Gateway) network() string {
@@ -102,10 +102,26 @@ func (g *Gateway) network() string {
 	return g.NetworkID
 }
 
+// gatewayPolicy refuses the parts of a gateway that Neutron's default policy leaves to administrators.
+func (c *Cloud) gatewayPolicy(r *call, gateway attributes) error {
+	for _, name := range []string{"enable_snat", "external_fixed_ips"} {
+		if gateway.has(name) && !r.token.admin && (name == "enable_snat" || !c.opts.AllowGatewayAddress) {
+			verb := map[string]string{http.MethodPost: "create", http.MethodPut: "update"}[r.Method]
+			return disallowed("rule:" + verb + "_router:external_gateway_info:" + name)
+		}
+	}
+	return nil
+}
+
 // setGateway moves the router's gateway port from old to the network that router.Gateway names.
-func (c *Cloud) setGateway(r *call, router *Router, old *Gateway) error {
-	id := router.Gateway.network()
-	if id == old.network() {
+func (c *Cloud) setGateway(r *call, router *Router, old *Gateway, attrs attributes) error {
+	var sent attributes
+	_ = json.Unmarshal(attrs["external_gateway_info"], &sent) // it may be absent
+	if err := c.gatewayPolicy(r, sent); err != nil {
+		return err
+	}
+	id, wanted := router.Gateway.network(), router.Gateway
+	if id == old.network() && (!sent.has("external_fixed_ips") || id == "" || slices.Equal(wanted.ExternalFixedIPs, old.ExternalFixedIPs)) {
 		router.Gateway = old
 		return nil
 	}
@@ -120,11 +136,14 @@ func (c *Cloud) setGateway(r *call, router *Router, old *Gateway) error {
 		if err != nil {
 			return err
 		}
-		port, err := c.servicePort("", id, ownerRouterGateway, router.ID, c.defaultAddresses(network, 4, 6))
+		if len(wanted.ExternalFixedIPs) == 0 {
+			wanted.ExternalFixedIPs = c.defaultAddresses(network, 4, 6)
+		}
+		port, err := c.servicePort("", id, ownerRouterGateway, router.ID, wanted.ExternalFixedIPs)
 		if err != nil {
 			return err
 		}
-		router.Gateway = &Gateway{id, true, port.FixedIPs}
+		router.Gateway = &Gateway{id, wanted.EnableSNAT || !sent.has("enable_snat"), port.FixedIPs}
 	}
 	for _, port := range replaced {
 		c.dropPort(port)
@@ -149,69 +168,4 @@ func (c *Cloud) removeRouter(router *Router) error {
 	}
 	c.neutron.routers.remove(router.ID)
 	return nil
-}
-
-// interfaceOn returns nil if the router has no interface on the subnet.
-func (c *Cloud) interfaceOn(router *Router, subnetID string) *Port {
-	return first(c.portsOf(router.ID, ownerRouterInterface), func(p *Port) bool {
-		return slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool { return ip.SubnetID == subnetID })
-	})
-}
-
-func (c *Cloud) connect(router *Router, subnet *Subnet) (*Port, error) {
-	switch {
-	case subnet.GatewayIP == "":
-		return nil, badRequest("router", "Subnet for router interface must have a gateway IP")
-	case c.interfaceOn(router, subnet.ID) != nil:
-		return nil, badRequest("router", "Router already has a port on subnet %s", subnet.ID)
-	}
-	return c.servicePort(router.ProjectID, subnet.NetworkID, ownerRouterInterface, router.ID,
-		[]FixedIP{{SubnetID: subnet.ID, IPAddress: subnet.GatewayIP}})
-}
-
-func (c *Cloud) interfaceSubnet(r *call) (*Subnet, error) {
-	var request FixedIP
-	if json.Unmarshal(r.body, &request) != nil || request.SubnetID == "" {
-		return nil, badRequest("router", "Either subnet_id or port_id must be specified")
-	}
-	return c.subnets().find(r, request.SubnetID)
-}
-
-func showInterface(router *Router, port *Port, subnet *Subnet) (reply, error) {
-	return okay(object{
-		"id": router.ID, "tenant_id": router.ProjectID, "port_id": port.ID,
-		"network_id": subnet.NetworkID, "subnet_id": subnet.ID, "subnet_ids": []string{subnet.ID},
-	})
-}
-
-func (c *Cloud) addInterface(r *call, router *Router) (reply, error) {
-	subnet, err := c.interfaceSubnet(r)
-	if err != nil {
-		return reply{}, err
-	}
-	port, err := c.connect(router, subnet)
-	if err != nil {
-		return reply{}, err
-	}
-	return showInterface(router, port, subnet)
-}
-
-func (c *Cloud) removeInterface(r *call, router *Router) (reply, error) {
-	subnet, err := c.interfaceSubnet(r)
-	if err != nil {
-		return reply{}, err
-	}
-	port := c.interfaceOn(router, subnet.ID)
-	inside := func(address string) bool { return subnet.prefix.Contains(netip.MustParseAddr(address)) }
-	const inUse = "Router interface for subnet %s on router %s cannot be deleted, as it is required by one or more %s."
-	switch {
-	case port == nil:
-		return reply{}, refuseAs(http.StatusNotFound, "RouterInterfaceNotFoundForSubnet", "Router %s has no interface on subnet %s", router.ID, subnet.ID)
-	case c.neutron.floatingIPs.first(func(f *FloatingIP) bool { return f.RouterID == router.ID && inside(f.FixedIPAddress) }) != nil:
-		return reply{}, refuseAs(http.StatusConflict, "RouterInterfaceInUseByFloatingIP", inUse, subnet.ID, router.ID, "floating IPs")
-	case slices.ContainsFunc(router.Routes, func(route Route) bool { return inside(route.NextHop) }):
-		return reply{}, refuseAs(http.StatusConflict, "RouterInterfaceInUseByRoute", inUse, subnet.ID, router.ID, "routes")
-	}
-	c.dropPort(port)
-	return showInterface(router, port, subnet)
 }

@@ -17,32 +17,49 @@ type Flavor struct {
 	Disk  int    `json:"disk"`
 }
 
-type novaState struct {
-	dialect dialect
-	servers table[Server]
-	flavors table[Flavor]
-	zones   []string
+// NovaOptions shape the compute service.
+type NovaOptions struct {
+	// Microversion is the newest, without its "2."; 93 by default.
+	Microversion int
+	// HostsPerZone limits how many servers of an anti-affinity group a zone can take. Zero means no limit.
+	HostsPerZone int
+	// SoftDelete keeps a deleted server that once ran, as SOFT_DELETED, until the action forceDelete.
+	SoftDelete bool
 }
 
-const novaMaxMinor = 93
+type novaState struct {
+	dialect  dialect
+	servers  table[Server]
+	flavors  table[Flavor]
+	keyPairs table[KeyPair]
+	groups   table[ServerGroup]
+	zones    []string
+	// faults are the messages with which the next boots fail.
+	faults []string
+}
 
 func (c *Cloud) novaService() *service {
 	c.nova.dialect.timeFormat = "2006-01-02T15:04:05Z"
-	s := &service{name: Nova, project: "nova", endpoint: "/v2.1", errorBody: novaError, prepare: prepareNova}
+	s := &service{name: Nova, project: "nova", endpoint: "/v2.1", errorBody: novaError, prepare: c.prepareNova}
 	s.open("GET /{$}", func(r *call) (reply, error) {
-		return okay(object{"versions": []object{novaVersion(r, true), novaVersion(r, false)}})
+		return okay(object{"versions": []object{c.novaVersion(r, true), c.novaVersion(r, false)}})
 	})
-	s.open("GET /v2.1", func(r *call) (reply, error) { return okay(object{"version": novaVersion(r, r.minor == 0)}) })
+	s.open("GET /v2.1", func(r *call) (reply, error) { return okay(object{"version": c.novaVersion(r, r.minor == 0)}) })
 	s.handle("GET /v2.1/servers", c.listServers(briefServer))
 	s.handle("GET /v2.1/servers/detail", c.listServers(c.showServer))
 	s.handle("GET /v2.1/servers/{id}", c.getServer)
 	s.handle("POST /v2.1/servers", c.createServer)
-	s.handle("DELETE /v2.1/servers/{id}", c.deleteServer)
+	s.handle("DELETE /v2.1/servers/{id}", c.onServer(c.deleteServer))
 	s.handle("GET /v2.1/flavors", c.listFlavors("id", "name", "links"))
 	s.handle("GET /v2.1/flavors/detail", c.listFlavors())
 	s.handle("GET /v2.1/flavors/{id}", c.getFlavor)
 	s.handle("GET /v2.1/os-availability-zone", c.listZones)
+	s.handle("GET /v2.1/limits", c.getLimits)
+	s.handle("POST /v2.1/servers/{id}/action", c.onServer(c.serverAction))
 	c.attachmentRoutes(s)
+	c.metadataRoutes(s)
+	c.keyPairRoutes(s)
+	c.serverGroupRoutes(s)
 	return s
 }
 
@@ -56,12 +73,12 @@ func novaError(r *refusal) any {
 	return object{cmp.Or(names[r.status], "computeFault"): object{"code": r.status, "message": r.message}}
 }
 
-func novaVersion(r *call, legacy bool) object {
+func (c *Cloud) novaVersion(r *call, legacy bool) object {
 	if legacy {
 		return object{"id": "v2.0", "status": "SUPPORTED", "version": "", "min_version": "", "links": []link{{"self", r.self + "/v2/"}}}
 	}
 	return object{
-		"id": "v2.1", "status": "CURRENT", "version": "2." + strconv.Itoa(novaMaxMinor), "min_version": "2.1",
+		"id": "v2.1", "status": "CURRENT", "version": "2." + strconv.Itoa(c.opts.Nova.Microversion), "min_version": "2.1",
 		"links": []link{{"self", r.self + "/v2.1/"}},
 	}
 }
@@ -69,7 +86,7 @@ func novaVersion(r *call, legacy bool) object {
 var novaPrefix = regexp.MustCompile(`^/(v2|v2\.1)(?:/([0-9a-f]{32}))?(/.*)?$`)
 
 // prepareNova accepts /v2 and /v2.1, each with or without a project, and reads the microversion.
-func prepareNova(r *call) error {
+func (c *Cloud) prepareNova(r *call) error {
 	r.header.Set("X-Compute-Request-Id", r.header.Get("X-Openstack-Request-Id"))
 	parts := novaPrefix.FindStringSubmatch(r.URL.Path)
 	if parts == nil {
@@ -86,24 +103,25 @@ func prepareNova(r *call) error {
 	if version == "v2" {
 		return nil
 	}
-	return readNovaMicroversion(r)
+	return c.readNovaMicroversion(r)
 }
 
-func readNovaMicroversion(r *call) error {
+func (c *Cloud) readNovaMicroversion(r *call) error {
+	newest := c.opts.Nova.Microversion
 	asked, ok := strings.CutPrefix(r.Header.Get("OpenStack-API-Version"), "compute ")
 	if !ok {
 		asked = cmp.Or(r.Header.Get("X-OpenStack-Nova-API-Version"), "2.1")
 	}
 	if asked == "latest" {
-		asked = "2." + strconv.Itoa(novaMaxMinor)
+		asked = "2." + strconv.Itoa(newest)
 	}
 	major, digits, _ := strings.Cut(asked, ".")
 	minor, err := strconv.Atoi(digits)
 	switch {
 	case err != nil:
 		return refuse(http.StatusBadRequest, "API Version String %s is of invalid format. Must be of format MajorNum.MinorNum.", asked)
-	case major != "2" || minor < 1 || minor > novaMaxMinor:
-		return refuse(http.StatusNotAcceptable, "Version %s is not supported by the API. Minimum is 2.1 and maximum is 2.%d.", asked, novaMaxMinor)
+	case major != "2" || minor < 1 || minor > newest:
+		return refuse(http.StatusNotAcceptable, "Version %s is not supported by the API. Minimum is 2.1 and maximum is 2.%d.", asked, newest)
 	}
 	r.minor = minor
 	r.header.Set("OpenStack-API-Version", "compute "+asked)
@@ -136,6 +154,9 @@ func (c *Cloud) showFlavor(r *call, flavor *Flavor) object {
 	shown := c.nova.dialect.render(flavor)
 	shown["swap"], shown["rxtx_factor"], shown["OS-FLV-EXT-DATA:ephemeral"] = "", 1, 0
 	shown["os-flavor-access:is_public"], shown["OS-FLV-DISABLED:disabled"] = true, false
+	if r.minor >= 75 {
+		shown["swap"] = 0
+	}
 	shown["links"] = novaLinks(r, "flavors", flavor.ID)
 	return shown
 }

@@ -66,11 +66,15 @@ func dropAttachment(v *Volume, serverID string) {
 	}
 }
 
-// releaseVolumes frees the volumes of a server that is being deleted.
+// releaseVolumes frees the volumes of a server that is being deleted. Cinder is asked to delete those
+// with delete_on_termination, and Nova does not mind if it refuses.
 func (c *Cloud) releaseVolumes(server *Server) {
 	for _, id := range c.cinder.mappings[server.ID] {
 		if v := c.cinder.volumes.get(id); v != nil {
 			dropAttachment(v, server.ID)
+			if slices.Contains(server.ownVolumes, id) {
+				_ = c.removeVolume(v)
+			}
 		}
 	}
 	delete(c.cinder.mappings, server.ID)
@@ -98,9 +102,8 @@ func (c *Cloud) attachable(r *call, action string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if slices.Contains([]string{"BUILD", statusError, "SUSPENDED"}, server.Status) || strings.HasPrefix(server.Status, "SHELVED") && r.minor < 20 {
-		state, _ := serverStates(server.Status)
-		return nil, refuse(http.StatusConflict, "Cannot '%s' instance %s while it is in vm_state %s", action, server.ID, state)
+	if slices.Contains([]string{statusBuild, statusError, "SUSPENDED"}, server.Status) || strings.HasPrefix(server.Status, "SHELVED") && r.minor < 20 {
+		return nil, server.wrongState(action)
 	}
 	return server, nil
 }

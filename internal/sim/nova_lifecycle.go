@@ -2,9 +2,13 @@ package sim
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // ServerSpec describes a server to add. Only the name is needed.
@@ -26,6 +30,7 @@ func (c *Cloud) AddServer(spec ServerSpec) Server {
 		spec.Ports = []PortSpec{{}}
 	}
 	server := c.newServer(spec)
+	server.ImageID, server.Host, server.launched = c.seed.ImageID, hostName(server.Zone, 0), true
 	for _, port := range spec.Ports {
 		c.plug(server, c.addPort(server.ProjectID, port), port.Status)
 	}
@@ -48,7 +53,8 @@ func (c *Cloud) SetServerStatus(id, status string) {
 	c.setServerStatus(c.nova.servers.need(id), status)
 }
 
-// DeleteServer deletes a server with its ports. Their floating IPs stay allocated.
+// DeleteServer deletes a server at once, with its ports but for those made in advance. Their floating
+// IPs stay allocated.
 func (c *Cloud) DeleteServer(id string) {
 	defer c.lock()()
 	c.dropServer(c.nova.servers.need(id))
@@ -88,7 +94,7 @@ func (c *Cloud) setServerStatus(server *Server, status string) {
 	server.Status, server.Updated = status, c.stamp()
 	for _, port := range c.serverPorts(server) {
 		switch status {
-		case "SHUTOFF", "SHELVED", "SHELVED_OFFLOADED", "SUSPENDED":
+		case "SHUTOFF", "SHELVED", "SHELVED_OFFLOADED", "SUSPENDED", statusSoftDeleted:
 			port.Status = statusDown
 		case statusActive:
 			port.Status = statusActive
@@ -97,76 +103,74 @@ func (c *Cloud) setServerStatus(server *Server, status string) {
 }
 
 func (c *Cloud) dropServer(server *Server) {
-	for _, port := range c.serverPorts(server) {
-		c.dropPort(port)
-	}
+	c.unplug(server)
 	c.releaseVolumes(server)
 	c.nova.servers.remove(server.ID)
 }
 
-// bootRequest is the part of a server create that is simulated.
-type bootRequest struct {
-	Name     string            `json:"name"`
-	Image    string            `json:"imageRef"`
-	Flavor   string            `json:"flavorRef"`
-	Zone     string            `json:"availability_zone"`
-	Metadata map[string]string `json:"metadata"`
-	Networks []struct {
-		ID string `json:"uuid"`
-	} `json:"networks"`
-}
+// Task states.
+const (
+	taskDeleting     = "deleting"
+	taskSoftDeleting = "soft-deleting"
+)
 
-func (c *Cloud) checkBoot(r *call, boot bootRequest) error {
-	switch {
-	case boot.Name == "":
-		return refuse(http.StatusBadRequest, "Invalid input for field/attribute server. 'name' is a required property")
-	case boot.Image != c.seed.ImageID:
-		return refuse(http.StatusBadRequest, "Image %s could not be found.", boot.Image)
-	case c.nova.flavors.get(boot.Flavor) == nil:
-		return refuse(http.StatusBadRequest, "Flavor %s could not be found.", boot.Flavor)
-	case boot.Zone != "" && !slices.Contains(c.nova.zones, boot.Zone):
-		return refuse(http.StatusBadRequest, "The requested availability zone is not available")
+// deleteServer answers at once. The server keeps its status, ports and volumes until it is gone.
+func (c *Cloud) deleteServer(_ *call, server *Server) (reply, error) {
+	if !c.opts.Nova.SoftDelete || !server.launched || server.TaskState == taskDeleting {
+		c.terminate(server)
+		return noContent()
 	}
-	for _, network := range boot.Networks {
-		if _, err := c.networks().find(r, network.ID); err != nil {
-			return refuse(http.StatusBadRequest, "Network %s could not be found.", network.ID)
+	server.TaskState = taskSoftDeleting
+	c.after(c.opts.Durations.ServerDelete, func() {
+		if server.TaskState == taskSoftDeleting {
+			server.TaskState = ""
+			c.setServerStatus(server, statusSoftDeleted)
 		}
-	}
-	return nil
-}
-
-func (c *Cloud) createServer(r *call) (reply, error) {
-	boot, _ := unwrap[bootRequest](r, "server") // a malformed one has no name
-	if err := c.checkBoot(r, boot); err != nil {
-		return reply{}, err
-	}
-	server := c.newServer(ServerSpec{
-		Name: boot.Name, ProjectID: r.project(), Status: "BUILD", Zone: boot.Zone, FlavorID: boot.Flavor, Metadata: boot.Metadata,
 	})
-	c.after(c.opts.Durations.ServerBoot, func() { c.finishBoot(server, boot) })
-	return reply{http.StatusAccepted, object{"server": object{"id": server.ID, "links": novaLinks(r, "servers", server.ID)}}}, nil
-}
-
-func (c *Cloud) finishBoot(server *Server, boot bootRequest) {
-	if c.nova.servers.get(server.ID) == nil {
-		return
-	}
-	for _, network := range boot.Networks {
-		port, err := c.createPort(c.callerIn(server.ProjectID), attributesOf(object{"network_id": network.ID}))
-		if err != nil {
-			c.setServerStatus(server, statusError)
-			return
-		}
-		c.plug(server, port, statusActive)
-	}
-	c.setServerStatus(server, statusActive)
-}
-
-func (c *Cloud) deleteServer(r *call) (reply, error) {
-	server, err := c.visibleServer(r)
-	if err != nil {
-		return reply{}, err
-	}
-	c.dropServer(server)
 	return noContent()
+}
+
+func (c *Cloud) terminate(server *Server) {
+	server.TaskState = taskDeleting
+	c.after(c.opts.Durations.ServerDelete, func() { c.dropServer(server) })
+}
+
+func (c *Cloud) serverAction(r *call, server *Server) (reply, error) {
+	var action attributes
+	if json.Unmarshal(r.body, &action) != nil || len(action) != 1 {
+		return reply{}, refuse(http.StatusBadRequest, "Malformed request body")
+	}
+	switch {
+	case action.has("forceDelete"):
+		c.terminate(server)
+		return reply{status: http.StatusAccepted}, nil
+	case action.has("os-getConsoleOutput"):
+		return consoleOutput(r, server)
+	}
+	return reply{}, refuse(http.StatusBadRequest, "There is no such action: %s", slices.Collect(maps.Keys(action))[0])
+}
+
+// SetConsoleOutput sets what a server has written to its console.
+func (c *Cloud) SetConsoleOutput(serverID, text string) {
+	defer c.lock()()
+	c.nova.servers.need(serverID).console = text
+}
+
+// controlCharacters are taken out of console output: all but tab and newline.
+var controlCharacters = regexp.MustCompile(`[\x00-\x08\x0b-\x1f]`)
+
+func consoleOutput(r *call, server *Server) (reply, error) {
+	request, ok := unwrap[struct{ Length json.Number }](r, "os-getConsoleOutput")
+	length, err := strconv.Atoi(cmp.Or(request.Length.String(), "-1"))
+	switch {
+	case !ok || err != nil || length < -1:
+		return reply{}, invalidField("os-getConsoleOutput", string(r.body), "It is not valid")
+	case server.Host == "":
+		return reply{}, refuse(http.StatusConflict, "Instance %s is not ready", server.ID)
+	}
+	lines := strings.Split(server.console, "\n")
+	if length >= 0 {
+		lines = lines[max(0, len(lines)-length):]
+	}
+	return okay(object{"output": controlCharacters.ReplaceAllString(strings.Join(lines, "\n"), "")})
 }

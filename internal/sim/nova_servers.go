@@ -27,6 +27,44 @@ type Server struct {
 	// PortIDs and FixedIPs are in the order in which the ports were plugged in.
 	PortIDs  []string `json:"ports" sim:"hide"`
 	FixedIPs []string `json:"fixed_ips" sim:"hide"`
+
+	// UserData is decoded from base64.
+	UserData []byte
+	// ImageID is empty for a server that boots from a volume.
+	ImageID, KeyName, GroupID, Description string
+	ConfigDrive                            bool
+	Tags                                   []string
+	// Host is empty until a server made through the API has been scheduled.
+	Host string
+	// TaskState is "deleting" or "soft-deleting" while that is under way. Fault says why it is in ERROR.
+	TaskState, Fault string
+
+	launched          bool
+	console, hostname string
+	// broughtPorts outlive the server; ownVolumes do not.
+	broughtPorts, ownVolumes []string
+}
+
+const (
+	statusBuild       = "BUILD"
+	statusSoftDeleted = "SOFT_DELETED"
+)
+
+// onServer finds the server that a request is aimed at.
+func (c *Cloud) onServer(h func(*call, *Server) (reply, error)) handler {
+	return func(r *call) (reply, error) {
+		server, err := c.visibleServer(r)
+		if err != nil {
+			return reply{}, err
+		}
+		return h(r, server)
+	}
+}
+
+// wrongState refuses an action that the server's state rules out.
+func (s *Server) wrongState(action string) error {
+	state, _ := serverStates(s.Status)
+	return refuse(http.StatusConflict, "Cannot '%s' instance %s while it is in vm_state %s", action, s.ID, state)
 }
 
 func (c *Cloud) visibleServer(r *call) (*Server, error) {
@@ -42,7 +80,11 @@ func (c *Cloud) getServer(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	return okay(object{"server": c.showServer(r, server)})
+	shown := c.showServer(r, server)
+	if r.minor >= 71 { // lists leave this out
+		shown["server_groups"] = append([]string{}, where([]string{server.GroupID}, func(id string) bool { return c.nova.groups.get(id) != nil })...)
+	}
+	return okay(object{"server": shown})
 }
 
 // listServers lists the newest first.
@@ -50,11 +92,17 @@ func (c *Cloud) listServers(show func(*call, *Server) object) handler {
 	return func(r *call) (reply, error) {
 		all := r.token.admin && r.URL.Query().Has("all_tenants")
 		rows := c.nova.servers.where(func(s *Server) bool {
-			return (all || s.ProjectID == r.project()) && s.Status != "SOFT_DELETED"
+			return (all || s.ProjectID == r.project()) && s.Status != statusSoftDeleted
 		})
 		slices.Reverse(rows)
 		return listing[Server]{
-			plural: "servers", badMarker: novaBadMarker, filter: c.serverFilter,
+			plural: "servers", badMarker: novaBadMarker,
+			filter: func(key string, values []string) (func(*Server) bool, error) {
+				if keep := tagFilter(key, values, func(s *Server) []string { return s.Tags }); keep != nil && r.minor >= 26 {
+					return keep, nil
+				}
+				return c.serverFilter(key, values)
+			},
 			id:   func(s *Server) string { return s.ID },
 			show: func(s *Server) object { return show(r, s) },
 		}.serve(c, r, rows)
@@ -88,38 +136,61 @@ func briefServer(r *call, s *Server) object {
 
 func (c *Cloud) showServer(r *call, s *Server) object {
 	shown := c.nova.dialect.render(s)
-	shown["links"], shown["user_id"], shown["key_name"] = novaLinks(r, "servers", s.ID), c.seed.UserID, nil
-	shown["image"] = object{"id": c.seed.ImageID, "links": novaLinks(r, "images", c.seed.ImageID)[1:]}
+	shown["links"], shown["user_id"], shown["key_name"] = novaLinks(r, "servers", s.ID), c.seed.UserID, orNull(s.KeyName)
+	if shown["image"] = ""; s.ImageID != "" {
+		shown["image"] = object{"id": s.ImageID, "links": novaLinks(r, "images", s.ImageID)[1:]}
+	}
+	if shown["config_drive"] = ""; s.ConfigDrive {
+		shown["config_drive"] = "True"
+	}
+	if s.Status == statusError && s.Fault != "" {
+		shown["fault"] = object{"code": http.StatusInternalServerError, "message": s.Fault, "created": shown["updated"]}
+	}
 	shown["addresses"] = c.serverAddresses(s)
-	shown["os-extended-volumes:volumes_attached"] = c.attachedVolumes(s)
+	shown["os-extended-volumes:volumes_attached"] = append([]object{}, each(c.attachedVolumes(s), func(v object) object {
+		if r.minor >= 3 {
+			v["delete_on_termination"] = slices.ContainsFunc(s.ownVolumes, func(id string) bool { return id == v["id"] })
+		}
+		return v
+	})...)
 	shown["OS-EXT-STS:vm_state"], shown["OS-EXT-STS:power_state"] = serverStates(s.Status)
-	shown["OS-EXT-STS:task_state"] = nil
+	shown["OS-EXT-STS:task_state"] = orNull(s.TaskState)
 	shown["flavor"] = object{"id": s.Flavor.ID, "links": novaLinks(r, "flavors", s.Flavor.ID)[1:]}
+	if s.Status == "SHELVED_OFFLOADED" {
+		shown["OS-EXT-AZ:availability_zone"] = ""
+	}
+	s.showByMicroversion(r, shown)
+	return shown
+}
+
+func (s *Server) showByMicroversion(r *call, shown object) {
+	if r.minor >= 19 {
+		shown["description"] = orNull(s.Description)
+	}
+	if r.minor >= 26 {
+		shown["tags"] = append([]string{}, s.Tags...)
+	}
 	if f := s.Flavor; r.minor >= 47 {
 		shown["flavor"] = object{
 			"original_name": f.Name, "vcpus": f.VCPUs, "ram": f.RAM, "disk": f.Disk, "ephemeral": 0, "swap": 0, "extra_specs": object{},
 		}
 	}
 	if r.minor >= 90 {
-		shown["OS-EXT-SRV-ATTR:hostname"] = hostname(s.Name)
+		shown["OS-EXT-SRV-ATTR:hostname"] = cmp.Or(s.hostname, hostname(s.Name))
 	}
-	if s.Status == "SHELVED_OFFLOADED" {
-		shown["OS-EXT-AZ:availability_zone"] = ""
-	}
-	return shown
 }
 
 // serverStates gives the vm_state and power_state that go with a status.
 func serverStates(status string) (string, int) {
 	const none, running, paused, off, suspended = 0, 1, 3, 4, 7
 	switch state := strings.ToLower(status); status {
-	case "BUILD":
+	case statusBuild:
 		return "building", none
 	case "SHUTOFF":
 		return "stopped", off
 	case "SHELVED", "SHELVED_OFFLOADED":
 		return state, off
-	case "SOFT_DELETED":
+	case statusSoftDeleted:
 		return "soft-delete", off
 	case "PAUSED":
 		return state, paused

@@ -98,8 +98,14 @@ func octaviaError(r *refusal) any {
 	return object{"faultcode": code, "faultstring": r.message, "debuginfo": nil}
 }
 
-// malformed is the kind of refusal that comes before Octavia has done anything.
-const malformed = "malformed"
+// Kinds of refusal. Octavia does not show them, but Neutron LBaaS words each in its own way.
+const (
+	malformed      = "malformed" // it comes before Octavia has done anything
+	refusedBusy    = "busy"
+	refusedMissing = "missing"
+	refusedForeign = "foreign"
+	refusedFull    = "full"
+)
 
 func rejectOctavia(f flaw) error {
 	switch f.kind {
@@ -120,9 +126,9 @@ func invalidOption(value, option string) error {
 	return refuse(http.StatusBadRequest, "%s is not a valid option for %s", value, option)
 }
 
-func forbidden() error {
-	return refuse(http.StatusForbidden, "Policy does not allow this request to be performed.")
-}
+const policyForbids = "Policy does not allow this request to be performed."
+
+func forbidden() error { return refuse(http.StatusForbidden, policyForbids) }
 
 // checkValueAge refuses a value that the API's version does not know yet.
 func (c *Cloud) checkValueAge(attribute, value string) error {
@@ -143,14 +149,19 @@ func (c *Cloud) getOctaviaQuota(r *call) (reply, error) {
 	}})
 }
 
-// checkOctaviaQuota refuses new parts that a project has no room for once others have gone.
-func (c *Cloud) checkOctaviaQuota(projectID string, added []part, gone ...part) error {
-	held := slices.Clone(added)
+// partsIn returns a project's load balancers and all their children.
+func (c *Cloud) partsIn(projectID string) []part {
+	var held []part
 	for _, lb := range c.octavia.loadBalancers.where(func(lb *LoadBalancer) bool { return lb.ProjectID == projectID }) {
 		held = append(held, lb.parts()...)
 	}
+	return held
+}
+
+// checkOctaviaQuota refuses new parts that a project has no room for once others have gone.
+func (c *Cloud) checkOctaviaQuota(projectID string, added []part, gone ...part) error {
 	counts := map[string]int{}
-	for _, p := range held {
+	for _, p := range append(c.partsIn(projectID), added...) {
 		if !slices.Contains(gone, p) {
 			counts[title(p)]++
 		}
@@ -159,7 +170,7 @@ func (c *Cloud) checkOctaviaQuota(projectID string, added []part, gone ...part) 
 	limits := map[string]int{"Load Balancer": q.LoadBalancers, "Listener": q.Listeners, "Pool": q.Pools, "Member": q.Members, "Health Monitor": q.Monitors}
 	for _, kind := range each(added, title) {
 		if exceeds(counts[kind], limits[kind]) {
-			return refuse(http.StatusForbidden, "Quota has been met for resources: %s", kind)
+			return refuseAs(http.StatusForbidden, refusedFull, "Quota has been met for resources: %s", kind)
 		}
 	}
 	return nil

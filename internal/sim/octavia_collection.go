@@ -57,9 +57,9 @@ func (k family[T, P]) find(r *call, id string) (*T, error) {
 	row := first(k.all(r), func(row *T) bool { return P(row).provisioned().ID == id })
 	switch {
 	case row == nil:
-		return nil, refuse(http.StatusNotFound, "%s %s not found.", title(P(row)), id)
+		return nil, refuseAs(http.StatusNotFound, refusedMissing, "%s %s not found.", title(P(row)), id)
 	case !r.owns(P(row).provisioned().ProjectID):
-		return nil, forbidden()
+		return nil, refuseAs(http.StatusForbidden, refusedForeign, policyForbids)
 	}
 	return row, nil
 }

@@ -217,7 +217,7 @@ func (c *Cloud) populateListener(r *call, lb *LoadBalancer, attrs attributes, po
 }
 
 func invalidState(lb *LoadBalancer) error {
-	return refuse(http.StatusConflict, "Invalid state %s of loadbalancer resource %s", lb.ProvisioningStatus, lb.ID)
+	return refuseAs(http.StatusConflict, refusedBusy, "Invalid state %s of loadbalancer resource %s", lb.ProvisioningStatus, lb.ID)
 }
 
 func (c *Cloud) updateLoadBalancer(_ *call, lb, changed *LoadBalancer, _ attributes) error {

@@ -154,7 +154,7 @@ func (c *Cloud) discard(lb *LoadBalancer, p part) {
 func mutable(parts ...part) error {
 	for _, p := range parts {
 		if state := p.provisioned(); state.ProvisioningStatus != statusActive {
-			return refuse(http.StatusConflict, "%s %s is immutable and cannot be updated.", title(p), state.ID)
+			return refuseAs(http.StatusConflict, refusedBusy, "%s %s is immutable and cannot be updated.", title(p), state.ID)
 		}
 	}
 	return nil

@@ -36,6 +36,10 @@ type Options struct {
 	// AllowFloatingIPAddress lets members choose the address of a new floating IP, which Neutron's
 	// default policy leaves to administrators.
 	AllowFloatingIPAddress bool
+	// AllowGatewayAddress does the same for the external_fixed_ips of a router's gateway.
+	AllowGatewayAddress bool
+	// ContrailPlugin gives Neutron the habits of Contrail. See Contrail for the whole profile.
+	ContrailPlugin bool
 
 	// OctaviaVersion is the newest API version; "2.26" by default.
 	OctaviaVersion string
@@ -48,6 +52,8 @@ type Options struct {
 
 	Quotas    Quotas
 	Durations Durations
+	Latency   Latency
+	Nova      NovaOptions
 	Cinder    CinderOptions
 
 	// NoRequestLog turns off the request log, which otherwise grows without bound.
@@ -58,6 +64,9 @@ type Options struct {
 type Quotas struct {
 	Ports, FloatingIPs, SecurityGroups, SecurityGroupRules int
 	LoadBalancers, Listeners, Pools, Members, Monitors     int
+	Networks, Subnets, Routers                             int
+	// RAM is in MiB. KeyPairs is per user, and ServerGroupMembers per group.
+	Instances, Cores, RAM, ServerGroups, ServerGroupMembers, KeyPairs int
 	// Routes is per router; 1000 by default, as in the test lab. OpenStack ships with 30.
 	Routes int
 	// AddressPairs is per port; 10 by default.
@@ -70,6 +79,14 @@ type Durations struct {
 	LoadBalancerChange time.Duration // 50 ms by default
 	LoadBalancerDelete time.Duration // 100 ms by default
 	ServerBoot         time.Duration // 100 ms by default; servers from AddServer run at once
+	ServerDelete       time.Duration // 100 ms by default
+}
+
+// Latency is how long each request takes before the cloud acts and answers. Requests do not queue
+// behind each other. One whose client gives up meanwhile still takes effect, at that moment.
+type Latency struct {
+	Read  time.Duration // GET and HEAD
+	Write time.Duration // all others, logins included
 }
 
 // LabDurations are about what the real services take. Under testing/synctest they cost nothing.
@@ -79,6 +96,7 @@ func LabDurations() Durations {
 		LoadBalancerChange: 2 * time.Second,
 		LoadBalancerDelete: 4 * time.Second,
 		ServerBoot:         5 * time.Second,
+		ServerDelete:       3 * time.Second,
 	}
 }
 
@@ -95,6 +113,11 @@ func (o Options) withDefaults() Options {
 	d.LoadBalancerChange = cmp.Or(d.LoadBalancerChange, 50*time.Millisecond)
 	d.LoadBalancerDelete = cmp.Or(d.LoadBalancerDelete, 100*time.Millisecond)
 	d.ServerBoot = cmp.Or(d.ServerBoot, 100*time.Millisecond)
+	d.ServerDelete = cmp.Or(d.ServerDelete, 100*time.Millisecond)
+	o.Nova.Microversion = cmp.Or(o.Nova.Microversion, 93)
+	if o.ContrailPlugin { // writes that take no time never overlap
+		o.Latency.Write = cmp.Or(o.Latency.Write, 20*time.Millisecond)
+	}
 	if o.Extensions == nil {
 		o.Extensions = DefaultExtensions()
 	}

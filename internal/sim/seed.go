@@ -14,8 +14,8 @@ type Seed struct {
 	NetworkID, SubnetID, SubnetV6ID string
 	// The router between them.
 	RouterID string
-	// The image that servers boot from.
-	ImageID string
+	// The public images tiny, which fits any flavor, and ubuntu-24.04, which needs 8 GiB of disk and 1 GiB of memory.
+	ImageID, UbuntuImageID string
 }
 
 // Seed returns the IDs and names of what the cloud started with.
@@ -37,7 +37,10 @@ func (c *Cloud) plant() {
 	s.SubnetID = c.AddSubnet(SubnetSpec{Name: "private-v4", NetworkID: s.NetworkID, CIDR: "10.0.0.0/20", RouterID: s.RouterID}).ID
 	s.SubnetV6ID = c.AddSubnet(SubnetSpec{Name: "private-v6", NetworkID: s.NetworkID, CIDR: "fd00:10::/64", RouterID: s.RouterID}).ID
 
-	s.ImageID = c.newID()
+	s.ImageID = c.AddImage(Image{Name: "tiny", Size: 4096}).ID
+	s.UbuntuImageID = c.AddImage(Image{
+		ID: "7e57ab1e-0000-4000-8000-000000002404", Name: "ubuntu-24.04", Size: 600 << 20, MinDisk: 8, MinRAM: 1024,
+	}).ID
 	c.AddFlavor(Flavor{ID: "1", Name: "m1.tiny", VCPUs: 1, RAM: 512, Disk: 1})
 	c.AddFlavor(Flavor{ID: "2", Name: "m1.small", VCPUs: 1, RAM: 2048, Disk: 20})
 	c.AddFlavor(Flavor{ID: "3", Name: "m1.medium", VCPUs: 2, RAM: 4096, Disk: 40})

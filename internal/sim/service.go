@@ -19,6 +19,8 @@ const (
 	Neutron  Service = "network"
 	Octavia  Service = "load-balancer"
 	Barbican Service = "key-manager"
+	Glance   Service = "image"
+	Swift    Service = "object-store"
 )
 
 // service is one API. To add one, write a constructor for it and list that in New.
@@ -46,12 +48,21 @@ type call struct {
 	header  http.Header // of the reply
 	token   *token      // nil without a valid one
 	minor   int         // the microversion asked for
+	arrival uint64      // the cloud's count of writes when work on the request began
 	reply   reply
 	err     error
 }
 
 // object is a JSON object on its way out.
 type object map[string]any
+
+// orNull shows an empty string as null.
+func orNull(s string) any {
+	if s == "" {
+		return nil
+	}
+	return s
+}
 
 // plainText is a body that is sent as it is.
 type plainText string
@@ -139,7 +150,7 @@ func (s *service) answer(r *call) reply {
 	}
 	failure := &refusal{status: http.StatusInternalServerError, message: r.err.Error()}
 	errors.As(r.err, &failure)
-	if failure.status == http.StatusUnauthorized {
+	if failure.status == http.StatusUnauthorized && s.name != Swift {
 		return reply{failure.status, keystoneError(failure)} // Keystone's middleware answers for all
 	}
 	return reply{failure.status, s.errorBody(failure)}

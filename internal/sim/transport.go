@@ -54,7 +54,7 @@ func (c *Cloud) Do(projectID string, name Service, method, path, body string) (s
 	request := must(http.NewRequestWithContext(context.Background(), method, BaseURL+"/"+string(name)+path, nil))
 	r := c.newCall(request, BaseURL, []byte(body))
 	defer c.lock()()
-	r.token = c.memberOf(projectID)
+	r.token, r.arrival = c.memberOf(projectID), c.writes
 	return c.perform(r)
 }
 
@@ -75,22 +75,35 @@ func (c *Cloud) exchange(w http.ResponseWriter, request *http.Request, base stri
 	}
 	status, answer := fault.Status, []byte(fault.Body)
 	if status == 0 {
+		err = interrupt(ctx, c.arrive(r, entry), false)
 		status, answer = c.performWithToken(r)
 	}
 	entry.Status = status
-	if err := fault.beforeReplying(ctx); err != nil {
+	if err := cmp.Or(err, fault.beforeReplying(ctx)); err != nil {
 		return err
 	}
 	maps.Copy(w.Header(), r.header)
-	if len(answer) > 0 && json.Valid(answer) {
+	if len(answer) > 0 && json.Valid(answer) && r.header.Get("Content-Type") == "" {
 		w.Header().Set("Content-Type", "application/json")
 	}
 	for name, values := range fault.Header {
 		w.Header()[http.CanonicalHeaderKey(name)] = values
 	}
 	w.WriteHeader(status)
+	if r.Method == http.MethodHead {
+		return nil
+	}
 	_, _ = w.Write(answer) //nolint:gosec // it serves no page, and a client that has left is not its concern
 	return nil
+}
+
+// arrive notes that work on a request begins, and returns how long it takes.
+func (c *Cloud) arrive(r *call, entry Request) time.Duration {
+	defer c.lock()()
+	if r.arrival = c.writes; entry.IsRead() {
+		return c.opts.Latency.Read
+	}
+	return c.opts.Latency.Write
 }
 
 func readBody(r *http.Request) ([]byte, error) {
