@@ -54,6 +54,20 @@ func (c client) expect(status int, phrase, request, format string, args ...any) 
 	return answer
 }
 
+// create posts, lets the cloud finish, and returns the ID of what it made.
+func (c client) create(path, format string, args ...any) string {
+	c.t.Helper()
+	status, answer, err := c.try(http.MethodPost, path, fmt.Sprintf(format, args...))
+	if err != nil || status >= http.StatusMultipleChoices {
+		c.t.Fatalf("POST %s: got %d %s %v", path, status, answer, err)
+	}
+	c.Settle()
+	for _, resource := range decode[map[string]struct{ ID string }](c.t, answer) {
+		return resource.ID
+	}
+	return ""
+}
+
 func decode[T any](t *testing.T, answer string) T {
 	t.Helper()
 	var value T

@@ -10,8 +10,8 @@ import (
 
 const noValidHost = "No valid host was found. There are not enough hosts available."
 
-// FailNextBoot makes the next server that is created end in ERROR with a fault message, by default
-// that no valid host was found. Each call spoils one more.
+// FailNextBoot makes the next server that is created end in ERROR before it has a host, with a fault
+// message: by default that no valid host was found. Each call spoils one more.
 func (c *Cloud) FailNextBoot(message string) {
 	defer c.lock()()
 	c.nova.faults = append(c.nova.faults, cmp.Or(message, noValidHost))
@@ -53,6 +53,7 @@ func (c *Cloud) build(server *Server, boot *bootRequest) string {
 	if !c.schedule(server, boot.Zone) {
 		return noValidHost
 	}
+	server.scheduled = true
 	aborted := "Build of instance " + server.ID + " aborted: "
 	for _, n := range boot.nics {
 		port, err := c.portFor(server, n, boot.groupIDs)

@@ -162,7 +162,7 @@ func (c *Cloud) readSecurityGroups(r *call, boot *bootRequest) error {
 		})
 		switch {
 		case len(found) == 0:
-			return refuse(http.StatusBadRequest, "Security group %s not found.", wanted.Name)
+			return refuse(http.StatusBadRequest, "Unable to find security_group with name or id '%s'", wanted.Name)
 		case len(found) > 1:
 			return refuse(http.StatusConflict, "Multiple security_group matches found for name '%s', use an ID to be more specific.", wanted.Name)
 		}

@@ -72,7 +72,7 @@ func (c *Cloud) checkRootImage(r *call, id string, flavor *Flavor, volumeSize in
 	const gib = int64(1) << 30
 	switch image := c.visibleImage(r, id); {
 	case image == nil:
-		return refuse(http.StatusBadRequest, "Image %s could not be found.", id)
+		return refuse(http.StatusBadRequest, "Can not find requested image")
 	case image.Status != imageActive:
 		return refuse(http.StatusBadRequest, "Image %s is not active.", id)
 	case flavor.RAM < image.MinRAM:

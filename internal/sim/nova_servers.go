@@ -39,8 +39,8 @@ type Server struct {
 	// TaskState is "deleting" or "soft-deleting" while that is under way. Fault says why it is in ERROR.
 	TaskState, Fault string
 
-	launched          bool
-	console, hostname string
+	scheduled, launched bool
+	console, hostname   string
 	// broughtPorts outlive the server; ownVolumes do not.
 	broughtPorts, ownVolumes []string
 }
@@ -143,7 +143,8 @@ func (c *Cloud) showServer(r *call, s *Server) object {
 	if shown["config_drive"] = ""; s.ConfigDrive {
 		shown["config_drive"] = "True"
 	}
-	if s.Status == statusError && s.Fault != "" {
+	// A list has no fault for a server that never reached a host: Nova looks for it in the wrong database.
+	if s.Status == statusError && s.Fault != "" && (s.scheduled || r.PathValue("id") != "") {
 		shown["fault"] = object{"code": http.StatusInternalServerError, "message": s.Fault, "created": shown["updated"]}
 	}
 	shown["addresses"] = c.serverAddresses(s)

@@ -73,7 +73,18 @@ func (a api) send(method, path, body string) answer {
 	if body != "" {
 		opts.JSONBody = json.RawMessage(body)
 	}
-	result := answer{t: a.t, request: method + " " + path + " " + body}
+	return a.exchange(method, path, body, opts)
+}
+
+// upload sends a body that is not JSON.
+func (a api) upload(path, content string) answer {
+	a.t.Helper()
+	return a.exchange(http.MethodPut, path, content, &gophercloud.RequestOpts{KeepResponseBody: true, RawBody: strings.NewReader(content)})
+}
+
+func (a api) exchange(method, path, body string, opts *gophercloud.RequestOpts) answer {
+	a.t.Helper()
+	result := answer{t: a.t, request: fmt.Sprintf("%s %s %.500s", method, path, body)}
 	response, err := a.Request(context.Background(), method, a.ResourceBaseURL()+path, opts)
 	if refused := (gophercloud.ErrUnexpectedResponseCode{}); errors.As(err, &refused) {
 		result.status, result.header, result.body = refused.Actual, refused.ResponseHeader, string(refused.Body)
@@ -91,7 +102,7 @@ func (a api) send(method, path, body string) answer {
 func (r answer) is(status int, phrases ...string) answer {
 	r.t.Helper()
 	if r.status != status || slices.ContainsFunc(phrases, func(p string) bool { return !strings.Contains(r.body, p) }) {
-		r.t.Errorf("%s\n got %d %s\nwant %d %q", r.request, r.status, r.body, status, phrases)
+		r.t.Errorf("%s\n got %d %.1000s\nwant %d %q", r.request, r.status, r.body, status, phrases)
 	}
 	return r
 }
@@ -104,6 +115,13 @@ func (r answer) has(path, format string, args ...any) answer {
 		r.t.Fatal(err)
 	}
 	same(r.t, r.request+": "+path, r.at(path), want)
+	return r
+}
+
+// carries checks a header.
+func (r answer) carries(name, want string) answer {
+	r.t.Helper()
+	same(r.t, r.request+": "+name, r.header.Get(name), want)
 	return r
 }
 

@@ -47,7 +47,8 @@ func connect(t *testing.T) *cloud {
 	}
 	// Work must last long enough for a busy machine to see it pending; eventually cuts it short.
 	simulated := sim.New(sim.Options{Durations: sim.Durations{
-		LoadBalancerCreate: time.Hour, LoadBalancerChange: time.Hour, LoadBalancerDelete: time.Hour, ServerBoot: time.Hour,
+		LoadBalancerCreate: time.Hour, LoadBalancerChange: time.Hour, LoadBalancerDelete: time.Hour,
+		ServerBoot: time.Hour, ServerDelete: time.Hour,
 	}})
 	simulated.AddUser(sim.User{Name: "other", Password: "other-secret", ProjectIDs: []string{simulated.AddProject("other").ID}})
 	seed := simulated.Seed()
@@ -73,6 +74,12 @@ func (c *cloud) open(newClient clientMaker) api {
 	return api{got(newClient(c.provider, gophercloud.EndpointOpts{Region: "RegionOne"}))(c.t), c.t}
 }
 
+// projectID is that of the member demo.
+func (c *cloud) projectID() string {
+	c.t.Helper()
+	return c.passwordLogin(c.auth.Password, projectScope("demo")).text("token.project.id")
+}
+
 // other logs in as a member of another project.
 func (c *cloud) other() *cloud {
 	c.t.Helper()
@@ -83,9 +90,6 @@ func (c *cloud) other() *cloud {
 
 func (c *cloud) imageID() string {
 	c.t.Helper()
-	if c.sim != nil {
-		return c.sim.Seed().ImageID
-	}
 	pages := got(images.List(c.open(openstack.NewImageV2).ServiceClient, images.ListOpts{Name: "tiny"}).AllPages(c.t.Context()))(c.t)
 	return got(images.ExtractImages(pages))(c.t)[0].ID
 }

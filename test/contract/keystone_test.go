@@ -98,6 +98,11 @@ func TestApplicationCredentials(t *testing.T) {
 	}))(t)
 	c.nova.holding(provider.Token()).get("flavors").is(200)
 	c.keystone.holding(provider.Token()).post(list, `{"application_credential": {"name": "%s-2"}}`, name).is(403)
+	c.keystone.holding(provider.Token()).delete(list+"/"+cred.ID).is(403, "not allowed for managing additional application credentials")
+	listed := c.keystone.holding(provider.Token()).get(list+"?name="+name).is(200).has("application_credentials.*.id", "[%q]", cred.ID)
+	same(t, "the secret in a list", listed.at("application_credentials.0.secret"), any(absent{}))
+	c.keystone.get(list+"?name="+name+"-2").has("application_credentials", "[]")
+	c.other().keystone.get(list).is(403)
 
 	const request = `{"auth": {"identity": {"methods": ["application_credential"], "application_credential": {%s, "secret": %q}} %s}}`
 	byID, byName := fmt.Sprintf(`"id": %q`, cred.ID), fmt.Sprintf(`"name": %q, "user": {"id": %q}`, name, user)

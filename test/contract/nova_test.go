@@ -17,10 +17,15 @@ func (c *cloud) boot(name, networkID string) string {
 	}, nil).Extract())(c.t).ID
 	c.t.Cleanup(func() {
 		c.nova.delete("servers/" + id).is(204)
-		c.eventually("the server to go", func() bool { return c.nova.get("servers/"+id).status == 404 })
-		c.neutron.get("ports?device_id="+id).has("ports", "[]")
+		c.awaitGone(id)
 	})
 	return id
+}
+
+func (c *cloud) awaitGone(serverID string) {
+	c.t.Helper()
+	c.eventually("the server to go", func() bool { return c.nova.get("servers/"+serverID).status == 404 })
+	c.neutron.get("ports?device_id="+serverID).has("ports", "[]")
 }
 
 func TestFlavorsZonesAndMicroversions(t *testing.T) {

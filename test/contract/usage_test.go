@@ -10,9 +10,9 @@ import (
 
 func TestQuotaDetails(t *testing.T) {
 	c := connect(t)
-	path := "quotas/" + c.passwordLogin(c.auth.Password, projectScope("demo")).text("token.project.id") + "/details"
+	path := "quotas/" + c.projectID() + "/details"
 	details := c.neutron.get(path).is(200).has("quota.floatingip.limit", "-1")
-	for _, name := range []string{"floatingip", "port", "security_group", "security_group_rule"} {
+	for _, name := range []string{"network", "subnet", "router", "floatingip", "port", "security_group", "security_group_rule"} {
 		same(t, name, details.keys("quota."+name), []string{"limit", "reserved", "used"})
 	}
 	c.other().neutron.get(path).is(403)
