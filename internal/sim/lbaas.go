@@ -101,18 +101,19 @@ func (k lbaasKind[T, P]) list(r *call) (reply, error) {
 	rows := where(k.all(r), func(row *T) bool { return r.owns(P(row).provisioned().ProjectID) })
 	slices.SortFunc(rows, func(a, b *T) int { return strings.Compare(id(a), id(b)) })
 	return listing[T]{
-		plural: k.name + "s", id: id, filter: k.filter, show: withFields(r, k.show), previous: true,
+		plural: k.name + "s", id: id, show: withFields(r, k.show), previous: true,
+		filter:    func(key string, values []string) (func(*T) bool, error) { return k.filter(key, values), nil },
 		badMarker: func(marker string) error { return entityNotFound(k.name, marker) },
 	}.serve(k.cloud, r, rows)
 }
 
 // filter disregards what is not in the database or, on Contrail, not in the object as it is shown.
-func (k lbaasKind[T, P]) filter(key string, values []string) (func(*T) bool, error) {
+func (k lbaasKind[T, P]) filter(key string, values []string) func(*T) bool {
 	keep, shape := attributeFilter[T](&k.cloud.octavia.dialect, key, values), k.shape()
 	if keep == nil || !shape.has(key) || k.cloud.opts.ContrailPlugin && !shape.shows(key) {
-		return everything, nil
+		return everything
 	}
-	return keep, nil
+	return keep
 }
 
 func (k lbaasKind[T, P]) read(r *call) (attributes, error) {
