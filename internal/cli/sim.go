@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,19 +18,31 @@ import (
 )
 
 func newSimCommand() *cobra.Command {
-	var listen string
+	var listen, profile string
 	cmd := &cobra.Command{
 		Use:   "sim",
 		Short: "Serve a simulated OpenStack on loopback",
 		Long: "Serve a simulated OpenStack on loopback until interrupted, and print a cloud.conf for it.\n" +
 			"It has the servers node-1 to node-3, and forgets everything when it ends.",
-		Example: "  cleat sim > cloud.conf &",
+		Example: "  cleat sim > cloud.conf &\n  cleat sim --profile contrail > cloud.conf &",
 		Args:    noArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return serveSim(cmd, listen) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return serveSim(cmd, listen, profile) },
 	}
 	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:0", "Loopback address and port to serve on; port 0 picks a free one.")
+	cmd.Flags().StringVar(&profile, "profile", "amphora", "Kind of cloud to be: "+strings.Join(simProfileNames(), ", ")+".")
+	choices := cobra.FixedCompletions(simProfileNames(), cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc("profile", choices) // fails only for an unknown flag
 	return cmd
 }
+
+func simProfiles() map[string]sim.Options {
+	return map[string]sim.Options{
+		"amphora": {}, "ovn": {DefaultProvider: "ovn"}, "lbaas": sim.LBaaS(), "early-lbaas": sim.EarlyLBaaS(),
+		"contrail": sim.Contrail(), "no-lb": sim.NoLoadBalancers(),
+	}
+}
+
+func simProfileNames() []string { return slices.Sorted(maps.Keys(simProfiles())) }
 
 // loopbackAddress accepts no name but localhost, so that no resolver has a say in where it leads.
 func loopbackAddress(listen string) (netip.AddrPort, error) {
@@ -44,7 +58,12 @@ func loopbackAddress(listen string) (netip.AddrPort, error) {
 	return address, nil
 }
 
-func serveSim(cmd *cobra.Command, listen string) error {
+func serveSim(cmd *cobra.Command, listen, profile string) error {
+	opts, known := simProfiles()[profile]
+	if !known {
+		return usagef("--profile %q is not a kind of simulated cloud; choose one of %s", profile, strings.Join(simProfileNames(), ", "))
+	}
+	opts.NoRequestLog = true
 	address, err := loopbackAddress(listen)
 	if err != nil {
 		return err
@@ -55,7 +74,7 @@ func serveSim(cmd *cobra.Command, listen string) error {
 	}
 	defer listener.Close()
 
-	cloud, baseURL := sim.New(sim.Options{NoRequestLog: true}), "http://"+listener.Addr().String()
+	cloud, baseURL := sim.New(opts), "http://"+listener.Addr().String()
 	for i := 1; i <= 3; i++ {
 		server := cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", i), Zone: fmt.Sprint("az", i)})
 		fmt.Fprintf(cmd.ErrOrStderr(), "server %s  %s  %s  %s\n", server.Name, server.ID, server.Zone, server.FixedIPs[0])

@@ -23,12 +23,30 @@ func TestSimListensOnLoopbackOnly(t *testing.T) {
 	}
 }
 
+func TestSimRefusesAnUnknownProfile(t *testing.T) {
+	err := serveSim(newSimCommand(), "127.0.0.1:0", "nonsense")
+	if !errors.As(err, new(usageError)) || !strings.Contains(err.Error(), "amphora, contrail, early-lbaas") {
+		t.Errorf("got %v, want a usage error with the choices", err)
+	}
+}
+
 func TestSimServesTheConfigurationItPrints(t *testing.T) {
+	if catalog := loginToSim(t); !strings.Contains(catalog, "octavia") {
+		t.Errorf("the default cloud has no Octavia: %s", catalog)
+	}
+	if catalog := loginToSim(t, "--profile", "contrail"); strings.Contains(catalog, "octavia") {
+		t.Errorf("Contrail has Octavia: %s", catalog)
+	}
+}
+
+// loginToSim runs the command, logs in with the configuration that it prints, and returns Keystone's answer.
+func loginToSim(t *testing.T, args ...string) string {
+	t.Helper()
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	output, stdout := io.Pipe()
 	cmd := newSimCommand()
-	cmd.SetArgs([]string{})
+	cmd.SetArgs(append([]string{}, args...))
 	cmd.SetOut(stdout)
 	cmd.SetErr(io.Discard)
 	done := make(chan error, 1)
@@ -49,12 +67,14 @@ func TestSimServesTheConfigurationItPrints(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	answer, err := io.ReadAll(response.Body)
 	response.Body.Close()
-	if response.StatusCode != http.StatusCreated {
-		t.Errorf("the login got %s", response.Status)
+	if err != nil || response.StatusCode != http.StatusCreated {
+		t.Errorf("the login got %s, %v", response.Status, err)
 	}
 	interrupt()
 	if err := <-done; err != nil {
 		t.Errorf("after an interrupt: %v", err)
 	}
+	return string(answer)
 }
