@@ -18,6 +18,13 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{ include "cleat.meta" . }}
 {{- end }}
 
+{{- define "cleat.monitoringMeta" -}}
+{{ include "cleat.namespacedMeta" . }}
+  {{- with (first .).Values.monitoring.labels }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
 {{- define "cleat.subjects" -}}
 subjects:
   - kind: ServiceAccount
