@@ -4,9 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"runtime/debug"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	cliflag "k8s.io/component-base/cli/flag"
@@ -68,12 +66,4 @@ func runController(cmd *cobra.Command, flags *controller.Flags) error {
 	cliflag.PrintFlags(cmd.Flags())
 	env := controller.Environment{Getenv: os.Getenv, Proxy: http.ProxyFromEnvironment, Version: buildVersion()}
 	return controller.Run(cmd.Context(), flags, env, log)
-}
-
-// buildVersion is the version that Go takes from the repository, or "devel".
-func buildVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
-		return info.Main.Version
-	}
-	return "devel"
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -61,6 +62,10 @@ func commandLine(args []string) []string {
 
 func newRootCommand() *cobra.Command {
 	root := newGroup("cleat", "Run Kubernetes on OpenStack")
+	root.Example = "  cleat demo\n  cleat doctor --cloud-config cloud.conf"
+	root.Version = buildVersion()
+	root.Flags().Bool("version", false, "Print the version and exit.") // or cobra would take Kubernetes' global one
+	root.SetVersionTemplate("cleat {{.Version}}\n")
 	root.SilenceErrors = true
 	root.SilenceUsage = true
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
@@ -72,10 +77,12 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newCSICommand())
 	root.AddCommand(newSimCommand())
 	root.AddCommand(newDemoCommand())
+	root.AddCommand(newVersionCommand(), newCompletionCommand())
+	completeOutputFormats(root)
 	return root
 }
 
-// newGroup makes a command that only holds others.
+// newGroup makes a command that only holds others, and shows the first example of each.
 func newGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
 	group := &cobra.Command{
 		Use:                        name,
@@ -93,6 +100,12 @@ func newGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	group.AddCommand(commands...)
+	var examples []string
+	for _, command := range commands {
+		first, _, _ := strings.Cut(command.Example, "\n")
+		examples = append(examples, first)
+	}
+	group.Example = strings.Join(examples, "\n")
 	return group
 }
 

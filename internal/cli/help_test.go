@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"encoding/json"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"mvdan.cc/sh/v3/expand"
+	"mvdan.cc/sh/v3/syntax"
+)
+
+func runMain(args ...string) (output string, status int) {
+	var out strings.Builder
+	status = Main(append([]string{"cleat"}, args...), &out, &out)
+	return out.String(), status
+}
+
+func TestVersion(t *testing.T) {
+	for _, args := range [][]string{{"version"}, {"--version"}, {"csi", "--version"}} {
+		if out, status := runMain(args...); status != exitOK || !strings.HasPrefix(out, "cleat "+buildVersion()) {
+			t.Errorf("%q: status %d: %s", args, status, out)
+		}
+	}
+	out, _ := runMain("version", "-o", "json")
+	var got struct{ Version, Go string }
+	if err := json.Unmarshal([]byte(out), &got); err != nil || got.Version != buildVersion() || got.Go != runtime.Version() {
+		t.Errorf("got %s: %v", out, err)
+	}
+}
+
+func TestCompletion(t *testing.T) {
+	for _, test := range []struct {
+		args, want string
+		status     int
+	}{
+		{"completion bash", "__start_cleat", exitOK},
+		{"completion zsh", "#compdef cleat", exitOK},
+		{"completion fish", "complete -c cleat", exitOK},
+		{"completion powershell", "Register-ArgumentCompleter", exitOK},
+		{"completion tcsh", "name one shell", exitUsage},
+		{"completion", "name one shell", exitUsage},
+		{"__complete doc", "doctor\t", exitOK},
+		{"__complete doctor --cloud-c", "--cloud-config\t", exitOK},
+		{"__complete config show -o j", "json\n", exitOK},
+	} {
+		if out, status := runMain(strings.Fields(test.args)...); status != test.status || !strings.Contains(out, test.want) {
+			t.Errorf("%s: want status %d and %q, got %d: %.300s", test.args, test.status, test.want, status, out)
+		}
+	}
+}
+
+func TestEveryCommandShowsExamplesThatParse(t *testing.T) {
+	var visit func(*cobra.Command)
+	visit = func(cmd *cobra.Command) {
+		path := strings.Fields(cmd.CommandPath())[1:]
+		calls := callsOfCleat(t, cmd.Example)
+		if help, _ := runMain(append(path, "--help")...); len(calls) == 0 || !strings.Contains(help, cmd.Example) {
+			t.Errorf("the help of %s has no example", cmd.CommandPath())
+		}
+		for _, args := range calls {
+			found, rest, err := newRootCommand().Find(args)
+			if err == nil {
+				err = found.ParseFlags(rest)
+			}
+			if err == nil {
+				err = found.ValidateArgs(found.Flags().Args())
+			}
+			if err != nil {
+				t.Errorf("the example %q of %s: %v", args, cmd.CommandPath(), err)
+			}
+		}
+		for _, below := range cmd.Commands() {
+			visit(below)
+		}
+	}
+	visit(newRootCommand())
+}
+
+// callsOfCleat returns the arguments of each call of cleat in a shell script.
+func callsOfCleat(t *testing.T, script string) (calls [][]string) {
+	t.Helper()
+	file, err := syntax.NewParser().Parse(strings.NewReader(script), "example")
+	if err != nil {
+		t.Fatalf("%v in:\n%s", err, script)
+	}
+	syntax.Walk(file, func(node syntax.Node) bool {
+		if call, ok := node.(*syntax.CallExpr); ok && len(call.Args) > 0 && call.Args[0].Lit() == "cleat" {
+			args, err := expand.Fields(nil, call.Args[1:]...)
+			if err != nil {
+				t.Fatalf("%v in:\n%s", err, script)
+			}
+			calls = append(calls, args)
+		}
+		return true
+	})
+	return calls
+}

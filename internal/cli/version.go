@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// releaseVersion is set by the linker; see deploy/compile.
+var releaseVersion string
+
+// buildVersion is the release's version, or else the one that Go takes from the repository, or "devel".
+func buildVersion() string {
+	if releaseVersion != "" {
+		return releaseVersion
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "devel"
+}
+
+func newVersionCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "version",
+		Short:   "Print cleat's version",
+		Example: "  cleat version\n  cleat version -o json",
+		Args:    noArgs,
+	}
+	format := addOutputFlag(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		build := struct {
+			Version  string `json:"version"`
+			Go       string `json:"go"`
+			Platform string `json:"platform"`
+		}{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+		if *format == outputJSON {
+			return printJSON(cmd.OutOrStdout(), build)
+		}
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "cleat %s (%s, %s)\n", build.Version, build.Go, build.Platform)
+		return err
+	}
+	return cmd
+}
