@@ -6,8 +6,10 @@ GOLANGCI_LINT ?= golangci-lint
 RUN           ?=
 # SKIP is one that leaves end-to-end tests out.
 SKIP          ?=
+# PLATFORMS are those that dist builds for, and VERSION replaces what git describes.
+PLATFORMS     ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build test lint e2e demo generate
+.PHONY: build test lint e2e demo generate dist
 
 build:
 	$(GO) build -o bin/cleat ./cmd/cleat
@@ -25,6 +27,9 @@ e2e:
 
 demo: build
 	bin/cleat demo $(FLAGS)
+
+dist:
+	GO='$(GO)' deploy/release $(PLATFORMS)
 
 generate:
 	$(GO) test ./internal/config ./internal/lb/spec -run ReferenceIsCurrent -update
