@@ -41,6 +41,8 @@ require (
 	mvdan.cc/sh/v3 v3.14.1
 )
 
+require github.com/moby/spdystream v0.5.1 // indirect
+
 require (
 	cel.dev/expr v0.25.2 // indirect
 	filippo.io/age v1.3.2 // indirect

@@ -3,6 +3,8 @@ package openstack
 import (
 	"context"
 	"net/http"
+	"net/url"
+	"strconv"
 
 	"cleat/internal/config"
 )
@@ -154,9 +156,21 @@ func serverGroups() resource[ServerGroup] {
 	return resource[ServerGroup]{service: Compute, path: []string{"os-server-groups"}, key: "server_group", noun: "server group", metric: "server_group"}
 }
 
-// ServerGroups returns the project's server groups.
+// ServerGroups returns the project's server groups. Nova pages them by offset, and gives no link.
 func (c *Client) ServerGroups(ctx context.Context) ([]ServerGroup, error) {
-	return serverGroups().list(ctx, c, nil, nil)
+	var all []ServerGroup
+	seen := map[string]bool{}
+	for {
+		page, err := serverGroups().list(ctx, c, url.Values{"offset": {strconv.Itoa(len(all))}}, func(g ServerGroup) bool {
+			repeated := seen[g.ID]
+			seen[g.ID] = true
+			return !repeated
+		})
+		if err != nil || len(page) == 0 {
+			return all, err
+		}
+		all = append(all, page...)
+	}
 }
 
 // CreateServerGroup returns the new group's ID.

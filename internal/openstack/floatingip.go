@@ -13,7 +13,6 @@ type FloatingIP struct {
 	Address     netip.Addr `json:"floating_ip_address"`
 	NetworkID   string     `json:"floating_network_id"`
 	PortID      string     `json:"port_id"`
-	RouterID    string     `json:"router_id"`
 	Description string     `json:"description"`
 	Revision    int        `json:"revision_number"`
 }

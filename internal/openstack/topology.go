@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
-	"net/url"
 )
 
 // The requests here leave out descriptions and tags, which not every Neutron takes.
@@ -59,11 +58,15 @@ func (c *Client) CreateRouter(ctx context.Context, name, externalID, externalSub
 	return created.ID, err
 }
 
-// AddRouterInterface connects a subnet to a router.
-func (c *Client) AddRouterInterface(ctx context.Context, routerID, subnetID string) error {
+// AddRouterInterface connects a subnet to a router, and returns the ID of the port between them.
+func (c *Client) AddRouterInterface(ctx context.Context, routerID, subnetID string) (string, error) {
 	req := routers().request(http.MethodPut, "update", routerID, "add_router_interface")
 	req.action, req.body = "connect subnet "+subnetID+" to router "+routerID, onSubnet{subnetID}
-	return c.do(ctx, req, nil)
+	var answer struct {
+		PortID string `json:"port_id"`
+	}
+	err := c.do(ctx, req, &answer)
+	return answer.PortID, err
 }
 
 // RemoveRouterInterface disconnects a subnet from a router, if both exist and are connected.
@@ -98,11 +101,6 @@ func (c *Client) Port(ctx context.Context, id string) (Port, error) { return por
 // PortsOn returns the ports of a network that the project can see.
 func (c *Client) PortsOn(ctx context.Context, networkID string) ([]Port, error) {
 	return ports().listAny(ctx, c, nil, "network_id", []string{networkID}, func(p Port) string { return p.NetworkID })
-}
-
-// PortsNamed returns the ports of exactly that name.
-func (c *Client) PortsNamed(ctx context.Context, name string) ([]Port, error) {
-	return ports().list(ctx, c, url.Values{"name": {name}}, func(p Port) bool { return p.Name == name })
 }
 
 // SecurityGroup reads one group. Its own list of rules is the one that every cloud gets right.

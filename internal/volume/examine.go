@@ -1,6 +1,10 @@
 package volume
 
-import "context"
+import (
+	"context"
+
+	"cleat/internal/openstack"
+)
 
 // CheckType fails as Create would for a volume type that the project lacks.
 func (s *Service) CheckType(ctx context.Context, nameOrID string) error {
@@ -23,3 +27,6 @@ func MadeFor(v Volume) (cluster string, made bool) {
 	cluster, made = v.Metadata[clusterKey]
 	return cluster, made
 }
+
+// MadeByDriver tells the driver's snapshots from those that people made.
+func MadeByDriver(s openstack.Snapshot) bool { return s.Description == description }

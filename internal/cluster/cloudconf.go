@@ -1,0 +1,155 @@
+package cluster
+
+import (
+	"context"
+	"encoding/pem"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/cluster/addons"
+	"cleat/internal/cluster/infra"
+	"cleat/internal/cluster/state"
+	"cleat/internal/config"
+	"cleat/internal/openstack"
+)
+
+// issuedAnnotation holds the ID of the application credential that cleat put in the Secret.
+const issuedAnnotation = "cleat.v1/application-credential"
+
+var (
+	credentialLines = regexp.MustCompile(`(?m)^[ \t]*(application-credential-\w+|user-id|username|user-domain-\w+)[ \t]*=.*\n?`)
+	globalHeader    = regexp.MustCompile(`(?m)^[ \t]*\[Global\].*\n`)
+	ignoreZoneLine  = regexp.MustCompile(`(?m)^ignore-volume-az = .*$`)
+)
+
+// secretPlan is what the Secret with the cluster's cloud.conf needs. Once that exists it is the operator's to edit,
+// so cleat changes only the credential and the lines that the spec decides.
+type secretPlan struct {
+	secret       *corev1.Secret
+	write, issue bool
+}
+
+func (r *Run) checkLogin(plan *infra.Plan) {
+	if plan.Record.Initialised {
+		return
+	}
+	if r.Login.CertFile != "" {
+		plan.Warnf("your client certificate is not given to the cluster: if the cloud demands one, add it to Secret %s/%s", addons.Namespace, addons.SecretName)
+	}
+	if r.Login.TLSInsecure {
+		plan.Warnf("like your login, the cluster will not check the cloud's certificates")
+	}
+}
+
+func (r *Run) planSecret(ctx context.Context, record *state.Record) (plan secretPlan, err error) {
+	plan.secret, err = r.kube.CoreV1().Secrets(addons.Namespace).Get(ctx, addons.SecretName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		plan.secret, err = r.newSecret(record.Layout)
+		plan.write, plan.issue = true, r.Credential == nil
+	}
+	if err != nil {
+		return plan, fmt.Errorf("Secret %s/%s: %w", addons.Namespace, addons.SecretName, err) //nolint:staticcheck // a kind's name
+	}
+	before := string(plan.secret.Data[addons.ConfigKey])
+	text := ignoreZoneLine.ReplaceAllString(before, "ignore-volume-az = "+strconv.FormatBool(r.cluster.Spec.Storage.IgnoreVolumeZone))
+	if issued := plan.secret.Annotations[issuedAnnotation]; r.Credential != nil {
+		text = withCredential(text, *r.Credential)
+	} else if issued != "" && strings.Contains(text, issued) && !infra.HasCredential(record, issued) {
+		plan.write, plan.issue = true, true // it has been deleted in Keystone
+	}
+	if text != before {
+		plan.write, plan.secret.Data[addons.ConfigKey] = true, []byte(text)
+	}
+	return plan, nil
+}
+
+func (r *Run) writeSecret(ctx context.Context, plan secretPlan) error {
+	secret := plan.secret
+	if plan.issue {
+		issued, err := r.infra.IssueCredential(ctx)
+		if err != nil {
+			return fmt.Errorf("%w; or make an application credential yourself, and name its file in --cluster-cloud-config", err)
+		}
+		login := config.Global{ApplicationCredentialID: issued.ID, ApplicationCredentialSecret: issued.Secret}
+		secret.Data[addons.ConfigKey] = []byte(withCredential(string(secret.Data[addons.ConfigKey]), login))
+		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, issuedAnnotation, issued.ID)
+	}
+	secret.ResourceVersion = "" // so that a write whose answer was lost can be repeated
+	return patiently(ctx, func() error {
+		secrets := r.kube.CoreV1().Secrets(addons.Namespace)
+		_, err := secrets.Update(ctx, secret, metav1.UpdateOptions{})
+		if apierrors.IsNotFound(err) {
+			_, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
+		}
+		return err
+	})
+}
+
+// confLines writes pairs of key and value, and leaves out those without a value.
+func confLines(pairs ...string) string {
+	var text strings.Builder
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\t", `\t`)
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			fmt.Fprintf(&text, "%s = \"%s\"\n", pairs[i], quote.Replace(pairs[i+1]))
+		}
+	}
+	return text.String()
+}
+
+func withCredential(text string, login config.Global) string {
+	lines := confLines("application-credential-id", login.ApplicationCredentialID)
+	if lines == "" {
+		lines = confLines("application-credential-name", login.ApplicationCredentialName, "user-id", login.UserID)
+	}
+	lines += confLines("application-credential-secret", login.ApplicationCredentialSecret.Reveal())
+	text = credentialLines.ReplaceAllString(text, "")
+	if header := globalHeader.FindStringIndex(text); header != nil {
+		return text[:header[1]] + lines + text[header[1]:]
+	}
+	return "[Global]\n" + lines + text
+}
+
+// newSecret has everything but the credential.
+func (r *Run) newSecret(layout state.Layout) (*corev1.Secret, error) {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: addons.Namespace, Name: addons.SecretName}, Data: map[string][]byte{}}
+	when := func(condition bool, value string) string { return map[bool]string{true: value}[condition] }
+	authority := []byte(r.Login.CAFileContents)
+	if r.Login.CAFile != "" {
+		var err error
+		if authority, err = os.ReadFile(r.Login.CAFile); err != nil {
+			return nil, err
+		}
+	}
+	// The file may hold the operator's client key too.
+	if authority = certificatesOnly(authority); len(authority) > 0 {
+		secret.Data[addons.CAKey] = authority
+	}
+	provider := when(layout.Balancers == string(openstack.LoadBalancer), layout.Provider)
+	secret.Data[addons.ConfigKey] = []byte("[Global]\n" + confLines(
+		"auth-url", r.Login.AuthURL, "region", r.Login.Region, "os-endpoint-type", r.Login.EndpointType,
+		"ca-file", when(len(authority) > 0, addons.CAPath), "tls-insecure", when(r.Login.TLSInsecure, "true"),
+	) + "\n[LoadBalancer]\n" + confLines(
+		"enabled", when(!layout.Octavia, "false"), "subnet-id", layout.SubnetID, "floating-network-id", layout.ExternalID,
+		"internal-lb", when(layout.ExternalID == "", "true"), "lb-provider", provider,
+		// OVN keeps the client's address, which the nodes' own security group does not admit.
+		"lb-method", when(provider == "ovn", "SOURCE_IP_PORT"), "manage-security-groups", when(provider == "ovn", "true"),
+	) + "\n[BlockStorage]\nignore-volume-az = false\n")
+	return secret, nil
+}
+
+func certificatesOnly(text []byte) (certificates []byte) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			certificates = append(certificates, pem.EncodeToMemory(block)...)
+		}
+	}
+	return certificates
+}

@@ -1,0 +1,44 @@
+package infra
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"cleat/internal/cluster/state"
+	"cleat/internal/openstack"
+)
+
+// IssueCredential makes the cluster's application credential. Keystone shows a secret only once, so one that
+// exists already is replaced.
+func (p *Provisioner) IssueCredential(ctx context.Context) (credential openstack.AppCredential, err error) {
+	key := keyOf(kindCredential, p.cloud.Login().UserID)
+	roles := slices.Clone(p.cloud.Login().Roles)
+	if slices.Contains(roles, "member") || slices.Contains(roles, "_member_") {
+		roles = slices.DeleteFunc(roles, func(role string) bool { return role == "admin" || role == "manager" })
+	}
+	for range maxRounds {
+		v := &view{Provisioner: p, record: p.cluster.Record(), twins: map[string][]string{}}
+		if err := errors.Join(v.read(ctx, kindCredential), v.settleAll(ctx, kindCredential)); err != nil {
+			return credential, err
+		}
+		if old := v.idOf(key); old != "" {
+			if err := p.remove(ctx, key, old); err != nil {
+				return credential, err
+			}
+		}
+		_, err = p.create(ctx, key, func() (_ string, err error) {
+			credential, err = p.cloud.CreateAppCredential(ctx, p.mark, "For the controller and the volume driver of Kubernetes cluster "+p.cluster.Name, roles)
+			return credential.ID, err
+		})
+		if err != nil || credential.Secret != "" {
+			return credential, err
+		}
+	}
+	return credential, errors.New("create the cluster's application credential: Keystone's answers keep getting lost: run this command again")
+}
+
+// HasCredential reports whether the record holds an application credential with that ID, of whichever user.
+func HasCredential(record *state.Record, id string) bool {
+	return records(record, kindCredential, id)
+}

@@ -1,0 +1,128 @@
+package infra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"cleat/internal/cluster/state"
+	"cleat/internal/openstack"
+)
+
+// The pauses between tries double, and add up to 15 seconds.
+const (
+	firstPause = time.Second
+	lastPause  = 8 * time.Second
+)
+
+func sleep(ctx context.Context, pause time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(pause):
+		return nil
+	}
+}
+
+// passing reports whether the same request could succeed soon. All other refusals are hopeless.
+func passing(err error) bool {
+	failure, ok := errors.AsType[*openstack.Error](err)
+	if !ok {
+		return false
+	}
+	// Contrail answers 400 when it times out on one of its locks.
+	busy := strings.Contains(strings.ToLower(failure.Message), "try again")
+	return failure.Kind == openstack.Unavailable || failure.Kind == openstack.Throttled || busy && failure.Kind != openstack.Quota
+}
+
+// contended also accepts a conflict, for writes to something that may still be busy.
+func contended(err error) bool { return passing(err) || openstack.Is(err, openstack.Conflict) }
+
+// retry repeats a call that is safe to repeat, for as long as again accepts its error.
+func retry(ctx context.Context, again func(error) bool, call func() error) error {
+	for pause := firstPause; ; pause *= 2 {
+		if err := call(); err == nil || !again(err) || pause > lastPause || sleep(ctx, pause) != nil {
+			return err
+		}
+	}
+}
+
+// fetch is retry for a read.
+func fetch[T any](ctx context.Context, into *T, read func(context.Context) (T, error)) error {
+	return retry(ctx, passing, func() (err error) {
+		*into, err = read(ctx)
+		return err
+	})
+}
+
+func (p *Provisioner) edit(ctx context.Context, key string, change func(*state.Resource)) error {
+	return p.cluster.Change(ctx, func(r *state.Record) { r.Edit(key, change) })
+}
+
+// create records its intent, and then sends a request that returns the new resource's ID. When the outcome is
+// unknown it looks for the resource before it tries again.
+func (p *Provisioner) create(ctx context.Context, key string, send func() (string, error)) (id string, err error) {
+	settle := func(id string) error {
+		return p.edit(ctx, key, func(r *state.Resource) { r.ID, r.Unanswered = id, r.Unanswered-1 })
+	}
+	for pause := firstPause; ; pause *= 2 {
+		if err := p.edit(ctx, key, func(r *state.Resource) { r.Unanswered++ }); err != nil {
+			return "", err
+		}
+		if id, err = send(); !openstack.IsUncertain(err) {
+			if saveErr := settle(id); err == nil || saveErr != nil {
+				return id, errors.Join(err, saveErr)
+			}
+		}
+		// A refusal can be the doing of an earlier try that has landed since.
+		doubt := p.cluster.Record().Resources[key].Unanswered > 0
+		if !passing(err) && !doubt || sleep(ctx, pause) != nil {
+			return "", err
+		}
+		if doubt {
+			found, lookErr := p.find(ctx, key)
+			if lookErr != nil {
+				return "", fmt.Errorf("%w; and looking for its result failed: %w", err, lookErr)
+			}
+			if found != "" {
+				return found, settle(found)
+			}
+		}
+		if !passing(err) || pause >= lastPause {
+			return "", err
+		}
+	}
+}
+
+// find reads the cloud afresh for a resource whose create was not answered.
+func (p *Provisioner) find(ctx context.Context, key string) (string, error) {
+	kind, _ := kindOf(key)
+	v := &view{Provisioner: p, record: p.cluster.Record()}
+	if err := v.read(ctx, kind); err != nil {
+		return "", err
+	}
+	if ids := v.candidates(key); len(ids) > 0 {
+		return slices.Min(ids), nil
+	}
+	return "", nil
+}
+
+// await repeats a check, ever more slowly, until it is done or the time is up.
+func await(ctx context.Context, limit time.Duration, what string, check func() (done bool, err error)) error {
+	for start := time.Now(); ; {
+		var done bool
+		if err := retry(ctx, passing, func() (err error) { done, err = check(); return err }); err != nil || done {
+			return err
+		}
+		waited := time.Since(start)
+		if waited > limit {
+			return fmt.Errorf("waited %s for %s: ask the cloud's operator to look at it, and then run this command again", limit, what)
+		}
+		if err := sleep(ctx, min(max(waited/10, 500*time.Millisecond), 5*time.Second)); err != nil {
+			return err
+		}
+	}
+}

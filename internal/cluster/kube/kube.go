@@ -1,0 +1,102 @@
+// Package kube is what the provisioner does through a cluster's Kubernetes API: join tokens, Nodes, drains, etcd's
+// membership, and the administrator's kubeconfig.
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"cleat/internal/cluster/pki"
+)
+
+const (
+	// serverName is in every API server's certificate, so it verifies whichever way the server is reached.
+	serverName = "kubernetes"
+	// certificateLife is that of cleat's own certificates, which never leave memory.
+	certificateLife = 24 * time.Hour
+	requestTimeout  = 20 * time.Second
+	pollInterval    = time.Second
+	// Patience is how long a request is repeated while the API servers are changing.
+	Patience = time.Minute
+
+	system = metav1.NamespaceSystem
+)
+
+// Client is an administrator of one cluster.
+type Client struct {
+	kubernetes.Interface
+	Config *rest.Config
+	keys   *pki.Bundle
+}
+
+// Connect contacts nothing. Each Client has connections of its own.
+func Connect(server string, keys *pki.Bundle, proxy func(*http.Request) (*url.URL, error)) (*Client, error) {
+	// The rights of system:masters need no binding, which a cluster that is being set up does not have yet.
+	admin, err := keys.CA.Client("cleat", "system:masters", certificateLife)
+	if err != nil {
+		return nil, err
+	}
+	if proxy == nil {
+		proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	}
+	config := &rest.Config{
+		Host: server, UserAgent: "cleat", Timeout: requestTimeout, QPS: 50, Burst: 100, Proxy: proxy, WarningHandler: rest.NoWarnings{},
+		TLSClientConfig: rest.TLSClientConfig{ServerName: serverName, CAData: []byte(keys.CA.Public), CertData: []byte(admin.Public), KeyData: []byte(admin.Key)},
+	}
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("make a client for %s: %w", server, err)
+	}
+	return &Client{client, config, keys}, nil
+}
+
+// Ping succeeds once the API server is ready and has its system namespace.
+func (c *Client) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for _, path := range []string{"/readyz", "/api/v1/namespaces/" + system} {
+		if err := c.CoreV1().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Refusal is an error that waiting will not mend.
+type Refusal struct{ error }
+
+func (r Refusal) Unwrap() error { return r.error }
+
+// Refuse makes Until give up at once.
+func Refuse(err error) error { return Refusal{err} }
+
+// Until repeats an attempt until it succeeds, is refused for good, or the time is up. It returns the last error.
+func Until(ctx context.Context, limit time.Duration, attempt func() error) error {
+	for deadline := time.Now().Add(limit); ; {
+		err := attempt()
+		if err == nil || errors.As(err, new(Refusal)) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || !time.Now().Before(deadline) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,118 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	cloudapi "k8s.io/cloud-provider/api"
+)
+
+// ControlPlaneLabel is set by kubeadm as the last step of a control plane server's join.
+const ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
+
+// Nodes returns the Nodes by name.
+func (c *Client) Nodes(ctx context.Context) (map[string]*corev1.Node, error) {
+	list, err := c.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("list the Nodes: %w", err)
+	}
+	nodes := map[string]*corev1.Node{}
+	for i := range list.Items {
+		nodes[list.Items[i].Name] = &list.Items[i]
+	}
+	return nodes, nil
+}
+
+// RunsOn reports whether a Node is that of a server.
+func RunsOn(node *corev1.Node, serverID string) bool {
+	return node != nil && serverID != "" && strings.HasSuffix(node.Spec.ProviderID, "/"+serverID)
+}
+
+// NotReady says why the kubelet does not report a Node as Ready, or returns nil.
+func NotReady(node *corev1.Node) error {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type != corev1.NodeReady {
+			continue
+		}
+		if condition.Status == corev1.ConditionTrue {
+			return nil
+		}
+		return fmt.Errorf("it is not Ready: %s", strings.TrimSuffix(condition.Message, "."))
+	}
+	return errors.New("it is not Ready: its kubelet has not reported")
+}
+
+// Unfit says why a Node is not both Ready and initialised, or returns nil.
+func Unfit(node *corev1.Node) error {
+	if err := NotReady(node); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }) {
+		return errors.New("cleat's controller has not initialised it")
+	}
+	return nil
+}
+
+// ServesAPI fails unless the API server on a control plane Node is ready.
+func (c *Client) ServesAPI(ctx context.Context, node string) error {
+	pod, err := c.CoreV1().Pods(system).Get(ctx, "kube-apiserver-"+node, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("its API server: %w", err)
+	}
+	if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
+		return errors.New("its API server is not ready")
+	}
+	return nil
+}
+
+type nodePatch struct {
+	Metadata struct {
+		Labels map[string]string `json:"labels"`
+	} `json:"metadata,omitzero"`
+	Spec struct {
+		Unschedulable *bool `json:"unschedulable"`
+	} `json:"spec,omitzero"`
+}
+
+func (c *Client) patchNode(ctx context.Context, name string, patch nodePatch) error {
+	text, err := json.Marshal(patch)
+	if err == nil {
+		_, err = c.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, text, metav1.PatchOptions{FieldManager: fieldManager})
+	}
+	if err = ignoreNotFound(err); err != nil {
+		return fmt.Errorf("change Node %s: %w", name, err)
+	}
+	return nil
+}
+
+// Label adds labels to a Node, also those that its kubelet may not set.
+func (c *Client) Label(ctx context.Context, name string, labels map[string]string) error {
+	if len(labels) == 0 {
+		return nil
+	}
+	var patch nodePatch
+	patch.Metadata.Labels = labels
+	return c.patchNode(ctx, name, patch)
+}
+
+// Cordon closes a Node to new pods, or opens it again.
+func (c *Client) Cordon(ctx context.Context, name string, closed bool) error {
+	var patch nodePatch
+	patch.Spec.Unschedulable = &closed
+	return c.patchNode(ctx, name, patch)
+}
+
+// DeleteNode deletes a Node, if it is there.
+func (c *Client) DeleteNode(ctx context.Context, name string) error {
+	if err := ignoreNotFound(c.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{})); err != nil {
+		return fmt.Errorf("delete Node %s: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"cleat/internal/cluster/kube"
+	"cleat/internal/cluster/state"
+)
+
+// recoveryTime is how long an etcd member may be unhealthy before cleat acts on it.
+const recoveryTime = 30 * time.Second
+
+func memberOf(all kube.Members, m state.Machine) (kube.Member, bool) {
+	i := slices.IndexFunc(all, func(member kube.Member) bool {
+		return member.Name == m.Name || member.Name == "" && m.Address.IsValid() && member.Address == m.Address
+	})
+	if i < 0 {
+		return kube.Member{}, false
+	}
+	return all[i], true
+}
+
+// members reads etcd's membership, and gives it time to pass a check.
+func (r *Run) members(ctx context.Context, check func(kube.Members) error) (all kube.Members, complaint error) {
+	var readErr error
+	complaint = kube.Until(ctx, min(r.Wait, recoveryTime), func() error {
+		if all, readErr = r.kube.EtcdMembers(ctx); readErr != nil {
+			return readErr
+		}
+		return check(all)
+	})
+	if readErr != nil || ctx.Err() != nil {
+		return nil, complaint
+	}
+	return all, complaint
+}
+
+// removeMembers removes the members that match, one at a time, each only if quorum holds.
+func (r *Run) removeMembers(ctx context.Context, match func(kube.Members) (kube.Member, bool)) error {
+	errAgain := errors.New("etcd's membership keeps changing")
+	return patiently(ctx, func() error {
+		all, err := r.members(ctx, func(all kube.Members) error {
+			if leaver, found := match(all); found {
+				return all.CheckRemoval(leaver)
+			}
+			return nil
+		})
+		if all != nil && err != nil {
+			return kube.Refuse(err)
+		}
+		leaver, found := match(all)
+		if err != nil || !found {
+			return err
+		}
+		if err := r.cluster.Hold(ctx); err != nil {
+			return kube.Refuse(err)
+		}
+		if err := r.kube.RemoveEtcdMember(ctx, all, leaver); err != nil {
+			return err
+		}
+		return errAgain
+	})
+}
+
+// prepareControlPlane clears the way for a new control plane server. No other is joining at this time.
+func (r *Run) prepareControlPlane(ctx context.Context, newcomer state.Machine) error {
+	if err := patiently(ctx, func() error { return r.kube.Withdraw(ctx, r.secrets.Token(newcomer.Name)) }); err != nil {
+		return err
+	}
+	var known []string
+	err := patiently(ctx, func() error {
+		nodes, err := r.kube.Nodes(ctx)
+		for name, node := range nodes {
+			if _, marked := node.Labels[kube.ControlPlaneLabel]; marked {
+				known = append(known, name)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, m := range r.machines(func(m state.Machine) bool { return m.Stage.Reached(state.Joined) }) {
+		known = append(known, m.Name)
+	}
+	// A failed join leaves a member that is no control plane Node's, and that blocks every later one.
+	err = r.removeMembers(ctx, func(all kube.Members) (kube.Member, bool) {
+		i := slices.IndexFunc(all, func(m kube.Member) bool {
+			return !slices.Contains(known, m.Name) && (m.Fault != nil || m.Learner || m.Name == newcomer.Name)
+		})
+		if i < 0 {
+			return kube.Member{}, false
+		}
+		return all[i], true
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := r.members(ctx, kube.Members.CheckAddition); err != nil {
+		return err
+	}
+	want := kube.ControlPlane{Version: newcomer.Inputs.KubernetesVersion, Names: r.cluster.Spec.API.ExtraNames, Registry: r.cluster.Spec.Bootstrap.ImageRegistry}
+	if address := r.cluster.Record().Layout.PublicAddress; address.IsValid() {
+		want.Names = append([]string{address.String()}, want.Names...)
+	}
+	return patiently(ctx, func() error { return r.kube.PrepareControlPlane(ctx, want) })
+}

@@ -1,0 +1,156 @@
+package state
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"cleat/internal/cluster/spec"
+)
+
+// This file is the stored format of state.json. A change to it needs a new version and a migration.
+const formatVersion = 1
+
+// Record is what cleat knows about a cluster that it could not learn from the cloud.
+type Record struct {
+	Version int `json:"version"`
+	// ID is random, and is part of the name or the metadata of everything that the cluster creates.
+	ID string `json:"id"`
+	// ProjectID and Region are set before the first write to the cloud.
+	ProjectID string `json:"projectID,omitempty"`
+	Region    string `json:"region,omitempty"`
+	Layout    Layout `json:"layout,omitzero"`
+	// Resources has keys like "network" and "server/dev-nodes-1".
+	Resources map[string]Resource `json:"resources,omitempty"`
+	// Machines are in the order in which they were planned.
+	Machines []Machine `json:"machines,omitempty"`
+	// Serials holds the last number given to a server of each group. None is used twice.
+	Serials map[string]int `json:"serials,omitempty"`
+	// Initialised is set once the Kubernetes API has answered. From then on no server runs kubeadm init.
+	Initialised bool `json:"initialised,omitempty"`
+	// Deleting is set once a delete has begun.
+	Deleting bool `json:"deleting,omitempty"`
+}
+
+// Layout is what was asked for and chosen when the cluster was built.
+type Layout struct {
+	Network spec.Network `json:"network"`
+	API     spec.API     `json:"api"`
+	// Exposure is never Auto.
+	Exposure spec.Exposure `json:"exposure"`
+	// Balancers is the catalog type of the service that has the load balancer.
+	Balancers string `json:"balancers,omitempty"`
+	// Provider is that load balancer's, once it exists.
+	Provider string `json:"provider,omitempty"`
+	// Octavia and Cinder say what the cloud had at the last update.
+	Octavia bool `json:"octavia,omitempty"`
+	Cinder  bool `json:"cinder,omitempty"`
+	// Unmonitored is set if that provider has no health monitors.
+	Unmonitored bool `json:"unmonitored,omitempty"`
+	// These four are IDs, whether the cluster created the resource or only uses it.
+	ExternalID string `json:"externalID,omitempty"`
+	NetworkID  string `json:"networkID,omitempty"`
+	SubnetID   string `json:"subnetID,omitempty"`
+	RouterID   string `json:"routerID,omitempty"`
+	// FrontPortID is the port that the floating IP is for.
+	FrontPortID string `json:"frontPortID,omitempty"`
+	// Subnet is the range of SubnetID.
+	Subnet netip.Prefix `json:"subnet,omitzero"`
+	// VIP and PublicAddress are where the API answers.
+	VIP           netip.Addr `json:"vip,omitzero"`
+	PublicAddress netip.Addr `json:"publicAddress,omitzero"`
+	// Egress holds the addresses of the router's gateway, from which servers reach PublicAddress.
+	Egress []netip.Addr `json:"egress,omitempty"`
+	// Readdressed is set if PublicAddress is no longer the one in the API servers' certificates.
+	Readdressed bool `json:"readdressed,omitempty"`
+}
+
+// Resource is one that the cluster has created, or may have.
+type Resource struct {
+	ID string `json:"id,omitempty"`
+	// Unanswered counts the creates whose outcome is unknown. Only while it is above zero does a name prove ownership.
+	Unanswered int `json:"unanswered,omitempty"`
+	// Rules are those that cleat has put in a security group. It removes no others.
+	Rules []string `json:"rules,omitempty"`
+	// Before holds the project's floating IPs at the time of a create that could not be marked.
+	Before []string `json:"before,omitempty"`
+}
+
+// Stage is how far a machine has come.
+type Stage string
+
+// The stages, in order.
+const (
+	Planned  Stage = "planned"
+	Booted   Stage = "booted"   // its server has been ACTIVE
+	Invited  Stage = "invited"  // it has a join token, so it may be in the cluster
+	Joined   Stage = "joined"   // it has a Node, and no secret is left for it
+	Serving  Stage = "serving"  // its Node has been Ready
+	Leaving  Stage = "leaving"  // it is drained, and there is no way back
+	Released Stage = "released" // Kubernetes and etcd have forgotten it
+)
+
+// Reached reports whether s is other or comes after it.
+func (s Stage) Reached(other Stage) bool {
+	order := []Stage{Planned, Booted, Invited, Joined, Serving, Leaving, Released}
+	return slices.Index(order, s) >= slices.Index(order, other)
+}
+
+// Machine is one server with its port and its Node, which all have its name.
+type Machine struct {
+	Name   string    `json:"name"`
+	Group  string    `json:"group"`
+	Role   spec.Role `json:"role"`
+	Zone   string    `json:"zone,omitempty"`
+	Inputs Inputs    `json:"inputs"`
+	Stage  Stage     `json:"stage"`
+	// Address is its port's, kept so that its etcd member can be told after the port is gone.
+	Address netip.Addr `json:"address,omitzero"`
+	// First marks the machine that runs kubeadm init.
+	First bool `json:"first,omitempty"`
+	// Replaces names the machine that leaves once this one serves.
+	Replaces string `json:"replaces,omitempty"`
+	// Forced marks a machine that a forced rolling update has yet to replace.
+	Forced bool `json:"forced,omitempty"`
+	// Cordoned is set while cleat may have cordoned its Node.
+	Cordoned bool `json:"cordoned,omitempty"`
+}
+
+// Inputs are what a server was made from and cannot change without a replacement.
+type Inputs struct {
+	KubernetesVersion string          `json:"kubernetesVersion"`
+	Image             string          `json:"image"`
+	ImageID           string          `json:"imageID"`
+	Flavor            string          `json:"flavor"`
+	FlavorID          string          `json:"flavorID"`
+	RootVolume        spec.RootVolume `json:"rootVolume,omitzero"`
+	// Settings holds a hash of each other part of the spec that reaches the server, by its field's name.
+	Settings map[string]string `json:"settings,omitempty"`
+}
+
+// Machine returns the machine of that name, or nil.
+func (r *Record) Machine(name string) *Machine {
+	if i := slices.IndexFunc(r.Machines, func(m Machine) bool { return m.Name == name }); i >= 0 {
+		return &r.Machines[i]
+	}
+	return nil
+}
+
+// Edit changes one resource's entry, and drops it if that leaves neither an ID nor a doubt.
+func (r *Record) Edit(key string, change func(*Resource)) {
+	entry := r.Resources[key]
+	if change(&entry); entry.ID == "" && entry.Unanswered == 0 && entry.Before == nil {
+		delete(r.Resources, key)
+	} else {
+		r.Resources[key] = entry
+	}
+}
+
+// Clone copies all that is ever changed in place.
+func (r *Record) Clone() *Record {
+	clone := *r
+	clone.Resources, clone.Serials, clone.Machines = map[string]Resource{}, map[string]int{}, slices.Clone(r.Machines)
+	maps.Copy(clone.Resources, r.Resources)
+	maps.Copy(clone.Serials, r.Serials)
+	return &clone
+}
