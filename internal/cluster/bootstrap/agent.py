@@ -237,13 +237,18 @@ def wait(what, check, detail=lambda: None):
 
 
 def show_kubelet_log():
-    run("journalctl", "--unit=kubelet", "--lines=5", "--output=cat", "--no-pager")
+    """Shows why the kubelet or a pod does not start, without the kubelet's many complaints about the missing API."""
+    log = run("journalctl", "--unit=kubelet", "--lines=200", "--output=cat", "--no-pager", show=False)
+    for line in re.findall(r"^.*(?:command failed|Failed to start|Error syncing pod).*$", log, re.M)[-2:]:
+        say("kubelet: " + line)
 
 
 def start_afresh():
     if reached("tried"):
         say("cleaning up after the last try")
         run("kubeadm", "reset", "--force", "--cri-socket=unix:///run/containerd/containerd.sock", show=False)
+        for log in etcd_logs():
+            log.unlink(missing_ok=True)
         unpack()
     reach("tried")
 
@@ -278,13 +283,22 @@ def has_joined(settings):
     return "node-role.kubernetes.io/control-plane" in node["metadata"].get("labels", {})
 
 
+def etcd_logs():
+    return list(Path("/var/log/pods").glob("kube-system_etcd-*/etcd/*.log"))
+
+
+def may_have_etcd_vote():
+    """Wiping a member that has a vote could cost the cluster its quorum."""
+    removed = any(b"has been permanently removed from the cluster" in log.read_bytes() for log in etcd_logs())
+    return Path("/var/lib/etcd/member").exists() and not removed
+
+
 def join(settings):
     wait("this server's turn to join", lambda: has_joined(settings) or check_token(settings))
     if has_joined(settings):
         return
     command = "kubeadm", "join", "--config", CONFIG
-    if reached("tried") and Path("/var/lib/etcd/member").exists():
-        # This etcd member may have a vote already, and wiping it could then cost the cluster its quorum.
+    if reached("tried") and may_have_etcd_vote():
         say("resuming the last try")
         run(*command, "--skip-phases=preflight,kubelet-start")
     else:

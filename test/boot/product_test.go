@@ -1,0 +1,162 @@
+//go:build e2e
+
+package boot
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"cleat/internal/cluster/bootstrap"
+	"cleat/internal/cluster/spec"
+	"cleat/internal/sim"
+)
+
+const clusterName = "boot.example"
+
+// operator is somebody with cleat, an openrc file and an empty project.
+type operator struct {
+	*hypervisor
+	home   string
+	env    []string
+	client kubernetes.Interface
+}
+
+func newOperator(t *testing.T) *operator {
+	cloud := sim.New(sim.Options{NoRequestLog: true})
+	seed, home := cloud.Seed(), t.TempDir()
+	return &operator{
+		hypervisor: &hypervisor{t: t, cloud: cloud, guests: map[string]*guest{}, listening: map[netip.AddrPort]bool{}},
+		home:       home,
+		env: []string{
+			"HOME=" + home, "KUBECONFIG=" + home + "/kubeconfig", "OS_AUTH_URL=" + sim.AuthURL(serve(t, netip.AddrPortFrom(gateway, 5000), cloud)),
+			"OS_USERNAME=" + seed.Username, "OS_PASSWORD=" + seed.Password, "OS_USER_DOMAIN_NAME=Default", "OS_PROJECT_ID=" + seed.ProjectID,
+		},
+	}
+}
+
+// cleat runs a command while the hypervisor follows the cloud, and returns its standard output.
+func (o *operator) cleat(arguments ...string) []byte {
+	o.t.Helper()
+	var out bytes.Buffer
+	command := exec.CommandContext(interrupted, setting(o.t, "CLEAT_BINARY"), arguments...)
+	command.Env, command.Stdout, command.Stderr = o.env, io.MultiWriter(&out, os.Stdout), os.Stdout
+	start, ended := time.Now(), make(chan error, 1)
+	must(o.t, command.Start())
+	defer func() { _ = command.Process.Kill() }()
+	go func() { ended <- command.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			if err != nil {
+				o.t.Fatalf("cleat %q: %v", arguments, err)
+			}
+			o.follow()
+			o.t.Logf("cleat %s %s: %s", arguments[0], arguments[1], time.Since(start).Round(time.Second))
+			return out.Bytes()
+		case <-time.After(time.Second):
+			o.follow()
+		}
+	}
+}
+
+func TestCleatBuildsAndRenewsACluster(t *testing.T) {
+	startNetwork(t)
+	m, o := startMirror(t), newOperator(t)
+	cluster, err := spec.Parse(o.cleat("create", "cluster", clusterName, "--dry-run", "-o", "yaml", "--image", "ubuntu-24.04",
+		"--control-plane-size", "m1.medium", "--node-size", "m1.medium", "--node-count", "1", "--network-cidr", subnet.String(),
+		"--kubernetes-version", m.version, "--cleat-image", mirrorHost+"/cleat:test"))
+	must(t, err)
+	cluster.Bootstrap = m.bootstrap
+	text, err := cluster.YAML()
+	must(t, err)
+	must(t, os.WriteFile(o.home+"/spec.yaml", text, 0o600))
+	o.cleat("create", "-f", o.home+"/spec.yaml")
+	o.cleat("update", "cluster", clusterName, "--yes", "--admin")
+
+	config, err := clientcmd.BuildConfigFromFlags("", o.home+"/kubeconfig")
+	must(t, err)
+	config.Timeout = time.Minute
+	o.client, err = kubernetes.NewForConfig(config)
+	must(t, err)
+	before := o.checkCluster()
+	o.checkPodNetwork("before")
+
+	o.cleat("rolling-update", "cluster", clusterName, "--force", "--yes")
+	for name := range o.checkCluster() {
+		if before[name] {
+			t.Errorf("%s was not replaced", name)
+		}
+	}
+	o.checkPodNetwork("after")
+	o.cleat("validate", "cluster", clusterName, "--wait", "5m")
+}
+
+// checkCluster returns the names of the Nodes.
+func (o *operator) checkCluster() map[string]bool {
+	t, names := o.t, map[string]bool{}
+	nodes, err := o.client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
+	must(t, err)
+	if len(nodes.Items) != 2 || len(o.guests) != 2 {
+		t.Fatalf("there are %d Nodes and %d servers, want 2 of each", len(nodes.Items), len(o.guests))
+	}
+	for _, g := range o.guests {
+		node := awaitNode(t, o.client, g)
+		names[node.Name] = true
+		if node.Labels[corev1.LabelInstanceTypeStable] != "m1.medium" || strings.Contains(fmt.Sprint(node.Spec.Taints), "uninitialized") {
+			t.Errorf("cleat's controller has not initialised %s: labels %v, taints %v", node.Name, node.Labels, node.Spec.Taints)
+		}
+		for _, condition := range node.Status.Conditions {
+			if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue {
+				t.Errorf("%s is not Ready: %s", node.Name, condition.Message)
+			}
+		}
+		if _, kept := g.metadata[bootstrap.KeyItem]; kept {
+			t.Errorf("server %s still has its key", g.name)
+		}
+		g.awaitConsole(joined, 1)
+	}
+	awaitNoTokens(t, o.client)
+	return names
+}
+
+// checkPodNetwork has a pod on each Node look up a Service, and fetch a page through it from a pod on the worker.
+func (o *operator) checkPodNetwork(name string) {
+	t, pods := o.t, o.client.CoreV1().Pods("default")
+	start := func(meta metav1.ObjectMeta, node, script string) {
+		_, err := pods.Create(t.Context(), &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
+			NodeName: node, RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64),
+			Containers: []corev1.Container{{Name: "main", Image: mirrorHost + "/pause:test", Command: []string{"sh", "-c", script}}},
+		}}, metav1.CreateOptions{})
+		must(t, err)
+	}
+	server := metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}}
+	start(server, "", "echo hello >/tmp/index.html && httpd -f -h /tmp")
+	_, err := o.client.CoreV1().Services("default").Create(t.Context(), &corev1.Service{
+		ObjectMeta: server, Spec: corev1.ServiceSpec{Selector: server.Labels, Ports: []corev1.ServicePort{{Port: 80}}},
+	}, metav1.CreateOptions{})
+	must(t, err)
+	for _, g := range o.guests {
+		client := name + "-" + g.name
+		start(metav1.ObjectMeta{Name: client}, g.name, "until timeout 5 wget -O - http://"+name+".default.svc.cluster.local; do sleep 1; done")
+		await(t, "a page fetched on "+g.name, func() error {
+			log, err := pods.GetLogs(client, &corev1.PodLogOptions{}).DoRaw(t.Context())
+			if err == nil && !bytes.Contains(log, []byte("hello")) {
+				return fmt.Errorf("the pod says: %s", log)
+			}
+			return err
+		})
+	}
+	must(t, pods.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+}
