@@ -75,6 +75,8 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newPlanCommand())
 	root.AddCommand(newDoctorCommand())
 	root.AddCommand(newCSICommand())
+	root.AddCommand(newCreateCommand(), newReplaceCommand(), newEditCommand(), newGetCommand(), newUnlockCommand())
+	root.AddCommand(newUpdateCommand(), newRollingUpdateCommand(), newValidateCommand(), newExportCommand(), newDeleteCommand())
 	root.AddCommand(newSimCommand())
 	root.AddCommand(newDemoCommand())
 	root.AddCommand(newVersionCommand(), newCompletionCommand())

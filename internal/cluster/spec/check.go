@@ -220,7 +220,7 @@ func (g Group) check(p *Problems, c *Cluster) {
 		addf("count is %d: use 0 to %d", g.Count, maxCount)
 	}
 	if g.Flavor == "" {
-		addf("it has no flavor: name one")
+		addf("it has no flavor (--%s-size): name one", g.Role)
 	}
 	if g.Image == "" {
 		p.Addf("image (--image) is not set: name an Ubuntu or Debian cloud image")

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+
+	"github.com/spf13/cobra"
+
+	"cleat/internal/cluster/state"
+)
+
+func newReplaceCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "replace -f FILE",
+		Short:   "Save another spec for a cluster",
+		Long:    "Save another spec for the cluster that the file names. The cloud changes at the next \"cleat update cluster --yes\".",
+		Example: "  cleat replace -f cluster.yaml --state swift://clusters",
+		Args:    noArgs,
+	}
+	t := newTarget(cmd)
+	file := cmd.Flags().StringP("filename", "f", "", "The `file` with the spec; - is the standard input.")
+	force := cmd.Flags().Bool("force", false, "Create the cluster's state if there is none.")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		text, err := t.readSpec(*file)
+		if err != nil {
+			return err
+		}
+		return t.withStore(func(ctx context.Context) error {
+			err := t.load(ctx, func(ctx context.Context, c *state.Cluster) error { return t.replace(ctx, c, text) })
+			if *force && errors.Is(err, state.ErrNoCluster) {
+				return t.create(ctx, text, true)
+			}
+			return err
+		})
+	}
+	return cmd
+}
+
+func (t *target) replace(ctx context.Context, c *state.Cluster, text []byte) error {
+	if bytes.Equal(text, c.Text) && c.SpecErr == nil {
+		t.notef("The spec of %s is unchanged.", c.Name)
+		return nil
+	}
+	if err := c.Replace(ctx, text); err != nil {
+		return err
+	}
+	t.notef("Saved the spec of %s. \"cleat update cluster\" shows what that changes.", c.Name)
+	return nil
+}
+
+func newEditCommand() *cobra.Command {
+	const help = "Open the cluster's spec, which holds its groups too, in KOPS_EDITOR, VISUAL, EDITOR or vi.\n" +
+		"An edit that cannot be saved is kept in a file."
+	whole := &cobra.Command{Use: "cluster [NAME]", Short: "Edit a cluster's spec", Long: help, Example: "  cleat edit cluster dev.k8s.local --state swift://clusters"}
+	t := newTarget(whole)
+	whole.RunE = func(_ *cobra.Command, args []string) error { return t.withCluster(args, t.edit) }
+
+	group := &cobra.Command{
+		Use: "group [GROUP]", Aliases: []string{"ig", "instancegroup"}, Short: "The same, under kops' name for it", Long: help,
+		Example: "  cleat edit ig nodes --name dev.k8s.local --state swift://clusters",
+	}
+	g := newTarget(group)
+	group.RunE = func(*cobra.Command, []string) error { return g.withCluster(nil, g.edit) }
+	return newGroup("edit", "Edit a cluster's spec", whole, group)
+}
+
+func (t *target) edit(ctx context.Context, c *state.Cluster) error {
+	file, err := os.CreateTemp("", "cleat-"+c.Name+"-*.yaml")
+	if err == nil {
+		_, err = file.Write(c.Text)
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("make a file to edit: %w", err)
+	}
+	editor := cmp.Or(os.Getenv("KOPS_EDITOR"), os.Getenv("VISUAL"), os.Getenv("EDITOR"), "vi")
+	run := exec.Command("sh", "-c", editor+` "$1"`, "sh", file.Name()) //nolint:gosec // as with git, the user's editor is a shell command
+	run.Stdin, run.Stdout, run.Stderr = t.cmd.InOrStdin(), t.cmd.OutOrStdout(), t.cmd.ErrOrStderr()
+	if err = run.Run(); err != nil {
+		err = fmt.Errorf("the editor %q failed (%w): set EDITOR", editor, err)
+	}
+	text, readErr := os.ReadFile(file.Name())
+	if err = cmp.Or(err, readErr); err == nil {
+		err = t.replace(ctx, c, text)
+	}
+	if err != nil && readErr == nil && !bytes.Equal(text, c.Text) {
+		t.notef("Your edit is kept in %s: correct it there, and save it with \"cleat replace -f\".", file.Name())
+		return err
+	}
+	_ = os.Remove(file.Name())
+	return err
+}
+
+func newUnlockCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cluster [NAME]",
+		Short: "Clear the lock of a run that has died",
+		Long: "Clear the lock of a run that has died. A lock in Swift also expires by itself, and one in a folder ends with\n" +
+			"its process. A run that is still alive stops when it finds its lock in Swift gone.",
+		Example: "  cleat unlock cluster dev.k8s.local --state swift://clusters",
+	}
+	t := newTarget(cmd)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if err := t.needName(args); err != nil {
+			return err
+		}
+		return t.withStore(func(ctx context.Context) error {
+			holder, found, err := t.store.Unlock(ctx, t.name)
+			if found {
+				t.notef("Cleared the lock of %s.", holder)
+			} else if err == nil {
+				t.notef("There is no lock on %s in %s.", t.name, t.store)
+			}
+			return err
+		})
+	}
+	return newGroup("unlock", "Clear the lock of a run that has died", cmd)
+}

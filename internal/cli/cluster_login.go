@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+
+	"cleat/internal/cluster/state"
+	"cleat/internal/config"
+	"cleat/internal/openstack"
+)
+
+// loginNote says where the credentials were that created a cluster. It is a stored format, and holds no secret.
+// It is kept on this machine, since a store in Swift cannot be read without it.
+type loginNote struct {
+	Version     int    `json:"version"`
+	Store       string `json:"store"`
+	CloudConfig string `json:"cloudConfig,omitempty"`
+	OSCloud     string `json:"osCloud,omitempty"`
+}
+
+const loginNoteVersion = 1
+
+func loginFolder(store *state.Store) (string, error) {
+	root, err := os.UserConfigDir()
+	sum := sha256.Sum256([]byte(store.String()))
+	return filepath.Join(root, "cleat", "logins", hex.EncodeToString(sum[:8])), err
+}
+
+func rememberLogin(store *state.Store, name string, source config.Source) (err error) {
+	note := loginNote{Version: loginNoteVersion, Store: store.String(), OSCloud: source.Cloud}
+	if info, err := os.Stat(source.Path); source.Path+source.Cloud == "" || err == nil && !info.Mode().IsRegular() {
+		forgetLogin(store, name) // a pipe cannot be read again
+		return nil
+	}
+	if source.Path != "" {
+		if note.CloudConfig, err = filepath.Abs(source.Path); err != nil {
+			return err
+		}
+	}
+	folder, err := loginFolder(store)
+	if err == nil {
+		err = os.MkdirAll(folder, 0o700)
+	}
+	if err != nil {
+		return err
+	}
+	text, _ := json.Marshal(note) // plain data
+	return renameio.WriteFile(filepath.Join(folder, name+".json"), text, 0o600)
+}
+
+// recallLogin returns empty values if there is no note. With no name it answers if all notes of the store agree.
+func recallLogin(store *state.Store, name string) (path, cloud string) {
+	folder, err := loginFolder(store)
+	if err != nil {
+		return "", ""
+	}
+	files, _ := os.ReadDir(folder)
+	var found loginNote
+	for _, file := range files {
+		var note loginNote
+		text, _ := os.ReadFile(filepath.Join(folder, file.Name())) //nolint:gosec // the user's own
+		if name != "" && file.Name() != name+".json" || json.Unmarshal(text, &note) != nil || note.Version != loginNoteVersion {
+			continue
+		}
+		if found.Version != 0 && found != note {
+			return "", ""
+		}
+		found = note
+	}
+	return found.CloudConfig, found.OSCloud
+}
+
+func forgetLogin(store *state.Store, name string) {
+	if folder, err := loginFolder(store); err == nil {
+		_ = os.Remove(filepath.Join(folder, name+".json")) // the next create replaces one that stays
+		_ = os.Remove(folder)
+	}
+}
+
+// clusterCredential reads and proves the application credential that the operator has made for a cluster.
+func clusterCredential(ctx context.Context, path string, operator *openstack.Client) (*config.Global, error) {
+	settings, err := config.Load(config.Source{Path: expandHome(path)})
+	if err != nil {
+		return nil, fmt.Errorf("--cluster-cloud-config: %w", err)
+	}
+	if method := settings.Global.Method(); method != config.MethodApplicationCredential {
+		return nil, fmt.Errorf("--cluster-cloud-config %s logs in by %s, which cleat gives to no cluster: put an application credential there", path, method)
+	}
+	cloud, err := openstack.Connect(ctx, settings, cloudOptions())
+	if err != nil {
+		return nil, fmt.Errorf("--cluster-cloud-config: %w", err)
+	}
+	defer cloud.Close()
+	if cloud.ProjectID() != operator.ProjectID() {
+		return nil, fmt.Errorf("--cluster-cloud-config %s is for project %s, but the cluster is in %s: make the credential there",
+			path, cloud.Login().ProjectName, operator.Login().ProjectName)
+	}
+	settings.Global.UserID = cloud.Login().UserID
+	return &settings.Global, nil
+}

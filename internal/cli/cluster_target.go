@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"go.yaml.in/yaml/v3"
+	"k8s.io/klog/v2"
+
+	"cleat/internal/cluster/state"
+	"cleat/internal/config"
+	"cleat/internal/openstack"
+)
+
+// target is what every cluster command starts from: a store, a name, and a login that is made when first needed.
+type target struct {
+	cmd            *cobra.Command
+	name, location string
+	source         *config.Source
+
+	store    *state.Store
+	settings *config.Config
+	login    sync.Once
+	cloud    *openstack.Client
+	loginErr error
+}
+
+// newTarget adds the flags that all cluster commands have.
+func newTarget(cmd *cobra.Command) *target {
+	t := &target{cmd: cmd, source: addCloudFlags(cmd.Flags())}
+	cmd.Flags().Lookup("cloud-config").Usage = "A cloud.conf, clouds.yaml or openrc `file`. Without it: the OS_* variables, or else the file that was named when the cluster was created."
+	cmd.Flags().StringVar(&t.name, "name", "", "The cluster's `name`. Without it: KOPS_CLUSTER_NAME.")
+	cmd.Flags().StringVar(&t.location, "state", "", "Where clusters are kept: a `folder`, or swift://CONTAINER[/PREFIX]. Without it: KOPS_STATE_STORE, or ~/.kops.yaml.")
+	cmd.SetFlagErrorFunc(explainKopsFlag)
+	if cmd.Args == nil {
+		cmd.Args = oneName
+	}
+	return t
+}
+
+func oneName(cmd *cobra.Command, args []string) error {
+	if len(args) > 1 {
+		return usagef("%s takes one name, but got %q", cmd.CommandPath(), args)
+	}
+	return nil
+}
+
+// chooseName takes the name from the argument, the flag or the environment. It may leave it empty.
+func (t *target) chooseName(args []string) error {
+	// An unset shell variable must not turn the command on another cluster or cloud.
+	for _, name := range []string{"name", "state", "cloud-config", "os-cloud"} {
+		if flag := t.cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+			return usagef("--%s is empty: give it a value or leave it out", name)
+		}
+	}
+	if len(args) == 0 {
+		t.name = cmp.Or(t.name, os.Getenv("KOPS_CLUSTER_NAME"))
+		return nil
+	}
+	if args[0] == "" || t.name != "" && t.name != args[0] {
+		return usagef("the argument names the cluster %q, and --name %q: give one name", args[0], t.name)
+	}
+	t.name = args[0]
+	return nil
+}
+
+func (t *target) needName(args []string) error {
+	if err := t.chooseName(args); err != nil || t.name != "" {
+		return err
+	}
+	return usagef("no cluster is named: use --name, or set KOPS_CLUSTER_NAME")
+}
+
+// withStore opens the store for the time of a call.
+func (t *target) withStore(do func(context.Context) error) (err error) {
+	location := cmp.Or(t.location, os.Getenv("KOPS_STATE_STORE"))
+	if location == "" {
+		if location, err = kopsStore(); err != nil {
+			return err
+		}
+	}
+	if location == "" {
+		return usagef("no state store is named: use --state with a folder or swift://CONTAINER, or set KOPS_STATE_STORE")
+	}
+	holder := state.Holder{Command: t.cmd.CommandPath(), PID: os.Getpid()}
+	holder.Host, _ = os.Hostname() // it only helps people to find the run
+	if account, err := user.Current(); err == nil {
+		holder.User = account.Username
+	}
+	t.store, err = state.Open(expandHome(location), state.Options{Cloud: t.connect, Passphrase: os.Getenv(state.PassphraseVariable), Holder: holder})
+	if err != nil {
+		return usageError{err}
+	}
+	klog.SetLogger(klog.Logger{}) // client-go's lines would break into the progress
+	ctx := t.cmd.Context()
+	if err = do(ctx); t.cloud != nil {
+		t.cloud.Close()
+	}
+	if err != nil && ctx.Err() != nil {
+		return errors.New("interrupted: the same command continues from here")
+	}
+	return err
+}
+
+// withCluster loads the named cluster for the time of a call.
+func (t *target) withCluster(args []string, do func(context.Context, *state.Cluster) error) error {
+	if err := t.needName(args); err != nil {
+		return err
+	}
+	return t.withStore(func(ctx context.Context) error { return t.load(ctx, do) })
+}
+
+func (t *target) load(ctx context.Context, do func(context.Context, *state.Cluster) error) error {
+	c, err := t.store.Load(ctx, t.name)
+	if err != nil {
+		return err
+	}
+	err = do(ctx, c)
+	return errors.Join(err, c.Close(ctx))
+}
+
+func (t *target) connect(ctx context.Context) (*openstack.Client, error) {
+	t.login.Do(func() {
+		source := *t.source
+		if source.Path+source.Cloud+os.Getenv("OS_AUTH_URL")+os.Getenv("OS_CLOUD") == "" {
+			if source.Path, source.Cloud = recallLogin(t.store, t.name); source.Path+source.Cloud != "" {
+				t.notef("Logging in with %s, as when the cluster was created.", cmp.Or(source.Path, "--os-cloud "+source.Cloud))
+			}
+		}
+		if t.settings, t.loginErr = config.Load(source); t.loginErr == nil {
+			t.cloud, t.loginErr = openstack.Connect(ctx, t.settings, cloudOptions())
+		}
+	})
+	return t.cloud, t.loginErr
+}
+
+func cloudOptions() openstack.Options {
+	return openstack.Options{UserAgent: "cleat-provisioner/" + buildVersion(), Proxy: http.ProxyFromEnvironment}
+}
+
+// notef writes a line that is not the command's result.
+func (t *target) notef(format string, args ...any) {
+	fmt.Fprintf(t.cmd.ErrOrStderr(), format+"\n", args...)
+}
+
+// expandHome does what a shell leaves undone in --flag=~/path.
+func expandHome(path string) string {
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
+		return filepath.Join(home, path[2:])
+	}
+	return path
+}
+
+// kopsStore returns the store that kops' own settings name, or "".
+func kopsStore() (string, error) {
+	path := expandHome("~/.kops.yaml")
+	text, err := os.ReadFile(path) //nolint:gosec // the user's own
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	var settings struct {
+		Store string `yaml:"kops_state_store"`
+	}
+	if err == nil {
+		err = yaml.Unmarshal(text, &settings)
+	}
+	if err != nil {
+		return "", fmt.Errorf("read %s: %w: correct it, or use --state", path, err)
+	}
+	return settings.Store, nil
+}

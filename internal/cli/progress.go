@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"cleat/internal/cluster/graph"
+)
+
+// progress shows tasks as they start and end. On a terminal those that run are redrawn below those that have ended.
+type progress struct {
+	w io.Writer
+	// size is nil in a log.
+	size func() (columns, rows int)
+	stop func()
+
+	mu      sync.Mutex
+	running []runningTask
+	drawn   int
+}
+
+type runningTask struct {
+	name  string
+	since time.Time
+}
+
+func newProgress(w io.Writer) *progress {
+	file, ok := w.(*os.File)
+	if !ok || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" { //nolint:gosec // a descriptor fits
+		return &progress{w: w, stop: func() {}}
+	}
+	return newLiveProgress(w, func() (int, int) {
+		columns, rows, err := term.GetSize(int(file.Fd())) //nolint:gosec // as above
+		if err != nil || columns == 0 {
+			return 80, 24
+		}
+		return columns, rows
+	})
+}
+
+func newLiveProgress(w io.Writer, size func() (columns, rows int)) *progress {
+	p := &progress{w: w, size: size}
+	quit := make(chan struct{})
+	var ticking sync.WaitGroup
+	p.stop = func() { close(quit); ticking.Wait() }
+	ticking.Go(func() {
+		for ticks := time.Tick(time.Second); ; {
+			select {
+			case <-quit:
+				return
+			case <-ticks:
+				p.mu.Lock()
+				p.redraw("")
+				p.mu.Unlock()
+			}
+		}
+	})
+	return p
+}
+
+func (p *progress) report(event graph.Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	name, took := plain(event.Task), event.Took.Round(100*time.Millisecond)
+	switch now := time.Now().Format(time.TimeOnly); {
+	case p.size == nil && !event.Done:
+		fmt.Fprintf(p.w, "%s start   %s\n", now, name)
+	case p.size == nil:
+		fmt.Fprintf(p.w, "%s %-7s %s (%s)\n", now, map[bool]string{true: "done", false: "FAILED"}[event.Err == nil], name, took)
+	case !event.Done:
+		p.running = append(p.running, runningTask{name, time.Now()})
+		p.redraw("")
+	default:
+		p.running = slices.DeleteFunc(p.running, func(task runningTask) bool { return task.name == name })
+		p.redraw(fmt.Sprintf("%s %s (%s)\n", map[bool]string{true: "✓", false: "✗"}[event.Err == nil], name, took))
+	}
+}
+
+// redraw replaces the list of running tasks, and first writes a line that stays.
+func (p *progress) redraw(lasting string) {
+	var text strings.Builder
+	if p.drawn > 0 {
+		fmt.Fprintf(&text, "\x1b[%dF\x1b[J", p.drawn)
+	}
+	text.WriteString(lasting)
+	// The cursor cannot return over a line that has wrapped or scrolled away.
+	columns, rows := p.size()
+	p.drawn = min(len(p.running), max(rows/2, 1))
+	for i, task := range p.running[:p.drawn] {
+		line := []rune(fmt.Sprintf("… %s (%s)", task.name, time.Since(task.since).Round(time.Second)))
+		if i == p.drawn-1 && p.drawn < len(p.running) {
+			line = []rune(fmt.Sprintf("… and %d more", len(p.running)-i))
+		}
+		text.WriteString(string(line[:min(len(line), max(columns-1, 0))]) + "\n")
+	}
+	_, _ = io.WriteString(p.w, text.String())
+}
