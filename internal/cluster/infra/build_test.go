@@ -1,0 +1,412 @@
+package infra
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"cleat/internal/cluster/spec"
+	"cleat/internal/cluster/state"
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
+)
+
+func clouds() map[string]sim.Options {
+	return map[string]sim.Options{
+		"amphora":         {Durations: sim.LabDurations()},
+		"ovn":             {DefaultProvider: "ovn"},
+		"LBaaS":           sim.LBaaS(),
+		"early LBaaS":     sim.EarlyLBaaS(),
+		"Contrail":        sim.Contrail(),
+		"ignored filters": {IgnoreFilters: true, Shuffle: true, PageSize: 2},
+		"old and bare": {
+			OctaviaVersion: "2.0", SerialProvider: true, Nova: sim.NovaOptions{Microversion: 12, SoftDelete: true},
+			Extensions: sim.ExtensionsWithout("standard-attr-tag", "standard-attr-description"), Catalog: sim.Without(sim.Cinder),
+		},
+	}
+}
+
+// This holds scenarios 1, 2 and 5, and S2: the clouds on which kops fails.
+func TestEveryKindOfCloudIsBuiltOnAndLeftClean(t *testing.T) {
+	for name, options := range clouds() {
+		t.Run(name, func(t *testing.T) {
+			play(t, options, func(t *testing.T, s *scene) {
+				s.cloud.AddServer(sim.ServerSpec{Name: "dev-nodes-1"}) // another's, with a name of ours
+				s.baseline()
+				s.update()
+				got := s.census()
+				maps.DeleteFunc(got, func(kind string, _ int) bool { return strings.Contains(kind, "group") || kind == "port" })
+				same(t, "resources", got, map[string]int{
+					"network": 1, "subnet": 1, "router": 1, "floatingip": 1, "keypair": 1, "server": 6,
+					"loadbalancer": 1, "listener": 1, "pool": 1, "member": 3, "healthmonitor": 1,
+				})
+				var zones, members []string
+				for _, name := range []string{"dev-control-plane-1", "dev-control-plane-2", "dev-control-plane-3"} {
+					zones, members = append(zones, s.server(name).Zone), append(members, s.server(name).FixedIPs[0])
+				}
+				same(t, "zones", zones, s.spec.Zones)
+				balancer := s.cloud.LoadBalancers()[0]
+				for _, member := range balancer.Pool(balancer.Listener("TCP", APIPort).DefaultPoolID).Members {
+					members = slices.DeleteFunc(members, func(address string) bool { return address == member.Address })
+				}
+				same(t, "control plane servers that are no members", members, nil)
+				same(t, "the floating IP's port", s.cloud.FloatingIPs()[0].PortID, balancer.VIPPortID)
+				same(t, "the nodes' rules", len(s.rules("-nodes")), 3)
+				s.delete()
+			}, func(c *spec.Cluster) { c.SSH.PublicKey = testKey })
+		})
+	}
+}
+
+func TestScenario1NoLoadBalancerService(t *testing.T) {
+	play(t, sim.NoLoadBalancers(), func(t *testing.T, s *scene) {
+		wantWords(t, s.plan().Problems, "no load balancer service", "one control plane server with a floating IP")
+		s.edit(func(c *spec.Cluster) { c.Groups[0].Count, c.API.Access = 1, []string{"192.0.2.0/24"} })
+		wantWords(t, s.plan().Warnings, "no load balancer service")
+		s.update()
+		address := s.cloud.FloatingIPs()[0]
+		same(t, "the floating IP's port", address.PortID, s.server("dev-control-plane-1").PortIDs[0])
+		gateway := s.cloud.Router(s.record().Layout.RouterID).Gateway.ExternalFixedIPs[0].IPAddress
+		wantWords(t, s.rules("-control-plane"), "6443 192.0.2.0/24", "6443 "+gateway+"/32", "6443 "+address.FloatingIPAddress+"/32")
+		s.edit(func(c *spec.Cluster) { c.Groups[0].Count = 3 })
+		wantWords(t, s.plan().Problems, "built without a load balancer")
+		s.delete()
+	})
+}
+
+func TestScenario3ALostSubnetIsRebuiltOrNamed(t *testing.T) {
+	connecting := simtest.Match(sim.Neutron, http.MethodPut, "add_router_interface")
+	subnetOf := func(s *scene) string {
+		found, _ := first(s.cloud.Resources(""), func(r sim.Resource) bool { return r.Kind == "subnet" && strings.HasPrefix(r.Name, "dev") })
+		return found.ID
+	}
+	t.Run("the cluster's own", func(t *testing.T) {
+		play(t, sim.Contrail(), func(t *testing.T, s *scene) {
+			var lost string
+			lose := once(func(r sim.Request) bool { return r.Service == sim.Neutron && r.IsWrite() && subnetOf(s) != "" }, func() {
+				lost = subnetOf(s)
+				simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodDelete, "/v2.0/subnets/"+lost, "")
+			})
+			s.cloud.SetHook(lose)
+			s.update()
+			if now := s.record().Layout.SubnetID; lost == "" || now == lost || s.census()["server"] != 6 {
+				t.Errorf("subnet %q was lost, and the cluster has %q and %v", lost, now, s.census())
+			}
+			s.delete()
+		})
+	})
+	t.Run("the user's router", func(t *testing.T) {
+		play(t, sim.Options{}, func(t *testing.T, s *scene) {
+			router := s.cloud.AddRouter(sim.RouterSpec{Name: "edge", ExternalNetworkID: s.cloud.Seed().PublicNetworkID})
+			s.edit(func(c *spec.Cluster) { c.Network.Router = "edge" })
+			s.cloud.SetHook(once(connecting, func() { simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodDelete, "/v2.0/routers/"+router.ID, "") }))
+			if took := s.fail("Router "+router.ID+" could not be found", `network.router (--os-router) is "edge"`); took > 10*time.Second {
+				t.Errorf("it took %s", took)
+			}
+			s.delete()
+		})
+	})
+}
+
+func TestScenario4QuotaShortfallsAreInThePlan(t *testing.T) {
+	play(t, sim.Options{Quotas: sim.Quotas{Instances: 7, Cores: 100}}, func(t *testing.T, s *scene) {
+		s.update()
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Count = 4 })
+		same(t, "problems with room for one more", s.plan().Problems, nil)
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Count = 5 })
+		s.cloud.ResetRequests()
+		s.fail(`the quota "instances" is too small: this needs 2 more, and 1 of 7 are free`)
+		s.wantNoWrites("an update beyond the quota")
+	})
+}
+
+func TestScenario4AHopelessRequestIsSentOnce(t *testing.T) {
+	for name, test := range map[string]struct {
+		match   func(sim.Request) bool
+		status  int
+		task    string
+		servers int
+	}{
+		"unknown attribute": {simtest.Match(sim.Octavia, http.MethodPost, "/pools"), 400, "create pool", 6},
+		"not implemented":   {simtest.Match(sim.Octavia, http.MethodPost, "/listeners"), 501, "create listener", 6},
+		"policy":            {simtest.Match(sim.Neutron, http.MethodPost, "/floatingips"), 403, "create floating IP", 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, sim.Options{}, func(t *testing.T, s *scene) {
+				s.cloud.SetHook(simtest.Always(test.match, sim.Fault{
+					Status: test.status, Body: `{"faultstring": "the cloud's words"}`,
+					Header: http.Header{"Content-Type": {"application/json"}, "X-Openstack-Request-Id": {"req-7"}},
+				}))
+				if took := s.fail(test.task, "the cloud's words", "req-7"); took > 5*time.Second {
+					t.Errorf("it took %s", took)
+				}
+				same(t, "tries", len(s.cloud.Requests().Where(test.match)), 1)
+				same(t, "servers, which did not need it", s.census()["server"], test.servers)
+				s.cloud.SetHook(nil)
+				s.update()
+				same(t, "servers after a second run", s.census()["server"], 6)
+				s.delete()
+			})
+		})
+	}
+}
+
+func TestScenario6OneFloatingIPWhateverHappens(t *testing.T) {
+	allocating := simtest.Match(sim.Neutron, http.MethodPost, "/floatingips")
+	for name, options := range map[string]sim.Options{"with a description": {}, "without": sim.Contrail()} {
+		for how, fault := range map[string]sim.Fault{"lost": {LoseReply: true}, "late": {DelayReply: time.Hour}, "dropped": {Drop: true}} {
+			t.Run(name+", answer "+how, func(t *testing.T) {
+				play(t, options, func(t *testing.T, s *scene) {
+					accepted := func(r sim.Request) bool {
+						return allocating(r) && (!options.ContrailPlugin || !strings.Contains(r.Body, "description"))
+					}
+					s.cloud.SetHook(simtest.Nth(1, accepted, fault))
+					s.update()
+					same(t, "addresses", len(s.cloud.FloatingIPs()), 1)
+					s.delete()
+				}, small)
+			})
+		}
+	}
+	t.Run("no route", func(t *testing.T) {
+		play(t, sim.Options{}, func(t *testing.T, s *scene) {
+			s.cloud.SetHook(simtest.Always(allocating, sim.Fault{Status: 404, Header: http.Header{"Content-Type": {"application/json"}},
+				Body: `{"NeutronError": {"type": "ExternalGatewayForFloatingIPNotFound", "message": "External network is not reachable from subnet"}}`}))
+			for range 2 {
+				s.fail("not reachable from subnet", "gateway on network.external")
+			}
+			same(t, "addresses", len(s.cloud.FloatingIPs()), 0)
+			s.delete()
+		}, small)
+	})
+	t.Run("load balancer in ERROR", func(t *testing.T) {
+		play(t, sim.Options{}, func(t *testing.T, s *scene) {
+			s.cloud.FailNext(sim.CreateLoadBalancer)
+			s.fail("is in ERROR")
+			vip := s.record().Layout.VIP
+			s.update()
+			same(t, "addresses", len(s.cloud.FloatingIPs()), 1)
+			same(t, "the address that the servers call", s.cloud.LoadBalancers()[0].VIPAddress, vip.String())
+			same(t, "the floating IP's port", s.cloud.FloatingIPs()[0].PortID, s.cloud.LoadBalancers()[0].VIPPortID)
+			s.delete()
+		}, small)
+	})
+}
+
+func TestScenario7OneChangeOfTheLoadBalancerAtATime(t *testing.T) {
+	play(t, sim.Options{Durations: sim.LabDurations()}, func(t *testing.T, s *scene) {
+		s.ok(s.tryUpdate(t.Context(), ""))
+		refused := s.cloud.Requests().Where(func(r sim.Request) bool { return r.Status == http.StatusConflict })
+		same(t, "conflicts", refused.String(), sim.Requests{}.String())
+
+		s.serve()
+		balancer := s.cloud.LoadBalancers()[0]
+		member := balancer.Pools[0].Members[0]
+		s.cloud.SetProvisioningStatus(member.ID, "PENDING_UPDATE")
+		s.edit(func(c *spec.Cluster) { c.API.Access = []string{"192.0.2.0/24"} })
+		free := time.Now().Add(time.Minute)
+		time.AfterFunc(time.Minute, func() { s.cloud.SetProvisioningStatus(member.ID, "ACTIVE") })
+		s.cloud.ResetRequests()
+		s.ok(s.tryUpdate(t.Context(), ""))
+		if writes := s.cloud.Requests().To(sim.Octavia).Writes(); len(writes) != 1 || writes[0].Time.Before(free) {
+			t.Errorf("with a member pending until %s, it wrote:\n%s", free, writes)
+		}
+	})
+}
+
+func TestScenario7AServerThatIsNoWorkingMemberIsAwaited(t *testing.T) {
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		s.update()
+		s.serve()
+		machines := s.record().Machines[:3]
+		wait := func() error {
+			return s.with(t.Context(), func(ctx context.Context, p *Provisioner) error { return p.AwaitMembers(ctx, machines) })
+		}
+		s.ok(wait())
+		s.cloud.SetProvisioningStatus(s.cloud.LoadBalancers()[0].Pools[0].Members[1].ID, "ERROR")
+		wantWords(t, wait(), "to be a working member")
+		s.update() // which makes the member anew
+		s.ok(wait())
+	})
+}
+
+func TestScenario8AccessIsLimitedWhereTheProviderCan(t *testing.T) {
+	for provider, want := range map[string]struct {
+		method string
+		ranges []string
+	}{"ovn": {"SOURCE_IP_PORT", nil}, "amphora": {"ROUND_ROBIN", []string{"10.16.0.0/20", "192.0.2.0/24"}}} {
+		t.Run(provider, func(t *testing.T) {
+			play(t, sim.Options{DefaultProvider: provider}, func(t *testing.T, s *scene) {
+				s.update()
+				balancer := s.cloud.LoadBalancers()[0]
+				same(t, "method", balancer.Pools[0].Algorithm, want.method)
+				same(t, "allowed_cidrs", balancer.Listeners[0].AllowedCIDRs, want.ranges)
+				nodePorts := []string{"tcp 30000-32767 10.16.0.0/20", "udp 30000-32767 10.16.0.0/20"}
+				same(t, "rules", s.rules("-control-plane"), []string{nodePorts[0], "tcp 6443-6443 10.16.0.0/20", "tcp 6443-6443 192.0.2.0/24", nodePorts[1]})
+
+				group := s.record().Resources[controlPlaneGroup].ID
+				simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodPost, "/v2.0/security-group-rules", `{"security_group_rule": {"security_group_id": "`+group+
+					`", "direction": "ingress", "protocol": "tcp", "port_range_min": 80, "port_range_max": 80}}`)
+				s.edit(func(c *spec.Cluster) { c.API.Access = []string{"0.0.0.0/0"} })
+				s.update()
+				same(t, "rules, with another's", s.rules("-control-plane"), []string{nodePorts[0], "tcp 6443-6443", "tcp 80-80", nodePorts[1]})
+				same(t, "allowed_cidrs when open", s.cloud.LoadBalancers()[0].Listeners[0].AllowedCIDRs, nil)
+			}, small, func(c *spec.Cluster) { c.API.Access = []string{"192.0.2.0/24"} })
+		})
+	}
+}
+
+func TestScenario9NoValidHost(t *testing.T) {
+	play(t, sim.Options{Nova: sim.NovaOptions{HostsPerZone: 2}}, func(t *testing.T, s *scene) {
+		s.fail("No valid host", "the likely cause is the placement anti-affinity", "soft-anti-affinity")
+		same(t, "creates", len(s.cloud.Requests().Where(simtest.Match(sim.Nova, http.MethodPost, "/servers"))), 6)
+		same(t, "servers", s.census()["server"], 5)
+		same(t, "ports without a server", slices.DeleteFunc(s.cloud.Ports(), func(p sim.Port) bool { return p.DeviceOwner != "" }), nil)
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Placement = "soft-anti-affinity" })
+		s.update()
+		same(t, "servers", s.census()["server"], 6)
+		s.delete()
+	}, func(c *spec.Cluster) { c.Groups[1].Placement, c.Groups[1].Zones = "anti-affinity", []string{"az1"} })
+}
+
+func TestScenario12ASuccessorNeedsNothingOfItsPredecessor(t *testing.T) {
+	play(t, sim.Options{Durations: sim.Durations{ServerDelete: 5 * time.Minute}}, func(t *testing.T, s *scene) {
+		s.update()
+		s.serve()
+		old, balancer := s.server("dev-control-plane-2"), s.cloud.LoadBalancers()[0]
+		member, _ := first(balancer.Pools[0].Members, func(m *sim.Member) bool { return m.Address == old.FixedIPs[0] })
+		s.cloud.Do("", sim.Nova, http.MethodDelete, "/v2.1/servers/"+old.ID, "")
+		s.ok(s.tryUpdate(t.Context(), old.Name))
+		if successor := s.server("dev-control-plane-4"); successor.Zone != old.Zone || successor.PortIDs[0] == old.PortIDs[0] || s.server(old.Name).TaskState != "deleting" {
+			t.Errorf("%+v succeeds %+v", successor, s.server(old.Name))
+		}
+		s.ok(s.with(t.Context(), func(ctx context.Context, p *Provisioner) error {
+			return p.cluster.Change(ctx, func(r *state.Record) { r.Machine(old.Name).Stage = state.Released })
+		}))
+		s.cloud.SetHook(once(simtest.Match(sim.Octavia, http.MethodDelete, member.ID), func() {
+			simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/pools/"+balancer.Pools[0].ID+"/members/"+member.ID, "")
+		}))
+		s.update()
+		same(t, "servers", s.serverNames()[:3], []string{"dev-control-plane-1", "dev-control-plane-3", "dev-control-plane-4"})
+		s.delete()
+	})
+}
+
+func TestScenario15AndEveryOtherProblemComeTogetherBeforeAnyWrite(t *testing.T) {
+	var noise strings.Builder
+	for i := range 10000 {
+		noise.WriteString(shortHash([]byte{byte(i), byte(i >> 8)}))
+	}
+	play(t, sim.Options{Quotas: sim.Quotas{Networks: 1}}, func(t *testing.T, s *scene) {
+		s.cloud.ResetRequests()
+		s.fail("its user-data would be about", "limit is 49149 bytes", `did you mean "m1.small"?`, `did you mean "public"?`,
+			`zones has "nowhere"`, `the image is "windows"`, `the quota "network"`, `"f5"`, `storage.volumeType is "gold"`)
+		s.wantNoWrites("an update with problems")
+	}, func(c *spec.Cluster) {
+		c.Bootstrap.Files = []spec.File{{Path: "/etc/big", Content: noise.String()}}
+		c.Groups[0].Image, c.Groups[1].Flavor, c.Network.External, c.Zones = "windows", "m1.smal", "pubic", []string{"az1", "nowhere"}
+		c.API.Provider, c.Storage.VolumeType = "f5", "gold"
+	})
+}
+
+func TestAGroupGrowsAndShrinksByJustItsServers(t *testing.T) {
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		s.update()
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Count = 5 })
+		same(t, "plan", lines(s.plan().Changes), []string{"create server dev-nodes-4", "create server dev-nodes-5"})
+		s.ok(s.tryUpdate(t.Context(), ""))
+		same(t, "writes", len(s.cloud.Requests().Writes().Where(func(r sim.Request) bool { return r.Service != sim.Swift })), 4)
+
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Count = 4 }) // none has joined, so none needs a drain
+		s.update()
+		same(t, "workers", s.serverNames()[3:], []string{"dev-nodes-1", "dev-nodes-2", "dev-nodes-3", "dev-nodes-4"})
+
+		s.serve()
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Count = 3 })
+		s.update()
+		same(t, "servers that wait for a drain", s.plan().Retire, []string{"dev-nodes-4"})
+		same(t, "servers", len(s.serverNames()), 7)
+	})
+}
+
+func TestOnlyAServersOwnInputsOutdateIt(t *testing.T) {
+	for name, test := range map[string]struct {
+		change   func(*spec.Cluster)
+		outdated []string
+		problem  string
+	}{
+		"access":          {change: func(c *spec.Cluster) { c.API.Access, c.CleatImage = []string{"192.0.2.0/24"}, "example.com/cleat:2" }},
+		"the same flavor": {change: func(c *spec.Cluster) { c.Groups[1].Flavor = "2" }},
+		"flavor":          {change: func(c *spec.Cluster) { c.Groups[1].Flavor = "m1.large" }, outdated: []string{"dev-nodes-1: flavor m1.small → m1.large"}},
+		"image":           {change: func(c *spec.Cluster) { c.Groups[0].Image = "tiny" }, outdated: []string{"dev-control-plane-1: image ubuntu-24.04 → tiny"}},
+		"next minor": {change: func(c *spec.Cluster) { c.KubernetesVersion = "1.35.0" },
+			outdated: []string{"dev-control-plane-1: Kubernetes 1.34.3 → 1.35.0", "dev-nodes-1: Kubernetes 1.34.3 → 1.35.0"}},
+		"skipped minor": {change: func(c *spec.Cluster) { c.KubernetesVersion = "1.36.0" }, problem: "go to 1.35 first"},
+		"earlier minor": {change: func(c *spec.Cluster) { c.KubernetesVersion = "1.33.0" }, problem: "cannot go back"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, sim.Options{}, func(t *testing.T, s *scene) {
+				s.update()
+				s.serve()
+				s.edit(test.change)
+				plan := s.plan()
+				if test.problem != "" {
+					wantWords(t, plan.Problems, test.problem)
+					return
+				}
+				var got []string
+				for _, server := range plan.Outdated {
+					got = append(got, server.Name+": "+strings.Join(server.Reasons, ", "))
+				}
+				same(t, "outdated", got, test.outdated)
+				s.update()
+				same(t, "servers after an update", s.serverNames(), []string{"dev-control-plane-1", "dev-nodes-1"})
+			}, small)
+		})
+	}
+}
+
+func TestWhatVanishesIsRebuilt(t *testing.T) {
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		s.update()
+		s.serve()
+		record, census := s.record(), s.census()
+		simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/loadbalancers/"+record.Resources[kindBalancer].ID+"?cascade=true", "")
+		s.cloud.DeleteServer(s.server("dev-nodes-2").ID)
+		wantWords(t, s.plan().Changes, "it has vanished")
+		s.update()
+		same(t, "resources, but for the port of the server that has a Node to delete", s.census()["port"], census["port"]+1)
+		same(t, "servers", s.serverNames()[3:], []string{"dev-nodes-1", "dev-nodes-3", "dev-nodes-4"})
+		if now := s.record().Layout; now.VIP != record.Layout.VIP || now.PublicAddress != record.Layout.PublicAddress || s.census()["member"] != 3 {
+			t.Errorf("the API moved from %+v to %+v; %v", record.Layout, now, s.census())
+		}
+		s.delete()
+	})
+}
+
+func TestACloudThatCannotBeReadChangesNothing(t *testing.T) {
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		s.update()
+		for _, service := range []sim.Service{sim.Nova, sim.Neutron, sim.Octavia} {
+			s.cloud.SetHook(simtest.Always(simtest.Match(service, "", ""), sim.Fault{Status: 404, Body: "<html>no such route</html>"}))
+			s.cloud.ResetRequests()
+			s.fail("read the cloud")
+			_, err := s.tryDelete(t.Context(), true)
+			wantWords(t, err, "read the cloud")
+			s.wantNoWrites("a run behind a broken gateway")
+		}
+	}, small)
+}
+
+func TestWhatIsBuiltOnCannotChange(t *testing.T) {
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		s.edit(func(c *spec.Cluster) { c.Network.CIDR = "10.50.0.0/24" })
+		s.update()
+		wantWords(t, s.tryEdit(func(c *spec.Cluster) { c.Network.CIDR, c.API.LoadBalancer = "10.51.0.0/24", spec.Internal }),
+			"network.cidr cannot change", "api.loadBalancer cannot change")
+	}, small)
+}

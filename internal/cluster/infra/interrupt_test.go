@@ -1,0 +1,116 @@
+package infra
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"cleat/internal/cluster/spec"
+	"cleat/internal/sim"
+)
+
+// cut ends a run at its nth write, be that to the cloud or to the state.
+type cut struct {
+	cloud  *sim.Cloud
+	left   atomic.Int64
+	cancel func()
+	// kill lets nothing more through, and lands lets the nth write itself take effect.
+	kill, lands bool
+}
+
+var errCut = errors.New("the run was cut")
+
+func (c *cut) RoundTrip(r *http.Request) (*http.Response, error) {
+	if c.kill && c.left.Load() <= 0 {
+		return nil, errCut
+	}
+	if r.Method == http.MethodGet || r.Method == http.MethodHead || strings.HasSuffix(r.URL.Path, "/auth/tokens") || c.left.Add(-1) != 0 {
+		return c.cloud.RoundTrip(r)
+	}
+	if c.lands {
+		if response, err := c.cloud.RoundTrip(r); err == nil {
+			response.Body.Close()
+		}
+	}
+	c.cancel()
+	return nil, errCut
+}
+
+// interrupt reports whether the run had an nth write.
+func (s *scene) interrupt(n int, kill, lands bool, run func(context.Context) error) bool {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	defer cancel()
+	c := &cut{cloud: s.cloud, cancel: cancel, kill: kill, lands: lands}
+	c.left.Store(int64(n))
+	s.transport = c
+	err := run(ctx)
+	s.transport = s.cloud
+	if c.left.Load() > 0 {
+		s.ok(err)
+		return false
+	}
+	if kill {
+		time.Sleep(3 * time.Minute) // the lock expires
+	}
+	return true
+}
+
+func TestARunIsCutAtEachWriteInTurn(t *testing.T) {
+	full := func(c *spec.Cluster) { c.SSH.PublicKey, c.Groups[1].RootVolume.SizeGB = testKey, 10 }
+	for name, test := range map[string]struct {
+		cloud       sim.Options
+		kill, lands bool
+	}{
+		"killed before the write":       {sim.Options{}, true, false},
+		"killed after the write":        {sim.Options{}, true, true},
+		"Ctrl-C":                        {sim.Options{}, false, true},
+		"killed on Contrail":            {sim.Contrail(), true, true},
+		"killed with no load balancers": {sim.NoLoadBalancers(), true, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var whole map[string]int
+			play(t, test.cloud, func(t *testing.T, s *scene) { s.update(); whole = s.census() }, small, full)
+			n := 0
+			for more := true; more && !t.Failed(); {
+				n++
+				play(t, test.cloud, func(t *testing.T, s *scene) {
+					update := func(ctx context.Context) error { return s.tryUpdate(ctx, "") }
+					more = s.interrupt(n, test.kill, test.lands, update)
+					s.update()
+					same(t, "resources after resuming", s.census(), whole)
+					s.interrupt(n, test.kill, test.lands, func(ctx context.Context) error { _, err := s.tryDelete(ctx, false); return err })
+					s.delete()
+				}, small, full)
+				play(t, test.cloud, func(t *testing.T, s *scene) { // and without resuming
+					s.interrupt(n, test.kill, test.lands, func(ctx context.Context) error { return s.tryUpdate(ctx, "") })
+					s.delete()
+				}, small, full)
+			}
+			if t.Logf("stopped at write %d", n); n < 20 {
+				t.Errorf("a build has more writes than that")
+			}
+		})
+	}
+}
+
+func TestEachAnswerIsLostInTurn(t *testing.T) {
+	var whole map[string]int
+	play(t, sim.Options{}, func(t *testing.T, s *scene) { s.update(); whole = s.census() }, small)
+	for n, more := int64(1), true; more && !t.Failed(); n++ {
+		play(t, sim.Options{}, func(t *testing.T, s *scene) {
+			var writes atomic.Int64
+			s.cloud.SetHook(func(r sim.Request) sim.Fault {
+				return sim.Fault{LoseReply: r.IsWrite() && r.Service != sim.Swift && writes.Add(1) == n}
+			})
+			s.update() // the same run must cope
+			same(t, "resources", s.census(), whole)
+			s.delete()
+			more = writes.Load() >= n
+		}, small)
+	}
+}
