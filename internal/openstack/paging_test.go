@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -88,5 +89,31 @@ func TestPagesThatLoopAreAnError(t *testing.T) {
 		r.cloud.SetHook(simtest.Always(toNeutron, linkedPage("same")))
 		_, err := r.ExternalNetworks(t.Context())
 		wantErrorText(t, err, "pages never end")
+	})
+}
+
+func TestPagesAreLimited(t *testing.T) {
+	inBubble(t, sim.Options{NoRequestLog: true}, func(t *testing.T, r *rig) {
+		pages := 0
+		r.cloud.SetHook(func(sim.Request) sim.Fault {
+			pages++
+			return linkedPage(fmt.Sprint(pages))
+		})
+		_, err := r.ExternalNetworks(t.Context())
+		wantErrorText(t, err, "list networks", "more than the 10000 pages", "raise the service's page size")
+		if pages != 10000 || !openstack.Is(err, openstack.Unavailable) {
+			t.Errorf("got %#v after %d pages; want Unavailable after 10000", err, pages)
+		}
+	})
+}
+
+func TestAnswersAreLimited(t *testing.T) {
+	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
+		r.cloud.SetHook(simtest.Always(toNeutron, sim.Fault{Status: http.StatusOK, Body: strings.Repeat("x", 128<<20+1)}))
+		_, err := r.ExternalNetworks(t.Context())
+		wantErrorText(t, err, "list networks", "more than the 128 MiB", "limit the service's page size")
+		if requests := r.cloud.Requests().To(sim.Neutron); len(requests) != 1 || !openstack.Is(err, openstack.Unavailable) {
+			t.Errorf("got %#v after %d requests; want Unavailable after one", err, len(requests))
+		}
 	})
 }

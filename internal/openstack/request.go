@@ -145,8 +145,7 @@ func (c *Client) sendWithRetries(ctx context.Context, s *session, req request, t
 		throttled := err == nil && limit.obey(answer, attempt)
 		limit.leave()
 
-		outage := err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.As(err, new(*tls.CertificateVerificationError)) ||
-			err == nil && answer.status >= http.StatusBadGateway && answer.status <= http.StatusGatewayTimeout
+		outage := err != nil && mayPass(err) || err == nil && answer.status >= http.StatusBadGateway && answer.status <= http.StatusGatewayTimeout
 		if repeat := throttled || outage && req.method == http.MethodGet; !repeat || attempt == maxAttempts {
 			return answer, err
 		}
@@ -156,6 +155,11 @@ func (c *Client) sendWithRetries(ctx context.Context, s *session, req request, t
 			return answer, err
 		}
 	}
+}
+
+// mayPass reports whether a failed exchange may work if it is repeated at once.
+func mayPass(err error) bool {
+	return !errors.Is(err, context.DeadlineExceeded) && !errors.As(err, new(*tls.CertificateVerificationError)) && !errors.As(err, new(*http.MaxBytesError))
 }
 
 func (c *Client) send(ctx context.Context, s *session, req request, target string) (*response, error) {
@@ -171,11 +175,14 @@ func (c *Client) send(ctx context.Context, s *session, req request, target strin
 		return nil, s.redact(noAnswer(req, message.URL, err))
 	}
 	defer func() { _ = reply.Body.Close() }()
-	body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, maxBodyLength))
+	answer := &response{status: reply.StatusCode, header: reply.Header}
+	answer.body, err = io.ReadAll(http.MaxBytesReader(nil, reply.Body, maxBodyLength))
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return nil, s.redact(tooLong(req, answer, err))
+	}
 	if err != nil {
 		return nil, s.redact(noAnswer(req, message.URL, err))
 	}
-	answer := &response{reply.StatusCode, reply.Header, body}
 	c.log.Log(ctx, traceLevel, "Called the cloud", "method", req.method, "url", target, "status", answer.status,
 		"requestID", answer.requestID(), "took", time.Since(start))
 	return answer, nil
@@ -203,6 +210,14 @@ func (c *Client) newMessage(ctx context.Context, s *session, req request, target
 		message.Header.Set("X-Auth-Token", s.token.Reveal())
 	}
 	return message, nil
+}
+
+func tooLong(req request, answer *response, cause error) *Error {
+	return &Error{
+		Kind: Unavailable, Action: req.action, Service: req.service, Status: answer.status, RequestID: answer.requestID(), cause: cause,
+		Message: fmt.Sprintf("with more than the %d MiB that cleat reads of one answer", maxBodyLength>>20), Uncertain: req.method != http.MethodGet,
+		Fix: "ask the cloud's operator to limit the service's page size, and check any gateway in front of it",
+	}
 }
 
 func noAnswer(req request, target *url.URL, cause error) *Error {

@@ -144,7 +144,10 @@ func (r resource[T]) pages(ctx context.Context, c *Client, query url.Values, vis
 	req := request{service: r.service, method: http.MethodGet, path: r.path, query: query, header: r.header, action: "list " + r.noun + "s"}
 	listKey := cmp.Or(r.listKey, r.key+"s")
 	seen := map[string]bool{}
-	for len(seen) < maxPages && !seen[req.query.Encode()] {
+	for !seen[req.query.Encode()] {
+		if len(seen) == maxPages {
+			return tooManyPages(req)
+		}
 		seen[req.query.Encode()] = true
 		var body map[string]json.RawMessage
 		if err := c.do(ctx, req, &body); err != nil {
@@ -167,6 +170,14 @@ func (r resource[T]) pages(ctx context.Context, c *Client, query url.Values, vis
 		req.query = next
 	}
 	return unreadable(req, errEndlessPages)
+}
+
+func tooManyPages(req request) *Error {
+	return &Error{
+		Kind: Unavailable, Action: req.action, Service: req.service, Status: http.StatusOK,
+		Message: fmt.Sprintf("with more than the %d pages that cleat reads of one list", maxPages),
+		Fix:     "ask the cloud's operator to raise the service's page size, and check any gateway in front of it",
+	}
 }
 
 // nextQuery takes only the query of a "next" link, since a proxy often leaves the rest wrong.
