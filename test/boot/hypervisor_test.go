@@ -3,72 +3,107 @@
 package boot
 
 import (
+	"encoding/base64"
 	"net/netip"
 	"slices"
+	"sync"
 	"testing"
 
-	"cleat/internal/sim"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 )
 
-// hypervisor gives a simulated cloud's servers and load balancers real bodies. It enforces no security group.
+// hypervisor gives bodies to a project's servers and load balancers, which in the lab are only records.
+// It enforces no security group.
 type hypervisor struct {
-	t         *testing.T
-	cloud     *sim.Cloud
-	guests    map[string]*guest // by server ID
-	listening map[netip.AddrPort]bool
+	*project
+	t      *testing.T
+	guests map[string]*guest // by server ID
+
+	mutex   sync.Mutex
+	members map[netip.AddrPort][]netip.AddrPort // by the address that listens
 }
 
-// follow brings the guests and listeners up to date with the cloud.
+func newHypervisor(t *testing.T) *hypervisor {
+	return &hypervisor{project: newProject(t), t: t, guests: map[string]*guest{}, members: map[netip.AddrPort][]netip.AddrPort{}}
+}
+
 func (h *hypervisor) follow() {
-	servers := h.cloud.Servers()
+	h.followServers()
+	h.followBalancers()
+}
+
+func (h *hypervisor) followServers() {
+	all := list(h.t, servers.List(h.nova, servers.ListOpts{AllTenants: true, TenantID: h.id}), servers.ExtractServers)
 	for id, g := range h.guests {
-		if !slices.ContainsFunc(servers, func(s sim.Server) bool { return s.ID == id }) {
+		if !slices.ContainsFunc(all, func(s servers.Server) bool { return s.ID == id }) {
 			g.powerOff()
 			delete(h.guests, id)
 		}
 	}
-	for _, s := range servers {
+	for _, s := range all {
 		if g := h.guests[s.ID]; g != nil {
 			g.metadata = s.Metadata
-			h.cloud.SetConsoleOutput(s.ID, g.consoleText())
-		} else if s.Status == "ACTIVE" {
-			if !s.ConfigDrive {
-				h.t.Fatalf("server %s has no config drive", s.Name)
-			}
-			g := &guest{name: s.Name, id: s.ID, image: stockImage, address: netip.MustParseAddr(s.FixedIPs[0]), userData: s.UserData, metadata: s.Metadata}
-			h.guests[s.ID] = g.create(h.t)
+		} else if s.Status == "ACTIVE" && s.TaskState == "" {
+			h.guests[s.ID] = h.boot(s)
 		}
 	}
-	for _, lb := range h.cloud.LoadBalancers() {
-		addresses := []string{lb.VIPAddress}
-		for _, floating := range h.cloud.FloatingIPs() {
-			if floating.PortID == lb.VIPPortID {
-				addresses = append(addresses, floating.FloatingIPAddress)
+}
+
+func (h *hypervisor) boot(s servers.Server) *guest {
+	plugged := list(h.t, ports.List(h.neutron, ports.ListOpts{DeviceID: s.ID}), ports.ExtractPorts)
+	if !s.ConfigDrive || s.Userdata == nil || len(plugged) != 1 {
+		h.t.Fatalf("server %s lacks a config drive, user-data or its one port", s.Name)
+	}
+	userData, err := base64.StdEncoding.DecodeString(*s.Userdata)
+	must(h.t, err)
+	address := netip.MustParseAddr(plugged[0].FixedIPs[0].IPAddress)
+	return (&guest{name: s.Name, id: s.ID, image: stockImage, address: address, userData: userData, metadata: s.Metadata}).create(h.t)
+}
+
+func (h *hypervisor) followBalancers() {
+	floating := list(h.t, floatingips.List(h.neutron, floatingips.ListOpts{ProjectID: h.id}), floatingips.ExtractFloatingIPs)
+	for _, lb := range list(h.t, loadbalancers.List(h.octavia, loadbalancers.ListOpts{ProjectID: h.id}), loadbalancers.ExtractLoadBalancers) {
+		addresses := []string{lb.VipAddress}
+		for _, ip := range floating {
+			if ip.PortID == lb.VipPortID {
+				addresses = append(addresses, ip.FloatingIP)
 			}
 		}
-		for _, listener := range lb.Listeners {
-			for _, text := range addresses {
-				if address := netip.AddrPortFrom(netip.MustParseAddr(text), uint16(listener.ProtocolPort)); !h.listening[address] {
-					h.listening[address] = true
-					balance(h.t, address, func() []netip.AddrPort { return h.members(listener.ID) })
+		for _, listener := range list(h.t, listeners.List(h.octavia, listeners.ListOpts{LoadbalancerID: lb.ID}), listeners.ExtractListeners) {
+			if listener.DefaultPoolID == "" {
+				continue
+			}
+			var members []netip.AddrPort
+			for _, member := range list(h.t, pools.ListMembers(h.octavia, listener.DefaultPoolID, nil), pools.ExtractMembers) {
+				if member.Weight > 0 && member.AdminStateUp {
+					members = append(members, addressAndPort(member.Address, member.ProtocolPort))
 				}
+			}
+			for _, address := range addresses {
+				h.setMembers(addressAndPort(address, listener.ProtocolPort), members)
 			}
 		}
 	}
 }
 
-func (h *hypervisor) members(listenerID string) (members []netip.AddrPort) {
-	for _, lb := range h.cloud.LoadBalancers() {
-		for _, listener := range lb.Listeners {
-			if listener.ID != listenerID || listener.DefaultPoolID == "" {
-				continue
-			}
-			for _, member := range lb.Pool(listener.DefaultPoolID).Members {
-				if member.Weight > 0 {
-					members = append(members, netip.AddrPortFrom(netip.MustParseAddr(member.Address), uint16(member.ProtocolPort)))
-				}
-			}
-		}
+func addressAndPort(address string, port int) netip.AddrPort {
+	return netip.AddrPortFrom(netip.MustParseAddr(address), uint16(port))
+}
+
+func (h *hypervisor) setMembers(address netip.AddrPort, members []netip.AddrPort) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if _, listening := h.members[address]; !listening {
+		balance(h.t, address, func() []netip.AddrPort {
+			h.mutex.Lock()
+			defer h.mutex.Unlock()
+			return h.members[address]
+		})
 	}
-	return members
+	h.members[address] = members
 }

@@ -4,9 +4,9 @@ package boot
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
-	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
@@ -20,7 +20,6 @@ import (
 
 	"cleat/internal/cluster/bootstrap"
 	"cleat/internal/cluster/spec"
-	"cleat/internal/sim"
 )
 
 const clusterName = "boot.example"
@@ -34,26 +33,21 @@ type operator struct {
 }
 
 func newOperator(t *testing.T) *operator {
-	cloud := sim.New(sim.Options{NoRequestLog: true})
-	seed, home := cloud.Seed(), t.TempDir()
-	return &operator{
-		hypervisor: &hypervisor{t: t, cloud: cloud, guests: map[string]*guest{}, listening: map[netip.AddrPort]bool{}},
-		home:       home,
-		env: []string{
-			"HOME=" + home, "KUBECONFIG=" + home + "/kubeconfig", "OS_AUTH_URL=" + sim.AuthURL(serve(t, netip.AddrPortFrom(gateway, 5000), cloud)),
-			"OS_USERNAME=" + seed.Username, "OS_PASSWORD=" + seed.Password, "OS_USER_DOMAIN_NAME=Default", "OS_PROJECT_ID=" + seed.ProjectID,
-		},
-	}
+	h, home := newHypervisor(t), t.TempDir()
+	return &operator{hypervisor: h, home: home, env: append(h.openrc, "HOME="+home, "KUBECONFIG="+home+"/kubeconfig")}
 }
 
 // cleat runs a command while the hypervisor follows the cloud, and returns its standard output.
 func (o *operator) cleat(arguments ...string) []byte {
 	o.t.Helper()
 	var out bytes.Buffer
-	command := exec.CommandContext(interrupted, setting(o.t, "CLEAT_BINARY"), arguments...)
+	command := exec.Command(setting(o.t, "CLEAT_BINARY"), arguments...)
 	command.Env, command.Stdout, command.Stderr = o.env, io.MultiWriter(&out, os.Stdout), os.Stdout
 	start, ended := time.Now(), make(chan error, 1)
 	must(o.t, command.Start())
+	if arguments[0] != "delete" {
+		defer context.AfterFunc(interrupted, func() { _ = command.Process.Signal(os.Interrupt) })()
+	}
 	defer func() { _ = command.Process.Kill() }()
 	go func() { ended <- command.Wait() }()
 	for {
@@ -65,7 +59,7 @@ func (o *operator) cleat(arguments ...string) []byte {
 			o.follow()
 			o.t.Logf("cleat %s %s: %s", arguments[0], arguments[1], time.Since(start).Round(time.Second))
 			return out.Bytes()
-		case <-time.After(time.Second):
+		case <-time.After(5 * time.Second):
 			o.follow()
 		}
 	}
@@ -74,15 +68,21 @@ func (o *operator) cleat(arguments ...string) []byte {
 func TestCleatBuildsAndRenewsACluster(t *testing.T) {
 	startNetwork(t)
 	m, o := startMirror(t), newOperator(t)
-	cluster, err := spec.Parse(o.cleat("create", "cluster", clusterName, "--dry-run", "-o", "yaml", "--image", "ubuntu-24.04",
+	cluster, err := spec.Parse(o.cleat("create", "cluster", clusterName, "--dry-run", "-o", "yaml", "--image", "tiny",
 		"--control-plane-size", "m1.medium", "--node-size", "m1.medium", "--node-count", "1", "--network-cidr", subnet.String(),
 		"--kubernetes-version", m.version, "--cleat-image", mirrorHost+"/cleat:test"))
 	must(t, err)
 	cluster.Bootstrap = m.bootstrap
+	cluster.Bootstrap.NoProxy = []string{gateway.String()} // the cloud
 	text, err := cluster.YAML()
 	must(t, err)
 	must(t, os.WriteFile(o.home+"/spec.yaml", text, 0o600))
 	o.cleat("create", "-f", o.home+"/spec.yaml")
+	defer func() {
+		if t.Failed() {
+			o.cleat("delete", "cluster", clusterName, "--yes")
+		}
+	}()
 	o.cleat("update", "cluster", clusterName, "--yes", "--admin")
 
 	config, err := clientcmd.BuildConfigFromFlags("", o.home+"/kubeconfig")
@@ -101,6 +101,11 @@ func TestCleatBuildsAndRenewsACluster(t *testing.T) {
 	}
 	o.checkPodNetwork("after")
 	o.cleat("validate", "cluster", clusterName, "--wait", "5m")
+
+	o.cleat("delete", "cluster", clusterName, "--yes")
+	if len(o.guests) > 0 {
+		t.Errorf("%d servers are left", len(o.guests))
+	}
 }
 
 // checkCluster returns the names of the Nodes.
