@@ -4,6 +4,7 @@ package inventory
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -79,7 +80,8 @@ func (b *Batch[K, R]) drain() {
 
 // Cached is one shared value that is fetched again when a caller finds it too old.
 type Cached[R any] struct {
-	batch *Batch[struct{}, R]
+	// The keys of batch are the times after which its callers want the fetch to have begun.
+	batch *Batch[time.Time, R]
 
 	mu      sync.Mutex
 	value   R
@@ -90,7 +92,11 @@ type Cached[R any] struct {
 // NewCached returns a Cached whose fetches run under ctx.
 func NewCached[R any](ctx context.Context, fetch func(ctx context.Context) (R, error)) *Cached[R] {
 	c := &Cached[R]{}
-	c.batch = NewBatch(ctx, func(ctx context.Context, _ []struct{}) (R, error) {
+	c.batch = NewBatch(ctx, func(ctx context.Context, oldest []time.Time) (R, error) {
+		// Callers may have just missed the start of the last fetch, which serves them all the same.
+		if value, began, _ := c.peek(); began.After(slices.MaxFunc(oldest, time.Time.Compare)) {
+			return value, nil
+		}
 		began, running := time.Now(), make(chan struct{})
 		defer close(running)
 		c.mu.Lock()
@@ -107,10 +113,10 @@ func NewCached[R any](ctx context.Context, fetch func(ctx context.Context) (R, e
 	return c
 }
 
-// Get returns a value whose fetch began less than maxAge before the call. Zero always causes a new fetch.
+// Get returns a value whose fetch began less than maxAge before the call. With zero it began after the call.
 func (c *Cached[R]) Get(ctx context.Context, maxAge time.Duration) (R, error) {
 	if maxAge <= 0 {
-		return c.batch.Get(ctx)
+		return c.batch.Get(ctx, time.Now())
 	}
 	oldest := time.Now().Add(-maxAge)
 	value, began, running := c.peek()
@@ -125,7 +131,7 @@ func (c *Cached[R]) Get(ctx context.Context, maxAge time.Duration) (R, error) {
 	if began.After(oldest) {
 		return value, nil
 	}
-	return c.batch.Get(ctx)
+	return c.batch.Get(ctx, oldest)
 }
 
 func (c *Cached[R]) peek() (R, time.Time, chan struct{}) {

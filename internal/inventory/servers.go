@@ -27,7 +27,7 @@ const (
 type Servers struct {
 	ctx   context.Context //nolint:containedctx // shared work runs under its owner's context, not a caller's
 	cloud *openstack.Client
-	list  *Cached[serverList]
+	list  *Cached[*ServerList]
 
 	mu       sync.Mutex
 	wanted   map[string]*wantedServer
@@ -49,15 +49,16 @@ type reading[T any] struct {
 	err   error
 }
 
-type serverList struct {
-	byID     map[string]openstack.Server
+// ServerList is one reading of the project's servers.
+type ServerList struct {
+	ByID     map[string]openstack.Server
 	complete bool
 }
 
 // NewServers returns a Servers whose reads run under ctx.
 func NewServers(ctx context.Context, cloud *openstack.Client) *Servers {
 	s := &Servers{ctx: ctx, cloud: cloud, wanted: map[string]*wantedServer{}, searches: map[string]time.Time{}}
-	s.list = NewCached(ctx, func(ctx context.Context) (serverList, error) { return s.readList(ctx), nil })
+	s.list = NewCached(ctx, func(ctx context.Context) (*ServerList, error) { return s.readList(ctx), nil })
 	return s
 }
 
@@ -68,8 +69,11 @@ func (s *Servers) Get(ctx context.Context, id string, maxAge time.Duration) (ope
 		// A list from before the first interest in a server may be older than the server.
 		for _, age := range []time.Duration{maxAge, min(maxAge, time.Since(wanted.first))} {
 			list, err := s.list.Get(ctx, age)
-			if server, found := list.byID[id]; found || err != nil {
-				return server, err
+			if err != nil {
+				return openstack.Server{}, err
+			}
+			if server, found := list.ByID[id]; found {
+				return server, nil
 			}
 			if !list.complete || maxAge <= 0 {
 				break
@@ -83,15 +87,15 @@ func (s *Servers) Get(ctx context.Context, id string, maxAge time.Duration) (ope
 	return read.value, read.err
 }
 
-// Survey serves a search for a server whose ID is unknown; name tells it from other searches. It returns a
-// fresh list of the whole project by ID, or false if the caller had better ask for just what it seeks.
-func (s *Servers) Survey(ctx context.Context, name string) (map[string]openstack.Server, bool) {
+// Survey serves a search for a server whose ID is unknown; name tells it from other searches. It returns a list
+// of the whole project that was begun less than maxAge ago, or false if the caller had better ask for just what it seeks.
+func (s *Servers) Survey(ctx context.Context, name string, maxAge time.Duration) (*ServerList, bool) {
 	s.ExpectSurvey(name)
 	if s.affordable() == 0 {
 		return nil, false
 	}
-	list, err := s.list.Get(ctx, 0)
-	return list.byID, err == nil && list.complete
+	list, err := s.list.Get(ctx, maxAge)
+	return list, err == nil && list.complete
 }
 
 // Expect announces a Get, so that the first of many callers already shares a list.
@@ -151,8 +155,8 @@ func (s *Servers) affordable() int {
 
 // readList reads as much of the project as is affordable. A failure leaves the list incomplete: the single
 // reads that follow either work, as when one broken server spoils the list, or report the fault.
-func (s *Servers) readList(ctx context.Context) serverList {
-	list := serverList{byID: map[string]openstack.Server{}}
+func (s *Servers) readList(ctx context.Context) *ServerList {
+	list := &ServerList{ByID: map[string]openstack.Server{}}
 	length := s.affordable()
 	if length == 0 {
 		return list
@@ -160,15 +164,15 @@ func (s *Servers) readList(ctx context.Context) serverList {
 	cut := false
 	err := s.cloud.ServerPages(ctx, length, func(page []openstack.Server) bool {
 		for _, server := range page {
-			list.byID[server.ID] = server
+			list.ByID[server.ID] = server
 		}
-		cut = len(list.byID) >= max(length, s.affordable())
+		cut = len(list.ByID) >= max(length, s.affordable())
 		return !cut
 	})
 	if cut {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.tooLarge, s.gaveUp = len(list.byID), time.Now()
+		s.tooLarge, s.gaveUp = len(list.ByID), time.Now()
 	}
 	list.complete = err == nil && !cut
 	return list

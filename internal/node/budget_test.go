@@ -6,6 +6,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -74,7 +75,40 @@ func TestRequestBudgets(t *testing.T) {
 		// Without latency no two reads would overlap, so there would be nothing to share.
 		s.sim.SetHook(func(sim.Request) sim.Fault { return sim.Fault{Delay: 50 * time.Millisecond} })
 		s.wantKept(10*time.Minute, nodes...)
-		s.wantRequests(40)
+		s.wantRequests(20)
+	})
+	play(t, "Nodes that wait for a worker share the first list", sim.Options{}, "", func(t *testing.T, s *scene) {
+		var nodes []*v1.Node
+		_, servers := s.addKnown(100)
+		for _, server := range servers {
+			nodes = append(nodes, newNode(server.Name))
+			s.Expect(nodes[len(nodes)-1])
+		}
+		for i, node := range nodes {
+			time.Sleep(100 * time.Millisecond)
+			if id := s.metadata(node).ProviderID; id != "openstack:///"+servers[i].ID {
+				t.Errorf("Node %s got %s", node.Name, id)
+			}
+		}
+		if lists := s.wholeLists(); len(lists) != 1 {
+			t.Errorf("want one list, got:\n%v", lists)
+		}
+	})
+}
+
+func TestNoNodeIsMatchedFromAListOlderThanItself(t *testing.T) {
+	play(t, "a server replaced under its name", sim.Options{}, "", func(t *testing.T, s *scene) {
+		s.crowd()
+		for _, uid := range []types.UID{"first", "second", "third"} {
+			server, node := s.sim.AddServer(sim.ServerSpec{Name: "worker"}), newNode("worker")
+			node.UID = uid
+			s.Expect(node)
+			time.Sleep(time.Second)
+			if id := s.metadata(node).ProviderID; id != "openstack:///"+server.ID {
+				t.Errorf("the %s Node got %s, but its server is %s", uid, id, server.ID)
+			}
+			s.sim.DeleteServer(server.ID)
+		}
 	})
 }
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -19,9 +19,22 @@ const maxAge = 15 * time.Second
 
 // Finder looks up the servers of Nodes. It writes nothing, and concurrent calls share their reads.
 type Finder struct {
-	cloud   *openstack.Client
-	servers *inventory.Servers
-	region  string
+	cloud     *openstack.Client
+	servers   *inventory.Servers
+	region    string
+	sightings memory[sighting]
+
+	mu    sync.Mutex
+	index *index // of the last list
+}
+
+// sighting says which lists can decide a Node's match: those begun after since. Its server existed before the Node
+// did, so a list from after the Node was first seen has it, and thousands of Nodes can share one.
+type sighting struct {
+	evidence evidence
+	since    time.Time
+	// tried is set if since is the end of an earlier match.
+	tried bool
 }
 
 // NewFinder returns a Finder for the configured region, whose shared reads run under ctx.
@@ -39,7 +52,7 @@ func (f *Finder) Find(ctx context.Context, node *v1.Node) (openstack.Server, err
 		return openstack.Server{}, fmt.Errorf("%w, because %s", ErrLeftAlone, why)
 	}
 	if node.Spec.ProviderID == "" {
-		return f.match(ctx, evidenceOf(node))
+		return f.match(ctx, node)
 	}
 	id, err := ParseProviderID(node.Spec.ProviderID)
 	if err != nil {
@@ -58,23 +71,49 @@ func (f *Finder) Expect(node *v1.Node) {
 		return
 	}
 	if node.Spec.ProviderID == "" {
+		f.sight(node)
 		f.servers.ExpectSurvey(node.Name)
 	} else if id, err := ParseProviderID(node.Spec.ProviderID); err == nil {
 		f.servers.Expect(id.ServerID)
 	}
 }
 
-// match decides on fresh reads only, and on none if one fails: a provider ID can never be changed.
-func (f *Finder) match(ctx context.Context, e evidence) (openstack.Server, error) {
-	servers, listed := f.servers.Survey(ctx, e.name)
+func (f *Finder) sight(node *v1.Node) sighting {
+	e := evidenceOf(node)
+	return f.sightings.update(node, func(s *sighting) {
+		if !e.equal(s.evidence) {
+			*s = sighting{evidence: e, since: time.Now()}
+		}
+	})
+}
+
+func (f *Finder) indexOf(list *inventory.ServerList) *index {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.index == nil || f.index.list != list {
+		f.index = newIndex(list)
+	}
+	return f.index
+}
+
+// match decides only on reads that are newer than the Node and than its last match, and on none if one fails:
+// a provider ID can never be changed.
+func (f *Finder) match(ctx context.Context, node *v1.Node) (openstack.Server, error) {
+	seen := f.sight(node)
+	e, oldest := seen.evidence, matchMemory
+	if seen.tried {
+		oldest = maxAge
+	}
+	defer func() { f.sightings.set(node, sighting{e, time.Now(), true}) }()
+	var servers map[string]openstack.Server
 	var err error
-	if listed {
+	if list, listed := f.servers.Survey(ctx, e.name, min(oldest, time.Since(seen.since))); listed {
+		servers = f.indexOf(list).candidates(e)
 		// A list may omit the server that the UUID names. Name and address together outweigh that doubt.
 		server, err := e.choose(servers)
 		if err == nil && (len(e.uuids) == 0 || e.fitsUUID(server) || (e.fitsName(server) && e.fitsAddress(server))) {
 			return server, nil
 		}
-		servers = maps.Clone(servers)
 	} else {
 		servers, err = f.search(ctx, e)
 	}

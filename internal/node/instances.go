@@ -157,7 +157,7 @@ func (i *Instances) recallOrMatch(ctx context.Context, node *v1.Node) (openstack
 			return i.servers.Get(ctx, last.serverID, maxAge)
 		}
 	}
-	server, err := i.match(ctx, e)
+	server, err := i.match(ctx, node)
 	now := time.Now()
 	if miss, ok := errors.AsType[*MatchError](err); ok {
 		since := cmp.Or(last.missingSince, now)
