@@ -58,7 +58,7 @@ func BenchmarkBuild(b *testing.B) {
 	for _, name := range []string{"graph", "waves"} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				s := newScene(b, sim.New(options), b.TempDir())
+				s := newScene(b, sim.New(options), b.TempDir()).create()
 				s.ok(s.with(b.Context(), func(ctx context.Context, p *Provisioner) error {
 					start := time.Now()
 					plan, _, err := planBuild(ctx, p, "")

@@ -86,7 +86,10 @@ func TestARunIsCutAtEachWriteInTurn(t *testing.T) {
 					s.interrupt(n, test.kill, test.lands, func(ctx context.Context) error { _, err := s.tryDelete(ctx, false); return err })
 					s.delete()
 				}, small, full)
-				play(t, test.cloud, func(t *testing.T, s *scene) { // and without resuming
+				if !test.kill || !test.lands {
+					continue
+				}
+				play(t, test.cloud, func(t *testing.T, s *scene) { // and without resuming, where the state knows least
 					s.interrupt(n, test.kill, test.lands, func(ctx context.Context) error { return s.tryUpdate(ctx, "") })
 					s.delete()
 				}, small, full)

@@ -55,7 +55,7 @@ type scene struct {
 // play runs a test in a bubble, where waiting costs nothing.
 func play(t *testing.T, options sim.Options, test func(*testing.T, *scene), changes ...func(*spec.Cluster)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, newScene(t, sim.New(options), "swift://clusters", changes...)) })
+	synctest.Test(t, func(t *testing.T) { test(t, newScene(t, sim.New(options), "swift://clusters", changes...).createLikeTheOthers()) })
 }
 
 func newScene(t testing.TB, cloud *sim.Cloud, store string, changes ...func(*spec.Cluster)) *scene {
@@ -67,9 +67,34 @@ func newScene(t testing.TB, cloud *sim.Cloud, store string, changes ...func(*spe
 	for _, change := range changes {
 		change(s.spec)
 	}
-	s.ok(s.withStore(t.Context(), func(ctx context.Context, store *state.Store, _ *openstack.Client) error {
+	return s
+}
+
+func (s *scene) create() *scene {
+	s.ok(s.withStore(s.t.Context(), func(ctx context.Context, store *state.Store, _ *openstack.Client) error {
 		return store.Create(ctx, s.text())
 	}))
+	s.baseline()
+	return s
+}
+
+// newState holds the files of one new cluster, since making keys for each of hundreds of scenes is slow.
+var newState sync.Map
+
+func (s *scene) createLikeTheOthers() *scene {
+	files, made := newState.Load(testName)
+	if !made {
+		newState.Store(testName, s.create().cloud.Containers()[0].Objects)
+		return s
+	}
+	container := "/v1/AUTH_" + s.cloud.Seed().ProjectID + "/clusters"
+	simtest.ByHand(s.t, s.cloud, sim.Swift, http.MethodPut, container, "")
+	for name, content := range files.(map[string][]byte) {
+		if strings.HasSuffix(name, ".yaml") {
+			content = s.text()
+		}
+		simtest.ByHand(s.t, s.cloud, sim.Swift, http.MethodPut, container+"/"+name, string(content))
+	}
 	s.baseline()
 	return s
 }
@@ -200,13 +225,14 @@ func (s *scene) wantNoWrites(what string) {
 }
 
 func (s *scene) tryDelete(ctx context.Context, volumes bool) (left *Plan, err error) {
-	return left, s.with(ctx, func(ctx context.Context, p *Provisioner) error {
+	err = s.with(ctx, func(ctx context.Context, p *Provisioner) error {
 		plan, err := p.PlanDelete(ctx, volumes)
 		if err == nil {
 			left, err = p.Destroy(ctx, plan, volumes)
 		}
 		return err
 	})
+	return left, err
 }
 
 // delete checks that the project is then as it was.

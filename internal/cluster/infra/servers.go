@@ -47,10 +47,20 @@ func (b *builder) planMachines() {
 			})
 		}
 	}
+	b.planOldServerGroups()
+}
+
+// planOldServerGroups deletes those that the spec no longer has, with their last servers.
+func (b *builder) planOldServerGroups() {
+	stays := func(id string) bool {
+		return !slices.ContainsFunc(b.record.Machines, func(m state.Machine) bool { return m.Stage == state.Released && ServerID(b.record, m.Name) == id })
+	}
 	for _, key := range b.keys(kindServerGroup) {
 		group, _ := first(b.serverGroups, func(g openstack.ServerGroup) bool { return g.ID == b.idOf(key) })
-		if group.ID != "" && len(group.Members) == 0 && !slices.ContainsFunc(b.spec.Groups, func(g spec.Group) bool { return b.serverGroupKey(g) == key }) {
-			b.add(b.removal(key, group.ID))
+		if group.ID != "" && !slices.ContainsFunc(group.Members, stays) && !slices.ContainsFunc(b.spec.Groups, func(g spec.Group) bool { return b.serverGroupKey(g) == key }) {
+			s := b.removal(key, group.ID)
+			s.needs = []string{"released"}
+			b.add(s)
 		}
 	}
 }
@@ -311,7 +321,7 @@ func (p *Provisioner) removeMachine(ctx context.Context, name string) error {
 // planRelease deletes what a machine has in the cloud, and forgets it.
 func (b *builder) planRelease(m state.Machine) {
 	id := ServerID(b.record, m.Name)
-	s := step{Change: Change{Delete, noun(kindServer), m.Name, id, ""}, waits: true, run: func(ctx context.Context) error {
+	s := step{Change: Change{Delete, noun(kindServer), m.Name, id, ""}, gives: "released", waits: true, run: func(ctx context.Context) error {
 		if err := b.removeMachine(ctx, m.Name); err != nil {
 			return err
 		}

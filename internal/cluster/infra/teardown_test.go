@@ -52,9 +52,9 @@ func TestScenario11ANameIsNoProof(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud := sim.New(sim.Contrail())
 		withKey := func(c *spec.Cluster) { c.SSH.PublicKey = testKey }
-		twin := newScene(t, cloud, "swift://clusters/theirs", small, withKey)
+		twin := newScene(t, cloud, "swift://clusters/theirs", small, withKey).create()
 		twin.update()
-		s := newScene(t, cloud, "swift://clusters/ours", small, withKey)
+		s := newScene(t, cloud, "swift://clusters/ours", small, withKey).create()
 		simtest.ByHand(t, cloud, sim.Neutron, http.MethodPost, "/v2.0/networks", `{"network": {"name": "`+testName+"-"+s.record().ID+`"}}`)
 		s.baseline()
 		s.update()
@@ -132,7 +132,7 @@ func TestTheCredentialGoesWithTheCluster(t *testing.T) {
 
 func TestAnotherProjectsLoginIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newScene(t, sim.New(sim.Options{}), t.TempDir(), small)
+		s := newScene(t, sim.New(sim.Options{}), t.TempDir(), small).create()
 		s.update()
 		project := s.cloud.AddProject("other")
 		user := s.cloud.AddUser(sim.User{Name: "other", Password: "x", ProjectIDs: []string{project.ID}})
