@@ -39,17 +39,23 @@ type project struct {
 }
 
 // dialLab connects from within the lab's network namespace.
-func dialLab(ctx context.Context, namespace *os.File, address string) (conn net.Conn, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // the thread ends with this goroutine, so that nothing else runs in that namespace
-		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
-			conn, err = new(net.Dialer).DialContext(ctx, "tcp", address)
+func dialLab(ctx context.Context, lab *os.File, address string) (net.Conn, error) {
+	runtime.LockOSThread()
+	own, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return nil, err
+	}
+	defer own.Close()
+	if err := unix.Setns(int(lab.Fd()), unix.CLONE_NEWNET); err != nil {
+		return nil, err
+	}
+	defer func() {
+		// The thread must live on: a guest is killed when the thread that started it ends.
+		if unix.Setns(int(own.Fd()), unix.CLONE_NEWNET) == nil {
+			runtime.UnlockOSThread()
 		}
 	}()
-	<-done
-	return conn, err
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
 
 // publishLab offers the lab's services, which listen on its loopback address, at the guests' gateway.
@@ -103,8 +109,10 @@ func newProject(t *testing.T) *project {
 	user, err := users.Create(ctx, keystone, users.CreateOpts{Name: name, Password: password}).Extract()
 	must(t, err)
 	t.Cleanup(func() { must(t, users.Delete(ctx, keystone, user.ID).ExtractErr()) })
-	member := list(t, roles.List(keystone, roles.ListOpts{Name: "member"}), roles.ExtractRoles)[0]
-	must(t, roles.Assign(ctx, keystone, member.ID, roles.AssignOpts{UserID: user.ID, ProjectID: made.ID}).ExtractErr())
+	for _, name := range []string{"member", "load-balancer_member"} {
+		role := list(t, roles.List(keystone, roles.ListOpts{Name: name}), roles.ExtractRoles)[0]
+		must(t, roles.Assign(ctx, keystone, role.ID, roles.AssignOpts{UserID: user.ID, ProjectID: made.ID}).ExtractErr())
+	}
 
 	p := &project{
 		id: made.ID, nova: client(openstack.NewComputeV2), neutron: client(openstack.NewNetworkV2), octavia: client(openstack.NewLoadBalancerV2),

@@ -34,7 +34,7 @@ type operator struct {
 
 func newOperator(t *testing.T) *operator {
 	h, home := newHypervisor(t), t.TempDir()
-	return &operator{hypervisor: h, home: home, env: append(h.openrc, "HOME="+home, "KUBECONFIG="+home+"/kubeconfig")}
+	return &operator{hypervisor: h, home: home, env: append(h.openrc, "HOME="+home, "KUBECONFIG="+home+"/kubeconfig", "KOPS_STATE_STORE="+home+"/state")}
 }
 
 // cleat runs a command while the hypervisor follows the cloud, and returns its standard output.
