@@ -11,8 +11,12 @@ import (
 	"cleat/internal/cluster/infra"
 )
 
+// reportVersion is that of the cluster commands' JSON. Fields may be added within it.
+const reportVersion = 1
+
 // changeReport is the JSON that update, rolling-update and delete print.
 type changeReport struct {
+	Version int    `json:"version"`
 	Cluster string `json:"cluster"`
 	*infra.Plan
 	// Applied is set if the changes were asked for and all made.
@@ -84,7 +88,10 @@ func (r *changeReport) printResult(w io.Writer) {
 // printHealth fails for a cluster that is not valid.
 func printHealth(w io.Writer, name string, health *cluster.Health, format outputFormat) (err error) {
 	if format == outputJSON {
-		err = printJSON(w, health)
+		err = printJSON(w, struct {
+			Version int `json:"version"`
+			*cluster.Health
+		}{reportVersion, health})
 	} else if len(health.Nodes) > 0 {
 		rows := [][]string{{"NODE", "GROUP", "ZONE", "KUBERNETES", "READY"}}
 		for _, node := range health.Nodes {

@@ -175,7 +175,7 @@ func (c *changer) roll(ctx context.Context, stored *state.Cluster, rolling clust
 
 // carryOut shows a plan, runs it if it may, and shows the result. As JSON all that is one document, at the end.
 func (c *changer) carryOut(stored *state.Cluster, plan *infra.Plan, apply func(*changeReport) error) (err error) {
-	report, out := &changeReport{Cluster: stored.Name, Plan: plan}, c.cmd.OutOrStdout()
+	report, out := &changeReport{Version: reportVersion, Cluster: stored.Name, Plan: plan}, c.cmd.OutOrStdout()
 	if *c.format != outputJSON {
 		report.printPlan(out, c.yes)
 	}

@@ -41,9 +41,11 @@ func (l *lab) inOwnProject() *lab {
 	// Deleting a project revokes tokens of its users, so it has a user that no other test needs.
 	user := must(users.Create(t.Context(), keystone, users.CreateOpts{Name: l.name, Password: l.name}).Extract())(t)
 	l.removeLater("user "+user.ID, func(ctx context.Context) error { return users.Delete(ctx, keystone, user.ID).ExtractErr() })
-	member := listAll(t, roles.List(keystone, roles.ListOpts{Name: "member"}), roles.ExtractRoles)[0]
-	if err := roles.Assign(t.Context(), keystone, member.ID, roles.AssignOpts{UserID: user.ID, ProjectID: own.projectID}).ExtractErr(); err != nil {
-		t.Fatal(err)
+	for _, name := range []string{"member", "load-balancer_member"} {
+		role := listAll(t, roles.List(keystone, roles.ListOpts{Name: name}), roles.ExtractRoles)[0]
+		if err := roles.Assign(t.Context(), keystone, role.ID, roles.AssignOpts{UserID: user.ID, ProjectID: own.projectID}).ExtractErr(); err != nil {
+			t.Fatal(err)
+		}
 	}
 
 	authURL := labEnv(t, "OS_AUTH_URL")

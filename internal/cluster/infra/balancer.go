@@ -117,6 +117,9 @@ func (b *builder) planNewBalancer() {
 		_, err := resolve("api.provider (--os-octavia-provider)", request.Provider, b.offer.providers, func(o openstack.Offer) (string, string) { return o.Name, o.Name })
 		b.problem(err)
 	}
+	if b.offer.octaviaDenial != nil {
+		b.Problems.Addf("%v, or do without by setting api.loadBalancer to none", b.offer.octaviaDenial)
+	}
 	b.layout.Provider, b.layout.FrontPortID = request.Provider, ""
 	b.demand["load_balancer"]++
 	b.demand["port"]++

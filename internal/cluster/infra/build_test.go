@@ -410,3 +410,30 @@ func TestWhatIsBuiltOnCannotChange(t *testing.T) {
 			"network.cidr cannot change", "api.loadBalancer cannot change")
 	}, small)
 }
+
+// Clusters that exist are found by these, so they must never change.
+func TestVersion1OfNamesAndKeys(t *testing.T) {
+	play(t, sim.LBaaS(), func(t *testing.T, s *scene) {
+		s.update()
+		record := s.record()
+		anonymous, got := strings.NewReplacer(record.ID, "ID", s.cloud.Seed().UserID, "USER"), map[string]string{}
+		for key, entry := range record.Resources {
+			found, _ := first(s.cloud.Resources(""), func(r sim.Resource) bool { return r.ID == entry.ID })
+			got[anonymous.Replace(key)] = anonymous.Replace(found.Name)
+		}
+		const mark = "dev.k8s.local-ID"
+		same(t, "names by key", got, map[string]string{
+			"network": mark, "subnet": mark, "router": mark, "router-interface": "", "load-balancer": mark + "-api", "floating-ip": "",
+			"security-group/control-plane": mark + "-control-plane", "security-group/nodes": mark + "-nodes", "security-group/api": mark + "-api",
+			"server-group/control-plane/soft-anti-affinity": mark + "-control-plane-soft-anti-affinity",
+			"server-group/nodes/soft-anti-affinity":         mark + "-nodes-soft-anti-affinity",
+			"keypair/USER/05442980a2cd":                     "dev-k8s-local-ID-05442980a2cd",
+			"port/dev-control-plane-1":                      "dev-control-plane-1-ID", "port/dev-nodes-1": "dev-nodes-1-ID",
+			"server/dev-control-plane-1": "dev-control-plane-1", "server/dev-nodes-1": "dev-nodes-1",
+		})
+		same(t, "the floating IP's description", anonymous.Replace(s.cloud.FloatingIPs()[0].Description), mark+"-api")
+		metadata := s.server("dev-nodes-1").Metadata
+		same(t, "metadata", metadata, map[string]string{"cleat.v1.cluster": record.ID, "cleat.v1.group": "nodes", "cleat.v1.key": metadata["cleat.v1.key"]})
+		same(t, "rules", record.Resources["security-group/api"].Rules, []string{"in tcp 6443-6443 "})
+	}, small, func(c *spec.Cluster) { c.SSH.PublicKey = testKey })
+}

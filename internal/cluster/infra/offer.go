@@ -25,7 +25,9 @@ type offer struct {
 	nova        openstack.Version
 	// octavia is zero if the cloud has none.
 	octavia openstack.Version
-	cinder  bool
+	// octaviaDenial is set if the login may not use it.
+	octaviaDenial error
+	cinder        bool
 	// quotas has keys like "cores". unreadQuotas says why some are missing.
 	quotas       map[string]openstack.Usage
 	unreadQuotas []string
@@ -55,6 +57,11 @@ func (p *Provisioner) readOffer(ctx context.Context, c *spec.Cluster) (*offer, e
 				return err
 			}
 			o.providers, _ = p.cloud.BalancerProviders(ctx) // an old Octavia has no such list; then a create decides
+			if !p.cluster.Record().Has(kindBalancer) {      // or else it is listed anyway
+				if _, err := p.cloud.Balancers(ctx); openstack.Is(err, openstack.Denied) {
+					o.octaviaDenial = err
+				}
+			}
 			return version(openstack.LoadBalancer, &o.octavia)
 		},
 	)

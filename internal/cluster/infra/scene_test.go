@@ -55,7 +55,9 @@ type scene struct {
 // play runs a test in a bubble, where waiting costs nothing.
 func play(t *testing.T, options sim.Options, test func(*testing.T, *scene), changes ...func(*spec.Cluster)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, newScene(t, sim.New(options), "swift://clusters", changes...).createLikeTheOthers()) })
+	synctest.Test(t, func(t *testing.T) {
+		test(t, newScene(t, sim.New(options), "swift://clusters", changes...).createLikeTheOthers())
+	})
 }
 
 func newScene(t testing.TB, cloud *sim.Cloud, store string, changes ...func(*spec.Cluster)) *scene {

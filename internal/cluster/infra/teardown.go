@@ -30,6 +30,8 @@ type wrecker struct {
 	snapshots   []openstack.Snapshot
 	// mayRevoke is false for a login that Keystone lets delete no credential.
 	mayRevoke bool
+	// denials are the refusals to list what the cluster's add-ons may have made. They do not stop the rest.
+	servicesDenial, volumesDenial error
 }
 
 // PlanDelete reads the cloud and plans the deletion of all that the cluster created. It writes nothing.
@@ -52,6 +54,11 @@ func (p *Provisioner) PlanDelete(ctx context.Context, withVolumes bool) (*Plan, 
 	w.planOwn()
 	w.planServices()
 	w.planVolumes()
+	for _, denial := range []error{w.servicesDenial, w.volumesDenial} {
+		if denial != nil && w.record.Initialised {
+			w.Warnf("what the cluster's Services or claims have made may stay: %v", denial)
+		}
+	}
 	if blockers := w.blockers(w.ports); len(blockers) > 0 {
 		w.Warnf("%v", inTheWay(blockers))
 	}
@@ -66,6 +73,9 @@ func (w *wrecker) readServices(ctx context.Context) error {
 	found, err := w.offers(ctx, openstack.LoadBalancer)
 	if found {
 		err = fetch(ctx, &balancers, w.cloud.Balancers)
+	}
+	if openstack.Is(err, openstack.Denied) {
+		w.servicesDenial, err = err, nil
 	}
 	w.services = lb.Cluster{Name: w.mark, IDs: []string{w.id}}.Footprint(balancers, w.floating, w.groups)
 	return err

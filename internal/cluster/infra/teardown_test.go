@@ -130,6 +130,18 @@ func TestTheCredentialGoesWithTheCluster(t *testing.T) {
 	}, small)
 }
 
+func TestALoginWithoutOctaviasRole(t *testing.T) {
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		s.cloud.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", "/lbaas/"), sim.Fault{
+			Status: 403, Header: http.Header{"Content-Type": {"application/json"}}, Body: `{"faultstring": "Policy does not allow this request to be performed."}`,
+		}))
+		wantWords(t, s.plan().Problems, "Policy does not allow", "setting api.loadBalancer to none")
+		s.edit(func(c *spec.Cluster) { c.API.LoadBalancer = spec.None })
+		s.update()
+		s.delete()
+	}, small)
+}
+
 func TestAnotherProjectsLoginIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScene(t, sim.New(sim.Options{}), t.TempDir(), small).create()

@@ -22,6 +22,9 @@ func (w *wrecker) readVolumes(ctx context.Context) error {
 			return cluster != w.id
 		}), err
 	})
+	if openstack.Is(err, openstack.Denied) && !w.withVolumes {
+		w.volumesDenial, err = err, nil
+	}
 	if err != nil || len(w.volumes) == 0 || !w.withVolumes {
 		return err
 	}

@@ -1,0 +1,75 @@
+package state
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"cleat/internal/cluster/spec"
+)
+
+// The samples in testdata/v1 must never change. Their keys were made for them, and open nothing.
+func sampleStore(t *testing.T, passphrase string) *Store {
+	t.Helper()
+	dir := filepath.Join(t.TempDir(), "store")
+	ok(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+	return must(Open(dir, Options{Passphrase: passphrase}))(t)
+}
+
+func TestVersion1OpensWhole(t *testing.T) {
+	store := sampleStore(t, "")
+	c := must(store.Load(t.Context(), "sample"))(t)
+	ok(t, c.SpecErr)
+	_, text, _ := strings.Cut(string(c.Text), "\n")
+	secrets := must(c.Secrets(t.Context()))(t)
+	for what, pair := range map[string][2]string{
+		"spec":    {text, string(must(c.Spec.YAML())(t))},
+		"record":  {string(c.stored), string(must(encode(c.Record()))(t))},
+		"secrets": {string(must(c.get(t.Context(), secretsFile))(t)), string(must(encode(secrets))(t))},
+		// Servers that have yet to join hold these.
+		"key":   {"ceba00b0f2bb66f222b751cfe8b88e315607ad9276e97c1c97aafc85011fc0e3", secrets.Key("m")},
+		"token": {"vuguat.4vk3xqmek2zh4cpu", secrets.Token("m")},
+	} {
+		if diff := cmp.Diff(pair[0], pair[1]); diff != "" {
+			t.Errorf("%s (-stored +read):\n%s", what, diff)
+		}
+	}
+	holder, found, err := store.Unlock(t.Context(), "sample")
+	if want := `"cleat update cluster" (process 7 of "ops" on "laptop", since 2026-01-02T03:04:05Z)`; err != nil || !found || holder.String() != want {
+		t.Errorf("the lock is %s: %v", holder, err)
+	}
+}
+
+func TestVersion1KeepsItsDefaults(t *testing.T) {
+	c := must(sampleStore(t, "").Load(t.Context(), "sealed"))(t).Spec
+	network := spec.Network{Subnet: "private-v4", PodCIDR: "10.244.0.0/16", ServiceCIDR: "10.96.0.0/12"}
+	group := spec.Group{Name: "nodes", Role: spec.Worker, Count: 2, Flavor: "m1.small", Image: "ubuntu-24.04"}
+	if diff := cmp.Diff(network, c.Network) + cmp.Diff(spec.API{LoadBalancer: spec.Auto, Access: []string{"0.0.0.0/0"}}, c.API) + cmp.Diff(group, c.Groups[1]); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestSealedSecretsNeedTheirPassphrase(t *testing.T) {
+	for passphrase, want := range map[string]string{"sample": "", "": "set " + PassphraseVariable, "wrong": "the passphrase does not open it"} {
+		secrets, err := must(sampleStore(t, passphrase).Load(t.Context(), "sealed"))(t).Secrets(t.Context())
+		if want != "" {
+			wantError(t, err, want)
+		} else if err != nil || errOf(secrets.PKI.CA.Pin()) != nil {
+			t.Errorf("the passphrase gives no CA: %v", err)
+		}
+	}
+}
+
+func TestStateThatCannotBeReadIsNotTakenForEmpty(t *testing.T) {
+	for content, want := range map[string]string{
+		"": "damaged", "{}": "damaged", `{"version": 1}`: "damaged", `{"version": 1, "id": "x", "resources": [`: "damaged",
+		`{"version": 2, "id": "x"}`: "use a newer cleat",
+	} {
+		store := sampleStore(t, "")
+		ok(t, store.write(t.Context(), "sample/"+recordFile, []byte(content)))
+		wantError(t, errOf(store.Load(t.Context(), "sample")), want)
+	}
+}
