@@ -234,7 +234,7 @@ func TestClusterWithoutALoadBalancerReplacesItsControlPlane(t *testing.T) {
 	o := newOperator(t, "")
 	f := startFleet(o)
 	o.create("--node-count 1 --api-loadbalancer-type none --yes")
-	o.change(func(c *spec.Cluster) { c.Groups[0].Flavor = "m1.medium" })
+	o.change(func(c *spec.Cluster) { c.Groups[0].Flavor = "m1.large" })
 	o.run(rollCluster)
 	o.wantMachines(f, "2", "1")
 	port := o.list(o.neutron, "ports?device_id="+f.where((*standIn).controlPlane)[0].id, "ports")[0]

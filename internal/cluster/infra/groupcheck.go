@@ -69,8 +69,8 @@ func (b *builder) checkFit(g spec.Group, image openstack.Image, size openstack.S
 		b.Problems.Addf("group %q: image %s needs %d MB of memory, but flavor %s has %d: choose a larger one", g.Name, image.Name, image.MinRAMMB, size.Name, size.RAMMB)
 	}
 	if g.Role == spec.ControlPlane && (size.VCPUs < controlPlaneCPUs || size.RAMMB < controlPlaneRAMMB) {
-		b.Warnf("flavor %s has %d CPUs and %d MB, but kubeadm wants %d and %d for a control plane server: choose a larger one",
-			size.Name, size.VCPUs, size.RAMMB, controlPlaneCPUs, controlPlaneRAMMB)
+		b.Warnf("kubeadm refuses a control plane server with less than %d CPUs or %d MB, and flavor %s has %d and %d: choose a larger one",
+			controlPlaneCPUs, controlPlaneRAMMB, size.Name, size.VCPUs, size.RAMMB)
 	}
 }
 
