@@ -21,7 +21,7 @@ unless --yes is given here. With ` + state.PassphraseVariable + ` set, the keys 
 func newCreateCommand() *cobra.Command {
 	cmd := newGroup("create", "Save the spec of a new cluster", newCreateClusterCommand())
 	cmd.Long = createHelp
-	cmd.Example = "  cleat create -f cluster.yaml --state swift://clusters --cloud-config cloud.conf\n  cleat create cluster --help"
+	cmd.Example = "  cleat create -f cluster.yaml --state swift://clusters --cloud-config cloud.conf"
 	t := newTarget(cmd)
 	file := cmd.Flags().StringP("filename", "f", "", "The `file` with the spec; - is the standard input.")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

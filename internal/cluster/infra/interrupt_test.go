@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -115,5 +116,52 @@ func TestEachAnswerIsLostInTurn(t *testing.T) {
 			s.delete()
 			more = writes.Load() >= n
 		}, small)
+	}
+}
+
+// slowly gives up on a request, as a killed process does, and lets it take effect later.
+type slowly struct {
+	cloud  *sim.Cloud
+	path   string
+	cancel func()
+	late   *sync.WaitGroup
+}
+
+func (s slowly) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Method != http.MethodPost || !strings.HasSuffix(r.URL.Path, s.path) {
+		return s.cloud.RoundTrip(r)
+	}
+	s.late.Go(func() {
+		time.Sleep(10 * time.Second)
+		if response, err := s.cloud.RoundTrip(r.WithContext(context.Background())); err == nil {
+			response.Body.Close()
+		}
+	})
+	s.cancel()
+	return nil, errCut
+}
+
+func TestACreateLandsAfterTheNextRunHasBegun(t *testing.T) {
+	var whole map[string]int
+	play(t, sim.Options{}, func(_ *testing.T, s *scene) { s.update(); whole = s.census() }, small)
+	for _, path := range []string{"/networks", "/ports", "/loadbalancers", "/floatingips", "/servers"} {
+		for _, resume := range []bool{true, false} {
+			play(t, sim.Options{}, func(t *testing.T, s *scene) {
+				ctx, cancel := context.WithCancel(t.Context())
+				var late sync.WaitGroup
+				s.transport = slowly{s.cloud, path, cancel, &late}
+				if s.tryUpdate(ctx, "") == nil {
+					t.Fatalf("no create of %s was cut", path)
+				}
+				if s.transport = s.cloud; resume {
+					s.update()
+					late.Wait()
+					same(t, "resources after a late create of "+path, s.census(), whole)
+				}
+				s.delete()
+				late.Wait()
+				same(t, "the project after a late create of "+path, s.cloud.Resources(""), s.before)
+			}, small)
+		}
 	}
 }

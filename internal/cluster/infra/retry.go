@@ -18,6 +18,10 @@ const (
 	lastPause  = 8 * time.Second
 )
 
+// landingTime is how long a create may take to show after it was sent. One that takes longer has a twin, which the
+// next plan deletes.
+const landingTime = 30 * time.Second
+
 func sleep(ctx context.Context, pause time.Duration) error {
 	select {
 	case <-ctx.Done():
@@ -62,39 +66,62 @@ func (p *Provisioner) edit(ctx context.Context, key string, change func(*state.R
 	return p.cluster.Change(ctx, func(r *state.Record) { r.Edit(key, change) })
 }
 
-// create records its intent, and then sends a request that returns the new resource's ID. When the outcome is
-// unknown it looks for the resource before it tries again.
-func (p *Provisioner) create(ctx context.Context, key string, send func() (string, error)) (id string, err error) {
-	settle := func(id string) error {
-		return p.edit(ctx, key, func(r *state.Resource) { r.ID, r.Unanswered = id, r.Unanswered-1 })
+// inFlight returns how much longer the cloud may be at work on a create that it has not answered.
+func inFlight(entry state.Resource) time.Duration {
+	if entry.ID != "" || entry.Sent.IsZero() {
+		return 0
 	}
+	return max(min(time.Until(entry.Sent.Add(landingTime)), landingTime), 0) // another machine's clock may have set it
+}
+
+// create records its intent, and then sends a request that returns the new resource's ID. While the outcome of an
+// earlier one is unknown, be that of this run or of one that was killed, it looks for the resource first.
+func (p *Provisioner) create(ctx context.Context, key string, send func() (string, error)) (id string, err error) {
 	for pause := firstPause; ; pause *= 2 {
-		if err := p.edit(ctx, key, func(r *state.Resource) { r.Unanswered++ }); err != nil {
+		found, lookErr := p.reclaim(ctx, key)
+		switch {
+		case lookErr != nil:
+			return "", errors.Join(err, fmt.Errorf("look for the result of an earlier create: %w", lookErr))
+		case found != "":
+			return found, nil
+		case err != nil && (!passing(err) || pause > lastPause):
 			return "", err
 		}
-		if id, err = send(); !openstack.IsUncertain(err) {
-			if saveErr := settle(id); err == nil || saveErr != nil {
-				return id, errors.Join(err, saveErr)
-			}
+		if err := p.edit(ctx, key, func(r *state.Resource) { r.Unanswered, r.Sent = r.Unanswered+1, time.Now().UTC().Truncate(time.Second) }); err != nil {
+			return "", err
 		}
+		id, err = send()
+		saveErr := p.edit(ctx, key, func(r *state.Resource) {
+			if !openstack.IsUncertain(err) {
+				r.ID, r.Unanswered = id, r.Unanswered-1
+			} else if failure, ok := errors.AsType[*openstack.Error](err); ok && slices.Contains([]int{500, 503}, failure.Status) {
+				r.Sent = time.Time{} // unlike a gateway's time-out, these come when the work has ended
+			}
+		})
 		// A refusal can be the doing of an earlier try that has landed since.
 		doubt := p.cluster.Record().Resources[key].Unanswered > 0
-		if !passing(err) && !doubt || sleep(ctx, pause) != nil {
-			return "", err
-		}
-		if doubt {
-			found, lookErr := p.find(ctx, key)
-			if lookErr != nil {
-				return "", fmt.Errorf("%w; and looking for its result failed: %w", err, lookErr)
-			}
-			if found != "" {
-				return found, settle(found)
-			}
-		}
-		if !passing(err) || pause >= lastPause {
-			return "", err
+		if err == nil || saveErr != nil || !passing(err) && !doubt || sleep(ctx, pause) != nil {
+			return id, errors.Join(err, saveErr)
 		}
 	}
+}
+
+// reclaim takes up the result of a create that was not answered, and gives that time to appear.
+func (p *Provisioner) reclaim(ctx context.Context, key string) (id string, err error) {
+	entry := p.cluster.Record().Resources[key]
+	if entry.Unanswered == 0 {
+		return "", nil
+	}
+	deadline := time.Now().Add(inFlight(entry))
+	err = await(ctx, time.Hour, "the result of an earlier create", func() (done bool, err error) {
+		last := !time.Now().Before(deadline)
+		id, err = p.find(ctx, key)
+		return id != "" || last, err
+	})
+	if err != nil || id == "" {
+		return "", err
+	}
+	return id, p.edit(ctx, key, func(r *state.Resource) { r.ID, r.Unanswered = id, r.Unanswered-1 })
 }
 
 // find reads the cloud afresh for a resource whose create was not answered.

@@ -298,6 +298,10 @@ func (b *builder) awaitBoot(ctx context.Context, g spec.Group, m state.Machine) 
 			fix = fmt.Sprintf("the likely cause is the placement %s of group %q, for which the zone has too few hosts: use soft-%[1]s", g.Placement, g.Name)
 		}
 	}
+	if key := keyOf(kindServer, m.Name); b.cluster.Record().Resources[key].Unanswered > 0 { // the port stays, since a twin may have won it
+		return errors.Join(fmt.Errorf("server %s failed, and is deleted; Nova says %q; an earlier create may have taken its port: run this command again",
+			id, server.Fault.Message), b.remove(ctx, key, id))
+	}
 	failure := fmt.Errorf("server %s failed, and is deleted; Nova says %q; %s", id, cmp.Or(server.Fault.Message, "nothing"), fix)
 	if err := b.removeMachine(ctx, m.Name); err != nil {
 		return fmt.Errorf("server %s failed, Nova says %q; %s; and deleting it failed: %w", id, server.Fault.Message, fix, err)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"cleat/internal/cluster/graph"
 	"cleat/internal/lb"
@@ -222,8 +223,16 @@ func (w *wrecker) planServices() {
 // been at work meanwhile. It returns the last plan, which holds only what is kept.
 func (p *Provisioner) Destroy(ctx context.Context, plan *Plan, withVolumes bool) (*Plan, error) {
 	for round := 0; ; round++ {
+		var landing time.Duration
+		for _, entry := range plan.Record.Resources {
+			landing = max(landing, inFlight(entry))
+		}
+		landed := time.Now().Add(landing)
 		err := p.run(ctx, plan)
-		if err != nil && !errors.As(err, new(*graph.Failure)) || len(plan.steps) == 0 {
+		if err != nil && !errors.As(err, new(*graph.Failure)) || len(plan.steps) == 0 && (landing == 0 || round > 0) {
+			return plan, err
+		}
+		if err := sleep(ctx, time.Until(landed)); err != nil { // a run that was killed a moment ago may still create something
 			return plan, err
 		}
 		next, planErr := p.PlanDelete(ctx, withVolumes)

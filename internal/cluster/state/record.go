@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"cleat/internal/cluster/spec"
 )
@@ -70,6 +71,8 @@ type Resource struct {
 	ID string `json:"id,omitempty"`
 	// Unanswered counts the creates whose outcome is unknown. Only while it is above zero does a name prove ownership.
 	Unanswered int `json:"unanswered,omitempty"`
+	// Sent is when the last of those was sent, if the cloud may still be at work on it.
+	Sent time.Time `json:"sent,omitzero"`
 	// Rules are those that cleat has put in a security group. It removes no others.
 	Rules []string `json:"rules,omitempty"`
 	// Before holds the project's floating IPs at the time of a create that could not be marked.
@@ -139,7 +142,10 @@ func (r *Record) Machine(name string) *Machine {
 // Edit changes one resource's entry, and drops it if that leaves neither an ID nor a doubt.
 func (r *Record) Edit(key string, change func(*Resource)) {
 	entry := r.Resources[key]
-	if change(&entry); entry.ID == "" && entry.Unanswered == 0 && entry.Before == nil {
+	if change(&entry); entry.Unanswered == 0 {
+		entry.Sent = time.Time{}
+	}
+	if entry.ID == "" && entry.Unanswered == 0 && entry.Before == nil {
 		delete(r.Resources, key)
 	} else {
 		r.Resources[key] = entry
