@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
@@ -22,6 +23,7 @@ import (
 type hypervisor struct {
 	*project
 	t      *testing.T
+	image  string            // of the next server, whatever image Nova has for it
 	guests map[string]*guest // by server ID
 
 	mutex   sync.Mutex
@@ -29,7 +31,7 @@ type hypervisor struct {
 }
 
 func newHypervisor(t *testing.T) *hypervisor {
-	return &hypervisor{project: newProject(t), t: t, guests: map[string]*guest{}, members: map[netip.AddrPort][]netip.AddrPort{}}
+	return &hypervisor{project: newProject(t), t: t, image: stockImage, guests: map[string]*guest{}, members: map[netip.AddrPort][]netip.AddrPort{}}
 }
 
 func (h *hypervisor) follow() {
@@ -62,7 +64,7 @@ func (h *hypervisor) boot(s servers.Server) *guest {
 	userData, err := base64.StdEncoding.DecodeString(*s.Userdata)
 	must(h.t, err)
 	address := netip.MustParseAddr(plugged[0].FixedIPs[0].IPAddress)
-	return (&guest{name: s.Name, id: s.ID, image: stockImage, address: address, userData: userData, metadata: s.Metadata}).create(h.t)
+	return (&guest{name: s.Name, id: s.ID, image: h.image, address: address, userData: userData, metadata: s.Metadata}).create(h.t)
 }
 
 func (h *hypervisor) followBalancers() {
@@ -80,7 +82,8 @@ func (h *hypervisor) followBalancers() {
 			}
 			var members []netip.AddrPort
 			for _, member := range list(h.t, pools.ListMembers(h.octavia, listener.DefaultPoolID, nil), pools.ExtractMembers) {
-				if member.Weight > 0 && member.AdminStateUp {
+				// A real load balancer drops a member before Octavia forgets it.
+				if member.Weight > 0 && member.AdminStateUp && member.ProvisioningStatus != "PENDING_DELETE" {
 					members = append(members, addressAndPort(member.Address, member.ProtocolPort))
 				}
 			}
@@ -104,6 +107,9 @@ func (h *hypervisor) setMembers(address netip.AddrPort, members []netip.AddrPort
 			defer h.mutex.Unlock()
 			return h.members[address]
 		})
+	}
+	if !slices.Equal(h.members[address], members) {
+		h.t.Logf("%s %s now leads to %s", time.Now().Format(time.TimeOnly), address, members)
 	}
 	h.members[address] = members
 }

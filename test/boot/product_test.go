@@ -7,8 +7,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,7 +61,7 @@ func (o *operator) cleat(arguments ...string) []byte {
 			o.follow()
 			o.t.Logf("cleat %s %s: %s", arguments[0], arguments[1], time.Since(start).Round(time.Second))
 			return out.Bytes()
-		case <-time.After(5 * time.Second):
+		case <-time.After(3 * time.Second):
 			o.follow()
 		}
 	}
@@ -85,14 +87,10 @@ func TestCleatBuildsAndRenewsACluster(t *testing.T) {
 	}()
 	o.cleat("update", "cluster", clusterName, "--yes", "--admin")
 
-	config, err := clientcmd.BuildConfigFromFlags("", o.home+"/kubeconfig")
-	must(t, err)
-	config.Timeout = time.Minute
-	o.client, err = kubernetes.NewForConfig(config)
-	must(t, err)
 	before := o.checkCluster()
 	o.checkPodNetwork("before")
 
+	o.image = preparedImage
 	o.cleat("rolling-update", "cluster", clusterName, "--force", "--yes")
 	for name := range o.checkCluster() {
 		if before[name] {
@@ -111,6 +109,11 @@ func TestCleatBuildsAndRenewsACluster(t *testing.T) {
 // checkCluster returns the names of the Nodes.
 func (o *operator) checkCluster() map[string]bool {
 	t, names := o.t, map[string]bool{}
+	config, err := clientcmd.BuildConfigFromFlags("", o.home+"/kubeconfig")
+	must(t, err)
+	config.Timeout, config.Dial = time.Minute, new(net.Dialer).DialContext // a dialer of its own gives it new connections
+	o.client, err = kubernetes.NewForConfig(config)
+	must(t, err)
 	nodes, err := o.client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 	must(t, err)
 	if len(nodes.Items) != 2 || len(o.guests) != 2 {
@@ -133,7 +136,23 @@ func (o *operator) checkCluster() map[string]bool {
 		g.awaitConsole(joined, 1)
 	}
 	awaitNoTokens(t, o.client)
+	await(t, "every pod to be Ready", o.checkPods)
 	return names
+}
+
+func (o *operator) checkPods() error {
+	pods, err := o.client.CoreV1().Pods("").List(o.t.Context(), metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods.Items {
+		if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		}) {
+			return fmt.Errorf("%s on %q is not: %+v", pod.Name, pod.Spec.NodeName, pod.Status.ContainerStatuses)
+		}
+	}
+	return nil
 }
 
 // checkPodNetwork has a pod on each Node look up a Service, and fetch a page through it from a pod on the worker.
