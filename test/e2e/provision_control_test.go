@@ -231,7 +231,14 @@ func (s *standIn) joinEtcd(ctx context.Context, invited func() error) bool {
 	s.running.Go(func() {
 		s.runEtcd(ctx, "--initial-cluster="+strings.Join(initial, ","), "--initial-cluster-state="+state, "--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer)
 	})
-	return id == 0 || insist(ctx, func() error { return errOf(s.etcdctl(ctx, "member", "promote", strconv.FormatUint(id, 16))) })
+	return id == 0 || insist(ctx, func() error {
+		_, _ = s.etcdctl(ctx, "member", "promote", strconv.FormatUint(id, 16)) // etcdctl 3.5 cannot print its success as JSON
+		answer, err := s.etcdctl(ctx, "member", "list")
+		if !slices.ContainsFunc(answer.Members, func(m etcdMember) bool { return m.ID == id && !m.IsLearner }) {
+			return errors.Join(errors.New("it has no vote"), err)
+		}
+		return nil
+	})
 }
 
 // runEtcd keeps the member running whenever the test has not taken it down.
