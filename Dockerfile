@@ -4,10 +4,9 @@
 ARG GO_IMAGE=docker.io/library/golang:1.26
 # Debian 12, because a newer mkfs.xfs makes filesystems that Linux 5.15 cannot mount. It must have apt.
 ARG BASE_IMAGE=docker.io/library/debian:12-slim
-# "source" compiles cleat here; "dist" takes the one that `make dist` has built.
-ARG BINARY=source
 
-FROM --platform=$BUILDPLATFORM $GO_IMAGE AS source
+# To take the program that `make dist` has built, pass --build-context binary=dist/bin/linux-amd64.
+FROM --platform=$BUILDPLATFORM $GO_IMAGE AS binary
 ARG TARGETARCH VERSION GOPROXY
 WORKDIR /src
 COPY go.mod go.sum ./
@@ -17,16 +16,10 @@ COPY internal internal
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     GOMODCACHE=/go/pkg/mod deploy/compile "linux/$TARGETARCH" /cleat
 
-FROM scratch AS dist
-ARG TARGETARCH
-COPY dist/bin/linux-$TARGETARCH/cleat /cleat
-
-FROM $BINARY AS binary
-
 FROM $BASE_IMAGE AS base
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates \
-    && rm -rf /var/lib/apt/lists/* \
+    && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && mkdir /names \
     && ln -s cleat /names/openstack-cloud-controller-manager \
     && ln -s cleat /names/cinder-csi-plugin
@@ -47,7 +40,7 @@ FROM base AS node
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         mount util-linux e2fsprogs xfsprogs btrfs-progs \
-    && rm -rf /var/lib/apt/lists/* \
+    && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && mv /names/* /bin/ && rmdir /names
 COPY --from=binary /cleat /bin/cleat
 COPY LICENSE /usr/share/doc/cleat/
