@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -86,6 +87,7 @@ func (r *Run) nodeHealth(ctx context.Context, h *Health, m state.Machine, node *
 		h.Problems.Addf("server %s has no Node: run \"cleat update cluster --yes\", which lets it join, or replaces it if it is gone", m.Name)
 		return found
 	}
+	found.Zone = cmp.Or(found.Zone, node.Labels[corev1.LabelTopologyZone])
 	fault := kube.Unfit(node)
 	if fault == nil && isControlPlane(m) {
 		fault = r.kube.ServesAPI(ctx, m.Name)

@@ -216,7 +216,9 @@ func (o *operator) wantNoWrites(line string) {
 
 func (o *operator) deleteCluster() {
 	o.t.Helper()
-	o.run("delete cluster --yes")
+	if out := o.run("delete cluster --yes"); strings.Contains(out, "warning") {
+		o.t.Error("the delete has a warning")
+	}
 	wantEqual(o.t, "the project after the delete", o.before, o.holdings())
 	o.fails("get --cloud-config cloud.conf", "no cluster named "+provisionedName)
 }

@@ -68,6 +68,12 @@ func (p *Provisioner) removeServer(ctx context.Context, machine, id string) erro
 			_, _, err = p.awaitServer(ctx, id, "be deleted", func(_ openstack.Server, found bool) bool { return !found })
 		}
 	}
+	if err == nil { // Nova shows it as DELETED, and counts it, for a moment longer
+		_ = await(ctx, lastPause, "", func() (bool, error) {
+			exists, err := p.cloud.Exists(ctx, openstack.AllServers(), id)
+			return !exists, err
+		})
+	}
 	if volume := p.cluster.Record().Resources[volumeKey].ID; err == nil && volume != "" {
 		return p.remove(ctx, volumeKey, volume)
 	}

@@ -154,12 +154,18 @@ func (w *wrecker) strangers(ports []openstack.Port) (found []string) {
 		// Neutron's own go with the subnet or the router; but the interface of another router does not.
 		plumbing := strings.HasPrefix(port.DeviceOwner, "network:") && (!strings.Contains(port.DeviceOwner, "interface") || port.DeviceID == w.record.Layout.RouterID)
 		own := ownsPort(w.record, port.ID) || strings.HasSuffix(port.Name, "-"+w.id) && w.record.Resources[keyOf(kindPort, strings.TrimSuffix(port.Name, "-"+w.id))].Unanswered > 0 ||
-			slices.ContainsFunc(balancers, func(b openstack.Balancer) bool { return b.PortID == port.ID })
+			slices.ContainsFunc(balancers, func(b openstack.Balancer) bool { return servesBalancer(port, b) })
 		if onSubnet(port, w.record.Layout.SubnetID) && !plumbing && !own {
 			found = append(found, fmt.Sprintf("port %s (%s)", port.ID, strings.Join(strings.Fields(port.Name+" "+port.DeviceOwner+" "+port.DeviceID), " ")))
 		}
 	}
 	return found
+}
+
+// servesBalancer reports whether a port is a load balancer's own, or that of an amphora which answers for its address.
+func servesBalancer(port openstack.Port, b openstack.Balancer) bool {
+	return b.PortID == port.ID || strings.HasPrefix(port.Name, "octavia-lb-") &&
+		slices.ContainsFunc(port.AddressPairs, func(pair openstack.AddressPair) bool { return pair.Address == b.Address.String() })
 }
 
 // blockers are the strangers that keep the cluster's own subnet from being deleted.

@@ -3,9 +3,12 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"time"
@@ -14,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 
 	"cleat/internal/cluster/pki"
 )
@@ -52,11 +56,34 @@ func Connect(server string, keys *pki.Bundle, proxy func(*http.Request) (*url.UR
 		Host: server, UserAgent: "cleat", Timeout: requestTimeout, QPS: 50, Burst: 100, Proxy: proxy, WarningHandler: rest.NoWarnings{},
 		TLSClientConfig: rest.TLSClientConfig{ServerName: serverName, CAData: []byte(keys.CA.Public), CertData: []byte(admin.Public), KeyData: []byte(admin.Key)},
 	}
+	dialer := connrotation.NewDialer((&net.Dialer{Timeout: requestTimeout}).DialContext)
+	config.Dial = dialer.DialContext
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return redialer{next, dialer} })
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, fmt.Errorf("make a client for %s: %w", server, err)
 	}
 	return &Client{client, config, keys}, nil
+}
+
+// redialer drops the connections after a failure, so that the next request can reach another API server. One that
+// has lost its etcd member keeps its connections, and answers late or never.
+type redialer struct {
+	next   http.RoundTripper
+	dialer *connrotation.Dialer
+}
+
+func (r redialer) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := r.next.RoundTrip(request)
+	if err == nil && response.StatusCode >= http.StatusInternalServerError {
+		text, _ := io.ReadAll(response.Body) // what has come is all that the error will show
+		_ = response.Body.Close()
+		response.Body = io.NopCloser(bytes.NewReader(text))
+	} else if err == nil || errors.Is(err, context.Canceled) {
+		return response, err
+	}
+	r.dialer.CloseAll()
+	return response, err
 }
 
 // Ping succeeds once the API server is ready and has its system namespace.

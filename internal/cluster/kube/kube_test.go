@@ -3,12 +3,17 @@ package kube
 import (
 	"crypto/tls"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/cert"
 
 	"cleat/internal/cluster/pki"
 )
@@ -26,6 +31,35 @@ func TestNoMemberIsRemovedAtTheCostOfQuorum(t *testing.T) {
 		if err := all.CheckRemoval(all[0]); (err == nil) != allowed {
 			t.Errorf("%s: %v", members, err)
 		}
+	}
+}
+
+func TestAFailingAPIServerLosesItsConnection(t *testing.T) {
+	var first atomic.Value
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if first.CompareAndSwap(nil, r.RemoteAddr); first.Load() == r.RemoteAddr {
+			http.Error(w, "etcdserver: request timed out", http.StatusInternalServerError)
+		}
+	}))
+	keys, keysErr := pki.New()
+	public, private, certErr := cert.GenerateSelfSignedCertKey(serverName, nil, nil)
+	pair, err := tls.X509KeyPair(public, private)
+	if err := errors.Join(keysErr, certErr, err); err != nil {
+		t.Fatal(err)
+	}
+	keys.CA.Public += string(public)
+	server.TLS, server.EnableHTTP2 = &tls.Config{Certificates: []tls.Certificate{pair}}, true
+	server.StartTLS()
+	defer server.Close()
+	client, err := Connect(server.URL, keys, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := client.Ping(t.Context()); err == nil || !strings.Contains(err.Error(), "etcdserver") {
+		t.Errorf("the first answer is %v", err)
+	}
+	if err := Until(t.Context(), Patience, func() error { return client.Ping(t.Context()) }); err != nil {
+		t.Error(err)
 	}
 }
 
