@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"path"
 	"runtime"
 	"strings"
 	"testing"
@@ -54,20 +55,13 @@ func TestCompletion(t *testing.T) {
 func TestEveryCommandShowsExamplesThatParse(t *testing.T) {
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
-		path := strings.Fields(cmd.CommandPath())[1:]
+		names := strings.Fields(cmd.CommandPath())[1:]
 		calls := callsOfCleat(t, cmd.Example)
-		if help, _ := runMain(append(path, "--help")...); len(calls) == 0 || !strings.Contains(help, cmd.Example) {
+		if help, _ := runMain(append(names, "--help")...); len(calls) == 0 || !strings.Contains(help, cmd.Example) {
 			t.Errorf("the help of %s has no example", cmd.CommandPath())
 		}
 		for _, args := range calls {
-			found, rest, err := newRootCommand().Find(args)
-			if err == nil {
-				err = found.ParseFlags(rest)
-			}
-			if err == nil {
-				err = found.ValidateArgs(found.Flags().Args())
-			}
-			if err != nil {
+			if err := parses(args); err != nil {
 				t.Errorf("the example %q of %s: %v", args, cmd.CommandPath(), err)
 			}
 		}
@@ -78,6 +72,18 @@ func TestEveryCommandShowsExamplesThatParse(t *testing.T) {
 	visit(newRootCommand())
 }
 
+// parses checks a command line, and runs nothing.
+func parses(args []string) error {
+	found, rest, err := newRootCommand().Find(args)
+	if err == nil {
+		err = found.ParseFlags(rest)
+	}
+	if err == nil {
+		err = found.ValidateArgs(found.Flags().Args())
+	}
+	return err
+}
+
 // callsOfCleat returns the arguments of each call of cleat in a shell script.
 func callsOfCleat(t *testing.T, script string) (calls [][]string) {
 	t.Helper()
@@ -86,7 +92,7 @@ func callsOfCleat(t *testing.T, script string) (calls [][]string) {
 		t.Fatalf("%v in:\n%s", err, script)
 	}
 	syntax.Walk(file, func(node syntax.Node) bool {
-		if call, ok := node.(*syntax.CallExpr); ok && len(call.Args) > 0 && call.Args[0].Lit() == "cleat" {
+		if call, ok := node.(*syntax.CallExpr); ok && len(call.Args) > 0 && path.Base(call.Args[0].Lit()) == "cleat" {
 			args, err := expand.Fields(nil, call.Args[1:]...)
 			if err != nil {
 				t.Fatalf("%v in:\n%s", err, script)
