@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // listing describes one list call.
@@ -50,6 +51,7 @@ func (l listing[T]) serve(c *Cloud, r *call, rows []*T) (reply, error) {
 		}
 	}
 	rows = rows[:min(limit, len(rows))]
+	r.listing = time.Duration(len(rows)) * c.opts.Latency.PerItem
 	body := object{l.plural: append([]object{}, each(rows, l.show)...)}
 	if links := l.links(r, rows, limit); len(links) > 0 || l.forgetful {
 		body[l.plural+"_links"] = links

@@ -146,8 +146,20 @@ func (c *Cloud) serverAction(r *call, server *Server) (reply, error) {
 		return reply{status: http.StatusAccepted}, nil
 	case action.has("os-getConsoleOutput"):
 		return consoleOutput(r, server)
+	case action.has("os-stop"):
+		return c.switchPower(server, "stop", statusActive, "SHUTOFF")
+	case action.has("os-start"):
+		return c.switchPower(server, "start", "SHUTOFF", statusActive)
 	}
 	return reply{}, refuse(http.StatusBadRequest, "There is no such action: %s", slices.Collect(maps.Keys(action))[0])
+}
+
+func (c *Cloud) switchPower(server *Server, action, from, to string) (reply, error) {
+	if server.Status != from {
+		return reply{}, server.wrongState(action)
+	}
+	c.setServerStatus(server, to)
+	return reply{status: http.StatusAccepted}, nil
 }
 
 // SetConsoleOutput sets what a server has written to its console.

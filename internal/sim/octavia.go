@@ -35,6 +35,7 @@ type octaviaState struct {
 	flavors       []object
 	zones         []object
 	fates         map[Operation][]fate
+	busyUntil     time.Time
 }
 
 // Minor versions of the API that brought a value or a parameter. Fields say theirs in a tag.

@@ -97,7 +97,12 @@ func (c *Cloud) start(lb *LoadBalancer, op Operation, w *work) {
 	}
 	lb.work = w
 	d := c.opts.Durations
-	c.after([]time.Duration{d.LoadBalancerCreate, d.LoadBalancerChange, d.LoadBalancerDelete}[op], func() {
+	takes := []time.Duration{d.LoadBalancerCreate, d.LoadBalancerChange, d.LoadBalancerDelete}[op]
+	if d.OneWorker {
+		takes += max(c.octavia.busyUntil.Sub(c.now), 0)
+		c.octavia.busyUntil = c.now.Add(takes)
+	}
+	c.after(takes, func() {
 		if lb.work == w && w.fate != stalls {
 			c.finish(lb)
 		}

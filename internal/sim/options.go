@@ -80,6 +80,8 @@ type Durations struct {
 	LoadBalancerDelete time.Duration // 100 ms by default
 	ServerBoot         time.Duration // 100 ms by default; servers from AddServer run at once
 	ServerDelete       time.Duration // 100 ms by default
+	// OneWorker makes each piece of Octavia's work wait for those before it, whatever their load balancer.
+	OneWorker bool
 }
 
 // Latency is how long each request takes before the cloud acts and answers. Requests do not queue
@@ -87,6 +89,8 @@ type Durations struct {
 type Latency struct {
 	Read  time.Duration // GET and HEAD
 	Write time.Duration // all others, logins included
+	// PerItem passes for each item of a list, between the reading and the answer.
+	PerItem time.Duration
 }
 
 // LabDurations are about what the real services take. Under testing/synctest they cost nothing.

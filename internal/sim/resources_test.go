@@ -53,5 +53,10 @@ func TestLatency(t *testing.T) {
 			t.Errorf("got %v, want a time-out", err)
 		}
 		c.expect(200, "abandoned", "GET "+neutron+"/networks", "")
+
+		c.Configure(func(o *sim.Options) { o.Latency = sim.Latency{PerItem: time.Second} })
+		start = time.Now()
+		c.expect(200, "", "GET "+neutron+"/networks?limit=3", "")
+		same(t, "time of a list of three", time.Since(start), 3*time.Second)
 	})
 }

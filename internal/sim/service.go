@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 )
 
 // Service names a simulated service. It is its type in the catalog and the first part of its path.
@@ -43,12 +44,13 @@ type call struct {
 	*http.Request
 	service *service
 	body    []byte
-	base    string      // the cloud's URL, as the client sees it
-	self    string      // the service's URL, as the service advertises it
-	header  http.Header // of the reply
-	token   *token      // nil without a valid one
-	minor   int         // the microversion asked for
-	arrival uint64      // the cloud's count of writes when work on the request began
+	base    string        // the cloud's URL, as the client sees it
+	self    string        // the service's URL, as the service advertises it
+	header  http.Header   // of the reply
+	token   *token        // nil without a valid one
+	minor   int           // the microversion asked for
+	arrival uint64        // the cloud's count of writes when work on the request began
+	listing time.Duration // what the items of its answer take
 	reply   reply
 	err     error
 }

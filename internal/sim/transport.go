@@ -79,7 +79,7 @@ func (c *Cloud) exchange(w http.ResponseWriter, request *http.Request, base stri
 		status, answer = c.performWithToken(r)
 	}
 	entry.Status = status
-	if err := cmp.Or(err, fault.beforeReplying(ctx)); err != nil {
+	if err := cmp.Or(err, interrupt(ctx, r.listing, false), fault.beforeReplying(ctx)); err != nil {
 		return err
 	}
 	maps.Copy(w.Header(), r.header)
