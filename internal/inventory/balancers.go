@@ -61,11 +61,18 @@ type knownMembers struct {
 // NewBalancers returns an inventory whose reads run under ctx.
 func NewBalancers(ctx context.Context, cloud *openstack.Client) *Balancers {
 	b := &Balancers{
-		cloud: cloud, all: NewCached(ctx, cloud.Balancers), members: map[string]knownMembers{},
-		listeners: NewBatch(ctx, cloud.Listeners), pools: NewBatch(ctx, cloud.Pools), monitors: NewBatch(ctx, cloud.Monitors),
+		cloud: cloud, all: NewCached(ctx, cloud.Balancers).spaced(), members: map[string]knownMembers{},
+		listeners: NewBatch(ctx, cloud.Listeners).spaced(), pools: NewBatch(ctx, cloud.Pools).spaced(),
+		monitors: NewBatch(ctx, cloud.Monitors).spaced(),
 	}
 	b.byID, b.poller = NewBatch(ctx, b.read), NewPoller(ctx, b.read)
+	b.poller.gap = octaviaGap
 	return b
+}
+
+// octaviaGap grows with the number of load balancers at work too, for then each takes longer and a read costs more.
+func octaviaGap(waiters int, waited time.Duration) time.Duration {
+	return min(max(waited/4, min(time.Duration(waiters)*minPollGap, maxPollGap)), 2*maxPollGap)
 }
 
 // List returns all load balancers, freshly read.

@@ -14,6 +14,9 @@ import (
 type Batch[K comparable, R any] struct {
 	ctx   context.Context //nolint:containedctx // shared work runs under its owner's context, not a caller's
 	fetch func(ctx context.Context, keys []K) (R, error)
+	// A fetch waits for linger, and until spacing has passed since the last one began.
+	linger, spacing time.Duration
+	began           time.Time
 
 	mu      sync.Mutex
 	running bool
@@ -31,6 +34,13 @@ type round[K comparable, R any] struct {
 // NewBatch returns a Batch whose fetches run under ctx. fetch gets the distinct keys of all waiting callers.
 func NewBatch[K comparable, R any](ctx context.Context, fetch func(ctx context.Context, keys []K) (R, error)) *Batch[K, R] {
 	return &Batch[K, R]{ctx: ctx, fetch: fetch}
+}
+
+// spaced makes a burst of callers cost few reads even where a read is quick. Its pauses are short beside the work
+// of the cloud.
+func (b *Batch[K, R]) spaced() *Batch[K, R] {
+	b.linger, b.spacing = 20*time.Millisecond, 250*time.Millisecond
+	return b
 }
 
 // Get returns the result of a fetch that covers keys, and perhaps those of other callers.
@@ -65,16 +75,23 @@ func (b *Batch[K, R]) join(keys []K) *round[K, R] {
 }
 
 func (b *Batch[K, R]) drain() {
-	for {
+	for more := true; more; {
+		if pause := max(b.linger, time.Until(b.began.Add(b.spacing))); pause > 0 {
+			select {
+			case <-time.After(pause):
+			case <-b.ctx.Done():
+			}
+		}
 		b.mu.Lock()
 		r := b.next
-		b.next, b.running = nil, r != nil
+		b.next, b.began = nil, time.Now()
 		b.mu.Unlock()
-		if r == nil {
-			return
-		}
 		r.result, r.err = b.fetch(b.ctx, r.keys)
 		close(r.done)
+		b.mu.Lock()
+		more = b.next != nil
+		b.running = more
+		b.mu.Unlock()
 	}
 }
 
@@ -110,6 +127,11 @@ func NewCached[R any](ctx context.Context, fetch func(ctx context.Context) (R, e
 		}
 		return value, err
 	})
+	return c
+}
+
+func (c *Cached[R]) spaced() *Cached[R] {
+	c.batch.spaced()
 	return c
 }
 

@@ -31,7 +31,7 @@ type Network struct {
 func NewNetwork(ctx context.Context, cloud *openstack.Client) *Network {
 	return &Network{
 		cloud: cloud, subnets: NewCached(ctx, cloud.Subnets), external: NewCached(ctx, cloud.ExternalNetworks),
-		floating: NewCached(ctx, cloud.FloatingIPs), groups: NewCached(ctx, cloud.SecurityGroups),
+		floating: NewCached(ctx, cloud.FloatingIPs).spaced(), groups: NewCached(ctx, cloud.SecurityGroups).spaced(),
 		ports: NewBatch(ctx, func(ctx context.Context, addresses []netip.Addr) ([]openstack.Port, error) {
 			return cloud.PortsWithAddresses(ctx, addresses...)
 		}),
@@ -99,8 +99,12 @@ func (n *Network) PortsWithAddresses(ctx context.Context, addresses []netip.Addr
 		return nil, nil
 	}
 	all, err := n.ports.Get(ctx, addresses...)
+	wanted := make(map[netip.Addr]bool, len(addresses))
+	for _, address := range addresses {
+		wanted[address] = true
+	}
 	ports := slices.DeleteFunc(slices.Clone(all), func(p openstack.Port) bool {
-		return !slices.ContainsFunc(p.FixedIPs, func(f openstack.FixedIP) bool { return slices.Contains(addresses, f.Address) })
+		return !slices.ContainsFunc(p.FixedIPs, func(f openstack.FixedIP) bool { return wanted[f.Address] })
 	})
 	slices.SortFunc(ports, func(a, b openstack.Port) int { return strings.Compare(a.ID, b.ID) })
 	return ports, err

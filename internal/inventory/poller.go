@@ -18,6 +18,8 @@ const (
 type Poller[T any] struct {
 	ctx  context.Context //nolint:containedctx // shared work runs under its owner's context, not a caller's
 	read func(ctx context.Context, ids []string) (map[string]T, error)
+	// gap is the pause between reads, by the number of waiters and how long the newest has waited.
+	gap func(waiters int, waited time.Duration) time.Duration
 
 	mu      sync.Mutex
 	running bool
@@ -39,7 +41,11 @@ type sighting[T any] struct {
 
 // NewPoller returns a Poller whose reads run under ctx. read leaves out only what it knows to be gone.
 func NewPoller[T any](ctx context.Context, read func(ctx context.Context, ids []string) (map[string]T, error)) *Poller[T] {
-	return &Poller[T]{ctx: ctx, read: read, waiters: map[*waiter[T]]bool{}, joined: make(chan struct{}, 1)}
+	return &Poller[T]{ctx: ctx, read: read, gap: usualGap, waiters: map[*waiter[T]]bool{}, joined: make(chan struct{}, 1)}
+}
+
+func usualGap(_ int, waited time.Duration) time.Duration {
+	return min(max(waited/4, minPollGap), maxPollGap)
 }
 
 // Wait returns the resource once done accepts it; found is false if it is gone.
@@ -97,7 +103,7 @@ func (p *Poller[T]) loop() {
 		if len(waiters) == 0 {
 			return
 		}
-		gap := min(max(last.Sub(newest)/4, minPollGap), maxPollGap)
+		gap := p.gap(len(waiters), last.Sub(newest))
 		select {
 		case <-p.joined:
 			continue

@@ -31,7 +31,7 @@ func NewInterfaces(ctx context.Context, cloud *openstack.Client) *Batch[string, 
 			}
 		}
 		return all, addSubports(ctx, cloud, all, serverOf)
-	})
+	}).spaced()
 }
 
 // addSubports leaves out those on a network that the project cannot see. With no trunk it sends no request.

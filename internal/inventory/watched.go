@@ -3,6 +3,7 @@ package inventory
 import (
 	"context"
 	"sync"
+	"time"
 
 	"cleat/internal/openstack"
 )
@@ -47,6 +48,13 @@ func NewWatched[T any](ctx context.Context, one func(context.Context, string) (T
 	w.poller = NewPoller(ctx, func(ctx context.Context, keys []string) (map[string]keyResult[T], error) {
 		return w.batch.Get(ctx, keys...)
 	})
+	if many != nil {
+		w.batch.spaced()
+	} else { // each poll costs a request for every key
+		w.poller.gap = func(waiters int, waited time.Duration) time.Duration {
+			return max(usualGap(waiters, waited), time.Second)
+		}
+	}
 	return w
 }
 

@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,8 +15,14 @@ import (
 // lateArrival is how long a create that got no answer is still expected to take effect.
 const lateArrival = time.Minute
 
+// createsAtOnce is low because Octavia takes a project's creates one at a time, under a lock on its quota, and
+// refuses those that wait too long for that.
+const createsAtOnce = 3
+
 // creates remembers, by Service UID, the creates that went wrong.
 type creates struct {
+	turns chan struct{}
+
 	mu sync.Mutex
 	// unanswered holds the time until which no second load balancer is made and the finalizer stays,
 	// because a list that shows nothing may just be early.
@@ -25,7 +32,18 @@ type creates struct {
 }
 
 func newCreates() *creates {
-	return &creates{unanswered: map[string]time.Time{}, refused: map[string]bool{}}
+	return &creates{turns: make(chan struct{}, createsAtOnce), unanswered: map[string]time.Time{}, refused: map[string]bool{}}
+}
+
+// send creates a load balancer when it is its turn.
+func (c *creates) send(ctx context.Context, cloud *openstack.Client, b openstack.NewBalancer) (openstack.Balancer, error) {
+	select {
+	case c.turns <- struct{}{}:
+		defer func() { <-c.turns }()
+		return cloud.CreateBalancer(ctx, b)
+	case <-ctx.Done():
+		return openstack.Balancer{}, ctx.Err()
+	}
 }
 
 func (c *creates) record(uid string, err error) {

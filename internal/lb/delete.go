@@ -48,7 +48,7 @@ func (m *Manager) Delete(ctx context.Context, service *corev1.Service, nodes []s
 
 // inUseBy returns the load balancers that a Service may be on. One that it has no right to is passed over.
 func (m *Manager) inUseBy(ctx context.Context, s *spec.Spec, result *Result) ([]string, error) {
-	loc, _, err := m.find(ctx, s, "")
+	loc, _, err := m.find(ctx, s, "", nil)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func (p *Plan) deletesBalancer() bool {
 
 func (m *Manager) planLeave(ctx context.Context, s *spec.Spec, nodes []spec.Node, b openstack.Balancer) (*situation, *Plan, error) {
 	sit := m.newSituation(s)
-	sit.nodes = nodes
+	sit.setNodes(nodes)
 	var err error
 	if sit.floating, err = m.network.FloatingIPs(ctx); err != nil {
 		return nil, nil, err

@@ -16,6 +16,8 @@ type executor struct {
 	names spec.Names
 	// balancer is the one that the steps write to. The step that creates it sets it.
 	balancer openstack.Balancer
+	// reread is set once balancer is as a wait has found it, after the last write.
+	reread bool
 }
 
 // apply goes forward as far as it can: a step that the cloud refuses stops only the steps that depend on it.
@@ -59,7 +61,7 @@ func (x *executor) settled(ctx context.Context, writeErr error) error {
 	case b.Status == openstack.ProvisioningError:
 		return fmt.Errorf("load balancer %s %w", b.ID, errWentToError)
 	}
-	x.balancer = *b
+	x.balancer, x.reread = *b, true
 	return nil
 }
 
@@ -70,6 +72,7 @@ func (x *executor) deleted(ctx context.Context, writeErr error) error {
 	if writeErr != nil {
 		return writeErr
 	}
+	x.reread = false
 	x.balancers.Forget(x.balancer.ID)
 	b, err := x.await(ctx, x.balancer.ID)
 	if err == nil && b != nil {
@@ -82,7 +85,7 @@ func (x *executor) create(ctx context.Context, b openstack.NewBalancer) error {
 	if err := x.creates.check(x.names.UID); err != nil {
 		return err
 	}
-	created, err := x.cloud.CreateBalancer(ctx, b)
+	created, err := x.creates.send(ctx, x.cloud, b)
 	if err != nil {
 		x.creates.record(x.names.UID, err)
 		if len(b.Listeners) > 0 && x.creates.recordRefusal(x.names.UID, err) {

@@ -100,7 +100,11 @@ func (c Cluster) locate(s *spec.Spec, all []openstack.Balancer, floating []opens
 	loc := location{lost: s.BalancerID != ""}
 	var claimed, unclaimed []*standing
 	var heir *standing // has taken over the address of a shared one that was deleted
+	concerns := concerning(s, floating)
 	for _, b := range all {
+		if !concerns(b) {
+			continue
+		}
 		st, err := c.standingOn(b, s, floating)
 		switch {
 		case b.ID == s.BalancerID:
@@ -135,6 +139,24 @@ func (c Cluster) locate(s *spec.Spec, all []openstack.Balancer, floating []opens
 		loc.strays = append(loc.strays, st.balancer)
 	}
 	return loc
+}
+
+// concerning returns a cheap test that lets through every load balancer on which a Service can have a standing:
+// one that it names or points at, or that has its name or a claim for it.
+func concerning(s *spec.Spec, floating []openstack.FloatingIP) func(openstack.Balancer) bool {
+	var ports []string
+	for _, f := range floating {
+		if s.PointsAt(f.Address) {
+			ports = append(ports, f.PortID)
+		}
+	}
+	name, legacyName, key := s.Name(), s.LegacyName(), "/"+s.Key()+"/"
+	mayClaim := func(text string) bool { return strings.Contains(text, key) }
+	return func(b openstack.Balancer) bool {
+		return b.ID == s.BalancerID || b.Name == name || b.Name == legacyName || slices.Contains(ports, b.PortID) ||
+			mayClaim(b.Description) || slices.ContainsFunc(b.Tags, mayClaim) ||
+			s.PointsAt(b.Address) || slices.ContainsFunc(b.AdditionalVIPs, func(v openstack.VIP) bool { return s.PointsAt(v.Address) })
+	}
 }
 
 // madeAnew reports whether this cluster made a load balancer, and the one that the Service names is gone.

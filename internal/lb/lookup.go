@@ -96,8 +96,14 @@ func (m *Manager) memberSubnetID(ctx context.Context, sit *situation) (string, e
 func (m *Manager) subnetOfNodes(ctx context.Context, sit *situation) (string, error) {
 	const sample = 10
 	family := sit.Families[0]
-	nodes := slices.DeleteFunc(slices.Concat(sit.selected(), sit.nodes), func(n spec.Node) bool { return n.Leaving || !n.Address(family).IsValid() })
-	nodes = nodes[:min(len(nodes), sample)]
+	var nodes []spec.Node
+	for _, group := range [][]spec.Node{sit.selected, sit.nodes} {
+		for _, n := range group {
+			if len(nodes) < sample && !n.Leaving && n.Address(family).IsValid() {
+				nodes = append(nodes, n)
+			}
+		}
+	}
 	addresses := make([]netip.Addr, len(nodes))
 	for i, node := range nodes {
 		addresses[i] = node.Address(family)

@@ -101,6 +101,8 @@ type pass struct {
 	// done holds the steps that succeeded. One that is planned again did not take effect.
 	done        map[string]bool
 	lookedAgain bool
+	// settled is the load balancer as the last round left it, if that round has read it.
+	settled *openstack.Balancer
 }
 
 func (p *pass) converge(ctx context.Context) error {
@@ -119,7 +121,8 @@ func (p *pass) converge(ctx context.Context) error {
 
 // round observes, plans and applies once, and reports whether another round should follow.
 func (p *pass) round(ctx context.Context) (again bool, err error) {
-	loc, floating, err := p.find(ctx, p.spec, p.BalancerID)
+	loc, floating, err := p.find(ctx, p.spec, p.BalancerID, p.settled)
+	p.settled = nil
 	if err = cmp.Or(err, loc.refusal); err != nil {
 		return false, err
 	}
@@ -158,6 +161,9 @@ func (p *pass) apply(ctx context.Context, plan *Plan, balancer openstack.Balance
 	case err == nil:
 		for _, step := range plan.Steps {
 			p.done[step.String()] = true
+		}
+		if x.reread {
+			p.settled = &x.balancer
 		}
 		return plan.Err == nil, plan.Err
 	case errors.Is(err, errWentToError), openstack.Is(err, openstack.Conflict) && p.looksAgain():

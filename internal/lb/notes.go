@@ -30,7 +30,7 @@ func (p *planner) noteLimits() {
 	switch {
 	case !p.anyEligibleNode():
 		p.notice(reasonNoMembers, "No Node is available for load balancers, so the members stay as they are")
-	case len(p.selected()) == 0:
+	case len(p.selected) == 0:
 		p.notice(reasonNoMembers, "No Node matches the node-selector %q, so the load balancer has no members", p.Selector)
 	}
 	p.noteFamilies()

@@ -18,8 +18,9 @@ import (
 // unmanagedGroupAge is how old a list may be that only looks for groups left from when they were managed.
 const unmanagedGroupAge = time.Hour
 
-// find locates a Service's load balancer. If an earlier round has found it as knownID, only that one is read.
-func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string) (location, []openstack.FloatingIP, error) {
+// find locates a Service's load balancer. If an earlier round has found it as knownID, only that one is read,
+// and not even that if it is given as justRead.
+func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string, justRead *openstack.Balancer) (location, []openstack.FloatingIP, error) {
 	var all []openstack.Balancer
 	var floating []openstack.FloatingIP
 	var refusal error
@@ -29,6 +30,10 @@ func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string) (locat
 		return err
 	})
 	reads.Go(func() (err error) {
+		if justRead != nil {
+			all = []openstack.Balancer{*justRead}
+			return nil
+		}
 		all, err = m.candidates(readCtx, s, knownID)
 		if errors.Is(err, errOtherProject) {
 			refusal, err = err, nil
@@ -42,7 +47,8 @@ func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string) (locat
 	if refusal != nil {
 		loc.refusal = refusal
 	}
-	if i := slices.IndexFunc(all, func(b openstack.Balancer) bool { return b.Name == s.Name() && len(claimsOn(b)) == 0 }); i >= 0 {
+	name := s.Name()
+	if i := slices.IndexFunc(all, func(b openstack.Balancer) bool { return b.Name == name && len(claimsOn(b)) == 0 }); i >= 0 {
 		loc.namesake = all[i].ID
 	}
 	return loc, floating, nil
@@ -83,7 +89,8 @@ func (m *Manager) newSituation(s *spec.Spec) *situation {
 // observe reads all else that a plan depends on. A failed read is an error, never "nothing there".
 func (m *Manager) observe(ctx context.Context, s *spec.Spec, nodes []spec.Node, loc location, floating []openstack.FloatingIP) (*situation, error) {
 	sit := m.newSituation(s)
-	sit.nodes, sit.floating, sit.lost, sit.namesake = nodes, floating, loc.lost, loc.namesake
+	sit.setNodes(nodes)
+	sit.floating, sit.lost, sit.namesake = floating, loc.lost, loc.namesake
 	sit.refusedWhole = m.creates.wasRefused(s.UID)
 	if loc.standing != nil {
 		sit.standing = loc.standing

@@ -38,7 +38,7 @@ func (p *planner) planCreate(populated bool) {
 	detail := ""
 	if populated {
 		b.Listeners = p.populatedListeners()
-		detail = fmt.Sprintf("with %d ports on %d Nodes", len(p.Ports), len(p.selected()))
+		detail = fmt.Sprintf("with %d ports on %d Nodes", len(p.Ports), len(p.selected))
 	}
 	if p.lost {
 		p.notice(reasonReplaced, "Load balancer %s was deleted outside Kubernetes; a new one takes its address", p.Spec.BalancerID)

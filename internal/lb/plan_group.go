@@ -107,7 +107,7 @@ func describeRules(rules []openstack.Rule) string {
 func (p *planner) memberPorts() []openstack.Port {
 	family := p.Families[0]
 	servers := map[netip.Addr]string{}
-	for _, node := range p.selected() {
+	for _, node := range p.selected {
 		servers[node.Address(family)] = node.ServerID
 	}
 	return slices.DeleteFunc(slices.Clone(p.nodePorts), func(port openstack.Port) bool {
@@ -182,7 +182,7 @@ func (p *planner) planPortCleanup(group openstack.SecurityGroup) {
 	for _, m := range p.ownMembers() {
 		inUse[m.Address] = true
 	}
-	for _, node := range p.selected() {
+	for _, node := range p.selected {
 		inUse[node.Address(p.Families[0])] = true
 	}
 	var ids []string

@@ -20,7 +20,7 @@ func (p *planner) wantedMembers(port spec.Port, monitorPort int) []openstack.New
 	}
 	var members []openstack.NewMember
 	seen := map[netip.Addr]bool{{}: true}
-	for _, node := range p.selected() {
+	for _, node := range p.selected {
 		for _, family := range p.memberFamilies(port) {
 			m := openstack.NewMember{Name: node.Name, Address: node.Address(family), Port: port.NodePort, MonitorPort: monitorPort}
 			if p.settings.SerialAPICalls {
@@ -48,7 +48,7 @@ type memberChanges struct {
 // planMembers makes the smallest write: one member alone, and several in one batch.
 func (p *planner) planMembers(port spec.Port, poolID *string, have []openstack.Member, monitorPort int) {
 	want := p.wantedMembers(port, monitorPort)
-	if len(want) == 0 && port.NodePort != 0 && (!p.anyEligibleNode() || len(p.selected()) > 0) {
+	if len(want) == 0 && port.NodePort != 0 && (!p.anyEligibleNode() || len(p.selected) > 0) {
 		return // Nodes or their addresses are missing; that is no reason to stop all traffic
 	}
 	c := p.compareMembers(port, want, p.rebuildMembers(port, poolID, want, have))

@@ -14,7 +14,7 @@ import (
 // Preview returns what Ensure would do first, and writes nothing. The error is a read that failed.
 func (m *Manager) Preview(ctx context.Context, service *corev1.Service, nodes []spec.Node) (*Plan, error) {
 	s := spec.Build(service, m.cluster.Name, m.config)
-	loc, floating, err := m.find(ctx, s, "")
+	loc, floating, err := m.find(ctx, s, "", nil)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func (m *Manager) Preview(ctx context.Context, service *corev1.Service, nodes []
 // PreviewDelete returns what Delete would do, and writes nothing.
 func (m *Manager) PreviewDelete(ctx context.Context, service *corev1.Service, nodes []spec.Node) (*Plan, error) {
 	s := spec.Build(service, m.cluster.Name, m.config)
-	loc, _, err := m.find(ctx, s, "")
+	loc, _, err := m.find(ctx, s, "", nil)
 	if errors.Is(err, openstack.ErrNoService) && !s.Served() {
 		return &Plan{}, nil
 	}

@@ -18,12 +18,13 @@ import (
 type situation struct {
 	*spec.Spec
 	*standing
-	cluster   Cluster
-	settings  config.LoadBalancer
-	features  features
-	nodes     []spec.Node
-	now       time.Time
-	drainTime time.Duration
+	cluster  Cluster
+	settings config.LoadBalancer
+	features features
+	// nodes are all, and selected those that should be members. Neither may be changed.
+	nodes, selected []spec.Node
+	now             time.Time
+	drainTime       time.Duration
 
 	// tree is nil if the Service has no load balancer.
 	tree *inventory.Tree
@@ -91,9 +92,17 @@ func (s *situation) floatingIP(match func(openstack.FloatingIP) bool) *openstack
 	return nil
 }
 
-// selected returns the Nodes that should be members.
-func (s *situation) selected() []spec.Node {
-	return slices.DeleteFunc(slices.Clone(s.nodes), func(node spec.Node) bool { return !s.Selector.Selects(node) })
+// setNodes copies nothing if all are selected, since every Service of a large cluster holds the result at once.
+func (s *situation) setNodes(nodes []spec.Node) {
+	s.nodes, s.selected = nodes, nodes
+	if slices.ContainsFunc(nodes, func(node spec.Node) bool { return !s.Selector.Selects(node) }) {
+		s.selected = nil
+		for _, node := range nodes {
+			if s.Selector.Selects(node) {
+				s.selected = append(s.selected, node)
+			}
+		}
+	}
 }
 
 // memberFamilies returns the families of a port's members.

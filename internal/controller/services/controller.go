@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -27,7 +26,6 @@ import (
 
 	"cleat/internal/config"
 	"cleat/internal/lb"
-	"cleat/internal/lb/spec"
 	"cleat/internal/openstack"
 )
 
@@ -56,6 +54,7 @@ type Controller struct {
 	metrics  *metrics
 	services listersv1.ServiceLister
 	nodes    listersv1.NodeLister
+	watch    nodeWatch
 	// latest is the informer's view with our own writes, which reach the informer a moment later.
 	latest cache.MutationCache
 	synced []cache.InformerSynced
@@ -77,7 +76,7 @@ func New(options Options) (*Controller, error) {
 	services, nodes := options.Informers.Core().V1().Services(), options.Informers.Core().V1().Nodes()
 	c := &Controller{
 		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), metrics: newMetrics(options.Registry),
-		services: services.Lister(), nodes: nodes.Lister(), memory: map[string]*memory{},
+		services: services.Lister(), nodes: nodes.Lister(), memory: map[string]*memory{}, watch: nodeWatch{wake: make(chan struct{}, 1)},
 		latest: cache.NewIntegerResourceVersionMutationCache(klog.Background(), services.Informer().GetStore(), nil, time.Minute, false),
 		queue: workqueue.NewTypedRateLimitingQueueWithConfig(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
 			workqueue.TypedRateLimitingQueueConfig[string]{Name: "service"}),
@@ -88,14 +87,7 @@ func New(options Options) (*Controller, error) {
 	if err != nil {
 		return nil, fmt.Errorf("watch Services: %w", err)
 	}
-	onNodes, err := nodes.Informer().AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
-		AddFunc: func(_ any, atStart bool) {
-			if !atStart {
-				c.enqueueAll(gatherDelay, nil)
-			}
-		},
-		DeleteFunc: func(any) { c.enqueueAll(gatherDelay, nil) }, UpdateFunc: c.nodeUpdated,
-	})
+	onNodes, err := nodes.Informer().AddEventHandler(&c.watch)
 	if err != nil {
 		return nil, fmt.Errorf("watch Nodes: %w", err)
 	}
@@ -117,32 +109,12 @@ func (c *Controller) serviceUpdated(before, after any) {
 	}
 }
 
-func (c *Controller) nodeUpdated(before, after any) {
-	oldObject, _ := before.(*corev1.Node)
-	object, _ := after.(*corev1.Node)
-	if oldObject == nil || object == nil {
-		return
-	}
-	old, node := spec.NewNode(oldObject), spec.NewNode(object)
-	switch {
-	case old.Leaving != node.Leaving || old.ServerID != node.ServerID || !slices.Equal(old.Addresses, node.Addresses):
-		c.enqueueAll(gatherDelay, nil)
-	case !maps.Equal(old.Labels, node.Labels):
-		c.enqueueAll(gatherDelay, func(service *corev1.Service) bool {
-			selector := spec.Build(service, c.options.ClusterName, c.options.Config).Selector
-			return selector.Selects(old) != selector.Selects(node)
-		})
-	}
-}
-
-// enqueueAll queues the Services that want a load balancer and, unless that is nil, pass a test.
+// enqueueAll queues the Services that want a load balancer and pass a test.
 // They start together, and so share their reads.
-func (c *Controller) enqueueAll(delay time.Duration, affected func(*corev1.Service) bool) {
+func (c *Controller) enqueueAll(affected func(*corev1.Service) bool) {
 	all, _ := c.services.List(labels.Everything()) // a lister never fails
-	for _, service := range all {
-		if Wanted(service) && (affected == nil || affected(service)) {
-			c.queue.AddAfter(keyOf(service), delay)
-		}
+	for _, service := range slices.DeleteFunc(all, func(s *corev1.Service) bool { return !Wanted(s) || !affected(s) }) {
+		c.queue.Add(keyOf(service))
 	}
 }
 
@@ -172,6 +144,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { c.resync(ctx) })
+	running.Go(func() { c.followNodes(ctx) })
 	for {
 		key, closed := c.queue.Get()
 		if closed {
@@ -211,7 +184,7 @@ func (c *Controller) resync(ctx context.Context) {
 			return
 		case <-tick:
 			// One that fails is retried on its own schedule, which backs off.
-			c.enqueueAll(0, func(service *corev1.Service) bool { return c.queue.NumRequeues(keyOf(service)) == 0 })
+			c.enqueueAll(func(service *corev1.Service) bool { return c.queue.NumRequeues(keyOf(service)) == 0 })
 		}
 	}
 }
@@ -221,9 +194,4 @@ func (c *Controller) lookUp(key string) *corev1.Service {
 	object, _, _ := c.latest.GetByKey(key) // an informer's store never fails
 	service, _ := object.(*corev1.Service)
 	return service
-}
-
-func (c *Controller) currentNodes() []spec.Node {
-	all, _ := c.nodes.List(labels.Everything())
-	return spec.NewNodes(all)
 }

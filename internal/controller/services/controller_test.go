@@ -1,6 +1,7 @@
 package services
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -34,33 +35,45 @@ type rig struct {
 	*testing.T
 	*sim.Cloud
 	kube *fake.Clientset
+	stop func()
 }
 
 func run(t *testing.T, test func(rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := rig{t, sim.New(sim.Options{Durations: sim.LabDurations(), TokenLife: 24 * time.Hour}), fake.NewSimpleClientset(
-			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: "cluster-a"}})}
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: "cluster-a"}}), nil}
 		r.kube.PrependReactor("patch", "services", r.bumpVersion)
 		r.kube.PrependReactor("create", "events", r.nameEvent)
-		settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, r.CloudConf(sim.BaseURL))})
-		r.check(err)
-		client, err := openstack.Connect(t.Context(), settings, openstack.Options{Transport: r.Cloud})
-		r.check(err)
-		t.Cleanup(client.Close)
-		factory := informers.NewSharedInformerFactory(r.kube, 0)
-		controller, err := New(Options{
-			Kube: r.kube, Informers: factory, Cloud: client, Config: settings, ClusterName: "kubernetes", ResyncPeriod: resync, DrainTime: time.Minute,
-		})
-		r.check(err)
 		r.join(2)
-		factory.Start(t.Context().Done())
-		var running sync.WaitGroup
-		running.Go(func() { _ = controller.Run(t.Context()) })
-		t.Cleanup(factory.Shutdown)
-		t.Cleanup(running.Wait)
+		r.stop = r.start()
 		time.Sleep(time.Second)
 		test(r)
 	})
+}
+
+// start runs a controller that remembers nothing, until stop is called or the test ends.
+func (r rig) start() (stop func()) {
+	ctx, cancel := context.WithCancel(r.Context())
+	settings, err := config.Load(config.Source{Path: simtest.ConfigFile(r, r.CloudConf(sim.BaseURL))})
+	r.check(err)
+	client, err := openstack.Connect(ctx, settings, openstack.Options{Transport: r.Cloud})
+	r.check(err)
+	factory := informers.NewSharedInformerFactory(r.kube, 0)
+	controller, err := New(Options{
+		Kube: r.kube, Informers: factory, Cloud: client, Config: settings, ClusterName: "kubernetes", ResyncPeriod: resync, DrainTime: time.Minute,
+	})
+	r.check(err)
+	factory.Start(ctx.Done())
+	var running sync.WaitGroup
+	running.Go(func() { _ = controller.Run(ctx) })
+	stop = sync.OnceFunc(func() {
+		cancel()
+		running.Wait()
+		factory.Shutdown()
+		client.Close()
+	})
+	r.Cleanup(stop)
+	return stop
 }
 
 // bumpVersion gives a patched Service a new resourceVersion, which the fake does not.
@@ -105,10 +118,15 @@ func (r rig) patchNode(name, patch string) {
 	r.check(err)
 }
 
-func (r rig) add(name string, annotations map[string]string) {
+// add makes a Service with port 80, and any more that are given.
+func (r rig) add(name string, annotations map[string]string, morePorts ...int32) {
+	var ports []corev1.ServicePort
+	for _, port := range append([]int32{80}, morePorts...) {
+		ports = append(ports, corev1.ServicePort{Port: port, NodePort: 30000 + port})
+	}
 	_, err := r.kube.CoreV1().Services("shop").Create(r.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID("uid-" + name), ResourceVersion: "1", Annotations: annotations},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80, NodePort: 30080}}},
+		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: ports},
 	}, metav1.CreateOptions{})
 	r.check(err)
 }

@@ -88,11 +88,14 @@ func parseSelector(text string) (Selector, error) {
 func (s Selector) String() string { return s.text }
 
 // Selects reports whether a Node should be a member.
-func (s Selector) Selects(node Node) bool {
+func (s Selector) Selects(node Node) bool { return !node.Leaving && s.Matches(node) }
+
+// Matches reports whether a Node has the labels, even if it is leaving.
+func (s Selector) Matches(node Node) bool {
 	for key, want := range s.labels {
 		if value, ok := node.Labels[key]; !ok || want != "" && value != want {
 			return false
 		}
 	}
-	return !node.Leaving
+	return true
 }
