@@ -8,8 +8,12 @@ RUN           ?=
 SKIP          ?=
 # PLATFORMS are those that dist builds for, and VERSION replaces what git describes.
 PLATFORMS     ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+# CLOUD is what bench runs against: sim or lab. SOAK is how long soak churns, and SEED repeats its choices.
+CLOUD         ?= sim
+SOAK          ?= 30m
+SEED          ?= 1
 
-.PHONY: build test lint e2e demo generate dist
+.PHONY: build test lint e2e bench soak boot demo generate dist
 
 build:
 	$(GO) build -o bin/cleat ./cmd/cleat
@@ -24,6 +28,15 @@ lint:
 
 e2e:
 	GO='$(GO)' test/e2e/run '$(value RUN)' '$(value SKIP)'
+
+bench:
+	GO='$(GO)' test/bench/run '$(CLOUD)' '$(value RUN)'
+
+soak:
+	$(GO) test -vet=off -race -count=1 -timeout 0 -v ./test/soak -soak '$(SOAK)' -seed '$(SEED)'
+
+boot:
+	GO='$(GO)' test/boot/run '$(value RUN)'
 
 demo: build
 	bin/cleat demo $(FLAGS)

@@ -1,0 +1,165 @@
+package soak
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"cleat/internal/localkube"
+	"cleat/internal/localkube/child"
+	"cleat/internal/localkube/kubetest"
+	"cleat/internal/sim"
+	"cleat/test/bench/rig"
+)
+
+const clusterName = "soak"
+
+// pod is a process of cleat that is started again when it has ended.
+type pod struct {
+	*rig.Program
+	// args and metrics have a %s for a port, which each start chooses anew.
+	args, metrics string
+	port          string
+	started       time.Time
+}
+
+// deploy starts two replicas of the controller, and the driver.
+func (w *world) deploy() {
+	w.configPath = filepath.Join(w.TempDir(), "cloud.conf")
+	w.rotate()
+	controller := "controller\n--cluster-name=" + clusterName + "\n--cluster-cidr=10.244.0.0/16\n--drain-time=2s\n--node-monitor-period=1s\n" +
+		"--bind-address=127.0.0.1\n--secure-port=%s\n--authorization-always-allow-paths=/metrics\n--kubeconfig=" + w.kube.kubeconfig
+	if w.weather.hurried {
+		controller += "\n--leader-elect-lease-duration=5s\n--leader-elect-renew-deadline=4s\n--leader-elect-retry-period=500ms"
+	}
+	for i := range w.replicas {
+		w.replicas[i] = &pod{args: controller, metrics: "https://127.0.0.1:%s/metrics"}
+	}
+	w.driver = &pod{
+		args:    "csi\n--cluster=" + clusterName + "\n--provide-node-service=false\n--http-endpoint=127.0.0.1:%s\n--endpoint=" + w.sidecars.Endpoint,
+		metrics: "http://127.0.0.1:%s/metrics",
+	}
+	w.supervise()
+}
+
+// supervise does the kubelet's part. A process may end because it lost its lease, or could not log in at its start.
+func (w *world) supervise() {
+	for _, p := range append(w.replicas[:], w.driver) {
+		if p.Program != nil && (p.Err() == nil || time.Since(p.started) < time.Second) {
+			continue
+		}
+		p.port, p.started = rig.Must(child.FreePorts(1))[0], time.Now()
+		args := slices.Concat([]string{ownName}, strings.Split(fmt.Sprintf(p.args, p.port), "\n"), []string{"--cloud-config=" + w.configPath})
+		program := rig.Start(w, &exec.Cmd{Path: rig.Must(os.Executable()), Args: args, Env: []string{}})
+		w.Cleanup(func() { w.checkLog(program.Log()) })
+		p.Program = program
+	}
+}
+
+func (w *world) checkLog(log string) {
+	signs := []string{"WARNING: DATA RACE", "panic: ", "Observed a panic", "fatal error: "}
+	for _, credential := range w.credentials {
+		signs = append(signs, credential.Secret)
+	}
+	for _, sign := range signs {
+		if i := strings.Index(log, sign); i >= 0 {
+			w.Errorf("a process logged:\n%.6000s", log[i:])
+		}
+	}
+}
+
+// rotate mounts a new application credential.
+func (w *world) rotate() {
+	next := w.cloud.AddApplicationCredential(sim.ApplicationCredential{})
+	w.credentials = append(w.credentials, next)
+	rig.Check(localkube.MountSecret(w.configPath, w.cloud.CloudConfFor(w.url, next)+"manage-security-groups=true\n"+
+		"[Metadata]\nsearch-order=configDrive\nrequest-timeout=2s\n[Route]\nrouter-id="+w.cloud.Seed().RouterID+"\n"))
+}
+
+// revoke deletes the credential before the newest, whether or not cleat has let go of it.
+func (w *world) revoke() { w.cloud.DeleteApplicationCredential(w.credentials[len(w.credentials)-2].ID) }
+
+// metric sums the series of one name.
+func (p *pod) metric(name string) (sum float64, err error) {
+	// The controller makes its certificate in memory, so there is nothing to check it against.
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}
+	answer, err := (&http.Client{Transport: transport, Timeout: time.Minute}).Get(fmt.Sprintf(p.metrics, p.port))
+	if err != nil {
+		return 0, err
+	}
+	defer answer.Body.Close()
+	page, err := io.ReadAll(answer.Body)
+	found := false
+	for line := range strings.Lines(string(page)) {
+		if strings.HasPrefix(line, name+" ") || strings.HasPrefix(line, name+"{") {
+			var value float64
+			rig.Must(fmt.Sscan(line[strings.LastIndex(line, " "):], &value))
+			sum, found = sum+value, true
+		}
+	}
+	if !found {
+		return 0, errors.Join(fmt.Errorf("no metric %s", name), err)
+	}
+	return sum, err
+}
+
+// leader is the replica that holds the lease. If none does, it is the first.
+func (w *world) leader() *pod {
+	if leads, _ := w.replicas[1].metric("leader_election_master_status"); leads > 0 {
+		return w.replicas[1]
+	}
+	return w.replicas[0]
+}
+
+type footprint struct {
+	name       string
+	started    time.Time
+	goroutines float64
+	// heapMiB is the collector's next goal, which is twice what was live at its last run.
+	heapMiB float64
+}
+
+func (f footprint) String() string {
+	return fmt.Sprintf("%s %.0f goroutines %.1f MiB", f.name, f.goroutines, f.heapMiB)
+}
+
+func (w *world) footprints() (all []footprint) {
+	for _, name := range []string{"leader", "driver"} {
+		kubetest.Eventually(w, "the metrics of the "+name, func(context.Context) error {
+			w.supervise()
+			p := map[string]*pod{"leader": w.leader(), "driver": w.driver}[name]
+			goroutines, err := p.metric("go_goroutines")
+			heap, heapErr := p.metric("go_memstats_next_gc_bytes")
+			if err = errors.Join(err, heapErr); err == nil {
+				all = append(all, footprint{name, p.started, goroutines, heap / (1 << 20)})
+			}
+			return err
+		})
+	}
+	return all
+}
+
+// wantFlat compares with an earlier rest. If that followed a round of work, memory counts too, and the processes must be the same.
+func (w *world) wantFlat(before []footprint, warm bool) {
+	const idleConnections = 2 * 16 // two goroutines each
+	kubetest.Eventually(w, "the processes to shrink to what they were", func(context.Context) error {
+		for i, now := range w.footprints() {
+			switch then := before[i]; {
+			case warm && !now.started.Equal(then.started):
+				w.Fatalf("the %s has changed although nothing killed it", now.name)
+			case now.goroutines > then.goroutines+idleConnections, warm && now.heapMiB > 1.25*then.heapMiB+2:
+				return fmt.Errorf("%v, after %v", now, then)
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,223 @@
+package soak
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"cleat/internal/localkube"
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
+	"cleat/test/bench/rig"
+)
+
+// patience is longer than the longest pause between two tries of a Service.
+const patience = 6 * time.Minute
+
+// foreign is what others have in the project. It looks as much like the cluster's as it can.
+type foreign struct {
+	ids   []string
+	route string
+}
+
+func addForeign(t *testing.T, cloud *sim.Cloud) foreign {
+	seed, server := cloud.Seed(), cloud.AddServer(sim.ServerSpec{Name: "node-0"})
+	route := sim.Route{Destination: "10.244.255.0/24", NextHop: server.FixedIPs[0]}
+	cloud.AddRoutes(seed.RouterID, route)
+	balancer := cloud.LoadBalancer(simtest.ByHand(t, cloud, sim.Octavia, "POST", "/v2/lbaas/loadbalancers",
+		fmt.Sprintf(`{"loadbalancer": {"name": %q, "vip_subnet_id": %q}}`, balancerName("web-0"), seed.SubnetID)))
+	description := "Floating IP for Kubernetes external service default/web-0 from cluster " + clusterName
+	return foreign{route: route.Destination + " via " + route.NextHop, ids: []string{
+		server.ID, server.PortIDs[0], balancer.ID, balancer.VIPPortID,
+		cloud.AddFloatingIP(sim.FloatingIPSpec{PortID: balancer.VIPPortID, Description: description}).ID,
+		cloud.AddFloatingIP(sim.FloatingIPSpec{Description: description}).ID,
+		simtest.ByHand(t, cloud, sim.Neutron, "POST", "/v2.0/security-groups", `{"security_group": {"name": "lb-sg-another-default-web-0"}}`),
+		cloud.AddVolume(sim.Volume{Name: "pvc-0"}).ID,
+	}}
+}
+
+func (f foreign) has(id string) bool { return slices.Contains(f.ids, id) }
+
+func balancerName(service string) string {
+	return "kube_service_" + clusterName + "_default_" + service
+}
+
+// converge waits, in fair weather, until the cloud and the cluster agree.
+func (w *world) converge() {
+	w.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(changeGap) {
+		w.supervise()
+		err := errors.Join(w.checkNodes(), w.checkRoutes(), w.checkServices(), w.checkVolumes())
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			w.Fatalf("no convergence in %s:\n%v", patience, err)
+		}
+	}
+}
+
+// differ compares lines in any order.
+func differ(what string, want, got []string) error {
+	if diff := cmp.Diff(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got))); diff != "" {
+		return fmt.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+	return nil
+}
+
+func (w *world) checkNodes() error {
+	var want, got []string
+	nodes := rig.Must(w.kube.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
+	for _, node := range nodes {
+		got = append(got, fmt.Sprintln(node.Name, localkube.Initialised(&node), node.Spec.ProviderID, localkube.Address(&node, corev1.NodeInternalIP)))
+	}
+	for _, m := range w.machines {
+		i := slices.IndexFunc(nodes, func(node corev1.Node) bool { return node.Name == m.Name })
+		if i < 0 {
+			w.Fatalf("Node %s was deleted although its server exists", m.Name)
+		}
+		want = append(want, fmt.Sprintln(m.Name, true, "openstack:///"+m.ID, m.FixedIPs[0]))
+		tainted := slices.ContainsFunc(nodes[i].Spec.Taints, func(t corev1.Taint) bool { return t.Key == cloudapi.TaintNodeShutdown })
+		if m.off && !tainted || m.ready && tainted {
+			return fmt.Errorf("the server of Node %s is off: %t, but the Node has the taints %v", m.Name, m.off, nodes[i].Spec.Taints)
+		}
+	}
+	return differ("Nodes", want, got)
+}
+
+func (w *world) checkRoutes() error {
+	var want, routes, pairs []string
+	for _, m := range w.machines {
+		want = append(want, m.podRange+" via "+m.FixedIPs[0])
+		for _, pair := range w.cloud.Port(m.PortIDs[0]).AllowedAddressPairs {
+			pairs = append(pairs, pair.IPAddress+" via "+m.FixedIPs[0])
+		}
+	}
+	for _, route := range w.cloud.Router(w.cloud.Seed().RouterID).Routes {
+		routes = append(routes, route.Destination+" via "+route.NextHop)
+	}
+	return errors.Join(differ("address pairs", want, pairs), differ("routes", append(want, w.foreign.route), routes))
+}
+
+// checkServices compares what the Services ask for and show with all load balancers, floating IPs and security groups.
+func (w *world) checkServices() error {
+	var want []string
+	got := w.balancerLines()
+	for _, s := range rig.Must(w.kube.CoreV1().Services(metav1.NamespaceDefault).List(w.Context(), metav1.ListOptions{})).Items {
+		ingress := s.Status.LoadBalancer.Ingress
+		if s.DeletionTimestamp != nil || s.Spec.Type != corev1.ServiceTypeLoadBalancer {
+			if len(s.Finalizers)+len(ingress) > 0 {
+				got = append(got, s.Name+" is not released")
+			}
+			continue
+		}
+		if len(ingress) != 1 {
+			return fmt.Errorf("the Service %s has the addresses %v", s.Name, ingress)
+		}
+		name := balancerName(s.Name)
+		want = append(want, fmt.Sprintf("%s ACTIVE at %s, internal %s, %d pools", name, ingress[0].IP, s.Annotations[internalAnnotation], len(s.Spec.Ports)))
+		group := fmt.Sprintf("lb-sg-%s-default-%s", s.UID, s.Name)
+		want = append(want, group)
+		for _, port := range s.Spec.Ports {
+			want = append(want, fmt.Sprintln(name, port.Port, "monitored", s.Spec.HealthCheckNodePort != 0), fmt.Sprintln(group, "opens", port.NodePort))
+			for _, m := range w.machines {
+				want = append(want, fmt.Sprintln(name, port.Port, "to", m.FixedIPs[0], port.NodePort, "weight", 1))
+			}
+		}
+		if s.Spec.HealthCheckNodePort != 0 {
+			want = append(want, fmt.Sprintln(group, "opens", s.Spec.HealthCheckNodePort))
+		}
+		for _, m := range w.machines {
+			want = append(want, fmt.Sprintln(group, "on", m.Name))
+		}
+	}
+	return differ("load balancers", want, append(got, w.groupLines()...))
+}
+
+func (w *world) balancerLines() (lines []string) {
+	floating := slices.DeleteFunc(w.cloud.FloatingIPs(), func(f sim.FloatingIP) bool { return w.foreign.has(f.ID) })
+	for _, b := range w.cloud.LoadBalancers() {
+		if w.foreign.has(b.ID) {
+			continue
+		}
+		address := b.VIPAddress
+		if i := slices.IndexFunc(floating, func(f sim.FloatingIP) bool { return f.PortID == b.VIPPortID }); i >= 0 {
+			address = floating[i].FloatingIPAddress
+			floating = slices.Delete(floating, i, i+1)
+		}
+		lines = append(lines, fmt.Sprintf("%s %s at %s, internal %t, %d pools", b.Name, b.ProvisioningStatus, address, address == b.VIPAddress, len(b.Pools)))
+		for _, listener := range b.Listeners {
+			pool := b.Pool(listener.DefaultPoolID)
+			if pool == nil {
+				pool = &sim.Pool{}
+			}
+			lines = append(lines, fmt.Sprintln(b.Name, listener.ProtocolPort, "monitored", pool.Monitor != nil))
+			for _, m := range pool.Members {
+				lines = append(lines, fmt.Sprintln(b.Name, listener.ProtocolPort, "to", m.Address, m.ProtocolPort, "weight", m.Weight))
+			}
+		}
+	}
+	for _, f := range floating {
+		lines = append(lines, "unused: "+f.Description)
+	}
+	return lines
+}
+
+func (w *world) groupLines() (lines []string) {
+	for _, group := range w.cloud.SecurityGroups() {
+		if w.foreign.has(group.ID) || !strings.HasPrefix(group.Name, "lb-sg-") {
+			continue
+		}
+		lines = append(lines, group.Name)
+		for _, rule := range group.Rules {
+			if rule.Direction == "ingress" {
+				lines = append(lines, fmt.Sprintln(group.Name, "opens", rule.PortRangeMin))
+			}
+		}
+		for _, m := range w.machines {
+			if slices.Contains(w.cloud.Port(m.PortIDs[0]).SecurityGroups, group.ID) {
+				lines = append(lines, fmt.Sprintln(group.Name, "on", m.Name))
+			}
+		}
+	}
+	return lines
+}
+
+func (w *world) checkVolumes() error {
+	var left []string
+	if busy := w.volumes.busy.Load(); busy > 0 {
+		left = append(left, fmt.Sprint(busy, " calls"))
+	}
+	for _, v := range w.cloud.Volumes() {
+		if !w.foreign.has(v.ID) {
+			left = append(left, fmt.Sprintln(v.Name, v.Status, v.Attachments))
+		}
+	}
+	for _, m := range w.machines {
+		left = append(left, w.cloud.ServerVolumes(m.ID)...)
+	}
+	return differ("volumes", nil, left)
+}
+
+// wantNothingLeft removes what the test made, and compares the project with what it was.
+func (w *world) wantNothingLeft(before []sim.Resource) {
+	for i := range serviceNames {
+		w.count(w.kube.CoreV1().Services(metav1.NamespaceDefault).Delete(w.Context(), fmt.Sprint("web-", i), metav1.DeleteOptions{}))
+	}
+	w.converge()
+	for _, m := range w.machines {
+		w.cloud.DeleteServer(m.ID)
+	}
+	after := slices.DeleteFunc(w.cloud.Resources(""), func(r sim.Resource) bool { return r.Kind == "application_credential" })
+	if diff := cmp.Diff(before, after); diff != "" {
+		w.Errorf("the project (-before +after):\n%s", diff)
+	}
+}
