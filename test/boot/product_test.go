@@ -133,7 +133,9 @@ func (o *operator) checkCluster() map[string]bool {
 		if _, kept := g.metadata[bootstrap.KeyItem]; kept {
 			t.Errorf("server %s still has its key", g.name)
 		}
-		g.awaitConsole(joined, 1)
+		if g.awaitConsole(joined, 1); strings.Contains(g.consoleText(), "unary invoker") {
+			t.Errorf("etcd's retries flood the console of %s", g.name)
+		}
 	}
 	awaitNoTokens(t, o.client)
 	await(t, "every pod to be Ready", o.checkPods)

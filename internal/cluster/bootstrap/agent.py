@@ -41,6 +41,8 @@ SystemdCgroup = true
 # The phases of kubeadm init that need no API, and those that do.
 LOCAL_PHASES = "preflight,certs,kubeconfig,etcd,control-plane,kubelet-start"
 API_PHASES = "wait-control-plane,upload-config,upload-certs,mark-control-plane,bootstrap-token,kubelet-finalize,addon"
+# kubeadm logs this twice a second while a new etcd member catches up, which would push all else off the console's end.
+ETCD_RETRY = '"msg":"retrying of unary invoker failed"'
 # Bootstrap tokens, keys, and what stands before the host in a URL.
 SECRETS = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?<!sha256:)\b[0-9a-fA-F]{64}\b|(?<=://)[^/\s]+(?=@)")
 
@@ -61,7 +63,7 @@ def run(*command, env=None, show=True):
         stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace",
     ) as process:
         for line in process.stdout:
-            if line.strip():
+            if line.strip() and ETCD_RETRY not in line:
                 lines.append(line.rstrip())
                 if show:
                     say(lines[-1])
