@@ -3,7 +3,6 @@
 package boot
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -25,7 +24,6 @@ const (
 // guest is a server: a disk of its own, a config drive and a network port.
 type guest struct {
 	name, id, image string
-	machine         machine
 	address         netip.Addr
 	userData        []byte
 	metadata        map[string]string
@@ -42,7 +40,6 @@ func (g *guest) create(t *testing.T) *guest {
 	t.Helper()
 	g.t, g.dir, g.console = t, t.TempDir(), filepath.Join(setting(t, "BOOT_LOGS"), g.name+".log")
 	must(t, os.WriteFile(g.console, nil, 0o600))
-	g.machine = cmp.Or(g.machine, defaultMachine())
 	run(t, "cp", "--sparse=always", filepath.Join(setting(t, "BOOT_DIR"), g.image+".img"), g.dir+"/disk")
 	t.Cleanup(func() {
 		g.powerOff()
@@ -78,11 +75,7 @@ func (g *guest) writeConfigDrive() {
 
 func (g *guest) powerOn() {
 	g.writeConfigDrive()
-	if g.machine == namespaces {
-		g.cutPower = g.startContained()
-	} else {
-		g.cutPower = g.startQEMU()
-	}
+	g.cutPower = g.startContained()
 	run(g.t, "ip", "link", "set", g.port(), "master", bridge, "up")
 }
 

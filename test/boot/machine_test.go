@@ -16,50 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// machine is what a guest runs on.
-type machine string
-
-const (
-	kvm machine = "kvm"
-	// tcg is QEMU's emulation. A control plane on it needs idle processors.
-	tcg machine = "tcg"
-	// namespaces share the machine's kernel, and need its cgroups to be of version 1.
-	namespaces machine = "namespaces"
-)
-
-func defaultMachine() machine {
-	if chosen := os.Getenv("BOOT_MACHINE"); chosen != "" {
-		return machine(chosen)
-	}
-	if _, err := os.Stat("/sys/fs/cgroup/devices"); err == nil {
-		return namespaces
-	}
-	return kvm
-}
-
-// startQEMU returns the function that cuts the power.
-func (g *guest) startQEMU() func() {
-	run(g.t, "ip", "tuntap", "add", g.port(), "mode", "tap")
-	built := setting(g.t, "BOOT_DIR")
-	// A plain processor is emulated faster than one with vector instructions.
-	processor := map[machine]string{kvm: "host", tcg: "Nehalem"}[g.machine]
-	qemu := exec.Command("qemu-system-x86_64", "-accel", string(g.machine), "-cpu", processor, "-smp", "2", "-m", "3072",
-		"-nodefaults", "-display", "none", "-kernel", built+"/vmlinuz", "-initrd", built+"/initrd.img",
-		"-append", "root=/dev/vda rw console=ttyS0 loglevel=3 systemd.show_status=error mitigations=off init_on_alloc=0",
-		"-chardev", "file,id=console,append=on,path="+g.console, "-serial", "chardev:console", "-device", "virtio-rng",
-		"-drive", "if=virtio,format=raw,cache.no-flush=on,file="+g.dir+"/disk",
-		"-drive", "if=virtio,format=raw,readonly=on,file="+g.dir+"/drive.iso",
-		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+g.port(), "-device", "virtio-net,netdev=net,romfile=,mac="+g.mac())
-	qemu.Stderr = os.Stderr
-	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(g.t, qemu.Start())
-	return func() {
-		must(g.t, qemu.Process.Signal(syscall.SIGTERM))
-		must(g.t, qemu.Wait())
-		run(g.t, "ip", "link", "delete", g.port())
-	}
-}
-
 // startContained returns the function that cuts the power.
 func (g *guest) startContained() func() {
 	cgroup := fmt.Sprintf("cleat-boot-%d-%s", os.Getpid(), g.name)

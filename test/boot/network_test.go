@@ -20,8 +20,8 @@ import (
 
 const (
 	bridge = "cloud0"
-	// patience bounds every wait. An emulated guest is many times slower than a real one.
-	patience = 25 * time.Minute
+	// patience bounds every wait.
+	patience = 10 * time.Minute
 )
 
 var (

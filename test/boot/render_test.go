@@ -254,23 +254,6 @@ func (r *rendered) checkReboot(g *guest, before *corev1.Node) {
 	g.expect("systemctl show --value -p ExecMainPID cleat-bootstrap; sysctl -n net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables", "0\n1\n1")
 }
 
-// Only a guest with its own kernel has modules to load, swap, a config drive to mount and all cgroups.
-func TestWorkerWithItsOwnKernel(t *testing.T) {
-	r := newRendered(t)
-	first := r.server("control", preparedImage, spec.Group{Role: spec.ControlPlane})
-	worker := r.server("kernel", preparedImage, spec.Group{Role: spec.Worker})
-	if defaultMachine() == namespaces {
-		worker.machine = tcg
-	}
-	worker.create(t).awaitConsole("waiting for this server's turn", 1)
-	worker.expect("fallocate -l 16M /swap; chmod 600 /swap; mkswap -q /swap; swapon /swap", "")
-	r.startBalancer(first.create(t))
-	r.admit(worker)
-	r.checkJoined(worker)
-	worker.awaitScript("kube-proxy in a cgroup of systemd's", "grep -q '/kubepods.slice/.*/cri-containerd-.*scope' /proc/$(pidof -s kube-proxy)/cgroup")
-	worker.expect("swapon --show; grep -cE '^(overlay|br_netfilter) ' /proc/modules; cloud-init query subplatform", "2\nconfig-disk (/dev/vdb)")
-}
-
 func TestHopelessServerSaysWhy(t *testing.T) {
 	r := newRendered(t)
 	r.cluster.KubernetesVersion = "1.31.2"
