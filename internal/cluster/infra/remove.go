@@ -167,3 +167,16 @@ func (p *Provisioner) removeLeaf(ctx context.Context, api openstack.LBaaS, balan
 		return false, p.cloud.Delete(ctx, api.AllListeners(), branch.Listener.ID)
 	}
 }
+
+// removeMachine deletes a machine's server and port.
+func (p *Provisioner) removeMachine(ctx context.Context, name string) error {
+	for _, kind := range []string{kindServer, kindRootVolume, kindPort} {
+		key := keyOf(kind, name)
+		if id := p.cluster.Record().Resources[key].ID; id != "" {
+			if err := p.remove(ctx, key, id); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"cleat/internal/cluster/state"
+	"cleat/internal/openstack"
+)
+
+func apiBranch(branches []openstack.Branch) openstack.Branch {
+	branch, _ := first(branches, func(b openstack.Branch) bool { return b.Listener.Port == APIPort })
+	return branch
+}
+
+func pending(branch openstack.Branch) bool {
+	return branch.Listener.Status.Pending() || branch.Pool.Status.Pending() ||
+		slices.ContainsFunc(branch.Members, func(m openstack.Member) bool { return m.Status.Pending() })
+}
+
+// settledBranch waits for the load balancer and for its children: it can be ACTIVE while a member is not.
+func (p *Provisioner) settledBranch(ctx context.Context) (branch openstack.Branch, err error) {
+	record := p.cluster.Record()
+	id := record.Resources[kindBalancer].ID
+	err = await(ctx, balancerTime, "load balancer "+id+" and its members to be ACTIVE", func() (bool, error) {
+		balancer, err := p.readBalancer(ctx, record.Layout, id)
+		if err != nil || balancer.Status.Pending() {
+			return false, err
+		}
+		branches, err := p.lbaas(record.Layout).Branches(ctx, balancer)
+		branch = apiBranch(branches)
+		return !pending(branch), err
+	})
+	return branch, err
+}
+
+// branchWrite returns the write that is still needed, or nil.
+type branchWrite func(context.Context, *state.Record, openstack.Branch) func() error
+
+// branchStep changes a child of the load balancer. It looks before and after each write, so none is made twice.
+func (b *builder) branchStep(change Change, gives string, needs []string, next branchWrite) {
+	b.add(step{
+		Change: change, gives: gives, needs: append(needs, kindBalancer, balancerActive), parent: kindBalancer, waits: true,
+		fix: "choose another api.provider, or show this to the cloud's operator",
+		run: func(ctx context.Context) error {
+			var last error
+			for pause := firstPause; ; pause *= 2 {
+				branch, err := b.settledBranch(ctx)
+				if err != nil {
+					return err
+				}
+				write := next(ctx, b.cluster.Record(), branch)
+				if write == nil {
+					return nil
+				}
+				if pause > lastPause {
+					return cmp.Or(last, errors.New("the cloud accepted the change, but does not show it: show this to the cloud's operator"))
+				}
+				if last = write(); last != nil && (!contended(last) || sleep(ctx, pause) != nil) {
+					return last
+				}
+			}
+		},
+	})
+}
+
+// listenerRanges are those for the listener itself to enforce.
+func (b *builder) listenerRanges(layout state.Layout) ([]netip.Prefix, error) {
+	ranges := apiClients(b.spec, layout)
+	if ranges == nil || layout.Provider == providerOVN || layout.Balancers == string(openstack.Network) {
+		return nil, nil // a security group does it
+	}
+	if !b.offer.octavia.AtLeast(2, 12) {
+		return nil, fmt.Errorf("Octavia %s cannot limit who reaches a load balancer, which needs 2.12 or the ovn provider: "+ //nolint:staticcheck // a name
+			"remove api.access (--admin-access), or set api.loadBalancer to internal or none", b.offer.octavia)
+	}
+	return ranges, nil
+}
+
+// planBranch keeps to the one order that all three APIs accept: listener, pool, then members and monitor.
+func (b *builder) planBranch() {
+	branch, name := apiBranch(b.branches), b.nameOf(kindBalancer)
+	ranges, err := b.listenerRanges(*b.layout)
+	mayBeOVN := b.layout.Provider == "" && slices.ContainsFunc(b.offer.providers, func(o openstack.Offer) bool { return o.Name == providerOVN })
+	if !mayBeOVN {
+		b.problem(err)
+	}
+	if branch.Listener.ID == "" {
+		b.demand["listener"]++
+		b.branchStep(Change{Create, "listener", name, "", fmt.Sprintf("TCP %d", APIPort)}, "listener", nil, b.writeListener)
+	} else if !sameRanges(branch.Listener.AllowedCIDRs, ranges) {
+		detail := "open to " + cmp.Or(strings.Trim(fmt.Sprint(ranges), "[]"), "anyone")
+		b.branchStep(Change{Update, "listener", name, branch.Listener.ID, detail}, "listener", nil, b.writeListener)
+	}
+	if branch.Pool.ID == "" {
+		b.demand["pool"]++
+		b.branchStep(Change{Create, "pool", name, "", ""}, "pool", []string{"listener"}, b.writePool)
+	}
+	b.planMembers(branch)
+}
+
+func sameRanges(have, want []netip.Prefix) bool {
+	have = slices.DeleteFunc(slices.Clone(have), func(p netip.Prefix) bool { return p.Bits() == 0 })
+	return slices.Equal(slices.SortedFunc(slices.Values(have), netip.Prefix.Compare), want)
+}
+
+func (b *builder) writeListener(ctx context.Context, record *state.Record, branch openstack.Branch) func() error {
+	ranges, err := b.listenerRanges(record.Layout)
+	switch {
+	case err != nil:
+		return func() error { return err }
+	case branch.Listener.ID == "":
+		return func() error {
+			return b.lbaas(record.Layout).CreateTCPListener(ctx, record.Resources[kindBalancer].ID, b.nameOf(kindBalancer), APIPort, ranges)
+		}
+	case !sameRanges(branch.Listener.AllowedCIDRs, ranges):
+		ranges = append([]netip.Prefix{}, ranges...)
+		return func() error {
+			return b.cloud.UpdateListener(ctx, branch.Listener.ID, openstack.ListenerChange{AllowedCIDRs: &ranges})
+		}
+	}
+	return nil
+}
+
+func (b *builder) writePool(ctx context.Context, record *state.Record, branch openstack.Branch) func() error {
+	if branch.Pool.ID != "" {
+		return nil
+	}
+	method := "ROUND_ROBIN"
+	if record.Layout.Provider == providerOVN {
+		method = "SOURCE_IP_PORT"
+	}
+	return func() error {
+		return b.lbaas(record.Layout).CreateTCPPool(ctx, branch.Listener.ID, b.nameOf(kindBalancer), method)
+	}
+}
+
+func (b *builder) writeMonitor(ctx context.Context, record *state.Record, branch openstack.Branch) func() error {
+	if branch.Pool.MonitorID != "" || record.Layout.Unmonitored {
+		return nil
+	}
+	return func() error {
+		err := b.lbaas(record.Layout).CreateTCPMonitor(ctx, branch.Pool.ID)
+		if failure, ok := errors.AsType[*openstack.Error](err); ok && failure.Status == http.StatusNotImplemented {
+			return b.cluster.Change(ctx, func(r *state.Record) { r.Layout.Unmonitored = true })
+		}
+		return err
+	}
+}
