@@ -14,9 +14,7 @@ import (
 type Batch[K comparable, R any] struct {
 	ctx   context.Context //nolint:containedctx // shared work runs under its owner's context, not a caller's
 	fetch func(ctx context.Context, keys []K) (R, error)
-	// A fetch waits for linger, and until spacing has passed since the last one began.
-	linger, spacing time.Duration
-	began           time.Time
+	pace  pace
 
 	mu      sync.Mutex
 	running bool
@@ -36,10 +34,8 @@ func NewBatch[K comparable, R any](ctx context.Context, fetch func(ctx context.C
 	return &Batch[K, R]{ctx: ctx, fetch: fetch}
 }
 
-// spaced makes a burst of callers cost few reads even where a read is quick. Its pauses are short beside the work
-// of the cloud.
 func (b *Batch[K, R]) spaced() *Batch[K, R] {
-	b.linger, b.spacing = 20*time.Millisecond, 250*time.Millisecond
+	b.pace.spacing = burstSpacing
 	return b
 }
 
@@ -74,17 +70,18 @@ func (b *Batch[K, R]) join(keys []K) *round[K, R] {
 	return b.next
 }
 
+func (b *Batch[K, R]) waiting() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.next.keys)
+}
+
 func (b *Batch[K, R]) drain() {
 	for more := true; more; {
-		if pause := max(b.linger, time.Until(b.began.Add(b.spacing))); pause > 0 {
-			select {
-			case <-time.After(pause):
-			case <-b.ctx.Done():
-			}
-		}
+		b.pace.wait(b.ctx, b.waiting)
 		b.mu.Lock()
 		r := b.next
-		b.next, b.began = nil, time.Now()
+		b.next = nil
 		b.mu.Unlock()
 		r.result, r.err = b.fetch(b.ctx, r.keys)
 		close(r.done)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"cleat/internal/openstack"
 )
@@ -17,7 +18,7 @@ type Interfaces struct {
 
 // NewInterfaces returns a Batch that reads the Interfaces of servers, by server ID.
 func NewInterfaces(ctx context.Context, cloud *openstack.Client) *Batch[string, map[string]Interfaces] {
-	return NewBatch(ctx, func(ctx context.Context, serverIDs []string) (map[string]Interfaces, error) {
+	batch := NewBatch(ctx, func(ctx context.Context, serverIDs []string) (map[string]Interfaces, error) {
 		ports, err := cloud.PortsOfDevices(ctx, serverIDs...)
 		if err != nil {
 			return nil, err
@@ -31,7 +32,10 @@ func NewInterfaces(ctx context.Context, cloud *openstack.Client) *Batch[string, 
 			}
 		}
 		return all, addSubports(ctx, cloud, all, serverOf)
-	}).spaced()
+	})
+	// Thousands of new Nodes come in a trickle, at the rate of the API server.
+	batch.pace = pace{spacing: time.Second, lull: 100 * time.Millisecond}
+	return batch
 }
 
 // addSubports leaves out those on a network that the project cannot see. With no trunk it sends no request.

@@ -2,6 +2,7 @@ package node
 
 import (
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -76,6 +77,19 @@ func TestRequestBudgets(t *testing.T) {
 		s.sim.SetHook(func(sim.Request) sim.Fault { return sim.Fault{Delay: 50 * time.Millisecond} })
 		s.wantKept(10*time.Minute, nodes...)
 		s.wantRequests(20)
+	})
+	play(t, "a trickle of Nodes shares its reads of ports", sim.Options{}, "", func(_ *testing.T, s *scene) {
+		nodes, _ := s.addKnown(300)
+		var workers sync.WaitGroup
+		for _, node := range nodes {
+			s.Expect(node)
+		}
+		for _, node := range nodes {
+			workers.Go(func() { s.metadata(node) })
+			time.Sleep(30 * time.Millisecond)
+		}
+		workers.Wait()
+		s.wantRequests(15)
 	})
 	play(t, "Nodes that wait for a worker share the first list", sim.Options{}, "", func(t *testing.T, s *scene) {
 		var nodes []*v1.Node

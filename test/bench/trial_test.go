@@ -73,6 +73,7 @@ func (t *trial) startController(c *cluster, config string, flags ...string) {
 	}
 	t.begin()
 	t.start(t.controller, config, append(flags, "--cloud-provider=openstack", "--use-service-account-credentials=false",
+		"--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s", // a busy machine must not cost the lease
 		"--secure-port=0", "--kubeconfig="+c.kubeconfig)...)
 }
 

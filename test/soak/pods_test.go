@@ -40,6 +40,8 @@ func (w *world) deploy() {
 		"--bind-address=127.0.0.1\n--secure-port=%s\n--authorization-always-allow-paths=/metrics\n--kubeconfig=" + w.kube.kubeconfig
 	if w.weather.hurried {
 		controller += "\n--leader-elect-lease-duration=5s\n--leader-elect-renew-deadline=4s\n--leader-elect-retry-period=500ms"
+	} else { // the race detector makes everything slower
+		controller += "\n--leader-elect-lease-duration=40s\n--leader-elect-renew-deadline=30s"
 	}
 	for i := range w.replicas {
 		w.replicas[i] = &pod{args: controller, metrics: "https://127.0.0.1:%s/metrics"}

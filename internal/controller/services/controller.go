@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
@@ -33,6 +34,8 @@ const (
 	firstRetry, lastRetry = 5 * time.Second, 5 * time.Minute
 	// gatherDelay lets a burst of Node changes become one write to each pool.
 	gatherDelay = 500 * time.Millisecond
+	// writesAtOnce keeps a slow API server from queuing a write for every Service ahead of the lease's renewal.
+	writesAtOnce = 16
 )
 
 // Options are the parts of a Controller. ClusterID, Log and Registry may be left out.
@@ -58,6 +61,7 @@ type Controller struct {
 	// latest is the informer's view with our own writes, which reach the informer a moment later.
 	latest cache.MutationCache
 	synced []cache.InformerSynced
+	writes *semaphore.Weighted
 	queue  workqueue.TypedRateLimitingInterface[string]
 
 	manager *lb.Manager
@@ -77,6 +81,7 @@ func New(options Options) (*Controller, error) {
 	c := &Controller{
 		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), metrics: newMetrics(options.Registry),
 		services: services.Lister(), nodes: nodes.Lister(), memory: map[string]*memory{}, watch: nodeWatch{wake: make(chan struct{}, 1)},
+		writes: semaphore.NewWeighted(writesAtOnce),
 		latest: cache.NewIntegerResourceVersionMutationCache(klog.Background(), services.Informer().GetStore(), nil, time.Minute, false),
 		queue: workqueue.NewTypedRateLimitingQueueWithConfig(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
 			workqueue.TypedRateLimitingQueueConfig[string]{Name: "service"}),

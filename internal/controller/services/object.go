@@ -55,6 +55,10 @@ func (c *Controller) write(ctx context.Context, service *corev1.Service, edit fu
 	if err != nil {
 		return nil, fmt.Errorf("update Service %s: %w", keyOf(service), err)
 	}
+	if err := c.writes.Acquire(ctx, 1); err != nil {
+		return nil, fmt.Errorf("update Service %s: %w", keyOf(service), err)
+	}
+	defer c.writes.Release(1)
 	c.expectWrite(next)
 	written, err := c.options.Kube.CoreV1().Services(service.Namespace).Patch(
 		ctx, service.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
