@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"cleat/internal/cluster"
+	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
 )
@@ -116,10 +117,8 @@ func newValidateCommand() *cobra.Command {
 				if passed == 0 {
 					t.notef("Not valid yet: %s", health.Problems[0])
 				}
-				select {
-				case <-ctx.Done():
-					return context.Cause(ctx)
-				case <-time.After(*interval):
+				if err := graph.Sleep(ctx, *interval); err != nil {
+					return err
 				}
 			}
 		})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -25,6 +26,7 @@ const issuedAnnotation = "cleat.v1/application-credential"
 
 var (
 	credentialLines = regexp.MustCompile(`(?m)^[ \t]*(application-credential-\w+|user-id|username|user-domain-\w+)[ \t]*=.*\n?`)
+	secretLine      = regexp.MustCompile(`(?m)^application-credential-secret = "([^"\\]+)"$`)
 	globalHeader    = regexp.MustCompile(`(?m)^[ \t]*\[Global\].*\n`)
 	ignoreZoneLine  = regexp.MustCompile(`(?m)^ignore-volume-az = .*$`)
 )
@@ -57,17 +59,38 @@ func (r *Run) planSecret(ctx context.Context, record *state.Record) (plan secret
 	if err != nil {
 		return plan, fmt.Errorf("Secret %s/%s: %w", addons.Namespace, addons.SecretName, err) //nolint:staticcheck // a kind's name
 	}
+	if plan.secret.Data == nil {
+		plan.secret.Data = map[string][]byte{}
+	}
 	before := string(plan.secret.Data[addons.ConfigKey])
 	text := ignoreZoneLine.ReplaceAllString(before, "ignore-volume-az = "+strconv.FormatBool(r.cluster.Spec.Storage.IgnoreVolumeZone))
 	if issued := plan.secret.Annotations[issuedAnnotation]; r.Credential != nil {
 		text = withCredential(text, *r.Credential)
-	} else if issued != "" && strings.Contains(text, issued) && !infra.HasCredential(record, issued) {
-		plan.write, plan.issue = true, true // it has been deleted in Keystone
+	} else if issued != "" && strings.Contains(text, issued) && r.hasEnded(ctx, record, issued, text) {
+		plan.write, plan.issue = true, true
 	}
 	if text != before {
 		plan.write, plan.secret.Data[addons.ConfigKey] = true, []byte(text)
 	}
 	return plan, nil
+}
+
+// hasEnded reports whether Keystone no longer has a credential that cleat issued. Another user's cannot be listed, so
+// it is tried.
+func (r *Run) hasEnded(ctx context.Context, record *state.Record, id, conf string) bool {
+	owner, secret := infra.CredentialOwner(record, id), secretLine.FindStringSubmatch(conf)
+	if owner == "" || owner == r.Cloud.Login().UserID || secret == nil {
+		return owner == ""
+	}
+	l := r.Login
+	cloud, err := openstack.Connect(ctx, &config.Config{Global: config.Global{
+		AuthURL: l.AuthURL, Region: l.Region, EndpointType: l.EndpointType, ApplicationCredentialID: id, ApplicationCredentialSecret: config.Secret(secret[1]),
+		CAFile: l.CAFile, CAFileContents: l.CAFileContents, CertFile: l.CertFile, KeyFile: l.KeyFile, TLSInsecure: l.TLSInsecure,
+	}}, openstack.Options{UserAgent: "cleat-provisioner", Proxy: r.Proxy})
+	if err == nil {
+		cloud.Close()
+	}
+	return openstack.Is(err, openstack.Unauthorized)
 }
 
 func (r *Run) writeSecret(ctx context.Context, plan secretPlan) error {
@@ -96,9 +119,9 @@ func (r *Run) writeSecret(ctx context.Context, plan secretPlan) error {
 func confLines(pairs ...string) string {
 	var text strings.Builder
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\t", `\t`)
-	for i := 0; i < len(pairs); i += 2 {
-		if pairs[i+1] != "" {
-			fmt.Fprintf(&text, "%s = \"%s\"\n", pairs[i], quote.Replace(pairs[i+1]))
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[1] != "" {
+			fmt.Fprintf(&text, "%s = \"%s\"\n", pair[0], quote.Replace(pair[1]))
 		}
 	}
 	return text.String()

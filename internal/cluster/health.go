@@ -111,7 +111,7 @@ func (r *Run) unreadyAddons(ctx context.Context) []string {
 // addonHint is the remedy for a Node that has joined but does not get Ready.
 func (r *Run) addonHint(ctx context.Context) string {
 	if lines := r.unreadyAddons(ctx); len(lines) > 0 {
-		return "the likely cause is that " + strings.Join(lines, "; ") + ". Check cleatImage and bootstrap.imageRegistry, and run this command again"
+		return "the likely cause is that " + strings.Join(lines, "; ") + "; check cleatImage and bootstrap.imageRegistry"
 	}
 	return "export the kubeconfig and look at the Node, and at the log of cleat-controller in kube-system"
 }

@@ -135,8 +135,8 @@ func (j *joiner) join(ctx context.Context, m state.Machine) error {
 			console = j.console(ctx, m.Name)
 		default:
 		}
-		return errors.Join(fmt.Errorf("server %s has not joined after %s: %w. Correct the cause and run this command again; a changed spec replaces the server.%s",
-			infra.ServerID(j.cluster.Record(), m.Name), j.Wait, failure, console), err)
+		return errors.Join(fmt.Errorf("server %s has not joined after %s: %w. %s%s",
+			infra.ServerID(j.cluster.Record(), m.Name), j.Wait, failure, wayOut(m), console), err)
 	}
 	group, _ := j.cluster.Spec.Group(m.Group)
 	if err == nil {
@@ -149,6 +149,14 @@ func (j *joiner) join(ctx context.Context, m state.Machine) error {
 		return err
 	}
 	return j.advance(ctx, m.Name, state.Joined)
+}
+
+// wayOut is the remedy for a server that has not come to work.
+func wayOut(m state.Machine) string {
+	if m.First {
+		return "Correct the cause and run this command again; if it lies in this first server, delete the cluster and create it anew."
+	}
+	return "Correct the cause and run this command again, which replaces the server if its spec has changed or you have deleted it."
 }
 
 // invite gives a server its token, unless an earlier run's invitation has got it in.
@@ -182,7 +190,7 @@ func (j *joiner) awaitReady(ctx context.Context, m state.Machine) error {
 		return j.kube.ServesAPI(ctx, m.Name)
 	})
 	if err != nil {
-		return fmt.Errorf("after %s %w: %s", j.Wait, err, j.addonHint(ctx))
+		return fmt.Errorf("after %s %w: %s. %s", j.Wait, err, j.addonHint(ctx), wayOut(m))
 	}
 	return j.advance(ctx, m.Name, state.Serving)
 }

@@ -87,9 +87,10 @@ func (r *Run) prepareControlPlane(ctx context.Context, newcomer state.Machine) e
 		known = append(known, m.Name)
 	}
 	// A failed join leaves a member that is no control plane Node's, and that blocks every later one.
+	subnet := r.cluster.Record().Layout.Subnet
 	err = r.removeMembers(ctx, func(all kube.Members) (kube.Member, bool) {
 		i := slices.IndexFunc(all, func(m kube.Member) bool {
-			return !slices.Contains(known, m.Name) && (m.Fault != nil || m.Learner || m.Name == newcomer.Name)
+			return subnet.Contains(m.Address) && !slices.Contains(known, m.Name) && (m.Fault != nil || m.Learner || m.Name == newcomer.Name)
 		})
 		if i < 0 {
 			return kube.Member{}, false

@@ -5,10 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
 )
+
+// connectionTime is what the connections through a drained worker get to end. It is the controller's own default.
+const connectionTime = time.Minute
 
 // sortLeavers tells the machines that serve nobody from those that must wait for their successors.
 func (r *Run) sortLeavers(ctx context.Context, names []string) (dead, alive []state.Machine, err error) {
@@ -16,6 +21,15 @@ func (r *Run) sortLeavers(ctx context.Context, names []string) (dead, alive []st
 	for _, name := range names {
 		m := *record.Machine(name)
 		useless := m.Stage == state.Leaving || !m.Stage.Reached(state.Joined) && !m.First
+		if m.Stage == state.Joined && !m.First { // it may have come to work since the last run
+			if err := patiently(ctx, func() error {
+				nodes, err := r.kube.Nodes(ctx)
+				useless = nodes[name] == nil || kube.Unfit(nodes[name]) != nil
+				return err
+			}); err != nil {
+				return nil, nil, err
+			}
+		}
 		if !useless && isControlPlane(m) { // etcd takes no new member while an old one is down
 			all, complaint := r.members(ctx, func(all kube.Members) error {
 				member, found := memberOf(all, m)
@@ -55,34 +69,63 @@ func (r *Run) reopen(ctx context.Context, name string) error {
 	return r.change(ctx, name, func(m *state.Machine) { m.Cordoned = false })
 }
 
-// retire takes machines out of the cluster one by one, and then deletes the servers of all that are out.
+// retire drains machines one by one, takes them out of the cluster, and then deletes the servers of all that are out.
 func (r *Run) retire(ctx context.Context, machines []state.Machine, serving bool) (err error) {
-	released := false
+	var workers []state.Machine
 	for _, m := range machines {
-		if err = r.release(ctx, m, serving); err != nil {
+		if err = r.empty(ctx, m, serving); err == nil && isControlPlane(m) {
+			err = r.release(ctx, m) // before the next, whose drain counts on the quorum
+		} else if err == nil {
+			workers = append(workers, m)
+		}
+		if err != nil {
 			break
 		}
-		released = true
 	}
-	if released && ctx.Err() == nil {
+	if len(workers) > 0 && ctx.Err() == nil {
+		err = errors.Join(err, r.releaseWorkers(ctx, workers))
+	}
+	if ctx.Err() == nil && len(r.machines(func(m state.Machine) bool { return m.Stage == state.Released })) > 0 {
 		err = errors.Join(err, r.rebuild(ctx))
 	}
 	return err
 }
 
-// release keeps to the one safe order: the drain needs the server's API server, which ends with its etcd member.
-func (r *Run) release(ctx context.Context, m state.Machine, serving bool) error {
-	if m.Stage != state.Leaving {
-		err := r.step(ctx, "drain "+m.Name, func(ctx context.Context) error {
-			if err := r.checkDispensable(ctx, m, serving); err != nil {
-				return err
-			}
-			return r.drain(ctx, m)
-		})
-		if err != nil {
+func (r *Run) empty(ctx context.Context, m state.Machine, serving bool) error {
+	if m.Stage == state.Leaving {
+		return nil
+	}
+	return r.step(ctx, "drain "+m.Name, func(ctx context.Context) error {
+		if err := r.checkDispensable(ctx, m, serving); err != nil {
 			return err
 		}
+		return r.drain(ctx, m)
+	})
+}
+
+// releaseWorkers first gives the Services' load balancers time to stop using drained workers.
+func (r *Run) releaseWorkers(ctx context.Context, workers []state.Machine) error {
+	var names []string
+	for _, m := range workers {
+		names = append(names, m.Name)
 	}
+	err := r.step(ctx, "leave the Services' load balancers", func(ctx context.Context) error {
+		var busy bool
+		if err := patiently(ctx, func() (err error) { busy, err = r.kube.LeaveBalancers(ctx, names); return err }); err != nil || !busy {
+			return err
+		}
+		return graph.Sleep(ctx, min(r.DrainTime, connectionTime))
+	})
+	for _, m := range workers {
+		if err == nil {
+			err = r.release(ctx, m)
+		}
+	}
+	return err
+}
+
+// release follows the drain, which needs the server's API server, since that ends with its etcd member.
+func (r *Run) release(ctx context.Context, m state.Machine) error {
 	if isControlPlane(m) {
 		if err := r.rebuild(ctx); err != nil { // it leaves the load balancer, or hands over the floating IP
 			return err

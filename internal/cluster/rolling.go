@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
@@ -52,6 +53,11 @@ func (o Rolling) due(plan *infra.Plan) (due []infra.Outdated) {
 			}
 		}
 	}
+	// etcd takes no new member while one is down, so the failed come first.
+	rank := func(server infra.Outdated) int {
+		return map[bool]int{true: -1}[server.Role == spec.ControlPlane && slices.Contains(server.Reasons, infra.InError)]
+	}
+	slices.SortStableFunc(due, func(a, b infra.Outdated) int { return rank(a) - rank(b) })
 	return due
 }
 
@@ -117,10 +123,8 @@ func (r *Run) RollingUpdate(ctx context.Context, plan *infra.Plan, o Rolling) (*
 			return nil, err
 		}
 		if i+1 < len(plan.Outdated) {
-			select {
-			case <-ctx.Done():
-				return nil, context.Cause(ctx)
-			case <-time.After(o.Pauses[server.Role]):
+			if err := graph.Sleep(ctx, o.Pauses[server.Role]); err != nil {
+				return nil, err
 			}
 		}
 	}

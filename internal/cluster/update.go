@@ -5,12 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"cleat/internal/cluster/addons"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
-	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 )
 
@@ -89,8 +86,15 @@ func (r *Run) outdatedAddons(ctx context.Context, record *state.Record) (names [
 	if err != nil {
 		return nil, false, err
 	}
+	images, err := r.outdatedImages(ctx)
+	if err != nil {
+		return nil, false, err
+	}
 	if names, err = addons.Outdated(ctx, r.kube.Config, r.addonOptions(record.Layout)); secret.write {
 		names = append(names, "Secret/"+addons.SecretName)
+	}
+	for _, change := range images {
+		names = append(names, change.Name+" to "+change.Image)
 	}
 	return names, secret.issue, err
 }
@@ -136,7 +140,7 @@ func (r *Run) converge(ctx context.Context, plan *infra.Plan, request infra.Requ
 		r.installAddons,
 		func(ctx context.Context) error { return r.joinAll(ctx, plan.Retire) },
 		func(ctx context.Context) error { return r.retire(ctx, alive, true) },
-		r.updateProxy,
+		r.updateImages,
 	} {
 		if err := stage(ctx); err != nil {
 			return err
@@ -201,22 +205,23 @@ func (r *Run) installAddons(ctx context.Context) error {
 	})
 }
 
-// updateProxy moves kube-proxy to the control plane's version, once all of that has it.
-func (r *Run) updateProxy(ctx context.Context) error {
+// outdatedImages moves kube-proxy to the spec's version only once all of the control plane has it.
+func (r *Run) outdatedImages(ctx context.Context) ([]kube.ImageChange, error) {
 	version := r.cluster.Spec.KubernetesVersion
-	if len(r.machines(func(m state.Machine) bool {
-		return m.Role == spec.ControlPlane && m.Inputs.KubernetesVersion != version
-	})) > 0 {
-		return nil
+	if len(r.machines(func(m state.Machine) bool { return isControlPlane(m) && m.Inputs.KubernetesVersion != version })) > 0 {
+		version = ""
 	}
+	return r.kube.OutdatedImages(ctx, r.cluster.Spec.Bootstrap.ImageRegistry, version)
+}
+
+func (r *Run) updateImages(ctx context.Context) error {
 	return patiently(ctx, func() error {
-		proxy, err := r.kube.OutdatedProxy(ctx, version, r.cluster.Spec.Bootstrap.ImageRegistry)
-		if err != nil || proxy == nil {
-			return err
+		changes, err := r.outdatedImages(ctx)
+		for _, change := range changes {
+			if err == nil {
+				err = r.step(ctx, "update "+change.Name, change.Apply)
+			}
 		}
-		return r.step(ctx, "update kube-proxy", func(ctx context.Context) error {
-			_, err := r.kube.AppsV1().DaemonSets(proxy.Namespace).Update(ctx, proxy, metav1.UpdateOptions{})
-			return err
-		})
+		return err
 	})
 }

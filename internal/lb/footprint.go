@@ -16,7 +16,7 @@ type Footprint struct {
 	Groups      []openstack.SecurityGroup
 	// Shared are load balancers that it uses but did not make, or that another cluster uses too.
 	Shared []openstack.Balancer
-	// Kept are addresses that it allocated, but that now serve something else.
+	// Kept are addresses that it allocated, but that now serve something else or nothing. A Service can ask for that.
 	Kept []openstack.FloatingIP
 }
 
@@ -38,7 +38,7 @@ func (c Cluster) Footprint(balancers []openstack.Balancer, floating []openstack.
 		if !c.is(allocationOf(address).clusterID) {
 			continue
 		}
-		if address.PortID == "" || slices.ContainsFunc(f.Balancers, func(b openstack.Balancer) bool { return b.PortID == address.PortID }) {
+		if address.PortID != "" && slices.ContainsFunc(f.Balancers, func(b openstack.Balancer) bool { return b.PortID == address.PortID }) {
 			f.FloatingIPs = append(f.FloatingIPs, address)
 		} else {
 			f.Kept = append(f.Kept, address)

@@ -137,7 +137,7 @@ func (s *standIn) addKubeadmObjects() {
 		ObjectMeta: metav1.ObjectMeta{Name: "kube-proxy"},
 		Spec: appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{Labels: labels},
-			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "kube-proxy", Image: "example.com/kube-proxy:" + s.Version}}},
+			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "kube-proxy", Image: "registry.k8s.io/kube-proxy:" + s.Version}}},
 		}},
 	}, metav1.CreateOptions{})))
 }

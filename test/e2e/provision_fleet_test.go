@@ -53,6 +53,7 @@ type bootFault int
 const (
 	bootsWell bootFault = iota
 	neverJoins
+	neverReady
 	// leavesLearner adds its etcd member, and never starts it.
 	leavesLearner
 	etcdDown

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -131,8 +132,11 @@ type listed struct {
 func (o *operator) list(client *gophercloud.ServiceClient, path, key string) (found []listed) {
 	o.t.Helper()
 	var body map[string]json.RawMessage
-	must(client.Get(context.WithoutCancel(o.t.Context()), client.ServiceURL(path), &body, nil))(o.t).Body.Close()
-	if err := json.Unmarshal(body[key], &found); err != nil {
+	response, err := client.Get(context.WithoutCancel(o.t.Context()), client.ServiceURL(path), &body, nil)
+	if err == nil {
+		err = errors.Join(response.Body.Close(), json.Unmarshal(body[key], &found))
+	}
+	if err != nil {
 		o.t.Fatalf("%s: %v", path, err)
 	}
 	return slices.DeleteFunc(found, func(r listed) bool { return r.ProjectID != "" && r.ProjectID != o.projectID })

@@ -33,6 +33,9 @@ func (s *standIn) runKubelet(ctx context.Context) error {
 	node := localkube.NewNode(s.name, "")
 	node.Labels[corev1.LabelHostname], node.Spec.ProviderID = s.name+".novalocal", s.providerID
 	node.Status.DaemonEndpoints.KubeletEndpoint.Port = int32(listener.Addr().(*net.TCPAddr).Port)
+	if s.fault() == neverReady {
+		node.Status.Conditions[0].Status = corev1.ConditionFalse
+	}
 	if s.controlPlane() {
 		node.Labels["node-role.kubernetes.io/control-plane"] = ""
 		err = errors.Join(s.addStaticPod(ctx, "etcd"), s.addStaticPod(ctx, "kube-apiserver"))

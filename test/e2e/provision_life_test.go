@@ -13,7 +13,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -164,7 +166,13 @@ func (o *operator) scaleDownAgainstABudget(f *fleet) {
 	o.fails(updateCluster+" --drain-timeout 3s", "pod default/db cannot be evicted", "db-budget", "The server stays")
 	o.wantMachines(f, "1", "1 2")
 	allow(1)
-	o.run(updateCluster)
+	waiting := o.startUntil(updateCluster, "start   leave the Services' load balancers")
+	eventually(t, "the drained Node to be excluded while it still exists", func(ctx context.Context) error {
+		node, err := f.client.CoreV1().Nodes().Get(ctx, "dev-nodes-2", metav1.GetOptions{})
+		return errors.Join(err, difference("true", node.Labels[corev1.LabelNodeExcludeBalancers]))
+	})
+	_ = waiting.Stop(time.Minute)
+	o.run(updateCluster + " --drain-timeout 3s")
 	if budget = must(budgets.Get(t.Context(), budget.Name, metav1.GetOptions{}))(t); len(budget.Status.DisruptedPods) != 1 {
 		t.Errorf("the pod was not evicted: %+v", budget.Status)
 	}
@@ -215,14 +223,17 @@ func TestClusterControlPlaneKeepsItsQuorum(t *testing.T) {
 	o.wantMachines(f, "4 5 6", "2")
 	stored := must(f.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), "kubeadm-config", metav1.GetOptions{}))(t)
 	proxy := must(f.client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(t.Context(), "kube-proxy", metav1.GetOptions{}))(t)
-	if image := proxy.Spec.Template.Spec.Containers[0].Image; image != "example.com/kube-proxy:v1.35.0" || !strings.Contains(stored.Data["ClusterConfiguration"], "v1.35.0") {
+	if image := proxy.Spec.Template.Spec.Containers[0].Image; image != "registry.k8s.io/kube-proxy:v1.35.0" || !strings.Contains(stored.Data["ClusterConfiguration"], "v1.35.0") {
 		t.Errorf("kube-proxy is %s, and kubeadm has %v", image, stored.Data)
 	}
+	must(f.client.RbacV1().ClusterRoleBindings().Get(t.Context(), "kubeadm:apiserver-kubelet-client", metav1.GetOptions{}))(t)
 	o.wantNoWrites(rollCluster)
 
 	// A server that has died leaves etcd before its successor joins.
 	dead := f.where(func(s *standIn) bool { return s.name == "dev-control-plane-5" })[0]
-	must(o.nova.Delete(t.Context(), o.nova.ServiceURL("servers", dead.id), nil))(t).Body.Close()
+	if err := servers.Delete(t.Context(), o.nova, dead.id).ExtractErr(); err != nil {
+		t.Fatal(err)
+	}
 	eventually(t, "the server to go", func(context.Context) error { return difference(2, len(f.where((*standIn).controlPlane))) })
 	o.run(updateCluster)
 	o.wantMachines(f, "4 6 7", "2")
@@ -240,6 +251,14 @@ func TestClusterWithoutALoadBalancerReplacesItsControlPlane(t *testing.T) {
 	port := o.list(o.neutron, "ports?device_id="+f.where((*standIn).controlPlane)[0].id, "ports")[0]
 	wantEqual(t, "the floating IP's port", port.ID, o.list(o.neutron, "floatingips", "floatingips")[0].PortID)
 	o.run(rollCluster + " --force --instance-group-roles node")
+	o.wantMachines(f, "2", "2")
+
+	// A successor that joins but never works goes again when the spec is put back.
+	f.setFault("dev-nodes-3", neverReady)
+	o.change(func(c *spec.Cluster) { c.Groups[1].Flavor = "m1.small" })
+	o.fails(rollCluster+" --validation-timeout 20s", "await Node dev-nodes-3", "it is not Ready")
+	o.change(func(c *spec.Cluster) { c.Groups[1].Flavor = "m1.tiny" })
+	o.run(updateCluster)
 	o.wantMachines(f, "2", "2")
 	o.deleteCluster()
 }

@@ -14,7 +14,7 @@ import (
 // The Secret with the cloud's configuration, which the caller writes.
 const (
 	Namespace  = "kube-system"
-	SecretName = "cloud-config"
+	SecretName = "cloud-config" //nolint:gosec // its name
 	ConfigKey  = "cloud.conf"
 	CAKey      = "ca.crt"
 	// CAPath is where pods see CAKey.

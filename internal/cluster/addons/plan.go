@@ -196,7 +196,7 @@ func (p *planner) isCurrent(want, have *unstructured.Unstructured) (bool, error)
 	owned := &fieldpath.Set{}
 	for _, entry := range have.GetManagedFields() {
 		if entry.Manager == fieldManager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.FieldsV1 != nil {
-			if err := owned.FromJSON(bytes.NewReader(entry.FieldsV1.Raw)); err != nil {
+			if err := owned.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())); err != nil {
 				return false, err
 			}
 		}

@@ -62,8 +62,6 @@ func (b *builder) planAddress() {
 
 const attachFix = "check that the subnet's router has its gateway on network.external"
 
-func ownsPort(record *state.Record, id string) bool { return records(record, kindPort, id) }
-
 func gatewayAddresses(router openstack.Router) (list []netip.Addr) {
 	for _, fixed := range router.Gateway.Addresses {
 		if fixed.Address.Is4() {

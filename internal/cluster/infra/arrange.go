@@ -128,18 +128,20 @@ func (b *builder) arrangeGroup(g spec.Group) {
 	}
 }
 
-// refresh lets a corrected spec reach a machine that holds nothing yet.
+// refresh lets a corrected spec reach a machine that has never been seen to work.
 func (b *builder) refresh(g spec.Group, m *state.Machine) {
 	want := b.inputs(g, b.versionFor(g.Role, m.Replaces != ""))
-	switch {
-	case m.Stage.Reached(state.Joined):
+	switch server, _ := b.server(m.Name); {
+	case m.Stage.Reached(state.Serving), m.First && m.Stage == state.Joined:
 	case m.Role != g.Role, b.needsServer(*m) && m.Replaces != "" && m.Replaces != b.Replace:
 		b.dismiss(m.Name) // a rolling update that failed to boot a server does not hold up others
+	case b.needsServer(*m) && b.idOf(keyOf(kindPort, m.Name)) != "" && m.Inputs.Settings["securityGroups"] != want.Settings["securityGroups"]:
+		b.dismiss(m.Name) // its port has the old ones
 	case b.needsServer(*m):
 		if m.Inputs = want; !slices.Contains(g.Zones, m.Zone) {
 			m.Zone = b.emptiestZone(g)
 		}
-	case !m.First && len(differences(*m, g, want)) > 0:
+	case !m.First && (len(differences(*m, g, want)) > 0 || server.Status == statusError):
 		b.dismiss(m.Name)
 	}
 }
@@ -147,7 +149,7 @@ func (b *builder) refresh(g spec.Group, m *state.Machine) {
 func (b *builder) outdated(g spec.Group, m state.Machine) []string {
 	reasons := differences(m, g, b.inputs(g, b.spec.KubernetesVersion))
 	if server, _ := b.server(m.Name); server.Status == statusError && m.Stage != state.Planned {
-		reasons = append(reasons, "its server is in ERROR")
+		reasons = append(reasons, InError)
 	}
 	if m.Forced {
 		reasons = append(reasons, "--force")

@@ -3,6 +3,7 @@ package infra
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -71,7 +72,10 @@ func (b *builder) planBalancer() {
 			Change: Change{Await, noun(kindBalancer), b.nameOf(kindBalancer), balancer.ID, ""}, gives: balancerActive,
 			needs: []string{kindBalancer}, waits: true, unlisted: !found,
 			run: func(ctx context.Context) error {
-				_, err := b.awaitBalancer(ctx, b.cluster.Record().Resources[kindBalancer].ID)
+				balancer, err := b.awaitBalancer(ctx, b.cluster.Record().Resources[kindBalancer].ID)
+				if balancer.Status == openstack.ProvisioningError && !found { // so that another provider can be chosen
+					err = errors.Join(err, b.remove(ctx, kindBalancer, balancer.ID))
+				}
 				return err
 			},
 		})
@@ -138,7 +142,7 @@ func (b *builder) planNewBalancer() {
 			return true, b.cluster.Change(ctx, func(r *state.Record) { noteBalancer(&r.Layout, balancer) })
 		})
 	})
-	s.fix = "choose another api.provider, or do without by setting api.loadBalancer to none"
+	s.fix = "choose another api.provider, or create the cluster anew with api.loadBalancer set to none"
 	b.add(s)
 }
 
@@ -152,7 +156,7 @@ func (p *Provisioner) readBalancer(ctx context.Context, layout state.Layout, id 
 		return openstack.Balancer{}, fmt.Errorf("load balancer %s has vanished: run this command again to rebuild it", id)
 	case balancer.Status == openstack.ProvisioningError:
 		return *balancer, fmt.Errorf("load balancer %s is in ERROR, and only the logs of the cloud's operator say why: "+
-			"ask them, or choose another api.provider, and run this command again", id)
+			"ask them, or if it is new choose another api.provider, and run this command again", id)
 	}
 	return *balancer, nil
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/state"
 	"cleat/internal/openstack"
 )
@@ -47,7 +48,7 @@ type branchWrite func(context.Context, *state.Record, openstack.Branch) func() e
 func (b *builder) branchStep(change Change, gives string, needs []string, next branchWrite) {
 	b.add(step{
 		Change: change, gives: gives, needs: append(needs, kindBalancer, balancerActive), parent: kindBalancer, waits: true,
-		fix: "choose another api.provider, or show this to the cloud's operator",
+		fix: "show this to the cloud's operator, or create the cluster anew with another api.provider",
 		run: func(ctx context.Context) error {
 			var last error
 			for pause := firstPause; ; pause *= 2 {
@@ -62,7 +63,7 @@ func (b *builder) branchStep(change Change, gives string, needs []string, next b
 				if pause > lastPause {
 					return cmp.Or(last, errors.New("the cloud accepted the change, but does not show it: show this to the cloud's operator"))
 				}
-				if last = write(); last != nil && (!contended(last) || sleep(ctx, pause) != nil) {
+				if last = write(); last != nil && (!contended(last) || graph.Sleep(ctx, pause) != nil) {
 					return last
 				}
 			}
@@ -78,7 +79,7 @@ func (b *builder) listenerRanges(layout state.Layout) ([]netip.Prefix, error) {
 	}
 	if !b.offer.octavia.AtLeast(2, 12) {
 		return nil, fmt.Errorf("Octavia %s cannot limit who reaches a load balancer, which needs 2.12 or the ovn provider: "+ //nolint:staticcheck // a name
-			"remove api.access (--admin-access), or set api.loadBalancer to internal or none", b.offer.octavia)
+			"remove api.access (--admin-access), or set api.loadBalancer to none", b.offer.octavia)
 	}
 	return ranges, nil
 }

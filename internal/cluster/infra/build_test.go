@@ -301,7 +301,7 @@ func TestScenario15AndEveryOtherProblemComeTogetherBeforeAnyWrite(t *testing.T) 
 	for i := range 10000 {
 		noise.WriteString(shortHash([]byte{byte(i), byte(i >> 8)}))
 	}
-	play(t, sim.Options{Quotas: sim.Quotas{Networks: 1}}, func(t *testing.T, s *scene) {
+	play(t, sim.Options{Quotas: sim.Quotas{Networks: 1}}, func(_ *testing.T, s *scene) {
 		s.cloud.ResetRequests()
 		s.fail("its user-data would be about", "limit is 49149 bytes", `did you mean "m1.small"?`, `did you mean "public"?`,
 			`zones has "nowhere"`, `the image is "windows"`, `the quota "network"`, `"f5"`, `storage.volumeType is "gold"`)

@@ -38,7 +38,12 @@ func (p *Provisioner) IssueCredential(ctx context.Context) (credential openstack
 	return credential, errors.New("create the cluster's application credential: Keystone's answers keep getting lost: run this command again")
 }
 
-// HasCredential reports whether the record holds an application credential with that ID, of whichever user.
-func HasCredential(record *state.Record, id string) bool {
-	return records(record, kindCredential, id)
+// CredentialOwner returns the user of the application credential with that ID, or "" if the record has none.
+func CredentialOwner(record *state.Record, id string) string {
+	for key, entry := range record.Resources {
+		if kind, user := kindOf(key); kind == kindCredential && entry.ID == id {
+			return user
+		}
+	}
+	return ""
 }

@@ -119,10 +119,9 @@ func (p *Provisioner) offers(ctx context.Context, service openstack.Service) (bo
 	return err == nil, err
 }
 
-// records reports whether the record has a resource of a kind with that ID.
-func records(record *state.Record, kind, id string) bool {
+func ownsPort(record *state.Record, id string) bool {
 	for key, entry := range record.Resources {
-		if found, _ := kindOf(key); found == kind && entry.ID == id {
+		if kind, _ := kindOf(key); kind == kindPort && entry.ID == id {
 			return true
 		}
 	}

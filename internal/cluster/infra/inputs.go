@@ -18,6 +18,9 @@ import (
 // maxKubeletLag is how many minor versions a kubelet may be behind the API servers.
 const maxKubeletLag = 3
 
+// InError is the reason for which a failed server is outdated.
+const InError = "its server is in ERROR"
+
 // Outdated is a server that a rolling update would replace.
 type Outdated struct {
 	Name    string    `json:"name"`

@@ -75,7 +75,7 @@ func TestARunIsCutAtEachWriteInTurn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var whole map[string]int
-			play(t, test.cloud, func(t *testing.T, s *scene) { s.update(); whole = s.census() }, small, full)
+			play(t, test.cloud, func(_ *testing.T, s *scene) { s.update(); whole = s.census() }, small, full)
 			n := 0
 			for more := true; more && !t.Failed(); {
 				n++
@@ -90,7 +90,7 @@ func TestARunIsCutAtEachWriteInTurn(t *testing.T) {
 				if !test.kill || !test.lands {
 					continue
 				}
-				play(t, test.cloud, func(t *testing.T, s *scene) { // and without resuming, where the state knows least
+				play(t, test.cloud, func(_ *testing.T, s *scene) { // and without resuming, where the state knows least
 					s.interrupt(n, test.kill, test.lands, func(ctx context.Context) error { return s.tryUpdate(ctx, "") })
 					s.delete()
 				}, small, full)
@@ -104,7 +104,7 @@ func TestARunIsCutAtEachWriteInTurn(t *testing.T) {
 
 func TestEachAnswerIsLostInTurn(t *testing.T) {
 	var whole map[string]int
-	play(t, sim.Options{}, func(t *testing.T, s *scene) { s.update(); whole = s.census() }, small)
+	play(t, sim.Options{}, func(_ *testing.T, s *scene) { s.update(); whole = s.census() }, small)
 	for n, more := int64(1), true; more && !t.Failed(); n++ {
 		play(t, sim.Options{}, func(t *testing.T, s *scene) {
 			var writes atomic.Int64

@@ -56,7 +56,7 @@ func (b *builder) planOldServerGroups() {
 		group, _ := first(b.serverGroups, func(g openstack.ServerGroup) bool { return g.ID == b.idOf(key) })
 		if group.ID != "" && !slices.ContainsFunc(group.Members, stays) && !slices.ContainsFunc(b.spec.Groups, func(g spec.Group) bool { return b.serverGroupKey(g) == key }) {
 			s := b.removal(key, group.ID)
-			s.needs = []string{"released"}
+			s.needs = []string{serversReleased}
 			b.add(s)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"cleat/internal/cluster/spec"
+	"cleat/internal/cluster/state"
 	"cleat/internal/openstack"
 )
 
@@ -52,15 +53,39 @@ func (p *Provisioner) volumeUsage(ctx context.Context) (map[string]openstack.Usa
 	return usage, err
 }
 
-// checkQuotas counts only what the plan would create. What it deletes is not counted, since adding comes first.
+// countServer adds what a server of a flavor takes to a tally.
+func (b *builder) countServer(tally map[string]int64, flavorID string, sign int64) {
+	size, _ := first(b.offer.sizes, func(s openstack.Size) bool { return s.ID == flavorID })
+	tally["instances"] += sign
+	tally["cores"] += sign * int64(size.VCPUs)
+	tally["ram"] += sign * int64(size.RAMMB)
+}
+
+// checkQuotas counts only what the plan would create. If that fits only once the servers that are out of the cluster
+// have been deleted, the new ones wait for that.
 func (b *builder) checkQuotas() {
 	for _, text := range b.offer.unreadQuotas {
 		b.Warnf("%s", text)
 	}
+	freed := map[string]int64{}
+	for _, m := range b.record.Machines {
+		if _, found := b.server(m.Name); found && m.Stage == state.Released {
+			b.countServer(freed, m.Inputs.FlavorID, 1)
+		} else if found && b.needsServer(m) { // it has failed, and its successor waits for it anyway
+			b.countServer(b.demand, b.cluster.Record().Machine(m.Name).Inputs.FlavorID, -1)
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(b.demand)) {
 		quota, known := b.offer.quotas[name]
-		free := max(quota.Limit-quota.Used-quota.Reserved, 0)
-		if known && quota.Limit >= 0 && b.demand[name] > free {
+		switch free := max(quota.Limit-quota.Used-quota.Reserved, 0); {
+		case !known || quota.Limit < 0 || b.demand[name] <= free:
+		case b.demand[name] <= free+freed[name]:
+			for i, s := range b.steps {
+				if s.Action == Create && s.Kind == noun(kindServer) {
+					b.steps[i].needs = append(s.needs, serversReleased) //nolint:gocritic // s is that step
+				}
+			}
+		default:
 			b.Problems.Addf("the quota %q is too small: this needs %d more, and %d of %d are free: free some, ask the cloud's operator for %d, or make the cluster smaller",
 				name, b.demand[name], free, quota.Limit, quota.Used+quota.Reserved+b.demand[name])
 		}

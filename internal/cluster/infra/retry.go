@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/state"
 	"cleat/internal/openstack"
 )
@@ -21,15 +22,6 @@ const (
 // landingTime is how long a create may take to show after it was sent. One that takes longer has a twin, which the
 // next plan deletes.
 const landingTime = 30 * time.Second
-
-func sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(pause):
-		return nil
-	}
-}
 
 // passing reports whether the same request could succeed soon. All other refusals are hopeless.
 func passing(err error) bool {
@@ -48,7 +40,7 @@ func contended(err error) bool { return passing(err) || openstack.Is(err, openst
 // retry repeats a call that is safe to repeat, for as long as again accepts its error.
 func retry(ctx context.Context, again func(error) bool, call func() error) error {
 	for pause := firstPause; ; pause *= 2 {
-		if err := call(); err == nil || !again(err) || pause > lastPause || sleep(ctx, pause) != nil {
+		if err := call(); err == nil || !again(err) || pause > lastPause || graph.Sleep(ctx, pause) != nil {
 			return err
 		}
 	}
@@ -100,7 +92,7 @@ func (p *Provisioner) create(ctx context.Context, key string, send func() (strin
 		})
 		// A refusal can be the doing of an earlier try that has landed since.
 		doubt := p.cluster.Record().Resources[key].Unanswered > 0
-		if err == nil || saveErr != nil || !passing(err) && !doubt || sleep(ctx, pause) != nil {
+		if err == nil || saveErr != nil || !passing(err) && !doubt || graph.Sleep(ctx, pause) != nil {
 			return id, errors.Join(err, saveErr)
 		}
 	}
@@ -148,7 +140,7 @@ func await(ctx context.Context, limit time.Duration, what string, check func() (
 		if waited > limit {
 			return fmt.Errorf("waited %s for %s: ask the cloud's operator to look at it, and then run this command again", limit, what)
 		}
-		if err := sleep(ctx, min(max(waited/10, 500*time.Millisecond), 5*time.Second)); err != nil {
+		if err := graph.Sleep(ctx, min(max(waited/10, 500*time.Millisecond), 5*time.Second)); err != nil {
 			return err
 		}
 	}

@@ -13,6 +13,9 @@ import (
 	"cleat/internal/openstack"
 )
 
+// serversReleased is what the steps give that delete machines.
+const serversReleased = "servers released"
+
 func (b *builder) planMachines() {
 	if name := b.spec.Storage.VolumeType; name != "" && b.offer.cinder {
 		_, err := b.offer.volumeType("storage.volumeType", name)
@@ -124,10 +127,7 @@ func (b *builder) planServer(g spec.Group, m state.Machine, placed map[string]in
 		needs = append(needs, kindFloatingIP)
 	}
 	needs = append(needs, slices.DeleteFunc([]string{groupKey, keypairKey}, func(key string) bool { return key == "" })...)
-	size, _ := b.offer.size(g)
-	b.demand["instances"]++
-	b.demand["cores"] += int64(size.VCPUs)
-	b.demand["ram"] += int64(size.RAMMB)
+	b.countServer(b.demand, m.Inputs.FlavorID, 1)
 	detail := strings.Trim(strings.Join([]string{g.Flavor, g.Image, m.Zone}, ", "), ", ")
 	if volume := g.RootVolume; volume.SizeGB > 0 {
 		detail += fmt.Sprintf(", %d GB volume", volume.SizeGB)
@@ -161,7 +161,7 @@ func (b *builder) planServer(g spec.Group, m state.Machine, placed map[string]in
 // planRelease deletes what a machine has in the cloud, and forgets it.
 func (b *builder) planRelease(m state.Machine) {
 	id := ServerID(b.record, m.Name)
-	s := step{Change: Change{Delete, noun(kindServer), m.Name, id, ""}, gives: "released", waits: true, run: func(ctx context.Context) error {
+	s := step{Change: Change{Delete, noun(kindServer), m.Name, id, ""}, gives: serversReleased, waits: true, run: func(ctx context.Context) error {
 		if err := b.removeMachine(ctx, m.Name); err != nil {
 			return err
 		}

@@ -53,7 +53,8 @@ func (v *view) items(key string) []item {
 	case kindFloatingIP: // where a description is refused, the port that the create named is the mark
 		port := layout.FrontPortID
 		return items(v.floating, func(f openstack.FloatingIP) item {
-			return item{f.ID, f.Description == name || f.Description == "" && port != "" && f.PortID == port}
+			supplied := f.Address.String() == layout.API.FloatingIP
+			return item{f.ID, !supplied && (f.Description == name || f.Description == "" && port != "" && f.PortID == port)}
 		})
 	}
 	return nil

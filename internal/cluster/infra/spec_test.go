@@ -6,6 +6,7 @@ import (
 
 	"cleat/internal/cluster/spec"
 	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
 )
 
 func TestAGroupGrowsAndShrinksByJustItsServers(t *testing.T) {
@@ -72,4 +73,38 @@ func TestWhatIsBuiltOnCannotChange(t *testing.T) {
 		wantWords(t, s.tryEdit(func(c *spec.Cluster) { c.Network.CIDR, c.API.LoadBalancer = "10.51.0.0/24", spec.Internal }),
 			"network.cidr cannot change", "api.loadBalancer cannot change")
 	}, small)
+}
+
+func TestACorrectedSpecFitsAFullQuota(t *testing.T) {
+	play(t, sim.Options{Quotas: sim.Quotas{Instances: 2}, Durations: sim.LabDurations()}, func(t *testing.T, s *scene) {
+		s.update()
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Image = "tiny" })
+		s.update()
+		same(t, "servers", s.serverNames(), []string{"dev-control-plane-1", "dev-nodes-2"})
+	}, small)
+}
+
+func TestAFailedLoadBalancerCanGetAnotherProvider(t *testing.T) {
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		s.cloud.FailNext(sim.CreateLoadBalancer)
+		s.fail("choose another api.provider")
+		s.edit(func(c *spec.Cluster) { c.API.Provider = "ovn" })
+		s.update()
+		same(t, "provider", s.cloud.LoadBalancers()[0].Provider, "ovn")
+		s.delete()
+	}, small)
+}
+
+func TestAnAddressNamedAfterAFailedCreateStaysTheUsers(t *testing.T) {
+	for _, options := range []sim.Options{sim.NoLoadBalancers(), {}} {
+		play(t, options, func(_ *testing.T, s *scene) {
+			address := s.cloud.AddFloatingIP(sim.FloatingIPSpec{})
+			s.baseline()
+			s.cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, "POST", "/floatingips"), sim.Fault{Status: 500}))
+			s.fail("create floating IP")
+			s.edit(func(c *spec.Cluster) { c.API.FloatingIP = address.FloatingIPAddress })
+			s.update()
+			s.delete()
+		}, small)
+	}
 }

@@ -221,7 +221,7 @@ func (w *wrecker) planServices() {
 		w.keep(noun(kindBalancer), balancer.Name, balancer.ID, "it is shared; remove the listeners of this cluster's Services yourself")
 	}
 	for _, address := range w.services.Kept {
-		w.keep(noun(kindFloatingIP), address.Address.String(), address.ID, "it was allocated for a Service, but is on port "+address.PortID+", which stays")
+		w.keep(noun(kindFloatingIP), address.Address.String(), address.ID, "it was allocated for a Service, but is on none of the cluster's load balancers")
 	}
 }
 
@@ -238,7 +238,7 @@ func (p *Provisioner) Destroy(ctx context.Context, plan *Plan, withVolumes bool)
 		if err != nil && !errors.As(err, new(*graph.Failure)) || len(plan.steps) == 0 && (landing == 0 || round > 0) {
 			return plan, err
 		}
-		if err := sleep(ctx, time.Until(landed)); err != nil { // a run that was killed a moment ago may still create something
+		if err := graph.Sleep(ctx, time.Until(landed)); err != nil { // a run that was killed a moment ago may still create something
 			return plan, err
 		}
 		next, planErr := p.PlanDelete(ctx, withVolumes)

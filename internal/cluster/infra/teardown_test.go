@@ -30,6 +30,7 @@ func (s *scene) addService(clusterID, subnetID string) string {
 func TestScenario10WhatIsInTheWayOfADelete(t *testing.T) {
 	play(t, sim.Options{Durations: sim.LabDurations(), Nova: sim.NovaOptions{SoftDelete: true}}, func(t *testing.T, s *scene) {
 		s.addService("another", s.cloud.Seed().SubnetID)
+		s.cloud.AddFloatingIP(sim.FloatingIPSpec{Description: "kept from a Service [cleat.v1 " + s.record().ID + "/uid]"})
 		s.baseline()
 		s.update()
 		record := s.record()

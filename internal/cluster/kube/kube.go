@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 
+	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/pki"
 )
 
@@ -113,10 +114,8 @@ func Until(ctx context.Context, limit time.Duration, attempt func() error) error
 		if err == nil || errors.As(err, new(Refusal)) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || !time.Now().Before(deadline) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(pollInterval):
+		if err := graph.Sleep(ctx, pollInterval); err != nil {
+			return err
 		}
 	}
 }

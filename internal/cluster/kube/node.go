@@ -102,6 +102,28 @@ func (c *Client) Label(ctx context.Context, name string, labels map[string]strin
 	return c.patchNode(ctx, name, patch)
 }
 
+// LeaveBalancers asks the controller to send no new connections to these Nodes. busy reports whether there may be any.
+func (c *Client) LeaveBalancers(ctx context.Context, names []string) (busy bool, err error) {
+	nodes, err := c.Nodes(ctx)
+	if err != nil {
+		return false, err
+	}
+	for _, name := range names {
+		if err := c.Label(ctx, name, map[string]string{corev1.LabelNodeExcludeBalancers: "true"}); err != nil {
+			return false, err
+		}
+		busy = busy || nodes[name] != nil && NotReady(nodes[name]) == nil
+	}
+	if !busy {
+		return false, nil
+	}
+	services, err := c.CoreV1().Services("").List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return false, fmt.Errorf("list the Services: %w", err)
+	}
+	return slices.ContainsFunc(services.Items, func(s corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 }), nil
+}
+
 // Cordon closes a Node to new pods, or opens it again.
 func (c *Client) Cordon(ctx context.Context, name string, closed bool) error {
 	var patch nodePatch

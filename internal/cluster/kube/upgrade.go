@@ -1,22 +1,23 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
-	appsv1 "k8s.io/api/apps/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // ControlPlane is what a control plane server takes from the cluster when it joins.
 type ControlPlane struct {
 	Version string
-	// Names are added to those of its certificate.
+	// Names are those of its certificate, beside kubeadm's own.
 	Names []string
-	// Registry is left as it is when empty.
+	// Registry is empty for kubeadm's default.
 	Registry string
 }
 
@@ -38,6 +39,9 @@ func field(mapping *yaml.Node, key string, kind yaml.Kind) *yaml.Node {
 // PrepareControlPlane edits kubeadm's stored configuration, and keeps whatever else is in it.
 func (c *Client) PrepareControlPlane(ctx context.Context, want ControlPlane) error {
 	const name, key = "kubeadm-config", "ClusterConfiguration"
+	if err := c.admitAPIServer(ctx); err != nil {
+		return err
+	}
 	stored, err := c.CoreV1().ConfigMaps(system).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("read ConfigMap %s/%s: %w", system, name, err)
@@ -52,16 +56,15 @@ func (c *Client) PrepareControlPlane(ctx context.Context, want ControlPlane) err
 		node.SetString(value)
 	}
 	set(field(root, "kubernetesVersion", yaml.ScalarNode), "v"+want.Version)
-	if want.Registry != "" {
-		set(field(root, "imageRepository", yaml.ScalarNode), want.Registry)
-		set(field(field(root, "dns", yaml.MappingNode), "imageRepository", yaml.ScalarNode), want.Registry+"/coredns")
-	}
-	for _, extra := range want.Names {
-		names := field(field(root, "apiServer", yaml.MappingNode), "certSANs", yaml.SequenceNode)
-		if !slices.ContainsFunc(names.Content, func(n *yaml.Node) bool { return n.Value == extra }) {
-			names.Content = append(names.Content, &yaml.Node{})
-			set(names.Content[len(names.Content)-1], extra)
+	registry := cmp.Or(want.Registry, kubeadmRegistry)
+	set(field(root, "imageRepository", yaml.ScalarNode), registry)
+	set(field(field(root, "dns", yaml.MappingNode), "imageRepository", yaml.ScalarNode), registry+"/coredns")
+	names := field(field(root, "apiServer", yaml.MappingNode), "certSANs", yaml.SequenceNode)
+	if !slices.EqualFunc(names.Content, want.Names, func(have *yaml.Node, name string) bool { return have.Value == name }) {
+		if err := names.Encode(want.Names); err != nil {
+			return err
 		}
+		changed = true
 	}
 	if !changed {
 		return nil
@@ -77,21 +80,16 @@ func (c *Client) PrepareControlPlane(ctx context.Context, want ControlPlane) err
 	return nil
 }
 
-// OutdatedProxy returns kube-proxy's DaemonSet with its image moved to a version, or nil if there is nothing to change.
-func (c *Client) OutdatedProxy(ctx context.Context, version, registry string) (*appsv1.DaemonSet, error) {
-	proxy, err := c.AppsV1().DaemonSets(system).Get(ctx, "kube-proxy", metav1.GetOptions{})
-	if err != nil {
-		return nil, ignoreNotFound(err) // some replace it
+// admitAPIServer lets the API servers reach the kubelets. Later patch releases of kubeadm rely on this binding, but
+// only their init and upgrade create it, and cleat upgrades by joining.
+func (c *Client) admitAPIServer(ctx context.Context) error {
+	const name = "kubeadm:apiserver-kubelet-client"
+	_, err := c.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:kubelet-api-admin"},
+		Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "kube-apiserver-kubelet-client"}},
+	}, metav1.CreateOptions{FieldManager: fieldManager})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("create ClusterRoleBinding %s: %w", name, err)
 	}
-	container := &proxy.Spec.Template.Spec.Containers[0]
-	repository, _, kubeadms := strings.Cut(container.Image, "/kube-proxy:v")
-	if registry != "" {
-		repository = registry
-	}
-	image := repository + "/kube-proxy:v" + version
-	if !kubeadms || container.Image == image {
-		return nil, nil
-	}
-	container.Image = image
-	return proxy, nil
+	return nil
 }

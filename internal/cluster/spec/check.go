@@ -70,7 +70,7 @@ func (c *Cluster) problems() (p Problems) {
 	c.checkAccess(&p)
 	c.Bootstrap.check(&p)
 	var names []string
-	controlPlanes := 0
+	controlPlanes, servers := 0, 0
 	for _, g := range c.Groups {
 		if slices.Contains(names, g.Name) {
 			p.Addf("two groups are named %q: rename one", g.Name)
@@ -78,7 +78,12 @@ func (c *Cluster) problems() (p Problems) {
 		if names = append(names, g.Name); g.Role == ControlPlane {
 			controlPlanes++
 		}
+		servers += g.Count
 		g.check(&p, c)
+	}
+	if pods := Prefixes([]string{c.Network.PodCIDR})[0]; pods.Addr().Is4() && pods.Bits() <= 22 && servers >= 1<<(24-pods.Bits()) {
+		p.Addf("network.podCIDR %s has a /24 for each of %d Nodes, but %d servers and one successor need more: use a larger range, or fewer servers",
+			pods, 1<<(24-pods.Bits()), servers)
 	}
 	if controlPlanes != 1 {
 		p.Addf("%d groups have the role %s: exactly one must", controlPlanes, ControlPlane)
@@ -111,6 +116,9 @@ func checkRange(p *Problems, field, text string, longest int) netip.Prefix {
 func (n Network) check(p *Problems) {
 	pods := checkRange(p, "network.podCIDR", n.PodCIDR, 22)
 	services := checkRange(p, "network.serviceCIDR", n.ServiceCIDR, 27)
+	if pods.IsValid() && pods.Bits() < 8 || services.IsValid() && services.Bits() < 12 {
+		p.Addf("Kubernetes takes at most a /8 as network.podCIDR and a /12 as network.serviceCIDR: use a smaller range")
+	}
 	if pods.Overlaps(services) {
 		p.Addf("network.podCIDR %s overlaps network.serviceCIDR %s: change one", pods, services)
 	}
@@ -235,6 +243,9 @@ func (g Group) check(p *Problems, c *Cluster) {
 		if faults := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(g.Labels[key])); len(faults) > 0 {
 			addf("the label %q is not valid: %s", key+"="+g.Labels[key], faults[0])
 		}
+	}
+	if g.Role == ControlPlane && len(g.Taints) > 0 {
+		addf("the control plane has its own taint, and another would keep cleat's controller off it: remove taints")
 	}
 	for _, taint := range g.Taints {
 		pair, effect, _ := strings.Cut(taint, ":")

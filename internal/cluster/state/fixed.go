@@ -36,8 +36,8 @@ func (r *Record) Conflicts(c *spec.Cluster) (problems spec.Problems) {
 		{"network.podCIDR", was.Network.PodCIDR, c.Network.PodCIDR, servers},
 		{"network.serviceCIDR", was.Network.ServiceCIDR, c.Network.ServiceCIDR, servers},
 		{"api.loadBalancer", string(was.API.LoadBalancer), string(c.API.LoadBalancer), fronted && c.API.LoadBalancer != was.Exposure},
-		{"api.provider", was.API.Provider, c.API.Provider, r.Has("load-balancer")},
-		{"api.floatingIP", was.API.FloatingIP, c.API.FloatingIP, servers || r.Resources["floating-ip"].ID != ""},
+		{"api.provider", was.API.Provider, c.API.Provider, r.Resources["load-balancer"].ID != "" || r.Initialised},
+		{"api.floatingIP", was.API.FloatingIP, c.API.FloatingIP, servers && was.PublicAddress.IsValid() || r.Resources["floating-ip"].ID != ""},
 		{"api.floatingSubnet", was.API.FloatingSubnet, c.API.FloatingSubnet, r.Resources["floating-ip"].ID != ""},
 	} {
 		if field.fixed && field.was != field.is {

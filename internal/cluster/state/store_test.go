@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -128,7 +129,7 @@ func TestAPublicContainerGetsNoKeys(t *testing.T) {
 	store, cloud := swiftStore(t)
 	request := must(http.NewRequest(http.MethodPut, sim.BaseURL+"/object-store/v1/AUTH_"+cloud.Seed().ProjectID+"/box", http.NoBody))(t)
 	request.Header = http.Header{"X-Auth-Token": {cloud.Token()}, "X-Container-Read": {".r:*"}}
-	ok(t, must(cloud.RoundTrip(request))(t).Body.Close())
+	cloud.ServeHTTP(httptest.NewRecorder(), request)
 	wantError(t, store.Create(t.Context(), []byte(specText)), "anyone can read container box")
 	if objects := cloud.Containers()[0].Objects; len(objects) > 0 {
 		t.Errorf("it holds %d objects", len(objects))
@@ -147,7 +148,7 @@ func TestALockInSwiftLastsAsLongAsItsRun(t *testing.T) {
 		}
 		slow, cutOff, last := load(), load(), load()
 		ok(t, slow.Hold(ctx))
-		time.Sleep(time.Hour)
+		time.Sleep(time.Hour + time.Second) // between two renewals
 		ok(t, slow.Hold(ctx))
 		wantError(t, cutOff.Hold(ctx), "cleat unlock cluster")
 

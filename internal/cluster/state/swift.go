@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"cleat/internal/cluster/graph"
 	"cleat/internal/openstack"
 )
 
@@ -61,13 +62,8 @@ func (s *swift) repeat(ctx context.Context, write func(*openstack.Client) error)
 		return err
 	}
 	for pause := time.Second; ; pause *= 2 {
-		if err = write(cloud); !openstack.IsUncertain(err) || pause > 4*time.Second {
+		if err = write(cloud); !openstack.IsUncertain(err) || pause > 4*time.Second || graph.Sleep(ctx, pause) != nil {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(pause):
 		}
 	}
 }
@@ -172,12 +168,7 @@ func (l *swiftLease) holder(ctx context.Context) (Holder, error) {
 
 func (l *swiftLease) keep(ctx context.Context) {
 	defer close(l.stopped)
-	for l.check() == nil {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(renewEvery):
-		}
+	for l.check() == nil && graph.Sleep(ctx, renewEvery) == nil {
 		// A renewal is finished even if the run ends, or it could land after the release.
 		renewal, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewEvery)
 		start := time.Now()

@@ -58,5 +58,11 @@ groups:
     securityGroups: [monitoring]
     labels:
       team: core
+  - name: nodes
+    role: node
+    count: 2
+    flavor: m1.small
+    image: ubuntu-24.04
+    zones: [az2]
     taints:
       - dedicated=core:NoSchedule

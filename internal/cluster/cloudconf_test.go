@@ -1,0 +1,38 @@
+package cluster
+
+import (
+	"testing"
+
+	"cleat/internal/cluster/state"
+	"cleat/internal/config"
+	"cleat/internal/openstack"
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
+)
+
+func TestAnotherUsersCredentialHasEndedOnlyIfKeystoneSaysSo(t *testing.T) {
+	cloud := sim.New(sim.Options{})
+	settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, cloud.CloudConf(simtest.Serve(t, cloud)))})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := &Run{Options: Options{Login: settings.Global}}
+	if r.Cloud, err = openstack.Connect(t.Context(), settings, openstack.Options{}); err != nil {
+		t.Fatal(err)
+	}
+	defer r.Cloud.Close()
+	builder := cloud.AddUser(sim.User{Name: "builder", ProjectIDs: []string{cloud.Seed().ProjectID}})
+	issued := cloud.AddApplicationCredential(sim.ApplicationCredential{UserID: builder.ID})
+	record := &state.Record{Resources: map[string]state.Resource{"application-credential/" + builder.ID: {ID: issued.ID}}}
+	conf := withCredential("", config.Global{ApplicationCredentialID: issued.ID, ApplicationCredentialSecret: config.Secret(issued.Secret)})
+	check := func(when string, want bool) {
+		if got := r.hasEnded(t.Context(), record, issued.ID, conf); got != want {
+			t.Errorf("%s: got %t", when, got)
+		}
+	}
+	check("while it works", false)
+	cloud.DeleteApplicationCredential(issued.ID)
+	check("once it is deleted", true)
+	cloud.SetHook(simtest.Always(sim.Request.IsLogin, sim.Fault{Status: 500}))
+	check("while Keystone is down", false)
+}
