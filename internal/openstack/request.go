@@ -59,8 +59,14 @@ func (r *response) requestID() string {
 func (c *Client) do(ctx context.Context, req request, out any) (err error) {
 	defer func(start time.Time) { c.metrics.observeRequest(req.metric, start, err) }(time.Now())
 	answer, err := c.sendAuthorized(ctx, req)
-	if err != nil || out == nil {
+	if err != nil {
 		return err
+	}
+	if out == nil {
+		if answer.status != http.StatusOK || len(answer.body) == 0 || req.service == ObjectStore {
+			return nil
+		}
+		out = new(json.RawMessage) // a gateway's page must not pass for a write that is done
 	}
 	if err := json.Unmarshal(answer.body, out); err != nil {
 		failure := unreadable(req, err)

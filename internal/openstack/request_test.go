@@ -212,3 +212,12 @@ func TestNoSecretInErrorsOrTheLog(t *testing.T) {
 		})
 	}
 }
+
+func TestAGatewaysPageIsNoSuccessfulWrite(t *testing.T) {
+	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
+		r.cloud.SetHook(simtest.Always(toNeutron, sim.Fault{Status: http.StatusOK, Body: "<html>Please wait</html>"}))
+		if err := r.DeleteSecurityGroup(t.Context(), "a"); !openstack.Is(err, openstack.Unavailable) || !openstack.IsUncertain(err) {
+			t.Errorf("got %#v, want Unavailable and uncertain", err)
+		}
+	})
+}
