@@ -32,6 +32,8 @@ import (
 
 const (
 	firstRetry, lastRetry = 5 * time.Second, 5 * time.Minute
+	// outageRetry is the longest pause after a failure that says nothing against the request itself.
+	outageRetry = time.Minute
 	// gatherDelay lets a burst of Node changes become one write to each pool.
 	gatherDelay = 500 * time.Millisecond
 	// writesAtOnce keeps a slow API server from queuing a write for every Service ahead of the lease's renewal.
@@ -110,6 +112,9 @@ func (c *Controller) serviceUpdated(before, after any) {
 	old, _ := before.(*corev1.Service)
 	service, _ := after.(*corev1.Service)
 	if !sameState(old, service) && !c.isOwnWrite(service) {
+		if !sameRequest(old, service) {
+			c.queue.Forget(keyOf(service)) // what failed was another request
+		}
 		c.enqueue(service)
 	}
 }

@@ -3,6 +3,7 @@ package services
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"cleat/internal/lb"
+	"cleat/internal/openstack"
 )
 
 // process runs one pass for a Service and schedules the next.
@@ -40,13 +42,21 @@ func (c *Controller) process(ctx context.Context, key string) {
 	}
 	c.report(m, service, result, err)
 	if err != nil {
-		c.queue.AddRateLimited(key)
+		if c.queue.AddRateLimited(key); isOutage(err) {
+			c.queue.AddAfter(key, outageRetry)
+		}
 	} else if c.queue.Forget(key); m.served == nil {
 		c.forget(key)
 	}
 	if result.RecheckIn > 0 {
 		c.queue.AddAfter(key, result.RecheckIn)
 	}
+}
+
+// isOutage leaves out the status 500, with which Octavia also answers some bad requests.
+func isOutage(err error) bool {
+	failure, ok := errors.AsType[*openstack.Error](err)
+	return ok && (failure.Kind == openstack.Throttled || failure.Kind == openstack.Unavailable && failure.Status != http.StatusInternalServerError)
 }
 
 func (c *Controller) report(m *memory, service *corev1.Service, result lb.Result, err error) {

@@ -1,0 +1,46 @@
+package services
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
+)
+
+// failForLong lets a Service fail until its pauses are the longest, and returns just after a try.
+func (r rig) failForLong(status int) {
+	r.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", "/lbaas"), sim.Fault{Status: status}))
+	r.add("web", nil)
+	time.Sleep(time.Hour)
+	for r.ResetRequests(); len(r.Requests()) == 0; {
+		time.Sleep(time.Second)
+	}
+	time.Sleep(5 * time.Second)
+}
+
+func TestAServiceIsServedSoonAfterAnOutage(t *testing.T) {
+	run(t, func(r rig) {
+		r.failForLong(http.StatusServiceUnavailable)
+		r.SetHook(nil)
+		time.Sleep(outageRetry + 20*time.Second)
+		r.wantMembers("web", 2)
+	})
+}
+
+func TestAnEditedServiceStartsWithShortPauses(t *testing.T) {
+	run(t, func(r rig) {
+		r.failForLong(http.StatusInternalServerError)
+		_, err := r.kube.CoreV1().Services("shop").Patch(r.Context(), "web", types.MergePatchType,
+			[]byte(`{"spec": {"sessionAffinity": "ClientIP"}}`), metav1.PatchOptions{})
+		r.check(err)
+		time.Sleep(time.Second)
+		r.SetHook(nil)
+		time.Sleep(firstRetry + 20*time.Second)
+		r.wantMembers("web", 2)
+	})
+}
