@@ -54,7 +54,11 @@ func addKubeconfigFlags(flags *pflag.FlagSet) *kubeconfigFlags {
 func (f *kubeconfigFlags) export(ctx context.Context, stored *state.Cluster, route cluster.Route, switchTo bool) (string, error) {
 	name, file, err := cluster.Export(ctx, stored, route, expandHome(f.path), kube.Access{Life: f.life, Switch: switchTo})
 	until := time.Now().Add(f.life).Format("2006-01-02 15:04 MST")
-	return fmt.Sprintf("The context %s in %s works until %s; \"cleat export kubeconfig\" renews it.", name, file, until), err
+	flag := map[bool]string{true: " --internal"}[route.Internal]
+	if route.APIServer != "" {
+		flag = " --api-server " + route.APIServer
+	}
+	return fmt.Sprintf("The context %s in %s works until %s; \"cleat export kubeconfig%s\" renews it.", name, file, until, flag), err
 }
 
 func newExportCommand() *cobra.Command {

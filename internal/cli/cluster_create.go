@@ -77,7 +77,7 @@ func (t *target) create(ctx context.Context, text []byte, hint bool) error {
 		t.notef("Its keys are there unencrypted, so whoever can read that store is its administrator (see %s).", state.PassphraseVariable)
 	}
 	if hint {
-		t.notef("\"cleat update cluster\" shows the plan, and with --yes builds it.")
+		t.notef("To see the plan, and with --yes to build it:\n  %s", t.command("update"))
 	}
 	return nil
 }
@@ -122,7 +122,7 @@ func newCreateClusterCommand() *cobra.Command {
 				return err
 			}
 			if err := t.load(ctx, build.update); err != nil {
-				return fmt.Errorf("%w\nThe spec is saved: go on with \"cleat edit cluster\" and \"cleat update cluster --yes\"", err)
+				return fmt.Errorf("%w\nThe spec is saved. To correct it, and to go on:\n  %s\n  %s --yes", err, t.command("edit"), t.command("update"))
 			}
 			return nil
 		})
@@ -164,14 +164,14 @@ func addSpecFlags(flags *pflag.FlagSet) *specFlags {
 	flags.StringVar(&f.API.Provider, "os-octavia-provider", "", "The `provider` of load balancers (default: the cloud's).")
 	flags.StringVar(&f.API.FloatingSubnet, "os-lb-floating-subnet", "", "The external `subnet` of the API's floating IP.")
 	flags.StringSliceVar(&f.API.Access, "admin-access", nil, "The `ranges` that may reach the API (default 0.0.0.0/0).")
-	flags.StringVar(&f.keyFile, "ssh-public-key", "", "A `file` with a public key for the servers. Without it, SSH is closed.")
+	flags.StringVar(&f.keyFile, "ssh-public-key", "", "A `file` with a public key for the servers. Without it and --ssh-access, SSH is closed.")
 	flags.StringSliceVar(&f.SSH.Access, "ssh-access", nil, "The `ranges` that may reach SSH (default: as --admin-access, if there is a key).")
 	flags.BoolVar(&f.Storage.IgnoreVolumeZone, "os-kubelet-ignore-az", false, "Cinder's zones are named differently from Nova's.")
 	addKopsOnlyValues(flags)
 	return f
 }
 
-// spec returns the spec with its defaults, and as it is to be stored.
+// spec returns the checked spec, and its text.
 func (f *specFlags) spec(name string, flags *pflag.FlagSet) (*spec.Cluster, []byte, error) {
 	c := f.Cluster
 	c.APIVersion, c.Kind, c.Name, c.KubernetesVersion = spec.APIVersion, spec.Kind, name, strings.TrimPrefix(c.KubernetesVersion, "v")
@@ -190,6 +190,11 @@ func (f *specFlags) spec(name string, flags *pflag.FlagSet) (*spec.Cluster, []by
 	if zones := len(f.controlPlane.Zones); zones > 0 && !flags.Changed("control-plane-count") {
 		f.controlPlane.Count = zones
 	}
+	for _, list := range [][]string{c.Zones, c.Network.DNSServers, c.API.Access, c.SSH.Access, f.controlPlane.Zones} {
+		for i := range list {
+			list[i] = strings.TrimSpace(list[i])
+		}
+	}
 	c.Groups = []spec.Group{f.controlPlane, f.nodes}
 	if f.keyFile != "" {
 		key, err := os.ReadFile(expandHome(f.keyFile))
@@ -204,9 +209,8 @@ func (f *specFlags) spec(name string, flags *pflag.FlagSet) (*spec.Cluster, []by
 	if err != nil {
 		return nil, nil, err
 	}
-	parsed, err := spec.Parse(text)
-	if err != nil {
+	if _, err := spec.Parse(text); err != nil {
 		return nil, nil, usageError{err}
 	}
-	return parsed, text, nil
+	return &c, text, nil
 }

@@ -49,7 +49,7 @@ func (t *target) replace(ctx context.Context, c *state.Cluster, text []byte) err
 	if err := c.Replace(ctx, text); err != nil {
 		return err
 	}
-	t.notef("Saved the spec of %s. \"cleat update cluster\" shows what that changes.", c.Name)
+	t.notef("Saved the spec of %s. To see what that changes:\n  %s", c.Name, t.command("update"))
 	return nil
 }
 
@@ -65,7 +65,16 @@ func newEditCommand() *cobra.Command {
 		Example: "  cleat edit ig nodes --name dev.k8s.local --state swift://clusters",
 	}
 	g := newTarget(group)
-	group.RunE = func(*cobra.Command, []string) error { return g.withCluster(nil, g.edit) }
+	group.RunE = func(_ *cobra.Command, args []string) error {
+		return g.withCluster(nil, func(ctx context.Context, c *state.Cluster) error {
+			if len(args) > 0 && c.Spec != nil {
+				if _, err := namedGroup(c, args[0]); err != nil {
+					return err
+				}
+			}
+			return g.edit(ctx, c)
+		})
+	}
 	return newGroup("edit", "Edit a cluster's spec", whole, group)
 }
 

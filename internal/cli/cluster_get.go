@@ -23,8 +23,8 @@ func newGetCommand() *cobra.Command {
 		Example: "  cleat get clusters --state swift://clusters\n  cleat get cluster dev.k8s.local --state swift://clusters -o yaml > cluster.yaml",
 	}
 	groups := &cobra.Command{
-		Use: "groups", Aliases: []string{"group", "ig", "instancegroups", "instancegroup"}, Short: "List a cluster's groups",
-		Example: "  cleat get groups --name dev.k8s.local --state swift://clusters", Args: noArgs,
+		Use: "groups [GROUP]", Aliases: []string{"group", "ig", "instancegroups", "instancegroup"}, Short: "List a cluster's groups",
+		Example: "  cleat get groups --name dev.k8s.local --state swift://clusters",
 	}
 	servers := &cobra.Command{
 		Use: "servers", Aliases: []string{"instances"}, Short: "List a cluster's servers, as the last run left them",
@@ -33,7 +33,7 @@ func newGetCommand() *cobra.Command {
 	get := newGroup("get", "Show what the state store holds", clusters, groups, servers)
 	get.Example = "  cleat get --name dev.k8s.local --state swift://clusters -o yaml\n" + get.Example
 	for _, cmd := range []*cobra.Command{get, clusters} {
-		t, format := newTarget(cmd), addSpecOutputFlag(cmd, "Output format: table, yaml (the spec as it is stored) or json (with its defaults).")
+		t, format := newTarget(cmd), addSpecOutputFlag(cmd, "Output format: table, yaml (the spec as it is stored) or json.")
 		cmd.RunE = func(_ *cobra.Command, args []string) error {
 			if err := t.chooseName(args); err != nil {
 				return err
@@ -43,8 +43,16 @@ func newGetCommand() *cobra.Command {
 	}
 	for cmd, show := range map[*cobra.Command]func(io.Writer, *state.Cluster, outputFormat) error{groups: printGroups, servers: printServers} {
 		t, format := newTarget(cmd), addOutputFlag(cmd.Flags())
-		cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-			return t.withCluster(nil, func(_ context.Context, c *state.Cluster) error { return show(cmd.OutOrStdout(), c, *format) })
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			return t.withCluster(nil, func(_ context.Context, c *state.Cluster) error {
+				if len(args) > 0 && c.Spec != nil {
+					group, err := namedGroup(c, args[0])
+					if c.Spec.Groups = []spec.Group{group}; err != nil {
+						return err
+					}
+				}
+				return show(cmd.OutOrStdout(), c, *format)
+			})
 		}
 	}
 	return get
@@ -69,7 +77,8 @@ func (t *target) getClusters(ctx context.Context, format specFormat) (err error)
 			faults.Addf("%v", err)
 			continue
 		}
-		texts, specs = append(texts, strings.TrimSuffix(string(c.Text), "\n")+"\n"), append(specs, c.Spec)
+		written, _ := spec.AsWritten(c.Text) // with its defaults filled in, it could not be edited and stored again
+		texts, specs = append(texts, strings.TrimSuffix(string(c.Text), "\n")+"\n"), append(specs, written)
 		if record := c.Record(); c.Spec != nil {
 			rows = append(rows, []string{name, c.Spec.KubernetesVersion, strconv.Itoa(len(record.Machines)), cluster.Route{}.URL(record.Layout), stateOf(record)})
 		}
@@ -103,6 +112,14 @@ func stateOf(record *state.Record) string {
 		return "unfinished"
 	}
 	return "built"
+}
+
+func namedGroup(c *state.Cluster, name string) (spec.Group, error) {
+	group, found := c.Spec.Group(name)
+	if !found {
+		return group, fmt.Errorf("cluster %s has no group %q: \"cleat get groups\" lists them, and \"cleat edit cluster\" can add one", c.Name, name)
+	}
+	return group, nil
 }
 
 func printGroups(w io.Writer, c *state.Cluster, format outputFormat) error {

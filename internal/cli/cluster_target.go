@@ -12,10 +12,12 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 	"k8s.io/klog/v2"
+	"mvdan.cc/sh/v3/syntax"
 
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
@@ -67,6 +69,9 @@ func (t *target) chooseName(args []string) error {
 		t.name = cmp.Or(t.name, os.Getenv("KOPS_CLUSTER_NAME"))
 		return nil
 	}
+	if _, err := time.ParseDuration(args[0]); err == nil && t.cmd.Flags().Changed("admin") && t.name != args[0] {
+		return usagef("write --admin=%s, with the equals sign", args[0])
+	}
 	if args[0] == "" || t.name != "" && t.name != args[0] {
 		return usagef("the argument names the cluster %q, and --name %q: give one name", args[0], t.name)
 	}
@@ -106,7 +111,7 @@ func (t *target) withStore(do func(context.Context) error) (err error) {
 	if err = do(ctx); t.cloud != nil {
 		t.cloud.Close()
 	}
-	if err != nil && ctx.Err() != nil {
+	if err != nil && ctx.Err() != nil && t.cmd.Flag("yes") != nil {
 		return errors.New("interrupted: the same command continues from here")
 	}
 	return err
@@ -146,6 +151,15 @@ func (t *target) connect(ctx context.Context) (*openstack.Client, error) {
 
 func cloudOptions() openstack.Options {
 	return openstack.Options{UserAgent: "cleat-provisioner/" + buildVersion(), Proxy: http.ProxyFromEnvironment}
+}
+
+// command is another command for this cluster, as it can be pasted.
+func (t *target) command(verb string) string {
+	line := "cleat " + verb + " cluster " + t.name
+	if quoted, err := syntax.Quote(t.location, syntax.LangPOSIX); err == nil && t.location != "" {
+		line += " --state " + quoted
+	}
+	return line
 }
 
 // notef writes a line that is not the command's result.

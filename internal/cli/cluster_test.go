@@ -103,7 +103,11 @@ func TestASpecIsKeptAsItIsWritten(t *testing.T) {
 	if got := expect(t, exitOK, "get -o yaml"); got != strings.Replace(text, "m1.small", "m1.large", 1) {
 		t.Errorf("the store has:\n%s", got)
 	}
-	expect(t, exitOK, "get ig", "m1.large")
+	expect(t, exitOK, "get ig nodes", "m1.large")
+	expect(t, exitFailed, "edit ig nodez", `has no group "nodez"`)
+	if out := expect(t, exitOK, "get -o json"); strings.Count(out, "ubuntu-24.04") != 1 {
+		t.Errorf("the groups have taken the image as their own:\n%s", out)
+	}
 	expect(t, exitOK, "unlock cluster", "There is no lock")
 	expect(t, exitOK, "delete cluster --yes", "The state of dev.k8s.local is deleted") // with no cloud, since nothing was built
 }
@@ -123,6 +127,9 @@ func TestWrongUsageOfClusterCommands(t *testing.T) {
 		"update cluster dev --phase network":            "--phase is a flag of kops",
 		"update cluster dev --api-server http://x":      "https://HOST",
 		"delete cluster dev --name prod --state s":      "give one name",
+		"delete ig nodes --name dev":                    "where the groups are",
+		"create clutser --zones a":                      `did you mean "cluster"?`,
+		"export kubeconfig --name dev --admin 2h":       "--admin=2h",
 		"delete cluster --name= --state s":              "--name is empty",
 		"delete cluster dev --state s3://bucket":        "s3:// is not supported",
 		"rolling-update cluster dev --instance-group=":  "would mean every group",

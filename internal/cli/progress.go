@@ -73,7 +73,11 @@ func (p *progress) report(event graph.Event) {
 	case p.size == nil && !event.Done:
 		fmt.Fprintf(p.w, "%s start   %s\n", now, name)
 	case p.size == nil:
-		fmt.Fprintf(p.w, "%s %-7s %s (%s)\n", now, map[bool]string{true: "done", false: "FAILED"}[event.Err == nil], name, took)
+		outcome := map[bool]string{true: "done", false: "FAILED"}[event.Err == nil]
+		if event.Interrupted {
+			outcome = "stopped"
+		}
+		fmt.Fprintf(p.w, "%s %-7s %s (%s)\n", now, outcome, name, took)
 	case !event.Done:
 		p.running = append(p.running, runningTask{name, time.Now()})
 		p.redraw("")

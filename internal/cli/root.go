@@ -68,7 +68,7 @@ func newRootCommand() *cobra.Command {
 	root.SetVersionTemplate("cleat {{.Version}}\n")
 	root.SilenceErrors = true
 	root.SilenceUsage = true
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(newConfigCommand())
 	root.AddCommand(newMetadataCommand())
 	root.AddCommand(newControllerCommand())
@@ -94,6 +94,9 @@ func newGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
 			if len(args) == 0 {
 				return nil
 			}
+			if instead := insteadOfKopsCommand(cmd.Name(), args[0]); instead != "" {
+				return usagef("cleat does not have this command of kops: %s", instead)
+			}
 			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 				return usagef("unknown command %q; did you mean %q?", args[0], near[0])
 			}
@@ -109,6 +112,14 @@ func newGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
 	}
 	group.Example = strings.Join(examples, "\n")
 	return group
+}
+
+// explainFlagError names an unknown command rather than the flag that follows it.
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if args := cmd.Flags().Args(); cmd.HasSubCommands() && len(args) > 0 {
+		return cmd.ValidateArgs(args)
+	}
+	return usageError{err}
 }
 
 func noArgs(cmd *cobra.Command, args []string) error {

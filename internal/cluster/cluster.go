@@ -155,5 +155,5 @@ func Export(ctx context.Context, cluster *state.Cluster, route Route, path strin
 }
 
 func errNotBuilt(cluster *state.Cluster) error {
-	return fmt.Errorf("cluster %s has not been built: run \"cleat update cluster --yes\" first", cluster.Name)
+	return fmt.Errorf("cluster %s has not been built, or not to the end: run \"cleat update cluster --yes\" first", cluster.Name)
 }

@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -100,6 +102,9 @@ func (r *Run) outdatedAddons(ctx context.Context, record *state.Record) (names [
 }
 
 func (r *Run) unreachable(err error) error {
+	if errors.As(err, new(*tls.CertificateVerificationError)) {
+		return fmt.Errorf("what answers at %s is not this cluster (%w): check the address, any proxy, and this machine's clock", r.kube.Config.Host, err)
+	}
 	return fmt.Errorf("the Kubernetes API at %s does not answer (%w): check that api.access admits this machine, or reach it through a tunnel with --api-server",
 		r.kube.Config.Host, err)
 }

@@ -76,7 +76,7 @@ func TestChartRunsOnRealKubeletAndRotatesWithoutRestart(t *testing.T) {
 	controller, driver := r.awaitLog("controller", "Successfully initialized node"), r.awaitLog("csi-controller", "Serving the CSI driver")
 	oldTokens := keystone.issued()
 
-	r.setSecret(config(next))
+	r.setSecret("replace", config(next))
 	for _, pod := range []*corev1.Pod{controller, driver} {
 		// Any change of a pod makes the kubelet refresh its Secrets now, and not within a minute and a half.
 		must(c.CoreV1().Pods(pod.Namespace).Patch(t.Context(), pod.Name, types.MergePatchType,
@@ -152,7 +152,7 @@ func installChart(l *lab, c *cluster, node, config string) *release {
 		}
 	}
 
-	r.setSecret(config)
+	r.setSecret("create", config)
 	values := fmt.Sprintf(releaseValues, image, l.name, node, ports[0], ports[1], ports[2]) + more
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -176,10 +176,10 @@ func (r *release) kubectl(input string, args ...string) string {
 }
 
 // setSecret does it as docs/install.md says.
-func (r *release) setSecret(config string) {
+func (r *release) setSecret(verb, config string) {
 	r.l.t.Helper()
 	secret := r.kubectl(config, "create", "secret", "generic", "cloud-config", "--from-file=cloud.conf=/dev/stdin", "--dry-run=client", "-o=yaml")
-	r.kubectl(secret, "apply", "--server-side", "-f", "-")
+	r.kubectl(secret, verb, "-f", "-")
 }
 
 func (r *release) pod(ctx context.Context, component string) (*corev1.Pod, error) {

@@ -29,6 +29,8 @@ type Event struct {
 	Done bool
 	Took time.Duration
 	Err  error
+	// Interrupted is set if it failed after the context had ended.
+	Interrupted bool
 }
 
 // Failure is a run in which some tasks failed.
@@ -122,7 +124,7 @@ func (r *run) startReady(ctx context.Context, report func(Event)) {
 		go func() {
 			start := time.Now()
 			err := task.Run(ctx)
-			r.ended <- ending{task, Event{Task: task.Name, Done: true, Took: time.Since(start), Err: err}}
+			r.ended <- ending{task, Event{Task: task.Name, Done: true, Took: time.Since(start), Err: err, Interrupted: err != nil && ctx.Err() != nil}}
 		}()
 		return true
 	})

@@ -42,9 +42,10 @@ func (b *builder) chooseExposure() {
 	const lack = "the cloud has no load balancer service (neither Octavia nor Neutron LBaaS v2)"
 	switch {
 	case service != "" || asked == spec.None:
-	case count > 1 || asked != spec.Auto:
-		b.Problems.Addf("%s, which %d control plane servers or api.loadBalancer %q would need: the alternative is one control plane server "+
-			"with a floating IP, so set that count to 1 and api.loadBalancer to auto", lack, count, asked)
+	case count > 1:
+		b.Problems.Addf("%s, which %d control plane servers need: the alternative is one control plane server with a floating IP, so set that count to 1", lack, count)
+	case asked != spec.Auto:
+		b.Problems.Addf("%s, but api.loadBalancer is %s: set it to none, for a floating IP on the control plane server", lack, asked)
 	default:
 		b.Warnf("%s: the API is on a floating IP of the one control plane server", lack)
 	}

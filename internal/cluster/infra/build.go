@@ -115,6 +115,9 @@ func (b *builder) creation(key, detail string, needs []string, run func(context.
 	if slices.Contains(b.view.lost, key) {
 		detail = strings.TrimSuffix("it has vanished; "+detail, "; ")
 	}
+	if inFlight(b.record.Resources[key]) > 0 {
+		detail = strings.TrimSuffix(fmt.Sprintf("after up to %s for an earlier create to show; %s", landingTime, detail), "; ")
+	}
 	return step{Change: Change{Action: Create, Kind: noun(kind), Name: b.nameOf(key), Detail: detail}, gives: key, needs: needs, run: run}
 }
 

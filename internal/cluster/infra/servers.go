@@ -174,8 +174,10 @@ func (b *builder) planRelease(m state.Machine) {
 			}
 		})
 	}}
-	if id == "" {
+	if was := b.cluster.Record().Machine(m.Name); id == "" {
 		s.Kind = "remains of"
+	} else if was != nil && !was.Stage.Reached(state.Invited) {
+		s.Detail = "it has not joined, and no longer fits the spec"
 	}
 	if s.needs = []string{"twins"}; m.Role == spec.ControlPlane {
 		s.needs = append(s.needs, "old members")

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,7 +45,7 @@ func NotReady(node *corev1.Node) error {
 		if condition.Status == corev1.ConditionTrue {
 			return nil
 		}
-		return fmt.Errorf("it is not Ready: %s", strings.TrimSuffix(condition.Message, "."))
+		return fmt.Errorf("it is not Ready: %s", cmp.Or(strings.TrimSuffix(condition.Message, "."), "its kubelet gives no reason"))
 	}
 	return errors.New("it is not Ready: its kubelet has not reported")
 }

@@ -52,8 +52,10 @@ func CheckName(name string) error {
 var (
 	fullVersion = regexp.MustCompile(`^1\.(0|[1-9]\d{0,2})\.(0|[1-9]\d{0,2})$`)
 	imageName   = regexp.MustCompile(`^[A-Za-z0-9\[][\w.:/@\[\]-]*$`)
-	fileMode    = regexp.MustCompile(`^0?[0-7]{3}$`)
-	noProxyItem = regexp.MustCompile(`^[\w.:/*-]+$`)
+	// imageReference is [HOST[:PORT]/]PATH[:TAG][@DIGEST], whose path is in lower case.
+	imageReference = regexp.MustCompile(`^([\w.:\[\]-]+/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:[0-9a-f]+)?$`)
+	fileMode       = regexp.MustCompile(`^0?[0-7]{3}$`)
+	noProxyItem    = regexp.MustCompile(`^[\w.:/*-]+$`)
 )
 
 func (c *Cluster) problems() (p Problems) {
@@ -63,7 +65,7 @@ func (c *Cluster) problems() (p Problems) {
 	if !fullVersion.MatchString(c.KubernetesVersion) || Minor(c.KubernetesVersion) < oldestMinor {
 		p.Addf("kubernetesVersion is %q: give all three numbers of version 1.%d or later, like %s", c.KubernetesVersion, oldestMinor, DefaultKubernetesVersion)
 	}
-	if !imageName.MatchString(c.CleatImage) {
+	if !imageReference.MatchString(c.CleatImage) {
 		p.Addf("cleatImage (--cleat-image) is %q: name cleat's container image in a registry that the servers can reach", c.CleatImage)
 	}
 	c.Network.check(&p)

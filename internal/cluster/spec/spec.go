@@ -75,7 +75,7 @@ type API struct {
 // SSH is for people; cleat never logs in.
 type SSH struct {
 	PublicKey string   `yaml:"publicKey,omitempty" json:"publicKey,omitempty"`
-	Access    []string `yaml:"access,omitempty,flow" json:"access,omitempty"`
+	Access    []string `yaml:"access,omitempty,flow" json:"access,omitzero"` // an empty list closes the port
 }
 
 // Storage sets up the CSI driver and the default StorageClass.

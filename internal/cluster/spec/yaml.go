@@ -16,6 +16,44 @@ import (
 
 // Parse reads a spec, fills in its defaults and checks it. The error holds every fault.
 func Parse(text []byte) (*Cluster, error) {
+	c, err := AsWritten(text)
+	if err != nil {
+		return nil, err
+	}
+	c.fillDefaults()
+	if problems := append(checkNumbers(text), c.problems()...); len(problems) > 0 {
+		return nil, problems
+	}
+	return c, nil
+}
+
+var wholeNumber = regexp.MustCompile(`^-?(0|[1-9]\d*)$`)
+
+// checkNumbers finds what the decoder would take for another number: 2.5 for 2, 010 for 8, and nothing for 0.
+func checkNumbers(text []byte) (p Problems) {
+	var written struct {
+		Groups []struct {
+			Name       string
+			Count      string
+			RootVolume struct {
+				SizeGB string `yaml:"sizeGB"`
+			} `yaml:"rootVolume"`
+		}
+	}
+	_ = yaml.Unmarshal(text, &written) // it has been decoded once
+	for _, g := range written.Groups {
+		if !wholeNumber.MatchString(g.Count) {
+			p.Addf("group %q: count is %q: write a whole number, or 0 for no servers", g.Name, g.Count)
+		}
+		if size := g.RootVolume.SizeGB; size != "" && !wholeNumber.MatchString(size) {
+			p.Addf("group %q: rootVolume.sizeGB is %q: write a whole number", g.Name, size)
+		}
+	}
+	return p
+}
+
+// AsWritten reads a spec, and neither fills in its defaults nor checks its values.
+func AsWritten(text []byte) (*Cluster, error) {
 	if err := checkHeader(text); err != nil {
 		return nil, err
 	}
@@ -32,10 +70,6 @@ func Parse(text []byte) (*Cluster, error) {
 		} else if err != nil || rest.Content[0].Tag != "!!null" {
 			return nil, errors.New("there is more than one YAML document: a spec is one, with its groups under \"groups\"")
 		}
-	}
-	c.fillDefaults()
-	if problems := c.problems(); len(problems) > 0 {
-		return nil, problems
 	}
 	return &c, nil
 }

@@ -66,6 +66,10 @@ func (s *Store) Load(ctx context.Context, name string) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", c.where(recordFile), err)
 	}
+	if record.Name != name {
+		return nil, fmt.Errorf("%s is the state of cluster %q, and lists that one's resources: if this folder is a copy, remove it, "+
+			"and use \"cleat create -f\" with the spec", c.where(recordFile), record.Name)
+	}
 	c.record = record.Clone()
 	return c, nil
 }

@@ -66,7 +66,8 @@ func TestSealedSecretsNeedTheirPassphrase(t *testing.T) {
 func TestStateThatCannotBeReadIsNotTakenForEmpty(t *testing.T) {
 	for content, want := range map[string]string{
 		"": "damaged", "{}": "damaged", `{"version": 1}`: "damaged", `{"version": 1, "id": "x", "resources": [`: "damaged",
-		`{"version": 2, "id": "x"}`: "use a newer cleat",
+		`{"version": 1, "name": "other", "id": "x"}`: `the state of cluster "other"`,
+		`{"version": 2, "id": "x"}`:                  "use a newer cleat",
 	} {
 		store := sampleStore(t, "")
 		ok(t, store.write(t.Context(), "sample/"+recordFile, []byte(content)))

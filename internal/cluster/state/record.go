@@ -15,6 +15,8 @@ const formatVersion = 1
 // Record is what cleat knows about a cluster that it could not learn from the cloud.
 type Record struct {
 	Version int `json:"version"`
+	// Name keeps a copy of the state under another name from acting on this cluster.
+	Name string `json:"name"`
 	// ID is random, and is part of the name or the metadata of everything that the cluster creates.
 	ID string `json:"id"`
 	// ProjectID and Region are set before the first write to the cloud.

@@ -62,6 +62,8 @@ type Store struct {
 func Open(location string, options Options) (*Store, error) {
 	scheme, rest, isURL := strings.Cut(location, "://")
 	switch {
+	case !isURL && (strings.HasPrefix(location, "swift:") || strings.Contains(location, ":/")):
+		return nil, fmt.Errorf("the state store %q is neither a folder nor swift://CONTAINER[/PREFIX]: write two slashes", location)
 	case !isURL || scheme == "file":
 		if isURL {
 			location = rest
@@ -137,7 +139,7 @@ func (s *Store) Create(ctx context.Context, text []byte) (err error) {
 	}
 	id := make([]byte, 6)
 	_, _ = rand.Read(id) // never fails
-	record, err := encode(Record{Version: formatVersion, ID: hex.EncodeToString(id)})
+	record, err := encode(Record{Version: formatVersion, Name: c.Name, ID: hex.EncodeToString(id)})
 	if err == nil {
 		err = c.put(ctx, secretsFile, secrets)
 	}

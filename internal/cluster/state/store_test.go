@@ -120,7 +120,7 @@ func TestWhatIsNotCleatsIsNotOverwritten(t *testing.T) {
 		ok(t, os.WriteFile(filepath.Join(root, "dev", file), []byte(`{"version": 1, "id": "x", "resources": {"network": {"id": "n"}}}`), 0o600))
 		wantError(t, must(Open(root, Options{}))(t).Create(t.Context(), []byte(specText)), want)
 	}
-	for _, location := range []string{"s3://bucket", "swift://", "swift:///x", "swift://box/../x", "file://"} {
+	for _, location := range []string{"s3://bucket", "swift:/box", "swift://", "swift:///x", "swift://box/../x", "file://"} {
 		wantError(t, errOf(Open(location, Options{})), "state store")
 	}
 }
