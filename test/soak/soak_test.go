@@ -4,10 +4,13 @@ package soak
 
 import (
 	"flag"
+	"io"
 	"math/rand/v2"
 	"os"
 	"testing"
 	"time"
+
+	"google.golang.org/grpc/grpclog"
 
 	"cleat/internal/cli"
 	"cleat/internal/sim"
@@ -31,6 +34,7 @@ func TestMain(m *testing.M) {
 	if os.Args[0] == ownName {
 		os.Exit(cli.Main(os.Args, os.Stdout, os.Stderr))
 	}
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, os.Stderr)) // it warns of every redial
 	m.Run()
 }
 

@@ -17,6 +17,14 @@ import (
 
 const finalizer = servicehelpers.LoadBalancerCleanupFinalizer
 
+// removingAnnotation holds the UID of a Service that stays while its load balancer is being removed. If it asks for
+// one again meanwhile, the removal is finished first, or its annotations would name a load balancer that is gone.
+const removingAnnotation = "cleat.v1.removing"
+
+func isRemoving(service *corev1.Service) bool {
+	return service != nil && service.UID != "" && service.Annotations[removingAnnotation] == string(service.UID)
+}
+
 func keyOf(service *corev1.Service) string { return service.Namespace + "/" + service.Name }
 
 // Wanted reports whether a Service, which may be nil, asks this controller for a load balancer.

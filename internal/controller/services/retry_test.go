@@ -44,3 +44,25 @@ func TestAnEditedServiceStartsWithShortPauses(t *testing.T) {
 		r.wantMembers("web", 2)
 	})
 }
+
+func TestATypeThatChangesBackDuringTheRemoval(t *testing.T) {
+	run(t, func(r rig) {
+		change := func(patch string) {
+			_, err := r.kube.CoreV1().Services("shop").Patch(r.Context(), "web", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+			r.check(err)
+		}
+		r.add("web", nil)
+		time.Sleep(time.Minute)
+		old := r.balancerID("web")
+		change(`{"spec": {"type": "ClusterIP"}, "status": null}`)
+		time.Sleep(2 * time.Second)
+		r.stop()
+		change(`{"spec": {"type": "LoadBalancer"}}`)
+		time.Sleep(time.Minute)
+		r.start()
+		time.Sleep(time.Minute)
+		if all := r.LoadBalancers(); len(all) != 1 || all[0].ID == old || r.balancerID("web") != all[0].ID || len(r.FloatingIPs()) != 1 {
+			r.Errorf("want one new load balancer and address, but have %d and %d; the Events are %v", len(all), len(r.FloatingIPs()), r.events("web"))
+		}
+	})
+}

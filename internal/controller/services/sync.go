@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/lb"
 	"cleat/internal/openstack"
@@ -26,11 +27,11 @@ func (c *Controller) process(ctx context.Context, key string) {
 		if result, err = c.remove(ctx, m, service); err == nil {
 			c.queue.Add(key) // for a new Service of the same name
 		}
-	case Wanted(service):
+	case Wanted(service) && !isRemoving(service):
 		result, err = c.ensure(ctx, m, service)
-	case service != nil && (Unwanted(service) || m.served != nil):
-		if result, err = c.remove(ctx, m, service); err == nil {
-			err = c.release(ctx, service, result)
+	case service != nil && (Unwanted(service) || m.served != nil || isRemoving(service)):
+		if result, err = c.retire(ctx, m, service); err == nil && Wanted(service) {
+			c.queue.Add(key)
 		}
 	}
 	if ctx.Err() != nil {
@@ -124,11 +125,23 @@ func (c *Controller) remove(ctx context.Context, m *memory, service *corev1.Serv
 	return result, nil
 }
 
-// release lets a Service go.
-func (c *Controller) release(ctx context.Context, service *corev1.Service, result lb.Result) error {
-	_, err := c.write(ctx, service, func(s *corev1.Service) {
+// retire removes the resources of a Service that still exists, and lets it go.
+func (c *Controller) retire(ctx context.Context, m *memory, service *corev1.Service) (result lb.Result, err error) {
+	if service.DeletionTimestamp == nil {
+		service, err = c.write(ctx, service, func(s *corev1.Service) {
+			metav1.SetMetaDataAnnotation(&s.ObjectMeta, removingAnnotation, string(s.UID))
+		})
+		if err != nil {
+			return result, err
+		}
+	}
+	if result, err = c.remove(ctx, m, service); err != nil {
+		return result, err
+	}
+	_, err = c.write(ctx, service, func(s *corev1.Service) {
 		s.Finalizers = slices.DeleteFunc(s.Finalizers, func(name string) bool { return name == finalizer })
+		delete(s.Annotations, removingAnnotation)
 		result.Withdraw(s)
 	})
-	return err
+	return result, err
 }
