@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"cleat/internal/openstack"
@@ -10,28 +11,40 @@ import (
 const (
 	// volumesPerRead is how many volumes of a list cost Cinder about as much as one more request.
 	volumesPerRead = 25
-	// volumeListRest is how long no list is tried after one that was of no use.
+	// volumeListRest is how long no list is tried once lists are of no use.
 	volumeListRest = time.Minute
+	// uselessLists in a row show that, since a list also lacks volumes that were just deleted.
+	uselessLists = 3
 )
 
 // VolumesByID reads volumes singly, or from a list of the newest when several are wanted at once.
 // Only a single read says that one is gone.
 func VolumesByID(ctx context.Context, client *openstack.Client) *Watched[openstack.Volume] {
-	list := &newestVolumes{client: client}
+	list, useless := &newestVolumes{client: client}, 0
 	return NewWatched(ctx, client.Volume, func(ctx context.Context, ids []string) map[string]openstack.Volume {
 		listed, whole := list.read(ctx, len(ids))
 		byID := map[string]openstack.Volume{}
 		for _, volume := range listed {
 			byID[volume.ID] = volume
 		}
-		hits := 0
-		for _, id := range ids {
-			if _, ok := byID[id]; ok {
-				hits++
+		hits, deepest := 0, 0
+		for i, volume := range listed {
+			if slices.Contains(ids, volume.ID) {
+				hits, deepest = hits+1, i
 			}
 		}
-		if len(listed) > 0 && !whole && hits < 2 {
-			list.rest(len(ids))
+		switch {
+		case len(listed) == 0:
+		case whole || hits >= 2:
+			useless = 0
+			if list.enough = 0; !whole {
+				list.enough = 2*max(deepest, len(ids)) + volumesPerRead
+			}
+		default:
+			if useless++; useless >= uselessLists {
+				list.enough = 0
+				list.rest(len(ids))
+			}
 		}
 		return byID
 	})
@@ -65,6 +78,8 @@ type newestVolumes struct {
 	client      *openstack.Client
 	uselessFor  int // wanted volumes
 	uselessTill time.Time
+	// enough, if set, is a length that is likely to hold what is wanted: the volumes at work are mostly the newest.
+	enough int
 }
 
 // read gives nothing if the list is not worth it or fails; the single reads then report any fault.
@@ -72,7 +87,11 @@ func (n *newestVolumes) read(ctx context.Context, wanted int) (listed []openstac
 	if wanted < 2 || wanted <= n.uselessFor && time.Now().Before(n.uselessTill) {
 		return nil, false
 	}
-	listed, more, err := n.client.Volumes(ctx, "", wanted*volumesPerRead)
+	length := wanted * volumesPerRead
+	if n.enough > 0 {
+		length = min(length, max(n.enough, 2*wanted))
+	}
+	listed, more, err := n.client.Volumes(ctx, "", length)
 	return listed, err == nil && !more
 }
 

@@ -93,7 +93,7 @@ func (r *report) row(next result) string {
 		case base == 0:
 			return fmt.Sprintf(format, value)
 		}
-		return fmt.Sprintf(format+" (%.1f×)", value, value/base)
+		return fmt.Sprintf(format+" (%.3g×)", value, value/base)
 	}
 	return fmt.Sprintf("| %s | %s | %s | %d | %d | %s | %.1f | %s |\n", next.Program, figure("%.1f", next.Seconds, own.Seconds),
 		figure("%.0f", float64(next.Requests), float64(own.Requests)), next.Writes, next.Bytes>>10, figure("%.0f", next.MiB, own.MiB), next.Load, next.Remark)

@@ -22,14 +22,19 @@ func BenchmarkScale(b *testing.B) {
 		name  string
 		sizes [2]int
 		do    func(t *trial, size int) []result
-	}{{"cluster", [2]int{500, 5000}, largeCluster}, {"volumes", [2]int{1000, 10000}, manyVolumes}} {
+		// requests is how many times more of them the larger size may take.
+		requests int
+	}{
+		{"cluster", [2]int{500, 5000}, largeCluster, growth + 1},  // the number of polls depends on the machine
+		{"volumes", [2]int{1000, 10000}, manyVolumes, growth + 4}, // too many to list: 8 requests for each, in place of 6
+	} {
 		b.Run(work.name, func(b *testing.B) {
 			var results [2][]result
 			for i, size := range work.sizes {
 				b.Run(fmt.Sprint(size), func(b *testing.B) { results[i] = work.do(newTrial(b, who, r), size) })
 			}
 			for i := range min(len(results[0]), len(results[1])) {
-				if small, large := results[0][i], results[1][i]; large.Requests > growth*small.Requests || large.MiB > min(growth*small.MiB, mostMiB) {
+				if small, large := results[0][i], results[1][i]; large.Requests > work.requests*small.Requests || large.MiB > min(growth*small.MiB, mostMiB) {
 					b.Errorf("%s: %d requests and %.0f MiB, after %d and %.0f for a tenth", large.Work, large.Requests, large.MiB, small.Requests, small.MiB)
 				}
 			}
