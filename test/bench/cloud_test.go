@@ -43,7 +43,7 @@ func (a api) send(method, path, body string, args ...any) (made item) {
 	if method == http.MethodGet || method == http.MethodPost && !strings.HasSuffix(path, "/action") {
 		options.JSONResponse, options.OkCodes = &answer, options.OkCodes[:3]
 	}
-	rig.Check(rig.Must(a.Request(context.Background(), method, a.ResourceBaseURL()+path, options)).Body.Close())
+	rig.Must(a.Request(context.Background(), method, a.ResourceBaseURL()+path, options)) //nolint:bodyclose // gophercloud closes it
 	for _, made = range answer {
 		break
 	}
@@ -56,7 +56,7 @@ func (a api) list(path string) []item {
 		Projects, Users, Roles, Images, Flavors, Servers, Volumes            []item
 		Networks, Subnets, Routers, Ports, FloatingIPs, LoadBalancers, Pools []item
 	}
-	rig.Check(rig.Must(a.Get(context.Background(), a.ResourceBaseURL()+path, &answer, nil)).Body.Close())
+	rig.Must(a.Get(context.Background(), a.ResourceBaseURL()+path, &answer, nil)) //nolint:bodyclose // gophercloud closes it
 	return slices.Concat(answer.Projects, answer.Users, answer.Roles, answer.Images, answer.Flavors, answer.Servers, answer.Volumes,
 		answer.Networks, answer.Subnets, answer.Routers, answer.Ports, answer.FloatingIPs, answer.LoadBalancers, answer.Pools)
 }
