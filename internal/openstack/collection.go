@@ -10,9 +10,6 @@ type Collection struct{ resource[struct{}] }
 
 func collection[T any](r resource[T]) Collection { return Collection{resource[struct{}](r)} }
 
-// Noun names one item.
-func (k Collection) Noun() string { return k.noun }
-
 // AllNetworks is a Collection.
 func AllNetworks() Collection { return collection(networks()) }
 
@@ -42,9 +39,6 @@ func AllKeypairs() Collection { return collection(keypairs()) }
 
 // AllVolumes is a Collection.
 func AllVolumes() Collection { return collection(volumes()) }
-
-// AllSnapshots is a Collection.
-func AllSnapshots() Collection { return collection(KindSnapshot.resource()) }
 
 // Exists is false only on the service's own word that the item is missing.
 func (c *Client) Exists(ctx context.Context, kind Collection, id string) (bool, error) {
