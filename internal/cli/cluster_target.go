@@ -60,10 +60,8 @@ func oneName(cmd *cobra.Command, args []string) error {
 // chooseName takes the name from the argument, the flag or the environment. It may leave it empty.
 func (t *target) chooseName(args []string) error {
 	// An unset shell variable must not turn the command on another cluster or cloud.
-	for _, name := range []string{"name", "state", "cloud-config", "os-cloud"} {
-		if flag := t.cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
-			return usagef("--%s is empty: give it a value or leave it out", name)
-		}
+	if err := refuseEmpty(t.cmd, "name", "state", "cloud-config", "os-cloud"); err != nil {
+		return err
 	}
 	if len(args) == 0 {
 		t.name = cmp.Or(t.name, os.Getenv("KOPS_CLUSTER_NAME"))

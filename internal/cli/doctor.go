@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"k8s.io/klog/v2"
 
 	"cleat/internal/checkup"
@@ -80,10 +79,8 @@ func newDoctorCommand() *cobra.Command {
 func (f doctorFlags) apply(cmd *cobra.Command, options *doctor.Options) error {
 	const traceFrom = 6
 	// An unset shell variable must not turn into a check of another cloud, or of no cluster.
-	for _, name := range []string{"cloud-config", "os-cloud", "kubeconfig", "context"} {
-		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
-			return usagef("--%s is empty: give it a value or leave it out", name)
-		}
+	if err := refuseEmpty(cmd, "cloud-config", "os-cloud", "kubeconfig", "context"); err != nil {
+		return err
 	}
 	if options.Timeout <= 0 {
 		return usagef("--timeout is %s: give a positive duration", options.Timeout)
@@ -105,6 +102,6 @@ func (f doctorFlags) apply(cmd *cobra.Command, options *doctor.Options) error {
 }
 
 func takesColour(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" //nolint:gosec // a descriptor fits
+	_, ok := terminalOf(w)
+	return ok && os.Getenv("NO_COLOR") == ""
 }

@@ -57,10 +57,8 @@ func newMetadataCommand() *cobra.Command {
 
 func checkMetadataFlags(cmd *cobra.Command, given config.Metadata) error {
 	// An unset shell variable must not send the search to another source than the one meant.
-	for _, name := range []string{"cloud-config", "search-order", "config-drive", "service-url", "ca-file"} {
-		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
-			return usagef("--%s is empty: give it a value or leave it out", name)
-		}
+	if err := refuseEmpty(cmd, "cloud-config", "search-order", "config-drive", "service-url", "ca-file"); err != nil {
+		return err
 	}
 	if given.ServiceTimeout < 0 {
 		return usagef("--service-timeout is %s: give a positive duration", given.ServiceTimeout)

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"text/tabwriter"
 	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/term"
 )
 
 // outputFormat is the value of -o.
@@ -98,4 +100,14 @@ func printTable(w io.Writer, rows [][]string) error {
 		}
 	}
 	return nil
+}
+
+// terminalOf returns the descriptor of a writer, and whether that is a terminal which takes escape sequences.
+func terminalOf(w io.Writer) (descriptor int, ok bool) {
+	file, ok := w.(*os.File)
+	if !ok {
+		return 0, false
+	}
+	descriptor = int(file.Fd()) //nolint:gosec // a descriptor fits
+	return descriptor, term.IsTerminal(descriptor) && os.Getenv("TERM") != "dumb"
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -32,12 +31,12 @@ type runningTask struct {
 }
 
 func newProgress(w io.Writer) *progress {
-	file, ok := w.(*os.File)
-	if !ok || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" { //nolint:gosec // a descriptor fits
+	descriptor, ok := terminalOf(w)
+	if !ok {
 		return &progress{w: w, stop: func() {}}
 	}
 	return newLiveProgress(w, func() (int, int) {
-		columns, rows, err := term.GetSize(int(file.Fd())) //nolint:gosec // as above
+		columns, rows, err := term.GetSize(descriptor)
 		if err != nil || columns == 0 {
 			return 80, 24
 		}

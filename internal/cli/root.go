@@ -122,6 +122,16 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	return usageError{err}
 }
 
+// refuseEmpty fails for one of these flags that is given without a value.
+func refuseEmpty(cmd *cobra.Command, flags ...string) error {
+	for _, name := range flags {
+		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+			return usagef("--%s is empty: give it a value or leave it out", name)
+		}
+	}
+	return nil
+}
+
 func noArgs(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return usagef("%s takes no arguments, but got %q", cmd.CommandPath(), args[0])
