@@ -81,59 +81,59 @@ linters:
           list-mode: lax
           deny: *others
           allow: [cleat/internal/controller, cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         csi:
           files: ["**/internal/csi/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/csi, cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         cluster:
           files: ["**/internal/cluster/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/deploy, cleat/internal/cluster, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         doctor:
           files: ["**/internal/doctor/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         checkup:
           files: ["**/internal/checkup/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         demo:
           files: ["**/internal/demo/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/demo, cleat/internal/sim, cleat/internal/localkube,
             cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         decisions:
           files: ["**/internal/node/**", "**/internal/route/**", "**/internal/lb/**", "**/internal/volume/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata]
+            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         inventory:
           files: ["**/internal/inventory/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata]
+          allow: [cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         openstack:
           files: ["**/internal/openstack/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata]
+          allow: [cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         input:
           files: ["**/internal/config/**", "**/internal/metadata/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/config, cleat/internal/metadata]
+          allow: [cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
         localkube:
           files: ["**/internal/localkube/**", "!$test"]
           list-mode: lax

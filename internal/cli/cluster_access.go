@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"cleat/internal/cluster"
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
+	"cleat/internal/sleep"
 )
 
 func addRouteFlags(flags *pflag.FlagSet, route *cluster.Route) {
@@ -121,7 +121,7 @@ func newValidateCommand() *cobra.Command {
 				if passed == 0 {
 					t.notef("Not valid yet: %s", health.Problems[0])
 				}
-				if err := graph.Sleep(ctx, *interval); err != nil {
+				if err := sleep.For(ctx, *interval); err != nil {
 					return err
 				}
 			}

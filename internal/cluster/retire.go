@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
+	"cleat/internal/sleep"
 )
 
 // connectionTime is what the connections through a drained worker get to end. It is the controller's own default.
@@ -114,7 +114,7 @@ func (r *Run) releaseWorkers(ctx context.Context, workers []state.Machine) error
 		if err := patiently(ctx, func() (err error) { busy, err = r.kube.LeaveBalancers(ctx, names); return err }); err != nil || !busy {
 			return err
 		}
-		return graph.Sleep(ctx, min(r.DrainTime, connectionTime))
+		return sleep.For(ctx, min(r.DrainTime, connectionTime))
 	})
 	for _, m := range workers {
 		if err == nil {

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/sleep"
 )
 
 // Rolling says which servers a rolling update is for.
@@ -123,7 +123,7 @@ func (r *Run) RollingUpdate(ctx context.Context, plan *infra.Plan, o Rolling) (*
 			return nil, err
 		}
 		if i+1 < len(plan.Outdated) {
-			if err := graph.Sleep(ctx, o.Pauses[server.Role]); err != nil {
+			if err := sleep.For(ctx, o.Pauses[server.Role]); err != nil {
 				return nil, err
 			}
 		}

@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"cleat/internal/localkube"
+	"cleat/internal/sleep"
 )
 
 // Options say how to run the tour.
@@ -53,10 +53,8 @@ func (s *stage) stay(ctx context.Context) error {
 		"   %[3]s doctor --cloud-config %[4]s --cluster-name demo --kubeconfig \"$KUBECONFIG\"\n",
 		shellWord(s.kube.Kubeconfig), shellWord(s.logPath("controller")), shellWord(s.Cleat), shellWord(s.configPath()))
 	for s.ended() == nil {
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, pollInterval) != nil {
 			return nil
-		case <-time.After(pollInterval):
 		}
 	}
 	return s.ended()

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"cleat/internal/config"
+	"cleat/internal/sleep"
 )
 
 const (
@@ -114,9 +115,7 @@ func fetchPatiently(ctx context.Context, client *http.Client, target *url.URL) (
 		if status, ok := errors.AsType[statusError](err); !ok || !status.brief() || attempt == serviceAttempts {
 			return document, err
 		}
-		select {
-		case <-time.After(servicePause):
-		case <-ctx.Done():
+		if sleep.For(ctx, servicePause) != nil {
 			return nil, err
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"cleat/internal/sleep"
 )
 
 const (
@@ -38,9 +40,7 @@ func (g *gate) enter(ctx context.Context) error {
 		if pause <= 0 {
 			return nil
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if sleep.For(ctx, pause) != nil {
 			g.leave()
 			return ctx.Err()
 		}

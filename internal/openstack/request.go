@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"cleat/internal/config"
+	"cleat/internal/sleep"
 )
 
 const (
@@ -155,9 +156,7 @@ func (c *Client) sendWithRetries(ctx context.Context, s *session, req request, t
 		if repeat := throttled || outage && req.method == http.MethodGet; !repeat || attempt == maxAttempts {
 			return answer, err
 		}
-		select {
-		case <-time.After(time.Duration(attempt) * 250 * time.Millisecond):
-		case <-ctx.Done():
+		if sleep.For(ctx, time.Duration(attempt)*250*time.Millisecond) != nil {
 			return answer, err
 		}
 	}

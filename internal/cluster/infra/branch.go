@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/state"
 	"cleat/internal/openstack"
+	"cleat/internal/sleep"
 )
 
 func apiBranch(branches []openstack.Branch) openstack.Branch {
@@ -63,7 +63,7 @@ func (b *builder) branchStep(change Change, gives string, needs []string, next b
 				if pause > lastPause {
 					return cmp.Or(last, errors.New("the cloud accepted the change, but does not show it: show this to the cloud's operator"))
 				}
-				if last = write(); last != nil && (!contended(last) || graph.Sleep(ctx, pause) != nil) {
+				if last = write(); last != nil && (!contended(last) || sleep.For(ctx, pause) != nil) {
 					return last
 				}
 			}

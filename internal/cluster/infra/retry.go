@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/state"
 	"cleat/internal/openstack"
+	"cleat/internal/sleep"
 )
 
 // The pauses between tries double, and add up to 15 seconds.
@@ -40,7 +40,7 @@ func contended(err error) bool { return passing(err) || openstack.Is(err, openst
 // retry repeats a call that is safe to repeat, for as long as again accepts its error.
 func retry(ctx context.Context, again func(error) bool, call func() error) error {
 	for pause := firstPause; ; pause *= 2 {
-		if err := call(); err == nil || !again(err) || pause > lastPause || graph.Sleep(ctx, pause) != nil {
+		if err := call(); err == nil || !again(err) || pause > lastPause || sleep.For(ctx, pause) != nil {
 			return err
 		}
 	}
@@ -92,7 +92,7 @@ func (p *Provisioner) create(ctx context.Context, key string, send func() (strin
 		})
 		// A refusal can be the doing of an earlier try that has landed since.
 		doubt := p.cluster.Record().Resources[key].Unanswered > 0
-		if err == nil || saveErr != nil || !passing(err) && !doubt || graph.Sleep(ctx, pause) != nil {
+		if err == nil || saveErr != nil || !passing(err) && !doubt || sleep.For(ctx, pause) != nil {
 			return id, errors.Join(err, saveErr)
 		}
 	}
@@ -140,7 +140,7 @@ func await(ctx context.Context, limit time.Duration, what string, check func() (
 		if waited > limit {
 			return fmt.Errorf("waited %s for %s: ask the cloud's operator to look at it, and then run this command again", limit, what)
 		}
-		if err := graph.Sleep(ctx, min(max(waited/10, 500*time.Millisecond), 5*time.Second)); err != nil {
+		if err := sleep.For(ctx, min(max(waited/10, 500*time.Millisecond), 5*time.Second)); err != nil {
 			return err
 		}
 	}

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/pki"
+	"cleat/internal/sleep"
 )
 
 const (
@@ -114,7 +114,7 @@ func Until(ctx context.Context, limit time.Duration, attempt func() error) error
 		if err == nil || errors.As(err, new(Refusal)) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || !time.Now().Before(deadline) {
 			return err
 		}
-		if err := graph.Sleep(ctx, pollInterval); err != nil {
+		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
 		}
 	}

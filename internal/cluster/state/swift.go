@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/openstack"
+	"cleat/internal/sleep"
 )
 
 const (
@@ -62,7 +62,7 @@ func (s *swift) repeat(ctx context.Context, write func(*openstack.Client) error)
 		return err
 	}
 	for pause := time.Second; ; pause *= 2 {
-		if err = write(cloud); !openstack.IsUncertain(err) || pause > 4*time.Second || graph.Sleep(ctx, pause) != nil {
+		if err = write(cloud); !openstack.IsUncertain(err) || pause > 4*time.Second || sleep.For(ctx, pause) != nil {
 			return err
 		}
 	}
@@ -168,7 +168,7 @@ func (l *swiftLease) holder(ctx context.Context) (Holder, error) {
 
 func (l *swiftLease) keep(ctx context.Context) {
 	defer close(l.stopped)
-	for l.check() == nil && graph.Sleep(ctx, renewEvery) == nil {
+	for l.check() == nil && sleep.For(ctx, renewEvery) == nil {
 		// A renewal is finished even if the run ends, or it could land after the release.
 		renewal, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewEvery)
 		start := time.Now()

@@ -5,13 +5,13 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
 
 	"cleat/internal/lb/spec"
+	"cleat/internal/sleep"
 )
 
 // nodeWatch gathers the changes of Nodes, so that a burst of them is compared with the Services once.
@@ -92,10 +92,8 @@ func (c *Controller) followNodes(ctx context.Context) {
 			return
 		case <-c.watch.wake:
 		}
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, gatherDelay) != nil {
 			return
-		case <-time.After(gatherDelay):
 		}
 		changes := c.watch.take()
 		// One that fails may be waiting for any Node, to learn its subnet from.

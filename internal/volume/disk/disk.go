@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"cleat/internal/sleep"
 )
 
 // The kinds of failure that a caller can act on. Test for them with errors.Is.
@@ -62,10 +64,8 @@ func await(ctx context.Context, pending error, try func() error, prod func()) er
 	err := try()
 	deadline := time.Now().Add(arrivalWait)
 	for pause := time.Duration(0); errors.Is(err, pending) && time.Now().Before(deadline); pause = arrivalPoll {
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
-		case <-time.After(pause):
+		if cause := sleep.For(ctx, pause); cause != nil {
+			return fmt.Errorf("%w: %w", cause, err)
 		}
 		prod()
 		err = try()
