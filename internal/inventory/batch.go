@@ -78,18 +78,21 @@ func (b *Batch[K, R]) waiting() int {
 
 func (b *Batch[K, R]) drain() {
 	for more := true; more; {
-		b.pace.wait(b.ctx, b.waiting)
-		b.mu.Lock()
-		r := b.next
-		b.next = nil
-		b.mu.Unlock()
-		r.result, r.err = b.fetch(b.ctx, r.keys)
-		close(r.done)
+		b.pace.run(b.ctx, b.waiting, b.serveNext)
 		b.mu.Lock()
 		more = b.next != nil
 		b.running = more
 		b.mu.Unlock()
 	}
+}
+
+func (b *Batch[K, R]) serveNext() {
+	b.mu.Lock()
+	r := b.next
+	b.next = nil
+	b.mu.Unlock()
+	r.result, r.err = b.fetch(b.ctx, r.keys)
+	close(r.done)
 }
 
 // Cached is one shared value that is fetched again when a caller finds it too old.

@@ -3,6 +3,8 @@ package inventory
 import (
 	"context"
 	"time"
+
+	"cleat/internal/sleep"
 )
 
 const (
@@ -10,32 +12,38 @@ const (
 	linger = 20 * time.Millisecond
 	// burstSpacing is short beside the work of Octavia or Cinder.
 	burstSpacing = 250 * time.Millisecond
+	// lull is the pause between callers that ends a stream of them: all workers may be waiting already.
+	lull = 100 * time.Millisecond
+	// A stream of callers gets one read in dutyCycle times its length, but one in longestSpacing at least.
+	dutyCycle      = 4
+	longestSpacing = 10 * time.Second
 )
 
-// pace keeps reads apart, so that a stream of callers costs few even where a read is quick. The zero value never waits.
+// pace keeps reads apart, so that a stream of callers costs few where a read is quick, and does not keep
+// the service busy where it is slow, as the list of a large project is. The zero value never waits.
 type pace struct {
-	// spacing is the time from the start of one read to the next.
-	spacing time.Duration
-	// lull, if set, ends the wait early once no caller has come for so long: all workers may be waiting already.
-	lull time.Duration
+	// spacing is the least time from the start of one read to the next, and streamSpacing that while callers keep coming.
+	spacing, streamSpacing time.Duration
+
 	last time.Time
+	took time.Duration
 }
 
-// wait returns when the next read may begin. keys counts those that are asked for.
-func (p *pace) wait(ctx context.Context, keys func() int) {
-	if p.spacing == 0 {
-		return
-	}
-	due := time.Now().Add(max(linger, time.Until(p.last.Add(p.spacing))))
-	for seen := -1; time.Now().Before(due) && seen != keys() && ctx.Err() == nil; {
-		pause := time.Until(due)
-		if seen = keys(); p.lull > 0 {
-			pause = min(pause, p.lull)
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+// run calls read when it is due. keys counts those that are asked for.
+func (p *pace) run(ctx context.Context, keys func() int, read func()) {
+	if p.spacing > 0 || p.streamSpacing > 0 {
+		p.wait(ctx, keys)
 	}
 	p.last = time.Now()
+	read()
+	p.took = time.Since(p.last)
+}
+
+func (p *pace) wait(ctx context.Context, keys func() int) {
+	due := p.last.Add(max(p.streamSpacing, min(dutyCycle*p.took, longestSpacing)))
+	err := sleep.For(ctx, max(linger, time.Until(p.last.Add(p.spacing))))
+	for seen := -1; err == nil && time.Now().Before(due) && seen != keys(); {
+		seen = keys()
+		err = sleep.For(ctx, min(lull, time.Until(due)))
+	}
 }

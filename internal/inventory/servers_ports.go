@@ -34,7 +34,7 @@ func NewInterfaces(ctx context.Context, cloud *openstack.Client) *Batch[string, 
 		return all, addSubports(ctx, cloud, all, serverOf)
 	})
 	// Thousands of new Nodes come in a trickle, at the rate of the API server.
-	batch.pace = pace{spacing: time.Second, lull: 100 * time.Millisecond}
+	batch.pace.streamSpacing = time.Second
 	return batch
 }
 
