@@ -125,12 +125,13 @@ func (c *Cloud) checkService(ctx context.Context, r *Result, service openstack.S
 	}
 	var version openstack.Version
 	if err == nil {
-		err = c.Client.Reach(ctx, service)
+		err = c.reach(ctx, service)
 	}
 	if service == openstack.KeyManager && openstack.Is(err, openstack.Denied) {
 		err = nil // the controller lists nothing there, and may have been let in to one certificate
 	}
-	if err == nil { // only now, since a silent service would hold up the discovery of the others
+	// Only now, since a silent service would hold up the discovery of the others. A program judges only Octavia's.
+	if err == nil && (!c.started || service == openstack.LoadBalancer) {
 		version, err = c.Client.Version(ctx, service)
 	}
 	if err != nil {
@@ -140,6 +141,15 @@ func (c *Cloud) checkService(ctx context.Context, r *Result, service openstack.S
 	}
 	c.versions.Store(service, version)
 	r.Passf("version %s at %s", version, address)
+}
+
+// reach spares a program the small read of Neutron where its other checks list the networks anyway.
+func (c *Cloud) reach(ctx context.Context, service openstack.Service) error {
+	if c.started && service == openstack.Network && c.Config.LoadBalancer.Enabled {
+		_, err := c.networks()
+		return err
+	}
+	return c.Client.Reach(ctx, service)
 }
 
 func (c *Cloud) notOffered(r *Result, service openstack.Service, err error) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cleat/internal/config"
+	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
@@ -29,11 +30,12 @@ type Start struct {
 
 // Controller logs what "cleat doctor" would find in the parts of the cloud that the controller uses.
 // It takes its time, so call it in a goroutine. It ends when ctx does.
-func (s Start) Controller(ctx context.Context, client *openstack.Client, withServices bool) {
+func (s Start) Controller(ctx context.Context, client *openstack.Client, network *inventory.Network, withServices bool) {
 	settings := *s.Config
 	settings.LoadBalancer.Enabled = settings.LoadBalancer.Enabled && withServices
 	s.Config = &settings
 	s.run(ctx, startLimit, client, nil, func(c *Cloud) []Check {
+		c.subnets = Once(ctx, startLimit, func(ctx context.Context) ([]openstack.Subnet, error) { return network.Subnets(ctx) })
 		services := []openstack.Service{openstack.Compute, openstack.Network, openstack.LoadBalancer}
 		if c.needs(openstack.KeyManager) {
 			services = append(services, openstack.KeyManager)

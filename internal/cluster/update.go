@@ -65,7 +65,7 @@ func (r *Run) planKubernetes(ctx context.Context, plan *infra.Plan) error {
 	}
 	if needsCredential && r.Credential == nil {
 		add(infra.Create, "application credential", r.cluster.Mark(), "")
-		if may, err := r.Cloud.MayCreateCredentials(ctx); err == nil && !may {
+		if !r.Cloud.MayCreateCredentials() {
 			plan.Problems.Addf("the cluster needs an application credential of its own, which Keystone does not let this login create: " +
 				"log in with a password, or make one and name its clouds.yaml or cloud.conf in --cluster-cloud-config")
 		}

@@ -27,6 +27,7 @@ import (
 	"cleat/internal/config"
 	"cleat/internal/controller/routes"
 	"cleat/internal/controller/services"
+	"cleat/internal/inventory"
 	"cleat/internal/node"
 	"cleat/internal/openstack"
 )
@@ -39,6 +40,7 @@ type manager struct {
 	flags      *Flags
 	settings   *config.Config
 	cloud      *openstack.Client
+	network    *inventory.Network
 	log        *slog.Logger
 	regional   bool
 	hasCompute bool
@@ -61,7 +63,7 @@ func (m *manager) lead(ctx context.Context) cloudprovider.InstancesV2 {
 	m.mu.Lock()
 	m.lease = lease
 	if ctx.Err() == nil {
-		m.running.Go(func() { m.checks.Controller(ctx, m.cloud, m.flags.Enabled(names.ServiceLBController)) })
+		m.running.Go(func() { m.checks.Controller(ctx, m.cloud, m.network, m.flags.Enabled(names.ServiceLBController)) })
 	}
 	m.mu.Unlock()
 	if !m.hasCompute || (!m.flags.Enabled(names.CloudNodeController) && !m.flags.Enabled(names.CloudNodeLifecycleController)) {
@@ -172,7 +174,7 @@ func (m *manager) newServices() (runFunc, error) {
 		return nil, err
 	}
 	built, err := services.New(services.Options{
-		Kube: kube, Informers: m.stock.SharedInformers, Cloud: m.cloud, Config: m.settings,
+		Kube: kube, Informers: m.stock.SharedInformers, Cloud: m.cloud, Network: m.network, Config: m.settings,
 		ClusterName: m.flags.Stock.KubeCloudShared.ClusterName, ClusterID: m.flags.ClusterID,
 		ResyncPeriod: m.flags.ResyncPeriod, DrainTime: m.flags.DrainTime, Log: m.log, Registry: legacyregistry.Registerer(),
 	})

@@ -24,6 +24,7 @@ import (
 
 	"cleat/internal/checkup"
 	"cleat/internal/config"
+	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
@@ -117,6 +118,7 @@ func (m *manager) checkServices(ctx context.Context) error {
 func (m *manager) run(ctx context.Context) error {
 	ctx, m.fail = context.WithCancelCause(ctx)
 	defer m.fail(nil)
+	m.network = inventory.NewNetwork(ctx, m.cloud)
 	go func() { m.fail(m.serve(ctx)) }()
 	<-ctx.Done()
 	m.stop(context.WithoutCancel(ctx))

@@ -9,6 +9,7 @@ import (
 
 	"cleat/internal/checkup"
 	"cleat/internal/config"
+	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -29,7 +30,7 @@ func (r *rig) start(path string, checks func(checkup.Start, *openstack.Client)) 
 		checks(start, client)
 		client.Close()
 	}
-	const budget = 20
+	const budget = 12
 	if requests := r.Requests(); len(requests.Logins()) != 1 || len(requests.Writes()) > 0 || len(requests) > budget {
 		r.t.Errorf("want one login, no write and at most %d requests:\n%s", budget, requests)
 	}
@@ -44,7 +45,9 @@ func (r *rig) start(path string, checks func(checkup.Start, *openstack.Client)) 
 
 func TestProgramsSayTheSameAtTheStart(t *testing.T) {
 	play(t, "", sim.Options{Cinder: sim.CinderOptions{Quotas: map[string]int{"volumes": 0}}}, func(r *rig) {
-		controller := func(s checkup.Start, client *openstack.Client) { s.Controller(r.t.Context(), client, true) }
+		controller := func(s checkup.Start, client *openstack.Client) {
+			s.Controller(r.t.Context(), client, inventory.NewNetwork(r.t.Context(), client), true)
+		}
 		driver := func(s checkup.Start, client *openstack.Client) { s.Driver(r.t.Context(), client) }
 		deleted := r.AddApplicationCredential(sim.ApplicationCredential{})
 		r.DeleteApplicationCredential(deleted.ID)

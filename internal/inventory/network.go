@@ -25,6 +25,7 @@ type Network struct {
 	floating *Cached[[]openstack.FloatingIP]
 	groups   *Cached[[]openstack.SecurityGroup]
 	ports    *Batch[netip.Addr, []openstack.Port]
+	grouped  *Batch[string, []openstack.Port]
 }
 
 // NewNetwork returns an inventory whose reads run under ctx.
@@ -34,7 +35,10 @@ func NewNetwork(ctx context.Context, cloud *openstack.Client) *Network {
 		floating: NewCached(ctx, cloud.FloatingIPs).spaced(), groups: NewCached(ctx, cloud.SecurityGroups).spaced(),
 		ports: NewBatch(ctx, func(ctx context.Context, addresses []netip.Addr) ([]openstack.Port, error) {
 			return cloud.PortsWithAddresses(ctx, addresses...)
-		}),
+		}).spaced(),
+		grouped: NewBatch(ctx, func(ctx context.Context, groupIDs []string) ([]openstack.Port, error) {
+			return cloud.PortsInGroups(ctx, groupIDs...)
+		}).spaced(),
 	}
 }
 
@@ -74,7 +78,7 @@ func (n *Network) FloatingIPs(ctx context.Context) ([]openstack.FloatingIP, erro
 // SecurityGroupsNamed returns the groups of one name, the one with the most rules first.
 func (n *Network) SecurityGroupsNamed(ctx context.Context, name string, maxAge time.Duration) ([]openstack.SecurityGroup, error) {
 	all, err := n.groups.Get(ctx, maxAge)
-	named := slices.DeleteFunc(slices.Clone(all), func(g openstack.SecurityGroup) bool { return g.Name != name })
+	named := share(all, func(g openstack.SecurityGroup) bool { return g.Name == name })
 	slices.SortFunc(named, func(a, b openstack.SecurityGroup) int {
 		if difference := ingressRules(b) - ingressRules(a); difference != 0 {
 			return difference
@@ -103,11 +107,25 @@ func (n *Network) PortsWithAddresses(ctx context.Context, addresses []netip.Addr
 	for _, address := range addresses {
 		wanted[address] = true
 	}
-	ports := slices.DeleteFunc(slices.Clone(all), func(p openstack.Port) bool {
-		return !slices.ContainsFunc(p.FixedIPs, func(f openstack.FixedIP) bool { return wanted[f.Address] })
-	})
-	slices.SortFunc(ports, func(a, b openstack.Port) int { return strings.Compare(a.ID, b.ID) })
-	return ports, err
+	return openstack.DistinctPorts(share(all, func(p openstack.Port) bool {
+		return slices.ContainsFunc(p.FixedIPs, func(f openstack.FixedIP) bool { return wanted[f.Address] })
+	})), err
+}
+
+// PortsInGroup returns the ports that have a security group, freshly read.
+func (n *Network) PortsInGroup(ctx context.Context, groupID string) ([]openstack.Port, error) {
+	all, err := n.grouped.Get(ctx, groupID)
+	return share(all, func(p openstack.Port) bool { return slices.Contains(p.SecurityGroups, groupID) }), err
+}
+
+// share copies one caller's part of a shared list. A clone that is cut down would hold the room for all of it.
+func share[T any](all []T, mine func(T) bool) (part []T) {
+	for _, item := range all {
+		if mine(item) {
+			part = append(part, item)
+		}
+	}
+	return part
 }
 
 // GatewayNetworks returns the external networks of the routers on a subnet, or of all routers if its ID is empty.

@@ -137,7 +137,7 @@ func (x *executor) deleteRules(ctx context.Context, rules []openstack.Rule, matc
 
 // deleteGroup first takes the group off every port, with the tag that older controllers put beside it.
 func (x *executor) deleteGroup(ctx context.Context, id string) error {
-	ports, err := x.cloud.PortsInGroup(ctx, id)
+	ports, err := x.network.PortsInGroup(ctx, id)
 	if err != nil {
 		return err
 	}

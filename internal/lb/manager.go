@@ -19,6 +19,7 @@ import (
 	"cleat/internal/inventory"
 	"cleat/internal/lb/spec"
 	"cleat/internal/openstack"
+	"cleat/internal/sleep"
 )
 
 const (
@@ -31,7 +32,9 @@ const (
 
 // Options configure a Manager.
 type Options struct {
-	Cloud   *openstack.Client
+	Cloud *openstack.Client
+	// Network, if set, shares its reads with others.
+	Network *inventory.Network
 	Config  *config.Config
 	Cluster Cluster
 	// DrainTime is how long a leaving Node stays a member without getting new connections.
@@ -65,7 +68,7 @@ func NewManager(ctx context.Context, options Options) *Manager {
 	return &Manager{
 		cloud: options.Cloud, config: options.Config, cluster: options.Cluster, drainTime: options.DrainTime,
 		exists: options.Exists, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
-		balancers: inventory.NewBalancers(ctx, options.Cloud), network: inventory.NewNetwork(ctx, options.Cloud),
+		balancers: inventory.NewBalancers(ctx, options.Cloud), network: cmp.Or(options.Network, inventory.NewNetwork(ctx, options.Cloud)),
 		portGroups: inventory.NewPortGroups(ctx, options.Cloud),
 		locks:      &locks{held: map[string]chan struct{}{}}, creates: newCreates(),
 	}
@@ -144,7 +147,7 @@ func (p *pass) round(ctx context.Context) (again bool, err error) {
 		return p.apply(ctx, plan, sit.balancer)
 	}
 	if plan.childPending && p.Changed && p.looksAgain() { // Octavia marks the children a moment after their parent
-		return true, sleep(ctx, time.Second)
+		return true, sleep.For(ctx, time.Second)
 	}
 	return false, plan.Err
 }
@@ -178,15 +181,6 @@ func (p *pass) looksAgain() bool {
 	first := !p.lookedAgain
 	p.lookedAgain = true
 	return first
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // await waits until a load balancer is not pending, and returns it, or nil if it is gone.

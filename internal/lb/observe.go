@@ -143,12 +143,31 @@ func (m *Manager) observeGroups(ctx context.Context, sit *situation) (err error)
 	if sit.groups, err = m.network.SecurityGroupsNamed(ctx, sit.GroupName(), 0); err != nil || !sit.settings.ManageSecurityGroups {
 		return err
 	}
+	return m.observeNodePorts(ctx, sit)
+}
+
+// observeNodePorts reads the ports of the selected Nodes, and of those others that still have the Service's group.
+func (m *Manager) observeNodePorts(ctx context.Context, sit *situation) (err error) {
 	var addresses []netip.Addr
-	for _, node := range sit.nodes {
+	for _, node := range sit.selected {
 		if address := node.Address(sit.Families[0]); address.IsValid() {
 			addresses = append(addresses, address)
 		}
 	}
 	sit.nodePorts, err = m.network.PortsWithAddresses(ctx, addresses)
+	if err != nil || len(sit.groups) == 0 || len(sit.selected) == len(sit.nodes) {
+		return err
+	}
+	grouped, err := m.network.PortsInGroup(ctx, sit.groups[0].ID)
+	holders := map[netip.Addr][]openstack.Port{}
+	for _, port := range grouped {
+		for _, fixed := range port.FixedIPs {
+			holders[fixed.Address] = append(holders[fixed.Address], port)
+		}
+	}
+	for _, node := range sit.nodes {
+		sit.nodePorts = append(sit.nodePorts, holders[node.Address(sit.Families[0])]...)
+	}
+	sit.nodePorts = openstack.DistinctPorts(sit.nodePorts)
 	return err
 }

@@ -2,7 +2,6 @@ package openstack
 
 import (
 	"context"
-	"net/http"
 	"net/url"
 
 	"cleat/internal/config"
@@ -47,24 +46,7 @@ func (c *Client) CreateAppCredential(ctx context.Context, name, description stri
 
 // MayCreateCredentials is false for a login by trust or by a restricted application credential, which Keystone
 // lets neither create nor delete another.
-func (c *Client) MayCreateCredentials(ctx context.Context) (bool, error) {
-	token, err := c.tokenRecord(ctx)
-	return c.current.Load().global.TrustID == "" && (token.Credential.ID == "" || !token.Credential.Restricted), err
-}
-
-type tokenRecord struct {
-	User struct {
-		PasswordExpiresAt CinderTime `json:"password_expires_at"`
-	} `json:"user"`
-	Credential struct {
-		ID         string `json:"id"`
-		Restricted bool   `json:"restricted"`
-	} `json:"application_credential"`
-}
-
-func (c *Client) tokenRecord(ctx context.Context) (tokenRecord, error) {
-	tokens := resource[tokenRecord]{service: Identity, path: []string{"auth", "tokens"}, key: "token", noun: "the token's record", metric: "token"}
-	req := tokens.request(http.MethodGet, "get")
-	req.query, req.header = url.Values{"nocatalog": {""}}, http.Header{"X-Subject-Token": {c.current.Load().token.Reveal()}}
-	return tokens.one(ctx, c, req)
+func (c *Client) MayCreateCredentials() bool {
+	s := c.current.Load()
+	return s.global.TrustID == "" && !s.proof.restricted
 }

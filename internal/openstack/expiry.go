@@ -14,12 +14,11 @@ func (c *Client) CredentialExpiry(ctx context.Context) (time.Time, error) {
 	if s.global.Method() == config.MethodToken {
 		return s.ExpiresAt, nil // a token that was traded for another ends with it
 	}
-	token, err := c.tokenRecord(ctx)
-	if err != nil || token.Credential.ID == "" {
-		return token.User.PasswordExpiresAt.Time, err
+	if s.proof.appCredentialID == "" {
+		return s.proof.passwordExpiresAt, nil
 	}
 	credential, err := appCredentials[struct {
 		ExpiresAt CinderTime `json:"expires_at"`
-	}](s.UserID).get(ctx, c, token.Credential.ID)
+	}](s.UserID).get(ctx, c, s.proof.appCredentialID)
 	return credential.ExpiresAt.Time, err
 }

@@ -31,7 +31,16 @@ type session struct {
 	*credential
 	Login
 	token            config.Secret
+	proof            proof
 	renewAt, staleAt time.Time
+}
+
+// proof is what Keystone says of the secret for which it gave a token.
+type proof struct {
+	passwordExpiresAt time.Time
+	// appCredentialID is empty for a login by other means.
+	appCredentialID string
+	restricted      bool
 }
 
 // ErrNoProject marks a login that worked but gave no project scope.
@@ -62,9 +71,16 @@ type tokenBody struct {
 		IssuedAt  time.Time `json:"issued_at"`
 		ExpiresAt time.Time `json:"expires_at"`
 		Project   named     `json:"project"`
-		User      named     `json:"user"`
 		Roles     []named   `json:"roles"`
 		Catalog   Catalog   `json:"catalog"`
+		User      struct {
+			named
+			PasswordExpiresAt CinderTime `json:"password_expires_at"`
+		} `json:"user"`
+		AppCredential struct {
+			ID         string `json:"id"`
+			Restricted bool   `json:"restricted"`
+		} `json:"application_credential"`
 	} `json:"token"`
 }
 
@@ -102,6 +118,7 @@ func (s *session) accept(req request, answer *response, start time.Time) error {
 		ProjectID: token.Project.ID, ProjectName: token.Project.Name, UserID: token.User.ID, UserName: token.User.Name,
 		Catalog: token.Catalog, IssuedAt: cmp.Or(token.IssuedAt, start), ExpiresAt: token.ExpiresAt,
 	}
+	s.proof = proof{token.User.PasswordExpiresAt.Time, token.AppCredential.ID, token.AppCredential.Restricted}
 	for _, role := range token.Roles {
 		s.Roles = append(s.Roles, role.Name)
 	}

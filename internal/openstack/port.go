@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 )
 
 // Port is a Neutron port.
@@ -86,14 +87,29 @@ func (c *Client) PortsWithAddresses(ctx context.Context, addresses ...netip.Addr
 	return all, nil
 }
 
-// PortsInGroup returns the ports that have a security group.
-func (c *Client) PortsInGroup(ctx context.Context, groupID string) ([]Port, error) {
-	keep := func(p Port) bool { return slices.Contains(p.SecurityGroups, groupID) }
-	found, err := ports().list(ctx, c, url.Values{"security_groups": {groupID}}, keep)
-	if Is(err, Invalid) { // the filter is an extension
-		return ports().list(ctx, c, nil, keep)
+// PortsInGroups returns the ports that have one of the security groups.
+func (c *Client) PortsInGroups(ctx context.Context, groupIDs ...string) ([]Port, error) {
+	keep := func(p Port) bool {
+		return slices.ContainsFunc(p.SecurityGroups, func(id string) bool { return slices.Contains(groupIDs, id) })
 	}
-	return found, err
+	var all []Port
+	for batch := range slices.Chunk(groupIDs, filterBatch) {
+		found, err := ports().list(ctx, c, url.Values{"security_groups": batch}, keep)
+		if Is(err, Invalid) { // the filter is an extension
+			return ports().list(ctx, c, nil, keep)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return DistinctPorts(all), nil
+}
+
+// DistinctPorts orders ports by ID and drops the repeats, in place.
+func DistinctPorts(all []Port) []Port {
+	slices.SortStableFunc(all, func(a, b Port) int { return strings.Compare(a.ID, b.ID) })
+	return slices.CompactFunc(all, func(a, b Port) bool { return a.ID == b.ID })
 }
 
 // PortChange holds the lists to replace; nil leaves one as it is.

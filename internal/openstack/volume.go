@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -62,10 +63,7 @@ type CinderTime struct{ time.Time }
 
 // UnmarshalJSON leaves the zero time for what it cannot read, since no list should fail for a date.
 func (t *CinderTime) UnmarshalJSON(data []byte) error {
-	var text string
-	if err := json.Unmarshal(data, &text); err != nil {
-		return err
-	}
+	text := strings.Trim(string(data), `"`)
 	for _, layout := range []string{"2006-01-02T15:04:05", time.RFC3339} {
 		if parsed, err := time.Parse(layout, text); err == nil {
 			t.Time = parsed

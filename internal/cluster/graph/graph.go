@@ -140,13 +140,3 @@ func (r *run) account(task Task, change int) {
 		r.busyParents[task.Parent] = change > 0
 	}
 }
-
-// Sleep fails if the context ends first.
-func Sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(pause):
-		return nil
-	}
-}

@@ -12,6 +12,7 @@ import (
 	"cleat/internal/cluster/graph"
 	"cleat/internal/lb"
 	"cleat/internal/openstack"
+	"cleat/internal/sleep"
 )
 
 // What the steps of a delete wait for, beside the keys of resources.
@@ -29,8 +30,6 @@ type wrecker struct {
 	services    lb.Footprint
 	volumes     []openstack.Volume
 	snapshots   []openstack.Snapshot
-	// mayRevoke is false for a login that Keystone lets delete no credential.
-	mayRevoke bool
 	// denials are the refusals to list what the cluster's add-ons may have made. They do not stop the rest.
 	servicesDenial, volumesDenial error
 }
@@ -40,12 +39,7 @@ func (p *Provisioner) PlanDelete(ctx context.Context, withVolumes bool) (*Plan, 
 	w := &wrecker{withVolumes: withVolumes}
 	var err error
 	if w.view, err = p.observe(ctx); err == nil {
-		err = together(func() error { return w.readServices(ctx) }, func() error { return w.readVolumes(ctx) }, func() error {
-			if !w.record.Has(kindCredential) {
-				return nil
-			}
-			return fetch(ctx, &w.mayRevoke, p.cloud.MayCreateCredentials)
-		})
+		err = together(func() error { return w.readServices(ctx) }, func() error { return w.readVolumes(ctx) })
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the cloud: %w", err)
@@ -87,7 +81,7 @@ func (w *wrecker) planOwn() {
 	tenants := slices.Concat(servers, ports, []string{kindBalancer, kindFloatingIP, serviceBalancers, serviceAddresses})
 	for _, key := range slices.Sorted(maps.Keys(w.record.Resources)) {
 		kind, which := kindOf(key)
-		if owner := w.otherUser(key); owner != "" || kind == kindCredential && !w.mayRevoke {
+		if owner := w.otherUser(key); owner != "" || kind == kindCredential && !w.cloud.MayCreateCredentials() {
 			w.keep(noun(kind), w.nameOf(key), w.idOf(key), "only user "+strings.Split(which, "/")[0]+" can delete it, logged in with a password")
 			continue
 		}
@@ -238,7 +232,7 @@ func (p *Provisioner) Destroy(ctx context.Context, plan *Plan, withVolumes bool)
 		if err != nil && !errors.As(err, new(*graph.Failure)) || len(plan.steps) == 0 && (landing == 0 || round > 0) {
 			return plan, err
 		}
-		if err := graph.Sleep(ctx, time.Until(landed)); err != nil { // a run that was killed a moment ago may still create something
+		if err := sleep.For(ctx, time.Until(landed)); err != nil { // a run that was killed a moment ago may still create something
 			return plan, err
 		}
 		next, planErr := p.PlanDelete(ctx, withVolumes)

@@ -26,8 +26,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"cleat/internal/config"
+	"cleat/internal/inventory"
 	"cleat/internal/lb"
 	"cleat/internal/openstack"
+	"cleat/internal/sleep"
 )
 
 const (
@@ -40,11 +42,12 @@ const (
 	writesAtOnce = 16
 )
 
-// Options are the parts of a Controller. ClusterID, Log and Registry may be left out.
+// Options are the parts of a Controller. Network, ClusterID, Log and Registry may be left out.
 type Options struct {
 	Kube                    kubernetes.Interface
 	Informers               informers.SharedInformerFactory
 	Cloud                   *openstack.Client
+	Network                 *inventory.Network
 	Config                  *config.Config
 	ClusterName, ClusterID  string
 	ResyncPeriod, DrainTime time.Duration
@@ -144,8 +147,8 @@ func (c *Controller) Run(ctx context.Context) error {
 	c.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "service-controller"})
 	c.notices = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "cloud-provider-openstack"})
 	c.manager = lb.NewManager(ctx, lb.Options{
-		Cloud: c.options.Cloud, Config: c.options.Config, Cluster: cluster, DrainTime: c.options.DrainTime, Log: c.log,
-		Exists: func(key string) bool { return Wanted(c.lookUp(key)) },
+		Cloud: c.options.Cloud, Network: c.options.Network, Config: c.options.Config, Cluster: cluster,
+		DrainTime: c.options.DrainTime, Log: c.log, Exists: func(key string) bool { return Wanted(c.lookUp(key)) },
 	})
 	if _, err := c.options.Cloud.Endpoint(ctx, openstack.LoadBalancer); err != nil {
 		c.log.Warn("Services get no load balancers", "reason", err)
@@ -177,10 +180,8 @@ func (c *Controller) identify(ctx context.Context) (lb.Cluster, bool) {
 			return lb.Cluster{Name: c.options.ClusterName, IDs: ids}, true
 		}
 		c.log.Error("Load balancers wait for the cluster's identity", "err", err)
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, firstRetry) != nil {
 			return lb.Cluster{}, false
-		case <-time.After(firstRetry):
 		}
 	}
 }
