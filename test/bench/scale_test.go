@@ -11,49 +11,50 @@ import (
 
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
+	"cleat/test/bench/rig"
+)
+
+const (
+	growth, mostMiB = 10, 500
+	// groupSize Nodes share a label, by which a Service selects them.
+	groupSize = 5
+	// polls allows for their number, which depends on the machine.
+	polls = 20
 )
 
 // BenchmarkScale gives cleat some work on the simulator, and then ten times as much. It fails if requests or memory
 // grow faster than that. Seconds are only reported, since they depend on the machine.
 func BenchmarkScale(b *testing.B) {
-	const growth, mostMiB = 10, 500
 	who, r := ownProgram(b), openReport(b, "scale")
-	for _, work := range []struct {
-		name  string
-		sizes [2]int
-		do    func(t *trial, size int) []result
-		// requests is how many times more of them the larger size may take.
-		requests int
-	}{
-		{"cluster", [2]int{500, 5000}, largeCluster, growth + 1},  // the number of polls depends on the machine
-		{"volumes", [2]int{1000, 10000}, manyVolumes, growth + 4}, // too many to list: 8 requests for each, in place of 6
-	} {
-		b.Run(work.name, func(b *testing.B) {
+	// compare does some work at two sizes, and gives judge each pair of results.
+	compare := func(name string, sizes [2]int, do func(t *trial, size int) []result, judge func(small, large result) bool) {
+		b.Run(name, func(b *testing.B) {
 			var results [2][]result
-			for i, size := range work.sizes {
-				b.Run(fmt.Sprint(size), func(b *testing.B) { results[i] = work.do(newTrial(b, who, r), size) })
+			for i, size := range sizes {
+				b.Run(fmt.Sprint(size), func(b *testing.B) { results[i] = do(newTrial(b, who, r), size) })
 			}
 			for i := range min(len(results[0]), len(results[1])) {
-				if small, large := results[0][i], results[1][i]; large.Requests > work.requests*small.Requests || large.MiB > min(growth*small.MiB, mostMiB) {
-					b.Errorf("%s: %d requests and %.0f MiB, after %d and %.0f for a tenth", large.Work, large.Requests, large.MiB, small.Requests, small.MiB)
+				if small, large := results[0][i], results[1][i]; !judge(small, large) || large.MiB > min(growth*small.MiB, mostMiB) {
+					b.Errorf("%s: %d requests and %.0f MiB, after %d and %.0f for the smaller", large.Work, large.Requests, large.MiB, small.Requests, small.MiB)
 				}
 			}
 		})
 	}
-	b.Run("strangers", func(b *testing.B) {
-		var results []result
-		for _, strangers := range []int{0, 5000} {
-			b.Run(fmt.Sprint(strangers), func(b *testing.B) { results = append(results, amongStrangers(newTrial(b, who, r), strangers)) })
-		}
-		if len(results) == 2 && results[1].Requests > results[0].Requests+4 {
-			b.Errorf("%d requests among strangers, and %d alone", results[1].Requests, results[0].Requests)
-		}
-	})
+	linear := func(small, large result) bool { return large.Requests <= growth*small.Requests }
+	compare("cluster", [2]int{500, 5000}, largeCluster, linear)
+	compare("groups", [2]int{500, 5000}, managedGroups, linear)
+	compare("routes", [2]int{500, 5000}, manyRoutes, linear)
+	compare("list", [2]int{1000, 10000}, listVolumes, linear)
+	compare("volumes", [2]int{100, 1000}, func(t *trial, count int) []result { return cycleAmong(t, count, 10000) }, linear)
+	// In a project too large to list, a new volume's name is looked up before and after its creation.
+	compare("project", [2]int{1000, 10000}, func(t *trial, others int) []result { return cycleAmong(t, 100, others) },
+		func(small, large result) bool { return large.Requests <= small.Requests+2*100+polls })
+	compare("strangers", [2]int{0, 5000}, amongStrangers, func(small, large result) bool { return large.Requests <= small.Requests+4 })
 }
 
 // simulate returns a cloud with servers, and its cloud.conf.
 func simulate(t *trial, count int) (cloud *sim.Cloud, config string, servers []item) {
-	cloud = sim.New(sim.Options{Durations: sim.LabDurations(), Latency: slowAPI(), NoRequestLog: true})
+	cloud = sim.New(sim.Options{Durations: sim.LabDurations(), Latency: slowAPI(), NoRequestLog: true, Quotas: sim.Quotas{Routes: count}})
 	seed := cloud.Seed()
 	subnet := cloud.AddSubnet(sim.SubnetSpec{NetworkID: seed.NetworkID, CIDR: "10.64.0.0/16", RouterID: seed.RouterID})
 	for i := range count {
@@ -63,18 +64,26 @@ func simulate(t *trial, count int) (cloud *sim.Cloud, config string, servers []i
 	return cloud, strings.ReplaceAll(cloud.CloudConf(simtest.Serve(t, cloud)), seed.SubnetID, subnet.ID), servers
 }
 
-// largeCluster has a Service for every five Nodes, which are its members.
-func largeCluster(t *trial, size int) (results []result) {
-	const members = 5
-	services := size / members
+// largeCluster has a Service for every group of Nodes.
+func largeCluster(t *trial, size int) []result { return serveGroups(t, size, "", "") }
+
+func managedGroups(t *trial, size int) []result {
+	return serveGroups(t, size, "manage-security-groups=true\n", ", with managed groups")
+}
+
+func serveGroups(t *trial, size int, settings, variant string) (results []result) {
+	services := size / groupSize
 	cloud, config, servers := simulate(t, size+1)
+	config += settings
 	k := newCluster(t.B)
-	label := func(i int, node *corev1.Node) { node.Labels["group"] = fmt.Sprint(i % size / members) }
+	label := func(i int, node *corev1.Node) { node.Labels["group"] = fmt.Sprint(i % size / groupSize) }
 	k.register(servers[:size], label)
 	t.startController(k, config, noAddressPass)
 	done := t.awaitInitialised(k, size)
 	t.settle(2 * time.Second)
-	results = append(results, t.finish(fmt.Sprintf("Initialise %d Nodes", size), done, ""))
+	if variant == "" {
+		results = append(results, t.finish(fmt.Sprintf("Initialise %d Nodes", size), done, ""))
+	}
 
 	t.begin()
 	k.expose(services, 1, func(i int) map[string]string {
@@ -82,49 +91,74 @@ func largeCluster(t *trial, size int) (results []result) {
 	})
 	done = t.await("the Services' addresses", func() bool { return k.published() == services })
 	t.settle(silence)
-	results = append(results, t.finish(fmt.Sprintf("Create %d Services", services), done, ""))
+	results = append(results, t.finish(fmt.Sprintf("Create %d Services%s", services, variant), done, ""))
 
 	t.begin()
 	k.register(servers[size:], label)
-	results = append(results, t.finish(fmt.Sprintf("One Node joins one of %d", services), t.settle(silence), ""))
+	results = append(results, t.finish(fmt.Sprintf("One Node joins one of %d%s", services, variant), t.settle(silence), ""))
 
 	t.startController(k, config, noAddressPass)
 	t.await("the members to be read", func() bool { return t.meter.calls("/members") >= services })
-	results = append(results, t.finish(fmt.Sprintf("Restart on %d Nodes and %d Services", size, services), t.settle(silence), ""))
+	restart := t.finish(fmt.Sprintf("Restart on %d Nodes and %d Services%s", size, services, variant), t.settle(silence), "")
 
 	var sizes []int
 	for _, balancer := range cloud.LoadBalancers() {
 		sizes = append(sizes, len(balancer.Pools[0].Members))
 	}
-	if slices.Sort(sizes); !slices.Equal(sizes, append(slices.Repeat([]int{members}, services-1), members+1)) || results[3].Writes > 0 {
-		t.Errorf("the pools have the sizes %v, and the restart made %d writes", sizes, results[3].Writes)
+	if slices.Sort(sizes); !slices.Equal(sizes, append(slices.Repeat([]int{groupSize}, services-1), groupSize+1)) || restart.Writes > 0 {
+		t.Errorf("the pools have the sizes %v, and the restart made %d writes", sizes, restart.Writes)
 	}
-	return results
+	return append(results, restart)
 }
 
-func manyVolumes(t *trial, size int) (results []result) {
+func manyRoutes(t *trial, size int) []result {
+	cloud, config, servers := simulate(t, size)
+	k := newCluster(t.B)
+	k.register(servers, func(i int, node *corev1.Node) {
+		node.Spec.PodCIDRs = []string{fmt.Sprintf("100.%d.%d.0/24", 64+i/256, i%256)}
+	})
+	t.startController(k, config, noAddressPass)
+	t.awaitInitialised(k, size)
+
+	routerID := cloud.Seed().RouterID
+	t.startController(k, config+"[Route]\nrouter-id="+routerID+"\n", noAddressPass, "--cluster-cidr=100.64.0.0/10")
+	done := t.await("the Nodes to be routed", func() bool { return k.countNodes(isRouted) == size })
+	if router := cloud.Router(routerID); len(router.Routes) != size {
+		t.Errorf("the router has %d routes, want %d", len(router.Routes), size)
+	}
+	return []result{t.finish(fmt.Sprintf("Routes for %d Nodes", size), done, "")}
+}
+
+// withVolumes starts the driver in a project that has volumes already.
+func withVolumes(t *trial, count int) (*sim.Cloud, *rig.Sidecars, []item) {
 	cloud, config, servers := simulate(t, 100)
-	for i := range size {
+	for i := range count {
 		cloud.AddVolume(sim.Volume{Name: fmt.Sprint("old-", i)})
 	}
 	sidecars := t.startDriver(config)
 	t.begin()
+	return cloud, sidecars, servers
+}
+
+func listVolumes(t *trial, size int) []result {
+	_, sidecars, _ := withVolumes(t, size)
 	if count, err := sidecars.Count(t.Context()); count != size {
 		t.Fatalf("listed %d volumes of %d: %v", count, size, err)
 	}
-	results = append(results, t.finish(fmt.Sprintf("List %d volumes", size), time.Now(), ""))
+	return []result{t.finish(fmt.Sprintf("List %d volumes", size), time.Now(), "")}
+}
 
-	t.begin()
-	t.cycleVolumes(sidecars, size/10, servers)
-	results = append(results, t.finish(fmt.Sprintf("Create, attach, detach and delete %d more", size/10), time.Now(), ""))
-	if left := len(cloud.Volumes()); left != size {
-		t.Errorf("%d volumes are left, want %d", left, size)
+func cycleAmong(t *trial, count, others int) []result {
+	cloud, sidecars, servers := withVolumes(t, others)
+	t.cycleVolumes(sidecars, count, servers)
+	if left := len(cloud.Volumes()); left != others {
+		t.Errorf("%d volumes are left, want %d", left, others)
 	}
-	return results
+	return []result{t.finish(fmt.Sprintf("Create, attach, detach and delete %d volumes among %d", count, others), time.Now(), "")}
 }
 
 // amongStrangers covers a start, and then several of each periodic pass.
-func amongStrangers(t *trial, strangers int) result {
+func amongStrangers(t *trial, strangers int) []result {
 	const size = 4
 	_, config, servers := simulate(t, size+strangers)
 	k := newCluster(t.B)
@@ -132,5 +166,5 @@ func amongStrangers(t *trial, strangers int) result {
 	t.startController(k, config)
 	t.awaitInitialised(k, size)
 	time.Sleep(time.Until(t.began.Add(40 * time.Second)))
-	return t.finish(fmt.Sprintf("40 s with 4 new Nodes, NotReady, among %d other servers", strangers), t.began, "")
+	return []result{t.finish(fmt.Sprintf("40 s with 4 new Nodes, NotReady, among %d other servers", strangers), t.began, "")}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -26,17 +27,27 @@ func ownProgram(b *testing.B) contender {
 	if binary == "" {
 		b.Fatal("CLEAT_BINARY is not set: run this with `make bench`")
 	}
+	binary = unpack(b, binary)
 	return contender{cleat, []string{binary, "controller"}, []string{binary, "csi"}}
+}
+
+// unpack copies a program, as a container runtime does. How its file got into the page cache decides how much of it
+// the kernel maps at each touch, and so changes the resident size by up to a half.
+func unpack(b *testing.B, binary string) string {
+	path := filepath.Join(b.TempDir(), filepath.Base(binary))
+	rig.Check(exec.CommandContext(b.Context(), "cp", binary, path).Run())
+	return path
 }
 
 func contenders(b *testing.B) []contender {
 	all := []contender{ownProgram(b), {name: peer}, {name: tunedPeer}}
 	if binary := os.Getenv("CLEAT_PEER_BINARY"); binary != "" {
+		binary = unpack(b, binary)
 		all[1].controller = []string{binary}
 		all[2].controller = []string{binary, "--concurrent-node-syncs=10", "--concurrent-service-syncs=10", "--kube-api-qps=200", "--kube-api-burst=400"}
 	}
 	if binary := os.Getenv("CLEAT_PEER_CSI_BINARY"); binary != "" {
-		all[1].driver = []string{binary}
+		all[1].driver = []string{unpack(b, binary)}
 	}
 	return all
 }
