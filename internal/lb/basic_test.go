@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -281,6 +282,33 @@ func TestSecurityGroups(t *testing.T) {
 		s.converge(web)
 		if s.wantCounts(1, 1, 0); len(s.Port(s.Servers()[0].PortIDs[0]).SecurityGroups) != 1 {
 			s.Error("the Node did not keep just its own group")
+		}
+	})
+}
+
+func TestAGroupFollowsTheNodeSelector(t *testing.T) {
+	play(t, sim.Options{}, managedGroups, func(s *scene) {
+		web := s.service("web")
+		s.converge(web)
+		s.wantView(web, "group on [node-0 node-1]")
+
+		s.annotate(web, "node-selector=side=left")
+		s.converge(web)
+		s.wantView(web, "group on [node-0 node-1]") // while it drains
+		time.Sleep(drainTime)
+		s.converge(web)
+		s.wantView(web, "group on [node-0]")
+
+		s.join(2)
+		s.ResetRequests()
+		s.check(s.pass(web))
+		s.wantView(web, "group on [node-0 node-2]")
+		for i, node := range s.nodes {
+			filter := "ip_address=" + node.Addresses[0].String()
+			reads := s.Requests().Where(func(r sim.Request) bool { return slices.Contains(r.Query["fixed_ips"], filter) })
+			if selected := i%2 == 0; selected != (len(reads) > 0) {
+				s.Errorf("the port of %s was looked up %d times", node.Name, len(reads))
+			}
 		}
 	})
 }
