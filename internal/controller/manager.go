@@ -94,6 +94,11 @@ func (m *manager) newInstances(ctx context.Context) (*node.Instances, error) {
 				instances.Expect(added)
 			}
 		},
+		DeleteFunc: func(object any) { // one whose deletion the watch missed is forgotten in time
+			if deleted, ok := object.(*v1.Node); ok {
+				instances.Forget(deleted)
+			}
+		},
 	})
 	return instances, err
 }

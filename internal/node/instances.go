@@ -72,6 +72,14 @@ func NewInstances(ctx context.Context, options Options) *Instances {
 	}
 }
 
+// Forget drops what is remembered of a deleted Node.
+func (i *Instances) Forget(node *v1.Node) {
+	i.sightings.drop(node)
+	i.matches.drop(node)
+	i.absences.drop(node)
+	i.warnings.drop(node)
+}
+
 // InstanceMetadata gives a Node's provider ID, labels and addresses.
 func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
 	server, err := i.server(ctx, node)

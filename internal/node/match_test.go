@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -134,6 +135,25 @@ func TestAMissIsRememberedBriefly(t *testing.T) {
 		}
 		node.Status.NodeInfo.SystemUUID = server.ID
 		s.metadata(node)
+	})
+}
+
+func TestADeletedNodeIsForgotten(t *testing.T) {
+	play(t, "with its match and its warning", sim.Options{}, "", func(t *testing.T, s *scene) {
+		unmatched, lost := newNode("unmatched"), knownNode("lost", "openstack:///"+strangeUUID)
+		s.wantKept(time.Second, unmatched)
+		if _, err := s.InstanceExists(t.Context(), lost); err != nil {
+			t.Fatal(err)
+		}
+		sizes := func() []int {
+			return []int{len(s.sightings.entries), len(s.matches.entries), len(s.absences.entries), len(s.warnings.entries)}
+		}
+		before := sizes()
+		s.Forget(unmatched)
+		s.Forget(lost)
+		if slices.Min(before) == 0 || slices.Max(sizes()) > 0 {
+			t.Errorf("the memories held %v entries, and then %v", before, sizes())
+		}
 	})
 }
 

@@ -11,7 +11,7 @@ import (
 
 const forgetAfter = time.Hour
 
-// memory keeps one value for each Node, until it has not been used for forgetAfter. A Node that is
+// memory keeps one value for each Node, until it is dropped or has not been used for forgetAfter. A Node that is
 // registered again under its name starts afresh. The zero memory is ready for use.
 type memory[T any] struct {
 	mu      sync.Mutex
@@ -50,3 +50,9 @@ func (m *memory[T]) update(node *v1.Node, change func(*T)) T {
 func (m *memory[T]) get(node *v1.Node) T { return m.update(node, func(*T) {}) }
 
 func (m *memory[T]) set(node *v1.Node, value T) { m.update(node, func(old *T) { *old = value }) }
+
+func (m *memory[T]) drop(node *v1.Node) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.entries, nodeKey{node.Name, node.UID})
+}

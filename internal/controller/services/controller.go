@@ -40,6 +40,9 @@ const (
 	gatherDelay = 500 * time.Millisecond
 	// writesAtOnce keeps a slow API server from queuing a write for every Service ahead of the lease's renewal.
 	writesAtOnce = 16
+	// recentEvents are kept to count their repeats. The library's 4,096 would mostly be of Services that are long gone,
+	// and failing Services need no more to be kept quiet, since they back off.
+	recentEvents = 256
 )
 
 // Options are the parts of a Controller. Network, ClusterID, Log and Registry may be left out.
@@ -141,7 +144,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	if !ok {
 		return nil
 	}
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: recentEvents}))
 	defer broadcaster.Shutdown()
 	broadcaster.StartRecordingToSink(&typedv1.EventSinkImpl{Interface: c.options.Kube.CoreV1().Events("")})
 	c.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "service-controller"})
