@@ -33,7 +33,8 @@ bench:
 	GO='$(GO)' test/bench/run '$(CLOUD)' '$(value RUN)'
 
 soak:
-	$(GO) test -vet=off -race -count=1 -timeout 0 -v ./test/soak -soak '$(SOAK)' -seed '$(SEED)'
+	mkdir -p bin/soak
+	$(GO) test -vet=off -race -count=1 -timeout 0 -v -artifacts -outputdir bin/soak ./test/soak -soak '$(SOAK)' -seed '$(SEED)'
 
 boot:
 	GO='$(GO)' test/boot/run '$(value RUN)'

@@ -26,10 +26,10 @@ const clusterName = "soak"
 // pod is a process of cleat that is started again when it has ended.
 type pod struct {
 	*rig.Program
-	// args and metrics have a %s for a port, which each start chooses anew.
-	args, metrics string
-	port          string
-	started       time.Time
+	// args and url have a %s for a port, which each start chooses anew.
+	args, url string
+	port      string
+	started   time.Time
 }
 
 // deploy starts two replicas of the controller, and the driver.
@@ -37,18 +37,18 @@ func (w *world) deploy() {
 	w.configPath = filepath.Join(w.TempDir(), "cloud.conf")
 	w.rotate()
 	controller := "controller\n--cluster-name=" + clusterName + "\n--cluster-cidr=10.244.0.0/16\n--drain-time=2s\n--node-monitor-period=1s\n" +
-		"--bind-address=127.0.0.1\n--secure-port=%s\n--authorization-always-allow-paths=/metrics\n--kubeconfig=" + w.kube.kubeconfig
+		"--bind-address=127.0.0.1\n--secure-port=%s\n--authorization-always-allow-paths=/metrics,/debug/pprof/heap\n--kubeconfig=" + w.kube.kubeconfig
 	if w.weather.hurried {
 		controller += "\n--leader-elect-lease-duration=5s\n--leader-elect-renew-deadline=4s\n--leader-elect-retry-period=500ms"
 	} else { // the race detector makes everything slower
 		controller += "\n--leader-elect-lease-duration=40s\n--leader-elect-renew-deadline=30s"
 	}
 	for i := range w.replicas {
-		w.replicas[i] = &pod{args: controller, metrics: "https://127.0.0.1:%s/metrics"}
+		w.replicas[i] = &pod{args: controller, url: "https://127.0.0.1:%s"}
 	}
 	w.driver = &pod{
-		args:    "csi\n--cluster=" + clusterName + "\n--provide-node-service=false\n--http-endpoint=127.0.0.1:%s\n--endpoint=" + w.sidecars.Endpoint,
-		metrics: "http://127.0.0.1:%s/metrics",
+		args: "csi\n--cluster=" + clusterName + "\n--provide-node-service=false\n--http-endpoint=127.0.0.1:%s\n--endpoint=" + w.sidecars.Endpoint,
+		url:  "http://127.0.0.1:%s",
 	}
 	w.supervise()
 }
@@ -61,7 +61,7 @@ func (w *world) supervise() {
 		}
 		p.port, p.started = rig.Must(child.FreePorts(1))[0], time.Now()
 		args := slices.Concat([]string{ownName}, strings.Split(fmt.Sprintf(p.args, p.port), "\n"), []string{"--cloud-config=" + w.configPath})
-		program := rig.Start(w, &exec.Cmd{Path: rig.Must(os.Executable()), Args: args, Env: []string{}})
+		program := rig.Start(w, &exec.Cmd{Path: rig.Must(os.Executable()), Args: args, Env: []string{"GODEBUG=memprofilerate=16384"}})
 		w.Cleanup(func() { w.checkLog(program.Log()) })
 		p.Program = program
 	}
@@ -90,16 +90,23 @@ func (w *world) rotate() {
 // revoke deletes the credential before the newest, whether or not cleat has let go of it.
 func (w *world) revoke() { w.cloud.DeleteApplicationCredential(w.credentials[len(w.credentials)-2].ID) }
 
-// metric sums the series of one name.
-func (p *pod) metric(name string) (sum float64, err error) {
+func (p *pod) get(path string) ([]byte, error) {
 	// The controller makes its certificate in memory, so there is nothing to check it against.
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}
-	answer, err := (&http.Client{Transport: transport, Timeout: time.Minute}).Get(fmt.Sprintf(p.metrics, p.port))
+	answer, err := (&http.Client{Transport: transport, Timeout: time.Minute}).Get(fmt.Sprintf(p.url, p.port) + path)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	defer answer.Body.Close()
-	page, err := io.ReadAll(answer.Body)
+	if answer.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("GET %s: %s", path, answer.Status)
+	}
+	return io.ReadAll(answer.Body)
+}
+
+// metric sums the series of one name.
+func (p *pod) metric(name string) (sum float64, err error) {
+	page, err := p.get("/metrics")
 	found := false
 	for line := range strings.Lines(string(page)) {
 		if strings.HasPrefix(line, name+" ") || strings.HasPrefix(line, name+"{") {
@@ -120,6 +127,18 @@ func (w *world) leader() *pod {
 		return w.replicas[1]
 	}
 	return w.replicas[0]
+}
+
+// saveHeap makes the leader collect its garbage, and keeps a profile of the rest. Two of them show what has grown.
+func (w *world) saveHeap(name string) {
+	kubetest.Eventually(w, "the leader's heap", func(context.Context) error {
+		w.supervise()
+		profile, err := w.leader().get("/debug/pprof/heap?gc=1")
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(w.ArtifactDir(), name+".pprof"), profile, 0o600)
+	})
 }
 
 type footprint struct {

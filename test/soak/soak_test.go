@@ -4,6 +4,7 @@ package soak
 
 import (
 	"flag"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -84,9 +85,11 @@ func TestSoak(t *testing.T) {
 		w.churn(min(*duration, longestRound), w.mishaps(crashes))
 		calm := time.Now()
 		w.converge()
+		converged := time.Since(calm)
+		w.saveHeap(fmt.Sprintf("heap-%04.0fs", time.Since(start).Seconds()))
 		now := w.footprints()
 		t.Logf("after %s: %d changes, %d volumes, converged in %s; %v", time.Since(start).Round(time.Second),
-			w.changes, w.volumes.cycles.Load(), time.Since(calm).Round(time.Second), now)
+			w.changes, w.volumes.cycles.Load(), converged.Round(time.Second), now)
 		if !crashes && !warm {
 			before, warm = now, true
 		}
