@@ -25,13 +25,14 @@ const (
 	volumeWorkers                = 4
 	changeGap                    = 300 * time.Millisecond
 	internalAnnotation           = "service.beta.kubernetes.io/openstack-internal-load-balancer"
+	selectorAnnotation           = "loadbalancer.openstack.org/node-selector"
 )
 
 // machine is a server that exists, and so must keep its Node.
 type machine struct {
 	sim.Server
-	podRange   string
-	ready, off bool
+	podRange, side string
+	ready, off     bool
 }
 
 // churn changes things for a while in a storm, with the mishaps at even distances.
@@ -56,7 +57,7 @@ func (w *world) addMachine() {
 	}
 	w.booted++
 	w.changes++
-	m := &machine{Server: w.cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", w.booted)}), ready: true}
+	m := &machine{Server: w.cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", w.booted)}), side: fmt.Sprint(w.booted % 2), ready: true}
 	// Like Kubernetes' allocator, this gives a range again once no Node has it.
 	nodes := rig.Must(w.kube.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
 	for i := 0; m.podRange == "" || slices.ContainsFunc(nodes, func(n corev1.Node) bool { return n.Spec.PodCIDR == m.podRange }); i++ {
@@ -64,6 +65,7 @@ func (w *world) addMachine() {
 	}
 	node := localkube.NewNode(m.Name, []string{m.ID, ""}[w.random.IntN(2)])
 	node.Spec.PodCIDRs = []string{m.podRange}
+	metav1.SetMetaDataLabel(&node.ObjectMeta, "side", m.side)
 	rig.Must(w.kube.CoreV1().Nodes().Create(w.Context(), node, metav1.CreateOptions{}))
 	w.machines = append(w.machines, m)
 }
@@ -139,7 +141,7 @@ func (w *world) addService() {
 }
 
 func (w *world) editService() {
-	name, ports, choice := w.serviceName(), w.somePorts(), w.random.IntN(6)
+	name, ports, choice := w.serviceName(), w.somePorts(), w.random.IntN(9)
 	services := w.kube.CoreV1().Services(metav1.NamespaceDefault)
 	w.count(retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		service, err := services.Get(w.Context(), name, metav1.GetOptions{})
@@ -152,6 +154,10 @@ func (w *world) editService() {
 			service.Spec.Type = corev1.ServiceTypeClusterIP
 		case choice == 1:
 			service.Annotations[internalAnnotation] = fmt.Sprint(service.Annotations[internalAnnotation] != "true")
+		case choice <= 3:
+			service.Annotations[selectorAnnotation] = fmt.Sprint("side=", choice%2)
+		case choice == 4:
+			delete(service.Annotations, selectorAnnotation)
 		default:
 			service.Spec.Ports = ports
 		}

@@ -41,6 +41,8 @@ var faults = []namedFault{
 	{"drop", sim.Fault{Drop: true}, true},
 }
 
+var outage = namedFault{"Keystone down", sim.Fault{Status: http.StatusServiceUnavailable, Body: page}, false}
+
 // weather decides the fate of requests, and watches for writes to what is not cleat's.
 type weather struct {
 	t       *testing.T
@@ -69,7 +71,7 @@ func (w *weather) fault(r sim.Request) sim.Fault {
 	next := faults[w.random.IntN(len(faults))]
 	switch {
 	case w.keystoneDown && r.Service == sim.Keystone:
-		next = namedFault{name: "Keystone down", Fault: sim.Fault{Status: http.StatusServiceUnavailable, Body: page}}
+		next = outage
 	case !w.storm || w.random.Float64() > faultShare || w.hurried && next.inDoubt && !r.IsRead():
 		return sim.Fault{}
 	}
@@ -81,6 +83,16 @@ func (w *weather) set(flag *bool, value bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	*flag = value
+}
+
+func (w *weather) wantEveryFault() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, fault := range append(slices.Clone(faults), outage) {
+		if w.given[fault.name] == 0 {
+			w.t.Errorf("no request met the fault %q", fault.name)
+		}
+	}
 }
 
 func (w *weather) String() string {

@@ -79,7 +79,7 @@ func TestSoak(t *testing.T) {
 	w.converge()
 
 	// Processes are killed only in the first third. Those that are left must then last, without growing.
-	before, warm := w.footprints(), false
+	before, lastingRounds := w.footprints(), 0
 	for start := time.Now(); time.Since(start) < *duration; {
 		crashes := time.Since(start) < *duration/3
 		w.churn(min(*duration, longestRound), w.mishaps(crashes))
@@ -90,11 +90,19 @@ func TestSoak(t *testing.T) {
 		now := w.footprints()
 		t.Logf("after %s: %d changes, %d volumes, converged in %s; %v", time.Since(start).Round(time.Second),
 			w.changes, w.volumes.cycles.Load(), converged.Round(time.Second), now)
-		if !crashes && !warm {
-			before, warm = now, true
+		if crashes {
+			continue
+		}
+		if lastingRounds++; lastingRounds == 1 {
+			before = now
 		}
 	}
-	w.wantFlat(before, warm)
-	w.wantNothingLeft(empty)
 	t.Log("faults:", w.weather)
+	if lastingRounds > 1 {
+		w.weather.wantEveryFault()
+	} else {
+		t.Log("the run is too short to judge memory")
+	}
+	w.wantFlat(before, lastingRounds > 0)
+	w.wantNothingLeft(empty)
 }

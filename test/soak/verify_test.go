@@ -126,16 +126,18 @@ func (w *world) checkServices() error {
 		want = append(want, fmt.Sprintf("%s ACTIVE at %s, internal %s, %d pools", name, ingress[0].IP, s.Annotations[internalAnnotation], len(s.Spec.Ports)))
 		group := fmt.Sprintf("lb-sg-%s-default-%s", s.UID, s.Name)
 		want = append(want, group)
+		selector, picky := s.Annotations[selectorAnnotation]
+		members := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return picky && selector != "side="+m.side })
 		for _, port := range s.Spec.Ports {
 			want = append(want, fmt.Sprintln(name, port.Port, "monitored", s.Spec.HealthCheckNodePort != 0), fmt.Sprintln(group, "opens", port.NodePort))
-			for _, m := range w.machines {
+			for _, m := range members {
 				want = append(want, fmt.Sprintln(name, port.Port, "to", m.FixedIPs[0], port.NodePort, "weight", 1))
 			}
 		}
 		if s.Spec.HealthCheckNodePort != 0 {
 			want = append(want, fmt.Sprintln(group, "opens", s.Spec.HealthCheckNodePort))
 		}
-		for _, m := range w.machines {
+		for _, m := range members {
 			want = append(want, fmt.Sprintln(group, "on", m.Name))
 		}
 	}
