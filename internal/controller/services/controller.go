@@ -40,8 +40,7 @@ const (
 	gatherDelay = 500 * time.Millisecond
 	// writesAtOnce keeps a slow API server from queuing a write for every Service ahead of the lease's renewal.
 	writesAtOnce = 16
-	// recentEvents are kept to count their repeats. The library's 4,096 would mostly be of Services that are long gone,
-	// and failing Services need no more to be kept quiet, since they back off.
+	// recentEvents are kept to count their repeats. The library's 4,096 would mostly be of Services that are long gone.
 	recentEvents = 256
 )
 

@@ -5,12 +5,18 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/flowcontrol"
 
 	"cleat/internal/lb"
 )
 
-// noticeRepeat renews a notice that still holds before its Event expires, which by default takes an hour.
-const noticeRepeat = 45 * time.Minute
+const (
+	// noticeRepeat renews a notice that still holds before its Event expires, which by default takes an hour.
+	noticeRepeat = 45 * time.Minute
+	// A Service's failures give failureBurst Events, and then one in failureRepeat. The library has that rule too,
+	// but cannot keep to it when more Services fail than it remembers.
+	failureBurst, failureRepeat = 25, 5 * time.Minute
+)
 
 // memory is what the controller remembers of a Service. Nothing in it is needed after a restart.
 type memory struct {
@@ -21,6 +27,7 @@ type memory struct {
 	converged *corev1.Service
 	noticed   map[lb.Notice]time.Time
 	failing   bool
+	failures  flowcontrol.PassiveRateLimiter
 
 	// written is the outcome of the last write. It alone is shared with the informer, under Controller.mu.
 	written *corev1.Service
@@ -30,7 +37,10 @@ func (c *Controller) recall(key string) *memory {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.memory[key] == nil {
-		c.memory[key] = &memory{noticed: map[lb.Notice]time.Time{}}
+		c.memory[key] = &memory{
+			noticed:  map[lb.Notice]time.Time{},
+			failures: flowcontrol.NewTokenBucketPassiveRateLimiter(float32(1/failureRepeat.Seconds()), failureBurst),
+		}
 	}
 	return c.memory[key]
 }

@@ -1,12 +1,17 @@
 package services
 
 import (
+	"fmt"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	clienttesting "k8s.io/client-go/testing"
 
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -29,6 +34,26 @@ func TestAServiceIsServedSoonAfterAnOutage(t *testing.T) {
 		r.SetHook(nil)
 		time.Sleep(outageRetry + 20*time.Second)
 		r.wantMembers("web", 2)
+	})
+}
+
+func TestALongOutageOfManyServicesGivesFewEvents(t *testing.T) {
+	const count, length = recentEvents + 44, time.Hour
+	run(t, func(r rig) {
+		r.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", "/lbaas"), sim.Fault{Status: http.StatusServiceUnavailable}))
+		var sent atomic.Int64
+		r.kube.PrependReactor("*", "events", func(clienttesting.Action) (bool, runtime.Object, error) {
+			sent.Add(1)
+			return true, &corev1.Event{}, nil
+		})
+		for i := range count {
+			r.add(fmt.Sprint("web-", i), nil)
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(length)
+		if each := sent.Load() / count; each < failureBurst || each > 1+failureBurst+int64(length/failureRepeat) {
+			r.Errorf("%d Events for each Service", each)
+		}
 	})
 }
 

@@ -72,7 +72,9 @@ func (c *Controller) report(m *memory, service *corev1.Service, result lb.Result
 		m.converged = nil
 		message := strings.ReplaceAll(err.Error(), "\n", "; ")
 		c.log.Error("Could not sync the load balancer of a Service", "service", keyOf(service), "err", message)
-		c.events.Event(service, corev1.EventTypeWarning, "SyncLoadBalancerFailed", "Error syncing load balancer: "+message)
+		if m.failures.TryAccept() {
+			c.events.Event(service, corev1.EventTypeWarning, "SyncLoadBalancerFailed", "Error syncing load balancer: "+message)
+		}
 	}
 }
 
