@@ -19,13 +19,14 @@ const (
 
 // Network shares the reads of Neutron that load balancers need.
 type Network struct {
-	cloud    *openstack.Client
-	subnets  *Cached[[]openstack.Subnet]
-	external *Cached[[]openstack.Net]
-	floating *Cached[[]openstack.FloatingIP]
-	groups   *Cached[[]openstack.SecurityGroup]
-	ports    *Batch[netip.Addr, []openstack.Port]
-	grouped  *Batch[string, []openstack.Port]
+	cloud      *openstack.Client
+	subnets    *Cached[[]openstack.Subnet]
+	external   *Cached[[]openstack.Net]
+	floating   *Cached[[]openstack.FloatingIP]
+	groups     *Cached[[]openstack.SecurityGroup]
+	ports      *Batch[netip.Addr, []openstack.Port]
+	grouped    *Batch[string, []openstack.Port]
+	extensions *Cached[map[string]bool]
 }
 
 // NewNetwork returns an inventory whose reads run under ctx.
@@ -39,6 +40,7 @@ func NewNetwork(ctx context.Context, cloud *openstack.Client) *Network {
 		grouped: NewBatch(ctx, func(ctx context.Context, groupIDs []string) ([]openstack.Port, error) {
 			return cloud.PortsInGroups(ctx, groupIDs...)
 		}).spaced(),
+		extensions: NewCached(ctx, cloud.NetworkExtensions),
 	}
 }
 
@@ -110,6 +112,12 @@ func (n *Network) PortsWithAddresses(ctx context.Context, addresses []netip.Addr
 	return openstack.DistinctPorts(share(all, func(p openstack.Port) bool {
 		return slices.ContainsFunc(p.FixedIPs, func(f openstack.FixedIP) bool { return wanted[f.Address] })
 	})), err
+}
+
+// FiltersByGroup reports whether PortsInGroup is known to get by without listing all ports of the project.
+func (n *Network) FiltersByGroup(ctx context.Context) bool {
+	extensions, err := n.extensions.Get(ctx, layoutMaxAge)
+	return err == nil && extensions["port-security-groups-filtering"]
 }
 
 // PortsInGroup returns the ports that have a security group, freshly read.

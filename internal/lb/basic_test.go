@@ -287,30 +287,32 @@ func TestSecurityGroups(t *testing.T) {
 }
 
 func TestAGroupFollowsTheNodeSelector(t *testing.T) {
-	play(t, sim.Options{}, managedGroups, func(s *scene) {
-		web := s.service("web")
-		s.converge(web)
-		s.wantView(web, "group on [node-0 node-1]")
+	for _, filters := range []bool{true, false} {
+		extensions := slices.DeleteFunc(sim.DefaultExtensions(), func(alias string) bool { return alias == "port-security-groups-filtering" && !filters })
+		play(t, sim.Options{Extensions: extensions}, managedGroups, func(s *scene) {
+			web := s.service("web")
+			s.converge(web)
+			s.annotate(web, "node-selector=side=left")
+			s.converge(web)
+			s.wantView(web, "group on [node-0 node-1]") // while it drains
+			time.Sleep(drainTime)
+			s.converge(web)
+			s.wantView(web, "group on [node-0]")
 
-		s.annotate(web, "node-selector=side=left")
-		s.converge(web)
-		s.wantView(web, "group on [node-0 node-1]") // while it drains
-		time.Sleep(drainTime)
-		s.converge(web)
-		s.wantView(web, "group on [node-0]")
-
-		s.join(2)
-		s.ResetRequests()
-		s.check(s.pass(web))
-		s.wantView(web, "group on [node-0 node-2]")
-		for i, node := range s.nodes {
-			filter := "ip_address=" + node.Addresses[0].String()
-			reads := s.Requests().Where(func(r sim.Request) bool { return slices.Contains(r.Query["fixed_ips"], filter) })
-			if selected := i%2 == 0; selected != (len(reads) > 0) {
-				s.Errorf("the port of %s was looked up %d times", node.Name, len(reads))
+			s.join(2)
+			s.ResetRequests()
+			s.check(s.pass(web))
+			s.wantView(web, "group on [node-0 node-2]")
+			reads := s.Requests().Reads().Where(func(r sim.Request) bool { return strings.HasSuffix(r.Path, "/ports") })
+			unselected := "ip_address=" + s.nodes[1].Addresses[0].String()
+			if slices.ContainsFunc(reads, func(r sim.Request) bool { return len(r.Query) == 0 || r.Status != http.StatusOK }) ||
+				filters == slices.ContainsFunc(reads, func(r sim.Request) bool { return slices.Contains(r.Query["fixed_ips"], unselected) }) {
+				s.Errorf("where the filter by group is offered: %t, the ports were read by:\n%s", filters, reads)
 			}
-		}
-	})
+			s.remove(web)
+			s.wantCounts(0, 0, 0)
+		})
+	}
 }
 
 func TestWithoutAnExternalNetworkTheVIPIsPublished(t *testing.T) {

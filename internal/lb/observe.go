@@ -148,14 +148,17 @@ func (m *Manager) observeGroups(ctx context.Context, sit *situation) (err error)
 
 // observeNodePorts reads the ports of the selected Nodes, and of those others that still have the Service's group.
 func (m *Manager) observeNodePorts(ctx context.Context, sit *situation) (err error) {
+	nodes, byGroup := sit.selected, len(sit.groups) > 0 && len(sit.selected) < len(sit.nodes)
+	if byGroup && !m.network.FiltersByGroup(ctx) {
+		nodes, byGroup = sit.nodes, false
+	}
 	var addresses []netip.Addr
-	for _, node := range sit.selected {
+	for _, node := range nodes {
 		if address := node.Address(sit.Families[0]); address.IsValid() {
 			addresses = append(addresses, address)
 		}
 	}
-	sit.nodePorts, err = m.network.PortsWithAddresses(ctx, addresses)
-	if err != nil || len(sit.groups) == 0 || len(sit.selected) == len(sit.nodes) {
+	if sit.nodePorts, err = m.network.PortsWithAddresses(ctx, addresses); err != nil || !byGroup {
 		return err
 	}
 	grouped, err := m.network.PortsInGroup(ctx, sit.groups[0].ID)

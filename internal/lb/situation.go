@@ -41,7 +41,7 @@ type situation struct {
 	subnets        subnetList
 	memberSubnets  map[corev1.IPFamily]openstack.Subnet
 	floatingSource floatingSource
-	// nodePorts are those of the selected Nodes, and of the other Nodes that have the first of groups.
+	// nodePorts include those of the selected Nodes, and of the other Nodes that have the first of groups.
 	nodePorts []openstack.Port
 	// problems adds those that only the cloud could show to the Spec's.
 	problems []error

@@ -43,8 +43,8 @@ type neutronState struct {
 func DefaultExtensions() []string {
 	return []string{
 		"allowed-address-pairs", "external-net", "extraroute", "extraroute-atomic", "filter-validation", "pagination",
-		"port-security", "quota_details", "quotas", "revision-if-match", "router", "security-group", "standard-attr-description",
-		"standard-attr-revisions", "standard-attr-tag", "standard-attr-timestamp", "trunk", "trunk-details",
+		"port-security", "port-security-groups-filtering", "quota_details", "quotas", "revision-if-match", "router", "security-group",
+		"standard-attr-description", "standard-attr-revisions", "standard-attr-tag", "standard-attr-timestamp", "trunk", "trunk-details",
 	}
 }
 

@@ -114,6 +114,9 @@ func (k collection[T, P]) anyFilter(key string, values []string) (func(*T) bool,
 	if keep == nil {
 		keep, attribute = attributeFilter[T](&k.cloud.neutron.dialect, key, values), key
 	}
+	if k.name == "port" && key == "security_groups" && !k.cloud.hasExtension("port-security-groups-filtering") {
+		keep = nil
+	}
 	switch {
 	case keep != nil && !slices.Contains(k.cloud.missingAttributes(k.name), attribute):
 		return keep, nil
