@@ -70,32 +70,3 @@ func (s site) testLifeOfANode(t *testing.T) {
 		})
 	}
 }
-
-func (s site) testHundredNodes(t *testing.T) {
-	const count, budget = 100, 20
-	for name, identify := range map[string]func(*v1.Node, sim.Server){
-		"by name":        func(*v1.Node, sim.Server) {},
-		"by system UUID": func(n *v1.Node, server sim.Server) { n.Status.NodeInfo.SystemUUID = server.ID },
-		"by provider ID": func(n *v1.Node, server sim.Server) { n.Spec.ProviderID = "openstack:///" + server.ID },
-	} {
-		t.Run(name, func(t *testing.T) {
-			cloud, conf := serve(t, sim.Options{})
-			for i := range count {
-				server := cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("worker-", i), FlavorID: fmt.Sprint(1 + i%3)})
-				s.register(t, server.Name, func(n *v1.Node) { identify(n, server) })
-			}
-			s.start(t, conf, nil)
-			for _, server := range cloud.Servers() {
-				s.awaitNode(t, server.Name, "is initialised", func(n *v1.Node) bool {
-					return initialized(n) && n.Spec.ProviderID == "openstack:///"+server.ID
-				})
-			}
-			// The checks at the start do not grow with the Nodes, and have a budget of their own.
-			requests := cloud.Requests().Where(func(r sim.Request) bool { return !strings.HasSuffix(r.UserAgent, "(checks)") })
-			t.Logf("%d requests", len(requests))
-			if len(requests) > budget {
-				t.Errorf("want at most %d requests:\n%v", budget, requests)
-			}
-		})
-	}
-}

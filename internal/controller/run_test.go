@@ -25,6 +25,8 @@ func TestProcess(t *testing.T) {
 	t.Run("life of a Node", s.testLifeOfANode)
 	t.Run("100 Nodes", s.testHundredNodes)
 	t.Run("routes", s.testRoutes)
+	t.Run("50 routes", s.testFiftyRoutes)
+	t.Run("a restart", s.testRestart)
 	t.Run("life of a Service", s.testLifeOfAService)
 	t.Run("load balancers turned off", s.testLoadBalancersTurnedOff)
 	t.Run("plan", s.testPlan)

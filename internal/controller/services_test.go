@@ -17,11 +17,12 @@ import (
 	"cleat/internal/sim"
 )
 
-func (s site) addService(t *testing.T, name string, class *string) {
+func (s site) addService(t *testing.T, name string, class *string, more ...v1.ServicePort) {
 	t.Helper()
+	ports := append([]v1.ServicePort{{Name: "a", Port: 80}}, more...)
 	_, err := s.Client.CoreV1().Services("default").Create(t.Context(), &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, LoadBalancerClass: class, Ports: []v1.ServicePort{{Port: 80}}},
+		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, LoadBalancerClass: class, Ports: ports},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		t.Fatal(err)

@@ -91,7 +91,10 @@ func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloud
 	case err != nil:
 		return nil, err
 	}
-	kind := i.instanceType(ctx, server.Flavor.ID)
+	var kind string
+	if uninitialized(node) { // labels are set only once
+		kind = i.instanceType(ctx, server.Flavor.ID)
+	}
 	interfaces, err := i.interfaces.Get(ctx, server.ID)
 	if err != nil && !errors.Is(err, openstack.ErrNoService) {
 		return nil, fmt.Errorf("read the addresses of Node %s: %w", node.Name, err)

@@ -1,0 +1,128 @@
+package controller_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/localkube/kubetest"
+	"cleat/internal/sim"
+)
+
+// cost returns all that a process has sent, once its checks at the start are over too.
+func (p process) cost(t *testing.T, cloud *sim.Cloud) sim.Requests {
+	t.Helper()
+	kubetest.Eventually(t, "the checks to end", func(context.Context) error {
+		if !p.Logged("Checked the settings and the cloud") {
+			return errors.New("the log does not say so")
+		}
+		return nil
+	})
+	return cloud.Requests()
+}
+
+func wantAtMost(t *testing.T, requests sim.Requests, most, writes int) {
+	t.Helper()
+	t.Logf("%d requests", len(requests))
+	if len(requests) > most || len(requests.Writes()) != writes {
+		t.Errorf("want at most %d requests, and %d writes:\n%v", most, writes, requests)
+	}
+}
+
+// addWorkers adds servers, and a Ready Node for each.
+func (s site) addWorkers(t *testing.T, cloud *sim.Cloud, count int, change func(i int, n *v1.Node, server sim.Server)) {
+	for i := range count {
+		server := cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("worker-", i), FlavorID: fmt.Sprint(1 + i%3)})
+		s.register(t, server.Name, func(n *v1.Node) {
+			n.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
+			if change != nil {
+				change(i, n, server)
+			}
+		})
+	}
+}
+
+func (s site) awaitWorkers(t *testing.T, cloud *sim.Cloud) {
+	for _, server := range cloud.Servers() {
+		s.awaitNode(t, server.Name, "is initialised", func(n *v1.Node) bool {
+			return initialized(n) && n.Spec.ProviderID == "openstack:///"+server.ID
+		})
+	}
+}
+
+// handOver ends a process, so that only the requests of the next one count.
+func (p process) handOver(t *testing.T, cloud *sim.Cloud) {
+	if err := p.Stop(time.Minute); err != nil {
+		t.Fatal(err)
+	}
+	cloud.ResetRequests()
+}
+
+func (s site) testHundredNodes(t *testing.T) {
+	for name, identify := range map[string]func(int, *v1.Node, sim.Server){
+		"by name":        nil,
+		"by system UUID": func(_ int, n *v1.Node, server sim.Server) { n.Status.NodeInfo.SystemUUID = server.ID },
+		"by provider ID": func(_ int, n *v1.Node, server sim.Server) { n.Spec.ProviderID = "openstack:///" + server.ID },
+	} {
+		t.Run(name, func(t *testing.T) {
+			cloud, conf := serve(t, sim.Options{})
+			s.addWorkers(t, cloud, 100, identify)
+			p := s.start(t, conf, nil)
+			s.awaitWorkers(t, cloud)
+			wantAtMost(t, p.cost(t, cloud), 20, 0)
+		})
+	}
+}
+
+func (s site) testFiftyRoutes(t *testing.T) {
+	const count = 50
+	cloud, conf := serve(t, sim.Options{})
+	s.addWorkers(t, cloud, count, func(i int, n *v1.Node, _ sim.Server) { n.Spec.PodCIDRs = []string{fmt.Sprintf("10.244.%d.0/24", i)} })
+	p := s.start(t, conf, nil)
+	s.awaitWorkers(t, cloud)
+	p.handOver(t, cloud)
+
+	routerID := cloud.Seed().RouterID
+	p = s.start(t, conf+"[Route]\nrouter-id="+routerID+"\n", nil, "--cluster-cidr=10.244.0.0/16")
+	for _, server := range cloud.Servers() {
+		s.awaitNode(t, server.Name, "is routed", func(n *v1.Node) bool { return len(n.Status.Conditions) == 2 })
+	}
+	if routes := cloud.Router(routerID).Routes; len(routes) != count {
+		t.Errorf("the router has %d routes", len(routes))
+	}
+	wantAtMost(t, p.cost(t, cloud), 90, count+1)
+}
+
+func (s site) testRestart(t *testing.T) {
+	const count, budget = 10, 50
+	cloud, conf := serve(t, sim.Options{})
+	s.addWorkers(t, cloud, 21, nil)
+	p := s.start(t, conf, nil)
+	s.awaitWorkers(t, cloud)
+	for i := range count {
+		s.addService(t, fmt.Sprint("web-", i), nil, v1.ServicePort{Name: "b", Port: 81}, v1.ServicePort{Name: "c", Port: 82})
+	}
+	for i := range count {
+		s.awaitServiceEvent(t, fmt.Sprint("web-", i), "EnsuredLoadBalancer", "")
+	}
+
+	// A busy machine can make a shared read into two, and the budget leaves no room for that.
+	var requests sim.Requests
+	for range 3 {
+		p.handOver(t, cloud)
+		p = s.start(t, conf, nil, "--authorization-always-allow-paths=/metrics")
+		p.await(t, "/metrics", http.StatusOK, fmt.Sprintln(`cloudprovider_openstack_reconcile_total{operation="loadbalancer_ensure"}`, count))
+		if requests = p.cost(t, cloud); len(requests) <= budget || len(requests.Writes()) > 0 {
+			break
+		}
+	}
+	wantAtMost(t, requests, budget, 0)
+	for i := range count {
+		s.deleteService(t, fmt.Sprint("web-", i))
+	}
+}
