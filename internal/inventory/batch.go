@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// Batch merges concurrent reads of one kind. A lone caller fetches at once; callers that arrive meanwhile share
-// the next fetch. So every result comes from a read that began after its call.
+// Batch merges concurrent reads of one kind. A lone caller fetches as soon as the pace allows; callers that arrive
+// meanwhile share the next fetch. So every result comes from a read that began after its call.
 type Batch[K comparable, R any] struct {
 	ctx   context.Context //nolint:containedctx // shared work runs under its owner's context, not a caller's
 	fetch func(ctx context.Context, keys []K) (R, error)
