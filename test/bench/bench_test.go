@@ -68,6 +68,8 @@ func nodes(t *trial, c *cloud) {
 	stopped, remark := time.Now(), "shutdown not noticed"
 	if t.within(time.Until(t.began.Add(time.Minute)), func() bool { return k.countNodes(isShutDown) == 1 }) {
 		remark = fmt.Sprintf("shutdown noticed in %.0f s", time.Since(stopped).Seconds())
+	} else {
+		t.fellShort(remark)
 	}
 	time.Sleep(time.Until(t.began.Add(time.Minute)))
 	t.finish("A minute with 20 of them NotReady", t.began, remark)
@@ -98,7 +100,9 @@ func services(t *trial, c *cloud) {
 	t.finish("One Node joins those 30 pools", t.awaitPools(c, count*ports, members+1), "")
 
 	t.startController(k, c.config(), noAddressPass)
-	t.finish("Restart on that cluster", t.awaitPools(c, count*ports, members+1), "")
+	if t.finish("Restart on that cluster", t.awaitPools(c, count*ports, members+1), "").Writes > 0 {
+		t.fellShort("the restart wrote to the cloud")
+	}
 }
 
 // awaitPools returns the time of the last request before a silence in which the cloud is as it should be.
@@ -128,6 +132,7 @@ func routes(t *trial, c *cloud) {
 			t.finish("Routes for 50 Nodes", done, "")
 		case time.Since(t.began) > limit:
 			t.finish("Routes for 50 Nodes", t.began, fmt.Sprintf("%d routes and %d address pairs after %.0f s", routes, pairs, limit.Seconds()))
+			t.fellShort("the routes are incomplete")
 		default:
 			time.Sleep(5 * time.Second)
 			done = time.Now()

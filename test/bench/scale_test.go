@@ -22,8 +22,8 @@ const (
 	polls = 20
 )
 
-// BenchmarkScale gives cleat some work on the simulator, and then ten times as much. It fails if requests or memory
-// grow faster than that. Seconds are only reported, since they depend on the machine.
+// BenchmarkScale gives cleat some work on the simulator, and then ten times as much. It fails if requests or the memory
+// above that of an idle process grow faster than that. Seconds may grow twice as fast, since they depend on the machine.
 func BenchmarkScale(b *testing.B) {
 	who, r := ownProgram(b), openReport(b, "scale")
 	// compare does some work at two sizes, and gives judge each pair of results.
@@ -34,22 +34,41 @@ func BenchmarkScale(b *testing.B) {
 				b.Run(fmt.Sprint(size), func(b *testing.B) { results[i] = do(newTrial(b, who, r), size) })
 			}
 			for i := range min(len(results[0]), len(results[1])) {
-				if small, large := results[0][i], results[1][i]; !judge(small, large) || large.MiB > min(growth*small.MiB, mostMiB) {
-					b.Errorf("%s: %d requests and %.0f MiB, after %d and %.0f for the smaller", large.Work, large.Requests, large.MiB, small.Requests, small.MiB)
+				if small, large := results[0][i], results[1][i]; !judge(small, large) || large.MiB > mostMiB {
+					b.Errorf("the work grows too fast:\n%s %s%s %s", small.Work, r.row(small), large.Work, r.row(large))
 				}
 			}
 		})
 	}
-	linear := func(small, large result) bool { return large.Requests <= growth*small.Requests }
-	compare("cluster", [2]int{500, 5000}, largeCluster, linear)
-	compare("groups", [2]int{500, 5000}, managedGroups, linear)
-	compare("routes", [2]int{500, 5000}, manyRoutes, linear)
-	compare("list", [2]int{1000, 10000}, listVolumes, linear)
-	compare("volumes", [2]int{100, 1000}, func(t *trial, count int) []result { return cycleAmong(t, count, 10000) }, linear)
+	linear := func(idleMiB float64) func(small, large result) bool {
+		return func(small, large result) bool {
+			return large.Requests <= growth*small.Requests && large.Seconds <= 2*growth*small.Seconds &&
+				large.MiB-idleMiB <= growth*max(small.MiB-idleMiB, 1)
+		}
+	}
+	controller, driver := idleMiB(b, who)
+	compare("cluster", [2]int{500, 5000}, largeCluster, linear(controller))
+	compare("groups", [2]int{500, 5000}, managedGroups, linear(controller))
+	compare("routes", [2]int{500, 5000}, manyRoutes, linear(controller))
+	compare("list", [2]int{1000, 10000}, listVolumes, linear(driver))
+	compare("volumes", [2]int{100, 1000}, func(t *trial, count int) []result { return cycleAmong(t, count, 10000) }, linear(driver))
 	// In a project too large to list, a new volume's name is looked up before and after its creation.
 	compare("project", [2]int{1000, 10000}, func(t *trial, others int) []result { return cycleAmong(t, 100, others) },
 		func(small, large result) bool { return large.Requests <= small.Requests+2*100+polls })
 	compare("strangers", [2]int{0, 5000}, amongStrangers, func(small, large result) bool { return large.Requests <= small.Requests+4 })
+}
+
+// idleMiB measures the programs before they have any work.
+func idleMiB(b *testing.B, who contender) (controller, driver float64) {
+	t := newTrial(b, who, nil)
+	_, config, _ := simulate(t, 0)
+	t.startController(newCluster(b), config)
+	t.await("the checks at the start", func() bool { return t.meter.calls("/networks") > 0 })
+	t.settle(2 * time.Second)
+	controller = rig.Must(t.program.PeakMiB())
+	t.startDriver(config)
+	defer t.program.Kill()
+	return controller, rig.Must(t.program.PeakMiB())
 }
 
 // simulate returns a cloud with servers, and its cloud.conf.
@@ -108,7 +127,26 @@ func serveGroups(t *trial, size int, settings, variant string) (results []result
 	if slices.Sort(sizes); !slices.Equal(sizes, append(slices.Repeat([]int{groupSize}, services-1), groupSize+1)) || restart.Writes > 0 {
 		t.Errorf("the pools have the sizes %v, and the restart made %d writes", sizes, restart.Writes)
 	}
+	if variant != "" {
+		wantGroups(t, cloud, services)
+	}
 	return append(results, restart)
+}
+
+// wantGroups wants a security group for each Service, and just one of those on each server.
+func wantGroups(t *trial, cloud *sim.Cloud, services int) {
+	ours := map[string]bool{}
+	for _, group := range cloud.SecurityGroups() {
+		if strings.HasPrefix(group.Name, "lb-sg-") {
+			ours[group.ID] = true
+		}
+	}
+	wrong := slices.DeleteFunc(cloud.Servers(), func(server sim.Server) bool {
+		return len(slices.DeleteFunc(cloud.Port(server.PortIDs[0]).SecurityGroups, func(id string) bool { return !ours[id] })) == 1
+	})
+	if len(ours) != services || len(wrong) > 0 {
+		t.Errorf("%d groups for %d Services, and %d servers do not have just one", len(ours), services, len(wrong))
+	}
 }
 
 func manyRoutes(t *trial, size int) []result {

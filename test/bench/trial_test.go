@@ -144,3 +144,10 @@ func (t *trial) finish(work string, done time.Time, remark string) result {
 	t.report.add(r)
 	return r
 }
+
+// fellShort fails the benchmark for cleat. For the others, the report tells.
+func (t *trial) fellShort(how string) {
+	if t.name == cleat {
+		t.Error(how)
+	}
+}
