@@ -286,6 +286,38 @@ func TestSecurityGroups(t *testing.T) {
 	})
 }
 
+func TestMembersNameASubnetOnlyWhereOctaviaNeedsIt(t *testing.T) {
+	for settings, want := range map[string]string{
+		"":                         "",
+		"subnet-id=<nodes>":        "",
+		"member-subnet-id=<side4>": "<side4>",
+		"lb-provider=ovn\nlb-method=SOURCE_IP_PORT": "<nodes>",
+	} {
+		play(t, sim.Options{}, settings+"\n", func(s *scene) {
+			web := s.service("web")
+			s.converge(web)
+			s.join(1)
+			s.wantWrites(s.converge(web), "POST members")
+			for _, m := range s.balancerOf(web).Pools[0].Members {
+				if m.SubnetID != s.expand(want) {
+					s.Errorf("with %q, member %s names the subnet %q, want %q", settings, m.Name, m.SubnetID, want)
+				}
+			}
+		})
+	}
+}
+
+func TestMembersKeepTheirRuleWhenTheSubnetSettingChanges(t *testing.T) {
+	play(t, sim.Options{}, managedGroups, func(s *scene) {
+		web := s.service("web")
+		s.converge(web)
+		s.annotate(web, "member-subnet-id=<side4>")
+		s.converge(web)
+		s.wantView(web, "rule ingress 30080/tcp from 10.0.0.0/20", "rule ingress 30080/tcp from 10.1.0.0/24")
+		s.wantNotice(reasonImmutable, "some are on "+s.ids["nodes"])
+	})
+}
+
 func TestAGroupFollowsTheNodeSelector(t *testing.T) {
 	for _, filters := range []bool{true, false} {
 		extensions := slices.DeleteFunc(sim.DefaultExtensions(), func(alias string) bool { return alias == "port-security-groups-filtering" && !filters })

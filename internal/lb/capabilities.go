@@ -11,7 +11,7 @@ type Capabilities struct {
 
 // CapabilitiesOf gives the answers that plans go by.
 func CapabilitiesOf(version openstack.Version, provider string) Capabilities {
-	f := features{version: version, ovn: provider == providerOVN}
+	f := newFeatures(version, provider)
 	return Capabilities{
 		Sharing: f.tags(), Flavors: f.flavors(), Zones: f.zones(), SourceRanges: f.allowedCIDRs(), Timeouts: f.timeouts(),
 		ProxyV2: f.proxyV2(), SCTP: f.sctp(), DualStack: f.additionalVIPs(), Layer7: !f.ovn,

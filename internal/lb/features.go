@@ -1,6 +1,8 @@
 package lb
 
 import (
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"cleat/internal/openstack"
@@ -11,7 +13,12 @@ const providerOVN = "ovn"
 // features says what an Octavia version and provider can do.
 type features struct {
 	version openstack.Version
-	ovn     bool
+	// Another provider is neither, and is taken to do what amphora does.
+	ovn, amphora bool
+}
+
+func newFeatures(version openstack.Version, provider string) features {
+	return features{version: version, ovn: provider == providerOVN, amphora: provider == "octavia" || strings.HasPrefix(provider, "amphora")}
 }
 
 func (f features) amphoraSince(minor int) bool { return !f.ovn && f.version.AtLeast(2, minor) }

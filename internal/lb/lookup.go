@@ -85,7 +85,7 @@ func (m *Manager) memberSubnetID(ctx context.Context, sit *situation) (string, e
 	family := sit.Families[0]
 	existing := slices.DeleteFunc(sit.ownMembers(), func(member openstack.Member) bool { return spec.FamilyOf(member.Address) != family })
 	if len(existing) > 0 {
-		return slices.MinFunc(existing, func(a, b openstack.Member) int { return a.Address.Compare(b.Address) }).SubnetID, nil
+		return sit.subnetOf(slices.MinFunc(existing, func(a, b openstack.Member) int { return a.Address.Compare(b.Address) })), nil
 	}
 	if sit.Placement.NetworkID != "" && !sit.settings.ManageSecurityGroups {
 		return "", nil

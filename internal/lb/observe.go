@@ -123,7 +123,7 @@ func (m *Manager) observeFeatures(ctx context.Context, sit *situation) error {
 	if err != nil {
 		return err
 	}
-	sit.features = features{version, cmp.Or(sit.balancer.Provider, sit.settings.Provider) == providerOVN}
+	sit.features = newFeatures(version, cmp.Or(sit.balancer.Provider, sit.settings.Provider))
 	if !sit.features.tags() && len(serviceTags(sit.balancer.Tags)) > 0 {
 		return waitError{fmt.Errorf("load balancer %s has tags, yet Octavia shows no version that has them: "+
 			"check that the root of its endpoint serves the list of versions", sit.balancer.ID)}

@@ -155,7 +155,7 @@ func (p *planner) staleRules(group openstack.SecurityGroup) []openstack.Rule {
 	// Members keep the subnet that they were made with, and the load balancer reaches them from there.
 	for _, m := range p.ownMembers() {
 		for _, rule := range want {
-			if source := p.subnets.byID(m.SubnetID).CIDR; source.IsValid() && rule.Remote == p.memberSubnets[spec.FamilyOf(source.Addr())].CIDR {
+			if source := p.subnets.byID(p.subnetOf(m)).CIDR; source.IsValid() && rule.Remote == p.memberSubnets[spec.FamilyOf(source.Addr())].CIDR {
 				if rule.Remote = source; !slices.Contains(want, rule) {
 					want = append(want, rule)
 				}

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"cleat/internal/lb/spec"
 	"cleat/internal/openstack"
 )
@@ -29,7 +31,7 @@ func (p *planner) wantedMembers(port spec.Port, monitorPort int) []openstack.New
 				}
 				m.Name = spec.Cut(fmt.Sprintf("member_%s_%s_%d", node.Name, m.Address, m.Port), spec.MaxText)
 			} else {
-				m.SubnetID = p.memberSubnets[family].ID
+				m.SubnetID = p.subnetToName(family)
 			}
 			if !seen[m.Address] {
 				seen[m.Address], members = true, append(members, m)
@@ -37,6 +39,16 @@ func (p *planner) wantedMembers(port spec.Port, monitorPort int) []openstack.New
 		}
 	}
 	return members
+}
+
+// subnetToName leaves out the VIP's own subnet, which an amphora is always on. At each change of any member,
+// Octavia asks Neutron for the subnet of every member that names one.
+func (p *planner) subnetToName(family corev1.IPFamily) string {
+	id := p.memberSubnets[family].ID
+	if p.features.amphora && !p.cautious() && len(p.vips) > 0 && p.vips[0].family == family && p.vips[0].SubnetID == id {
+		return ""
+	}
+	return id
 }
 
 // memberChanges sorts a pool's members by their fate.

@@ -144,6 +144,14 @@ func (s *situation) ownMembers() []openstack.Member {
 	return members
 }
 
+// subnetOf returns the subnet from which a member is reached: the one that it names, or else the VIP's.
+func (s *situation) subnetOf(m openstack.Member) string {
+	if m.SubnetID == "" && spec.FamilyOf(m.Address) == spec.FamilyOf(s.balancer.Address) {
+		return s.balancer.SubnetID
+	}
+	return m.SubnetID
+}
+
 // servesOthers reports an unmarked load balancer that only an annotation speaks for, and whose members are no Nodes
 // of this cluster. That is what a manifest brings along when it is copied from a cluster that cleat does not serve.
 func (s *situation) servesOthers() bool {

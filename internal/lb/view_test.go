@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -43,7 +44,7 @@ func (s *scene) viewListener(b *sim.LoadBalancer, l *sim.Listener) []string {
 	}
 	if pool := b.Pool(l.DefaultPoolID); pool != nil {
 		lines = append(lines, fmt.Sprint("pool ", pool.Protocol, " ", pool.Algorithm), fmt.Sprint("sticky ", pool.SessionPersistence != nil))
-		lines = append(lines, s.viewMembers(pool)...)
+		lines = append(lines, s.viewMembers(b, pool)...)
 		if m := pool.Monitor; m != nil {
 			lines = append(lines, "monitor "+m.Type+m.URLPath, fmt.Sprint("monitor timing ", m.Delay, m.Timeout, m.MaxRetries, m.MaxRetriesDown))
 		} else {
@@ -56,7 +57,7 @@ func (s *scene) viewListener(b *sim.LoadBalancer, l *sim.Listener) []string {
 	return lines
 }
 
-func (s *scene) viewMembers(pool *sim.Pool) []string {
+func (s *scene) viewMembers(b *sim.LoadBalancer, pool *sim.Pool) []string {
 	var members, subnets []string
 	for _, m := range pool.Members {
 		text := fmt.Sprintf("%s:%d", s.holderOf(m.Address), m.ProtocolPort)
@@ -66,7 +67,7 @@ func (s *scene) viewMembers(pool *sim.Pool) []string {
 		if m.Weight != 1 {
 			text += fmt.Sprint("*", m.Weight)
 		}
-		members, subnets = append(members, text), append(subnets, m.SubnetID)
+		members, subnets = append(members, text), append(subnets, cmp.Or(m.SubnetID, b.VIPSubnetID))
 	}
 	slices.Sort(members)
 	slices.Sort(subnets)

@@ -34,6 +34,8 @@ type contract struct {
 	*lab
 	// machines are the Nodes' servers; the position of each gives its pod range.
 	machines []server
+	// ownService has the members that cleat made for a load balancer of its own, which do not name the VIP's subnet.
+	ownService string
 }
 
 func podRangeAt(i int) string { return fmt.Sprintf("10.244.%d.0/24", i) }
@@ -119,9 +121,13 @@ func (k contract) pool(service *corev1.Service, port corev1.ServicePort, suffix 
 		}
 		pool.Monitor = m
 	}
+	subnetID := k.subnetID
+	if service.Name == k.ownService {
+		subnetID = ""
+	}
 	for _, s := range k.machines {
 		pool.Members = append(pool.Members, poolMember{
-			Name: s.name, Address: s.address, Port: port.NodePort, MonitorPort: monitorPort, SubnetID: k.subnetID, Weight: 1,
+			Name: s.name, Address: s.address, Port: port.NodePort, MonitorPort: monitorPort, SubnetID: subnetID, Weight: 1,
 		})
 	}
 	return pool

@@ -40,7 +40,7 @@ func TestTakeoverFromThePeerAndBack(t *testing.T) {
 	owners, guest := l.variedServices()
 	machines := l.bootServers("first", "second", "third")
 	k := &takeover{
-		contract: contract{l, machines[:2]}, cluster: newCluster(t),
+		contract: contract{lab: l, machines: machines[:2]}, cluster: newCluster(t),
 		config: l.configText + "manage-security-groups=true\n[Metadata]\nsearch-order=configDrive\n" + l.routeSection(),
 	}
 	withPeer := os.Getenv(peerVariable) != ""
@@ -116,6 +116,7 @@ func (k *takeover) grow(machine server) {
 	late := annotate(newService(lateService), "enable-health-monitor", "true")
 	late.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 	k.cluster.addService(late)
+	k.ownService = lateService
 	k.cluster.awaitPublished(lateService)
 	k.awaitContract("what cleat added", withoutMarks())
 
@@ -147,6 +148,7 @@ func (k *takeover) letPeerChangeAndDeleteAll() {
 	k.cluster.editService(lateService, func(s *corev1.Service) {
 		annotate(s, "connection-limit", "7").Spec.Ports[0].Port = 8080
 	})
+	k.ownService = ""
 	k.awaitContract("the peer's change", withoutMarks())
 	k.deleteAll()
 }
