@@ -1,7 +1,6 @@
 package soak
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -16,7 +15,6 @@ import (
 
 	"cleat/internal/localkube"
 	"cleat/internal/localkube/child"
-	"cleat/internal/localkube/kubetest"
 	"cleat/internal/sim"
 	"cleat/test/bench/rig"
 )
@@ -37,7 +35,7 @@ func (w *world) deploy() {
 	w.configPath = filepath.Join(w.TempDir(), "cloud.conf")
 	w.rotate()
 	controller := "controller\n--cluster-name=" + clusterName + "\n--cluster-cidr=10.244.0.0/16\n--drain-time=2s\n--node-monitor-period=1s\n" +
-		"--bind-address=127.0.0.1\n--secure-port=%s\n--authorization-always-allow-paths=/metrics,/debug/pprof/heap\n--kubeconfig=" + w.kube.kubeconfig
+		"--bind-address=127.0.0.1\n--secure-port=%s\n--authorization-always-allow-paths=/metrics," + heapPath + "\n--kubeconfig=" + w.kube.kubeconfig
 	if w.weather.hurried {
 		controller += "\n--leader-elect-lease-duration=5s\n--leader-elect-renew-deadline=4s\n--leader-elect-retry-period=500ms"
 	} else { // the race detector makes everything slower
@@ -127,60 +125,4 @@ func (w *world) leader() *pod {
 		return w.replicas[1]
 	}
 	return w.replicas[0]
-}
-
-// saveHeap makes the leader collect its garbage, and keeps a profile of the rest. Two of them show what has grown.
-func (w *world) saveHeap(name string) {
-	kubetest.Eventually(w, "the leader's heap", func(context.Context) error {
-		w.supervise()
-		profile, err := w.leader().get("/debug/pprof/heap?gc=1")
-		if err != nil {
-			return err
-		}
-		return os.WriteFile(filepath.Join(w.ArtifactDir(), name+".pprof"), profile, 0o600)
-	})
-}
-
-type footprint struct {
-	name       string
-	started    time.Time
-	goroutines float64
-	// heapMiB is the collector's next goal, which is twice what was live at its last run.
-	heapMiB float64
-}
-
-func (f footprint) String() string {
-	return fmt.Sprintf("%s %.0f goroutines %.1f MiB", f.name, f.goroutines, f.heapMiB)
-}
-
-func (w *world) footprints() (all []footprint) {
-	for _, name := range []string{"leader", "driver"} {
-		kubetest.Eventually(w, "the metrics of the "+name, func(context.Context) error {
-			w.supervise()
-			p := map[string]*pod{"leader": w.leader(), "driver": w.driver}[name]
-			goroutines, err := p.metric("go_goroutines")
-			heap, heapErr := p.metric("go_memstats_next_gc_bytes")
-			if err = errors.Join(err, heapErr); err == nil {
-				all = append(all, footprint{name, p.started, goroutines, heap / (1 << 20)})
-			}
-			return err
-		})
-	}
-	return all
-}
-
-// wantFlat compares with an earlier rest. If that followed a round of work, memory counts too, and the processes must be the same.
-func (w *world) wantFlat(before []footprint, warm bool) {
-	const idleConnections = 2 * 16 // two goroutines each
-	kubetest.Eventually(w, "the processes to shrink to what they were", func(context.Context) error {
-		for i, now := range w.footprints() {
-			switch then := before[i]; {
-			case warm && !now.started.Equal(then.started):
-				w.Fatalf("the %s has changed although nothing killed it", now.name)
-			case now.goroutines > then.goroutines+idleConnections, warm && now.heapMiB > 1.25*then.heapMiB+2:
-				return fmt.Errorf("%v, after %v", now, then)
-			}
-		}
-		return nil
-	})
 }

@@ -86,8 +86,8 @@ func TestSoak(t *testing.T) {
 		calm := time.Now()
 		w.converge()
 		converged := time.Since(calm)
-		w.saveHeap(fmt.Sprintf("heap-%04.0fs", time.Since(start).Seconds()))
 		now := w.footprints()
+		w.saveHeap(fmt.Sprintf("heap-%04.0fs", time.Since(start).Seconds()))
 		t.Logf("after %s: %d changes, %d volumes, converged in %s; %v", time.Since(start).Round(time.Second),
 			w.changes, w.volumes.cycles.Load(), converged.Round(time.Second), now)
 		if crashes {
