@@ -18,7 +18,7 @@ const (
 	growth, mostMiB = 10, 500
 	// groupSize Nodes share a label, by which a Service selects them.
 	groupSize = 5
-	// polls allows for their number, which depends on the machine.
+	// polls allows for their number, which depends on the machine. In longer work, so does one request in a hundred.
 	polls = 20
 )
 
@@ -42,7 +42,7 @@ func BenchmarkScale(b *testing.B) {
 	}
 	linear := func(idleMiB float64) func(small, large result) bool {
 		return func(small, large result) bool {
-			return large.Requests <= growth*small.Requests && large.Seconds <= 2*growth*small.Seconds &&
+			return large.Requests <= growth*small.Requests+max(polls, large.Requests/100) && large.Seconds <= 2*growth*small.Seconds &&
 				large.MiB-idleMiB <= growth*max(small.MiB-idleMiB, 1)
 		}
 	}
