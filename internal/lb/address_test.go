@@ -143,3 +143,20 @@ func TestAFullQuotaIsNamedAndLeaksNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestMembersAreReachedFromTheChosenAddressOfAPort(t *testing.T) {
+	for chosen, want := range []string{"", "<nodes>"} {
+		play(t, sim.Options{}, managedGroups, func(s *scene) {
+			other := s.AddSubnet(sim.SubnetSpec{NetworkID: s.ids["private"], CIDR: "10.9.0.0/24"})
+			port := s.AddPort(sim.PortSpec{FixedIPs: []sim.FixedIP{{SubnetID: s.ids["nodes"]}, {SubnetID: other.ID}}})
+			web := s.service("web", internal, "port-id="+port.ID)
+			web.Spec.LoadBalancerIP = port.FixedIPs[chosen].IPAddress
+			s.converge(web)
+			s.wantView(web, "rule ingress 30080/tcp from 10.0.0.0/20")
+			b := s.balancerOf(web)
+			if got := b.Pools[0].Members[0].SubnetID; b.VIPAddress != web.Spec.LoadBalancerIP || got != s.expand(want) {
+				s.Errorf("with the VIP %s, a member names the subnet %q, want the VIP %s and %q", b.VIPAddress, got, web.Spec.LoadBalancerIP, want)
+			}
+		})
+	}
+}

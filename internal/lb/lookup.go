@@ -139,8 +139,12 @@ func (m *Manager) lookUpVIPs(ctx context.Context, sit *situation, subnets subnet
 			sit.problem("the project sees no port %q with an address: correct the annotation %sport-id", sit.Placement.PortID, spec.Prefix)
 			return nil
 		}
-		first := ports[0].FixedIPs[0]
-		sit.vips = []vip{{openstack.VIP{SubnetID: first.SubnetID}, spec.FamilyOf(first.Address)}}
+		// Of several addresses, Octavia takes the one that is asked for.
+		for i, ip := range ports[0].FixedIPs {
+			if v := (vip{openstack.VIP{SubnetID: ip.SubnetID}, spec.FamilyOf(ip.Address)}); i == 0 || sit.wantedVIP(v) == ip.Address {
+				sit.vips = []vip{v}
+			}
+		}
 	default:
 		if sit.Placement.SubnetID == "" && sit.Placement.NetworkID == "" && sit.Placement.MemberSubnetID != "" {
 			id, err := m.subnetOfNodes(ctx, sit)

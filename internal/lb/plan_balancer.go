@@ -3,7 +3,6 @@ package lb
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -59,22 +58,6 @@ func (p *planner) placeVIPs(b *openstack.NewBalancer) {
 	for _, v := range p.vips[1:] {
 		b.AdditionalVIPs = append(b.AdditionalVIPs, openstack.VIP{SubnetID: v.SubnetID, Address: p.wantedVIP(v)})
 	}
-}
-
-// wantedVIP returns the address that a new VIP must have: the requested one, or the one that clients already use.
-func (p *planner) wantedVIP(v vip) netip.Addr {
-	candidates := []netip.Addr{p.RequestedIP}
-	if p.lost {
-		candidates = slices.Concat(candidates, p.Published, []netip.Addr{p.Recorded})
-	}
-	for _, address := range candidates {
-		public := address.Is4() && !p.Internal ||
-			p.floatingIP(func(f openstack.FloatingIP) bool { return f.Address == address }) != nil
-		if address.IsValid() && spec.FamilyOf(address) == v.family && !public {
-			return address
-		}
-	}
-	return netip.Addr{}
 }
 
 // canKeepAddress reports whether a load balancer that was deleted can be rebuilt without clients losing its address.

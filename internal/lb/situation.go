@@ -69,6 +69,22 @@ func (s *situation) vip(family corev1.IPFamily) (vip, bool) {
 	return s.vips[i], true
 }
 
+// wantedVIP returns the address that a new VIP must have: the requested one, or the one that clients already use.
+func (s *situation) wantedVIP(v vip) netip.Addr {
+	candidates := []netip.Addr{s.RequestedIP}
+	if s.lost {
+		candidates = slices.Concat(candidates, s.Published, []netip.Addr{s.Recorded})
+	}
+	for _, address := range candidates {
+		public := address.Is4() && !s.Internal ||
+			s.floatingIP(func(f openstack.FloatingIP) bool { return f.Address == address }) != nil
+		if address.IsValid() && spec.FamilyOf(address) == v.family && !public {
+			return address
+		}
+	}
+	return netip.Addr{}
+}
+
 // attached returns the floating IP on the load balancer, or nil.
 func (s *situation) attached() *openstack.FloatingIP { return floatingIPOn(s.balancer, s.floating) }
 
