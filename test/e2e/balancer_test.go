@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -182,4 +183,24 @@ func TestF27DualStackGetsBothAddressesOrAnEvent(t *testing.T) {
 	c.awaitEventOn("half", "LoadBalancerSingleStack", "no IPv6 address")
 	c.awaitPublished("half")
 	wantEqual(t, "the number of addresses on a network without IPv6", 1, len(c.addressesOf("half")))
+}
+
+func TestMembersAreReachedFromTheChosenAddressOfAPort(t *testing.T) {
+	t.Parallel()
+	l, c := newLab(t), newCluster(t)
+	ids := l.useOwnNetwork(nodeRange, "10.78.0.0/24")
+	const chosen = "10.78.0.50"
+	options := ports.CreateOpts{NetworkID: l.networkID, FixedIPs: []ports.IP{{SubnetID: ids[0]}, {SubnetID: ids[1], IPAddress: chosen}}}
+	portID := must(ports.Create(t.Context(), l.neutron, options).Extract())(t).ID
+	l.removeLater("port "+portID, func(ctx context.Context) error { return ports.Delete(ctx, l.neutron, portID).ExtractErr() })
+	serveNode(l, c, l.configText+"internal-lb=true\n")
+	web := annotate(newService("web"), "port-id", portID)
+	web.Spec.LoadBalancerIP = chosen
+	c.addService(web)
+	c.awaitPublished("web")
+
+	b := l.onlyBalancer()
+	wantEqual(t, "the VIP's subnet", ids[1], b.SubnetID)
+	wantEqual(t, "the member's subnet", ids[0], b.listener(80).Pool.Members[0].SubnetID)
+	c.removeServices("web")
 }
