@@ -18,9 +18,21 @@ const (
 	listedPerRead = 25
 	// shortList is the length of a list that is worth reading at any demand from listDemand up.
 	shortList = 250
-	// sizeMemory is how long a project that was too large to list is taken to stay so.
+	// sizeMemory is how long a project that was too large to list is taken to stay so, and a server to be part of passes.
 	sizeMemory = time.Hour
+	// A pass over all servers keeps a whole list for passTimes its reading time longer, and at most longestPass.
+	passTimes   = 4
+	longestPass = 3 * time.Minute
 )
+
+// Freshness is how old a reading may be.
+type Freshness struct {
+	// MaxAge counts from the start of a single read, and from the end of a list. From its start, a slow list
+	// would be too old when it arrives, and every few callers would read the project again.
+	MaxAge time.Duration
+	// Pass is set in a periodic pass over all servers, whose length grows with that of the list.
+	Pass bool
+}
 
 // Servers shares reads of servers. It reads them singly while few are wanted or the project is large,
 // and from one list otherwise. Only a single read ever says that a server is missing.
@@ -36,6 +48,12 @@ type Servers struct {
 	// tooLarge is the number of servers at which a list was given up, at the time gaveUp.
 	tooLarge int
 	gaveUp   time.Time
+	// listTook and listWhole are of the last list.
+	listTook  time.Duration
+	listWhole bool
+	// passed are the servers of recent passes. The next will want them again, though it asks for few at a time.
+	passed   map[string]time.Time
+	lastPass time.Time
 }
 
 type wantedServer struct {
@@ -57,17 +75,18 @@ type ServerList struct {
 
 // NewServers returns a Servers whose reads run under ctx.
 func NewServers(ctx context.Context, cloud *openstack.Client) *Servers {
-	s := &Servers{ctx: ctx, cloud: cloud, wanted: map[string]*wantedServer{}, searches: map[string]time.Time{}}
+	s := &Servers{ctx: ctx, cloud: cloud, wanted: map[string]*wantedServer{}, searches: map[string]time.Time{}, passed: map[string]time.Time{}}
 	s.list = NewCached(ctx, func(ctx context.Context) (*ServerList, error) { return s.readList(ctx), nil })
 	return s
 }
 
-// Get returns a server, or the failure to read it, from a read that began less than maxAge ago.
-func (s *Servers) Get(ctx context.Context, id string, maxAge time.Duration) (openstack.Server, error) {
-	wanted := s.want(id)
+// Get returns a server, or the failure to read it, from a read that is fresh enough.
+func (s *Servers) Get(ctx context.Context, id string, fresh Freshness) (openstack.Server, error) {
+	wanted := s.want(id, fresh.Pass)
 	if s.affordable() > 0 {
+		listAge := s.listAge(fresh)
 		// A list from before the first interest in a server may be older than the server.
-		for _, age := range []time.Duration{maxAge, min(maxAge, time.Since(wanted.first))} {
+		for _, age := range []time.Duration{listAge, min(listAge, time.Since(wanted.first))} {
 			list, err := s.list.Get(ctx, age)
 			if err != nil {
 				return openstack.Server{}, err
@@ -75,12 +94,12 @@ func (s *Servers) Get(ctx context.Context, id string, maxAge time.Duration) (ope
 			if server, found := list.ByID[id]; found {
 				return server, nil
 			}
-			if !list.complete || maxAge <= 0 {
+			if !list.complete {
 				break
 			}
 		}
 	}
-	read, err := wanted.read.Get(ctx, maxAge)
+	read, err := wanted.read.Get(ctx, fresh.MaxAge)
 	if err != nil {
 		return openstack.Server{}, err
 	}
@@ -88,18 +107,30 @@ func (s *Servers) Get(ctx context.Context, id string, maxAge time.Duration) (ope
 }
 
 // Survey serves a search for a server whose ID is unknown; name tells it from other searches. It returns a list
-// of the whole project that was begun less than maxAge ago, or false if the caller had better ask for just what it seeks.
-func (s *Servers) Survey(ctx context.Context, name string, maxAge time.Duration) (*ServerList, bool) {
+// of the whole project that is fresh enough and was begun after since, or false if the caller had better ask for
+// just what it seeks.
+func (s *Servers) Survey(ctx context.Context, name string, fresh Freshness, since time.Time) (*ServerList, bool) {
 	s.ExpectSurvey(name)
 	if s.affordable() == 0 {
 		return nil, false
 	}
-	list, err := s.list.Get(ctx, maxAge)
+	list, err := s.list.Get(ctx, min(s.listAge(fresh), time.Since(since)))
 	return list, err == nil && list.complete
 }
 
+// listAge is how long ago a list may have been begun.
+func (s *Servers) listAge(fresh Freshness) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	age := fresh.MaxAge + s.listTook
+	if fresh.Pass && s.listWhole {
+		age += min(passTimes*s.listTook, longestPass)
+	}
+	return age
+}
+
 // Expect announces a Get, so that the first of many callers already shares a list.
-func (s *Servers) Expect(id string) { s.want(id) }
+func (s *Servers) Expect(id string) { s.want(id, false) }
 
 // ExpectSurvey announces a Survey.
 func (s *Servers) ExpectSurvey(name string) {
@@ -109,7 +140,7 @@ func (s *Servers) ExpectSurvey(name string) {
 	s.searches[name] = time.Now()
 }
 
-func (s *Servers) want(id string) *wantedServer {
+func (s *Servers) want(id string, inPass bool) *wantedServer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.prune()
@@ -122,7 +153,9 @@ func (s *Servers) want(id string) *wantedServer {
 		})
 		s.wanted[id] = wanted
 	}
-	wanted.last = time.Now()
+	if wanted.last = time.Now(); inPass {
+		s.passed[id], s.lastPass = wanted.last, wanted.last
+	}
 	return wanted
 }
 
@@ -134,6 +167,7 @@ func (s *Servers) prune() {
 	s.pruned = time.Now()
 	maps.DeleteFunc(s.wanted, func(_ string, w *wantedServer) bool { return time.Since(w.last) > demandWindow })
 	maps.DeleteFunc(s.searches, func(_ string, last time.Time) bool { return time.Since(last) > demandWindow })
+	maps.DeleteFunc(s.passed, func(_ string, last time.Time) bool { return time.Since(last) > sizeMemory })
 	if time.Since(s.gaveUp) > sizeMemory {
 		s.tooLarge = 0
 	}
@@ -145,6 +179,9 @@ func (s *Servers) affordable() int {
 	defer s.mu.Unlock()
 	// A server that was searched for is then read by ID, so the sum would count it twice.
 	demand := max(len(s.wanted), len(s.searches))
+	if time.Since(s.lastPass) < demandWindow {
+		demand = max(demand, len(s.passed))
+	}
 	length := max(shortList, demand*listedPerRead)
 	// After a list was given up, only twice the length is worth another try.
 	if demand < listDemand || length < 2*s.tooLarge {
@@ -161,7 +198,7 @@ func (s *Servers) readList(ctx context.Context) *ServerList {
 	if length == 0 {
 		return list
 	}
-	cut := false
+	began, cut := time.Now(), false
 	err := s.cloud.ServerPages(ctx, length, func(page []openstack.Server) bool {
 		for _, server := range page {
 			list.ByID[server.ID] = server
@@ -169,11 +206,12 @@ func (s *Servers) readList(ctx context.Context) *ServerList {
 		cut = len(list.ByID) >= max(length, s.affordable())
 		return !cut
 	})
+	list.complete = err == nil && !cut
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listTook, s.listWhole = time.Since(began), list.complete
 	if cut {
-		s.mu.Lock()
-		defer s.mu.Unlock()
 		s.tooLarge, s.gaveUp = len(list.ByID), time.Now()
 	}
-	list.complete = err == nil && !cut
 	return list
 }

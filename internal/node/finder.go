@@ -48,6 +48,10 @@ var ErrLeftAlone = errors.New("the Node is left alone")
 // Find returns a Node's server. The error is ErrLeftAlone, a *MatchError, or a failed read; that is of the kind
 // openstack.NotFound if Nova does not know the server that the provider ID names.
 func (f *Finder) Find(ctx context.Context, node *v1.Node) (openstack.Server, error) {
+	return f.find(ctx, node, inventory.Freshness{MaxAge: maxAge})
+}
+
+func (f *Finder) find(ctx context.Context, node *v1.Node, fresh inventory.Freshness) (openstack.Server, error) {
 	if why := LeftAlone(node, f.region); why != "" {
 		return openstack.Server{}, fmt.Errorf("%w, because %s", ErrLeftAlone, why)
 	}
@@ -62,7 +66,7 @@ func (f *Finder) Find(ctx context.Context, node *v1.Node) (openstack.Server, err
 				"or label it " + UnmanagedLabel + "=true",
 		}
 	}
-	return f.servers.Get(ctx, id.ServerID, maxAge)
+	return f.servers.Get(ctx, id.ServerID, fresh)
 }
 
 // Expect announces that a Node will soon be looked up, so that the first of many already shares a list.
@@ -107,7 +111,7 @@ func (f *Finder) match(ctx context.Context, node *v1.Node) (openstack.Server, er
 	defer func() { f.sightings.set(node, sighting{e, time.Now(), true}) }()
 	var servers map[string]openstack.Server
 	var err error
-	if list, listed := f.servers.Survey(ctx, e.name, min(oldest, time.Since(seen.since))); listed {
+	if list, listed := f.servers.Survey(ctx, e.name, inventory.Freshness{MaxAge: oldest}, seen.since); listed {
 		servers = f.indexOf(list).candidates(e)
 		// A list may omit the server that the UUID names. Name and address together outweigh that doubt.
 		server, err := e.choose(servers)

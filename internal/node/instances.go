@@ -82,7 +82,8 @@ func (i *Instances) Forget(node *v1.Node) {
 
 // InstanceMetadata gives a Node's provider ID, labels and addresses.
 func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
-	server, err := i.server(ctx, node)
+	// The library asks for an initialised Node only in its periodic pass over all of them.
+	server, err := i.server(ctx, node, inventory.Freshness{MaxAge: maxAge, Pass: !uninitialized(node)})
 	switch {
 	case errors.Is(err, ErrLeftAlone) && uninitialized(node):
 		return nil, nil //nolint:nilnil // the library's way to skip a Node, which keeps its taint
@@ -114,7 +115,7 @@ func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloud
 
 // InstanceShutdown reports whether a Node's server is known to be shut off.
 func (i *Instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
-	server, err := i.server(ctx, node)
+	server, err := i.server(ctx, node, inventory.Freshness{MaxAge: maxAge})
 	if hasNoServer(err) || openstack.Is(err, openstack.NotFound) {
 		return false, nil
 	}
@@ -142,19 +143,19 @@ func (i *Instances) instanceType(ctx context.Context, flavorID string) string {
 }
 
 // server is Find with a memory of recent matches, and an Event for a Node that has none.
-func (i *Instances) server(ctx context.Context, node *v1.Node) (openstack.Server, error) {
-	find := i.Find
+func (i *Instances) server(ctx context.Context, node *v1.Node, fresh inventory.Freshness) (openstack.Server, error) {
+	find := i.find
 	if node.Spec.ProviderID == "" && LeftAlone(node, i.region) == "" {
 		find = i.recallOrMatch
 	}
-	server, err := find(ctx, node)
+	server, err := find(ctx, node, fresh)
 	if miss, ok := errors.AsType[*MatchError](err); ok {
 		i.warn(node, miss.Reason, miss.Error())
 	}
 	return server, err
 }
 
-func (i *Instances) recallOrMatch(ctx context.Context, node *v1.Node) (openstack.Server, error) {
+func (i *Instances) recallOrMatch(ctx context.Context, node *v1.Node, fresh inventory.Freshness) (openstack.Server, error) {
 	i.Expect(node) // the demand stands while the answer comes from memory
 	e, last := evidenceOf(node), i.matches.get(node)
 	if !e.equal(last.evidence) {
@@ -165,7 +166,7 @@ func (i *Instances) recallOrMatch(ctx context.Context, node *v1.Node) (openstack
 			return openstack.Server{}, last.miss
 		}
 		if !uninitialized(node) { // otherwise the answer may become the provider ID
-			return i.servers.Get(ctx, last.serverID, maxAge)
+			return i.servers.Get(ctx, last.serverID, fresh)
 		}
 	}
 	server, err := i.match(ctx, node)

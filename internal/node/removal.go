@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
@@ -30,7 +31,7 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 	if node.Spec.ProviderID == "" {
 		return true, nil // finding no match proves nothing
 	}
-	_, err := i.server(ctx, node)
+	_, err := i.server(ctx, node, inventory.Freshness{MaxAge: maxAge})
 	gone := false
 	if openstack.Is(err, openstack.NotFound) {
 		gone, err = i.gone(ctx, node)
