@@ -94,7 +94,7 @@ func (s *Servers) Get(ctx context.Context, id string, fresh Freshness) (openstac
 			if server, found := list.ByID[id]; found {
 				return server, nil
 			}
-			if !list.complete {
+			if !list.complete || fresh.Pass { // a pass asks for no new servers
 				break
 			}
 		}

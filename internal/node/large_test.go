@@ -2,12 +2,14 @@ package node
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
 
+	"cleat/internal/openstack"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
 )
@@ -114,6 +116,25 @@ func TestLaterPassesOverAllNodes(t *testing.T) {
 		s.wantKept(time.Minute, nodes[0])
 		if lists := s.wholeLists(); len(lists) > 0 {
 			t.Errorf("one Node between the passes made %d requests for lists", len(lists))
+		}
+	})
+	play(t, "ask singly for the servers that are gone", quick, "", func(t *testing.T, s *scene) {
+		nodes, servers := s.addKnown(manyNodes)
+		s.announce(nodes)
+		s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
+		for i := 0; i < manyNodes; i += 100 {
+			s.sim.DeleteServer(servers[i].ID)
+		}
+		time.Sleep(5 * time.Minute)
+		s.sim.ResetRequests()
+		var missing atomic.Int32
+		s.eachNode(nodes, func(node *v1.Node) {
+			if _, err := s.InstanceMetadata(t.Context(), node); openstack.Is(err, openstack.NotFound) {
+				missing.Add(1)
+			}
+		})
+		if s.wantLists(1); missing.Load() != manyNodes/100 {
+			t.Errorf("%d servers were missed, want %d", missing.Load(), manyNodes/100)
 		}
 	})
 }
