@@ -211,6 +211,7 @@ func TestWhichSettingWins(t *testing.T) {
 		"annotation of an internal one":   {class, "class=c subnet-id=<nodes> " + internal, "vip on <nodes>"},
 		"empty flavor over key":           {"flavor-id=<large>\n", "flavor-id=", "flavor "},
 		"empty selector over key":         {"node-selector=side=left\n", "node-selector=", "80/TCP members [node-0:30080 node-1:30080]"},
+		"last value of a selector's key":  {"", "node-selector=side=left,side=right", "80/TCP members [node-1:30080]"},
 		"empty certificate over key":      {"default-tls-container-ref=<cert>\n", "default-tls-container-ref=", "80/TCP tls "},
 		"empty network asks to detect":    {"floating-network-id=<partner>\n", "floating-network-id=", "floating 198.18.0.0 of <public>"},
 		"empty method is none":            {"lb-method=SOURCE_IP\n", "lb-method=", "80/TCP pool TCP SOURCE_IP"},

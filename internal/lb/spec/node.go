@@ -67,11 +67,15 @@ type Selector struct {
 	// Broken is set for a text that could not be read; the members must then stay as they are.
 	Broken bool
 	text   string
-	labels map[string]string // an empty value asks only for the label
+	// labels is no map, since every Service goes through it for every Node.
+	labels []label
 }
 
+// label with an empty value asks only for the key.
+type label struct{ key, value string }
+
 func parseSelector(text string) (Selector, error) {
-	selector := Selector{text: text, labels: map[string]string{}}
+	selector := Selector{text: text}
 	for item := range strings.SplitSeq(text, ",") {
 		if item = strings.TrimSpace(item); item == "" {
 			continue
@@ -80,7 +84,8 @@ func parseSelector(text string) (Selector, error) {
 		if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
 			return Selector{Broken: true}, fmt.Errorf("%q is neither KEY nor KEY=VALUE of a label", item)
 		}
-		selector.labels[key] = value
+		// The last value of a key counts.
+		selector.labels = append(slices.DeleteFunc(selector.labels, func(l label) bool { return l.key == key }), label{key, value})
 	}
 	return selector, nil
 }
@@ -92,8 +97,8 @@ func (s Selector) Selects(node Node) bool { return !node.Leaving && s.Matches(no
 
 // Matches reports whether a Node has the labels, even if it is leaving.
 func (s Selector) Matches(node Node) bool {
-	for key, want := range s.labels {
-		if value, ok := node.Labels[key]; !ok || want != "" && value != want {
+	for _, want := range s.labels {
+		if value, ok := node.Labels[want.key]; !ok || want.value != "" && value != want.value {
 			return false
 		}
 	}
