@@ -140,9 +140,14 @@ func (c *Cached[R]) Get(ctx context.Context, maxAge time.Duration) (R, error) {
 	if maxAge <= 0 {
 		return c.batch.Get(ctx, time.Now())
 	}
-	oldest := time.Now().Add(-maxAge)
+	return c.getIf(ctx, time.Now().Add(-maxAge), func(R) bool { return true })
+}
+
+// getIf returns a value whose fetch began after oldest. It is a newer one than that at hand, unless that is good.
+func (c *Cached[R]) getIf(ctx context.Context, oldest time.Time, good func(R) bool) (R, error) {
 	value, began, running := c.peek()
-	if !began.After(oldest) && running != nil {
+	serves := func() bool { return began.After(oldest) && good(value) }
+	if !serves() && running != nil {
 		select {
 		case <-running:
 			value, began, _ = c.peek()
@@ -150,8 +155,11 @@ func (c *Cached[R]) Get(ctx context.Context, maxAge time.Duration) (R, error) {
 			return value, ctx.Err()
 		}
 	}
-	if began.After(oldest) {
+	if serves() {
 		return value, nil
+	}
+	if began.After(oldest) {
+		oldest = began
 	}
 	return c.batch.Get(ctx, oldest)
 }

@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -23,7 +24,12 @@ const (
 	// A pass over all servers keeps a whole list for passTimes its reading time longer, and at most longestPass.
 	passTimes   = 4
 	longestPass = 3 * time.Minute
+	// longestStall is how long a list may wait for a page that then fails, and still offer the earlier pages.
+	longestStall = 15 * time.Second
 )
+
+// errNoDemand ends a list before its first request. As an error, it leaves the last list in place.
+var errNoDemand = errors.New("too few servers are wanted for a list")
 
 // Freshness is how old a reading may be.
 type Freshness struct {
@@ -48,10 +54,7 @@ type Servers struct {
 	// tooLarge is the number of servers at which a list was given up, at the time gaveUp.
 	tooLarge int
 	gaveUp   time.Time
-	// listTook and listWhole are of the last list.
-	listTook  time.Duration
-	listWhole bool
-	// passed are the servers of recent passes. The next will want them again, though it asks for few at a time.
+	// passed are the IDs and searches of recent passes. The next will want them again, though it asks for few at a time.
 	passed   map[string]time.Time
 	lastPass time.Time
 }
@@ -71,24 +74,28 @@ type reading[T any] struct {
 type ServerList struct {
 	ByID     map[string]openstack.Server
 	complete bool
+	ended    time.Time
+	took     time.Duration
 }
 
 // NewServers returns a Servers whose reads run under ctx.
 func NewServers(ctx context.Context, cloud *openstack.Client) *Servers {
 	s := &Servers{ctx: ctx, cloud: cloud, wanted: map[string]*wantedServer{}, searches: map[string]time.Time{}, passed: map[string]time.Time{}}
-	s.list = NewCached(ctx, func(ctx context.Context) (*ServerList, error) { return s.readList(ctx), nil })
+	s.list = NewCached(ctx, s.readList)
 	return s
 }
 
 // Get returns a server, or the failure to read it, from a read that is fresh enough.
 func (s *Servers) Get(ctx context.Context, id string, fresh Freshness) (openstack.Server, error) {
-	wanted := s.want(id, fresh.Pass)
+	wanted := s.want(id)
+	s.notePass(id, fresh)
 	if s.affordable() > 0 {
-		listAge := s.listAge(fresh)
 		// A list from before the first interest in a server may be older than the server.
-		for _, age := range []time.Duration{listAge, min(listAge, time.Since(wanted.first))} {
-			list, err := s.list.Get(ctx, age)
-			if err != nil {
+		for _, since := range []time.Time{{}, wanted.first} {
+			list, err := s.listFor(ctx, fresh, since)
+			if errors.Is(err, errNoDemand) {
+				break
+			} else if err != nil {
 				return openstack.Server{}, err
 			}
 			if server, found := list.ByID[id]; found {
@@ -111,26 +118,28 @@ func (s *Servers) Get(ctx context.Context, id string, fresh Freshness) (openstac
 // just what it seeks.
 func (s *Servers) Survey(ctx context.Context, name string, fresh Freshness, since time.Time) (*ServerList, bool) {
 	s.ExpectSurvey(name)
+	s.notePass(name, fresh)
 	if s.affordable() == 0 {
 		return nil, false
 	}
-	list, err := s.list.Get(ctx, min(s.listAge(fresh), time.Since(since)))
+	list, err := s.listFor(ctx, fresh, since)
 	return list, err == nil && list.complete
 }
 
-// listAge is how long ago a list may have been begun.
-func (s *Servers) listAge(fresh Freshness) time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	age := fresh.MaxAge + s.listTook
-	if fresh.Pass && s.listWhole {
-		age += min(passTimes*s.listTook, longestPass)
-	}
-	return age
+// listFor returns a list that is fresh enough and was begun after since.
+func (s *Servers) listFor(ctx context.Context, fresh Freshness, since time.Time) (*ServerList, error) {
+	asked := time.Now()
+	return s.list.getIf(ctx, since, func(list *ServerList) bool {
+		age := fresh.MaxAge
+		if fresh.Pass && list.complete {
+			age += min(passTimes*list.took, longestPass)
+		}
+		return asked.Sub(list.ended) < age
+	})
 }
 
 // Expect announces a Get, so that the first of many callers already shares a list.
-func (s *Servers) Expect(id string) { s.want(id, false) }
+func (s *Servers) Expect(id string) { s.want(id) }
 
 // ExpectSurvey announces a Survey.
 func (s *Servers) ExpectSurvey(name string) {
@@ -140,7 +149,23 @@ func (s *Servers) ExpectSurvey(name string) {
 	s.searches[name] = time.Now()
 }
 
-func (s *Servers) want(id string, inPass bool) *wantedServer {
+// Forget tells that later passes will not want a server's ID, or the name of a search.
+func (s *Servers) Forget(key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.passed, key)
+}
+
+func (s *Servers) notePass(key string, fresh Freshness) {
+	if fresh.Pass {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.lastPass = time.Now()
+		s.passed[key] = s.lastPass
+	}
+}
+
+func (s *Servers) want(id string) *wantedServer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.prune()
@@ -153,9 +178,7 @@ func (s *Servers) want(id string, inPass bool) *wantedServer {
 		})
 		s.wanted[id] = wanted
 	}
-	if wanted.last = time.Now(); inPass {
-		s.passed[id], s.lastPass = wanted.last, wanted.last
-	}
+	wanted.last = time.Now()
 	return wanted
 }
 
@@ -192,26 +215,28 @@ func (s *Servers) affordable() int {
 
 // readList reads as much of the project as is affordable. A failure leaves the list incomplete: the single
 // reads that follow either work, as when one broken server spoils the list, or report the fault.
-func (s *Servers) readList(ctx context.Context) *ServerList {
-	list := &ServerList{ByID: map[string]openstack.Server{}}
+func (s *Servers) readList(ctx context.Context) (*ServerList, error) {
 	length := s.affordable()
 	if length == 0 {
-		return list
+		return nil, errNoDemand
 	}
-	began, cut := time.Now(), false
+	list := &ServerList{ByID: map[string]openstack.Server{}}
+	began, lastPage, cut := time.Now(), time.Now(), false
 	err := s.cloud.ServerPages(ctx, length, func(page []openstack.Server) bool {
 		for _, server := range page {
 			list.ByID[server.ID] = server
 		}
-		cut = len(list.ByID) >= max(length, s.affordable())
+		lastPage, cut = time.Now(), len(list.ByID) >= max(length, s.affordable())
 		return !cut
 	})
-	list.complete = err == nil && !cut
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.listTook, s.listWhole = time.Since(began), list.complete
+	list.complete, list.ended, list.took = err == nil && !cut, time.Now(), time.Since(began)
+	if err != nil && time.Since(lastPage) > longestStall {
+		clear(list.ByID)
+	}
 	if cut {
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		s.tooLarge, s.gaveUp = len(list.ByID), time.Now()
 	}
-	return list
+	return list, nil
 }

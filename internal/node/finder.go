@@ -56,7 +56,7 @@ func (f *Finder) find(ctx context.Context, node *v1.Node, fresh inventory.Freshn
 		return openstack.Server{}, fmt.Errorf("%w, because %s", ErrLeftAlone, why)
 	}
 	if node.Spec.ProviderID == "" {
-		return f.match(ctx, node)
+		return f.match(ctx, node, fresh.Pass)
 	}
 	id, err := ParseProviderID(node.Spec.ProviderID)
 	if err != nil {
@@ -82,6 +82,14 @@ func (f *Finder) Expect(node *v1.Node) {
 	}
 }
 
+func (f *Finder) forget(node *v1.Node) {
+	f.sightings.drop(node)
+	f.servers.Forget(node.Name)
+	if id, err := ParseProviderID(node.Spec.ProviderID); err == nil {
+		f.servers.Forget(id.ServerID)
+	}
+}
+
 func (f *Finder) sight(node *v1.Node) sighting {
 	e := evidenceOf(node)
 	return f.sightings.update(node, func(s *sighting) {
@@ -102,7 +110,7 @@ func (f *Finder) indexOf(list *inventory.ServerList) *index {
 
 // match decides only on reads that are newer than the Node and than its last match, and on none if one fails:
 // a provider ID can never be changed.
-func (f *Finder) match(ctx context.Context, node *v1.Node) (openstack.Server, error) {
+func (f *Finder) match(ctx context.Context, node *v1.Node, inPass bool) (openstack.Server, error) {
 	seen := f.sight(node)
 	e, oldest := seen.evidence, matchMemory
 	if seen.tried {
@@ -111,7 +119,7 @@ func (f *Finder) match(ctx context.Context, node *v1.Node) (openstack.Server, er
 	defer func() { f.sightings.set(node, sighting{e, time.Now(), true}) }()
 	var servers map[string]openstack.Server
 	var err error
-	if list, listed := f.servers.Survey(ctx, e.name, inventory.Freshness{MaxAge: oldest}, seen.since); listed {
+	if list, listed := f.servers.Survey(ctx, e.name, inventory.Freshness{MaxAge: oldest, Pass: inPass}, seen.since); listed {
 		servers = f.indexOf(list).candidates(e)
 		// A list may omit the server that the UUID names. Name and address together outweigh that doubt.
 		server, err := e.choose(servers)

@@ -74,7 +74,7 @@ func NewInstances(ctx context.Context, options Options) *Instances {
 
 // Forget drops what is remembered of a deleted Node.
 func (i *Instances) Forget(node *v1.Node) {
-	i.sightings.drop(node)
+	i.forget(node)
 	i.matches.drop(node)
 	i.absences.drop(node)
 	i.warnings.drop(node)
@@ -169,7 +169,7 @@ func (i *Instances) recallOrMatch(ctx context.Context, node *v1.Node, fresh inve
 			return i.servers.Get(ctx, last.serverID, fresh)
 		}
 	}
-	server, err := i.match(ctx, node)
+	server, err := i.match(ctx, node, fresh.Pass)
 	now := time.Now()
 	if miss, ok := errors.AsType[*MatchError](err); ok {
 		since := cmp.Or(last.missingSince, now)

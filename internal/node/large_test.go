@@ -35,6 +35,14 @@ func (s *scene) eachNode(nodes []*v1.Node, do func(*v1.Node)) {
 	workqueue.ParallelizeUntil(s.t.Context(), 128, len(nodes), func(i int) { do(nodes[i]) })
 }
 
+func (s *scene) shutDown(node *v1.Node) bool {
+	off, err := s.InstanceShutdown(s.t.Context(), node)
+	if err != nil {
+		s.t.Errorf("Node %s: %v", node.Name, err)
+	}
+	return off
+}
+
 func (s *scene) wantLists(limit int) {
 	s.t.Helper()
 	if lists := s.wholeLists(); len(lists) == 0 || len(lists) > limit {
@@ -56,8 +64,8 @@ func TestASlowListIsNotReadForEachFewNodes(t *testing.T) {
 		}
 		s.announce(nodes)
 		s.eachNode(nodes, func(node *v1.Node) {
-			if off, err := s.InstanceShutdown(t.Context(), node); !off || err != nil {
-				t.Errorf("Node %s: shut down %t, %v", node.Name, off, err)
+			if !s.shutDown(node) {
+				t.Errorf("Node %s does not count as shut down", node.Name)
 			}
 		})
 		s.wantLists(1)
@@ -71,18 +79,64 @@ func TestASlowListIsNotReadForEachFewNodes(t *testing.T) {
 		s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
 		s.wantLists(2)
 	})
+	play(t, "addresses of Nodes without a provider ID", listsTake(30*time.Second), "", func(_ *testing.T, s *scene) {
+		nodes, _ := s.addKnown(manyNodes)
+		for _, node := range nodes {
+			node.Spec.ProviderID = ""
+		}
+		s.announce(nodes)
+		for range 2 {
+			s.sim.ResetRequests()
+			s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
+			s.wantLists(1)
+			time.Sleep(5 * time.Minute)
+		}
+	})
+	play(t, "a caller who comes while it is read", listsTake(30*time.Second), "", func(t *testing.T, s *scene) {
+		nodes, _ := s.addKnown(manyNodes)
+		s.announce(nodes)
+		go s.shutDown(nodes[0])
+		time.Sleep(20 * time.Second)
+		if s.shutDown(nodes[1]) {
+			t.Error("a running server counts as shut down")
+		}
+		s.wantLists(1)
+	})
+	play(t, "a server that is gone", listsTake(30*time.Second), "", func(_ *testing.T, s *scene) {
+		nodes, servers := s.addKnown(manyNodes)
+		s.sim.DeleteServer(servers[0].ID)
+		s.announce(nodes)
+		s.shutDown(nodes[0])
+		s.wantLists(1)
+	})
 }
 
 func TestASlowListHidesNoChangeForLong(t *testing.T) {
 	play(t, "a shutdown", listsTake(30*time.Second), "", func(t *testing.T, s *scene) {
 		nodes, servers := s.addKnown(manyNodes)
 		s.announce(nodes)
-		s.wantKept(time.Second, nodes...)
+		s.shutDown(nodes[0])
 		s.sim.SetServerStatus(servers[0].ID, "SHUTOFF")
 		time.Sleep(maxAge)
-		if off, err := s.InstanceShutdown(t.Context(), nodes[0]); !off || err != nil {
-			t.Errorf("shut down %t, %v; want it seen %s after the end of the list", off, err, maxAge)
+		if !s.shutDown(nodes[0]) {
+			t.Errorf("the shutdown is not seen %s after the end of the list", maxAge)
 		}
+	})
+	play(t, "a start, while the second page hangs", sim.Options{}, "", func(t *testing.T, s *scene) {
+		nodes, servers := s.addKnown(1200)
+		setAll := func(status string) {
+			for _, server := range servers {
+				s.sim.SetServerStatus(server.ID, status)
+			}
+		}
+		setAll("SHUTOFF")
+		s.sim.SetHook(simtest.Always(func(r sim.Request) bool { return r.Query.Has("marker") }, sim.Fault{Hang: true}))
+		time.AfterFunc(time.Second, func() { setAll("ACTIVE") })
+		s.announce(nodes)
+		if s.shutDown(nodes[600]) {
+			t.Error("the first page was used after minutes")
+		}
+		s.wantLists(4)
 	})
 	play(t, "an address, in the next pass", listsTake(100*time.Second), "", func(t *testing.T, s *scene) {
 		nodes, servers := s.addKnown(manyNodes)
@@ -116,6 +170,20 @@ func TestLaterPassesOverAllNodes(t *testing.T) {
 		s.wantKept(time.Minute, nodes[0])
 		if lists := s.wholeLists(); len(lists) > 0 {
 			t.Errorf("one Node between the passes made %d requests for lists", len(lists))
+		}
+	})
+	play(t, "read singly when the cluster has shrunk", quick, "", func(t *testing.T, s *scene) {
+		nodes, _ := s.addKnown(400)
+		s.announce(nodes)
+		s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
+		for _, node := range nodes[4:] {
+			s.Forget(node)
+		}
+		time.Sleep(5 * time.Minute)
+		s.sim.ResetRequests()
+		s.eachNode(nodes[:4], func(node *v1.Node) { s.metadata(node) })
+		if lists := s.wholeLists(); len(lists) > 0 {
+			t.Errorf("a pass over four Nodes made %d requests for lists", len(lists))
 		}
 	})
 	play(t, "ask singly for the servers that are gone", quick, "", func(t *testing.T, s *scene) {
