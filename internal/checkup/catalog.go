@@ -76,7 +76,7 @@ func (c *Cloud) checkEndpoints(r *Result, services []openstack.Service) {
 		case errors.Is(err, openstack.ErrNoService):
 		case err != nil:
 			r.Add(c.weightOf(service), c.explain(err))
-		case service == openstack.BlockStorage: // its older types are expected to differ
+		case service == openstack.Cinder: // its older types are expected to differ
 		case slices.ContainsFunc(endpoints, func(e openstack.Endpoint) bool { return e.Region == endpoints[0].Region && e.URL != endpoints[0].URL }):
 			r.Warn(Finding{
 				Problem: fmt.Sprintf("the catalog has several URLs for the %s service, and the first, %s, is used", service, endpoints[0].URL),
@@ -89,7 +89,7 @@ func (c *Cloud) checkEndpoints(r *Result, services []openstack.Service) {
 // weightOf says how bad it is that an offered service does not work.
 func (c *Cloud) weightOf(service openstack.Service) Status {
 	lb := c.Config.LoadBalancer
-	if service == openstack.KeyManager && !c.needs(service) || service == openstack.LoadBalancer && !lb.Enabled {
+	if service == openstack.Barbican && !c.needs(service) || service == openstack.Octavia && !lb.Enabled {
 		return Warning
 	}
 	return Failed
@@ -98,18 +98,18 @@ func (c *Cloud) weightOf(service openstack.Service) Status {
 // needs reports whether the settings ask for what cannot work without a service.
 func (c *Cloud) needs(service openstack.Service) bool {
 	lb, defaults := c.Config.LoadBalancer, config.Defaults().LoadBalancer
-	balancers := lb.Enabled && (lb.LoadBalancerClass != defaults.LoadBalancerClass || len(c.Config.Classes) > 0)
+	loadBalancers := lb.Enabled && (lb.LoadBalancerClass != defaults.LoadBalancerClass || len(c.Config.Classes) > 0)
 	return map[openstack.Service]bool{
-		openstack.Compute:      true,
-		openstack.Network:      balancers || c.Config.Route.RouterID != "",
-		openstack.LoadBalancer: balancers,
-		openstack.KeyManager:   lb.Enabled && lb.DefaultTLSContainerRef != "" && lb.ContainerStore == "barbican",
-		openstack.BlockStorage: c.started, // only the volume driver asks
+		openstack.Nova:     true,
+		openstack.Neutron:  loadBalancers || c.Config.Route.RouterID != "",
+		openstack.Octavia:  loadBalancers,
+		openstack.Barbican: lb.Enabled && lb.DefaultTLSContainerRef != "" && lb.ContainerStore == "barbican",
+		openstack.Cinder:   c.started, // only the volume driver asks
 	}[service]
 }
 
 func (c *Cloud) checkService(ctx context.Context, r *Result, service openstack.Service) {
-	if service == openstack.LoadBalancer && !c.Config.LoadBalancer.Enabled {
+	if service == openstack.Octavia && !c.Config.LoadBalancer.Enabled {
 		r.Skip("[LoadBalancer] enabled is false")
 		return
 	}
@@ -127,11 +127,11 @@ func (c *Cloud) checkService(ctx context.Context, r *Result, service openstack.S
 	if err == nil {
 		err = c.reach(ctx, service)
 	}
-	if service == openstack.KeyManager && openstack.Is(err, openstack.Denied) {
+	if service == openstack.Barbican && openstack.Is(err, openstack.Denied) {
 		err = nil // the controller lists nothing there, and may have been let in to one certificate
 	}
 	// Only now, since a silent service would hold up the discovery of the others. A program judges only Octavia's.
-	if err == nil && (!c.started || service == openstack.LoadBalancer) {
+	if err == nil && (!c.started || service == openstack.Octavia) {
 		version, err = c.Client.Version(ctx, service)
 	}
 	if err != nil {
@@ -145,7 +145,7 @@ func (c *Cloud) checkService(ctx context.Context, r *Result, service openstack.S
 
 // reach spares a program the small read of Neutron where its other checks list the networks anyway.
 func (c *Cloud) reach(ctx context.Context, service openstack.Service) error {
-	if c.started && service == openstack.Network && c.Config.LoadBalancer.Enabled {
+	if c.started && service == openstack.Neutron && c.Config.LoadBalancer.Enabled {
 		_, err := c.networks()
 		return err
 	}
@@ -154,18 +154,18 @@ func (c *Cloud) reach(ctx context.Context, service openstack.Service) error {
 
 func (c *Cloud) notOffered(r *Result, service openstack.Service, err error) {
 	loss := map[openstack.Service][2]string{
-		openstack.Compute:      {"Nodes cannot be initialised, nor volumes attached", "check [Global] region and auth-url"},
-		openstack.Network:      {"there are no routes and no load balancers", "check [Global] region, or remove [Route] router-id and set [LoadBalancer] enabled = false"},
-		openstack.LoadBalancer: {"Services of type LoadBalancer stay pending", "set [LoadBalancer] enabled = false, or ask the cloud's operator for Octavia"},
-		openstack.KeyManager:   {"load balancers cannot terminate TLS", "remove [LoadBalancer] default-tls-container-ref, or set container-store = external"},
-		openstack.BlockStorage: {"there are no volumes", "leave out the volume driver, or ask the cloud's operator for Cinder"},
+		openstack.Nova:     {"Nodes cannot be initialised, nor volumes attached", "check [Global] region and auth-url"},
+		openstack.Neutron:  {"there are no routes and no load balancers", "check [Global] region, or remove [Route] router-id and set [LoadBalancer] enabled = false"},
+		openstack.Octavia:  {"Services of type LoadBalancer stay pending", "set [LoadBalancer] enabled = false, or ask the cloud's operator for Octavia"},
+		openstack.Barbican: {"load balancers cannot terminate TLS", "remove [LoadBalancer] default-tls-container-ref, or set container-store = external"},
+		openstack.Cinder:   {"there are no volumes", "leave out the volume driver, or ask the cloud's operator for Cinder"},
 	}[service]
 	f := c.explain(err)
 	f.Problem, f.Fix = f.Problem+", so "+loss[0], loss[1]
 	switch {
 	case c.needs(service):
 		r.Fail(f)
-	case service == openstack.KeyManager:
+	case service == openstack.Barbican:
 		r.Skip(f.Problem)
 	default:
 		r.Warn(f)
@@ -179,7 +179,7 @@ func (c *Cloud) unusable(service openstack.Service, address string, err error) F
 	case !ok:
 	case failure.Kind == openstack.Denied:
 		role := "member"
-		if service == openstack.LoadBalancer {
+		if service == openstack.Octavia {
 			role = "load-balancer_member"
 		}
 		return withFix(err, "ask the cloud's operator for the role "+role+" in the project; an application credential must then be created again")

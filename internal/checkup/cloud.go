@@ -49,7 +49,7 @@ type Cloud struct {
 	user     *openstack.Unscoped
 	versions sync.Map // openstack.Service to openstack.Version, for those that work
 
-	networks  func() ([]openstack.Net, error)
+	networks  func() ([]openstack.Network, error)
 	subnets   func() ([]openstack.Subnet, error)
 	routers   func() ([]openstack.Router, error)
 	providers func() ([]openstack.Offer, error)
@@ -58,10 +58,10 @@ type Cloud struct {
 // NewCloud does not contact the cloud. The reads that checks share run under ctx, each for at most limit.
 func NewCloud(ctx context.Context, limit time.Duration, exam *config.Examination, options openstack.Options) *Cloud {
 	c := &Cloud{Config: exam.Config, Region: exam.Config.Global.Region, exam: exam, options: options}
-	c.networks = Once(ctx, limit, func(ctx context.Context) ([]openstack.Net, error) { return c.Client.Networks(ctx) })
+	c.networks = Once(ctx, limit, func(ctx context.Context) ([]openstack.Network, error) { return c.Client.Networks(ctx) })
 	c.subnets = Once(ctx, limit, func(ctx context.Context) ([]openstack.Subnet, error) { return c.Client.Subnets(ctx) })
 	c.routers = Once(ctx, limit, func(ctx context.Context) ([]openstack.Router, error) { return c.Client.Routers(ctx) })
-	c.providers = Once(ctx, limit, func(ctx context.Context) ([]openstack.Offer, error) { return c.Client.BalancerProviders(ctx) })
+	c.providers = Once(ctx, limit, func(ctx context.Context) ([]openstack.Offer, error) { return c.Client.LoadBalancerProviders(ctx) })
 	return c
 }
 

@@ -29,28 +29,28 @@ func (c *Cloud) checkFeatures(ctx context.Context, r *Result) {
 	for _, f := range []struct {
 		service openstack.Service
 		name    string
-	}{{openstack.LoadBalancer, "load balancers"}, {openstack.KeyManager, "TLS certificates"}, {openstack.BlockStorage, "volumes"}} {
+	}{{openstack.Octavia, "load balancers"}, {openstack.Barbican, "TLS certificates"}, {openstack.Cinder, "volumes"}} {
 		if _, err := c.endpoints(f.service); c.Works(f.service) || errors.Is(err, openstack.ErrNoService) {
 			features = append(features, feature{f.name, c.Works(f.service)})
 		}
 	}
-	if c.Works(openstack.Network) {
+	if c.Works(openstack.Neutron) {
 		if extensions, err := c.Client.NetworkExtensions(ctx); !r.Unread(err) {
 			features = append(features, feature{"pod routes", extensions["extraroute"] || extensions["extraroute-atomic"]},
 				feature{"atomic route changes", extensions["extraroute-atomic"]}, feature{"allowed address pairs", extensions["allowed-address-pairs"]})
 		}
 	}
-	if c.Works(openstack.LoadBalancer) {
+	if c.Works(openstack.Octavia) {
 		can := c.capabilities()
 		features = append(features, feature{"shared load balancers", can.Sharing}, feature{"load balancer flavors", can.Flavors},
 			feature{"load balancer zones", can.Zones}, feature{"source ranges", can.SourceRanges}, feature{"listener timeouts", can.Timeouts},
 			feature{"HTTP and TLS listeners", can.Layer7}, feature{"PROXY protocol v2", can.ProxyV2}, feature{"SCTP", can.SCTP},
 			feature{"dual-stack load balancers", can.DualStack})
 	}
-	if cinder := c.version(openstack.BlockStorage); c.Works(openstack.BlockStorage) {
+	if cinder := c.version(openstack.Cinder); c.Works(openstack.Cinder) {
 		features = append(features, feature{"expansion of attached volumes", cinder.AtLeast(3, 42)}, feature{"volumes from backups", cinder.AtLeast(3, 47)})
-		if c.Works(openstack.Compute) {
-			features = append(features, feature{"multiattach volumes", c.version(openstack.Compute).AtLeast(2, 60)})
+		if c.Works(openstack.Nova) {
+			features = append(features, feature{"multiattach volumes", c.version(openstack.Nova).AtLeast(2, 60)})
 		}
 	}
 	names := map[bool][]string{}
@@ -65,7 +65,7 @@ func (c *Cloud) checkFeatures(ctx context.Context, r *Result) {
 }
 
 func (c *Cloud) capabilities() lb.Capabilities {
-	return lb.CapabilitiesOf(c.version(openstack.LoadBalancer), c.provider())
+	return lb.CapabilitiesOf(c.version(openstack.Octavia), c.provider())
 }
 
 // provider is the one that new load balancers ask for. The check references.octavia reports a list that fails.

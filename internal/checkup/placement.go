@@ -29,7 +29,7 @@ type placement struct {
 	*spec.Spec
 	settings *config.Config
 	class    string
-	networks []openstack.Net
+	networks []openstack.Network
 	subnets  []openstack.Subnet
 }
 
@@ -76,11 +76,11 @@ func subnetByID(subnets []openstack.Subnet, id string) openstack.Subnet {
 	return openstack.Subnet{}
 }
 
-func (p placement) network(id string) openstack.Net {
-	if i := slices.IndexFunc(p.networks, func(n openstack.Net) bool { return n.ID == id }); i >= 0 {
+func (p placement) network(id string) openstack.Network {
+	if i := slices.IndexFunc(p.networks, func(n openstack.Network) bool { return n.ID == id }); i >= 0 {
 		return p.networks[i]
 	}
-	return openstack.Net{}
+	return openstack.Network{}
 }
 
 func (p placement) subnetsWhere(keep func(openstack.Subnet) bool) []named {
@@ -110,7 +110,7 @@ func (c *Cloud) checkSubnets(_ context.Context, r *Result, p placement) {
 	case s.Value == "":
 	case network.ID == "":
 		r.Fail(unknown(s, fmt.Sprintf("the project sees no network %q", s.Value),
-			namesOf(p.networks, func(n openstack.Net) (named, bool) { return named{n.ID, n.Name}, true })))
+			namesOf(p.networks, func(n openstack.Network) (named, bool) { return named{n.ID, n.Name}, true })))
 	case len(onIt) == 0:
 		r.Fail(Finding{
 			Problem: fmt.Sprintf("the project sees no subnet on network %s", Choice(network.ID, network.Name)), Setting: s,
@@ -127,7 +127,7 @@ func (c *Cloud) checkSubnets(_ context.Context, r *Result, p placement) {
 
 func (c *Cloud) checkFloating(ctx context.Context, r *Result, p placement) {
 	s := p.setting("floating-network-id")
-	external := namesOf(p.networks, func(n openstack.Net) (named, bool) { return named{n.ID, n.Name}, n.External })
+	external := namesOf(p.networks, func(n openstack.Network) (named, bool) { return named{n.ID, n.Name}, n.External })
 	network := p.network(s.Value)
 	switch {
 	case p.Internal:
@@ -135,7 +135,7 @@ func (c *Cloud) checkFloating(ctx context.Context, r *Result, p placement) {
 		return
 	case s.Value == "" && len(external) == 0:
 		r.Warn(Finding{
-			Problem: "the project sees no external network, so load balancers get no floating IP", Setting: c.balancerSetting("internal-lb"),
+			Problem: "the project sees no external network, so load balancers get no floating IP", Setting: c.loadBalancerSetting("internal-lb"),
 			Fix: "set [LoadBalancer] internal-lb = true if that is meant, or ask the cloud's operator for one",
 		})
 		return

@@ -22,27 +22,27 @@ func (c *Cloud) networkQuotaChecks() []Check {
 	lb := c.Config.LoadBalancer
 	failedIf := func(needed bool) Status {
 		// Only load balancers draw on these quotas.
-		if _, err := c.endpoints(openstack.LoadBalancer); needed && lb.Enabled && !errors.Is(err, openstack.ErrNoService) {
+		if _, err := c.endpoints(openstack.Octavia); needed && lb.Enabled && !errors.Is(err, openstack.ErrNoService) {
 			return Failed
 		}
 		return Warning
 	}
 	return []Check{
-		{ID: "quota.network", Needs: []string{ServiceID(openstack.Network)}, Run: func(ctx context.Context, r *Result) {
+		{ID: "quota.network", Needs: []string{ServiceID(openstack.Neutron)}, Run: func(ctx context.Context, r *Result) {
 			usage, err := c.Client.NetworkUsage(ctx)
 			judgeQuotas(r, usage, err, quota{"floatingip", "floating IPs", failedIf(!lb.Internal)}, quota{"port", "ports", failedIf(true)},
 				quota{"security_group", "security groups", failedIf(lb.ManageSecurityGroups)},
 				quota{"security_group_rule", "security group rules", failedIf(lb.ManageSecurityGroups)})
 		}},
-		{ID: "quota.load-balancer", Needs: []string{ServiceID(openstack.LoadBalancer)}, Run: func(ctx context.Context, r *Result) {
-			usage, err := c.Client.BalancerUsage(ctx)
+		{ID: "quota.load-balancer", Needs: []string{ServiceID(openstack.Octavia)}, Run: func(ctx context.Context, r *Result) {
+			usage, err := c.Client.LoadBalancerUsage(ctx)
 			judgeQuotas(r, usage, err, quota{"load_balancer", "load balancers", Failed}, quota{"listener", "listeners", Failed}, quota{"pool", "pools", Failed})
 		}},
 	}
 }
 
 func (c *Cloud) volumeQuotaChecks() []Check {
-	return []Check{{ID: "quota.block-storage", Needs: []string{ServiceID(openstack.BlockStorage)}, Run: func(ctx context.Context, r *Result) {
+	return []Check{{ID: "quota.block-storage", Needs: []string{ServiceID(openstack.Cinder)}, Run: func(ctx context.Context, r *Result) {
 		all, err := c.Client.VolumeQuotas(ctx)
 		usage, quotas := map[string]openstack.Usage{}, []quota{{"volumes", "volumes", Failed}, {"gigabytes", "gigabytes", Failed}, {"snapshots", "snapshots", Warning}}
 		for _, key := range slices.Sorted(maps.Keys(all)) {

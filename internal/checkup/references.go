@@ -17,14 +17,14 @@ import (
 const noneNamed = "none is named"
 
 func (c *Cloud) referenceChecks() []Check {
-	neutron, octavia := []string{ServiceID(openstack.Network)}, []string{ServiceID(openstack.LoadBalancer)}
+	neutron, octavia := []string{ServiceID(openstack.Neutron)}, []string{ServiceID(openstack.Octavia)}
 	return []Check{
 		{ID: "references.networks", Needs: neutron, Run: c.checkNetworkNames},
 		{ID: "references.router", Needs: neutron, Run: c.checkRouter},
 		{ID: "references.subnets", Needs: neutron, Run: c.forEachPlacement(c.checkSubnets)},
 		{ID: "references.floating-ips", Needs: neutron, Run: c.forEachPlacement(c.checkFloating)},
 		{ID: "references.octavia", Needs: octavia, Run: c.checkOctavia},
-		{ID: "references.certificate", Needs: []string{idRegion}, After: []string{ServiceID(openstack.KeyManager)}, Run: c.checkCertificate},
+		{ID: "references.certificate", Needs: []string{idRegion}, After: []string{ServiceID(openstack.Barbican)}, Run: c.checkCertificate},
 	}
 }
 
@@ -79,7 +79,7 @@ func (c *Cloud) checkNetworkNames(_ context.Context, r *Result) {
 				return
 			}
 			r.Passf("the networks in [Networking] exist")
-			offered := namesOf(networks, func(n openstack.Net) (named, bool) { return named{id: n.Name}, n.Name != "" })
+			offered := namesOf(networks, func(n openstack.Network) (named, bool) { return named{id: n.Name}, n.Name != "" })
 			if has(offered, name) {
 				continue
 			}
@@ -88,7 +88,7 @@ func (c *Cloud) checkNetworkNames(_ context.Context, r *Result) {
 				s.Line = 0 // only that of the last one is known
 			}
 			f := unknown(s, fmt.Sprintf("the project sees no network named %q, so it gives Nodes no %s", name, list.loss), offered)
-			if j := slices.IndexFunc(networks, func(n openstack.Net) bool { return n.ID == name }); j >= 0 {
+			if j := slices.IndexFunc(networks, func(n openstack.Network) bool { return n.ID == name }); j >= 0 {
 				f.Fix = fmt.Sprintf("set %s to %q: it takes a name, and not an ID", s.Name, networks[j].Name)
 			}
 			r.Fail(f)
@@ -144,7 +144,7 @@ func onSubnet(ports []openstack.Port, subnetID string) bool {
 	})
 }
 
-func (c *Cloud) balancerSetting(key string) *Setting {
+func (c *Cloud) loadBalancerSetting(key string) *Setting {
 	return SettingOf(c.Config, "[LoadBalancer] "+key)
 }
 
@@ -157,10 +157,10 @@ func (c *Cloud) checkOctavia(ctx context.Context, r *Result) {
 		list             func(context.Context) ([]openstack.Offer, error)
 	}{
 		{"lb-provider", "provider", c.provider(), true, func(context.Context) ([]openstack.Offer, error) { return c.providers() }},
-		{"flavor-id", "flavor", settings.FlavorID, can.Flavors, c.Client.BalancerFlavors},
-		{"availability-zone", "availability zone", settings.AvailabilityZone, can.Zones, c.Client.BalancerZones},
+		{"flavor-id", "flavor", settings.FlavorID, can.Flavors, c.Client.LoadBalancerFlavors},
+		{"availability-zone", "availability zone", settings.AvailabilityZone, can.Zones, c.Client.LoadBalancerZones},
 	} {
-		s := c.balancerSetting(ref.key)
+		s := c.loadBalancerSetting(ref.key)
 		if ref.value == "" {
 			continue
 		}
@@ -184,11 +184,11 @@ func (c *Cloud) checkOctavia(ctx context.Context, r *Result) {
 		}
 	}
 	r.Passf("%s", strings.Join(seen, ", "))
-	c.checkBalancerValues(r)
+	c.checkLoadBalancerValues(r)
 }
 
-// checkBalancerValues covers the values that are read only when a Service needs them.
-func (c *Cloud) checkBalancerValues(r *Result) {
+// checkLoadBalancerValues covers the values that are read only when a Service needs them.
+func (c *Cloud) checkLoadBalancerValues(r *Result) {
 	settings := c.Config.LoadBalancer
 	c.checkMethod(r)
 	c.checkMonitor(r)
@@ -196,12 +196,12 @@ func (c *Cloud) checkBalancerValues(r *Result) {
 	only.LoadBalancer.NodeSelector = settings.NodeSelector
 	for _, err := range specOf(&only, "").Problems {
 		f := withFix(err, "write it as KEY or KEY=VALUE, with commas between several")
-		f.Setting = c.balancerSetting("node-selector")
+		f.Setting = c.loadBalancerSetting("node-selector")
 		r.Fail(f)
 	}
 	if settings.DefaultTLSContainerRef != "" && !c.capabilities().Layer7 {
 		r.Fail(Finding{
-			Problem: "the ovn provider cannot terminate TLS", Setting: c.balancerSetting("default-tls-container-ref"),
+			Problem: "the ovn provider cannot terminate TLS", Setting: c.loadBalancerSetting("default-tls-container-ref"),
 			Fix: "remove that setting, or choose another [LoadBalancer] lb-provider",
 		})
 	}
@@ -222,7 +222,7 @@ func (c *Cloud) checkMethod(r *Result) {
 		owner = "Octavia"
 	}
 	if settings.Method != "" && !has(methods, settings.Method) {
-		r.Fail(unknown(c.balancerSetting("lb-method"), owner+" has no algorithm "+strconv.Quote(settings.Method), methods))
+		r.Fail(unknown(c.loadBalancerSetting("lb-method"), owner+" has no algorithm "+strconv.Quote(settings.Method), methods))
 	}
 }
 
@@ -234,7 +234,7 @@ func (c *Cloud) checkMonitor(r *Result) {
 		weight = Failed
 	}
 	judge := func(key string, retries int) {
-		if s := c.balancerSetting(key); retries < 1 || retries > most {
+		if s := c.loadBalancerSetting(key); retries < 1 || retries > most {
 			r.Add(weight, Finding{
 				Problem: fmt.Sprintf("Octavia refuses a health monitor whose %s is %d", key, retries), Setting: s,
 				Fix: fmt.Sprintf("set %s to a number from 1 to %d", s.Name, most),
@@ -250,10 +250,10 @@ func (c *Cloud) checkCertificate(ctx context.Context, r *Result) {
 	switch {
 	case settings.DefaultTLSContainerRef == "":
 		r.Passf(noneNamed)
-	case !c.needs(openstack.KeyManager):
+	case !c.needs(openstack.Barbican):
 		r.Skip("it is not in Barbican, or load balancers are off")
-	case !c.Works(openstack.KeyManager):
-		r.Skip("needs " + ServiceID(openstack.KeyManager))
+	case !c.Works(openstack.Barbican):
+		r.Skip("needs " + ServiceID(openstack.Barbican))
 	default:
 		err := c.Client.CheckCertificate(ctx, settings.DefaultTLSContainerRef)
 		if err == nil {
@@ -267,7 +267,7 @@ func (c *Cloud) checkCertificate(ctx context.Context, r *Result) {
 		if openstack.Is(err, openstack.Denied) {
 			f.Fix += ", or ask the cloud's operator for the role creator"
 		}
-		f.Problem, f.Setting = "default-tls-container-ref cannot be used: "+f.Problem, c.balancerSetting("default-tls-container-ref")
+		f.Problem, f.Setting = "default-tls-container-ref cannot be used: "+f.Problem, c.loadBalancerSetting("default-tls-container-ref")
 		f.Choices, _ = c.Client.Certificates(ctx) // they only add to the finding
 		r.Fail(f)
 	}

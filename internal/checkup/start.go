@@ -36,9 +36,9 @@ func (s Start) Controller(ctx context.Context, client *openstack.Client, network
 	s.Config = &settings
 	s.run(ctx, startLimit, client, nil, func(c *Cloud) []Check {
 		c.subnets = Once(ctx, startLimit, func(ctx context.Context) ([]openstack.Subnet, error) { return network.Subnets(ctx) })
-		services := []openstack.Service{openstack.Compute, openstack.Network, openstack.LoadBalancer}
-		if c.needs(openstack.KeyManager) {
-			services = append(services, openstack.KeyManager)
+		services := []openstack.Service{openstack.Nova, openstack.Neutron, openstack.Octavia}
+		if c.needs(openstack.Barbican) {
+			services = append(services, openstack.Barbican)
 		}
 		return slices.Concat(c.catalogChecks(services), c.referenceChecks(), c.networkQuotaChecks())
 	})
@@ -47,7 +47,7 @@ func (s Start) Controller(ctx context.Context, client *openstack.Client, network
 // Driver is Controller for the volume driver.
 func (s Start) Driver(ctx context.Context, client *openstack.Client) {
 	s.run(ctx, startLimit, client, nil, func(c *Cloud) []Check {
-		return slices.Concat(c.catalogChecks([]openstack.Service{openstack.Compute, openstack.BlockStorage}), c.volumeQuotaChecks())
+		return slices.Concat(c.catalogChecks([]openstack.Service{openstack.Nova, openstack.Cinder}), c.volumeQuotaChecks())
 	})
 }
 

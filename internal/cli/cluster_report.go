@@ -9,10 +9,10 @@ import (
 
 	"cleat/internal/checkup"
 	"cleat/internal/cluster"
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/graph"
 )
 
 // reportVersion is that of the cluster commands' JSON. Fields may be added within it.

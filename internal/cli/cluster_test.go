@@ -11,9 +11,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
+	"cleat/internal/graph"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
 )

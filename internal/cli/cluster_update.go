@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"cleat/internal/cluster"
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/graph"
 )
 
 // changer is a command that makes a plan, and with --yes runs it.

@@ -102,7 +102,7 @@ func (f doctorFlags) apply(cmd *cobra.Command, options *doctor.Options) error {
 		return nil
 	}
 	klog.SetLogger(klog.Logger{}) // client-go would repeat the findings, unmasked
-	options.Cluster = &doctor.Cluster{Name: f.clusterName, ID: f.clusterID, WantsBalancer: services.Wanted, IDs: services.ClusterIDs, Driver: csi.DriverName}
+	options.Cluster = &doctor.Cluster{Name: f.clusterName, ID: f.clusterID, WantsLoadBalancer: services.Wanted, IDs: services.ClusterIDs, Driver: csi.DriverName}
 	options.Cluster.Probe = f.probe
 	for _, text := range f.podRanges {
 		pods, err := netip.ParsePrefix(strings.TrimSpace(text))

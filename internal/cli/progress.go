@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/term"
 
-	"cleat/internal/cluster/graph"
+	"cleat/internal/graph"
 )
 
 // progress shows tasks as they start and end. On a terminal those that run are redrawn below those that have ended.

@@ -39,7 +39,7 @@ type secretPlan struct {
 	// issue asks for a new application credential, and setZone for the spec's ignore-volume-az.
 	issue, setZone bool
 	// balancers is set unless the cloud.conf turns the Services' load balancers off.
-	balancers bool
+	loadBalancers bool
 }
 
 func (r *Run) checkLogin(plan *infra.Plan) {
@@ -69,7 +69,7 @@ func (r *Run) planSecret(ctx context.Context, record *state.Record) (plan secret
 	plan.setZone = plan.isNew || !installed || ignored != r.cluster.Spec.Storage.IgnoreVolumeZone
 
 	text, issued := string(secret.Data[addons.ConfigKey]), secret.Annotations[issuedAnnotation]
-	plan.balancers = !disabledLine.MatchString(text)
+	plan.loadBalancers = !disabledLine.MatchString(text)
 	if r.Credential == nil {
 		usesIssued := issued != "" && strings.Contains(text, issued)
 		plan.issue = plan.isNew || (usesIssued && r.hasEnded(ctx, record, issued, text))
@@ -127,7 +127,7 @@ func (r *Run) writeSecret(ctx context.Context, plan secretPlan) error {
 			return fmt.Errorf("%w; or make an application credential yourself, and name its file in --cluster-cloud-config", err)
 		}
 		login = &config.Global{ApplicationCredentialID: issued.ID, ApplicationCredentialSecret: issued.Secret}
-		if err := r.proveIssued(ctx, *login, plan.balancers); err != nil {
+		if err := r.proveIssued(ctx, *login, plan.loadBalancers); err != nil {
 			return err
 		}
 	}
@@ -219,14 +219,14 @@ func (r *Run) providerLines(ctx context.Context, layout state.Layout) string {
 	switch {
 	case !layout.Octavia:
 		return ""
-	case layout.Balancers == string(openstack.LoadBalancer):
+	case layout.LoadBalancers == string(openstack.Octavia):
 		provider = layout.Provider
-	case layout.Balancers == "":
+	case layout.LoadBalancers == "":
 		provider = layout.API.Provider
 	}
 
 	if provider == "" {
-		offers, _ := r.Cloud.BalancerProviders(ctx) // without the list, the cloud's default is right too
+		offers, _ := r.Cloud.LoadBalancerProviders(ctx) // without the list, the cloud's default is right too
 		switch {
 		case slices.ContainsFunc(offers, func(o openstack.Offer) bool { return o.Name == "amphora" }):
 			provider = "amphora"

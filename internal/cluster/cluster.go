@@ -12,11 +12,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
+	"cleat/internal/graph"
 	"cleat/internal/openstack"
 )
 

@@ -27,16 +27,16 @@ func (r *Run) connectAs(ctx context.Context, credential config.Global) (*opensta
 
 // tryCredential fails if a credential cannot log in, or if a service that the cluster uses refuses it what the
 // operator's login may read. balancers says whether the cluster uses Octavia.
-func (r *Run) tryCredential(ctx context.Context, credential config.Global, balancers bool) error {
+func (r *Run) tryCredential(ctx context.Context, credential config.Global, loadBalancers bool) error {
 	cloud, err := r.connectAs(ctx, credential)
 	if err != nil {
 		return err
 	}
 	defer cloud.Close()
 
-	services := []openstack.Service{openstack.Compute, openstack.Network, openstack.BlockStorage}
-	if balancers {
-		services = append(services, openstack.LoadBalancer)
+	services := []openstack.Service{openstack.Nova, openstack.Neutron, openstack.Cinder}
+	if loadBalancers {
+		services = append(services, openstack.Octavia)
 	}
 	return errors.Join(inventory.Each(services, func(service openstack.Service) error {
 		refusal := cloud.TryRead(ctx, service)
@@ -44,7 +44,7 @@ func (r *Run) tryCredential(ctx context.Context, credential config.Global, balan
 			return nil
 		}
 		role := "the role that this service asks for"
-		if service == openstack.LoadBalancer {
+		if service == openstack.Octavia {
 			role = "the role load-balancer_member"
 		}
 		return fmt.Errorf("%w: it has the roles %s, so give its user %s in project %s",
@@ -54,10 +54,10 @@ func (r *Run) tryCredential(ctx context.Context, credential config.Global, balan
 
 // proveIssued tries the credential that cleat has just made. That lacks an administrator's role, which may be the only
 // one of the operator's that a service accepts.
-func (r *Run) proveIssued(ctx context.Context, credential config.Global, balancers bool) error {
+func (r *Run) proveIssued(ctx context.Context, credential config.Global, loadBalancers bool) error {
 	// Not every replica of Keystone may know it yet.
 	err := kube.Until(ctx, inventory.MaxLag, func() error {
-		err := r.tryCredential(ctx, credential, balancers)
+		err := r.tryCredential(ctx, credential, loadBalancers)
 		if openstack.Is(err, openstack.Denied) {
 			return kube.Refuse(err)
 		}

@@ -12,11 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"cleat/internal/cluster/bootstrap"
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/graph"
 	"cleat/internal/inventory"
 )
 

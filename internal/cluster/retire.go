@@ -161,7 +161,7 @@ func (r *Run) releaseWorkers(ctx context.Context, workers []state.Machine) error
 			}
 			record := r.cluster.Record()
 			names := slices.DeleteFunc(namesOf(workers), func(name string) bool { return nodeOf(nodes, record, name) == nil })
-			busy, err = r.kube.LeaveBalancers(ctx, nodes, names)
+			busy, err = r.kube.LeaveLoadBalancers(ctx, nodes, names)
 			return err
 		})
 		if err != nil || !busy {

@@ -27,12 +27,12 @@ import (
 	"k8s.io/client-go/rest"
 
 	"cleat/internal/cluster"
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/pki"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
+	"cleat/internal/graph"
 	"cleat/internal/localkube"
 	"cleat/internal/localkube/kubetest"
 	"cleat/internal/openstack"

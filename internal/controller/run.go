@@ -81,8 +81,8 @@ func connect(ctx context.Context, flags *Flags, env Environment, log *slog.Logge
 // checkServices warns of a service that the cloud does not offer. The controllers that need it run all the same,
 // and begin to work when it enters the catalog.
 func (m *manager) checkServices(ctx context.Context) error {
-	_, compute := m.cloud.Endpoint(ctx, openstack.Compute)
-	_, network := m.cloud.Endpoint(ctx, openstack.Network)
+	_, compute := m.cloud.Endpoint(ctx, openstack.Nova)
+	_, network := m.cloud.Endpoint(ctx, openstack.Neutron)
 	for _, err := range []error{compute, network} {
 		if err != nil && !errors.Is(err, openstack.ErrNoService) {
 			return err

@@ -161,7 +161,7 @@ func (p *process) connect(ctx, reads context.Context, name string, log *slog.Log
 		return nil, nil, err
 	}
 	p.clients = append(p.clients, client)
-	for _, service := range []openstack.Service{openstack.BlockStorage, openstack.Compute} {
+	for _, service := range []openstack.Service{openstack.Cinder, openstack.Nova} {
 		if _, err := client.Endpoint(ctx, service); errors.Is(err, openstack.ErrNoService) {
 			return nil, nil, err
 		}

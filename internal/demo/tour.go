@@ -112,9 +112,9 @@ func (s *stage) expose(ctx context.Context, name string) error {
 
 // members counts those of a Service's load balancer.
 func (s *stage) members(service string) int {
-	for _, balancer := range s.cloud.LoadBalancers() {
-		if balancer.Name == "kube_service_demo_default_"+service && len(balancer.Pools) > 0 {
-			return len(balancer.Pools[0].Members)
+	for _, loadBalancer := range s.cloud.LoadBalancers() {
+		if loadBalancer.Name == "kube_service_demo_default_"+service && len(loadBalancer.Pools) > 0 {
+			return len(loadBalancer.Pools[0].Members)
 		}
 	}
 	return 0

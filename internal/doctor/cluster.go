@@ -43,10 +43,10 @@ type Cluster struct {
 	// Probe allows connecting to the addresses of Services.
 	Probe bool
 
-	// WantsBalancer and IDs are the Service controller's own answers, and Driver is the volume driver's name.
-	WantsBalancer func(*corev1.Service) bool
-	IDs           func(ctx context.Context, kube kubernetes.Interface, services []*corev1.Service, given string) ([]string, error)
-	Driver        string
+	// WantsLoadBalancer and IDs are the Service controller's own answers, and Driver is the volume driver's name.
+	WantsLoadBalancer func(*corev1.Service) bool
+	IDs               func(ctx context.Context, kube kubernetes.Interface, services []*corev1.Service, given string) ([]string, error)
+	Driver            string
 }
 
 // cluster holds what the checks of a cluster share.
@@ -104,15 +104,15 @@ func pointers[T any](items []T) []*T {
 }
 
 func (c *cluster) checks() []checkup.Check {
-	nova, cinder := checkup.ServiceID(openstack.Compute), checkup.ServiceID(openstack.BlockStorage)
-	balancers := []string{checkup.ServiceID(openstack.Network), checkup.ServiceID(openstack.LoadBalancer)}
+	nova, cinder := checkup.ServiceID(openstack.Nova), checkup.ServiceID(openstack.Cinder)
+	loadBalancers := []string{checkup.ServiceID(openstack.Neutron), checkup.ServiceID(openstack.Octavia)}
 	checks := []checkup.Check{
 		{ID: idAPI, Run: c.checkAPI},
 		{ID: "cluster.rbac", Needs: []string{idAPI}, Run: c.checkRBAC},
 		{ID: idNodes, Needs: []string{idAPI, nova}, Run: c.checkNodes},
 		{ID: "cluster.initialisation", Needs: []string{idAPI}, Run: c.checkInitialisation},
-		{ID: "cluster.services", Needs: []string{idAPI}, After: balancers, Run: c.checkServices},
-		{ID: "cluster.traffic", Needs: append([]string{idAPI}, balancers...), Run: c.checkTraffic},
+		{ID: "cluster.services", Needs: []string{idAPI}, After: loadBalancers, Run: c.checkServices},
+		{ID: "cluster.traffic", Needs: append([]string{idAPI}, loadBalancers...), Run: c.checkTraffic},
 		{ID: "cluster.routes", Needs: []string{idAPI, "references.router"}, Run: c.checkRoutes},
 		{ID: "cluster.zones", Needs: []string{idAPI, nova, cinder}, After: []string{idNodes}, Run: c.checkZones},
 		{ID: "cluster.storage-classes", Needs: []string{idAPI, cinder}, Run: c.checkClasses},

@@ -43,7 +43,7 @@ func (r *rig) as(user localkube.User) {
 			return next.RoundTrip(request)
 		})
 	})
-	r.options.Cluster = &Cluster{Config: settings, WantsBalancer: services.Wanted, IDs: services.ClusterIDs, Driver: csi.DriverName}
+	r.options.Cluster = &Cluster{Config: settings, WantsLoadBalancer: services.Wanted, IDs: services.ClusterIDs, Driver: csi.DriverName}
 }
 
 type creator[T any] interface {
@@ -212,7 +212,7 @@ func (s site) testServed() {
 		ok(s.t, err)
 	}
 	s.run(s.conf).finds(`cluster.services warning Service default/stuck … changes are not applied … is "v9" … use true, v1, v2 or false`,
-		noBalancer, noBalancer)
+		noLoadBalancer, noLoadBalancer)
 	s.run(s.conf + "enabled=false").finds()
 }
 

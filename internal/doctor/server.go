@@ -31,7 +31,7 @@ func serverChecks(cloud *checkup.Cloud) []checkup.Check {
 		{ID: idService, Needs: settings, Run: func(ctx context.Context, r *checkup.Result) {
 			s.service = s.ask(ctx, r, metadata.SourceService, "service-url")
 		}},
-		{ID: "server.identity", Needs: settings, After: []string{idDrive, idService, checkup.ServiceID(openstack.Compute)}, Run: s.checkIdentity},
+		{ID: "server.identity", Needs: settings, After: []string{idDrive, idService, checkup.ServiceID(openstack.Nova)}, Run: s.checkIdentity},
 	}
 }
 
@@ -80,7 +80,7 @@ func (s *server) checkIdentity(ctx context.Context, r *checkup.Result) {
 			Fix:     "name only the source that is right; a drive may be a copy of another server's, and behind a proxy the service describes the proxy",
 		})
 		return
-	case !s.cloud.Works(openstack.Compute):
+	case !s.cloud.Works(openstack.Nova):
 		r.Passf("server %s; Nova could not be asked about it", identity.UUID)
 		return
 	}

@@ -27,7 +27,7 @@ func (c *cluster) checkServices(ctx context.Context, r *checkup.Result) {
 	if unread(r, err) {
 		return
 	}
-	wanted := slices.DeleteFunc(slices.Clone(all), func(s *corev1.Service) bool { return !c.WantsBalancer(s) })
+	wanted := slices.DeleteFunc(slices.Clone(all), func(s *corev1.Service) bool { return !c.WantsLoadBalancer(s) })
 	pending := slices.DeleteFunc(slices.Clone(wanted), func(s *corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 })
 	r.Passf("%s of type LoadBalancer, none pending", checkup.Count(len(wanted), "Service"))
 	defer c.judgeRequests(r, wanted)
@@ -77,7 +77,7 @@ func (c *cluster) previewer(ctx context.Context) (func(*corev1.Service) error, e
 		request := spec.Build(s, name, c.cloud.Config)
 		return errors.Join(slices.Concat(request.PlacementDoubts, request.Problems)...)
 	}
-	if !c.cloud.Works(openstack.Network) || !c.cloud.Works(openstack.LoadBalancer) {
+	if !c.cloud.Works(openstack.Neutron) || !c.cloud.Works(openstack.Octavia) {
 		return func(s *corev1.Service) error {
 			if c.cloud.Client == nil { // the settings may be unread, and with them the classes
 				return nil
@@ -85,7 +85,7 @@ func (c *cluster) previewer(ctx context.Context) (func(*corev1.Service) error, e
 			return offline(s)
 		}, nil
 	}
-	manager, members, err := c.balancers(ctx)
+	manager, members, err := c.loadBalancers(ctx)
 	if err != nil {
 		return offline, err
 	}
@@ -94,8 +94,8 @@ func (c *cluster) previewer(ctx context.Context) (func(*corev1.Service) error, e
 		if err != nil {
 			return err
 		}
-		if plan.Err != nil && plan.BalancerID != "" {
-			if b, _ := c.cloud.Client.Balancer(ctx, plan.BalancerID); b != nil && b.Status.Pending() {
+		if plan.Err != nil && plan.LoadBalancerID != "" {
+			if b, _ := c.cloud.Client.LoadBalancer(ctx, plan.LoadBalancerID); b != nil && b.Status.Pending() {
 				return busy{plan.Err}
 			}
 		}
@@ -108,7 +108,7 @@ func (c *cluster) clusterName() string {
 }
 
 // balancers returns a Manager like the controller's, and the Nodes to give it.
-func (c *cluster) balancers(ctx context.Context) (*lb.Manager, []spec.Node, error) {
+func (c *cluster) loadBalancers(ctx context.Context) (*lb.Manager, []spec.Node, error) {
 	all, err := c.services()
 	if err != nil {
 		return nil, nil, err
@@ -124,7 +124,7 @@ func (c *cluster) balancers(ctx context.Context) (*lb.Manager, []spec.Node, erro
 
 	exists := map[string]bool{}
 	for _, s := range all {
-		exists[keyOf(s)] = c.WantsBalancer(s)
+		exists[keyOf(s)] = c.WantsLoadBalancer(s)
 	}
 	manager := lb.NewManager(ctx, lb.Options{
 		Cloud: c.cloud.Client, Config: c.cloud.Config, Cluster: lb.Cluster{Name: c.clusterName(), IDs: ids, PodRanges: c.givenPodRanges()},

@@ -45,7 +45,7 @@ func (c *cluster) checkClasses(ctx context.Context, r *checkup.Result) {
 	}
 	c.reviewSnapshotClasses(ctx, r)
 
-	zones := sync.OnceValues(func() ([]string, error) { return c.cloud.Client.ZoneNames(ctx, openstack.BlockStorage) })
+	zones := sync.OnceValues(func() ([]string, error) { return c.cloud.Client.ZoneNames(ctx, openstack.Cinder) })
 	for _, class := range classes {
 		object := "StorageClass " + class.Name
 		if err := c.volumes().CheckType(ctx, class.Parameters["type"]); errors.Is(volume.KindOf(err), volume.ErrInvalid) {
@@ -143,7 +143,7 @@ func (c *cluster) checkZones(ctx context.Context, r *checkup.Result) {
 	case c.cloud.Config.BlockStorage.IgnoreVolumeAZ:
 		r.Passf("Cinder lacks the zones %q, and ignore-volume-az allows for that", differing)
 	default:
-		offered, _ := c.cloud.Client.ZoneNames(ctx, openstack.BlockStorage) // read a moment ago
+		offered, _ := c.cloud.Client.ZoneNames(ctx, openstack.Cinder) // read a moment ago
 		r.Warn(checkup.Finding{
 			Problem: fmt.Sprintf("Nodes are in the zones %q, but Cinder has %q, so volumes work only if the cloud attaches across zones", differing, offered),
 			Setting: setting,

@@ -27,7 +27,7 @@ func keyOf(service *corev1.Service) string { return service.Namespace + "/" + se
 func (c *cluster) published() ([]*corev1.Service, error) {
 	all, err := c.services()
 	return slices.DeleteFunc(slices.Clone(all), func(s *corev1.Service) bool {
-		return !c.WantsBalancer(s) || len(s.Status.LoadBalancer.Ingress) == 0
+		return !c.WantsLoadBalancer(s) || len(s.Status.LoadBalancer.Ingress) == 0
 	}), err
 }
 
@@ -80,7 +80,7 @@ func (c *cluster) checkTraffic(ctx context.Context, r *checkup.Result) {
 		r.Passf("no Service has an address")
 		return
 	}
-	manager, nodes, err := c.balancers(ctx)
+	manager, nodes, err := c.loadBalancers(ctx)
 	if unread(r, err) {
 		return
 	}

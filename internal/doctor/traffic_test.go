@@ -22,7 +22,7 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-const noBalancer = "cluster.traffic warning … no load balancer of this cluster … --cluster-id"
+const noLoadBalancer = "cluster.traffic warning … no load balancer of this cluster … --cluster-id"
 
 func (s site) addService(name string, ports ...corev1.ServicePort) *corev1.Service {
 	return create(s, s.kube.Client.CoreV1().Services("default"), &corev1.Service{
@@ -147,15 +147,15 @@ func (s site) testProbe() {
 	_, curt := listen(s.t, func(conn net.Conn) { conn.Close() })
 	publish(s.addService("a-web", silent, corev1.ServicePort{Name: "udp", Port: silent.Port, Protocol: corev1.ProtocolUDP}))
 	publish(s.addService("b-no-members", curt))
-	s.run(s.conf).finds(noBalancer, noBalancer)
+	s.run(s.conf).finds(noLoadBalancer, noLoadBalancer)
 
 	s.options.Cluster.Probe = true
 	const hungUp = "cluster.probe warning Service default/b-no-members … closes it at once"
-	s.run(s.conf).finds(noBalancer, noBalancer, hungUp)
+	s.run(s.conf).finds(noLoadBalancer, noLoadBalancer, hungUp)
 	ok(s.t, listener.Close())
-	s.run(s.conf).finds(noBalancer, noBalancer,
+	s.run(s.conf).finds(noLoadBalancer, noLoadBalancer,
 		"cluster.probe failed Service default/a-web … "+listener.Addr().String()+" does not answer … refused", hungUp)
-	s.run(s.conf+"internal-lb=true").finds(noBalancer, noBalancer, "cluster.probe warning Service default/a-web … the Service is internal", hungUp)
+	s.run(s.conf+"internal-lb=true").finds(noLoadBalancer, noLoadBalancer, "cluster.probe warning Service default/a-web … the Service is internal", hungUp)
 }
 
 func TestAnObstacleThatMayPassFailsOnlyOnceItHasLasted(t *testing.T) {

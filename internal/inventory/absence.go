@@ -103,8 +103,8 @@ func NodeServerAbsence(ctx context.Context, cloud *openstack.Client, serverID st
 // was made for it. vipPortID may be empty. A port that a user supplied outlives the load balancer, and is no evidence.
 func LoadBalancerAbsence(ctx context.Context, cloud *openstack.Client, api openstack.LBaaS, id, vipPortID string) (Verdict, error) {
 	lookup := func(ctx context.Context) (bool, error) {
-		balancer, err := api.Balancer(ctx, id)
-		return balancer != nil, err
+		loadBalancer, err := api.LoadBalancer(ctx, id)
+		return loadBalancer != nil, err
 	}
 	// Every provider ends the name of its own port with the load balancer's ID.
 	madeForIt := func(port openstack.Port) bool { return strings.HasSuffix(port.Name, id) }

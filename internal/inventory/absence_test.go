@@ -69,8 +69,8 @@ func TestOnlyTwoServicesProveAServerOrLoadBalancerGone(t *testing.T) {
 				}
 				body := `{"loadbalancer": {"vip_subnet_id": "` + cloud.Seed().SubnetID + `"}}`
 				id := simtest.ByHand(t, cloud, sim.Octavia, http.MethodPost, "/v2.0/lbaas/loadbalancers", body)
-				octavia := client.LBaaS(openstack.LoadBalancer)
-				balancer, err := octavia.Balancer(t.Context(), id)
+				octavia := client.LBaaS(openstack.Octavia)
+				loadBalancer, err := octavia.LoadBalancer(t.Context(), id)
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -88,7 +88,7 @@ func TestOnlyTwoServicesProveAServerOrLoadBalancerGone(t *testing.T) {
 				if got := outcomeOf(ServerAbsence(t.Context(), client, server.ID, ports[0].ID)); got != test.want {
 					t.Errorf("the server: %s, want %s", got, test.want)
 				}
-				if got := outcomeOf(LoadBalancerAbsence(t.Context(), client, octavia, id, balancer.PortID)); got != test.want {
+				if got := outcomeOf(LoadBalancerAbsence(t.Context(), client, octavia, id, loadBalancer.PortID)); got != test.want {
 					t.Errorf("the load balancer: %s, want %s", got, test.want)
 				}
 			})

@@ -21,7 +21,7 @@ const (
 type Network struct {
 	cloud      *openstack.Client
 	subnets    *Cached[[]openstack.Subnet]
-	external   *Cached[[]openstack.Net]
+	external   *Cached[[]openstack.Network]
 	floating   *Cached[[]openstack.FloatingIP]
 	groups     *Cached[[]openstack.SecurityGroup]
 	ports      *Batch[netip.Addr, []openstack.Port]
@@ -72,8 +72,8 @@ func (n *Network) RecentSubnets(ctx context.Context, ids ...string) ([]openstack
 }
 
 // ExternalNetworks returns them as they were a few seconds ago at most, with those of the given IDs if they exist.
-func (n *Network) ExternalNetworks(ctx context.Context, ids ...string) ([]openstack.Net, error) {
-	return containing(ctx, n.external, layoutRecent, ids, func(net openstack.Net) string { return net.ID })
+func (n *Network) ExternalNetworks(ctx context.Context, ids ...string) ([]openstack.Network, error) {
+	return containing(ctx, n.external, layoutRecent, ids, func(net openstack.Network) string { return net.ID })
 }
 
 // FloatingIPs returns the project's floating IPs, freshly read.

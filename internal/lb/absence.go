@@ -15,13 +15,13 @@ import (
 
 // This file holds the reads that follow when a list lacks something that a Service is known to have.
 
-// confirmBalancerGone is for a load balancer that Octavia has denied. It fails unless that is proved.
-func (m *Manager) confirmBalancerGone(ctx context.Context, uid, id, vipPortID string) error {
+// confirmLoadBalancerGone is for a load balancer that Octavia has denied. It fails unless that is proved.
+func (m *Manager) confirmLoadBalancerGone(ctx context.Context, uid, id, vipPortID string) error {
 	if created, ok := m.created.Get(uid); ok && created == id {
 		return waitError{fmt.Errorf("load balancer %s was just created, and Octavia does not show it yet", id)}
 	}
 
-	verdict, err := inventory.LoadBalancerAbsence(ctx, m.cloud, m.cloud.LBaaS(openstack.LoadBalancer), id, vipPortID)
+	verdict, err := inventory.LoadBalancerAbsence(ctx, m.cloud, m.cloud.LBaaS(openstack.Octavia), id, vipPortID)
 	switch {
 	case err != nil:
 		return fmt.Errorf("confirm that load balancer %s is gone: %w", id, err)
@@ -32,14 +32,14 @@ func (m *Manager) confirmBalancerGone(ctx context.Context, uid, id, vipPortID st
 		return waitError{fmt.Errorf("load balancer %s was denied by Octavia, and then shown again", id)}
 	}
 
-	m.seen.dropBalancer(uid, id)
+	m.seen.dropLoadBalancer(uid, id)
 	return nil
 }
 
-// unlistedBalancers asks Neutron for the load balancers that Octavia's list lacks. It is for a Service that may have
+// unlistedLoadBalancers asks Neutron for the load balancers that Octavia's list lacks. It is for a Service that may have
 // one whose ID was never learnt, because the create was sent before blindUntil.
 // It also notes the ports that are left from the Service's refused creates.
-func (m *Manager) unlistedBalancers(ctx context.Context, uid string, listed []openstack.Balancer, blindUntil time.Time) ([]openstack.Balancer, error) {
+func (m *Manager) unlistedLoadBalancers(ctx context.Context, uid string, listed []openstack.LoadBalancer, blindUntil time.Time) ([]openstack.LoadBalancer, error) {
 	ports, err := m.cloud.VIPPorts(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("ask Neutron for load balancers that Octavia did not list: %w", err)
@@ -48,16 +48,16 @@ func (m *Manager) unlistedBalancers(ctx context.Context, uid string, listed []op
 		delete(ports, b.ID)
 	}
 
-	var found []openstack.Balancer
+	var found []openstack.LoadBalancer
 	for id, port := range ports {
 		m.recallRefusal(uid, port)
 		if port.CreatedAt.After(blindUntil) {
 			continue
 		}
 
-		var b *openstack.Balancer
+		var b *openstack.LoadBalancer
 		err := inventory.AwaitCreated(ctx, "load balancer "+id, func(ctx context.Context) (settled bool, err error) {
-			b, err = m.cloud.Balancer(ctx, id)
+			b, err = m.cloud.LoadBalancer(ctx, id)
 			return b != nil || time.Since(port.CreatedAt.Time) > inventory.MaxLag, err
 		})
 		if err != nil && !errors.Is(err, inventory.ErrNotShown) && !openstack.Is(err, openstack.Denied) {
@@ -71,8 +71,8 @@ func (m *Manager) unlistedBalancers(ctx context.Context, uid string, listed []op
 }
 
 // treeOf reads a load balancer's children. A list that lacks one must not make it look unused, missing or nobody's.
-func (m *Manager) treeOf(ctx context.Context, b openstack.Balancer) (*inventory.Tree, error) {
-	tree, err := m.balancers.Tree(ctx, b)
+func (m *Manager) treeOf(ctx context.Context, b openstack.LoadBalancer) (*inventory.Tree, error) {
+	tree, err := m.loadBalancers.Tree(ctx, b)
 	if err != nil {
 		return nil, err
 	}
@@ -107,18 +107,18 @@ func (m *Manager) listFloatingIPs(ctx context.Context) ([]openstack.FloatingIP, 
 }
 
 // floatingIPsOf is listFloatingIPs with completeFloatingIPs.
-func (m *Manager) floatingIPsOf(ctx context.Context, s *spec.Spec, balancers ...openstack.Balancer) ([]openstack.FloatingIP, error) {
+func (m *Manager) floatingIPsOf(ctx context.Context, s *spec.Spec, loadBalancers ...openstack.LoadBalancer) ([]openstack.FloatingIP, error) {
 	listed, err := m.listFloatingIPs(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return m.completeFloatingIPs(ctx, s, balancers, listed)
+	return m.completeFloatingIPs(ctx, s, loadBalancers, listed)
 }
 
 // completeFloatingIPs returns a list that has the Service's floating IP, unless that is proved to be gone.
-func (m *Manager) completeFloatingIPs(ctx context.Context, s *spec.Spec, balancers []openstack.Balancer, listed []openstack.FloatingIP) ([]openstack.FloatingIP, error) {
+func (m *Manager) completeFloatingIPs(ctx context.Context, s *spec.Spec, loadBalancers []openstack.LoadBalancer, listed []openstack.FloatingIP) ([]openstack.FloatingIP, error) {
 	seen := m.seen.of(s.UID)
-	id, address := seen.floatingID, shownFloatingIP(s, balancers)
+	id, address := seen.floatingID, shownFloatingIP(s, loadBalancers)
 	if id == "" && (!address.IsValid() || address == seen.released || m.addressWrites.isGone(address)) {
 		return listed, nil
 	}
@@ -146,13 +146,13 @@ func (m *Manager) completeFloatingIPs(ctx context.Context, s *spec.Spec, balance
 }
 
 // shownFloatingIP returns the IPv4 address that a Service was given, unless that is a VIP.
-func shownFloatingIP(s *spec.Spec, balancers []openstack.Balancer) netip.Addr {
+func shownFloatingIP(s *spec.Spec, loadBalancers []openstack.LoadBalancer) netip.Addr {
 	// An annotation alone may have come with a copied manifest.
-	if !s.HasStatus && s.BalancerID == "" || s.Internal && len(balancers) == 0 {
+	if !s.HasStatus && s.LoadBalancerID == "" || s.Internal && len(loadBalancers) == 0 {
 		return netip.Addr{}
 	}
 	for _, address := range append(slices.Clone(s.Published), s.Recorded) {
-		isVIP := slices.ContainsFunc(balancers, func(b openstack.Balancer) bool { return ipv4VIP(b) == address })
+		isVIP := slices.ContainsFunc(loadBalancers, func(b openstack.LoadBalancer) bool { return ipv4VIP(b) == address })
 		if address.Is4() && !isVIP {
 			return address
 		}

@@ -152,7 +152,7 @@ func TestMembersAreReachedFromTheChosenAddressOfAPort(t *testing.T) {
 			web.Spec.LoadBalancerIP = port.FixedIPs[chosen].IPAddress
 			s.converge(web)
 			s.wantView(web, "rule ingress 30080/tcp from 10.0.0.0/20")
-			b := s.balancerOf(web)
+			b := s.loadBalancerOf(web)
 			if got := b.Pools[0].Members[0].SubnetID; b.VIPAddress != web.Spec.LoadBalancerIP || got != s.expand(want) {
 				s.Errorf("with the VIP %s, a member names the subnet %q, want the VIP %s and %q", b.VIPAddress, got, web.Spec.LoadBalancerIP, want)
 			}

@@ -42,7 +42,7 @@ func TestNamesAreThoseOfCloudProviderOpenStack(t *testing.T) {
 	play(t, sim.Options{}, managedGroups, func(s *scene) {
 		web := s.service("web", monitored)
 		s.converge(web)
-		b, group := s.balancerOf(web), s.SecurityGroups()[0]
+		b, group := s.loadBalancerOf(web), s.SecurityGroups()[0]
 		const name = "kube_service_kubernetes_shop_web"
 		want := []string{
 			name, "Kubernetes external service shop/web from cluster kubernetes", "cleat.v1.created=cluster-a/shop/web/8a452e2e " + name,
@@ -176,7 +176,7 @@ func TestSerialCalls(t *testing.T) {
 	play(t, sim.Options{SerialProvider: true}, "provider-requires-serial-api-calls = true\n", func(s *scene) {
 		web := s.service("web", monitored)
 		s.wantWrites(s.converge(web), "POST loadbalancers", "POST listeners", "POST pools", "POST members", "POST members", "POST healthmonitors", "POST floatingips")
-		if m := s.balancerOf(web).Pools[0].Members[0]; m.Name != fmt.Sprintf("member_node-0_%s_30080", m.Address) {
+		if m := s.loadBalancerOf(web).Pools[0].Members[0]; m.Name != fmt.Sprintf("member_node-0_%s_30080", m.Address) {
 			s.Errorf("the member is named %q", m.Name)
 		}
 		s.nodes = nil
@@ -298,7 +298,7 @@ func TestMembersNameASubnetOnlyWhereOctaviaNeedsIt(t *testing.T) {
 			s.converge(web)
 			s.join(1)
 			s.wantWrites(s.converge(web), "POST members")
-			for _, m := range s.balancerOf(web).Pools[0].Members {
+			for _, m := range s.loadBalancerOf(web).Pools[0].Members {
 				if m.SubnetID != s.expand(want) {
 					s.Errorf("with %q, member %s names the subnet %q, want %q", settings, m.Name, m.SubnetID, want)
 				}

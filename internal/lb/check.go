@@ -21,7 +21,7 @@ func (p *planner) check() []error {
 	}
 	if p.lost && !p.canKeepAddress() {
 		problems = append(problems, fmt.Errorf("load balancer %s does not exist: correct the annotation %s, or remove it to get a new load balancer with a new address",
-			p.Spec.BalancerID, spec.IDAnnotation))
+			p.Spec.LoadBalancerID, spec.IDAnnotation))
 	}
 	if !p.anyEligibleNode() {
 		problems = append(problems, fmt.Errorf("there is no Node for the load balancer: add one, or remove the label %s", corev1.LabelNodeExcludeBalancers))
@@ -40,7 +40,7 @@ func (p *planner) checkPorts() []error {
 		var cause string
 		switch {
 		case l != nil && !p.ownsListener(p.Spec, *l):
-			cause = fmt.Sprintf("listener %s of load balancer %s, %s, holds it: choose another port", l.ID, p.balancer.ID, listenerOwner(*l))
+			cause = fmt.Sprintf("listener %s of load balancer %s, %s, holds it: choose another port", l.ID, p.loadBalancer.ID, listenerOwner(*l))
 		case p.features.ovn && port.PoolProtocol != string(port.Transport):
 			cause = "the ovn provider has no HTTP, TLS or PROXY protocol: remove x-forwarded-for, default-tls-container-ref and proxy-protocol"
 		case l != nil && p.features.version == (openstack.Version{Major: 2}):
@@ -87,7 +87,7 @@ func (p *planner) checkSharing() []error {
 	if cause == "" {
 		return nil
 	}
-	return []error{fmt.Errorf("load balancer %s cannot be shared: %s; change that, or remove the annotation %s", p.balancer.ID, cause, spec.IDAnnotation)}
+	return []error{fmt.Errorf("load balancer %s cannot be shared: %s; change that, or remove the annotation %s", p.loadBalancer.ID, cause, spec.IDAnnotation)}
 }
 
 // unenforceableRanges says why the source ranges would keep nobody out.
@@ -100,7 +100,7 @@ func (p *planner) unenforceableRanges() error {
 	case p.features.allowedCIDRs():
 		return nil
 	case p.features.userVIPGroups:
-		return fmt.Errorf("load balancer %s has vip_sg_ids, so Octavia takes no source ranges: restrict its clients in those security groups, and remove the source ranges", p.balancer.ID)
+		return fmt.Errorf("load balancer %s has vip_sg_ids, so Octavia takes no source ranges: restrict its clients in those security groups, and remove the source ranges", p.loadBalancer.ID)
 	case p.filtersByRules():
 		return p.rangeCheck.defeat
 	case p.features.ovn:

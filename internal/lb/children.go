@@ -22,7 +22,7 @@ const (
 
 // reportsEarly reports whether a load balancer may be ACTIVE while its provider is at work.
 // Only the amphora provider is known to finish first.
-func reportsEarly(b openstack.Balancer) bool { return !isAmphora(b.Provider) }
+func reportsEarly(b openstack.LoadBalancer) bool { return !isAmphora(b.Provider) }
 
 // child is a listener, pool, member or monitor.
 type child struct {
@@ -49,7 +49,7 @@ func childrenOf(tree *inventory.Tree) []child {
 
 // mayStayPending reports a listener that the ovn provider may have forgotten, as it does when it updates a monitor.
 // That status refuses no write.
-func mayStayPending(b openstack.Balancer, c child) bool {
+func mayStayPending(b openstack.LoadBalancer, c child) bool {
 	return b.Provider == providerOVN && c.kind == kindListener && c.Status == openstack.ProvisioningUpdating
 }
 
@@ -62,7 +62,7 @@ func unfinishedChild(tree *inventory.Tree, began time.Time, deleted []string) *c
 	}
 
 	for _, c := range childrenOf(tree) {
-		atWork := c.Status.Pending() && began.Sub(c.ChangedAt()) < patience && !mayStayPending(tree.Balancer, c)
+		atWork := c.Status.Pending() && began.Sub(c.ChangedAt()) < patience && !mayStayPending(tree.LoadBalancer, c)
 		remains := isDeleted[c.ID] && c.Status != openstack.ProvisioningError
 		if atWork || remains {
 			return &c
@@ -73,7 +73,7 @@ func unfinishedChild(tree *inventory.Tree, began time.Time, deleted []string) *c
 
 // awaitChildren takes a load balancer that is not pending, and waits until its provider has finished with the children
 // too, and has removed those with the given IDs. It returns the load balancer as it is then, or nil if it is gone.
-func (m *Manager) awaitChildren(ctx context.Context, b *openstack.Balancer, deleted ...string) (*openstack.Balancer, error) {
+func (m *Manager) awaitChildren(ctx context.Context, b *openstack.LoadBalancer, deleted ...string) (*openstack.LoadBalancer, error) {
 	began, progressAt := time.Now(), time.Now()
 	for b != nil && b.Status == openstack.ProvisioningActive && reportsEarly(*b) {
 		unfinished, err := m.unfinishedWork(ctx, *b, began, deleted)
@@ -103,8 +103,8 @@ func (m *Manager) awaitChildren(ctx context.Context, b *openstack.Balancer, dele
 }
 
 // unfinishedWork describes what the provider has yet to do, or returns nil. The second result is a read that failed.
-func (m *Manager) unfinishedWork(ctx context.Context, b openstack.Balancer, began time.Time, deleted []string) (unfinished, err error) {
-	tree, err := m.balancers.Tree(ctx, b)
+func (m *Manager) unfinishedWork(ctx context.Context, b openstack.LoadBalancer, began time.Time, deleted []string) (unfinished, err error) {
+	tree, err := m.loadBalancers.Tree(ctx, b)
 	if openstack.Is(err, openstack.NotFound) { // a pool went between two reads
 		return err, nil
 	}
@@ -130,7 +130,7 @@ func (m *Manager) unfinishedWork(ctx context.Context, b openstack.Balancer, bega
 
 // awaitDeletion is awaitWrite for the deletion of the load balancer. A late report on one of its children may call it
 // ACTIVE meanwhile.
-func (x *executor) awaitDeletion(ctx context.Context) (*openstack.Balancer, error) {
+func (x *executor) awaitDeletion(ctx context.Context) (*openstack.LoadBalancer, error) {
 	deadline := time.Now().Add(patience)
 	b, err := x.awaitWrite(ctx)
 	for err == nil && b != nil && b.Status == openstack.ProvisioningActive && reportsEarly(*b) && time.Now().Before(deadline) {

@@ -12,15 +12,15 @@ import (
 )
 
 // outsider returns a Service of another namespace that names a load balancer.
-func (s *scene) outsider(namespace, balancerID string, port int32) *corev1.Service {
-	service := s.service("outsider", "load-balancer-id="+balancerID)
+func (s *scene) outsider(namespace, loadBalancerID string, port int32) *corev1.Service {
+	service := s.service("outsider", "load-balancer-id="+loadBalancerID)
 	service.Namespace, service.UID = namespace, types.UID(namespace+"-outsider")
 	service.Spec.Ports = []corev1.ServicePort{tcp(port)}
 	return service
 }
 
-// balancerByHand makes a public load balancer with further attributes.
-func (s *scene) balancerByHand(attributes string) string {
+// loadBalancerByHand makes a public load balancer with further attributes.
+func (s *scene) loadBalancerByHand(attributes string) string {
 	id := s.byHand(sim.Octavia, http.MethodPost, "/loadbalancers", `{"loadbalancer": {"vip_subnet_id": "<nodes>", `+attributes+`}}`)
 	s.AddFloatingIP(sim.FloatingIPSpec{PortID: s.LoadBalancer(id).VIPPortID})
 	return id
@@ -30,7 +30,7 @@ func TestAnotherNamespaceJoinsOnlyWithTheOwnersConsent(t *testing.T) {
 	play(t, sim.Options{}, "max-shared-lb = 9\n", func(s *scene) {
 		owner := s.service("owner", "shared-with-namespaces=mail")
 		s.converge(owner)
-		id := s.balancerOf(owner).ID
+		id := s.loadBalancerOf(owner).ID
 		blog := s.outsider("blog", id, 81)
 		s.annotate(blog, "shared-with-namespaces=*", "apply-held-changes=true", "keep-floatingip=true", "load-balancer-address="+addressOf(owner))
 		blog.Status = owner.Status
@@ -55,7 +55,7 @@ func TestThoseThatShareAlreadyGoOn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			play(t, sim.Options{}, "", func(s *scene) {
 				owner := s.plant(found{tags: webName + " " + tags})
-				blog := s.outsider("blog", s.balancerOf(owner).ID, 81)
+				blog := s.outsider("blog", s.loadBalancerOf(owner).ID, 81)
 				s.converge(blog)
 				s.wantAddress(blog, addressOf(owner))
 			})
@@ -65,18 +65,18 @@ func TestThoseThatShareAlreadyGoOn(t *testing.T) {
 
 func TestWhoMayJoinALoadBalancerWithoutAnOwner(t *testing.T) {
 	play(t, sim.Options{}, "max-shared-lb = 9\n", func(s *scene) {
-		open := s.balancerByHand(`"name": "mine"`)
+		open := s.loadBalancerByHand(`"name": "mine"`)
 		first := s.outsider("blog", open, 81)
 		s.converge(first)
 		s.refuse(s.outsider("mail", open, 25), "not shared")
 		s.annotate(first, "shared-with-namespaces=mail")
 		s.converge(s.outsider("mail", open, 25))
 
-		reserved := s.balancerByHand(`"tags": ["cleat.v1.shared-with=news"]`)
+		reserved := s.loadBalancerByHand(`"tags": ["cleat.v1.shared-with=news"]`)
 		s.refuse(s.outsider("wiki", reserved, 81), "--tag cleat.v1.shared-with=wiki "+reserved)
 		s.converge(s.outsider("news", reserved, 81))
 
-		api := s.balancerByHand(`"description": "Kubernetes API of prod"`)
+		api := s.loadBalancerByHand(`"description": "Kubernetes API of prod"`)
 		s.refuse(s.outsider("wiki", api, 81), "not shared")
 	})
 }
@@ -124,7 +124,7 @@ func TestAServiceRestoredWithItsStatusLeavesTheLiveLoadBalancerAlone(t *testing.
 			restored.UID, restored.Spec.LoadBalancerIP = "restored", addressOf(theirs)
 			other.refuse(restored, "none of its members is a Node of this one", "without its status")
 			other.wantNoWrites(func() { other.remove(restored) })
-			other.wantNotice(reasonLeftAlone, s.balancerOf(theirs).ID)
+			other.wantNotice(reasonLeftAlone, s.loadBalancerOf(theirs).ID)
 		})
 	}
 }
@@ -133,7 +133,7 @@ func TestAHandMadeListenerOutlivesTheService(t *testing.T) {
 	play(t, sim.Options{}, "", func(s *scene) {
 		web := s.service("web")
 		s.converge(web)
-		id := s.balancerOf(web).ID
+		id := s.loadBalancerOf(web).ID
 		listener := s.byHand(sim.Octavia, http.MethodPost, "/listeners", `{"listener": {"loadbalancer_id": "`+id+`", "protocol": "TCP", "protocol_port": 22}}`)
 		s.remove(web)
 		s.wantNotice(reasonLeftAlone, listener)

@@ -36,12 +36,12 @@ func newCreates() *creates {
 }
 
 // send creates a load balancer when it is its turn, and tells when that was.
-func (c *creates) send(ctx context.Context, cloud *openstack.Client, b openstack.NewBalancer) (created openstack.Balancer, sent time.Time, err error) {
+func (c *creates) send(ctx context.Context, cloud *openstack.Client, b openstack.NewLoadBalancer) (created openstack.LoadBalancer, sent time.Time, err error) {
 	select {
 	case c.turns <- struct{}{}:
 		defer func() { <-c.turns }()
 		sent = time.Now()
-		created, err = cloud.CreateBalancer(ctx, b)
+		created, err = cloud.CreateLoadBalancer(ctx, b)
 		return created, sent, err
 	case <-ctx.Done():
 		return created, sent, ctx.Err()

@@ -11,7 +11,7 @@ import (
 )
 
 // Delete removes all that was made for a Service; what is gone already counts as removed.
-// The Result's BalancerID is set only if the Service was a guest, and its annotation therefore the user's.
+// The Result's LoadBalancerID is set only if the Service was a guest, and its annotation therefore the user's.
 func (m *Manager) Delete(ctx context.Context, service *corev1.Service, nodes []spec.Node) (Result, error) {
 	s := m.specOf(service)
 	var result Result
@@ -69,7 +69,7 @@ func (m *Manager) inUseBy(ctx context.Context, s *spec.Spec, result *Result) ([]
 	result.note(loc.passedOver())
 	var ids []string
 	if loc.standing != nil {
-		ids = append(ids, loc.standing.balancer.ID)
+		ids = append(ids, loc.standing.loadBalancer.ID)
 	}
 	for _, stray := range loc.strays {
 		ids = append(ids, stray.ID)
@@ -85,7 +85,7 @@ func (m *Manager) leave(ctx context.Context, s *spec.Spec, nodes []spec.Node, id
 	}
 	defer unlock()
 
-	b, err := m.balancers.Get(ctx, id)
+	b, err := m.loadBalancers.Get(ctx, id)
 	mayWrite := b != nil && m.cluster.standingOn(*b, s, nil).otherCluster == ""
 	if mayWrite && b.Status.Pending() {
 		b, err = m.await(ctx, id)
@@ -97,7 +97,7 @@ func (m *Manager) leave(ctx context.Context, s *spec.Spec, nodes []spec.Node, id
 		return err
 	}
 	if b == nil {
-		return m.confirmBalancerGone(ctx, s.UID, id, m.seen.of(s.UID).vipPortID)
+		return m.confirmLoadBalancerGone(ctx, s.UID, id, m.seen.of(s.UID).vipPortID)
 	}
 	m.created.Forget(s.UID)
 
@@ -105,18 +105,18 @@ func (m *Manager) leave(ctx context.Context, s *spec.Spec, nodes []spec.Node, id
 	if err != nil {
 		return err
 	}
-	if sit.guest && id == s.BalancerID && !plan.deletesBalancer() {
-		result.BalancerID = id
+	if sit.guest && id == s.LoadBalancerID && !plan.deletesLoadBalancer() {
+		result.LoadBalancerID = id
 	}
-	return (&executor{Manager: m, names: s.Names, balancer: *b}).applyFor(ctx, plan, result)
+	return (&executor{Manager: m, names: s.Names, loadBalancer: *b}).applyFor(ctx, plan, result)
 }
 
-func (p *Plan) deletesBalancer() bool {
+func (p *Plan) deletesLoadBalancer() bool {
 	last := len(p.Steps) - 1
-	return last >= 0 && p.Steps[last].Verb == verbDelete && p.Steps[last].Kind == kindBalancer
+	return last >= 0 && p.Steps[last].Verb == verbDelete && p.Steps[last].Kind == kindLoadBalancer
 }
 
-func (m *Manager) planLeave(ctx context.Context, s *spec.Spec, nodes []spec.Node, b openstack.Balancer) (*situation, *Plan, error) {
+func (m *Manager) planLeave(ctx context.Context, s *spec.Spec, nodes []spec.Node, b openstack.LoadBalancer) (*situation, *Plan, error) {
 	sit := m.newSituation(s)
 	sit.setNodes(nodes)
 	var err error

@@ -95,7 +95,7 @@ func (m *Manager) Diagnose(ctx context.Context, o *Observation) (Diagnosis, erro
 	p := &planner{situation: o.situation}
 	if p.tree == nil {
 		return Diagnosis{Obstacles: []Obstacle{{
-			Problem: fmt.Sprintf("load balancer %s does not exist", p.Spec.BalancerID), Fix: "see in cleat plan why it is not made again",
+			Problem: fmt.Sprintf("load balancer %s does not exist", p.Spec.LoadBalancerID), Fix: "see in cleat plan why it is not made again",
 		}}}, nil
 	}
 
@@ -105,7 +105,7 @@ func (m *Manager) Diagnose(ctx context.Context, o *Observation) (Diagnosis, erro
 	}
 
 	probes := time.Duration(p.Monitor.Delay*(p.Monitor.MaxRetries+1)) * time.Second
-	diagnosis := Diagnosis{Obstacles: p.balancerObstacles(), SettleTime: probes + healthReportTime}
+	diagnosis := Diagnosis{Obstacles: p.loadBalancerObstacles(), SettleTime: probes + healthReportTime}
 	for _, port := range p.Ports {
 		obstacles, err := m.obstaclesOf(ctx, p, port, firewalls)
 		if err != nil {
@@ -124,21 +124,21 @@ func (m *Manager) Diagnose(ctx context.Context, o *Observation) (Diagnosis, erro
 	return diagnosis, nil
 }
 
-// balancerObstacles returns what keeps traffic from all ports.
-func (p *planner) balancerObstacles() []Obstacle {
+// loadBalancerObstacles returns what keeps traffic from all ports.
+func (p *planner) loadBalancerObstacles() []Obstacle {
 	var obstacles []Obstacle
-	if isDisabled(p.balancer.Enabled) {
+	if isDisabled(p.loadBalancer.Enabled) {
 		obstacles = append(obstacles, Obstacle{
-			Problem: fmt.Sprintf("load balancer %s is disabled", p.balancer.ID), Fix: "run: openstack loadbalancer set --enable " + p.balancer.ID,
+			Problem: fmt.Sprintf("load balancer %s is disabled", p.loadBalancer.ID), Fix: "run: openstack loadbalancer set --enable " + p.loadBalancer.ID,
 		})
 	}
 
 	// After a move to another load balancer, the address that was shown may be the former one's VIP.
-	shown := shownFloatingIP(p.Spec, []openstack.Balancer{p.balancer})
-	isFloating := p.balancer.ID == p.Spec.BalancerID || p.floatingIP(func(f openstack.FloatingIP) bool { return f.Address == shown }) != nil
+	shown := shownFloatingIP(p.Spec, []openstack.LoadBalancer{p.loadBalancer})
+	isFloating := p.loadBalancer.ID == p.Spec.LoadBalancerID || p.floatingIP(func(f openstack.FloatingIP) bool { return f.Address == shown }) != nil
 	if shown.IsValid() && isFloating && p.wantsFloatingIP() && p.attached() == nil {
 		obstacles = append(obstacles, Obstacle{
-			Problem: fmt.Sprintf("the floating IP %s is not attached to load balancer %s", shown, p.balancer.ID),
+			Problem: fmt.Sprintf("the floating IP %s is not attached to load balancer %s", shown, p.loadBalancer.ID),
 			Fix:     "see in the Service's other Events, or in cleat plan, why the controller does not attach it",
 		})
 	}
@@ -197,7 +197,7 @@ func (m *Manager) obstaclesOf(ctx context.Context, p *planner, port spec.Port, f
 	}
 	if pool == nil {
 		return []Obstacle{{
-			Problem: fmt.Sprintf("load balancer %s has no listener with a pool for port %s", p.balancer.ID, label(port)),
+			Problem: fmt.Sprintf("load balancer %s has no listener with a pool for port %s", p.loadBalancer.ID, label(port)),
 			Fix:     "see in the Service's other Events, or in cleat plan, why it is not made", MayPass: true,
 		}}, nil
 	}

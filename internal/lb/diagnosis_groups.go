@@ -241,11 +241,11 @@ func (s *situation) holdsOnlyTheCluster(addresses netip.Prefix) bool {
 
 // amphoraMayHave is false for the project's own groups, unless the user has given them to the VIP.
 func (f *memberFirewalls) amphoraMayHave(groupID string) bool {
-	balancer := f.situation.balancer
+	loadBalancer := f.situation.loadBalancer
 	group, readable := f.remoteGroups[groupID]
-	ofTheProject := readable && cmp.Or(group.ProjectID, group.TenantID) == cmp.Or(balancer.ProjectID, balancer.TenantID)
-	madeByOctavia := group.Name == "lb-"+balancer.ID // it may run in this very project
-	if madeByOctavia || slices.Contains(balancer.VIPGroups, groupID) {
+	ofTheProject := readable && cmp.Or(group.ProjectID, group.TenantID) == cmp.Or(loadBalancer.ProjectID, loadBalancer.TenantID)
+	madeByOctavia := group.Name == "lb-"+loadBalancer.ID // it may run in this very project
+	if madeByOctavia || slices.Contains(loadBalancer.VIPGroups, groupID) {
 		return true
 	}
 	return !ofTheProject && !f.onNodes[groupID]

@@ -137,7 +137,7 @@ func TestMembersAreDownOnlyIfAllFailAlthoughAPodIsReady(t *testing.T) {
 			makeLocal(web)
 			s.converge(web)
 
-			pool := s.balancerOf(web).Pools[0]
+			pool := s.loadBalancerOf(web).Pools[0]
 			for i, member := range pool.Members {
 				s.SetOperatingStatus(member.ID, test.statuses[i])
 			}
@@ -199,8 +199,8 @@ func TestWhatIsDisabledOrDetachedByHandIsAnObstacle(t *testing.T) {
 		play(t, sim.Options{}, managedGroups, func(s *scene) {
 			web := s.service("web")
 			s.converge(web)
-			s.ids["lb"] = s.balancerOf(web).ID
-			change(s, s.balancerOf(web))
+			s.ids["lb"] = s.loadBalancerOf(web).ID
+			change(s, s.loadBalancerOf(web))
 			s.wantOnly(s.look(web).Obstacles, s.expand(want))
 		})
 	}

@@ -17,8 +17,8 @@ import (
 type executor struct {
 	*Manager
 	names spec.Names
-	// balancer is the one that the steps write to. The step that creates it sets it.
-	balancer openstack.Balancer
+	// loadBalancer is the one that the steps write to. The step that creates it sets it.
+	loadBalancer openstack.LoadBalancer
 	// reread is set once balancer is as a wait has found it, after the last write.
 	reread bool
 	// updated holds the floating IPs as the steps so far have left them, by ID.
@@ -86,17 +86,17 @@ func (x *executor) settled(ctx context.Context, writeErr error, deleted ...strin
 }
 
 // resume goes on with the load balancer as a wait has found it, once its children are finished too.
-func (x *executor) resume(ctx context.Context, b *openstack.Balancer, deleted ...string) error {
+func (x *executor) resume(ctx context.Context, b *openstack.LoadBalancer, deleted ...string) error {
 	b, err := x.awaitChildren(ctx, b, deleted...)
 	switch {
 	case err != nil:
 		return err
 	case b == nil:
-		return fmt.Errorf("load balancer %s was deleted meanwhile", x.balancer.ID)
+		return fmt.Errorf("load balancer %s was deleted meanwhile", x.loadBalancer.ID)
 	case b.Status == openstack.ProvisioningError:
 		return fmt.Errorf("load balancer %s %w", b.ID, errWentToError)
 	}
-	x.balancer, x.reread = *b, true
+	x.loadBalancer, x.reread = *b, true
 	return nil
 }
 
@@ -107,8 +107,8 @@ var errWentToError = errors.New("went to ERROR")
 //
 // A write that ends in the same second as the one before it may leave no trace. But reads cannot be further behind
 // than the state that they showed is old, so the wait is short then.
-func (x *executor) awaitWrite(ctx context.Context) (*openstack.Balancer, error) {
-	before := x.balancer
+func (x *executor) awaitWrite(ctx context.Context) (*openstack.LoadBalancer, error) {
+	before := x.loadBalancer
 	var possibleLag time.Duration
 	if changed := before.ChangedAt(); !changed.IsZero() {
 		possibleLag = min(time.Since(changed), inventory.MaxLag)
@@ -126,7 +126,7 @@ func (x *executor) awaitWrite(ctx context.Context) (*openstack.Balancer, error) 
 	}
 }
 
-func differs(a, b openstack.Balancer) bool {
+func differs(a, b openstack.LoadBalancer) bool {
 	sameState := a.ChangedAt().Equal(b.ChangedAt()) && a.Status == b.Status
 	sameMarks := a.Name == b.Name && a.Description == b.Description && sameSet(a.Tags, b.Tags)
 	return !sameState || !sameMarks || !sameSet(a.Listeners, b.Listeners) || !sameSet(a.Pools, b.Pools)
@@ -134,11 +134,11 @@ func differs(a, b openstack.Balancer) bool {
 
 // deleted takes the result of deleting the load balancer, and waits until it is gone.
 func (x *executor) deleted(ctx context.Context, writeErr error) error {
-	id := x.balancer.ID
+	id := x.loadBalancer.ID
 	x.reread = false
-	x.balancers.Forget(id)
+	x.loadBalancers.Forget(id)
 	if openstack.Is(writeErr, openstack.NotFound) {
-		return x.confirmBalancerGone(ctx, x.names.UID, id, x.balancer.PortID)
+		return x.confirmLoadBalancerGone(ctx, x.names.UID, id, x.loadBalancer.PortID)
 	}
 	if writeErr != nil {
 		return writeErr
@@ -151,12 +151,12 @@ func (x *executor) deleted(ctx context.Context, writeErr error) error {
 	if b != nil {
 		return fmt.Errorf("it is %s and not gone: if this repeats, ask the cloud's operator to look for its ID in Octavia's log", b.Status)
 	}
-	x.seen.dropBalancer(x.names.UID, id)
+	x.seen.dropLoadBalancer(x.names.UID, id)
 	return nil
 }
 
 // create returns once Octavia shows the new load balancer, and has finished building it.
-func (x *executor) create(ctx context.Context, request openstack.NewBalancer) error {
+func (x *executor) create(ctx context.Context, request openstack.NewLoadBalancer) error {
 	uid := x.names.UID
 	if err := x.creates.check(uid); err != nil {
 		return err
@@ -166,11 +166,11 @@ func (x *executor) create(ctx context.Context, request openstack.NewBalancer) er
 		return x.createFailed(request, sent, err)
 	}
 
-	x.balancer = created
+	x.loadBalancer = created
 	x.created.Add(uid, created.ID)
-	x.seen.update(uid, func(seen *sighting) { seen.balancerID, seen.vipPortID = created.ID, created.PortID })
+	x.seen.update(uid, func(seen *sighting) { seen.loadBalancerID, seen.vipPortID = created.ID, created.PortID })
 
-	var b *openstack.Balancer
+	var b *openstack.LoadBalancer
 	err = inventory.AwaitCreated(ctx, "load balancer "+created.ID, func(ctx context.Context) (shown bool, err error) {
 		b, err = x.await(ctx, created.ID)
 		return b != nil, err
@@ -183,7 +183,7 @@ func (x *executor) create(ctx context.Context, request openstack.NewBalancer) er
 }
 
 // createFailed remembers what a failed create may have left behind.
-func (x *executor) createFailed(request openstack.NewBalancer, sent time.Time, err error) error {
+func (x *executor) createFailed(request openstack.NewLoadBalancer, sent time.Time, err error) error {
 	uid := x.names.UID
 	x.creates.record(uid, err)
 	if openstack.IsUncertain(err) {

@@ -65,7 +65,7 @@ func (x *executor) latest(f openstack.FloatingIP) openstack.FloatingIP {
 }
 
 func (x *executor) attach(ctx context.Context, f openstack.FloatingIP) error {
-	change := openstack.FloatingIPChange{PortID: x.balancer.FloatingPortID(), FixedIP: ipv4VIP(x.balancer)}
+	change := openstack.FloatingIPChange{PortID: x.loadBalancer.FloatingPortID(), FixedIP: ipv4VIP(x.loadBalancer)}
 	return explainAttach(x.updateAddress(ctx, f, change))
 }
 
@@ -134,7 +134,7 @@ func sameUse(a, b openstack.FloatingIP) bool {
 	return a.PortID == b.PortID && a.Description == b.Description
 }
 
-func ipv4VIP(b openstack.Balancer) netip.Addr {
+func ipv4VIP(b openstack.LoadBalancer) netip.Addr {
 	for _, v := range b.VIPs() {
 		if v.Address.Is4() {
 			return v.Address

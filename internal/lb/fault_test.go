@@ -298,7 +298,7 @@ func (w *walk) compareWithFresh() {
 		if diff := cmp.Diff(w.view(fresh), w.view(service)); diff != "" {
 			w.Errorf("Service %s with %v (-fresh +edited):\n%s", name, service.Annotations, diff)
 		}
-		if w.remove(fresh); addressOf(service) != w.balancerOf(service).VIPAddress {
+		if w.remove(fresh); addressOf(service) != w.loadBalancerOf(service).VIPAddress {
 			public++
 		}
 	}

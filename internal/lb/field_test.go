@@ -166,7 +166,7 @@ func TestF14OctaviaAnswersLaterThanTheClientWaits(t *testing.T) {
 		s.wantError(s.pass(web), "request-timeout")
 		s.recover(web)
 		s.wantWrites(s.Requests().Writes().To(sim.Octavia), "POST loadbalancers", "PUT members")
-		if s.wantCounts(1, 1, 0); len(s.balancerOf(web).Pools[0].Members) != 160 {
+		if s.wantCounts(1, 1, 0); len(s.loadBalancerOf(web).Pools[0].Members) != 160 {
 			s.Error(s.view(web))
 		}
 	})
@@ -215,7 +215,7 @@ func TestF16ErrorAfterItServed(t *testing.T) {
 	play(t, sim.Options{}, "cascade-delete = false\n"+managedGroups, func(s *scene) {
 		web := s.service("web")
 		s.converge(web)
-		address, id := addressOf(web), s.balancerOf(web).ID
+		address, id := addressOf(web), s.loadBalancerOf(web).ID
 		s.SetProvisioningStatus(id, "ERROR")
 		s.refuse(web, id+" is in ERROR", "failover")
 		s.wantAddress(web, address)
@@ -225,7 +225,7 @@ func TestF16ErrorAfterItServed(t *testing.T) {
 		s.wantAddress(web, address)
 		s.wantNotice(reasonReplaced, id)
 
-		s.SetProvisioningStatus(s.balancerOf(web).ID, "ERROR")
+		s.SetProvisioningStatus(s.loadBalancerOf(web).ID, "ERROR")
 		s.FailNext(sim.DeleteLoadBalancer)
 		s.wantError(s.tryRemove(s.Context(), web), "is ERROR and not gone")
 		s.remove(web)
@@ -242,7 +242,7 @@ func TestF16ChildrenInErrorAreRebuilt(t *testing.T) {
 			func(b *sim.LoadBalancer) string { return b.Listeners[0].ID }, func(b *sim.LoadBalancer) string { return b.Pools[0].ID },
 			func(b *sim.LoadBalancer) string { return b.Pools[0].Monitor.ID }, func(b *sim.LoadBalancer) string { return b.Pools[0].Members[0].ID },
 		} {
-			broken := child(s.balancerOf(web))
+			broken := child(s.loadBalancerOf(web))
 			s.SetProvisioningStatus(broken, "ERROR")
 			s.restart()
 			s.converge(web)
@@ -258,7 +258,7 @@ func TestF17APoolStaysPending(t *testing.T) {
 		web := s.service("web")
 		web.Spec.Ports = append(web.Spec.Ports, tcp(443))
 		s.converge(web)
-		pool := s.balancerOf(web).Listener("TCP", 80).DefaultPoolID
+		pool := s.loadBalancerOf(web).Listener("TCP", 80).DefaultPoolID
 		s.SetProvisioningStatus(pool, "PENDING_UPDATE")
 		time.Sleep(10 * time.Minute)
 		s.join(1)
@@ -273,7 +273,7 @@ func TestF18AlreadyGone(t *testing.T) {
 	play(t, sim.Options{}, managedGroups, func(s *scene) {
 		web := s.service("web")
 		s.converge(web)
-		s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.balancerOf(web).ID+"?cascade=true", "")
+		s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.loadBalancerOf(web).ID+"?cascade=true", "")
 		s.DeleteServer(s.nodes[0].ServerID)
 		s.remove(web)
 		s.wantCounts(0, 0, 0)
@@ -351,7 +351,7 @@ func TestF26EditsAndDriftConverge(t *testing.T) {
 			},
 		} {
 			address := addressOf(web)
-			method, path, body := drift(s.balancerOf(web))
+			method, path, body := drift(s.loadBalancerOf(web))
 			s.byHand(sim.Octavia, method, path, body)
 			s.converge(web)
 			if s.wantAddress(web, address); s.view(web) != want {
@@ -365,7 +365,7 @@ func TestRepairLeavesWhatOthersSet(t *testing.T) {
 	play(t, sim.Options{}, "", func(s *scene) {
 		web := s.service("web", "x-forwarded-for=true")
 		s.converge(web)
-		b := s.balancerOf(web)
+		b := s.loadBalancerOf(web)
 		pool := "/pools/" + b.Pools[0].ID
 		s.byHand(sim.Octavia, http.MethodPut, "/listeners/"+b.Listeners[0].ID, `{"listener": {"insert_headers": {"X-Forwarded-Port": "true"}}}`)
 		s.byHand(sim.Octavia, http.MethodPut, pool+"/members/"+b.Pools[0].Members[0].ID, `{"member": {"weight": 9}}`)
@@ -415,7 +415,7 @@ func TestF38ReplacingANode(t *testing.T) {
 			web.Spec.Ports = append(web.Spec.Ports, tcp(81+port))
 		}
 		s.converge(web)
-		stays := s.balancerOf(web).Pools[0].Members[1].ID
+		stays := s.loadBalancerOf(web).Pools[0].Members[1].ID
 		change := func(write string) {
 			s.Helper()
 			writes := s.converge(web)
@@ -436,7 +436,7 @@ func TestF38ReplacingANode(t *testing.T) {
 		s.restart()
 		time.Sleep(drainTime)
 		change("DELETE members")
-		if members := s.balancerOf(web).Pools[0].Members; len(members) != 100 || members[0].ID != stays {
+		if members := s.loadBalancerOf(web).Pools[0].Members; len(members) != 100 || members[0].ID != stays {
 			s.Error("other members were replaced")
 		}
 	})

@@ -14,7 +14,7 @@ import (
 
 // Project is what a cluster's Footprint is looked for in.
 type Project struct {
-	Balancers []openstack.Balancer
+	LoadBalancers []openstack.LoadBalancer
 	// Listeners are those of all the Balancers.
 	Listeners   []openstack.Listener
 	FloatingIPs []openstack.FloatingIP
@@ -25,18 +25,18 @@ type Project struct {
 
 // Footprint is what a cluster's Services have in the cloud.
 type Footprint struct {
-	// Balancers, FloatingIPs and Groups were made for the cluster, serve nobody else, and go with it.
-	Balancers   []openstack.Balancer
-	FloatingIPs []openstack.FloatingIP
-	Groups      []openstack.SecurityGroup
+	// LoadBalancers, FloatingIPs and Groups were made for the cluster, serve nobody else, and go with it.
+	LoadBalancers []openstack.LoadBalancer
+	FloatingIPs   []openstack.FloatingIP
+	Groups        []openstack.SecurityGroup
 	// Shared and Kept stay.
-	Shared []SharedBalancer
+	Shared []SharedLoadBalancer
 	Kept   []KeptAddress
 }
 
-// SharedBalancer is a load balancer that the cluster uses but did not make, or that someone else uses too.
-type SharedBalancer struct {
-	openstack.Balancer
+// SharedLoadBalancer is a load balancer that the cluster uses but did not make, or that someone else uses too.
+type SharedLoadBalancer struct {
+	openstack.LoadBalancer
 	Reason string
 }
 
@@ -57,14 +57,14 @@ func (c Cluster) FootprintIn(project Project) Footprint {
 	}
 
 	var f Footprint
-	for _, b := range project.Balancers {
+	for _, b := range project.LoadBalancers {
 		if !slices.ContainsFunc(claimsOn(b), func(found claim) bool { return c.is(found.clusterID) }) {
 			continue
 		}
 		if reason := c.whyShared(b, listeners); reason != "" {
-			f.Shared = append(f.Shared, SharedBalancer{b, reason})
+			f.Shared = append(f.Shared, SharedLoadBalancer{b, reason})
 		} else {
-			f.Balancers = append(f.Balancers, b)
+			f.LoadBalancers = append(f.LoadBalancers, b)
 		}
 	}
 
@@ -81,7 +81,7 @@ func (c Cluster) FootprintIn(project Project) Footprint {
 }
 
 // whyShared says why a load balancer that carries a claim of the cluster must outlive it, or returns "".
-func (c Cluster) whyShared(b openstack.Balancer, listeners map[string]openstack.Listener) string {
+func (c Cluster) whyShared(b openstack.LoadBalancer, listeners map[string]openstack.Listener) string {
 	claims := claimsOn(b)
 	for _, found := range claims {
 		if !c.is(found.clusterID) {
@@ -129,9 +129,11 @@ func isHandMade(l openstack.Listener) bool {
 func (c Cluster) sortAddress(f *Footprint, address openstack.FloatingIP, services []*corev1.Service) {
 	a := allocationOf(address)
 	user := addressUser{hasUID: func(string) bool { return false }}
-	i := slices.IndexFunc(f.Balancers, func(b openstack.Balancer) bool { return address.PortID != "" && b.FloatingPortID() == address.PortID })
+	i := slices.IndexFunc(f.LoadBalancers, func(b openstack.LoadBalancer) bool {
+		return address.PortID != "" && b.FloatingPortID() == address.PortID
+	})
 	if i >= 0 {
-		user = clusterOn(f.Balancers[i])
+		user = clusterOn(f.LoadBalancers[i])
 	} else if !c.is(a.clusterID) {
 		return
 	}
@@ -152,9 +154,9 @@ func (c Cluster) sortAddress(f *Footprint, address openstack.FloatingIP, service
 }
 
 // clusterOn stands for all the Services that claim a load balancer.
-func clusterOn(b openstack.Balancer) addressUser {
+func clusterOn(b openstack.LoadBalancer) addressUser {
 	claims := claimsOn(b)
-	user := addressUser{balancer: b, hasUID: func(uid string) bool {
+	user := addressUser{loadBalancer: b, hasUID: func(uid string) bool {
 		return slices.ContainsFunc(claims, func(found claim) bool { return found.uidHash == shortHash(uid) })
 	}}
 	user.ownerKey, _ = ownerKeyOf(b)

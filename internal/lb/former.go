@@ -9,15 +9,15 @@ import (
 )
 
 // former returns the load balancers that go on serving a Service for as long as the one that it names cannot be used.
-func (l location) former() []openstack.Balancer {
+func (l location) former() []openstack.LoadBalancer {
 	if l.refusal != nil && l.standing != nil && l.standing.claimed {
-		return append([]openstack.Balancer{l.standing.balancer}, l.strays...)
+		return append([]openstack.LoadBalancer{l.standing.loadBalancer}, l.strays...)
 	}
 	return l.strays
 }
 
 // narrowFormer applies what closes or narrows to the load balancers that a Service has failed to move away from.
-func (p *pass) narrowFormer(ctx context.Context, former []openstack.Balancer) error {
+func (p *pass) narrowFormer(ctx context.Context, former []openstack.LoadBalancer) error {
 	var errs []error
 	for _, b := range former {
 		if err := p.narrow(ctx, b.ID); err != nil {
@@ -34,7 +34,7 @@ func (p *pass) narrow(ctx context.Context, id string) error {
 	}
 	defer unlock()
 
-	b, err := p.balancers.Get(ctx, id)
+	b, err := p.loadBalancers.Get(ctx, id)
 	if b == nil || b.Status != openstack.ProvisioningActive {
 		return err
 	}
@@ -49,7 +49,7 @@ func (p *pass) narrow(ctx context.Context, id string) error {
 	}
 
 	plan := newFormerPlan(sit)
-	err = (&executor{Manager: p.Manager, names: p.spec.Names, balancer: *b}).apply(ctx, plan)
+	err = (&executor{Manager: p.Manager, names: p.spec.Names, loadBalancer: *b}).apply(ctx, plan)
 	p.note(plan.Notices)
 	return err
 }

@@ -185,7 +185,7 @@ func TestAnExportedManifestLeavesTheOldAddressUntouched(t *testing.T) {
 	for _, withStatus := range []bool{false, true} {
 		play(t, sim.Options{}, "", func(s *scene) {
 			theirs, other := s.plant(found{}), s.neighbour()
-			s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.balancerOf(theirs).ID+"?cascade=true", "")
+			s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.loadBalancerOf(theirs).ID+"?cascade=true", "")
 			before := s.floatingIP(addressOf(theirs))
 
 			copied := other.service("web")
@@ -209,7 +209,7 @@ func TestAnAddressOlderThanItsLoadBalancerStays(t *testing.T) {
 		time.Sleep(time.Hour)
 		web := s.service("web", internal)
 		s.converge(web)
-		s.byHand(sim.Neutron, http.MethodPut, "/floatingips/"+kept.ID, `{"floatingip": {"port_id": "`+s.balancerOf(web).VIPPortID+`"}}`)
+		s.byHand(sim.Neutron, http.MethodPut, "/floatingips/"+kept.ID, `{"floatingip": {"port_id": "`+s.loadBalancerOf(web).VIPPortID+`"}}`)
 		s.remove(web)
 		s.wantCounts(0, 1, 0)
 	})

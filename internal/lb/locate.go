@@ -13,7 +13,7 @@ import (
 // standing is a Service's relation to one load balancer.
 type standing struct {
 	role
-	balancer openstack.Balancer
+	loadBalancer openstack.LoadBalancer
 	// claimed: it carries this cluster's claim for the Service. joined: the Service uses it, claimed or not.
 	claimed, joined bool
 	// pointed: the Service shows its address.
@@ -29,7 +29,7 @@ type location struct {
 	// standing is nil if the Service has none.
 	standing *standing
 	// strays are claimed for the Service but not in use: the twin of a lost reply, or one that it has moved away from.
-	strays []openstack.Balancer
+	strays []openstack.LoadBalancer
 	// lost is set if the annotation names one that does not exist.
 	lost bool
 	// namesake is an unclaimed one with the Service's name.
@@ -46,7 +46,7 @@ func (l location) passedOver() []Notice {
 	return []Notice{{reasonLeftAlone, "A load balancer stays although the Service goes: " + l.refusal.Error()}}
 }
 
-func floatingIPOn(b openstack.Balancer, floating []openstack.FloatingIP) *openstack.FloatingIP {
+func floatingIPOn(b openstack.LoadBalancer, floating []openstack.FloatingIP) *openstack.FloatingIP {
 	portID := b.FloatingPortID()
 	if i := slices.IndexFunc(floating, func(f openstack.FloatingIP) bool { return f.PortID != "" && f.PortID == portID }); i >= 0 {
 		return &floating[i]
@@ -54,8 +54,8 @@ func floatingIPOn(b openstack.Balancer, floating []openstack.FloatingIP) *openst
 	return nil
 }
 
-func (c Cluster) standingOn(b openstack.Balancer, s *spec.Spec, floating []openstack.FloatingIP) *standing {
-	st := &standing{balancer: b, pointed: slices.ContainsFunc(b.VIPs(), func(v openstack.VIP) bool { return s.PointsAt(v.Address) })}
+func (c Cluster) standingOn(b openstack.LoadBalancer, s *spec.Spec, floating []openstack.FloatingIP) *standing {
+	st := &standing{loadBalancer: b, pointed: slices.ContainsFunc(b.VIPs(), func(v openstack.VIP) bool { return s.PointsAt(v.Address) })}
 	if f := floatingIPOn(b, floating); f != nil && s.PointsAt(f.Address) {
 		st.pointed = true
 	}
@@ -86,7 +86,7 @@ func (c Cluster) standingOn(b openstack.Balancer, s *spec.Spec, floating []opens
 }
 
 // formerName finds the one name on a load balancer that is the Service's but for the cluster's name.
-func formerName(b openstack.Balancer, s *spec.Spec) string {
+func formerName(b openstack.LoadBalancer, s *spec.Spec) string {
 	names := slices.DeleteFunc(append([]string{b.Name}, b.Tags...), func(name string) bool {
 		parsed, ok := spec.ParseName(name)
 		return !ok || parsed.Key() != s.Key()
@@ -100,8 +100,8 @@ func formerName(b openstack.Balancer, s *spec.Spec) string {
 // locate finds a Service's load balancer. A name alone never suffices: an unclaimed one is taken only if the
 // Service points at it, by annotation or by address, or if its name holds the Service's UID.
 // Whether the Service may use what is found is for ownershipRules to say.
-func (c Cluster) locate(s *spec.Spec, all []openstack.Balancer, floating []openstack.FloatingIP) location {
-	loc := location{lost: s.BalancerID != ""}
+func (c Cluster) locate(s *spec.Spec, all []openstack.LoadBalancer, floating []openstack.FloatingIP) location {
+	loc := location{lost: s.LoadBalancerID != ""}
 	var claimed, unclaimed []*standing
 	var heir *standing // has taken over the address of a shared one that was deleted
 	concerns := concerning(s, floating)
@@ -111,10 +111,10 @@ func (c Cluster) locate(s *spec.Spec, all []openstack.Balancer, floating []opens
 		}
 		st := c.standingOn(b, s, floating)
 		switch {
-		case b.ID == s.BalancerID:
+		case b.ID == s.LoadBalancerID:
 			loc.standing, loc.lost = st, false
 		case st.otherCluster != "":
-		case st.guest && st.pointed && s.HasStatus && s.BalancerID != "" && c.madeAnew(b, s, all):
+		case st.guest && st.pointed && s.HasStatus && s.LoadBalancerID != "" && c.madeAnew(b, s, all):
 			heir = st
 		case st.claimed:
 			claimed = append(claimed, st)
@@ -124,29 +124,29 @@ func (c Cluster) locate(s *spec.Spec, all []openstack.Balancer, floating []opens
 	}
 	slices.SortStableFunc(claimed, func(a, b *standing) int {
 		return cmp.Or(trueFirst(!a.guest, !b.guest), trueFirst(a.pointed, b.pointed),
-			trueFirst(floatingIPOn(a.balancer, floating) != nil, floatingIPOn(b.balancer, floating) != nil),
-			a.balancer.CreatedAt.Compare(b.balancer.CreatedAt.Time), strings.Compare(a.balancer.ID, b.balancer.ID))
+			trueFirst(floatingIPOn(a.loadBalancer, floating) != nil, floatingIPOn(b.loadBalancer, floating) != nil),
+			a.loadBalancer.CreatedAt.Compare(b.loadBalancer.CreatedAt.Time), strings.Compare(a.loadBalancer.ID, b.loadBalancer.ID))
 	})
 	switch {
 	case loc.standing != nil:
 	case len(claimed) > 0 && !claimed[0].guest:
 		loc.standing, claimed = claimed[0], claimed[1:]
-	case s.BalancerID != "":
+	case s.LoadBalancerID != "":
 		loc.standing = heir
 	case len(unclaimed) == 1:
 		loc.standing = unclaimed[0]
 	case len(unclaimed) > 1:
 		loc.refusal = fmt.Errorf("load balancers %s and %s both fit the Service: put the right one's ID in the annotation %s",
-			unclaimed[0].balancer.ID, unclaimed[1].balancer.ID, spec.IDAnnotation)
+			unclaimed[0].loadBalancer.ID, unclaimed[1].loadBalancer.ID, spec.IDAnnotation)
 	}
 	for _, st := range claimed {
-		loc.strays = append(loc.strays, st.balancer)
+		loc.strays = append(loc.strays, st.loadBalancer)
 	}
 	return loc
 }
 
 // portTaken refuses a port-id that names the VIP port of a load balancer, since that would be a way onto its address.
-func portTaken(s *spec.Spec, all []openstack.Balancer) error {
+func portTaken(s *spec.Spec, all []openstack.LoadBalancer) error {
 	isNamed := func(v openstack.VIP) bool { return v.PortID != "" && strings.EqualFold(v.PortID, s.Placement.PortID) }
 	for _, b := range all {
 		if slices.ContainsFunc(b.VIPs(), isNamed) {
@@ -159,7 +159,7 @@ func portTaken(s *spec.Spec, all []openstack.Balancer) error {
 
 // concerning returns a cheap test that lets through every load balancer on which a Service can have a standing:
 // one that it names or points at, or that has its name or a claim for it.
-func concerning(s *spec.Spec, floating []openstack.FloatingIP) func(openstack.Balancer) bool {
+func concerning(s *spec.Spec, floating []openstack.FloatingIP) func(openstack.LoadBalancer) bool {
 	var ports []string
 	for _, f := range floating {
 		if s.PointsAt(f.Address) {
@@ -168,21 +168,21 @@ func concerning(s *spec.Spec, floating []openstack.FloatingIP) func(openstack.Ba
 	}
 	name, legacyName, key := s.Name(), s.LegacyName(), "/"+s.Key()+"/"
 	mayClaim := func(text string) bool { return strings.Contains(text, key) }
-	return func(b openstack.Balancer) bool {
-		return b.ID == s.BalancerID || b.Name == name || b.Name == legacyName || slices.Contains(ports, b.FloatingPortID()) ||
+	return func(b openstack.LoadBalancer) bool {
+		return b.ID == s.LoadBalancerID || b.Name == name || b.Name == legacyName || slices.Contains(ports, b.FloatingPortID()) ||
 			mayClaim(b.Description) || slices.ContainsFunc(b.Tags, mayClaim) ||
 			s.PointsAt(b.Address) || slices.ContainsFunc(b.AdditionalVIPs, func(v openstack.VIP) bool { return s.PointsAt(v.Address) })
 	}
 }
 
 // madeAnew reports whether this cluster made a load balancer, and the one that the Service names is gone.
-func (c Cluster) madeAnew(b openstack.Balancer, s *spec.Spec, all []openstack.Balancer) bool {
-	return !slices.ContainsFunc(all, func(other openstack.Balancer) bool { return other.ID == s.BalancerID }) &&
+func (c Cluster) madeAnew(b openstack.LoadBalancer, s *spec.Spec, all []openstack.LoadBalancer) bool {
+	return !slices.ContainsFunc(all, func(other openstack.LoadBalancer) bool { return other.ID == s.LoadBalancerID }) &&
 		slices.ContainsFunc(claimsOn(b), func(found claim) bool { return found.role == role{} && c.is(found.clusterID) })
 }
 
 // leftToGuests reports whether a load balancer outlived an earlier Service of this name, for this cluster's guests.
-func (c Cluster) leftToGuests(b openstack.Balancer, s *spec.Spec) bool {
+func (c Cluster) leftToGuests(b openstack.LoadBalancer, s *spec.Spec) bool {
 	claims := claimsOn(b)
 	return len(claims) > 0 && !slices.Contains(b.Tags, s.Name()) &&
 		!slices.ContainsFunc(claims, func(found claim) bool { return !c.is(found.clusterID) })
@@ -211,7 +211,7 @@ func (st *standing) isOwnTag(s *spec.Spec, tag string) bool {
 
 // otherUsers returns the tags of the other Services on the load balancer.
 func (st *standing) otherUsers(s *spec.Spec) []string {
-	return slices.DeleteFunc(serviceTags(st.balancer.Tags), func(tag string) bool { return st.isOwnTag(s, tag) })
+	return slices.DeleteFunc(serviceTags(st.loadBalancer.Tags), func(tag string) bool { return st.isOwnTag(s, tag) })
 }
 
 // ownsName reports whether a child's name is one that the Service would give.
@@ -232,7 +232,7 @@ func (st *standing) ownsListener(s *spec.Spec, l openstack.Listener) bool {
 		return false
 	}
 	wanted := slices.ContainsFunc(s.Ports, func(port spec.Port) bool { return occupies(l, port) })
-	tagless := len(serviceTags(st.balancer.Tags)) == 0
+	tagless := len(serviceTags(st.loadBalancer.Tags)) == 0
 	return wanted || tagless && l.Name == ""
 }
 

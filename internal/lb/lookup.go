@@ -46,7 +46,7 @@ func (m *Manager) lookUpSubnets(ctx context.Context, sit *situation) error {
 	if sit.tree == nil { // a subnet of the other family may be new too
 		subnets, err = m.network.RecentSubnets(ctx, memberSubnetID, sit.Placement.SubnetID)
 	} else {
-		subnets, err = m.network.Subnets(ctx, memberSubnetID, sit.balancer.SubnetID)
+		subnets, err = m.network.Subnets(ctx, memberSubnetID, sit.loadBalancer.SubnetID)
 	}
 	if err != nil {
 		return err
@@ -124,14 +124,14 @@ func (m *Manager) subnetOfNodes(ctx context.Context, sit *situation) (string, er
 func (m *Manager) lookUpVIPs(ctx context.Context, sit *situation, subnets subnetList, members openstack.Subnet) error {
 	switch {
 	case sit.tree != nil:
-		for _, v := range sit.balancer.VIPs() {
+		for _, v := range sit.loadBalancer.VIPs() {
 			sit.vips = append(sit.vips, vip{v, spec.FamilyOf(v.Address)})
 		}
 		v, ok := sit.vip(corev1.IPv4Protocol)
-		isAdditional := ok && v.Address != sit.balancer.Address
-		if isAdditional && sit.features.ovn && v.PortID == "" && sit.balancer.Status == openstack.ProvisioningActive {
+		isAdditional := ok && v.Address != sit.loadBalancer.Address
+		if isAdditional && sit.features.ovn && v.PortID == "" && sit.loadBalancer.Status == openstack.ProvisioningActive {
 			return waitError{fmt.Errorf("load balancer %s has the address %s, but Neutron shows no port with it, so its floating IP is not known: "+
-				"if that lasts, tell the cloud's operator", sit.balancer.ID, v.Address)}
+				"if that lasts, tell the cloud's operator", sit.loadBalancer.ID, v.Address)}
 		}
 	case sit.Placement.PortID != "":
 		ports, err := m.cloud.PortsByID(ctx, sit.Placement.PortID)
@@ -218,7 +218,7 @@ func (m *Manager) lookUpFloatingSource(ctx context.Context, sit *situation) erro
 		if source.networkID, err = m.detectFloatingNetwork(ctx, sit, networks, subnets); source.networkID == "" {
 			return err
 		}
-	} else if !slices.ContainsFunc(networks, func(n openstack.Net) bool { return n.ID == source.networkID }) {
+	} else if !slices.ContainsFunc(networks, func(n openstack.Network) bool { return n.ID == source.networkID }) {
 		var offered []string
 		for _, n := range networks {
 			offered = append(offered, n.ID+" ("+n.Name+")")
@@ -231,7 +231,7 @@ func (m *Manager) lookUpFloatingSource(ctx context.Context, sit *situation) erro
 }
 
 // detectFloatingNetwork takes the first external network with IPv4, but prefers one that the VIP is routed to.
-func (m *Manager) detectFloatingNetwork(ctx context.Context, sit *situation, networks []openstack.Net, subnets subnetList) (string, error) {
+func (m *Manager) detectFloatingNetwork(ctx context.Context, sit *situation, networks []openstack.Network, subnets subnetList) (string, error) {
 	var ids []string
 	for _, n := range networks {
 		// Most clouds hide external subnets, and a hidden one may well be IPv4.

@@ -65,11 +65,11 @@ type Manager struct {
 	log            *slog.Logger
 	started        time.Time
 
-	balancers  *inventory.Balancers
-	network    *inventory.Network
-	portGroups *inventory.PortGroups
-	locks      *locks
-	creates    *creates
+	loadBalancers *inventory.LoadBalancers
+	network       *inventory.Network
+	portGroups    *inventory.PortGroups
+	locks         *locks
+	creates       *creates
 
 	// These guard against reads that are behind or incomplete.
 	created       inventory.Recent // load balancers that Octavia has not shown yet, by the Service's UID
@@ -93,7 +93,7 @@ func NewManager(ctx context.Context, options Options) *Manager {
 	return &Manager{
 		cloud: options.Cloud, config: options.Config, cluster: options.Cluster, drainTime: options.DrainTime,
 		exists: options.Exists, services: options.Services, started: time.Now(), log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
-		balancers: inventory.NewBalancers(ctx, options.Cloud), network: cmp.Or(options.Network, inventory.NewNetwork(ctx, options.Cloud)),
+		loadBalancers: inventory.NewLoadBalancers(ctx, options.Cloud), network: cmp.Or(options.Network, inventory.NewNetwork(ctx, options.Cloud)),
 		portGroups: inventory.NewPortGroups(ctx, options.Cloud), endpointSlices: options.EndpointSlices,
 		locks: &locks{held: map[string]chan struct{}{}}, creates: newCreates(),
 	}
@@ -150,9 +150,9 @@ type pass struct {
 	spec   *spec.Spec
 	nodes  []spec.Node
 	began  time.Time
-	strays []openstack.Balancer
+	strays []openstack.LoadBalancer
 	// former are the load balancers that go on serving if the pass fails.
-	former []openstack.Balancer
+	former []openstack.LoadBalancer
 	// done holds the steps that succeeded. One that is planned again did not take effect.
 	done        map[string]bool
 	lookedAgain bool
@@ -162,11 +162,11 @@ type pass struct {
 	wroteAt   time.Time
 	lagRounds int
 	// settled is the load balancer as the last round left it, if that round has read it.
-	settled *openstack.Balancer
+	settled *openstack.LoadBalancer
 }
 
 func (p *pass) converge(ctx context.Context) error {
-	unlock, err := p.locks.lock(ctx, p.spec.BalancerID)
+	unlock, err := p.locks.lock(ctx, p.spec.LoadBalancerID)
 	if err != nil {
 		return err
 	}
@@ -176,24 +176,24 @@ func (p *pass) converge(ctx context.Context) error {
 			return err
 		}
 	}
-	return fmt.Errorf("load balancer %s keeps changing: check whether something else writes to it", p.BalancerID)
+	return fmt.Errorf("load balancer %s keeps changing: check whether something else writes to it", p.LoadBalancerID)
 }
 
 // round observes, plans and applies once, and reports whether another round should follow.
 func (p *pass) round(ctx context.Context) (again bool, err error) {
-	loc, floating, err := p.find(ctx, p.spec, p.BalancerID, p.settled)
+	loc, floating, err := p.find(ctx, p.spec, p.LoadBalancerID, p.settled)
 	p.settled = nil
-	if p.BalancerID == "" {
+	if p.LoadBalancerID == "" {
 		p.former = loc.former()
 	}
 	if err = cmp.Or(err, loc.refusal); err != nil {
 		return false, err
 	}
-	if p.BalancerID == "" {
+	if p.LoadBalancerID == "" {
 		p.strays = loc.strays
 	}
-	if st := loc.standing; st != nil && st.balancer.Status.Pending() {
-		_, err := p.await(ctx, st.balancer.ID)
+	if st := loc.standing; st != nil && st.loadBalancer.Status.Pending() {
+		_, err := p.await(ctx, st.loadBalancer.ID)
 		return err == nil, err
 	}
 	sit, err := p.observe(ctx, p.spec, p.nodes, loc, floating)
@@ -201,17 +201,17 @@ func (p *pass) round(ctx context.Context) (again bool, err error) {
 		return false, err
 	}
 	p.remember(sit)
-	mayBeAtWork := sit.balancer.Status == openstack.ProvisioningActive && reportsEarly(sit.balancer)
+	mayBeAtWork := sit.loadBalancer.Status == openstack.ProvisioningActive && reportsEarly(sit.loadBalancer)
 	if sit.tree != nil && mayBeAtWork && unfinishedChild(sit.tree, sit.now, nil) != nil {
-		_, err := p.awaitChildren(ctx, &sit.balancer)
+		_, err := p.awaitChildren(ctx, &sit.loadBalancer)
 		return err == nil, err
 	}
 	plan := planService(sit)
 	p.planned = true
-	p.BalancerID, p.Status, p.RecheckIn = plan.BalancerID, plan.Status, plan.RecheckIn
+	p.LoadBalancerID, p.Status, p.RecheckIn = plan.LoadBalancerID, plan.Status, plan.RecheckIn
 	defer func() { p.note(plan.Notices) }()
 	if len(plan.Steps) > 0 {
-		return p.apply(ctx, plan, sit.balancer)
+		return p.apply(ctx, plan, sit.loadBalancer)
 	}
 	if plan.childPending && p.Changed && p.looksAgain() { // Octavia marks the children a moment after their parent
 		return true, sleep.For(ctx, time.Second)
@@ -252,7 +252,7 @@ func (p *pass) remember(sit *situation) {
 	}
 	p.created.Forget(sit.UID)
 	p.seen.update(sit.UID, func(seen *sighting) {
-		seen.balancerID, seen.vipPortID, seen.floatingID = sit.balancer.ID, sit.balancer.PortID, ""
+		seen.loadBalancerID, seen.vipPortID, seen.floatingID = sit.loadBalancer.ID, sit.loadBalancer.PortID, ""
 		if f := sit.attached(); f != nil {
 			seen.floatingID = f.ID
 		}
@@ -269,23 +269,23 @@ func (p *pass) repeated(ctx context.Context, plan *Plan, step Step) (again bool,
 		return err == nil, err
 	}
 	return false, errors.Join(plan.Err, fmt.Errorf("the cloud accepted the request to %s, but it failed or had no effect: "+
-		"if this repeats, ask the cloud's operator about load balancer %s", step, p.BalancerID))
+		"if this repeats, ask the cloud's operator about load balancer %s", step, p.LoadBalancerID))
 }
 
-func (p *pass) apply(ctx context.Context, plan *Plan, balancer openstack.Balancer) (again bool, err error) {
+func (p *pass) apply(ctx context.Context, plan *Plan, loadBalancer openstack.LoadBalancer) (again bool, err error) {
 	if i := slices.IndexFunc(plan.Steps, func(step Step) bool { return p.done[step.String()] }); i >= 0 {
 		return p.repeated(ctx, plan, plan.Steps[i])
 	}
-	x := &executor{Manager: p.Manager, names: p.spec.Names, balancer: balancer}
+	x := &executor{Manager: p.Manager, names: p.spec.Names, loadBalancer: loadBalancer}
 	err = x.apply(ctx, plan)
-	p.Changed, p.BalancerID, p.wroteAt = true, x.balancer.ID, time.Now()
+	p.Changed, p.LoadBalancerID, p.wroteAt = true, x.loadBalancer.ID, time.Now()
 	switch {
 	case err == nil:
 		for _, step := range plan.Steps {
 			p.done[step.String()] = true
 		}
 		if x.reread {
-			p.settled = &x.balancer
+			p.settled = &x.loadBalancer
 		}
 		return plan.Err == nil, plan.Err
 	case len(x.paused) > 0: // another round would not know of the lost monitors
@@ -305,12 +305,12 @@ func (p *pass) looksAgain() bool {
 }
 
 // await waits until a load balancer is not pending, and returns it, or nil if it is gone.
-func (m *Manager) await(ctx context.Context, id string) (*openstack.Balancer, error) {
+func (m *Manager) await(ctx context.Context, id string) (*openstack.LoadBalancer, error) {
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	b, err := m.balancers.Settled(limited, id)
+	b, err := m.loadBalancers.Settled(limited, id)
 	if err != nil && b != nil && limited.Err() != nil && ctx.Err() == nil {
-		return nil, waitError{stuck(kindBalancer, b.OctaviaMeta, time.Now())}
+		return nil, waitError{stuck(kindLoadBalancer, b.OctaviaMeta, time.Now())}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("wait for load balancer %s: %w", id, err)

@@ -86,11 +86,11 @@ func parseClaim(mark string) (claim, bool) {
 func isMark(text string) bool { return strings.HasPrefix(text, markPrefix) }
 
 // marksOn returns cleat's tags. An Octavia without tags has them at the end of the description.
-func marksOn(b openstack.Balancer) []string {
+func marksOn(b openstack.LoadBalancer) []string {
 	return slices.DeleteFunc(slices.Concat(b.Tags, strings.Fields(b.Description)), func(text string) bool { return !isMark(text) })
 }
 
-func claimsOn(b openstack.Balancer) []claim {
+func claimsOn(b openstack.LoadBalancer) []claim {
 	var claims []claim
 	for _, mark := range marksOn(b) {
 		if c, ok := parseClaim(mark); ok {
@@ -175,7 +175,7 @@ func (c Cluster) keptDescription(a allocation, asker spec.Names) string {
 
 // allocatedFor reports whether an address is the Service's to use. It gives no right to release: see releaseRules.
 // Without the Service's UID a description is only a name; the address must then be in use by the Service too.
-func (c Cluster) allocatedFor(f openstack.FloatingIP, s *spec.Spec, onItsBalancer bool) bool {
+func (c Cluster) allocatedFor(f openstack.FloatingIP, s *spec.Spec, onItsLoadBalancer bool) bool {
 	a := allocationOf(f)
 	switch {
 	case a.uid == s.UID && a.uid != "":
@@ -183,6 +183,6 @@ func (c Cluster) allocatedFor(f openstack.FloatingIP, s *spec.Spec, onItsBalance
 	case a.uid != "" && !c.is(a.clusterID):
 		return false
 	default:
-		return a.key == s.Key() && (onItsBalancer || s.PointsAt(f.Address))
+		return a.key == s.Key() && (onItsLoadBalancer || s.PointsAt(f.Address))
 	}
 }

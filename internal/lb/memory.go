@@ -12,8 +12,8 @@ import (
 
 // sighting is what a Service was last seen to have. A list that lacks one of these is not believed without proof.
 type sighting struct {
-	balancerID, vipPortID string
-	floatingID            string
+	loadBalancerID, vipPortID string
+	floatingID                string
 	// groupIDs has more than one item only until a twin is deleted.
 	groupIDs []string
 	// released is the floating IP that was last released for it, whose absence needs no proof.
@@ -47,20 +47,20 @@ func (s *sightings) update(uid string, edit func(*sighting)) {
 	s.byUID[uid] = seen
 }
 
-// dropBalancer is for a load balancer that is gone.
-func (s *sightings) dropBalancer(uid, id string) {
+// dropLoadBalancer is for a load balancer that is gone.
+func (s *sightings) dropLoadBalancer(uid, id string) {
 	s.update(uid, func(seen *sighting) {
-		if seen.balancerID == id {
-			seen.balancerID, seen.vipPortID = "", ""
+		if seen.loadBalancerID == id {
+			seen.loadBalancerID, seen.vipPortID = "", ""
 		}
 	})
 }
 
-func (s *sightings) hasBalancer(id string) bool {
+func (s *sightings) hasLoadBalancer(id string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, seen := range s.byUID {
-		if seen.balancerID == id {
+		if seen.loadBalancerID == id {
 			return true
 		}
 	}

@@ -86,7 +86,7 @@ func TestSourceRangesDoNotWidenWhileARequestIsFaulty(t *testing.T) {
 
 // admitted returns the clients of a Service with one port. The VIP itself is no client.
 func (s *scene) admitted(service *corev1.Service) string {
-	b := s.balancerOf(service)
+	b := s.loadBalancerOf(service)
 	ranges := slices.Clone(b.Listeners[0].AllowedCIDRs)
 	if b.Provider == providerOVN {
 		for _, rule := range s.SecurityGroups()[0].Rules {
@@ -133,7 +133,7 @@ func TestAServiceTurnsInternalAlthoughItsLoadBalancerIsInError(t *testing.T) {
 	play(t, sim.Options{}, "", func(s *scene) {
 		web := s.service("web")
 		s.converge(web)
-		s.SetProvisioningStatus(s.balancerOf(web).ID, "ERROR")
+		s.SetProvisioningStatus(s.loadBalancerOf(web).ID, "ERROR")
 		s.annotate(web, internal)
 		s.wantError(s.pass(web), "ERROR")
 		s.wantView(web, "!floating")
@@ -275,7 +275,7 @@ func TestTheTrialListenerAdmitsNobody(t *testing.T) {
 		s.annotate(web, "x-forwarded-for=true")
 		s.fail(sim.Octavia, http.MethodDelete, "/listeners", http.StatusForbidden)
 		s.wantError(s.pass(web), "403")
-		s.wantView(web, "65535/HTTP from ["+s.balancerOf(web).VIPAddress+"/32]")
+		s.wantView(web, "65535/HTTP from ["+s.loadBalancerOf(web).VIPAddress+"/32]")
 	})
 }
 
@@ -284,9 +284,9 @@ func TestRangesNarrowAlthoughAMoveIsRefused(t *testing.T) {
 		host, web := s.service("host"), s.service("web")
 		s.converge(host)
 		s.converge(web)
-		own := s.balancerOf(web).ID
+		own := s.loadBalancerOf(web).ID
 
-		s.annotate(web, "load-balancer-id="+s.balancerOf(host).ID)
+		s.annotate(web, "load-balancer-id="+s.loadBalancerOf(host).ID)
 		admitOnly(web, "192.0.2.0/24")
 		s.wantError(s.pass(web), "choose another port")
 		if got := s.LoadBalancer(own).Listeners[0].AllowedCIDRs; !slices.Equal(got, []string{"192.0.2.0/24"}) {

@@ -88,7 +88,7 @@ func (p *planner) noteFamilies() {
 }
 
 func (p *planner) noteFixedFields() {
-	b := p.balancer
+	b := p.loadBalancer
 	fixed := func(name, asked, actual string) {
 		if asked != "" && asked != actual {
 			p.notice(reasonImmutable, "%s is %q, but load balancer %s has %q, and Octavia cannot change that. "+

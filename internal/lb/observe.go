@@ -20,8 +20,8 @@ const unmanagedGroupAge = time.Hour
 
 // find locates a Service's load balancer. If an earlier round has found it as knownID, only that one is read,
 // and not even that if it is given as justRead.
-func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string, justRead *openstack.Balancer) (location, []openstack.FloatingIP, error) {
-	var all []openstack.Balancer
+func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string, justRead *openstack.LoadBalancer) (location, []openstack.FloatingIP, error) {
+	var all []openstack.LoadBalancer
 	var floating []openstack.FloatingIP
 	var refusal error
 	reads, readCtx := errgroup.WithContext(ctx)
@@ -31,7 +31,7 @@ func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string, justRe
 	})
 	reads.Go(func() (err error) {
 		if justRead != nil {
-			all = []openstack.Balancer{*justRead}
+			all = []openstack.LoadBalancer{*justRead}
 			return nil
 		}
 		all, err = m.candidates(readCtx, s, knownID)
@@ -50,7 +50,7 @@ func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string, justRe
 	}
 	loc := m.cluster.locate(s, all, floating)
 	if blindUntil := m.blindUntil(s); loc.standing == nil && !blindUntil.IsZero() {
-		unlisted, err := m.unlistedBalancers(ctx, s.UID, all, blindUntil)
+		unlisted, err := m.unlistedLoadBalancers(ctx, s.UID, all, blindUntil)
 		if err != nil {
 			return location{}, nil, err
 		}
@@ -63,7 +63,7 @@ func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string, justRe
 	}
 	loc.refusal = cmp.Or(refusal, loc.refusal)
 	name := s.Name()
-	if i := slices.IndexFunc(all, func(b openstack.Balancer) bool { return b.Name == name && len(claimsOn(b)) == 0 }); i >= 0 {
+	if i := slices.IndexFunc(all, func(b openstack.LoadBalancer) bool { return b.Name == name && len(claimsOn(b)) == 0 }); i >= 0 {
 		loc.namesake = all[i].ID
 	}
 	return loc, floating, nil
@@ -87,39 +87,39 @@ var errOtherProject = errors.New("belongs to another project")
 
 // candidates returns the load balancers to look in. They include those that the Service names or was seen to have,
 // unless these are proved to be gone.
-func (m *Manager) candidates(ctx context.Context, s *spec.Spec, knownID string) ([]openstack.Balancer, error) {
+func (m *Manager) candidates(ctx context.Context, s *spec.Spec, knownID string) ([]openstack.LoadBalancer, error) {
 	if knownID != "" {
-		b, err := m.balancers.Get(ctx, knownID)
+		b, err := m.loadBalancers.Get(ctx, knownID)
 		if err != nil {
 			return nil, err
 		}
 		if b != nil {
-			return []openstack.Balancer{*b}, nil
+			return []openstack.LoadBalancer{*b}, nil
 		}
 	}
 
-	all, err := m.balancers.List(ctx)
+	all, err := m.loadBalancers.List(ctx)
 	if err != nil {
 		return nil, err
 	}
 	seen := m.seen.of(s.UID)
-	for _, id := range slices.Compact([]string{seen.balancerID, s.BalancerID}) {
-		if id == "" || slices.ContainsFunc(all, func(b openstack.Balancer) bool { return b.ID == id }) {
+	for _, id := range slices.Compact([]string{seen.loadBalancerID, s.LoadBalancerID}) {
+		if id == "" || slices.ContainsFunc(all, func(b openstack.LoadBalancer) bool { return b.ID == id }) {
 			continue
 		}
 
 		// Not through the shared reads: there, one Service's bad ID would fail the others.
-		b, err := m.cloud.Balancer(ctx, id)
+		b, err := m.cloud.LoadBalancer(ctx, id)
 		inOtherProject := openstack.Is(err, openstack.Denied) || b != nil && b.ProjectID != m.cloud.ProjectID()
 		switch {
-		case inOtherProject && id != seen.balancerID:
+		case inOtherProject && id != seen.loadBalancerID:
 			return all, fmt.Errorf("load balancer %s %w: correct or remove the annotation %s", id, errOtherProject, spec.IDAnnotation)
 		case err != nil:
 			return nil, err
 		case b != nil:
 			all = append(slices.Clone(all), *b)
 		default:
-			if err := m.confirmBalancerGone(ctx, s.UID, id, seen.vipPortID); err != nil {
+			if err := m.confirmLoadBalancerGone(ctx, s.UID, id, seen.vipPortID); err != nil {
 				return nil, err
 			}
 		}
@@ -171,7 +171,7 @@ func (m *Manager) observe(ctx context.Context, s *spec.Spec, nodes []spec.Node, 
 
 // observeTree reads the load balancer's children and, before a takeover, the ports behind its members.
 func (m *Manager) observeTree(ctx context.Context, sit *situation) (err error) {
-	sit.tree, err = m.treeOf(ctx, sit.balancer)
+	sit.tree, err = m.treeOf(ctx, sit.loadBalancer)
 	if err != nil || sit.claimed {
 		return err
 	}
@@ -185,7 +185,7 @@ func (m *Manager) observeTree(ctx context.Context, sit *situation) (err error) {
 }
 
 func (m *Manager) observeFeatures(ctx context.Context, sit *situation) error {
-	version, err := m.cloud.Version(ctx, openstack.LoadBalancer)
+	version, err := m.cloud.Version(ctx, openstack.Octavia)
 	if err != nil {
 		return err
 	}
@@ -193,10 +193,10 @@ func (m *Manager) observeFeatures(ctx context.Context, sit *situation) error {
 		return err
 	}
 	sit.features = newFeatures(version, sit.provider)
-	sit.features.userVIPGroups = len(sit.balancer.VIPGroups) > 0
-	if !sit.features.tags() && len(serviceTags(sit.balancer.Tags)) > 0 {
+	sit.features.userVIPGroups = len(sit.loadBalancer.VIPGroups) > 0
+	if !sit.features.tags() && len(serviceTags(sit.loadBalancer.Tags)) > 0 {
 		return waitError{fmt.Errorf("load balancer %s has tags, yet Octavia shows no version that has them: "+
-			"check that the root of its endpoint serves the list of versions", sit.balancer.ID)}
+			"check that the root of its endpoint serves the list of versions", sit.loadBalancer.ID)}
 	}
 	return nil
 }

@@ -106,7 +106,7 @@ func TestOnOVNAMemberThatStaysPendingDelaysOnlyOnce(t *testing.T) {
 	play(t, sim.Options{}, onOVN, func(s *scene) {
 		web := s.service("web")
 		s.converge(web)
-		member := s.balancerOf(web).Pools[0].Members[0].ID
+		member := s.loadBalancerOf(web).Pools[0].Members[0].ID
 		s.SetProvisioningStatus(member, "PENDING_UPDATE")
 		s.restart()
 		s.join(1)
@@ -154,7 +154,7 @@ func TestOnOVNAMonitorThatCannotBePausedKeepsItsMembersWhileAnotherPortCloses(t 
 			s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodDelete, "/healthmonitors/"), sim.Fault{Status: status}))
 			s.wantError(s.pass(web), fmt.Sprint(status))
 			s.wantBackends(web, "node-0 node-1")
-			if len(s.balancerOf(web).Listeners) != 1 {
+			if len(s.loadBalancerOf(web).Listeners) != 1 {
 				s.Errorf("the removed port is still open:\n%s", s.view(web))
 			}
 
@@ -172,7 +172,7 @@ func (s *scene) withHandMadeMonitor() *corev1.Service {
 	s.converge(web)
 	s.byHand(sim.Octavia, http.MethodPost, "/healthmonitors", fmt.Sprintf(
 		`{"healthmonitor": {"name": "mine", "pool_id": %q, "type": "TCP", "delay": 7, "timeout": 3, "max_retries": 1}}`,
-		s.balancerOf(web).Pools[0].ID))
+		s.loadBalancerOf(web).Pools[0].ID))
 	time.Sleep(time.Minute)
 	web.Spec.Ports[0].NodePort = 30999
 	return web
@@ -229,7 +229,7 @@ func TestOnOVNALoadBalancerInErrorIsReportedAlthoughAChildIsPending(t *testing.T
 	play(t, sim.Options{}, onOVN, func(s *scene) {
 		web := s.service("web")
 		s.converge(web)
-		b := s.balancerOf(web)
+		b := s.loadBalancerOf(web)
 		s.SetProvisioningStatus(b.Pools[0].ID, "PENDING_UPDATE")
 		s.SetProvisioningStatus(b.ID, "ERROR")
 		s.restart()
@@ -310,7 +310,7 @@ func TestOnOVNARebuiltPoolGetsItsMonitorOnceItHasThePort(t *testing.T) {
 	play(t, sim.Options{}, onOVN, func(s *scene) {
 		web := s.service("web", monitored)
 		s.converge(web)
-		s.SetProvisioningStatus(s.balancerOf(web).Pools[0].ID, "ERROR")
+		s.SetProvisioningStatus(s.loadBalancerOf(web).Pools[0].ID, "ERROR")
 		s.wantWrites(s.converge(web), "POST pools", "PUT members", "PUT listeners", "DELETE pools", "POST healthmonitors")
 		s.wantBackends(web, "node-0 node-1")
 	})
@@ -340,7 +340,7 @@ func TestAServiceThatPrefersIPv6GetsAFloatingIPToo(t *testing.T) {
 		s.restart()
 		s.wantWrites(s.converge(web))
 		floating, ingress := s.FloatingIPs(), web.Status.LoadBalancer.Ingress
-		if len(floating) != 1 || floating[0].PortID != s.balancerOf(web).AdditionalVIPs[0].PortID || ingress[1].IP != floating[0].FloatingIPAddress {
+		if len(floating) != 1 || floating[0].PortID != s.loadBalancerOf(web).AdditionalVIPs[0].PortID || ingress[1].IP != floating[0].FloatingIPAddress {
 			s.Fatalf("the status is %v, and the floating IPs are %+v", ingress, floating)
 		}
 

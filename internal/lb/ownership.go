@@ -75,7 +75,7 @@ func (s *situation) ownershipRefusal() error {
 		return nil
 	}
 
-	id := s.balancer.ID
+	id := s.loadBalancer.ID
 	switch decideOwnership(s.ownershipFacts()) {
 	case refusedOtherCluster:
 		return fmt.Errorf("load balancer %s belongs to Service %s of another cluster, whose ID is %s: remove the annotation %s, "+
@@ -104,23 +104,23 @@ func (s *situation) ownershipFacts() ownershipFacts {
 	}
 	facts.foreignMembers = s.hasForeignMembers()
 
-	owners := ownersOf(s.balancer)
+	owners := ownersOf(s.loadBalancer)
 	facts.inOwnersNamespace = slices.ContainsFunc(owners, func(key string) bool { return strings.HasPrefix(key, s.Namespace+"/") })
 	facts.admittedByOwner = slices.ContainsFunc(s.services(), func(service *corev1.Service) bool {
 		// A Service of the owner's name in this cluster is not the owner if the load balancer is another cluster's.
-		isOwner := strings.EqualFold(service.Annotations[spec.IDAnnotation], s.balancer.ID) && slices.Contains(owners, service.Namespace+"/"+service.Name)
+		isOwner := strings.EqualFold(service.Annotations[spec.IDAnnotation], s.loadBalancer.ID) && slices.Contains(owners, service.Namespace+"/"+service.Name)
 		return isOwner && s.cluster.annotationsOf(service).SharedWith.Has(s.Namespace)
 	})
 
-	marks := marksOn(s.balancer)
+	marks := marksOn(s.loadBalancer)
 	facts.admittedByTag = slices.Contains(marks, sharedPrefix+s.Namespace) || slices.Contains(marks, sharedPrefix+"*")
 	restricted := slices.ContainsFunc(marks, func(mark string) bool { return strings.HasPrefix(mark, sharedPrefix) })
-	facts.unreserved = len(owners) == 0 && !restricted && !madeByProgram(s.balancer)
+	facts.unreserved = len(owners) == 0 && !restricted && !madeByProgram(s.loadBalancer)
 	return facts
 }
 
 // ownerKeyOf returns the Service that a load balancer was made for, which may be gone.
-func ownerKeyOf(b openstack.Balancer) (key string, ok bool) {
+func ownerKeyOf(b openstack.LoadBalancer) (key string, ok bool) {
 	for _, found := range claimsOn(b) {
 		if !found.guest {
 			return found.key, true
@@ -133,7 +133,7 @@ func ownerKeyOf(b openstack.Balancer) (key string, ok bool) {
 }
 
 // ownersOf returns the Services that decide who may join. On a load balancer made by hand, those are all that use it.
-func ownersOf(b openstack.Balancer) []string {
+func ownersOf(b openstack.LoadBalancer) []string {
 	if key, ok := ownerKeyOf(b); ok {
 		return []string{key}
 	}
@@ -154,7 +154,7 @@ func ownersOf(b openstack.Balancer) []string {
 var programName = regexp.MustCompile(`^(a[0-9a-f]{31}$|kube_ingress_)`)
 
 // madeByProgram recognises load balancers that are in use although they name no Service, such as that of a cluster's API.
-func madeByProgram(b openstack.Balancer) bool {
+func madeByProgram(b openstack.LoadBalancer) bool {
 	return programName.MatchString(b.Name) || strings.HasPrefix(b.Description, "Kubernetes API of ")
 }
 

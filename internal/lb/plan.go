@@ -60,15 +60,15 @@ const (
 	verbUpdate = "update"
 	verbDelete = "delete"
 
-	kindBalancer   = "load balancer"
-	kindListener   = "listener"
-	kindPool       = "pool"
-	kindMember     = "member"
-	kindMonitor    = "health monitor"
-	kindFloatingIP = "floating IP"
-	kindGroup      = "security group"
-	kindRule       = "security group rule"
-	kindPort       = "port"
+	kindLoadBalancer = "load balancer"
+	kindListener     = "listener"
+	kindPool         = "pool"
+	kindMember       = "member"
+	kindMonitor      = "health monitor"
+	kindFloatingIP   = "floating IP"
+	kindGroup        = "security group"
+	kindRule         = "security group rule"
+	kindPort         = "port"
 )
 
 // Notice is something that the Service's owner must know, although the pass may succeed.
@@ -98,10 +98,10 @@ const (
 
 // Plan is what one pass would do for a Service. It has no steps once the cloud is as it should be.
 type Plan struct {
-	// BalancerID is empty if the Service has no load balancer yet.
-	BalancerID string
-	Steps      []Step
-	Notices    []Notice
+	// LoadBalancerID is empty if the Service has no load balancer yet.
+	LoadBalancerID string
+	Steps          []Step
+	Notices        []Notice
 	// Err is what stays wrong even after the steps.
 	Err error
 	// Status is what the Service should show; nil leaves it as it is.
@@ -129,11 +129,11 @@ type planner struct {
 
 func newPlan(sit *situation) *Plan {
 	p := &planner{situation: sit}
-	p.BalancerID = sit.balancer.ID
+	p.LoadBalancerID = sit.loadBalancer.ID
 	for _, message := range p.Unknown {
 		p.notice(reasonSettingIgnored, "%s", message)
 	}
-	if p.balancer.Status == openstack.ProvisioningError {
+	if p.loadBalancer.Status == openstack.ProvisioningError {
 		p.planFailed()
 		if len(p.Steps) == 0 { // the address is Neutron's, and can be withdrawn all the same
 			p.planWithdrawal()
@@ -231,8 +231,8 @@ func (p *planner) planClosed(cause error) {
 
 // planFailed handles a load balancer in ERROR, which Octavia lets a project only delete.
 func (p *planner) planFailed() {
-	id := p.balancer.ID
-	served := p.Served() && !p.lost && (id == p.Spec.BalancerID || p.pointed || len(p.Published) == 0)
+	id := p.loadBalancer.ID
+	served := p.Served() && !p.lost && (id == p.Spec.LoadBalancerID || p.pointed || len(p.Published) == 0)
 	if served || p.role != (role{}) || len(p.otherUsers(p.Spec)) > 0 {
 		p.Err = fmt.Errorf("load balancer %s is in ERROR, and is left as it is because it may still carry traffic: ask the cloud's operator for "+
 			"\"openstack loadbalancer failover %[1]s\", or delete it with --cascade to have it rebuilt on the same address", id)
@@ -240,8 +240,8 @@ func (p *planner) planFailed() {
 	}
 	p.Err = fmt.Errorf("load balancer %s went to ERROR before it ever served, and is built again after a pause: "+
 		"if this repeats, ask the cloud's operator to look for its ID in Octavia's log", id)
-	p.add(Step{Verb: verbDelete, Kind: kindBalancer, Name: id, Detail: "it is in ERROR and never served", do: func(ctx context.Context, x *executor) error {
-		return x.deleted(ctx, x.cloud.DeleteBalancerCascade(ctx, id))
+	p.add(Step{Verb: verbDelete, Kind: kindLoadBalancer, Name: id, Detail: "it is in ERROR and never served", do: func(ctx context.Context, x *executor) error {
+		return x.deleted(ctx, x.cloud.DeleteLoadBalancerCascade(ctx, id))
 	}})
 }
 
@@ -257,7 +257,7 @@ func (p *planner) recheckIn(delay time.Duration) {
 // would change traffic. It waits until the request, given as value, is edited, or the owner opts in.
 func (p *planner) hold(topic, value, change string) bool {
 	mark := heldMark(p.Names, topic, value)
-	if !p.cautious() || p.claimed && !slices.Contains(marksOn(p.balancer), mark) {
+	if !p.cautious() || p.claimed && !slices.Contains(marksOn(p.loadBalancer), mark) {
 		return false
 	}
 	if !slices.Contains(p.held, mark) {

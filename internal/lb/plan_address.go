@@ -52,8 +52,8 @@ func (p *planner) reservedForOtherNamespace(f openstack.FloatingIP) bool {
 		if uid == "" || string(holder.UID) != uid || holder.Namespace == p.Namespace {
 			continue
 		}
-		wantsBalancer := holder.Spec.Type == corev1.ServiceTypeLoadBalancer && holder.DeletionTimestamp == nil
-		return wantsBalancer && !p.cluster.annotationsOf(holder).SharedWith.Has(p.Namespace)
+		wantsLoadBalancer := holder.Spec.Type == corev1.ServiceTypeLoadBalancer && holder.DeletionTimestamp == nil
+		return wantsLoadBalancer && !p.cluster.annotationsOf(holder).SharedWith.Has(p.Namespace)
 	}
 	return false
 }
@@ -75,7 +75,7 @@ func (p *planner) planAddress() {
 			p.giveUp(*current)
 		}
 		if p.guest && p.RequestedIP.IsValid() && !p.hasVIP(p.RequestedIP) {
-			p.notice(reasonSettingIgnored, "spec.loadBalancerIP %s is not used: the shared load balancer has %s", p.RequestedIP, p.balancer.Address)
+			p.notice(reasonSettingIgnored, "spec.loadBalancerIP %s is not used: the shared load balancer has %s", p.RequestedIP, p.loadBalancer.Address)
 		}
 	case p.guest:
 		if requested := p.requestedFloatingIP(); requested.IsValid() && requested != current.Address {
@@ -102,8 +102,8 @@ func (p *planner) planAddress() {
 // It fails if the Service would lose its public address only because no external network is listed, or would turn
 // public only because an annotation has lost its value.
 func (p *planner) provideFloatingIP() error {
-	servedHere := p.tree != nil && p.HasStatus && p.balancer.ID == p.Spec.BalancerID
-	shown := shownFloatingIP(p.Spec, []openstack.Balancer{p.balancer})
+	servedHere := p.tree != nil && p.HasStatus && p.loadBalancer.ID == p.Spec.LoadBalancerID
+	shown := shownFloatingIP(p.Spec, []openstack.LoadBalancer{p.loadBalancer})
 	if isPrivate := servedHere && !shown.IsValid(); isPrivate && p.InternalIsBlank {
 		return fmt.Errorf(`the annotation %s has no value, so the Service keeps its private address: set it to "true", or to "false" to publish it`,
 			spec.InternalAnnotation)
@@ -130,7 +130,7 @@ func (p *planner) provideFloatingIP() error {
 	}
 	p.add(Step{Verb: verbCreate, Kind: kindFloatingIP, Name: "on network " + p.floatingSource.networkID, chain: addressChain, do: func(ctx context.Context, x *executor) error {
 		return x.allocate(ctx, openstack.NewFloatingIP{
-			NetworkID: p.floatingSource.networkID, Address: requested, PortID: x.balancer.FloatingPortID(), FixedIP: ipv4VIP(x.balancer),
+			NetworkID: p.floatingSource.networkID, Address: requested, PortID: x.loadBalancer.FloatingPortID(), FixedIP: ipv4VIP(x.loadBalancer),
 			Description: p.newAddressDescription(),
 		}, p.floatingSource.subnetIDs)
 	}})
@@ -150,7 +150,7 @@ func (p *planner) reusableFloatingIP() *openstack.FloatingIP {
 
 	known := p.floatingIP(func(f openstack.FloatingIP) bool {
 		// Anyone can write the address annotation, and without the ID a status may have come from another cluster.
-		served := p.HasStatus && p.Spec.BalancerID != "" && p.PointsAt(f.Address)
+		served := p.HasStatus && p.Spec.LoadBalancerID != "" && p.PointsAt(f.Address)
 		usersOwn := !allocationOf(f).byController() && slices.Contains(p.Published, f.Address)
 		return f.PortID == "" && served && (usersOwn || p.cluster.allocatedFor(f, p.Spec, false))
 	})
@@ -257,7 +257,7 @@ func (p *planner) status() *Status {
 		}
 	}
 	if len(addresses) == 0 {
-		addresses = append(addresses, p.balancer.Address)
+		addresses = append(addresses, p.loadBalancer.Address)
 	}
 	if i, f := slices.IndexFunc(addresses, netip.Addr.Is4), p.attached(); i >= 0 && f != nil && !p.Internal {
 		addresses[i] = f.Address

@@ -102,7 +102,7 @@ func servedSituation(s *spec.Spec, settings *config.Config, provider string) *si
 		vips: []vip{{openstack.VIP{SubnetID: subnet.ID, Address: address}, corev1.IPv4Protocol}}, subnets: subnetList{subnet},
 		memberSubnets: map[corev1.IPFamily]openstack.Subnet{corev1.IPv4Protocol: subnet},
 	}
-	sit.balancer.Address, sit.balancer.SubnetID = address, subnet.ID
+	sit.loadBalancer.Address, sit.loadBalancer.SubnetID = address, subnet.ID
 
 	labels := map[string]string{}
 	for i := range 800 {

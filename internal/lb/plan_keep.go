@@ -11,7 +11,7 @@ import (
 // also while the Service is faulty.
 func planService(sit *situation) *Plan {
 	if err := sit.ownershipRefusal(); err != nil {
-		return &Plan{BalancerID: sit.balancer.ID, Err: err}
+		return &Plan{LoadBalancerID: sit.loadBalancer.ID, Err: err}
 	}
 
 	keeper := &planner{situation: sit}
@@ -41,8 +41,8 @@ func (s *situation) asksToKeep(f openstack.FloatingIP) bool {
 	if !s.Floating.Keep {
 		return false
 	}
-	onBalancer := f.PortID != "" && f.PortID == s.balancer.FloatingPortID()
-	return onBalancer || allocationOf(f).uid == s.UID
+	onLoadBalancer := f.PortID != "" && f.PortID == s.loadBalancer.FloatingPortID()
+	return onLoadBalancer || allocationOf(f).uid == s.UID
 }
 
 // markKept leaves the description of a user's own address as it is, since nothing would release that.
@@ -59,9 +59,9 @@ func (p *planner) markKept(f openstack.FloatingIP) {
 
 // decideRelease applies releaseRules to an address that the Service no longer needs.
 func (s *situation) decideRelease(f openstack.FloatingIP) releaseRule {
-	user := addressUser{balancer: s.balancer, ownerKey: s.Key(), guest: s.guest, hasUID: func(uid string) bool { return uid == s.UID }}
+	user := addressUser{loadBalancer: s.loadBalancer, ownerKey: s.Key(), guest: s.guest, hasUID: func(uid string) bool { return uid == s.UID }}
 	if s.guest {
-		user.ownerKey, _ = ownerKeyOf(s.balancer)
+		user.ownerKey, _ = ownerKeyOf(s.loadBalancer)
 	}
 
 	facts := s.cluster.addressFacts(f, user, s.services())

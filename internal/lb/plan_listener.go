@@ -80,7 +80,7 @@ func (p *planner) isPending(l *openstack.Listener, pool *inventory.PoolTree) boo
 	if pool != nil && pool.Status.Pending() {
 		busy = child{kindPool, pool.OctaviaMeta}
 	}
-	if !busy.Status.Pending() || mayStayPending(p.balancer, busy) {
+	if !busy.Status.Pending() || mayStayPending(p.loadBalancer, busy) {
 		return false
 	}
 	p.childPending = true
@@ -117,7 +117,7 @@ func (p *planner) addListener(port spec.Port) {
 func (p *planner) createListener(port spec.Port, poolID *string) *string {
 	l, id := p.newListener(port), new(string)
 	p.add(Step{Verb: verbCreate, Kind: kindListener, Name: label(port), Detail: l.Protocol, chain: label(port), do: func(ctx context.Context, x *executor) (err error) {
-		l.BalancerID, l.PoolID = x.balancer.ID, *poolID
+		l.LoadBalancerID, l.PoolID = x.loadBalancer.ID, *poolID
 		*id, err = x.cloud.CreateListener(ctx, l)
 		return x.settled(ctx, err)
 	}})
@@ -179,7 +179,7 @@ func (p *planner) tryListener(port spec.Port) {
 	}
 
 	p.add(Step{Verb: verbCreate, Kind: kindListener, Name: label(trial), Detail: detail, chain: label(port), do: func(ctx context.Context, x *executor) (err error) {
-		l.BalancerID = x.balancer.ID
+		l.LoadBalancerID = x.loadBalancer.ID
 		id, err = x.cloud.CreateListener(ctx, l)
 		return x.settled(ctx, err)
 	}})

@@ -90,8 +90,8 @@ func (p *planner) planMembers(port spec.Port, poolID *string, have []openstack.M
 
 // membersSettled is settled for a write to a pool's members.
 func (x *executor) membersSettled(ctx context.Context, poolID string, writeErr error, deleted ...string) error {
-	x.balancers.Forget(poolID)
-	defer x.balancers.Forget(poolID) // others may have read them during the wait
+	x.loadBalancers.Forget(poolID)
+	defer x.loadBalancers.Forget(poolID) // others may have read them during the wait
 	return x.settled(ctx, writeErr, deleted...)
 }
 

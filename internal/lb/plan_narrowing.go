@@ -40,7 +40,7 @@ func (p *planner) planWithdrawal() (pending bool) {
 
 	othersNeedIt := len(p.mayNeedFloatingIP()) > 0
 	// Until an adopted load balancer is claimed, its address may be all that finds it again.
-	foundByAddress := !p.claimed && p.balancer.ID != p.Spec.BalancerID
+	foundByAddress := !p.claimed && p.loadBalancer.ID != p.Spec.LoadBalancerID
 	if othersNeedIt || foundByAddress && p.Err != nil {
 		return false
 	}
@@ -144,7 +144,7 @@ func (p *planner) admitsTooMany(l openstack.Listener) bool {
 
 // nobody is an allow list that admits no client, which an empty one cannot say. It holds only the VIP itself.
 func (p *planner) nobody() []netip.Prefix {
-	return []netip.Prefix{netip.PrefixFrom(p.balancer.Address, p.balancer.Address.BitLen())}
+	return []netip.Prefix{netip.PrefixFrom(p.loadBalancer.Address, p.loadBalancer.Address.BitLen())}
 }
 
 // narrowListener shuts out the clients that are no longer wanted, in a request of its own, so that a refusal of

@@ -37,7 +37,7 @@ func (p *planner) createPool(port spec.Port, listenerID *string) *string {
 		if listenerID != nil {
 			pool.ListenerID = *listenerID
 		} else {
-			pool.BalancerID = x.balancer.ID
+			pool.LoadBalancerID = x.loadBalancer.ID
 		}
 		*id, err = x.cloud.CreatePool(ctx, pool)
 		return x.settled(ctx, err)
@@ -52,7 +52,7 @@ func (p *planner) removePool(chain, name, id string) {
 	edit.losesMonitor = true
 
 	p.add(Step{Verb: verbDelete, Kind: kindPool, Name: name, Detail: id, chain: chain, dropsMembers: true, do: func(ctx context.Context, x *executor) error {
-		defer x.balancers.Forget(id)
+		defer x.loadBalancers.Forget(id)
 		return x.settled(ctx, x.cloud.DeletePool(ctx, id), id)
 	}})
 }

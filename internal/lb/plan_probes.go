@@ -50,7 +50,7 @@ func (e *poolEdit) setMembers(dropped []openstack.Member, remaining []openstack.
 // protectProbes must run when all steps are planned. It has monitors start only after the last member has gone.
 func (p *planner) protectProbes() {
 	first := slices.IndexFunc(p.Steps, func(step Step) bool { return step.dropsMembers })
-	if p.balancer.Provider != providerOVN || first < 0 {
+	if p.loadBalancer.Provider != providerOVN || first < 0 {
 		return
 	}
 	end := len(p.Steps)
@@ -138,7 +138,7 @@ func (p *planner) remainingAddresses(pool inventory.PoolTree) []netip.Addr {
 // hasLocalUser reports whether a Service on the load balancer has externalTrafficPolicy Local.
 func (p *planner) hasLocalUser() bool {
 	return slices.ContainsFunc(p.services(), func(service *corev1.Service) bool {
-		return spec.IsLocal(service) && strings.EqualFold(service.Annotations[spec.IDAnnotation], p.balancer.ID)
+		return spec.IsLocal(service) && strings.EqualFold(service.Annotations[spec.IDAnnotation], p.loadBalancer.ID)
 	})
 }
 

@@ -14,7 +14,7 @@ import (
 // exists tells whether another Service of this cluster, given by its key, still wants one.
 func newLeavePlan(sit *situation, exists func(key string) bool) *Plan {
 	p := &planner{situation: sit}
-	p.BalancerID = p.balancer.ID
+	p.LoadBalancerID = p.loadBalancer.ID
 	if !p.joined && p.otherCluster == "" {
 		return &p.Plan // the annotation alone gives no right to anything
 	}
@@ -28,20 +28,20 @@ func newLeavePlan(sit *situation, exists func(key string) bool) *Plan {
 	switch {
 	case p.isLastUser(exists) && handMade == nil:
 		p.planDelete()
-	case p.balancer.Status == openstack.ProvisioningError:
-		p.notice(reasonLeftAlone, "Load balancer %s is shared and in ERROR, so this Service's listeners stay on it until its last Service goes", p.balancer.ID)
+	case p.loadBalancer.Status == openstack.ProvisioningError:
+		p.notice(reasonLeftAlone, "Load balancer %s is shared and in ERROR, so this Service's listeners stay on it until its last Service goes", p.loadBalancer.ID)
 	default:
 		p.planLeave()
 	}
 	if handMade != nil && p.isLastUser(exists) {
 		p.notice(reasonLeftAlone, "Load balancer %s stays with its address, because its listener %s on port %d was not made for a Service: "+
-			"delete it yourself when that is no longer needed", p.balancer.ID, handMade.ID, handMade.Port)
+			"delete it yourself when that is no longer needed", p.loadBalancer.ID, handMade.ID, handMade.Port)
 	}
 
 	for i := range p.Steps {
 		p.Steps[i].chain = "" // any failure must keep the tags, which find the rest again
 	}
-	if !p.deletesBalancer() {
+	if !p.deletesLoadBalancer() {
 		p.protectProbes()
 	}
 	return &p.Plan
@@ -58,7 +58,7 @@ func (p *planner) handMadeListener() *openstack.Listener {
 }
 
 func (p *planner) isLastUser(exists func(key string) bool) bool {
-	claims := claimsOn(p.balancer)
+	claims := claimsOn(p.loadBalancer)
 	// A Service that left while the load balancer was in ERROR could not take its tag and listeners along.
 	departed := func(tag string) bool {
 		names, _ := spec.ParseName(tag)
@@ -67,12 +67,12 @@ func (p *planner) isLastUser(exists func(key string) bool) bool {
 			!slices.ContainsFunc(claims, func(c claim) bool { return c.key == names.Key() && !p.cluster.is(c.clusterID) })
 	}
 	abandonable := func(tag string) bool {
-		return p.isOwnTag(p.Spec, tag) || p.balancer.Status == openstack.ProvisioningError && departed(tag)
+		return p.isOwnTag(p.Spec, tag) || p.loadBalancer.Status == openstack.ProvisioningError && departed(tag)
 	}
 	inUse := func(tags []string) bool {
 		return slices.ContainsFunc(serviceTags(tags), func(tag string) bool { return !abandonable(tag) })
 	}
-	if inUse(p.balancer.Tags) || p.guest && !strings.HasPrefix(p.balancer.Name, spec.NamePrefix) {
+	if inUse(p.loadBalancer.Tags) || p.guest && !strings.HasPrefix(p.loadBalancer.Name, spec.NamePrefix) {
 		return false
 	}
 	return !slices.ContainsFunc(p.tree.Listeners, func(l openstack.Listener) bool {
@@ -82,7 +82,7 @@ func (p *planner) isLastUser(exists func(key string) bool) bool {
 
 func (p *planner) planDelete() {
 	// The address goes first, while its place still proves whose it is; unless it is all that finds the load balancer.
-	foundWithoutAddress := p.claimed || p.balancer.ID == p.Spec.BalancerID
+	foundWithoutAddress := p.claimed || p.loadBalancer.ID == p.Spec.LoadBalancerID
 	if f := p.attached(); f != nil && foundWithoutAddress {
 		decision := p.decideRelease(*f)
 		switch {
@@ -95,14 +95,16 @@ func (p *planner) planDelete() {
 		}
 	}
 
-	id := p.balancer.ID
-	step := Step{Verb: verbDelete, Kind: kindBalancer, Name: id, do: func(ctx context.Context, x *executor) error {
-		return x.deleted(ctx, x.cloud.DeleteBalancerCascade(ctx, id))
+	id := p.loadBalancer.ID
+	step := Step{Verb: verbDelete, Kind: kindLoadBalancer, Name: id, do: func(ctx context.Context, x *executor) error {
+		return x.deleted(ctx, x.cloud.DeleteLoadBalancerCascade(ctx, id))
 	}}
 	// In ERROR, Octavia refuses to delete the children one by one.
-	if !p.settings.CascadeDelete && p.balancer.Status != openstack.ProvisioningError {
+	if !p.settings.CascadeDelete && p.loadBalancer.Status != openstack.ProvisioningError {
 		p.planChildRemoval()
-		step.do = func(ctx context.Context, x *executor) error { return x.deleted(ctx, x.cloud.DeleteBalancer(ctx, id)) }
+		step.do = func(ctx context.Context, x *executor) error {
+			return x.deleted(ctx, x.cloud.DeleteLoadBalancer(ctx, id))
+		}
 	}
 	p.add(step)
 }
@@ -135,19 +137,19 @@ func (p *planner) planLeave() {
 		}
 	}
 
-	tags := p.cluster.withoutService(p.balancer.Tags, p.standing, p.Spec)
+	tags := p.cluster.withoutService(p.loadBalancer.Tags, p.standing, p.Spec)
 	if len(tags) == 0 {
 		tags = []string{""} // Octavia ignores an empty list
 	}
-	if !sameSet(tags, p.balancer.Tags) && len(p.balancer.Tags) > 0 {
-		p.add(Step{Verb: verbUpdate, Kind: kindBalancer, Name: p.balancer.ID, Detail: "remove the ownership tags", do: func(ctx context.Context, x *executor) error {
+	if !sameSet(tags, p.loadBalancer.Tags) && len(p.loadBalancer.Tags) > 0 {
+		p.add(Step{Verb: verbUpdate, Kind: kindLoadBalancer, Name: p.loadBalancer.ID, Detail: "remove the ownership tags", do: func(ctx context.Context, x *executor) error {
 			// Octavia may have denied a listener that exists. Without the tags, its port would stay open for good.
 			for _, l := range p.ownListeners() {
-				if slices.Contains(x.balancer.Listeners, openstack.Ref{ID: l.ID}) {
+				if slices.Contains(x.loadBalancer.Listeners, openstack.Ref{ID: l.ID}) {
 					return fmt.Errorf("listener %s is still there after it was deleted: if this repeats, tell the cloud's operator", l.ID)
 				}
 			}
-			return x.settled(ctx, x.cloud.UpdateBalancer(ctx, x.balancer.ID, openstack.BalancerChange{Tags: &tags}))
+			return x.settled(ctx, x.cloud.UpdateLoadBalancer(ctx, x.loadBalancer.ID, openstack.LoadBalancerChange{Tags: &tags}))
 		}})
 	}
 }

@@ -22,8 +22,8 @@ func (m *Manager) Preview(ctx context.Context, service *corev1.Service, nodes []
 	if loc.refusal != nil {
 		return &Plan{Err: loc.refusal}, nil
 	}
-	if st := loc.standing; st != nil && st.balancer.Status.Pending() {
-		return &Plan{BalancerID: st.balancer.ID, Err: stuck(kindBalancer, st.balancer.OctaviaMeta, time.Now())}, nil
+	if st := loc.standing; st != nil && st.loadBalancer.Status.Pending() {
+		return &Plan{LoadBalancerID: st.loadBalancer.ID, Err: stuck(kindLoadBalancer, st.loadBalancer.OctaviaMeta, time.Now())}, nil
 	}
 	sit, err := m.observe(ctx, s, nodes, loc, floating)
 	if err != nil {
@@ -48,7 +48,7 @@ func (m *Manager) PreviewDelete(ctx context.Context, service *corev1.Service, no
 	}
 	plan := &Plan{Notices: loc.passedOver()}
 	if loc.standing != nil {
-		plan.BalancerID, loc.strays = loc.standing.balancer.ID, append(loc.strays, loc.standing.balancer)
+		plan.LoadBalancerID, loc.strays = loc.standing.loadBalancer.ID, append(loc.strays, loc.standing.loadBalancer)
 	}
 	if err := m.previewLeave(ctx, s, nodes, loc.strays, plan); err != nil {
 		return nil, err
@@ -66,8 +66,8 @@ func (m *Manager) PreviewDelete(ctx context.Context, service *corev1.Service, no
 	return plan, nil
 }
 
-func (m *Manager) previewLeave(ctx context.Context, s *spec.Spec, nodes []spec.Node, balancers []openstack.Balancer, into *Plan) error {
-	for _, b := range balancers {
+func (m *Manager) previewLeave(ctx context.Context, s *spec.Spec, nodes []spec.Node, loadBalancers []openstack.LoadBalancer, into *Plan) error {
+	for _, b := range loadBalancers {
 		_, plan, err := m.planLeave(ctx, s, nodes, b)
 		if err != nil {
 			return err

@@ -21,9 +21,9 @@ type Leftover struct {
 
 // stock is what the project has, and what of it Services use.
 type stock struct {
-	balancers []openstack.Balancer
-	floating  []openstack.FloatingIP
-	groups    []openstack.SecurityGroup
+	loadBalancers []openstack.LoadBalancer
+	floating      []openstack.FloatingIP
+	groups        []openstack.SecurityGroup
 	// used holds the IDs of load balancers and floating IPs, the names of groups, and the keys of the Services.
 	used      map[string]bool
 	leftovers []Leftover
@@ -38,8 +38,8 @@ func (m *Manager) Leftovers(ctx context.Context, services []*corev1.Service) ([]
 	for _, service := range services {
 		st.account(m.cluster, spec.Build(service, m.cluster.Name, m.config))
 	}
-	for _, b := range st.balancers {
-		if err := m.findBalancerLeftovers(ctx, st, b); err != nil {
+	for _, b := range st.loadBalancers {
+		if err := m.findLoadBalancerLeftovers(ctx, st, b); err != nil {
 			return nil, err
 		}
 	}
@@ -59,14 +59,14 @@ func (m *Manager) Leftovers(ctx context.Context, services []*corev1.Service) ([]
 
 func (m *Manager) takeStock(ctx context.Context) (*stock, error) {
 	st := &stock{used: map[string]bool{}}
-	var errBalancers, errFloating, errGroups error
-	st.balancers, errBalancers = m.balancers.List(ctx)
+	var errLoadBalancers, errFloating, errGroups error
+	st.loadBalancers, errLoadBalancers = m.loadBalancers.List(ctx)
 	st.floating, errFloating = m.network.FloatingIPs(ctx)
 	st.groups, errGroups = m.cloud.SecurityGroups(ctx)
 	if openstack.Is(errGroups, openstack.Denied) && !m.config.LoadBalancer.ManageSecurityGroups {
 		errGroups = nil // without the option, the credential need not see them
 	}
-	for _, err := range []error{errBalancers, errFloating, errGroups} {
+	for _, err := range []error{errLoadBalancers, errFloating, errGroups} {
 		if err != nil && !errors.Is(err, openstack.ErrNoService) {
 			return nil, err
 		}
@@ -83,14 +83,14 @@ func (st *stock) add(l Leftover, named bool) {
 // account notes what a Service uses, would take along when it goes, or merely points at.
 func (st *stock) account(c Cluster, s *spec.Spec) {
 	st.used[s.Key()], st.used[s.GroupName()] = true, true
-	loc := c.locate(s, st.balancers, st.floating)
+	loc := c.locate(s, st.loadBalancers, st.floating)
 	if loc.standing != nil {
-		st.use(loc.standing.balancer)
+		st.use(loc.standing.loadBalancer)
 	}
 	for _, b := range loc.strays {
 		st.use(b)
 	}
-	for _, b := range st.balancers {
+	for _, b := range st.loadBalancers {
 		if standing := c.standingOn(b, s, st.floating); standing.pointed && standing.otherCluster == "" {
 			st.use(b)
 		}
@@ -102,15 +102,15 @@ func (st *stock) account(c Cluster, s *spec.Spec) {
 	}
 }
 
-func (st *stock) use(b openstack.Balancer) {
+func (st *stock) use(b openstack.LoadBalancer) {
 	st.used[b.ID] = true
 	if f := floatingIPOn(b, st.floating); f != nil {
 		st.used[f.ID] = true
 	}
 }
 
-// findBalancerLeftovers reports a whole load balancer, or the listeners that departed Services left on a shared one.
-func (m *Manager) findBalancerLeftovers(ctx context.Context, st *stock, b openstack.Balancer) error {
+// findLoadBalancerLeftovers reports a whole load balancer, or the listeners that departed Services left on a shared one.
+func (m *Manager) findLoadBalancerLeftovers(ctx context.Context, st *stock, b openstack.LoadBalancer) error {
 	claims := claimsOn(b)
 	ours := slices.DeleteFunc(slices.Clone(claims), func(c claim) bool { return !m.cluster.is(c.clusterID) })
 	if len(ours) < len(claims) || !strings.HasPrefix(b.Name, spec.NamePrefix) && !slices.ContainsFunc(ours, func(c claim) bool { return !c.guest }) {
@@ -118,7 +118,7 @@ func (m *Manager) findBalancerLeftovers(ctx context.Context, st *stock, b openst
 	}
 	if !st.used[b.ID] {
 		names, _ := spec.ParseName(b.Name)
-		st.add(Leftover{kindBalancer, b.ID, b.Name, len(ours) > 0}, names.Cluster == m.cluster.Name)
+		st.add(Leftover{kindLoadBalancer, b.ID, b.Name, len(ours) > 0}, names.Cluster == m.cluster.Name)
 		return nil
 	}
 	for _, tag := range serviceTags(b.Tags) {
@@ -128,7 +128,7 @@ func (m *Manager) findBalancerLeftovers(ctx context.Context, st *stock, b openst
 		if names.Cluster != m.cluster.Name || st.used[names.Key()] || !certain && slices.ContainsFunc(claims, forService) {
 			continue
 		}
-		tree, err := m.balancers.Tree(ctx, b)
+		tree, err := m.loadBalancers.Tree(ctx, b)
 		if err != nil {
 			return err
 		}

@@ -47,15 +47,15 @@ func hasOffer(offers []openstack.Offer, name string) bool {
 func (m *Manager) lookUpProvider(ctx context.Context, sit *situation) error {
 	sit.providerIsNamed = namesProvider(m.config)
 	switch {
-	case sit.balancer.Provider != "":
-		sit.provider = sit.balancer.Provider
+	case sit.loadBalancer.Provider != "":
+		sit.provider = sit.loadBalancer.Provider
 		return nil
 	case sit.providerIsNamed:
 		sit.provider = sit.settings.Provider
 		return nil
 	}
 
-	enabled, err := m.balancers.Providers(ctx)
+	enabled, err := m.loadBalancers.Providers(ctx)
 	hidden := hidesProviders(err)
 	if err != nil && !hidden {
 		return err
@@ -79,13 +79,13 @@ func explainGuessedProvider(provider string, err error) error {
 }
 
 // refusesOwnPort reports whether a create has failed as it does when the ovn provider is given a port.
-func refusesOwnPort(request openstack.NewBalancer, err error) bool {
+func refusesOwnPort(request openstack.NewLoadBalancer, err error) bool {
 	failure, ok := errors.AsType[*openstack.Error](err)
 	mayBeOVN := request.Provider == providerOVN || request.Provider == ""
 	return ok && mayBeOVN && request.PortID != "" && slices.Contains([]int{http.StatusConflict, http.StatusInternalServerError}, failure.Status)
 }
 
-func explainOwnPort(request openstack.NewBalancer, err error) error {
+func explainOwnPort(request openstack.NewLoadBalancer, err error) error {
 	return fmt.Errorf("%w; up to OpenStack 2026.1 the ovn provider cannot use port %s, because it asks for a second port with the same address: "+
 		"remove the annotation %sport-id, and choose the address with spec.loadBalancerIP", err, request.PortID, spec.Prefix)
 }

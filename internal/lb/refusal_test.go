@@ -47,7 +47,7 @@ func TestAMoveThatFailsKeepsTheAddressThatServes(t *testing.T) {
 		s.converge(host)
 		s.converge(web)
 		address := addressOf(web)
-		s.annotate(web, "load-balancer-id="+s.balancerOf(host).ID)
+		s.annotate(web, "load-balancer-id="+s.loadBalancerOf(host).ID)
 		s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodPost, "/listeners"), sim.Fault{Status: http.StatusBadRequest}))
 		s.wantError(s.pass(web), "400")
 		if s.wantCounts(2, 2, 0); web.Status.LoadBalancer.Ingress[0].IP != address {
@@ -92,7 +92,7 @@ func TestAReplacementThatGoesToErrorIsBuiltAgain(t *testing.T) {
 		web := s.service("web")
 		s.converge(web)
 		address := addressOf(web)
-		s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.balancerOf(web).ID+"?cascade=true", "")
+		s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.loadBalancerOf(web).ID+"?cascade=true", "")
 		s.FailNext(sim.CreateLoadBalancer)
 		s.wantError(s.pass(web), "before it ever served")
 		s.converge(web)
@@ -104,7 +104,7 @@ func TestMembersInErrorAreRebuiltOneAtATime(t *testing.T) {
 	play(t, sim.Options{}, "", func(s *scene) {
 		web := s.service("web")
 		s.converge(web)
-		for _, m := range s.balancerOf(web).Pools[0].Members {
+		for _, m := range s.loadBalancerOf(web).Pools[0].Members {
 			s.SetProvisioningStatus(m.ID, "ERROR")
 		}
 		s.restart()

@@ -32,7 +32,7 @@ type refusedCreate struct {
 }
 
 // newRefusedCreate is for a refusal that has just arrived.
-func newRefusedCreate(uid string, request openstack.NewBalancer, sent time.Time, refusal error) refusedCreate {
+func newRefusedCreate(uid string, request openstack.NewLoadBalancer, sent time.Time, refusal error) refusedCreate {
 	const clockSkew = 500 * time.Millisecond
 	answered := time.Now()
 	r := refusedCreate{
@@ -180,7 +180,7 @@ func (m *Manager) deleteVIPPorts(ctx context.Context, first openstack.Port) erro
 func (m *Manager) portsMadeDuring(ctx context.Context, refused refusedCreate) (map[string]openstack.Port, error) {
 	ports, err := m.cloud.VIPPorts(ctx)
 	maps.DeleteFunc(ports, func(id string, port openstack.Port) bool {
-		return !refused.mayHaveMade(port) || port.Status != "DOWN" || m.seen.hasBalancer(id)
+		return !refused.mayHaveMade(port) || port.Status != "DOWN" || m.seen.hasLoadBalancer(id)
 	})
 	return ports, err
 }
@@ -197,7 +197,7 @@ func (m *Manager) orphanedPorts(ctx context.Context, refused refusedCreate) ([]o
 		return nil, err
 	}
 
-	listed, err := m.balancers.List(ctx)
+	listed, err := m.loadBalancers.List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -215,7 +215,7 @@ func (m *Manager) orphanedPorts(ctx context.Context, refused refusedCreate) ([]o
 		if slices.ContainsFunc(floating, func(f openstack.FloatingIP) bool { return f.PortID == port.ID }) {
 			continue
 		}
-		verdict, err := inventory.Absence(ctx, inventory.ByID(m.cloud, m.cloud.LBaaS(openstack.LoadBalancer).AllBalancers(), id), nil)
+		verdict, err := inventory.Absence(ctx, inventory.ByID(m.cloud, m.cloud.LBaaS(openstack.Octavia).AllLoadBalancers(), id), nil)
 		if err != nil {
 			return nil, err
 		}

@@ -16,7 +16,7 @@ import (
 func (m *Manager) tagPortsOf(ctx context.Context, refused refusedCreate, ports map[string]openstack.Port) {
 	var unused []openstack.Port
 	for id, port := range ports {
-		b, err := m.cloud.Balancer(ctx, id)
+		b, err := m.cloud.LoadBalancer(ctx, id)
 		if b == nil && err == nil {
 			unused = append(unused, port)
 		}

@@ -32,7 +32,7 @@ type addressPlace int
 const (
 	placeElsewhere addressPlace = iota
 	placeDetached
-	placeOwnBalancer
+	placeOwnLoadBalancer
 )
 
 // addressFacts is all that the release of a floating IP depends on.
@@ -42,8 +42,8 @@ type addressFacts struct {
 	requested, keepAsked bool
 	origin               addressOrigin
 	place                addressPlace
-	// olderThanBalancer: it existed before the load balancer that it is on, so somebody brought it there.
-	olderThanBalancer bool
+	// olderThanLoadBalancer: it existed before the load balancer that it is on, so somebody brought it there.
+	olderThanLoadBalancer bool
 }
 
 // releaseRule is a row of releaseRules.
@@ -66,7 +66,7 @@ func releaseRules() []releaseRule {
 		{func(f addressFacts) bool { return f.origin == originUID }, release, "it was allocated for the Service"},
 		{func(f addressFacts) bool { return f.place == placeDetached }, keep, "it is detached, and may have been kept on purpose"},
 		{func(f addressFacts) bool { return f.origin == originOther }, keep, "it was allocated for another Service"},
-		{func(f addressFacts) bool { return f.olderThanBalancer }, keep, "it is older than the load balancer, so it was brought there"},
+		{func(f addressFacts) bool { return f.olderThanLoadBalancer }, keep, "it is older than the load balancer, so it was brought there"},
 		{func(addressFacts) bool { return true }, release, "it was allocated for the load balancer"},
 	}
 }
@@ -78,8 +78,8 @@ func decideRelease(facts addressFacts) releaseRule {
 
 // addressUser is who gives up an address: one Service, or all of a cluster's Services on a load balancer.
 type addressUser struct {
-	// balancer is the zero value if there is none.
-	balancer openstack.Balancer
+	// loadBalancer is the zero value if there is none.
+	loadBalancer openstack.LoadBalancer
 	// ownerKey is the Service that the load balancer was made for.
 	ownerKey string
 	// guest is set if that is another Service, whose address goes with the last guest.
@@ -95,13 +95,13 @@ func (c Cluster) addressFacts(f openstack.FloatingIP, user addressUser, services
 	switch f.PortID {
 	case "":
 		facts.place = placeDetached
-	case user.balancer.FloatingPortID():
-		facts.place = placeOwnBalancer
+	case user.loadBalancer.FloatingPortID():
+		facts.place = placeOwnLoadBalancer
 		// Neutron and Octavia both count whole seconds.
-		facts.olderThanBalancer = !f.CreatedAt.IsZero() && f.CreatedAt.Add(time.Second).Before(user.balancer.CreatedAt.Time)
+		facts.olderThanLoadBalancer = !f.CreatedAt.IsZero() && f.CreatedAt.Add(time.Second).Before(user.loadBalancer.CreatedAt.Time)
 	}
 
-	for _, s := range c.specsConcerning(f, user.balancer, services) {
+	for _, s := range c.specsConcerning(f, user.loadBalancer, services) {
 		facts.requested = facts.requested || s.RequestedIP == f.Address
 		facts.keepAsked = facts.keepAsked || s.Floating.Keep
 	}
@@ -117,9 +117,9 @@ func (c Cluster) originOf(a allocation, user addressUser) addressOrigin {
 	}
 
 	// A description outlives a change of the cluster's name, on the address and on the load balancer alike.
-	owner, _ := spec.ParseName(user.balancer.Name)
+	owner, _ := spec.ParseName(user.loadBalancer.Name)
 	sameClusterName := slices.Contains([]string{"", c.Name, owner.Cluster}, a.clusterName) ||
-		strings.Contains(user.balancer.Description+" ", " from cluster "+a.clusterName+" ")
+		strings.Contains(user.loadBalancer.Description+" ", " from cluster "+a.clusterName+" ")
 	// The peer writes no cluster ID, and the owner of a shared load balancer may be in any cluster.
 	onlyNameCounts := a.clusterID == "" || user.guest
 	sameCluster := c.is(a.clusterID) || onlyNameCounts && sameClusterName
@@ -131,16 +131,16 @@ func (c Cluster) originOf(a allocation, user addressUser) addressOrigin {
 }
 
 // specsConcerning reads those Services that name an address, show it, were allocated it, or use its load balancer.
-func (c Cluster) specsConcerning(f openstack.FloatingIP, b openstack.Balancer, services []*corev1.Service) []*spec.Spec {
+func (c Cluster) specsConcerning(f openstack.FloatingIP, b openstack.LoadBalancer, services []*corev1.Service) []*spec.Spec {
 	address, uid := f.Address.String(), allocationOf(f).uid
-	onBalancer := f.PortID != "" && f.PortID == b.FloatingPortID()
+	onLoadBalancer := f.PortID != "" && f.PortID == b.FloatingPortID()
 
 	var specs []*spec.Spec
 	for _, service := range services {
 		names := service.Spec.LoadBalancerIP == address || service.Annotations[spec.AddressAnnotation] == address
 		shows := slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(i corev1.LoadBalancerIngress) bool { return i.IP == address })
 		holds := uid != "" && string(service.UID) == uid
-		shares := onBalancer && strings.EqualFold(service.Annotations[spec.IDAnnotation], b.ID)
+		shares := onLoadBalancer && strings.EqualFold(service.Annotations[spec.IDAnnotation], b.ID)
 		if names || shows || holds || shares {
 			specs = append(specs, c.annotationsOf(service))
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 func TestReleaseTable(t *testing.T) {
-	const own = placeOwnBalancer
+	const own = placeOwnLoadBalancer
 	for name, test := range map[string]struct {
 		facts   addressFacts
 		release bool
@@ -26,10 +26,10 @@ func TestReleaseTable(t *testing.T) {
 		"moved away":          {addressFacts{origin: originUID, place: placeElsewhere}, false, "another port"},
 		"ours":                {addressFacts{origin: originUID, place: own}, true, "for the Service"},
 		"ours, spare":         {addressFacts{origin: originUID, place: placeDetached}, true, "for the Service"},
-		"ours, after rebuild": {addressFacts{origin: originUID, place: own, olderThanBalancer: true}, true, "for the Service"},
+		"ours, after rebuild": {addressFacts{origin: originUID, place: own, olderThanLoadBalancer: true}, true, "for the Service"},
 		"a name, detached":    {addressFacts{origin: originName, place: placeDetached}, false, "detached"},
 		"another Service's":   {addressFacts{origin: originOther, place: own}, false, "another Service"},
-		"a name, brought":     {addressFacts{origin: originName, place: own, olderThanBalancer: true}, false, "older"},
+		"a name, brought":     {addressFacts{origin: originName, place: own, olderThanLoadBalancer: true}, false, "older"},
 		"a name, in place":    {addressFacts{origin: originName, place: own}, true, "for the load balancer"},
 	} {
 		if got := decideRelease(test.facts); got.release != test.release || !strings.Contains(got.reason, test.reason) {
@@ -68,7 +68,7 @@ func projectWithWeb() Project {
 		return openstack.OctaviaMeta{ID: id, Name: webName, Tags: tags}
 	}
 	return Project{
-		Balancers: []openstack.Balancer{{
+		LoadBalancers: []openstack.LoadBalancer{{
 			OctaviaMeta: meta("balancer", webName, "cleat.v1.created=cluster-a/shop/web/8a452e2e"), PortID: "vip", Listeners: []openstack.Ref{{ID: "listener"}},
 		}},
 		Listeners: []openstack.Listener{{OctaviaMeta: meta("listener", webName)}},
@@ -82,7 +82,7 @@ func projectWithWeb() Project {
 func TestAClustersFootprintSparesWhatIsWantedOrShared(t *testing.T) {
 	describe := func(text string) func(*Project) { return func(p *Project) { p.FloatingIPs[0].Description = text } }
 	tag := func(tag string) func(*Project) {
-		return func(p *Project) { p.Balancers[0].Tags = append(p.Balancers[0].Tags, tag) }
+		return func(p *Project) { p.LoadBalancers[0].Tags = append(p.LoadBalancers[0].Tags, tag) }
 	}
 	live := func(service corev1.Service) func(*Project) {
 		return func(p *Project) { p.Services = []*corev1.Service{&service} }
@@ -114,10 +114,10 @@ func TestAClustersFootprintSparesWhatIsWantedOrShared(t *testing.T) {
 			test.edit(&project)
 			got := Cluster{Name: "kubernetes", IDs: []string{"cluster-a"}}.FootprintIn(project)
 
-			balancerGoes := len(got.Balancers) == 1 && len(got.Shared) == 0
-			balancerStays := len(got.Balancers) == 0 && len(got.Shared) == 1 && strings.Contains(got.Shared[0].Reason, test.shared)
-			if test.shared == "" && !balancerGoes || test.shared != "" && !balancerStays {
-				t.Errorf("%d load balancers go and these stay, want the reason %q: %+v", len(got.Balancers), test.shared, got.Shared)
+			loadBalancerGoes := len(got.LoadBalancers) == 1 && len(got.Shared) == 0
+			loadBalancerStays := len(got.LoadBalancers) == 0 && len(got.Shared) == 1 && strings.Contains(got.Shared[0].Reason, test.shared)
+			if test.shared == "" && !loadBalancerGoes || test.shared != "" && !loadBalancerStays {
+				t.Errorf("%d load balancers go and these stay, want the reason %q: %+v", len(got.LoadBalancers), test.shared, got.Shared)
 			}
 
 			addressGoes := len(got.FloatingIPs) == 1 && len(got.Kept) == 0

@@ -63,9 +63,9 @@ func TestARefusedCreateIsTimedByTheCloudsClock(t *testing.T) {
 			sent := time.Now()
 			date := http.Header{"Date": {sent.Add(skew).UTC().Format(http.TimeFormat)}}
 			s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodPost, ""), sim.Fault{Status: http.StatusBadRequest, Header: date}))
-			_, err := s.manager.cloud.CreateBalancer(s.Context(), openstack.NewBalancer{})
+			_, err := s.manager.cloud.CreateLoadBalancer(s.Context(), openstack.NewLoadBalancer{})
 
-			refused := newRefusedCreate("web", openstack.NewBalancer{}, sent, err)
+			refused := newRefusedCreate("web", openstack.NewLoadBalancer{}, sent, err)
 			if !refused.covers(sent.Add(skew)) || refused.covers(sent.Add(skew+4*time.Second)) {
 				s.Errorf("with the cloud's clock off by %s, a request at %d is put between %d and %d", skew, sent.Unix(), refused.from, refused.until)
 			}

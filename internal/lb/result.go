@@ -13,7 +13,7 @@ import (
 
 // Result is the outcome of a pass. It is of use beside an error too.
 type Result struct {
-	BalancerID string
+	LoadBalancerID string
 	// Status is what the Service should show; nil leaves it as it is.
 	Status  *Status
 	Notices []Notice
@@ -59,7 +59,7 @@ func (r *Result) Publish(service *corev1.Service) {
 	}
 	service.Status.LoadBalancer.Ingress = r.Status.Ingress
 	if r.Status.Address != "" {
-		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.IDAnnotation, r.BalancerID)
+		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.IDAnnotation, r.LoadBalancerID)
 		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.AddressAnnotation, r.Status.Address)
 	}
 }
@@ -70,7 +70,7 @@ func (r *Result) Withdraw(service *corev1.Service) {
 		service.Status.LoadBalancer = corev1.LoadBalancerStatus{}
 	}
 	delete(service.Annotations, spec.AddressAnnotation)
-	if r.BalancerID == "" {
+	if r.LoadBalancerID == "" {
 		delete(service.Annotations, spec.IDAnnotation)
 	}
 }

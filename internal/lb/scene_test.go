@@ -305,15 +305,15 @@ func (s *scene) wantNotice(reason, part string) {
 	}
 }
 
-func (s *scene) wantCounts(balancers, floatingIPs, groups int) {
+func (s *scene) wantCounts(loadBalancers, floatingIPs, groups int) {
 	s.Helper()
-	got, want := [3]int{len(s.LoadBalancers()), len(s.FloatingIPs()), len(s.SecurityGroups())}, [3]int{balancers, floatingIPs, groups}
+	got, want := [3]int{len(s.LoadBalancers()), len(s.FloatingIPs()), len(s.SecurityGroups())}, [3]int{loadBalancers, floatingIPs, groups}
 	if got != want {
 		s.Errorf("load balancers, floating IPs and security groups: got %v, want %v", got, want)
 	}
 }
 
-func (s *scene) balancerOf(service *corev1.Service) *sim.LoadBalancer {
+func (s *scene) loadBalancerOf(service *corev1.Service) *sim.LoadBalancer {
 	return new(s.LoadBalancer(service.Annotations[spec.IDAnnotation]))
 }
 
@@ -324,7 +324,7 @@ func (s *scene) wantAddress(service *corev1.Service, want string) {
 	if ingress := service.Status.LoadBalancer.Ingress; len(ingress) == 0 || ingress[0].IP != want {
 		s.Errorf("the status is %v, want %s", ingress, want)
 	}
-	b := s.balancerOf(service)
+	b := s.loadBalancerOf(service)
 	if b.VIPAddress != want && !slices.ContainsFunc(s.FloatingIPs(), func(f sim.FloatingIP) bool { return f.FloatingIPAddress == want && f.PortID == b.VIPPortID }) {
 		s.Errorf("%s does not lead to the load balancer", want)
 	}

@@ -24,7 +24,7 @@ func (s *situation) usersByAddress() (internal, public, unknown []string) {
 	for _, tag := range others {
 		i := slices.IndexFunc(services, func(service *corev1.Service) bool {
 			names := spec.Names{Cluster: s.cluster.Name, Namespace: service.Namespace, Service: service.Name}
-			return strings.EqualFold(service.Annotations[spec.IDAnnotation], s.balancer.ID) && names.Name() == tag
+			return strings.EqualFold(service.Annotations[spec.IDAnnotation], s.loadBalancer.ID) && names.Name() == tag
 		})
 		if i < 0 {
 			unknown = append(unknown, tag)
@@ -54,7 +54,7 @@ func (s *situation) mayNeedFloatingIP() []string {
 // If the Service has only lost its own, those that were public with it count as public.
 func (s *situation) wouldBeExposed() []string {
 	internal, _, unknown := s.usersByAddress()
-	wasPublic := s.HasStatus && s.balancer.ID == s.BalancerID && s.showsOtherAddress()
+	wasPublic := s.HasStatus && s.loadBalancer.ID == s.LoadBalancerID && s.showsOtherAddress()
 	if wasPublic {
 		return internal
 	}
@@ -68,12 +68,12 @@ func (p *planner) checkOwnersAddress() []error {
 	case p.Internal && isPublic:
 		if others := p.mayNeedFloatingIP(); len(others) > 0 {
 			return []error{fmt.Errorf("the Service cannot turn internal, because %s would lose the floating IP of load balancer %s too: "+
-				"move them off it first, or make them internal", strings.Join(others, ", "), p.balancer.ID)}
+				"move them off it first, or make them internal", strings.Join(others, ", "), p.loadBalancer.ID)}
 		}
 	case p.wantsFloatingIP() && !isPublic && p.canGetFloatingIP():
 		if others := p.wouldBeExposed(); len(others) > 0 {
 			return []error{fmt.Errorf("the Service cannot turn public, because a floating IP on load balancer %s would publish %s too: "+
-				"move them off it first, or make them public", p.balancer.ID, strings.Join(others, ", "))}
+				"move them off it first, or make them public", p.loadBalancer.ID, strings.Join(others, ", "))}
 		}
 	}
 	return nil

@@ -120,7 +120,7 @@ func TestAServiceMovesToAnotherLoadBalancerAndBack(t *testing.T) {
 		web.Spec.Ports = []corev1.ServicePort{tcp(81)}
 		s.converge(host)
 		s.converge(web)
-		s.annotate(web, "load-balancer-id="+s.balancerOf(host).ID)
+		s.annotate(web, "load-balancer-id="+s.loadBalancerOf(host).ID)
 		s.converge(web)
 		s.wantAddress(web, addressOf(host))
 		s.wantCounts(1, 1, 0)
@@ -151,7 +151,7 @@ func TestAGuestOfAnotherClusterKeepsTheLoadBalancer(t *testing.T) {
 func TestASharedLoadBalancerInErrorGoesWithItsLastService(t *testing.T) {
 	play(t, sim.Options{}, managedGroups, func(s *scene) {
 		owner, guest := s.shared()
-		s.SetProvisioningStatus(s.balancerOf(owner).ID, "ERROR")
+		s.SetProvisioningStatus(s.loadBalancerOf(owner).ID, "ERROR")
 		s.remove(owner)
 		s.wantNotice(reasonLeftAlone, "shared and in ERROR")
 		s.wantCounts(1, 1, 1)
@@ -185,8 +185,8 @@ func TestACopiedManifestOwnsNothing(t *testing.T) {
 		}
 		s.remove(duplicate)
 		s.wantAddress(web, addressOf(web))
-		if !slices.Contains(s.balancerOf(web).Tags, "cleat.v1.created=cluster-a/shop/web/8a452e2e") {
-			s.Error(s.balancerOf(web).Tags)
+		if !slices.Contains(s.loadBalancerOf(web).Tags, "cleat.v1.created=cluster-a/shop/web/8a452e2e") {
+			s.Error(s.loadBalancerOf(web).Tags)
 		}
 	})
 }
@@ -199,7 +199,7 @@ func TestASharedLoadBalancerThatWasDeletedIsRebuiltForAll(t *testing.T) {
 			if pinned { // so that the guest, which comes first, can rebuild it
 				guest.Spec.LoadBalancerIP = address
 			}
-			s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.balancerOf(owner).ID+"?cascade=true", "")
+			s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.loadBalancerOf(owner).ID+"?cascade=true", "")
 			if err := s.pass(guest); (err == nil) != pinned {
 				s.Errorf("the guest's first pass ended with %v", err)
 			}
@@ -219,7 +219,7 @@ func TestInternalServicesShareAPrivateAddress(t *testing.T) {
 		guest := s.guest("guest", owner, 81)
 		s.annotate(guest, internal)
 		s.converge(guest)
-		s.wantAddress(guest, s.balancerOf(owner).VIPAddress)
+		s.wantAddress(guest, s.loadBalancerOf(owner).VIPAddress)
 
 		s.annotate(owner, "openstack-internal-load-balancer")
 		s.refuse(owner, "cannot turn public", "kube_service_kubernetes_shop_guest")
@@ -232,7 +232,7 @@ func TestInternalServicesShareAPrivateAddress(t *testing.T) {
 		s.annotate(guest, internal)
 		s.converge(owner)
 		s.converge(guest)
-		s.wantAddress(guest, s.balancerOf(owner).VIPAddress)
+		s.wantAddress(guest, s.loadBalancerOf(owner).VIPAddress)
 		s.wantCounts(1, 0, 0)
 
 		s.remove(owner)
@@ -250,7 +250,7 @@ func TestWithoutAnExternalNetworkAnOwnerSharesItsPrivateAddress(t *testing.T) {
 		s.annotate(guest, internal)
 		s.converge(guest)
 		s.wantWrites(s.converge(owner))
-		s.wantAddress(owner, s.balancerOf(owner).VIPAddress)
+		s.wantAddress(owner, s.loadBalancerOf(owner).VIPAddress)
 
 		owner.Spec.LoadBalancerIP = s.AddFloatingIP(sim.FloatingIPSpec{}).FloatingIPAddress
 		s.restart()

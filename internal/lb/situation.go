@@ -117,7 +117,7 @@ func (s *situation) wantedVIP(v vip) netip.Addr {
 }
 
 // attached returns the floating IP on the load balancer, or nil.
-func (s *situation) attached() *openstack.FloatingIP { return floatingIPOn(s.balancer, s.floating) }
+func (s *situation) attached() *openstack.FloatingIP { return floatingIPOn(s.loadBalancer, s.floating) }
 
 // wantsFloatingIP reports whether the Service is public and has an IPv4 VIP.
 func (s *situation) wantsFloatingIP() bool {
@@ -185,8 +185,8 @@ func (s *situation) ownMembers() []openstack.Member {
 
 // subnetOf returns the subnet from which a member is reached: the one that it names, or else the VIP's.
 func (s *situation) subnetOf(m openstack.Member) string {
-	if m.SubnetID == "" && spec.FamilyOf(m.Address) == spec.FamilyOf(s.balancer.Address) {
-		return s.balancer.SubnetID
+	if m.SubnetID == "" && spec.FamilyOf(m.Address) == spec.FamilyOf(s.loadBalancer.Address) {
+		return s.loadBalancer.SubnetID
 	}
 	return m.SubnetID
 }

@@ -92,7 +92,7 @@ func TestANameAloneIsNotAdopted(t *testing.T) {
 		theirs, web := s.plant(found{}), s.service("web")
 		s.wantNoWrites(func() { s.remove(web) })
 		s.converge(web)
-		s.wantNotice(reasonLeftAlone, s.balancerOf(theirs).ID)
+		s.wantNotice(reasonLeftAlone, s.loadBalancerOf(theirs).ID)
 		s.remove(web)
 		s.wantAddress(theirs, addressOf(theirs))
 	})
@@ -107,7 +107,7 @@ func TestATakeoverHoldsWhatWouldChangeTraffic(t *testing.T) {
 		"unnamed monitor": {
 			func(s *scene, web *corev1.Service) {
 				s.byHand(sim.Octavia, http.MethodPost, "/healthmonitors",
-					`{"healthmonitor": {"pool_id": "`+s.balancerOf(web).Pools[0].ID+`", "type": "TCP", "delay": 5, "timeout": 3, "max_retries": 1}}`)
+					`{"healthmonitor": {"pool_id": "`+s.loadBalancerOf(web).Pools[0].ID+`", "type": "TCP", "delay": 5, "timeout": 3, "max_retries": 1}}`)
 			},
 			"remove the health monitor", "80/TCP no monitor",
 		},
@@ -171,7 +171,7 @@ func TestTheClusterIsRenamed(t *testing.T) {
 		s.converge(guest)
 		s.converge(owner)
 		s.wantNotice(reasonRename, "kube_service_new_name_shop_owner")
-		b := s.balancerOf(owner)
+		b := s.loadBalancerOf(owner)
 		names := slices.Concat([]string{b.Name, b.Pools[0].Name, b.Pools[0].Monitor.Name, b.Listeners[1].Name}, b.Tags, b.Listeners[0].Tags, b.Listeners[1].Tags)
 		if strings.Contains(fmt.Sprint(names), "_kubernetes_") || s.view(owner) != before {
 			s.Errorf("after the rename: %q\n%s", names, s.view(owner))

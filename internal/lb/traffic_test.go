@@ -41,8 +41,8 @@ func (s *scene) place(service *corev1.Service, nodes ...string) {
 }
 
 // backends names the Nodes that get the new connections to a port.
-func (s *scene) backends(balancerID string, port corev1.ServicePort) string {
-	b := s.LoadBalancer(balancerID)
+func (s *scene) backends(loadBalancerID string, port corev1.ServicePort) string {
+	b := s.LoadBalancer(loadBalancerID)
 	var names []string
 	for _, l := range b.Listeners {
 		if l.ProtocolPort != int(port.Port) || (l.Protocol == "UDP") != (port.Protocol == corev1.ProtocolUDP) {
@@ -146,7 +146,7 @@ func TestWithoutAnyPodNodesJoinOnlyWhereAMonitorFindsTheNextOne(t *testing.T) {
 			if s.settings != onOVN {
 				onUDP = onTCP
 			}
-			id := s.balancerOf(web).ID
+			id := s.loadBalancerOf(web).ID
 			if got := [2]string{s.backends(id, tcp(80)), s.backends(id, udp(53))}; got != [2]string{onTCP, onUDP} {
 				s.Errorf("TCP and UDP reach %q, want %q and %q", got, onTCP, onUDP)
 			}
@@ -215,7 +215,7 @@ func TestAnAmphoraFindsAPodThatMovesWhileTheControllerIsDown(t *testing.T) {
 		s.place(web, "node-0")
 		s.converge(web)
 
-		members := s.balancerOf(web).Pools[0].Members
+		members := s.loadBalancerOf(web).Pools[0].Members
 		if members[1].Name != "cleat.v1.standby=node-1" {
 			s.Errorf("the Node without a pod is the member %q", members[1].Name)
 		}
@@ -364,7 +364,7 @@ func TestATakeoverHoldsTheMoveOfAMemberToItsNodesOtherPort(t *testing.T) {
 		s.annotate(web, "apply-held-changes=true")
 		s.converge(web)
 		s.wantNoNotices()
-		members := s.balancerOf(web).Pools[0].Members
+		members := s.loadBalancerOf(web).Pools[0].Members
 		if want := s.nodes[0].Addresses[1].String(); len(members) != 1 || members[0].Address != want {
 			s.Errorf("the members are %+v, want one with %s", members, want)
 		}
@@ -378,7 +378,7 @@ func TestANodeWithTwoPortsIsAMemberOnTheSubnetThatIsNamed(t *testing.T) {
 			web := s.service("web", "member-subnet-id=<side4>")
 			s.converge(web)
 			s.wantView(web, "vip on <nodes>", "80/TCP members on [<side4>]")
-			member := s.balancerOf(web).Pools[0].Members[0]
+			member := s.loadBalancerOf(web).Pools[0].Members[0]
 			if want := fmt.Sprint(s.nodes[0].Addresses[1]); member.Address != want {
 				s.Errorf("the member has %s, want %s", member.Address, want)
 			}

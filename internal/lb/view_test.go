@@ -15,7 +15,7 @@ import (
 // view describes what the cloud holds for a Service, a fact to a line. It leaves out the IDs and addresses
 // that the cloud chooses, so that two Services which ask for the same have the same view.
 func (s *scene) view(service *corev1.Service) string {
-	b := s.balancerOf(service)
+	b := s.loadBalancerOf(service)
 	lines := []string{"provider " + b.Provider, "flavor " + b.FlavorID, "zone " + b.AvailabilityZone, "vip on " + b.VIPSubnetID}
 	for _, vip := range b.AdditionalVIPs {
 		lines = append(lines, "vip on "+vip.SubnetID)

@@ -16,7 +16,7 @@ type AppCredential struct {
 
 func appCredentials[T any](userID string) resource[T] {
 	return resource[T]{
-		service: Identity, path: []string{"users", userID, "application_credentials"},
+		service: Keystone, path: []string{"users", userID, "application_credentials"},
 		key: "application_credential", noun: "application credential", metric: "application_credential",
 	}
 }

@@ -14,7 +14,7 @@ type serverVolume struct {
 
 func serverVolumes(serverID string) resource[serverVolume] {
 	return resource[serverVolume]{
-		service: Compute, path: []string{"servers", serverID, "os-volume_attachments"},
+		service: Nova, path: []string{"servers", serverID, "os-volume_attachments"},
 		key: "volumeAttachment", noun: "volume attachment", metric: "volume_attachment",
 	}
 }
@@ -38,12 +38,12 @@ func (c *Client) AttachVolume(ctx context.Context, serverID string, volume Volum
 	r := serverVolumes(serverID)
 	send := func(header http.Header) error {
 		return c.do(ctx, request{
-			service: Compute, method: http.MethodPost, path: r.path, header: header, body: envelope{r.key, serverVolume{volume.ID}},
+			service: Nova, method: http.MethodPost, path: r.path, header: header, body: envelope{r.key, serverVolume{volume.ID}},
 			action: fmt.Sprintf("attach volume %s to server %s", volume.ID, serverID), metric: "volume_attach",
 		}, nil)
 	}
 	if volume.Multiattach {
-		return c.sendAt(ctx, microversion{Compute, Version{2, 60}}, "attach a multiattach volume", send)
+		return c.sendAt(ctx, microversion{Nova, Version{2, 60}}, "attach a multiattach volume", send)
 	}
 	return send(nil)
 }
@@ -56,7 +56,7 @@ func (c *Client) DetachVolume(ctx context.Context, serverID, volumeID string) er
 		req.action = fmt.Sprintf("detach volume %s from server %s", volumeID, serverID)
 		return c.do(ctx, req, nil)
 	}
-	err := c.sendAt(ctx, microversion{Compute, Version{2, 20}}, "detach from a shelved server", send)
+	err := c.sendAt(ctx, microversion{Nova, Version{2, 20}}, "detach from a shelved server", send)
 	if errors.Is(err, ErrTooOld) {
 		return send(nil)
 	}

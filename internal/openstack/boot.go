@@ -75,7 +75,7 @@ func (c *Client) CreateServer(ctx context.Context, s NewServer) (id string, err 
 	if s.RootVolumeType == "" {
 		err = send(nil)
 	} else {
-		err = c.sendAt(ctx, microversion{Compute, Version{2, 67}}, "choose the type of a root volume", send)
+		err = c.sendAt(ctx, microversion{Nova, Version{2, 67}}, "choose the type of a root volume", send)
 	}
 	return id, err
 }
@@ -105,7 +105,7 @@ func (c *Client) ConsoleLog(ctx context.Context, id string, lines int) (string, 
 
 // DeleteServerMetadata removes one item of a server's metadata, if it is there.
 func (c *Client) DeleteServerMetadata(ctx context.Context, id, key string) error {
-	items := resource[struct{}]{service: Compute, path: []string{"servers", id, "metadata"}, noun: "the metadata item", metric: "server_metadata"}
+	items := resource[struct{}]{service: Nova, path: []string{"servers", id, "metadata"}, noun: "the metadata item", metric: "server_metadata"}
 	return items.remove(ctx, c, key, nil)
 }
 
@@ -119,7 +119,7 @@ type Size struct {
 
 // Sizes returns the flavors that the project may use.
 func (c *Client) Sizes(ctx context.Context) ([]Size, error) {
-	return resource[Size]{service: Compute, path: []string{"flavors", "detail"}, key: "flavor", noun: "flavor", metric: "flavor"}.list(ctx, c, nil, nil)
+	return resource[Size]{service: Nova, path: []string{"flavors", "detail"}, key: "flavor", noun: "flavor", metric: "flavor"}.list(ctx, c, nil, nil)
 }
 
 // ComputeUsage returns Nova's quotas "instances", "cores", "ram" and "server_groups", and the limit of
@@ -127,7 +127,7 @@ func (c *Client) Sizes(ctx context.Context) ([]Size, error) {
 func (c *Client) ComputeUsage(ctx context.Context) (map[string]Usage, error) {
 	limits := resource[struct {
 		Absolute map[string]int64 `json:"absolute"`
-	}]{service: Compute, path: []string{"limits"}, key: "limits", noun: "the project's limits", metric: "compute_quota"}
+	}]{service: Nova, path: []string{"limits"}, key: "limits", noun: "the project's limits", metric: "compute_quota"}
 	answer, err := limits.one(ctx, c, limits.request(http.MethodGet, "get"))
 	if err != nil {
 		return nil, err
@@ -153,7 +153,7 @@ type ServerGroup struct {
 }
 
 func serverGroups() resource[ServerGroup] {
-	return resource[ServerGroup]{service: Compute, path: []string{"os-server-groups"}, key: "server_group", noun: "server group", metric: "server_group"}
+	return resource[ServerGroup]{service: Nova, path: []string{"os-server-groups"}, key: "server_group", noun: "server group", metric: "server_group"}
 }
 
 // ServerGroups returns the project's server groups. Nova pages them by offset, and gives no link.
@@ -188,13 +188,13 @@ func (c *Client) CreateServerGroup(ctx context.Context, name, policy string) (id
 	if policy == "affinity" || policy == "anti-affinity" {
 		err = send(nil)
 	} else {
-		err = c.sendAt(ctx, microversion{Compute, Version{2, 15}}, "use the policy "+policy, send)
+		err = c.sendAt(ctx, microversion{Nova, Version{2, 15}}, "use the policy "+policy, send)
 	}
 	return id, err
 }
 
 func keypairs() resource[struct{}] {
-	return resource[struct{}]{service: Compute, path: []string{"os-keypairs"}, key: "keypair", noun: "keypair", metric: "keypair"}
+	return resource[struct{}]{service: Nova, path: []string{"os-keypairs"}, key: "keypair", noun: "keypair", metric: "keypair"}
 }
 
 // CreateKeypair imports a public key. A keypair belongs to the user, not the project, and its name is its ID.

@@ -14,22 +14,22 @@ type Service string
 
 // The services that cleat uses.
 const (
-	Identity     Service = "identity"
-	Compute      Service = "compute"
-	Network      Service = "network"
-	LoadBalancer Service = "load-balancer"
-	KeyManager   Service = "key-manager"
-	BlockStorage Service = "block-storage"
-	ImageStore   Service = "image"
-	ObjectStore  Service = "object-store"
+	Keystone Service = "identity"
+	Nova     Service = "compute"
+	Neutron  Service = "network"
+	Octavia  Service = "load-balancer"
+	Barbican Service = "key-manager"
+	Cinder   Service = "block-storage"
+	Glance   Service = "image"
+	Swift    Service = "object-store"
 )
 
-// Services lists those that a running cluster looks up in the catalog. Identity never is: its entry may be stale.
-func Services() []Service { return []Service{Compute, Network, LoadBalancer, KeyManager, BlockStorage} }
+// Services lists those that a running cluster looks up in the catalog. Keystone never is: its entry may be stale.
+func Services() []Service { return []Service{Nova, Neutron, Octavia, Barbican, Cinder} }
 
 // catalogTypes gives the types under which a service may be listed, best first.
 func (s Service) catalogTypes() []string {
-	if s == BlockStorage {
+	if s == Cinder {
 		return []string{"block-storage", "volumev3", "volumev2", "volume", "block-store"}
 	}
 	return []string{string(s)}

@@ -92,7 +92,7 @@ func TestTheVersionOfAServiceThatMovedIsRead(t *testing.T) {
 		r.retire(noRoute)
 		r.start(r.passwordConf())
 		r.mendCatalog()
-		r.wantVersion(openstack.Compute, "2.93")
+		r.wantVersion(openstack.Nova, "2.93")
 	})
 }
 
@@ -178,9 +178,9 @@ func TestAWrongOverrideIsNamedAndLeavesLoginsAlone(t *testing.T) {
 		r := newRig(t, sim.Options{})
 		r.retire(noRoute)
 		r.start(r.passwordConf("identity"+wrong, "network"+wrong, "object-store"+wrong+"/v1/AUTH_%(project_id)s", "block-storage"+wrong+"/v2"))
-		r.wantEndpoint(openstack.Identity, "http://"+retiredHost+"/v3")
-		r.wantEndpoint(openstack.ObjectStore, "http://"+retiredHost+"/v1/AUTH_"+r.seed.ProjectID)
+		r.wantEndpoint(openstack.Keystone, "http://"+retiredHost+"/v3")
+		r.wantEndpoint(openstack.Swift, "http://"+retiredHost+"/v1/AUTH_"+r.seed.ProjectID)
 		wantErrorText(t, r.callErr(), "[Global] network-endpoint-override")
-		wantErrorText(t, r.Reach(t.Context(), openstack.BlockStorage), "Cinder v3", "[Global] block-storage-endpoint-override")
+		wantErrorText(t, r.Reach(t.Context(), openstack.Cinder), "Cinder v3", "[Global] block-storage-endpoint-override")
 	})
 }

@@ -36,7 +36,7 @@ func (c *Client) followingCatalog(ctx context.Context, service Service, call fun
 	triedURLs := endpointURLs(tried, service)
 	err := call()
 
-	fromCatalog := service != Identity && tried.override(service) == ""
+	fromCatalog := service != Keystone && tried.override(service) == ""
 	if !fromCatalog || !suggestsOldCatalog(err, service) || ctx.Err() != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (c *Client) refreshCatalog(ctx context.Context) {
 
 // readCatalog asks at auth-url, with the token in use. Unlike a login, that cannot count against the account.
 func (c *Client) readCatalog(ctx context.Context, s *session) (catalog Catalog, err error) {
-	req := request{service: Identity, method: http.MethodGet, action: "read the catalog", metric: "catalog_get"}
+	req := request{service: Keystone, method: http.MethodGet, action: "read the catalog", metric: "catalog_get"}
 	defer func(start time.Time) { c.metrics.observeRequest(req.metric, start, err) }(time.Now())
 	ctx, cancel := context.WithTimeout(ctx, catalogTimeout)
 	defer cancel()
@@ -110,7 +110,7 @@ func (c *Client) readCatalog(ctx context.Context, s *session) (catalog Catalog, 
 // a witness before they delete, and one answer in the middle of an outage is too little proof for that.
 func (c *Client) takeUpCatalog(s *session, next Catalog) {
 	known := s.catalog()
-	for _, service := range append(Services(), ImageStore, ObjectStore) {
+	for _, service := range append(Services(), Glance, Swift) {
 		before, errBefore := s.endpointsIn(known, service)
 		after, errAfter := s.endpointsIn(next, service)
 		switch {

@@ -63,7 +63,7 @@ func (r *rig) wantEndpoint(service openstack.Service, want string) {
 }
 
 func TestCatalogEndpointChoice(t *testing.T) {
-	const cinder, nova, neutron, octavia = openstack.BlockStorage, openstack.Compute, openstack.Network, openstack.LoadBalancer
+	const cinder, nova, neutron, octavia = openstack.Cinder, openstack.Nova, openstack.Neutron, openstack.Octavia
 	type entries = []sim.CatalogEntry
 	twoRegions := entries{novaAt(endpointIn("North", "public", "https://north.test/v2.1"), endpointIn("South", "public", "https://south.test/v2.1"))}
 	interfaces := entries{novaAt(
@@ -109,8 +109,8 @@ func TestCatalogEndpointChoice(t *testing.T) {
 		{"18 Octavia without a version", "", entries{listed("load-balancer", "https://a.test:9876")}, octavia, "https://a.test:9876/v2.0"},
 		{"18 Octavia v2.0", "", entries{listed("load-balancer", "https://a.test/v2.0")}, octavia, "https://a.test/v2.0"},
 		{"18 Octavia v2", "", entries{listed("load-balancer", "https://a.test/v2")}, octavia, "https://a.test/v2"},
-		{"18 Barbican without a version", "", entries{listed("key-manager", "https://a.test")}, openstack.KeyManager, "https://a.test/v1"},
-		{"18 Barbican v1", "", entries{listed("key-manager", "https://a.test/v1/")}, openstack.KeyManager, "https://a.test/v1"},
+		{"18 Barbican without a version", "", entries{listed("key-manager", "https://a.test")}, openstack.Barbican, "https://a.test/v1"},
+		{"18 Barbican v1", "", entries{listed("key-manager", "https://a.test/v1/")}, openstack.Barbican, "https://a.test/v1"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := catalogRig(t, nil, c.catalog...)
@@ -129,7 +129,7 @@ func TestF31CinderV3IsChosenInAnyOrder(t *testing.T) {
 		} {
 			r := catalogRig(t, nil, order...)
 			r.start(r.passwordConf())
-			r.wantEndpoint(openstack.BlockStorage, "https://a.test/v3/P")
+			r.wantEndpoint(openstack.Cinder, "https://a.test/v3/P")
 		}
 	}
 }
@@ -142,7 +142,7 @@ func TestF31UnknownRegionIsNamedWithThoseOnOffer(t *testing.T) {
 func TestCatalog2OnlyRetiredCinder(t *testing.T) {
 	r := catalogRig(t, nil, listed("volume", "https://a.test/v1/P"), listed("volumev2", "https://a.test/v2/P"))
 	r.start(r.passwordConf())
-	_, err := r.Endpoint(t.Context(), openstack.BlockStorage)
+	_, err := r.Endpoint(t.Context(), openstack.Cinder)
 	wantErrorText(t, err, "Cinder v3", "https://a.test/v1/", "https://a.test/v2/")
 }
 
@@ -151,7 +151,7 @@ func TestCatalog5And6MissingServiceLeavesTheRest(t *testing.T) {
 		return slices.DeleteFunc(usual, func(e sim.CatalogEntry) bool { return e.Type != "compute" && e.Type != "network" })
 	}})
 	r.start(r.passwordConf())
-	for _, service := range []openstack.Service{openstack.LoadBalancer, openstack.KeyManager, openstack.BlockStorage} {
+	for _, service := range []openstack.Service{openstack.Octavia, openstack.Barbican, openstack.Cinder} {
 		_, err := r.Endpoint(t.Context(), service)
 		if wantErrorText(t, err, "no "+string(service)+" service"); !errors.Is(err, openstack.ErrNoService) {
 			t.Errorf("%v is not ErrNoService", err)
@@ -165,7 +165,7 @@ func TestCatalog7NullRegion(t *testing.T) {
 	r.answerLogins(`{"project": {"id": "p"}, "catalog": [{"type": "compute", "name": null, "endpoints": [
 		{"interface": "public", "region": null, "region_id": "North", "url": "https://a.test/v2.1"}]}]}`)
 	r.start(r.passwordConf("region=North"))
-	r.wantEndpoint(openstack.Compute, "https://a.test/v2.1")
+	r.wantEndpoint(openstack.Nova, "https://a.test/v2.1")
 }
 
 // answerLogins makes Keystone accept any login, with this token.
@@ -207,7 +207,7 @@ func TestCatalog10NothingIsBorrowedFromAnotherRegion(t *testing.T) {
 func TestCatalog11MissingInterfaceIsAnError(t *testing.T) {
 	r := catalogRig(t, nil, listed("compute", "https://a.test/v2.1"))
 	r.start(r.passwordConf("os-endpoint-type=internal"))
-	_, err := r.Endpoint(t.Context(), openstack.Compute)
+	_, err := r.Endpoint(t.Context(), openstack.Nova)
 	if wantErrorText(t, err, `no "internal" endpoint`, `"public"`, "os-endpoint-type"); errors.Is(err, openstack.ErrNoService) {
 		t.Error("a wrong setting passes for a service that is not offered")
 	}
@@ -284,5 +284,5 @@ func TestCatalog26IsReadAgainFromEachToken(t *testing.T) {
 	})
 	r.cloud.ExpireTokens()
 	r.call()
-	r.wantEndpoint(openstack.Network, "http://moved.test/network/v2.0")
+	r.wantEndpoint(openstack.Neutron, "http://moved.test/network/v2.0")
 }

@@ -54,7 +54,7 @@ func Connect(ctx context.Context, settings *config.Config, options Options) (*Cl
 		options: options, metrics: cmp.Or(options.Metrics, NewMetrics(nil)),
 		log:      cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 		timeout:  cmp.Or(settings.Metadata.RequestTimeout, time.Minute),
-		gates:    map[Service]*gate{Identity: newGate(), ImageStore: newGate(), ObjectStore: newGate()},
+		gates:    map[Service]*gate{Keystone: newGate(), Glance: newGate(), Swift: newGate()},
 		renewals: make(chan renewal), stopped: make(chan struct{}),
 	}
 	c.discoveries.turn = make(chan struct{}, 1)

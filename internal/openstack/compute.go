@@ -43,7 +43,7 @@ type Flavor struct {
 }
 
 func servers(path ...string) resource[Server] {
-	return resource[Server]{service: Compute, path: append([]string{"servers"}, path...), key: "server", noun: "server", metric: "server"}
+	return resource[Server]{service: Nova, path: append([]string{"servers"}, path...), key: "server", noun: "server", metric: "server"}
 }
 
 // Server reads one server.
@@ -65,5 +65,5 @@ func (c *Client) ServersNamed(ctx context.Context, pattern string, keep func(Ser
 
 // Flavor reads one flavor.
 func (c *Client) Flavor(ctx context.Context, id string) (Flavor, error) {
-	return resource[Flavor]{service: Compute, path: []string{"flavors"}, key: "flavor", noun: "flavor", metric: "flavor"}.get(ctx, c, id)
+	return resource[Flavor]{service: Nova, path: []string{"flavors"}, key: "flavor", noun: "flavor", metric: "flavor"}.get(ctx, c, id)
 }

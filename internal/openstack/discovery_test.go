@@ -40,8 +40,8 @@ func TestCatalogVersionDocuments(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			r := catalogRig(t, map[string]page{"https://a.test/compute/": c.root}, listed("compute", "https://a.test/compute"+c.url))
 			r.start(r.passwordConf())
-			r.wantVersion(openstack.Compute, c.want)
-			r.wantEndpoint(openstack.Compute, "https://a.test/compute"+c.url)
+			r.wantVersion(openstack.Nova, c.want)
+			r.wantEndpoint(openstack.Nova, "https://a.test/compute"+c.url)
 		})
 	}
 }
@@ -56,7 +56,7 @@ func TestCatalog17And20CinderIsDiscoveredButItsLinksAreNotBelieved(t *testing.T)
 			`", "links": [{"rel": "self", "href": "http://backend.test:8776/v3/"}]}]}`
 		r := catalogRig(t, map[string]page{"https://a.test/volume/": {300, document}}, listed("block-storage", "https://a.test/volume"+c.url))
 		r.start(r.passwordConf())
-		r.wantEndpoint(openstack.BlockStorage, "https://a.test/volume"+c.want)
+		r.wantEndpoint(openstack.Cinder, "https://a.test/volume"+c.want)
 	}
 }
 
@@ -69,7 +69,7 @@ func TestCatalog20And21AdvertisedHostIsNeverCalled(t *testing.T) {
 		return r.cloud.RoundTrip(request)
 	})
 	r.start(r.passwordConf())
-	r.wantVersion(openstack.Compute, "2.93")
+	r.wantVersion(openstack.Nova, "2.93")
 	if subnets, err := r.Subnets(t.Context()); len(subnets) != 2 || err != nil {
 		t.Errorf("Subnets = %v, %v; want the seed's two, from two pages", subnets, err)
 	}
@@ -79,28 +79,28 @@ func TestVersionIsRememberedThroughAnOutage(t *testing.T) {
 	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
 		down := simtest.Always(simtest.Match(sim.Nova, "", ""), sim.Fault{Status: http.StatusBadGateway})
 		r.cloud.SetHook(down)
-		if version, err := r.Version(t.Context(), openstack.Compute); !openstack.Is(err, openstack.Unavailable) {
+		if version, err := r.Version(t.Context(), openstack.Nova); !openstack.Is(err, openstack.Unavailable) {
 			t.Errorf("Version = %s, %v; an outage must not pass for an old cloud", version, err)
 		}
 
 		r.cloud.SetHook(nil)
 		r.cloud.ResetRequests()
-		r.wantVersion(openstack.Compute, "2.93")
-		r.wantVersion(openstack.Compute, "2.93")
+		r.wantVersion(openstack.Nova, "2.93")
+		r.wantVersion(openstack.Nova, "2.93")
 		if requests := r.cloud.Requests(); len(requests) != 1 {
 			t.Errorf("want one request, got:\n%s", requests)
 		}
 
 		r.cloud.SetHook(down)
 		time.Sleep(2 * time.Hour)
-		r.wantVersion(openstack.Compute, "2.93")
+		r.wantVersion(openstack.Nova, "2.93")
 	})
 }
 
 func TestOneErrorPageDoesNotPassForAnOldCloud(t *testing.T) {
 	inBubble(t, sim.Options{}, func(_ *testing.T, r *rig) {
 		r.cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Nova, "", ""), sim.Fault{Status: http.StatusNotFound, Body: "<html>Not Found</html>"}))
-		r.wantVersion(openstack.Compute, "2.93")
+		r.wantVersion(openstack.Nova, "2.93")
 	})
 }
 

@@ -80,28 +80,28 @@ func EndpointKey(global config.Global, service Service) string {
 	switch {
 	case global.Overrides.Of(string(service)) != "":
 		return config.OverrideKey(string(service))
-	case service == Identity:
+	case service == Keystone:
 		return "auth-url"
 	}
 	return "os-endpoint-type"
 }
 
 func (c *Client) resolve(ctx context.Context, s *session, service Service) (serviceURL, error) {
-	if service == Identity && s.override(Identity) == "" {
+	if service == Keystone && s.override(Keystone) == "" {
 		return s.identity, nil
 	}
 	endpoints, err := s.endpoints(service)
 	if err != nil {
 		return serviceURL{}, err
 	}
-	if service == BlockStorage {
+	if service == Cinder {
 		return c.resolveBlockStorage(ctx, s, endpoints)
 	}
 	base, err := parseServiceURL(endpoints[0].URL)
 	if err != nil {
 		return serviceURL{}, fmt.Errorf("the catalog's URL of the %s service is unusable: %w", service, err)
 	}
-	usual := map[Service]string{Identity: "v3", Compute: "v2.1", Network: "v2.0", LoadBalancer: "v2.0", KeyManager: "v1", ImageStore: "v2"}
+	usual := map[Service]string{Keystone: "v3", Nova: "v2.1", Neutron: "v2.0", Octavia: "v2.0", Barbican: "v1", Glance: "v2"}
 	base.version = cmp.Or(base.version, usual[service])
 	return base, nil
 }
@@ -125,7 +125,7 @@ func (c *Client) resolveBlockStorage(ctx context.Context, s *session, endpoints 
 		if root, ok := strings.CutSuffix(base.root, "/"+s.ProjectID); ok {
 			base.root, base.rest = root, s.ProjectID
 		}
-		offered, err := c.discover(ctx, s, BlockStorage, base.root)
+		offered, err := c.discover(ctx, s, Cinder, base.root)
 		discoveryErr = cmp.Or(discoveryErr, err)
 		if highest := offered.highest("v3"); highest.Major == 3 {
 			base.version = "v3"
@@ -138,8 +138,8 @@ func (c *Client) resolveBlockStorage(ctx context.Context, s *session, endpoints 
 	if discoveryErr != nil {
 		return serviceURL{}, discoveryErr
 	}
-	if s.override(BlockStorage) != "" {
-		return serviceURL{}, fmt.Errorf("volumes need Cinder v3, which is not at %s: correct [Global] %s", quoted(found), EndpointKey(s.global, BlockStorage))
+	if s.override(Cinder) != "" {
+		return serviceURL{}, fmt.Errorf("volumes need Cinder v3, which is not at %s: correct [Global] %s", quoted(found), EndpointKey(s.global, Cinder))
 	}
 	return serviceURL{}, noServiceError{fmt.Errorf("volumes need Cinder v3, but the catalog offers only %s", quoted(found))}
 }

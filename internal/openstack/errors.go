@@ -83,8 +83,8 @@ func IsUncertain(err error) bool {
 	return ok && failure.Uncertain
 }
 
-// fault is the error body of any service; each fills different fields.
-type fault struct {
+// errorBody is the error body of any service; each fills different fields.
+type errorBody struct {
 	Type        string `json:"type"`
 	Message     string `json:"message"`
 	Description string `json:"description"` // Barbican
@@ -93,11 +93,11 @@ type fault struct {
 
 // parseFault reads an error body. own is false for a page that no OpenStack service wrote.
 func parseFault(body []byte) (faultType, message string, own bool) {
-	var flat fault
+	var flat errorBody
 	if json.Unmarshal(body, &flat) == nil && flat.FaultString+flat.Description != "" {
 		return "", flat.FaultString + flat.Description, true
 	}
-	var wrapped map[string]fault
+	var wrapped map[string]errorBody
 	if json.Unmarshal(body, &wrapped) == nil && len(wrapped) == 1 {
 		for key, inner := range wrapped {
 			switch {
@@ -132,7 +132,7 @@ func refusal(req request, answer *response) *Error {
 	}
 
 	switch {
-	case failure.Kind == NotFound && req.service == ObjectStore && answer.header.Get("X-Trans-Id") != "":
+	case failure.Kind == NotFound && req.service == Swift && answer.header.Get("X-Trans-Id") != "":
 		// Swift's errors are HTML; the header is its signature.
 	case failure.Kind == NotFound && (!own || !namesMissingObject(req.service, faultType, message)):
 		failure.Kind = Unavailable
@@ -151,9 +151,9 @@ func refusal(req request, answer *response) *Error {
 func namesMissingObject(service Service, faultType, message string) bool {
 	generic := strings.HasPrefix(message, "The resource could not be found") || strings.EqualFold(message, "Not Found")
 	switch service {
-	case Compute, BlockStorage:
+	case Nova, Cinder:
 		return faultType == "itemNotFound" && !generic
-	case Network:
+	case Neutron:
 		return faultType != "" && faultType != "HTTPNotFound"
 	default:
 		return !generic

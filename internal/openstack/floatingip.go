@@ -30,7 +30,7 @@ type NewFloatingIP struct {
 }
 
 func floatingIPs() resource[FloatingIP] {
-	return resource[FloatingIP]{service: Network, path: []string{"floatingips"}, key: "floatingip", noun: "floating IP", metric: "floating_ip"}
+	return resource[FloatingIP]{service: Neutron, path: []string{"floatingips"}, key: "floatingip", noun: "floating IP", metric: "floating_ip"}
 }
 
 // FloatingIPs returns the project's floating IPs.

@@ -69,7 +69,7 @@ func (c *Client) listImages(ctx context.Context, filter url.Values) ([]Image, er
 	var all []Image
 	filter.Set("limit", "1000")
 	req := request{
-		service: ImageStore, method: http.MethodGet, path: []string{"images"}, query: filter,
+		service: Glance, method: http.MethodGet, path: []string{"images"}, query: filter,
 		action: "list images", metric: "image_list",
 	}
 	for range maxPages {
@@ -97,7 +97,7 @@ func (c *Client) listImages(ctx context.Context, filter url.Values) ([]Image, er
 
 // Image reads one image.
 func (c *Client) Image(ctx context.Context, id string) (image Image, err error) {
-	req := request{service: ImageStore, method: http.MethodGet, path: []string{"images", id}, action: "get image " + id, metric: "image_get"}
+	req := request{service: Glance, method: http.MethodGet, path: []string{"images", id}, action: "get image " + id, metric: "image_get"}
 	err = c.do(ctx, req, &image)
 	return image, err
 }

@@ -18,7 +18,7 @@ func (c *Client) CheckCertificate(ctx context.Context, ref string) error {
 	}
 	kind, id := parts[1], parts[2]
 	return c.do(ctx, request{
-		service: KeyManager, method: http.MethodGet, path: []string{kind + "s", id},
+		service: Barbican, method: http.MethodGet, path: []string{kind + "s", id},
 		action: "get " + kind + " " + id, metric: kind + "_get",
 	}, nil)
 }

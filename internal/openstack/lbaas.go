@@ -14,19 +14,19 @@ type LBaaS struct {
 	service Service
 }
 
-// LBaaS returns that API as served by LoadBalancer or by Network.
+// LBaaS returns that API as served by Octavia or by Neutron.
 func (c *Client) LBaaS(service Service) LBaaS { return LBaaS{c, service} }
 
 // Octavia tells it from Neutron's extension.
-func (a LBaaS) Octavia() bool { return a.service == LoadBalancer }
+func (a LBaaS) Octavia() bool { return a.service == Octavia }
 
 func via[T any](a LBaaS, r resource[T]) resource[T] {
 	r.service = a.service
 	return r
 }
 
-// AllBalancers is a Collection.
-func (a LBaaS) AllBalancers() Collection { return collection(via(a, balancers())) }
+// AllLoadBalancers is a Collection.
+func (a LBaaS) AllLoadBalancers() Collection { return collection(via(a, loadBalancers())) }
 
 // AllListeners is a Collection.
 func (a LBaaS) AllListeners() Collection { return collection(via(a, listeners())) }
@@ -40,17 +40,17 @@ func (a LBaaS) AllMembers(poolID string) Collection { return collection(via(a, m
 // AllMonitors is a Collection.
 func (a LBaaS) AllMonitors() Collection { return collection(via(a, monitors())) }
 
-// Balancers returns the project's load balancers.
-func (a LBaaS) Balancers(ctx context.Context) ([]Balancer, error) {
+// LoadBalancers returns the project's load balancers.
+func (a LBaaS) LoadBalancers(ctx context.Context) ([]LoadBalancer, error) {
 	if a.Octavia() {
-		return a.client.Balancers(ctx)
+		return a.client.LoadBalancers(ctx)
 	}
-	return via(a, balancers()).list(ctx, a.client, nil, func(b Balancer) bool { return a.client.owns(b.ProjectID, b.TenantID) })
+	return via(a, loadBalancers()).list(ctx, a.client, nil, func(b LoadBalancer) bool { return a.client.owns(b.ProjectID, b.TenantID) })
 }
 
-// Balancer returns one load balancer, or nil if the service says that it is gone.
-func (a LBaaS) Balancer(ctx context.Context, id string) (*Balancer, error) {
-	b, err := via(a, balancers()).get(ctx, a.client, id)
+// LoadBalancer returns one load balancer, or nil if the service says that it is gone.
+func (a LBaaS) LoadBalancer(ctx context.Context, id string) (*LoadBalancer, error) {
+	b, err := via(a, loadBalancers()).get(ctx, a.client, id)
 	if Is(err, NotFound) || err == nil && b.Status == ProvisioningDeleted {
 		return nil, nil
 	}
@@ -58,16 +58,16 @@ func (a LBaaS) Balancer(ctx context.Context, id string) (*Balancer, error) {
 		return nil, err
 	}
 
-	found := []Balancer{b}
+	found := []LoadBalancer{b}
 	if err := a.client.findFloatingPorts(ctx, found); err != nil {
 		return nil, err
 	}
 	return &found[0], nil
 }
 
-// CreateBalancer returns while the load balancer is still pending, as do all writes.
-func (a LBaaS) CreateBalancer(ctx context.Context, b NewBalancer) (Balancer, error) {
-	return via(a, balancers()).create(ctx, a.client, b)
+// CreateLoadBalancer returns while the load balancer is still pending, as do all writes.
+func (a LBaaS) CreateLoadBalancer(ctx context.Context, b NewLoadBalancer) (LoadBalancer, error) {
+	return via(a, loadBalancers()).create(ctx, a.client, b)
 }
 
 // Branch is a listener with what hangs from it.
@@ -79,7 +79,7 @@ type Branch struct {
 }
 
 // Branches reads all that a load balancer serves.
-func (a LBaaS) Branches(ctx context.Context, b Balancer) ([]Branch, error) {
+func (a LBaaS) Branches(ctx context.Context, b LoadBalancer) ([]Branch, error) {
 	if len(b.Listeners) == 0 {
 		return nil, nil
 	}
@@ -118,14 +118,14 @@ func (a LBaaS) Members(ctx context.Context, poolID string) ([]Member, error) {
 }
 
 // CreateTCPListener adds a listener. Only Octavia takes allowed ranges.
-func (a LBaaS) CreateTCPListener(ctx context.Context, balancerID, name string, port int, allowed []netip.Prefix) error {
+func (a LBaaS) CreateTCPListener(ctx context.Context, loadBalancerID, name string, port int, allowed []netip.Prefix) error {
 	fields := struct {
-		BalancerID string         `json:"loadbalancer_id"`
-		Name       string         `json:"name"`
-		Protocol   string         `json:"protocol"`
-		Port       int            `json:"protocol_port"`
-		Allowed    []netip.Prefix `json:"allowed_cidrs,omitempty"`
-	}{balancerID, name, "TCP", port, allowed}
+		LoadBalancerID string         `json:"loadbalancer_id"`
+		Name           string         `json:"name"`
+		Protocol       string         `json:"protocol"`
+		Port           int            `json:"protocol_port"`
+		Allowed        []netip.Prefix `json:"allowed_cidrs,omitempty"`
+	}{loadBalancerID, name, "TCP", port, allowed}
 	_, err := via(a, listeners()).create(ctx, a.client, fields)
 	return err
 }

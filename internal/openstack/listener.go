@@ -18,7 +18,7 @@ type Listener struct {
 	Headers         map[string]string `json:"insert_headers"`
 	TLSRef          string            `json:"default_tls_container_ref"`
 	AllowedCIDRs    []netip.Prefix    `json:"allowed_cidrs"`
-	Balancers       []Ref             `json:"loadbalancers"`
+	LoadBalancers   []Ref             `json:"loadbalancers"`
 	Enabled         *bool             `json:"admin_state_up"`
 }
 
@@ -30,10 +30,10 @@ type Timeouts struct {
 	TCPInspect    int `json:"timeout_tcp_inspect"`
 }
 
-// NewListener is a listener to create: alone with BalancerID and perhaps PoolID, or inside a NewBalancer with Pool.
+// NewListener is a listener to create: alone with LoadBalancerID and perhaps PoolID, or inside a NewLoadBalancer with Pool.
 type NewListener struct {
 	*Timeouts
-	BalancerID      string            `json:"loadbalancer_id,omitempty"`
+	LoadBalancerID  string            `json:"loadbalancer_id,omitempty"`
 	Name            string            `json:"name"`
 	Tags            []string          `json:"tags,omitempty"`
 	Protocol        string            `json:"protocol"`
@@ -63,9 +63,9 @@ func listeners() resource[Listener] {
 }
 
 // childQuery asks for the children of one load balancer, or for those of the project if there are several.
-func (c *Client) childQuery(balancerIDs []string) url.Values {
-	if len(balancerIDs) == 1 {
-		return url.Values{"loadbalancer_id": balancerIDs}
+func (c *Client) childQuery(loadBalancerIDs []string) url.Values {
+	if len(loadBalancerIDs) == 1 {
+		return url.Values{"loadbalancer_id": loadBalancerIDs}
 	}
 	return c.inProject()
 }
@@ -75,9 +75,9 @@ func refersTo(refs []Ref, ids []string) bool {
 }
 
 // Listeners returns the listeners of the load balancers.
-func (c *Client) Listeners(ctx context.Context, balancerIDs []string) ([]Listener, error) {
-	return listeners().list(ctx, c, c.childQuery(balancerIDs), func(l Listener) bool {
-		return refersTo(l.Balancers, balancerIDs) && l.Status != ProvisioningDeleted
+func (c *Client) Listeners(ctx context.Context, loadBalancerIDs []string) ([]Listener, error) {
+	return listeners().list(ctx, c, c.childQuery(loadBalancerIDs), func(l Listener) bool {
+		return refersTo(l.LoadBalancers, loadBalancerIDs) && l.Status != ProvisioningDeleted
 	})
 }
 

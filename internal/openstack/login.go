@@ -91,7 +91,7 @@ func (c *Client) login(ctx context.Context, cred *credential) (*session, error) 
 	if err != nil {
 		return nil, err
 	}
-	req := request{service: Identity, method: http.MethodPost, body: body, action: "log in at " + cred.identity.String()}
+	req := request{service: Keystone, method: http.MethodPost, body: body, action: "log in at " + cred.identity.String()}
 	start := time.Now()
 	answer, err := c.sendWithRetries(ctx, s, req, cred.identity.String()+"/auth/tokens")
 	if err == nil {
@@ -111,7 +111,7 @@ func (s *session) accept(req request, answer *response, start time.Time) error {
 		return s.redact(explainLogin(refusal(req, answer), s.global))
 	}
 	if json.Unmarshal(answer.body, &body) != nil || s.token == "" {
-		return &Error{Kind: Unavailable, Action: req.action, Service: Identity, Status: answer.status, Message: "without a token", Fix: notKeystone}
+		return &Error{Kind: Unavailable, Action: req.action, Service: Keystone, Status: answer.status, Message: "without a token", Fix: notKeystone}
 	}
 	token := body.Token
 	s.Login = Login{

@@ -17,13 +17,13 @@ type microversion struct {
 }
 
 func (m microversion) headers() http.Header {
-	if m.service == BlockStorage {
+	if m.service == Cinder {
 		return http.Header{"Openstack-Api-Version": {"volume " + m.String()}}
 	}
 	return http.Header{"Openstack-Api-Version": {"compute " + m.String()}, "X-Openstack-Nova-Api-Version": {m.String()}}
 }
 
-func cinderVersion(minor int) microversion { return microversion{BlockStorage, Version{3, minor}} }
+func cinderVersion(minor int) microversion { return microversion{Cinder, Version{3, minor}} }
 
 // sendAt calls send with the headers of a microversion, or fails with ErrTooOld. A cloud that shows only the
 // lowest version may be hiding its version document, so there the service's own answer decides.

@@ -7,8 +7,8 @@ import (
 	"net/url"
 )
 
-// Net is a Neutron network.
-type Net struct {
+// Network is a Neutron network.
+type Network struct {
 	ID        string   `json:"id"`
 	Name      string   `json:"name"`
 	External  bool     `json:"router:external"`
@@ -19,7 +19,7 @@ type Net struct {
 
 // PortSecurityOff reports whether the network's ports take security groups only if they ask for port security.
 // Without the extension, every port takes them.
-func (n Net) PortSecurityOff() bool { return n.PortSecurity != nil && !*n.PortSecurity }
+func (n Network) PortSecurityOff() bool { return n.PortSecurity != nil && !*n.PortSecurity }
 
 // Subnet is a Neutron subnet.
 type Subnet struct {
@@ -31,17 +31,17 @@ type Subnet struct {
 	DNSServers []string     `json:"dns_nameservers"`
 }
 
-func networks() resource[Net] {
-	return resource[Net]{service: Network, path: []string{"networks"}, key: "network", noun: "network", metric: "network"}
+func networks() resource[Network] {
+	return resource[Network]{service: Neutron, path: []string{"networks"}, key: "network", noun: "network", metric: "network"}
 }
 
 func subnets() resource[Subnet] {
-	return resource[Subnet]{service: Network, path: []string{"subnets"}, key: "subnet", noun: "subnet", metric: "subnet"}
+	return resource[Subnet]{service: Neutron, path: []string{"subnets"}, key: "subnet", noun: "subnet", metric: "subnet"}
 }
 
 // NetworksByID returns those of the networks that the project can see.
-func (c *Client) NetworksByID(ctx context.Context, ids ...string) ([]Net, error) {
-	return networks().listAny(ctx, c, nil, "id", ids, func(n Net) string { return n.ID })
+func (c *Client) NetworksByID(ctx context.Context, ids ...string) ([]Network, error) {
+	return networks().listAny(ctx, c, nil, "id", ids, func(n Network) string { return n.ID })
 }
 
 // EnablePortSecurity makes port security the default of a network's new ports.
@@ -51,8 +51,8 @@ func (c *Client) EnablePortSecurity(ctx context.Context, networkID string) error
 }
 
 // ExternalNetworks returns the networks that floating IPs can come from.
-func (c *Client) ExternalNetworks(ctx context.Context) ([]Net, error) {
-	return networks().list(ctx, c, url.Values{"router:external": {"true"}}, func(n Net) bool { return n.External })
+func (c *Client) ExternalNetworks(ctx context.Context) ([]Network, error) {
+	return networks().list(ctx, c, url.Values{"router:external": {"true"}}, func(n Network) bool { return n.External })
 }
 
 // Subnets returns every subnet that the project can see, in Neutron's order.
@@ -66,14 +66,14 @@ func (c *Client) NetworkExtensions(ctx context.Context) (map[string]bool, error)
 		Alias string `json:"alias"`
 	}
 	all, err := resource[extension]{
-		service: Network, path: []string{"extensions"}, key: "extension", noun: "network extension", metric: "network_extension",
+		service: Neutron, path: []string{"extensions"}, key: "extension", noun: "network extension", metric: "network_extension",
 	}.list(ctx, c, nil, nil)
 	if err != nil {
 		return nil, err
 	}
 	if len(all) == 0 { // no Neutron is without, and what is built differs by them
 		return nil, &Error{
-			Kind: Unavailable, Action: "list network extensions", Service: Network, Status: http.StatusOK,
+			Kind: Unavailable, Action: "list network extensions", Service: Neutron, Status: http.StatusOK,
 			Message: "the list is empty", Fix: "try again, and tell the cloud's operator if it stays so",
 		}
 	}

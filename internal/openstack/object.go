@@ -16,7 +16,7 @@ import (
 
 func objectRequest(method, verb, container, name string) request {
 	req := request{
-		service: ObjectStore, method: method, path: []string{container}, action: verb + " container " + container,
+		service: Swift, method: method, path: []string{container}, action: verb + " container " + container,
 		metric: "object_" + verb, header: http.Header{"X-Newest": {"true"}}, // or an older replica may answer
 	}
 	if name != "" {
@@ -168,7 +168,7 @@ func (c *Client) DeleteObject(ctx context.Context, container, name string) error
 // ObjectAccount names the project and region whose containers this client reaches, by whichever interface.
 func (c *Client) ObjectAccount() (string, error) {
 	s := c.current.Load()
-	endpoints, err := s.endpoints(ObjectStore)
+	endpoints, err := s.endpoints(Swift)
 	if err != nil {
 		return "", err
 	}

@@ -23,23 +23,23 @@ func (c *Client) offers(ctx context.Context, key, noun, path string) ([]Offer, e
 		func(o Offer) bool { return o.Enabled == nil || *o.Enabled })
 }
 
-// BalancerProviders returns the enabled providers.
-func (c *Client) BalancerProviders(ctx context.Context) ([]Offer, error) {
+// LoadBalancerProviders returns the enabled providers.
+func (c *Client) LoadBalancerProviders(ctx context.Context) ([]Offer, error) {
 	return c.offers(ctx, "provider", "provider", "providers")
 }
 
-// BalancerFlavors returns the enabled flavors.
-func (c *Client) BalancerFlavors(ctx context.Context) ([]Offer, error) {
+// LoadBalancerFlavors returns the enabled flavors.
+func (c *Client) LoadBalancerFlavors(ctx context.Context) ([]Offer, error) {
 	return c.offers(ctx, "flavor", "flavor", "flavors")
 }
 
-// BalancerZones returns Octavia's enabled availability zones, which are not Nova's.
-func (c *Client) BalancerZones(ctx context.Context) ([]Offer, error) {
+// LoadBalancerZones returns Octavia's enabled availability zones, which are not Nova's.
+func (c *Client) LoadBalancerZones(ctx context.Context) ([]Offer, error) {
 	return c.offers(ctx, "availability_zone", "zone", "availabilityzones")
 }
 
 // Networks returns every network that the project can see.
-func (c *Client) Networks(ctx context.Context) ([]Net, error) {
+func (c *Client) Networks(ctx context.Context) ([]Network, error) {
 	return networks().list(ctx, c, nil, nil)
 }
 
@@ -49,7 +49,7 @@ func (c *Client) MayHaveHiddenRouter(ctx context.Context, subnetID string) (bool
 	subnet, err := resource[struct {
 		ProjectID string     `json:"project_id"`
 		Gateway   netip.Addr `json:"gateway_ip"`
-	}]{service: Network, path: []string{"subnets"}, key: "subnet", noun: "subnet", metric: "subnet"}.get(ctx, c, subnetID)
+	}]{service: Neutron, path: []string{"subnets"}, key: "subnet", noun: "subnet", metric: "subnet"}.get(ctx, c, subnetID)
 	if err != nil || subnet.ProjectID != c.ProjectID() || !subnet.Gateway.IsValid() {
 		return err == nil && subnet.ProjectID != c.ProjectID(), err
 	}
@@ -68,7 +68,7 @@ func (c *Client) Certificates(ctx context.Context) (refs []string, err error) {
 				Container string `json:"container_ref"`
 			}
 		}
-		req := request{service: KeyManager, method: http.MethodGet, path: []string{kind}, query: url.Values{"limit": {"10"}}, action: "list " + kind}
+		req := request{service: Barbican, method: http.MethodGet, path: []string{kind}, query: url.Values{"limit": {"10"}}, action: "list " + kind}
 		err = errors.Join(err, c.do(ctx, req, &page))
 		for _, item := range slices.Concat(page.Containers, page.Secrets) {
 			refs = append(refs, cmp.Or(item.Container, item.Secret)+" ("+item.Name+")")

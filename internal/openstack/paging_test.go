@@ -128,10 +128,10 @@ func TestOctaviaWithoutAPageLimitIsListed(t *testing.T) {
 			simtest.ByHand(t, r.cloud, sim.Octavia, http.MethodPost, "/v2.0/lbaas/loadbalancers",
 				fmt.Sprintf(`{"loadbalancer": {"vip_subnet_id": %q}}`, r.seed.SubnetID))
 		}
-		if all, err := r.Balancers(t.Context()); len(all) != 3 || err != nil {
+		if all, err := r.LoadBalancers(t.Context()); len(all) != 3 || err != nil {
 			t.Errorf("got %d load balancers and %v, want 3", len(all), err)
 		}
-		if err := r.Reach(t.Context(), openstack.LoadBalancer); err != nil {
+		if err := r.Reach(t.Context(), openstack.Octavia); err != nil {
 			t.Error(err)
 		}
 	})

@@ -10,14 +10,14 @@ import (
 // Pool is the set of back ends of a listener.
 type Pool struct {
 	OctaviaMeta
-	Protocol    string       `json:"protocol"`
-	Method      string       `json:"lb_algorithm"`
-	Persistence *Persistence `json:"session_persistence"`
-	MonitorID   string       `json:"healthmonitor_id"`
-	Enabled     *bool        `json:"admin_state_up"`
-	Members     []Ref        `json:"members"`
-	Listeners   []Ref        `json:"listeners"`
-	Balancers   []Ref        `json:"loadbalancers"`
+	Protocol      string       `json:"protocol"`
+	Method        string       `json:"lb_algorithm"`
+	Persistence   *Persistence `json:"session_persistence"`
+	MonitorID     string       `json:"healthmonitor_id"`
+	Enabled       *bool        `json:"admin_state_up"`
+	Members       []Ref        `json:"members"`
+	Listeners     []Ref        `json:"listeners"`
+	LoadBalancers []Ref        `json:"loadbalancers"`
 	// Health is ERROR if all members fail the monitor's probes.
 	Health string `json:"operating_status"`
 }
@@ -29,14 +29,14 @@ type Persistence struct {
 
 // NewPool is a pool to create: alone with a listener's or a load balancer's ID, or inside a NewListener.
 type NewPool struct {
-	ListenerID  string       `json:"listener_id,omitempty"`
-	BalancerID  string       `json:"loadbalancer_id,omitempty"`
-	Name        string       `json:"name"`
-	Protocol    string       `json:"protocol"`
-	Method      string       `json:"lb_algorithm"`
-	Persistence *Persistence `json:"session_persistence,omitempty"`
-	Members     []NewMember  `json:"members,omitempty"`
-	Monitor     *NewMonitor  `json:"healthmonitor,omitempty"`
+	ListenerID     string       `json:"listener_id,omitempty"`
+	LoadBalancerID string       `json:"loadbalancer_id,omitempty"`
+	Name           string       `json:"name"`
+	Protocol       string       `json:"protocol"`
+	Method         string       `json:"lb_algorithm"`
+	Persistence    *Persistence `json:"session_persistence,omitempty"`
+	Members        []NewMember  `json:"members,omitempty"`
+	Monitor        *NewMonitor  `json:"healthmonitor,omitempty"`
 }
 
 // PoolChange holds the fields to set; nil leaves one as it is. Persistence that points at nil is removed.
@@ -51,9 +51,9 @@ type PoolChange struct {
 func pools() resource[Pool] { return octavia[Pool]("pool", "pool", "loadbalancer_pool", "pools") }
 
 // Pools returns the pools of the load balancers.
-func (c *Client) Pools(ctx context.Context, balancerIDs []string) ([]Pool, error) {
-	return pools().list(ctx, c, c.childQuery(balancerIDs), func(p Pool) bool {
-		return refersTo(p.Balancers, balancerIDs) && p.Status != ProvisioningDeleted
+func (c *Client) Pools(ctx context.Context, loadBalancerIDs []string) ([]Pool, error) {
+	return pools().list(ctx, c, c.childQuery(loadBalancerIDs), func(p Pool) bool {
+		return refersTo(p.LoadBalancers, loadBalancerIDs) && p.Status != ProvisioningDeleted
 	})
 }
 
@@ -110,7 +110,7 @@ func members(poolID string) resource[Member] {
 
 // Members returns the members of a pool.
 func (c *Client) Members(ctx context.Context, poolID string) ([]Member, error) {
-	return c.LBaaS(LoadBalancer).Members(ctx, poolID)
+	return c.LBaaS(Octavia).Members(ctx, poolID)
 }
 
 // CreateMember adds one member.
@@ -142,7 +142,7 @@ func (c *Client) DeleteMember(ctx context.Context, poolID, id string) error {
 // ReplaceMembers makes the list the pool's whole membership. Members with the same address and port are kept.
 func (c *Client) ReplaceMembers(ctx context.Context, poolID string, list []NewMember) error {
 	return c.do(ctx, request{
-		service: LoadBalancer, method: http.MethodPut, path: members(poolID).path,
+		service: Octavia, method: http.MethodPut, path: members(poolID).path,
 		body:   envelope{"members", append([]NewMember{}, list...)},
 		action: "set the members of pool " + poolID, metric: "loadbalancer_members_update",
 	}, nil)

@@ -58,7 +58,7 @@ func (p Port) SubnetOf(address netip.Addr) string {
 }
 
 func ports() resource[Port] {
-	return resource[Port]{service: Network, path: []string{"ports"}, key: "port", noun: "port", metric: "port"}
+	return resource[Port]{service: Neutron, path: []string{"ports"}, key: "port", noun: "port", metric: "port"}
 }
 
 // PortsByID returns those of the ports that exist.

@@ -30,7 +30,7 @@ type Probe struct {
 func NewProbe(settings *config.Config, options Options) (*Probe, error) {
 	c := &Client{
 		options: options, metrics: NewMetrics(nil), log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
-		timeout: cmp.Or(settings.Metadata.RequestTimeout, time.Minute), gates: map[Service]*gate{Identity: newGate()},
+		timeout: cmp.Or(settings.Metadata.RequestTimeout, time.Minute), gates: map[Service]*gate{Keystone: newGate()},
 	}
 	files, err := readPEMFiles(settings.Global)
 	if err != nil {
@@ -78,7 +78,7 @@ func (p *Probe) Greet(ctx context.Context) (Greeting, error) {
 		}
 	}})
 	s := &session{credential: p.cred}
-	req := request{service: Identity, method: http.MethodGet, action: "read " + p.URL()}
+	req := request{service: Keystone, method: http.MethodGet, action: "read " + p.URL()}
 	answer, err := p.client.sendWithRetries(ctx, s, req, p.URL())
 	if err != nil {
 		return Greeting{}, err
@@ -101,7 +101,7 @@ func (p *Probe) Greet(ctx context.Context) (Greeting, error) {
 
 // refusesEmptyLogin recognises a Keystone whose gateway lets nothing but logins through.
 func (p *Probe) refusesEmptyLogin(ctx context.Context) bool {
-	req := request{service: Identity, method: http.MethodPost, body: envelope{"auth", struct{}{}}}
+	req := request{service: Keystone, method: http.MethodPost, body: envelope{"auth", struct{}{}}}
 	answer, err := p.client.send(ctx, &session{credential: p.cred}, req, p.URL()+"/auth/tokens")
 	if err != nil || answer.status != http.StatusBadRequest {
 		return false
@@ -118,7 +118,7 @@ func (p *Probe) lookAround(ctx context.Context, g *Greeting) {
 	}
 	origin := root.Scheme + "://" + root.Host
 	for _, place := range slices.Compact([]string{p.cred.identity.root, origin, origin + "/identity"}) {
-		answer, err := p.client.send(ctx, &session{credential: p.cred}, request{service: Identity, method: http.MethodGet}, place+"/")
+		answer, err := p.client.send(ctx, &session{credential: p.cred}, request{service: Keystone, method: http.MethodGet}, place+"/")
 		switch {
 		case err != nil:
 			return
@@ -174,7 +174,7 @@ type Project struct {
 
 // Projects returns those in which the user has a role.
 func (u *Unscoped) Projects(ctx context.Context) ([]Project, error) {
-	req := request{service: Identity, method: http.MethodGet, path: []string{"auth", "projects"}, action: "list the user's projects"}
+	req := request{service: Keystone, method: http.MethodGet, path: []string{"auth", "projects"}, action: "list the user's projects"}
 	answer, err := u.client.sendToService(ctx, u.session, req)
 	if err != nil {
 		return nil, err
@@ -216,14 +216,14 @@ func (c *Client) Reach(ctx context.Context, service Service) error {
 // smallRead returns a list of hardly any items, for those services that the controller and the driver use.
 func smallRead(service Service) (request, bool) {
 	path, ok := map[Service][]string{
-		Compute: {"servers", "detail"}, Network: {"networks"}, LoadBalancer: {"lbaas", "loadbalancers"},
-		BlockStorage: {"volumes", "detail"}, KeyManager: {"secrets"},
+		Nova: {"servers", "detail"}, Neutron: {"networks"}, Octavia: {"lbaas", "loadbalancers"},
+		Cinder: {"volumes", "detail"}, Barbican: {"secrets"},
 	}[service]
 	if !ok {
 		return request{}, false
 	}
 	req := request{service: service, method: http.MethodGet, path: path, query: url.Values{"limit": {"1"}}}
-	if service == LoadBalancer { // with a negative pagination_max_limit, Octavia hands its database that number for any limit
+	if service == Octavia { // with a negative pagination_max_limit, Octavia hands its database that number for any limit
 		req.query = url.Values{"name": {"cleat-reach"}}
 	}
 	req.action = "list " + listKeyOf(req)
@@ -232,7 +232,7 @@ func smallRead(service Service) (request, bool) {
 
 // listKeyOf names what the answer to a smallRead holds.
 func listKeyOf(req request) string {
-	if req.service == LoadBalancer {
+	if req.service == Octavia {
 		return req.path[1]
 	}
 	return req.path[0]

@@ -44,7 +44,7 @@ func (k *keeper) prove(ctx context.Context, global config.Global, files pemFiles
 	}
 
 	// The failure of the first service is reported, not the one that comes first, so that a repeated try reads the same.
-	services := append(Services(), ImageStore, ObjectStore)
+	services := append(Services(), Glance, Swift)
 	failures := make([]error, len(services))
 	var trials sync.WaitGroup
 	for i, service := range services {

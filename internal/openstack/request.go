@@ -72,7 +72,7 @@ func (c *Client) sendAndDecode(ctx context.Context, req request, out any) error 
 		return err
 	}
 	if out == nil {
-		if answer.status != http.StatusOK || len(answer.body) == 0 || req.service == ObjectStore {
+		if answer.status != http.StatusOK || len(answer.body) == 0 || req.service == Swift {
 			return nil
 		}
 		out = new(json.RawMessage) // a gateway's page must not pass for a write that is done
@@ -113,7 +113,7 @@ func (c *Client) sendAuthorized(ctx context.Context, req request) (*response, er
 			limit.refusedFreshToken()
 		}
 	}
-	if err == nil && req.method == http.MethodGet && req.service != Identity && purposeOf(ctx) == "" {
+	if err == nil && req.method == http.MethodGet && req.service != Keystone && purposeOf(ctx) == "" {
 		c.lastReads.Store(req.service, req)
 	}
 	return answer, err
@@ -245,7 +245,7 @@ func (s *session) noAnswer(req request, target *url.URL, cause error) *Error {
 	case errors.Is(cause, context.Canceled):
 	case errors.As(cause, new(*tls.CertificateVerificationError)):
 		failure.Fix = "check the host's name and that [Global] ca-file holds the CA that signed its certificate"
-	case req.service == Identity && (s.token == "" || s.override(Identity) == ""): // a login has no token yet
+	case req.service == Keystone && (s.token == "" || s.override(Keystone) == ""): // a login has no token yet
 		failure.Fix = "check [Global] auth-url and any proxy"
 	case errors.Is(cause, context.DeadlineExceeded):
 		failure.Fix = "if the cloud is only slow, raise [Metadata] request-timeout"

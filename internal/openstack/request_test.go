@@ -54,7 +54,7 @@ func TestPauseHoldsBackOnlyThatService(t *testing.T) {
 
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
-		if _, err := r.Version(ctx, openstack.Compute); err != nil {
+		if _, err := r.Version(ctx, openstack.Nova); err != nil {
 			t.Errorf("another service: %v", err)
 		}
 		if _, err := r.Routers(ctx); !errors.Is(err, context.DeadlineExceeded) || len(r.cloud.Requests().To(sim.Neutron)) != 1 {

@@ -24,7 +24,7 @@ type Route struct {
 }
 
 func routers() resource[Router] {
-	return resource[Router]{service: Network, path: []string{"routers"}, key: "router", noun: "router", metric: "router"}
+	return resource[Router]{service: Neutron, path: []string{"routers"}, key: "router", noun: "router", metric: "router"}
 }
 
 // Routers returns the routers that the project can see.

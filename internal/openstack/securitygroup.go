@@ -42,13 +42,13 @@ type Rule struct {
 
 func securityGroups() resource[SecurityGroup] {
 	return resource[SecurityGroup]{
-		service: Network, path: []string{"security-groups"}, key: "security_group", noun: "security group", metric: "security_group",
+		service: Neutron, path: []string{"security-groups"}, key: "security_group", noun: "security group", metric: "security_group",
 	}
 }
 
 func rules() resource[Rule] {
 	return resource[Rule]{
-		service: Network, path: []string{"security-group-rules"}, key: "security_group_rule", noun: "security group rule", metric: "security_group_rule",
+		service: Neutron, path: []string{"security-group-rules"}, key: "security_group_rule", noun: "security group rule", metric: "security_group_rule",
 	}
 }
 
@@ -101,7 +101,7 @@ func (c *Client) DeleteRule(ctx context.Context, id string) error {
 }
 
 func portTags(portID string) resource[struct{}] {
-	return resource[struct{}]{service: Network, path: []string{"ports", portID, "tags"}, noun: "port tag", metric: "port_tag"}
+	return resource[struct{}]{service: Neutron, path: []string{"ports", portID, "tags"}, noun: "port tag", metric: "port_tag"}
 }
 
 // AddPortTag puts a tag on a port, and leaves its other tags.

@@ -16,8 +16,8 @@ type ServerDisks struct {
 
 // ServerDisks reads a server's status together with its volumes.
 func (c *Client) ServerDisks(ctx context.Context, id string) (disks ServerDisks, err error) {
-	err = c.sendAt(ctx, microversion{Compute, Version{2, 3}}, "show which volumes a server owns", func(header http.Header) error {
-		r := resource[ServerDisks]{service: Compute, path: []string{"servers"}, key: "server", noun: "server", metric: "server", header: header}
+	err = c.sendAt(ctx, microversion{Nova, Version{2, 3}}, "show which volumes a server owns", func(header http.Header) error {
+		r := resource[ServerDisks]{service: Nova, path: []string{"servers"}, key: "server", noun: "server", metric: "server", header: header}
 		disks, err = r.get(ctx, c, id)
 		return err
 	})

@@ -22,13 +22,13 @@ func quotaOf[T any](service Service, path ...string) resource[T] {
 // NetworkUsage returns Neutron's quotas "floatingip", "port", "security_group" and "security_group_rule", and those
 // that are named.
 func (c *Client) NetworkUsage(ctx context.Context, more ...string) (map[string]Usage, error) {
-	details := quotaOf[map[string]Usage](Network, "quotas")
+	details := quotaOf[map[string]Usage](Neutron, "quotas")
 	usage, err := details.one(ctx, c, details.request(http.MethodGet, "get", c.ProjectID(), "details"))
 	if failure, ok := errors.AsType[*Error](err); !ok || failure.Status != http.StatusNotFound && failure.Kind != Denied {
 		return usage, err
 	}
 	// The details are an extension. Without it, what has a limit is counted.
-	limits, err := quotaOf[map[string]int64](Network, "quotas").get(ctx, c, c.ProjectID())
+	limits, err := quotaOf[map[string]int64](Neutron, "quotas").get(ctx, c, c.ProjectID())
 	if err != nil {
 		return nil, err
 	}
@@ -51,14 +51,14 @@ func (c *Client) countInNeutron(ctx context.Context, key string) (int64, error) 
 		TenantID  string `json:"tenant_id"`
 	}
 	all, err := resource[owned]{
-		service: Network, path: []string{strings.ReplaceAll(key, "_", "-") + "s"}, key: key, noun: strings.ReplaceAll(key, "_", " "), metric: "network_usage",
+		service: Neutron, path: []string{strings.ReplaceAll(key, "_", "-") + "s"}, key: key, noun: strings.ReplaceAll(key, "_", " "), metric: "network_usage",
 	}.list(ctx, c, c.inProject(), func(item owned) bool { return c.owns(item.ProjectID, item.TenantID) })
 	return int64(len(all)), err
 }
 
-// BalancerUsage returns those of Octavia's quotas "load_balancer", "listener" and "pool" that have a limit.
-func (c *Client) BalancerUsage(ctx context.Context) (map[string]Usage, error) {
-	limits, err := quotaOf[map[string]*int64](LoadBalancer, "lbaas", "quotas").get(ctx, c, c.ProjectID())
+// LoadBalancerUsage returns those of Octavia's quotas "load_balancer", "listener" and "pool" that have a limit.
+func (c *Client) LoadBalancerUsage(ctx context.Context) (map[string]Usage, error) {
+	limits, err := quotaOf[map[string]*int64](Octavia, "lbaas", "quotas").get(ctx, c, c.ProjectID())
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (c *Client) BalancerUsage(ctx context.Context) (map[string]Usage, error) {
 	if len(usage) == 0 {
 		return usage, nil
 	}
-	all, err := c.Balancers(ctx) // Octavia reports no use
+	all, err := c.LoadBalancers(ctx) // Octavia reports no use
 	if err != nil {
 		return nil, err
 	}

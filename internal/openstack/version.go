@@ -94,7 +94,7 @@ func (c *Client) readVersion(ctx context.Context, service Service) (Version, err
 		return Version{}, err
 	}
 	lowest := parseVersion(base.version)
-	if service == Compute && lowest == (Version{2, 0}) {
+	if service == Nova && lowest == (Version{2, 0}) {
 		return lowest, nil // /v2 ignores microversions
 	}
 	offered, err := c.discover(ctx, s, service, base.root)

@@ -19,19 +19,19 @@ func (c *Client) VIPPorts(ctx context.Context) (map[string]Port, error) {
 	query["device_owner"] = owners
 	all, err := ports().list(ctx, c, query, func(p Port) bool { return slices.Contains(owners, p.DeviceOwner) })
 
-	byBalancer := map[string]Port{}
+	byLoadBalancer := map[string]Port{}
 	for _, port := range all {
 		match := vipPortName.FindStringSubmatch(port.Name)
 		if match != nil && (port.DeviceID == "" || port.DeviceID == "lb-"+match[1]) {
-			byBalancer[match[1]] = port
+			byLoadBalancer[match[1]] = port
 		}
 	}
-	return byBalancer, err
+	return byLoadBalancer, err
 }
 
 // additionalPortName is what the ovn provider calls the port of an additional VIP. It counts them from 1.
-func additionalPortName(balancerID string, number int) string {
-	return fmt.Sprintf("ovn-lb-vip-additional-%d-%s", number, balancerID)
+func additionalPortName(loadBalancerID string, number int) string {
+	return fmt.Sprintf("ovn-lb-vip-additional-%d-%s", number, loadBalancerID)
 }
 
 func (c *Client) portsNamed(ctx context.Context, names ...string) ([]Port, error) {
@@ -51,7 +51,7 @@ func (c *Client) SecondVIPPorts(ctx context.Context, first Port) ([]Port, error)
 
 // findFloatingPorts fills in the port of an additional VIP that can take a floating IP. The ovn provider gives each
 // VIP a port of its own, and Octavia shows only the first.
-func (c *Client) findFloatingPorts(ctx context.Context, list []Balancer) error {
+func (c *Client) findFloatingPorts(ctx context.Context, list []LoadBalancer) error {
 	vips := map[string]*VIP{}
 	var names []string
 	for _, b := range list {

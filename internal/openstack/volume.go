@@ -75,7 +75,7 @@ func (t *CinderTime) UnmarshalJSON(data []byte) error {
 
 // cinderResource describes volumes, snapshots or backups.
 func cinderResource[T any](noun string) resource[T] {
-	return resource[T]{service: BlockStorage, path: []string{noun + "s"}, key: noun, noun: noun, metric: noun}
+	return resource[T]{service: Cinder, path: []string{noun + "s"}, key: noun, noun: noun, metric: noun}
 }
 
 // detailed lists whole items; Cinder's plain lists give little more than names.

@@ -72,7 +72,7 @@ func wave(tasks ...func()) {
 }
 
 func (k *kops) build(balancing string) {
-	var network, router, group, balancer string
+	var network, router, group, loadBalancer string
 	var subnets [2]string
 	wave(
 		func() { network = k.write("POST", neutron+"/networks", `{"network": {"name": "dev"}}`) },
@@ -95,11 +95,11 @@ func (k *kops) build(balancing string) {
 		}
 	}
 	wave(connect(0), connect(1), func() {
-		balancer = k.write("POST", balancing+"/loadbalancers", `{"loadbalancer": {"name": "api.dev", "vip_subnet_id": %q}}`, subnets[0])
+		loadBalancer = k.write("POST", balancing+"/loadbalancers", `{"loadbalancer": {"name": "api.dev", "vip_subnet_id": %q}}`, subnets[0])
 	})
-	pool := k.write("POST", balancing+"/pools", `{"pool": {"loadbalancer_id": %q, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"}}`, balancer)
+	pool := k.write("POST", balancing+"/pools", `{"pool": {"loadbalancer_id": %q, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"}}`, loadBalancer)
 	if pool != "" {
-		k.write("POST", balancing+"/listeners", `{"listener": {"loadbalancer_id": %q, "default_pool_id": %q, "protocol": "TCP", "protocol_port": 443}}`, balancer, pool)
+		k.write("POST", balancing+"/listeners", `{"listener": {"loadbalancer_id": %q, "default_pool_id": %q, "protocol": "TCP", "protocol_port": 443}}`, loadBalancer, pool)
 	}
 }
 

@@ -163,7 +163,7 @@ func (c *Cloud) tokenBody(r *call, t *token) object {
 	return object{"token": body}
 }
 
-func memberRoles() []string { return []string{"member", "reader", roleBalancerMember, "creator"} }
+func memberRoles() []string { return []string{"member", "reader", roleLoadBalancerMember, "creator"} }
 
 func (u *User) roles() []string {
 	names := slices.Clone(u.Roles)
@@ -178,12 +178,12 @@ func (u *User) roles() []string {
 
 func showRole(name string) object { return object{"id": "role-" + name, "name": name} }
 
-const roleBalancerMember = "load-balancer_member"
+const roleLoadBalancerMember = "load-balancer_member"
 
 // checkOctaviaRole is Octavia's default policy up to 2024.2, under which the role member is not enough.
 func checkOctaviaRole(r *call) error {
 	guarded := r.token != nil && strings.HasPrefix(r.URL.Path, "/v2/lbaas/")
-	if guarded && !r.token.admin && !slices.Contains(r.token.roles, roleBalancerMember) {
+	if guarded && !r.token.admin && !slices.Contains(r.token.roles, roleLoadBalancerMember) {
 		return forbidden()
 	}
 	return nil

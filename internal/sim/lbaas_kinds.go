@@ -8,11 +8,11 @@ import (
 const ownerLBaaS = "neutron:LOADBALANCERV2"
 
 func (c *Cloud) routeLBaaS(s *service) {
-	balancers := lbaasKind[LoadBalancer, *LoadBalancer]{c.loadBalancers(), c.balancerShape, func(lb *LoadBalancer) part {
+	loadBalancers := lbaasKind[LoadBalancer, *LoadBalancer]{c.loadBalancers(), c.loadBalancerShape, func(lb *LoadBalancer) part {
 		return cmp.Or(lb.parts()[1:]...)
 	}}
-	balancers.create = c.createLBaaSBalancer
-	balancers.route(s)
+	loadBalancers.create = c.createLBaaSLoadBalancer
+	loadBalancers.route(s)
 	lbaasKind[Listener, *Listener]{c.listeners(), c.listenerShape, func(l *Listener) part {
 		if l.DefaultPoolID == "" || c.hasExtension(extensionSharedPools) {
 			return nil
@@ -27,7 +27,7 @@ func (c *Cloud) routeLBaaS(s *service) {
 	}}.route(s)
 	lbaasKind[Member, *Member]{family: c.members(), shape: c.memberShape}.route(s)
 	lbaasKind[Monitor, *Monitor]{family: c.monitors(), shape: c.monitorShape}.route(s)
-	s.handle("GET /v2.0/lbaas/loadbalancers/{id}/statuses", c.ifExtension(extensionLBaaS, balancers.inNeutronsWords(balancers.onOne(showStatuses))))
+	s.handle("GET /v2.0/lbaas/loadbalancers/{id}/statuses", c.ifExtension(extensionLBaaS, loadBalancers.inNeutronsWords(loadBalancers.onOne(showStatuses))))
 	s.handle("PUT /v2.0/lbaas/pools/{pool}/members", func(*call) (reply, error) {
 		return reply{}, refuse(http.StatusNotFound, "The resource could not be found.")
 	})
@@ -41,7 +41,7 @@ func (c *Cloud) since(extension, names string) string {
 	return ""
 }
 
-func (c *Cloud) balancerShape() lbaasShape {
+func (c *Cloud) loadBalancerShape() lbaasShape {
 	return lbaasShape{
 		required: "vip_subnet_id", fixed: "vip_address provider", changeable: "name description",
 		readOnly: "vip_port_id provisioning_status operating_status listeners" + c.since(extensionSharedPools, "pools"),
@@ -85,8 +85,8 @@ func (c *Cloud) monitorShape() lbaasShape {
 	}
 }
 
-// createLBaaSBalancer leaves the VIP port in the project's default security group, which admits no client.
-func (c *Cloud) createLBaaSBalancer(r *call, attrs attributes) (*LoadBalancer, error) {
+// createLBaaSLoadBalancer leaves the VIP port in the project's default security group, which admits no client.
+func (c *Cloud) createLBaaSLoadBalancer(r *call, attrs attributes) (*LoadBalancer, error) {
 	provider := "haproxy"
 	if c.opts.ContrailPlugin {
 		provider = "opencontrail"

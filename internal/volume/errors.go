@@ -54,7 +54,7 @@ func KindOf(err error) error {
 		return ErrUnfinished
 	case !ok:
 		return ErrFailed
-	case failure.Service == openstack.Identity: // its 404 is about the credential, not the volume
+	case failure.Service == openstack.Keystone: // its 404 is about the credential, not the volume
 		return ErrUnavailable
 	}
 	switch failure.Kind {
@@ -80,7 +80,7 @@ func isGone(err error) bool { return isKind(err, ErrNotFound) }
 func isDenial(err error) bool {
 	failure, ok := errors.AsType[*openstack.Error](err)
 	_, judged := errors.AsType[kindError](err)
-	return ok && !judged && failure.Kind == openstack.NotFound && failure.Service != openstack.Identity
+	return ok && !judged && failure.Kind == openstack.NotFound && failure.Service != openstack.Keystone
 }
 
 // isFinal reports whether a failure tells the sidecars that nothing is left behind.

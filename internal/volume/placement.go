@@ -46,11 +46,11 @@ type zoneReader struct {
 func (r *zoneReader) read(ctx context.Context) (zones, error) {
 	var z zones
 	verdict, err := inventory.Absence(ctx, func(ctx context.Context) (listed bool, err error) {
-		z.storage, err = r.cloud.ZoneNames(ctx, openstack.BlockStorage)
+		z.storage, err = r.cloud.ZoneNames(ctx, openstack.Cinder)
 		if err != nil {
 			return false, err
 		}
-		z.compute, err = r.cloud.ZoneNames(ctx, openstack.Compute)
+		z.compute, err = r.cloud.ZoneNames(ctx, openstack.Nova)
 		return len(z.storage) > 0 && len(z.compute) > 0, err
 	}, nil)
 

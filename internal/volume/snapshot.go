@@ -83,7 +83,7 @@ func (s *Service) GetSnapshot(ctx context.Context, id string) (Snapshot, error) 
 // noBackups reports whether Cinder itself has answered that it does not offer backups to this user.
 func noBackups(err error) bool {
 	failure, ok := errors.AsType[*openstack.Error](err)
-	return ok && failure.Service == openstack.BlockStorage && failure.Type != "" &&
+	return ok && failure.Service == openstack.Cinder && failure.Type != "" &&
 		(failure.Status == http.StatusForbidden || failure.Status == http.StatusNotFound)
 }
 

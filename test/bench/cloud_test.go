@@ -196,10 +196,10 @@ func (c *cloud) sweep(b *testing.B) {
 		c.neutron.send("PUT", "ports/"+port.ID, `{"port": {"allowed_address_pairs": []}}`)
 	}
 	poll(b, "the load balancers and volumes to go", func() bool {
-		balancers, volumes := c.octavia.list("lbaas/loadbalancers"), c.cinder.list("volumes/detail")
-		for _, balancer := range balancers {
-			if !strings.HasPrefix(balancer.Provisioning, "PENDING_") {
-				c.octavia.send("DELETE", "lbaas/loadbalancers/"+balancer.ID+"?cascade=true", "")
+		loadBalancers, volumes := c.octavia.list("lbaas/loadbalancers"), c.cinder.list("volumes/detail")
+		for _, loadBalancer := range loadBalancers {
+			if !strings.HasPrefix(loadBalancer.Provisioning, "PENDING_") {
+				c.octavia.send("DELETE", "lbaas/loadbalancers/"+loadBalancer.ID+"?cascade=true", "")
 			}
 		}
 		for _, volume := range volumes {
@@ -207,7 +207,7 @@ func (c *cloud) sweep(b *testing.B) {
 				c.cinder.send("DELETE", "volumes/"+volume.ID, "")
 			}
 		}
-		return len(balancers)+len(volumes) == 0
+		return len(loadBalancers)+len(volumes) == 0
 	})
 }
 

@@ -121,8 +121,8 @@ func serveGroups(t *trial, size int, settings, variant string) (results []result
 	restart := t.finish(fmt.Sprintf("Restart on %d Nodes and %d Services%s", size, services, variant), t.settle(silence), "")
 
 	var sizes []int
-	for _, balancer := range cloud.LoadBalancers() {
-		sizes = append(sizes, len(balancer.Pools[0].Members))
+	for _, loadBalancer := range cloud.LoadBalancers() {
+		sizes = append(sizes, len(loadBalancer.Pools[0].Members))
 	}
 	if slices.Sort(sizes); !slices.Equal(sizes, append(slices.Repeat([]int{groupSize}, services-1), groupSize+1)) || restart.Writes > 0 {
 		t.Errorf("the pools have the sizes %v, and the restart made %d writes", sizes, restart.Writes)

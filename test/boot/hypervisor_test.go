@@ -36,7 +36,7 @@ func newHypervisor(t *testing.T) *hypervisor {
 
 func (h *hypervisor) follow() {
 	h.followServers()
-	h.followBalancers()
+	h.followLoadBalancers()
 }
 
 func (h *hypervisor) followServers() {
@@ -67,7 +67,7 @@ func (h *hypervisor) boot(s servers.Server) *guest {
 	return (&guest{name: s.Name, id: s.ID, image: h.image, address: address, userData: userData, metadata: s.Metadata}).create(h.t)
 }
 
-func (h *hypervisor) followBalancers() {
+func (h *hypervisor) followLoadBalancers() {
 	floating := list(h.t, floatingips.List(h.neutron, floatingips.ListOpts{ProjectID: h.id}), floatingips.ExtractFloatingIPs)
 	for _, lb := range list(h.t, loadbalancers.List(h.octavia, loadbalancers.ListOpts{ProjectID: h.id}), loadbalancers.ExtractLoadBalancers) {
 		addresses := []string{lb.VipAddress}

@@ -86,7 +86,7 @@ func (r *rendered) server(name, image string, group spec.Group) *guest {
 	return g
 }
 
-func (r *rendered) startBalancer(first *guest) {
+func (r *rendered) startLoadBalancer(first *guest) {
 	for _, address := range []netip.AddrPort{endpoint, public} {
 		balance(r.t, address, func() []netip.AddrPort { return []netip.AddrPort{netip.AddrPortFrom(first.address, 6443)} })
 	}
@@ -172,7 +172,7 @@ func TestServersJoinThroughTrouble(t *testing.T) {
 
 	t.Log("the load balancer comes late")
 	first.awaitConsole("waiting for this server's API", 1)
-	r.startBalancer(first)
+	r.startLoadBalancer(first)
 	r.checkJoined(first, controlPlaneLabel+":NoSchedule", "quiet:PreferNoSchedule")
 	first.expect("grep -rilE 'cloud-provider=external|_proxy' /etc/kubernetes/manifests", "/etc/kubernetes/manifests/kube-controller-manager.yaml")
 	first.expect("ss -Hltn src 127.0.0.1:2379 | wc -l", "1")

@@ -60,7 +60,7 @@ func TestServiceGetsLoadBalancerAndFloatingIPAndBothGo(t *testing.T) {
 	service := newService("web")
 	service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP})
 	service = c.expose(service)
-	balancer, ip := l.wantExposed(service, s)
+	loadBalancer, ip := l.wantExposed(service, s)
 
 	certificate := l.storeCertificate()
 	c.editService("web", func(s *corev1.Service) { annotate(s, "default-tls-container-ref", certificate) })
@@ -69,7 +69,7 @@ func TestServiceGetsLoadBalancerAndFloatingIPAndBothGo(t *testing.T) {
 		"UDP/53":              {fmt.Sprint(s.address, ":", service.Spec.Ports[1].NodePort, " ACTIVE")},
 	}, func() map[string][]string {
 		found := map[string][]string{}
-		for _, listener := range l.onlyBalancer().Listeners {
+		for _, listener := range l.onlyLoadBalancer().Listeners {
 			for _, m := range listener.Pool.Members {
 				key := fmt.Sprint(listener.Protocol, "/", listener.Port)
 				found[key] = append(found[key], fmt.Sprint(m.Address, ":", m.Port, " ", m.Status))
@@ -79,39 +79,39 @@ func TestServiceGetsLoadBalancerAndFloatingIPAndBothGo(t *testing.T) {
 	})
 
 	c.deleteService(service)
-	l.wantGone(balancer, ip)
+	l.wantGone(loadBalancer, ip)
 }
 
 // wantExposed checks the path from the Service's address to its node ports on one server.
 func (l *lab) wantExposed(service *corev1.Service, s server) (loadbalancers.LoadBalancer, floatingips.FloatingIP) {
 	t := l.t
 	t.Helper()
-	balancers, ips := l.loadBalancers(), l.floatingIPs()
-	if len(balancers) != 1 || len(ips) != 1 {
-		t.Fatalf("want one load balancer and one floating IP, got %+v and %+v", balancers, ips)
+	loadBalancers, ips := l.loadBalancers(), l.floatingIPs()
+	if len(loadBalancers) != 1 || len(ips) != 1 {
+		t.Fatalf("want one load balancer and one floating IP, got %+v and %+v", loadBalancers, ips)
 	}
-	balancer, ip := balancers[0], ips[0]
-	if ip.FloatingIP != service.Status.LoadBalancer.Ingress[0].IP || ip.PortID != balancer.VipPortID || ip.FloatingNetworkID != l.publicNetworkID {
-		t.Errorf("floating IP %+v does not join %+v to port %s", ip, service.Status.LoadBalancer.Ingress, balancer.VipPortID)
+	loadBalancer, ip := loadBalancers[0], ips[0]
+	if ip.FloatingIP != service.Status.LoadBalancer.Ingress[0].IP || ip.PortID != loadBalancer.VipPortID || ip.FloatingNetworkID != l.publicNetworkID {
+		t.Errorf("floating IP %+v does not join %+v to port %s", ip, service.Status.LoadBalancer.Ingress, loadBalancer.VipPortID)
 	}
 	want := map[string][]string{}
 	for _, port := range service.Spec.Ports {
 		want[fmt.Sprint(port.Protocol, "/", port.Port)] = []string{fmt.Sprint(s.address, ":", port.NodePort, " ACTIVE")}
 	}
 	eventually(t, "listeners and members", func(context.Context) error {
-		if diff := cmp.Diff(want, l.membersByListener(balancer.ID)); diff != "" {
+		if diff := cmp.Diff(want, l.membersByListener(loadBalancer.ID)); diff != "" {
 			return fmt.Errorf("(-want +got):\n%s", diff)
 		}
 		return nil
 	})
-	return balancer, ip
+	return loadBalancer, ip
 }
 
 // membersByListener maps "TCP/80" to members such as "10.0.0.5:30080 ACTIVE".
-func (l *lab) membersByListener(balancerID string) map[string][]string {
+func (l *lab) membersByListener(loadBalancerID string) map[string][]string {
 	l.t.Helper()
 	found := map[string][]string{}
-	for _, listener := range listAll(l.t, listeners.List(l.octavia, listeners.ListOpts{LoadbalancerID: balancerID}), listeners.ExtractListeners) {
+	for _, listener := range listAll(l.t, listeners.List(l.octavia, listeners.ListOpts{LoadbalancerID: loadBalancerID}), listeners.ExtractListeners) {
 		var members []string
 		if listener.DefaultPoolID != "" {
 			for _, m := range listAll(l.t, pools.ListMembers(l.octavia, listener.DefaultPoolID, nil), pools.ExtractMembers) {
@@ -124,19 +124,19 @@ func (l *lab) membersByListener(balancerID string) map[string][]string {
 }
 
 // wantGone does not wait: a Service must stay until the cloud has nothing left of it.
-func (l *lab) wantGone(balancer loadbalancers.LoadBalancer, ip floatingips.FloatingIP) {
+func (l *lab) wantGone(loadBalancer loadbalancers.LoadBalancer, ip floatingips.FloatingIP) {
 	l.t.Helper()
 	ctx := l.t.Context()
 	for what, err := range map[string]error{
-		"load balancer": loadbalancers.Get(ctx, l.octavia, balancer.ID).Err,
-		"VIP port":      ports.Get(ctx, l.neutron, balancer.VipPortID).Err,
+		"load balancer": loadbalancers.Get(ctx, l.octavia, loadBalancer.ID).Err,
+		"VIP port":      ports.Get(ctx, l.neutron, loadBalancer.VipPortID).Err,
 		"floating IP":   floatingips.Get(ctx, l.neutron, ip.ID).Err,
 	} {
 		if !gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
 			l.t.Errorf("reading the %s gave %v, want 404", what, err)
 		}
 	}
-	if balancers, ips := l.loadBalancers(), l.floatingIPs(); len(balancers)+len(ips) > 0 {
-		l.t.Errorf("left behind: %+v %+v", balancers, ips)
+	if loadBalancers, ips := l.loadBalancers(), l.floatingIPs(); len(loadBalancers)+len(ips) > 0 {
+		l.t.Errorf("left behind: %+v %+v", loadBalancers, ips)
 	}
 }

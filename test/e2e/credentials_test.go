@@ -40,9 +40,9 @@ func TestWorkContinuesAcrossTokenExpiry(t *testing.T) {
 
 	l.awaitRefusal(first)
 	service := c.expose(newService("web"))
-	balancer, ip := l.wantExposed(service, s)
+	loadBalancer, ip := l.wantExposed(service, s)
 	c.deleteService(service)
-	l.wantGone(balancer, ip)
+	l.wantGone(loadBalancer, ip)
 	if issued := keystone.issued(); len(issued) < 2 {
 		t.Errorf("auth-url issued %d tokens, so the renewal went elsewhere", len(issued))
 	}

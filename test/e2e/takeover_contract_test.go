@@ -18,15 +18,15 @@ const cleanupFinalizer = "service.kubernetes.io/load-balancer-cleanup"
 
 // footprint is all that a cluster has in the cloud.
 type footprint struct {
-	Balancers []balancerTree
-	Groups    []groupTree
+	LoadBalancers []loadBalancerTree
+	Groups        []groupTree
 	// Routes and Pairs are in the form of lab.routes.
 	Routes, Pairs []string
 }
 
 func (l *lab) footprint() footprint {
 	l.t.Helper()
-	return footprint{l.balancerTrees(), l.groupTrees(), l.routes(), l.addressPairs()}
+	return footprint{l.loadBalancerTrees(), l.groupTrees(), l.routes(), l.addressPairs()}
 }
 
 // contract predicts a footprint.
@@ -52,7 +52,7 @@ func (k contract) footprintOf(services []corev1.Service) footprint {
 	for _, service := range services {
 		f.Groups = append(f.Groups, k.group(&service))
 		if service.Name != guestService {
-			f.Balancers = append(f.Balancers, k.balancer(&service, services))
+			f.LoadBalancers = append(f.LoadBalancers, k.loadBalancer(&service, services))
 		}
 	}
 	return f
@@ -62,9 +62,9 @@ func (k contract) nameOf(service string) string {
 	return "kube_service_" + k.name + "_default_" + service
 }
 
-func (k contract) balancer(owner *corev1.Service, all []corev1.Service) balancerTree {
+func (k contract) loadBalancer(owner *corev1.Service, all []corev1.Service) loadBalancerTree {
 	about := "Kubernetes external service default/" + owner.Name + " from cluster " + k.name
-	b := balancerTree{Name: k.nameOf(owner.Name), Description: about, Provider: k.lbProvider, Up: true, SubnetID: k.subnetID}
+	b := loadBalancerTree{Name: k.nameOf(owner.Name), Description: about, Provider: k.lbProvider, Up: true, SubnetID: k.subnetID}
 	switch {
 	case owner.Annotations[internalAnnotation] == "true":
 		b.VIP = owner.Spec.LoadBalancerIP
@@ -182,8 +182,8 @@ func (k contract) node(i int) *corev1.Node {
 }
 
 // served returns a Service as the controller leaves it, given the cluster's load balancers.
-func (k contract) served(service *corev1.Service, balancers []balancerTree) *corev1.Service {
-	b := balancers[slices.IndexFunc(balancers, func(b balancerTree) bool { return b.Name == k.nameOf(ownerOf(service.Name)) })]
+func (k contract) served(service *corev1.Service, loadBalancers []loadBalancerTree) *corev1.Service {
+	b := loadBalancers[slices.IndexFunc(loadBalancers, func(b loadBalancerTree) bool { return b.Name == k.nameOf(ownerOf(service.Name)) })]
 	ingress := corev1.LoadBalancerIngress{IP: b.Floating, IPMode: new(corev1.LoadBalancerIPModeVIP)}
 	if service.Annotations[internalAnnotation] == "true" {
 		ingress.IP = service.Spec.LoadBalancerIP

@@ -79,22 +79,22 @@ func (k *takeover) buildFromContract(services []*corev1.Service, guests ...*core
 		k.cluster.addService(service)
 	}
 	want := k.footprintOf(k.cluster.services())
-	for _, b := range want.Balancers {
-		k.attachFloatingIP(b, post[balancerTree](k.lab, k.octavia, "loadbalancer", b, "lbaas", "loadbalancers").VIPPortID)
+	for _, b := range want.LoadBalancers {
+		k.attachFloatingIP(b, post[loadBalancerTree](k.lab, k.octavia, "loadbalancer", b, "lbaas", "loadbalancers").VIPPortID)
 	}
 	var groupIDs []string
 	for _, group := range want.Groups {
 		groupIDs = append(groupIDs, k.createGroup(group))
 	}
 	k.wireMachines(groupIDs)
-	balancers := k.balancerTrees()
+	loadBalancers := k.loadBalancerTrees()
 	for _, service := range k.cluster.services() {
-		must(k.cluster.CoreV1().Services(service.Namespace).UpdateStatus(t.Context(), k.served(&service, balancers), metav1.UpdateOptions{}))(t)
+		must(k.cluster.CoreV1().Services(service.Namespace).UpdateStatus(t.Context(), k.served(&service, loadBalancers), metav1.UpdateOptions{}))(t)
 	}
 	k.awaitContract("what was built from the contract")
 }
 
-func (k *takeover) attachFloatingIP(b balancerTree, portID string) {
+func (k *takeover) attachFloatingIP(b loadBalancerTree, portID string) {
 	t := k.t
 	switch {
 	case b.Floating != "":

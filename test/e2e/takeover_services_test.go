@@ -79,6 +79,6 @@ func (l *lab) storeCertificate() string {
 	}
 	ref := must(containers.Create(t.Context(), barbican, container).Extract())(t).ContainerRef
 	l.removeLater("container "+ref, func(ctx context.Context) error { return containers.Delete(ctx, barbican, path.Base(ref)).ExtractErr() })
-	t.Cleanup(l.sweepBalancers) // Octavia reads the certificate even to delete its listener
+	t.Cleanup(l.sweepLoadBalancers) // Octavia reads the certificate even to delete its listener
 	return ref
 }

@@ -93,7 +93,7 @@ func (k *takeover) wantPlan(want planSummary) {
 func (k *takeover) grow(machine server) {
 	t := k.t
 	t.Log("a Node joins, and a Service is made")
-	before := k.balancerTrees()
+	before := k.loadBalancerTrees()
 	k.cluster.addNode(routedNode(machine, podRangeAt(len(k.machines))))
 	k.machines = append(k.machines, machine)
 	k.cluster.awaitInitialised(machine.name)
@@ -105,7 +105,7 @@ func (k *takeover) grow(machine server) {
 	k.awaitContract("what cleat added", withoutMarks())
 
 	var now []Assigned
-	for _, b := range k.balancerTrees() {
+	for _, b := range k.loadBalancerTrees() {
 		now = append(now, b.parts()...)
 	}
 	for _, b := range before {
@@ -167,7 +167,7 @@ func (k *takeover) awaitContract(what string, options ...cmp.Option) {
 		}
 		var differences []error
 		for _, service := range services {
-			differences = append(differences, difference(k.served(&service, got.Balancers), &service))
+			differences = append(differences, difference(k.served(&service, got.LoadBalancers), &service))
 		}
 		for i, s := range k.machines {
 			node := must(k.cluster.CoreV1().Nodes().Get(k.t.Context(), s.name, metav1.GetOptions{}))(k.t)
@@ -196,7 +196,7 @@ func essentials(node *corev1.Node) nodeEssentials {
 // withoutMarks passes over cleat's ownership marks: tags, and the end of a floating IP's description.
 func withoutMarks() cmp.Option {
 	mark := regexp.MustCompile(` \[cleat\.v1 [^]]+]$`)
-	return cmpopts.AcyclicTransformer("withoutMarks", func(b balancerTree) balancerTree {
+	return cmpopts.AcyclicTransformer("withoutMarks", func(b loadBalancerTree) loadBalancerTree {
 		b.Tags = slices.DeleteFunc(slices.Clone(b.Tags), func(tag string) bool { return strings.HasPrefix(tag, "cleat.v1.") })
 		b.FloatingDescription = mark.ReplaceAllString(b.FloatingDescription, "")
 		return b

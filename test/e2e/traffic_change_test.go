@@ -18,14 +18,14 @@ func (s *site) settle() {
 	s.t.Helper()
 	patiently(s.t, "the controller to finish", func(context.Context) error {
 		time.Sleep(2 * time.Second) // a plan costs the lab some twenty requests
-		s.balancerTrees()
+		s.loadBalancerTrees()
 		plan, output, err := s.plan(s.cluster, s.config, s.flags())
 		if err == nil && plan.Summary != (planSummary{}) {
 			return fmt.Errorf("the plan is %s", output)
 		}
 		return err
 	})
-	s.balancerTrees()
+	s.loadBalancerTrees()
 }
 
 // measure makes a change under traffic, waits for the controller, and logs what each client lost.

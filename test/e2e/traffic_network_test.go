@@ -120,7 +120,7 @@ func TestTrafficReachesNodesOnAnotherSubnetThanTheVIP(t *testing.T) {
 	service := s.podService("web")
 	setLocal(service)
 	s.publish(service, s.nodes[0])
-	wantEqual(t, "the VIP's subnet", vipSubnetID, s.onlyBalancer().SubnetID)
+	wantEqual(t, "the VIP's subnet", vipSubnetID, s.onlyLoadBalancer().SubnetID)
 	for _, c := range s.clients("web") {
 		wantEqual(t, "the pods that answer "+c.String(), namesOf(s.nodes[0]), c.awaitServed(t).distinct(nodeOf))
 	}

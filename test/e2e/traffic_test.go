@@ -144,7 +144,7 @@ func (s *site) drain(node *siteNode) {
 func (s *site) memberAddresses() []string {
 	s.t.Helper()
 	var addresses []string
-	for _, member := range s.onlyBalancer().listener(80).Pool.Members {
+	for _, member := range s.onlyLoadBalancer().listener(80).Pool.Members {
 		addresses = append(addresses, member.Address)
 	}
 	return addresses

@@ -32,12 +32,12 @@ func addForeign(t *testing.T, cloud *sim.Cloud) foreign {
 	seed, server := cloud.Seed(), cloud.AddServer(sim.ServerSpec{Name: "node-0"})
 	route := sim.Route{Destination: "10.244.255.0/24", NextHop: server.FixedIPs[0]}
 	cloud.AddRoutes(seed.RouterID, route)
-	balancer := cloud.LoadBalancer(simtest.ByHand(t, cloud, sim.Octavia, "POST", "/v2/lbaas/loadbalancers",
-		fmt.Sprintf(`{"loadbalancer": {"name": %q, "vip_subnet_id": %q}}`, balancerName("web-0"), seed.SubnetID)))
+	loadBalancer := cloud.LoadBalancer(simtest.ByHand(t, cloud, sim.Octavia, "POST", "/v2/lbaas/loadbalancers",
+		fmt.Sprintf(`{"loadbalancer": {"name": %q, "vip_subnet_id": %q}}`, loadBalancerName("web-0"), seed.SubnetID)))
 	description := "Floating IP for Kubernetes external service default/web-0 from cluster " + clusterName
 	return foreign{route: route.Destination + " via " + route.NextHop, ids: []string{
-		server.ID, server.PortIDs[0], balancer.ID, balancer.VIPPortID,
-		cloud.AddFloatingIP(sim.FloatingIPSpec{PortID: balancer.VIPPortID, Description: description}).ID,
+		server.ID, server.PortIDs[0], loadBalancer.ID, loadBalancer.VIPPortID,
+		cloud.AddFloatingIP(sim.FloatingIPSpec{PortID: loadBalancer.VIPPortID, Description: description}).ID,
 		cloud.AddFloatingIP(sim.FloatingIPSpec{Description: description}).ID,
 		simtest.ByHand(t, cloud, sim.Neutron, "POST", "/v2.0/security-groups", `{"security_group": {"name": "lb-sg-another-default-web-0"}}`),
 		cloud.AddVolume(sim.Volume{Name: "pvc-0"}).ID,
@@ -46,7 +46,7 @@ func addForeign(t *testing.T, cloud *sim.Cloud) foreign {
 
 func (f foreign) has(id string) bool { return slices.Contains(f.ids, id) }
 
-func balancerName(service string) string {
+func loadBalancerName(service string) string {
 	return "kube_service_" + clusterName + "_default_" + service
 }
 
@@ -131,7 +131,7 @@ func (w *world) checkRoutes() error {
 // checkServices compares what the Services ask for and show with all load balancers, floating IPs and security groups.
 func (w *world) checkServices() error {
 	var want []string
-	got := w.balancerLines()
+	got := w.loadBalancerLines()
 	for _, s := range w.services() {
 		ingress := s.Status.LoadBalancer.Ingress
 		if s.DeletionTimestamp != nil || s.Spec.Type != corev1.ServiceTypeLoadBalancer {
@@ -143,7 +143,7 @@ func (w *world) checkServices() error {
 		if len(ingress) != 1 {
 			return fmt.Errorf("the Service %s has the addresses %v", s.Name, ingress)
 		}
-		name, address := balancerName(s.Name), ingress[0].IP
+		name, address := loadBalancerName(s.Name), ingress[0].IP
 		if s.Spec.LoadBalancerIP != "" && s.Spec.LoadBalancerIP != address {
 			return fmt.Errorf("the Service %s is pinned to %s, but has the address %s", s.Name, s.Spec.LoadBalancerIP, address)
 		}
@@ -176,7 +176,7 @@ func running(machines []*machine) []*machine {
 	return slices.DeleteFunc(slices.Clone(machines), func(m *machine) bool { return m.tainted })
 }
 
-func (w *world) balancerLines() (lines []string) {
+func (w *world) loadBalancerLines() (lines []string) {
 	floating := slices.DeleteFunc(w.cloud.FloatingIPs(), func(f sim.FloatingIP) bool { return w.isOthers(f.ID, f.ProjectID) })
 	for _, b := range w.cloud.LoadBalancers() {
 		if w.isOthers(b.ID, b.ProjectID) {

@@ -19,7 +19,7 @@ func (p *Provisioner) absence(ctx context.Context, record *state.Record, key, id
 		switch kind {
 		case kindServer:
 			return inventory.ServerAbsence(ctx, p.cloud, id, record.Resources[keyOf(kindPort, machine)].ID)
-		case kindBalancer:
+		case kindLoadBalancer:
 			return inventory.LoadBalancerAbsence(ctx, p.cloud, p.lbaas(layout), id, layout.FrontPortID)
 		case kindNetwork, kindSubnet, kindRouter, kindGroup, kindInterface, kindPort, kindFloatingIP:
 			denied, err := inventory.Absence(ctx, lookup, nil)

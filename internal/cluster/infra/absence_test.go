@@ -52,7 +52,7 @@ func TestAWorkerOutlivesOneOmissionAndOneDenial(t *testing.T) {
 
 func TestNothingIsForgottenWhileAWitnessContradictsItsDenial(t *testing.T) {
 	for key, service := range map[string]sim.Service{
-		"server/dev-nodes-1": sim.Nova, kindBalancer: sim.Octavia,
+		"server/dev-nodes-1": sim.Nova, kindLoadBalancer: sim.Octavia,
 		kindNetwork: sim.Neutron, kindSubnet: sim.Neutron, kindRouter: sim.Neutron, nodeGroup: sim.Neutron,
 	} {
 		t.Run(key, func(t *testing.T) {

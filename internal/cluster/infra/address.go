@@ -26,7 +26,7 @@ func (b *builder) planAddress() {
 	if !b.layout.HasFloatingIP() {
 		return
 	}
-	needs := []string{kindInterface, kindBalancer}
+	needs := []string{kindInterface, kindLoadBalancer}
 	if machine, found := frontMachine(b.record); found && b.layout.Exposure == spec.None {
 		needs = append(needs, keyOf(kindPort, machine.Name))
 	}
@@ -49,8 +49,8 @@ func (b *builder) planAddress() {
 	if port := frontPort(b.record); port != "" && address.PortID == port {
 		return
 	}
-	if address.PortID != "" && !ownsPort(b.record, address.PortID) && !slices.ContainsFunc(b.balancers, func(old openstack.Balancer) bool {
-		return old.ID == b.idOf(kindBalancer) && old.PortID == address.PortID
+	if address.PortID != "" && !ownsPort(b.record, address.PortID) && !slices.ContainsFunc(b.loadBalancers, func(old openstack.LoadBalancer) bool {
+		return old.ID == b.idOf(kindLoadBalancer) && old.PortID == address.PortID
 	}) {
 		b.Problems.Addf("floating IP %s is attached to port %s, which is not the cluster's: detach it, since cleat takes no address from another", address.Address, address.PortID)
 	}
@@ -63,9 +63,9 @@ func (b *builder) planAddress() {
 // addAttachment adds a step that puts the floating IP on the API's port. The ovn provider learns of that from an event,
 // which it drops if it has not built the load balancer yet. So there the step waits until nothing is pending.
 func (b *builder) addAttachment(s step) {
-	if b.mayBeOVN() && !b.keepsFailedBalancer() {
+	if b.mayBeOVN() && !b.keepsFailedLoadBalancer() {
 		attach := s.run
-		s.needs, s.parent, s.waits = append(s.needs, balancerActive), kindBalancer, true
+		s.needs, s.parent, s.waits = append(s.needs, loadBalancerActive), kindLoadBalancer, true
 		s.run = func(ctx context.Context) error {
 			if _, err := b.settledBranch(ctx); err != nil {
 				return err

@@ -35,8 +35,8 @@ func (v *view) servesAPI(portID string) bool {
 	if portID == "" {
 		return false
 	}
-	if balancer, found := v.balancer(); found {
-		return portID == balancer.PortID
+	if loadBalancer, found := v.loadBalancer(); found {
+		return portID == loadBalancer.PortID
 	}
 	if portID == v.record.Layout.FrontPortID {
 		return true
@@ -44,8 +44,8 @@ func (v *view) servesAPI(portID string) bool {
 
 	// A cluster that has had a load balancer never has its address on a server.
 	port, _ := v.port(portID)
-	mayLackBalancer := v.record.Layout.Exposure == spec.None || !v.built
-	return mayLackBalancer && ownsPort(v.record, portID) && v.onControlPlane(port)
+	mayLackLoadBalancer := v.record.Layout.Exposure == spec.None || !v.built
+	return mayLackLoadBalancer && ownsPort(v.record, portID) && v.onControlPlane(port)
 }
 
 // apiAddress returns the floating IP that the API has, whether or not the cluster may release it.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"cleat/internal/cluster/graph"
+	"cleat/internal/graph"
 	"cleat/internal/sim"
 )
 

@@ -27,39 +27,39 @@ func pending(branch openstack.Branch) bool {
 }
 
 // complete reports whether the reads of a load balancer's children show all that their parents name.
-func complete(balancer openstack.Balancer, branches []openstack.Branch) bool {
-	if balancer.Status.Pending() { // children come and go, and every step reads them again once that is over
+func complete(loadBalancer openstack.LoadBalancer, branches []openstack.Branch) bool {
+	if loadBalancer.Status.Pending() { // children come and go, and every step reads them again once that is over
 		return true
 	}
 	lacksChild := func(b openstack.Branch) bool {
 		lacksPool := b.Listener.PoolID != "" && b.Pool.ID == ""
 		return lacksPool || len(b.Members) < len(b.Pool.Members)
 	}
-	return len(branches) >= len(balancer.Listeners) && !slices.ContainsFunc(branches, lacksChild)
+	return len(branches) >= len(loadBalancer.Listeners) && !slices.ContainsFunc(branches, lacksChild)
 }
 
 // readBranch returns the API's branch. busy is set while the load balancer is pending, or one of its children: it can
 // be ACTIVE while a member is not.
 func (p *Provisioner) readBranch(ctx context.Context) (branch openstack.Branch, busy bool, err error) {
 	record := p.cluster.Record()
-	id := record.Resources[kindBalancer].ID
+	id := record.Resources[kindLoadBalancer].ID
 	err = awaitShown(ctx, "a listener, pool or member of load balancer "+id, func() (bool, error) {
-		balancer, err := p.readBalancer(ctx, record.Layout, id)
-		busy = balancer.Status.Pending()
+		loadBalancer, err := p.readLoadBalancer(ctx, record.Layout, id)
+		busy = loadBalancer.Status.Pending()
 		if err != nil || busy {
 			return true, err
 		}
-		branches, err := p.lbaas(record.Layout).Branches(ctx, balancer)
+		branches, err := p.lbaas(record.Layout).Branches(ctx, loadBalancer)
 		branch = apiBranch(branches)
-		return complete(balancer, branches), err
+		return complete(loadBalancer, branches), err
 	})
 	return branch, busy || pending(branch), err
 }
 
 // settledBranch waits until the load balancer takes a write.
 func (p *Provisioner) settledBranch(ctx context.Context) (branch openstack.Branch, err error) {
-	id := p.cluster.Record().Resources[kindBalancer].ID
-	err = await(ctx, balancerTime, "load balancer "+id+" and its members to be ACTIVE", func() (done bool, err error) {
+	id := p.cluster.Record().Resources[kindLoadBalancer].ID
+	err = await(ctx, loadBalancerTime, "load balancer "+id+" and its members to be ACTIVE", func() (done bool, err error) {
 		var busy bool
 		branch, busy, err = p.readBranch(ctx)
 		return !busy, err
@@ -77,7 +77,7 @@ func (b *builder) branchStep(change Change, gives string, needs []string, next b
 
 func (b *builder) branchWriting(change Change, gives string, needs []string, next branchWrite) step {
 	return step{
-		Change: change, gives: gives, needs: append(needs, kindBalancer, balancerActive), parent: kindBalancer, waits: true,
+		Change: change, gives: gives, needs: append(needs, kindLoadBalancer, loadBalancerActive), parent: kindLoadBalancer, waits: true,
 		fix: "show this to the cloud's operator, or create the cluster anew with another api.provider",
 		run: func(ctx context.Context) error { return b.writeBranch(ctx, next) },
 	}
@@ -139,7 +139,7 @@ func changed(before, after openstack.Branch) bool {
 // listenerRanges are those for the listener itself to enforce.
 func (b *builder) listenerRanges(layout state.Layout) ([]netip.Prefix, error) {
 	ranges := apiClients(b.spec, layout)
-	if ranges == nil || layout.Provider == providerOVN || layout.Balancers == string(openstack.Network) {
+	if ranges == nil || layout.Provider == providerOVN || layout.LoadBalancers == string(openstack.Neutron) {
 		return nil, nil // a security group does it
 	}
 	if !b.offer.octavia.AtLeast(2, 12) {
@@ -151,7 +151,7 @@ func (b *builder) listenerRanges(layout state.Layout) ([]netip.Prefix, error) {
 
 // planBranch keeps to the one order that all three APIs accept: listener, pool, then members and monitor.
 func (b *builder) planBranch() {
-	branch, name := apiBranch(b.branches), b.nameOf(kindBalancer)
+	branch, name := apiBranch(b.branches), b.nameOf(kindLoadBalancer)
 	ranges, err := b.listenerRanges(*b.layout)
 	mayDefaultToOVN := b.layout.Provider == "" && b.offer.hasProvider(providerOVN)
 	if !mayDefaultToOVN {
@@ -183,7 +183,7 @@ func (b *builder) writeListener(ctx context.Context, record *state.Record, branc
 		return func() error { return err }
 	case branch.Listener.ID == "":
 		return func() error {
-			return b.lbaas(record.Layout).CreateTCPListener(ctx, record.Resources[kindBalancer].ID, b.nameOf(kindBalancer), APIPort, ranges)
+			return b.lbaas(record.Layout).CreateTCPListener(ctx, record.Resources[kindLoadBalancer].ID, b.nameOf(kindLoadBalancer), APIPort, ranges)
 		}
 	case !sameRanges(branch.Listener.AllowedCIDRs, ranges):
 		ranges = append([]netip.Prefix{}, ranges...)
@@ -203,7 +203,7 @@ func (b *builder) writePool(ctx context.Context, record *state.Record, branch op
 		method = "SOURCE_IP_PORT"
 	}
 	return func() error {
-		return b.lbaas(record.Layout).CreateTCPPool(ctx, branch.Listener.ID, b.nameOf(kindBalancer), method)
+		return b.lbaas(record.Layout).CreateTCPPool(ctx, branch.Listener.ID, b.nameOf(kindLoadBalancer), method)
 	}
 }
 

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/graph"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
@@ -63,7 +63,7 @@ func (p *Provisioner) PlanBuild(ctx context.Context, request Request) (*Plan, er
 		return b.Plan, nil
 	}
 	b.record.ProjectID, b.record.Region = p.cloud.ProjectID(), p.region
-	b.layout.Octavia, b.layout.Cinder = b.offer.balancerService() == openstack.LoadBalancer, b.offer.cinder
+	b.layout.Octavia, b.layout.Cinder = b.offer.loadBalancerService() == openstack.Octavia, b.offer.cinder
 	seen := b.layout.NetworkID
 	b.chooseNetwork()
 	if b.layout.NetworkID != seen {
@@ -79,7 +79,7 @@ func (p *Provisioner) PlanBuild(ctx context.Context, request Request) (*Plan, er
 	}
 	b.arrange()
 	noteFixedAddress(b.record)
-	if slices.ContainsFunc(b.record.Machines, b.needsServer) || b.idOf(kindBalancer)+b.idOf(kindFloatingIP) == "" {
+	if slices.ContainsFunc(b.record.Machines, b.needsServer) || b.idOf(kindLoadBalancer)+b.idOf(kindFloatingIP) == "" {
 		p.readQuotas(ctx, b.offer)
 	}
 	b.plan()
@@ -101,9 +101,9 @@ func (p *Provisioner) readForBuild(ctx context.Context, b *builder) error {
 func (b *builder) plan() {
 	b.planNetwork()
 	b.planGroups()
-	b.planBalancer()
+	b.planLoadBalancer()
 	b.planAddress() // before the load balancer's children, since the first server waits for it
-	b.planBalancerChildren()
+	b.planLoadBalancerChildren()
 	b.planRules()
 	b.narrowBeforeOpening()
 	b.planMachines()
@@ -113,8 +113,8 @@ func (b *builder) plan() {
 	b.Cloud = []string{
 		fmt.Sprintf("project %s, Nova %s", b.cloud.Login().ProjectName, b.offer.nova),
 		map[openstack.Service]string{
-			openstack.LoadBalancer: "Octavia " + b.offer.octavia.String(), openstack.Network: "Neutron LBaaS v2", "": "no load balancer service",
-		}[b.offer.balancerService()],
+			openstack.Octavia: "Octavia " + b.offer.octavia.String(), openstack.Neutron: "Neutron LBaaS v2", "": "no load balancer service",
+		}[b.offer.loadBalancerService()],
 	}
 	if !b.offer.cinder {
 		b.Cloud = append(b.Cloud, "no Cinder")

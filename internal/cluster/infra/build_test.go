@@ -49,12 +49,12 @@ func TestEveryKindOfCloudIsBuiltOnAndLeftClean(t *testing.T) {
 					zones, members = append(zones, s.server(name).Zone), append(members, s.server(name).FixedIPs[0])
 				}
 				same(t, "zones", zones, s.spec.Zones)
-				balancer := s.cloud.LoadBalancers()[0]
-				for _, member := range balancer.Pool(balancer.Listener("TCP", APIPort).DefaultPoolID).Members {
+				loadBalancer := s.cloud.LoadBalancers()[0]
+				for _, member := range loadBalancer.Pool(loadBalancer.Listener("TCP", APIPort).DefaultPoolID).Members {
 					members = slices.DeleteFunc(members, func(address string) bool { return address == member.Address })
 				}
 				same(t, "control plane servers that are no members", members, nil)
-				same(t, "the floating IP's port", s.cloud.FloatingIPs()[0].PortID, balancer.VIPPortID)
+				same(t, "the floating IP's port", s.cloud.FloatingIPs()[0].PortID, loadBalancer.VIPPortID)
 				same(t, "the nodes' rules", len(s.rules("-nodes")), 3)
 				s.delete()
 			}, func(c *spec.Cluster) { c.SSH.PublicKey = testKey })
@@ -204,8 +204,8 @@ func TestScenario7OneChangeOfTheLoadBalancerAtATime(t *testing.T) {
 		same(t, "conflicts", refused.String(), sim.Requests{}.String())
 
 		s.serve()
-		balancer := s.cloud.LoadBalancers()[0]
-		member := balancer.Pools[0].Members[0]
+		loadBalancer := s.cloud.LoadBalancers()[0]
+		member := loadBalancer.Pools[0].Members[0]
 		s.cloud.SetProvisioningStatus(member.ID, "PENDING_UPDATE")
 		s.edit(func(c *spec.Cluster) { c.API.Access = []string{"192.0.2.0/24"} })
 		free := time.Now().Add(time.Minute)
@@ -242,9 +242,9 @@ func TestScenario8AccessIsLimitedWhereTheProviderCan(t *testing.T) {
 		t.Run(provider, func(t *testing.T) {
 			play(t, sim.Options{DefaultProvider: provider}, func(t *testing.T, s *scene) {
 				s.update()
-				balancer := s.cloud.LoadBalancers()[0]
-				same(t, "method", balancer.Pools[0].Algorithm, want.method)
-				same(t, "allowed_cidrs", balancer.Listeners[0].AllowedCIDRs, want.ranges)
+				loadBalancer := s.cloud.LoadBalancers()[0]
+				same(t, "method", loadBalancer.Pools[0].Algorithm, want.method)
+				same(t, "allowed_cidrs", loadBalancer.Listeners[0].AllowedCIDRs, want.ranges)
 				nodePorts := []string{"tcp 30000-32767 10.16.0.0/20", "udp 30000-32767 10.16.0.0/20"}
 				same(t, "rules", s.rules("-control-plane"), []string{nodePorts[0], "tcp 6443-6443 10.16.0.0/20", "tcp 6443-6443 192.0.2.0/24", nodePorts[1]})
 
@@ -277,8 +277,8 @@ func TestScenario12ASuccessorNeedsNothingOfItsPredecessor(t *testing.T) {
 	play(t, sim.Options{Durations: sim.Durations{ServerDelete: 5 * time.Minute}}, func(t *testing.T, s *scene) {
 		s.update()
 		s.serve()
-		old, balancer := s.server("dev-control-plane-2"), s.cloud.LoadBalancers()[0]
-		member, _ := first(balancer.Pools[0].Members, func(m *sim.Member) bool { return m.Address == old.FixedIPs[0] })
+		old, loadBalancer := s.server("dev-control-plane-2"), s.cloud.LoadBalancers()[0]
+		member, _ := first(loadBalancer.Pools[0].Members, func(m *sim.Member) bool { return m.Address == old.FixedIPs[0] })
 		s.cloud.Do("", sim.Nova, http.MethodDelete, "/v2.1/servers/"+old.ID, "")
 		s.ok(s.tryUpdate(t.Context(), old.Name))
 		if successor := s.server("dev-control-plane-4"); successor.Zone != old.Zone || successor.PortIDs[0] == old.PortIDs[0] || s.server(old.Name).TaskState != "deleting" {
@@ -288,7 +288,7 @@ func TestScenario12ASuccessorNeedsNothingOfItsPredecessor(t *testing.T) {
 			return p.cluster.Change(ctx, func(r *state.Record) { r.Machine(old.Name).Stage = state.Released })
 		}))
 		s.cloud.SetHook(once(simtest.Match(sim.Octavia, http.MethodDelete, member.ID), func() {
-			simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/pools/"+balancer.Pools[0].ID+"/members/"+member.ID, "")
+			simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/pools/"+loadBalancer.Pools[0].ID+"/members/"+member.ID, "")
 		}))
 		s.update()
 		same(t, "servers", s.serverNames()[:3], []string{"dev-control-plane-1", "dev-control-plane-3", "dev-control-plane-4"})
@@ -318,7 +318,7 @@ func TestWhatVanishesIsRebuilt(t *testing.T) {
 		s.update()
 		s.serve()
 		record, census := s.record(), s.census()
-		simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/loadbalancers/"+record.Resources[kindBalancer].ID+"?cascade=true", "")
+		simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/loadbalancers/"+record.Resources[kindLoadBalancer].ID+"?cascade=true", "")
 		s.cloud.DeleteServer(s.server("dev-nodes-2").ID)
 		wantWords(t, s.plan().Changes, "it has vanished")
 		s.update()

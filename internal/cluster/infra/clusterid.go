@@ -50,7 +50,7 @@ func ResolveClusterID(ctx context.Context, cloud *openstack.Client, name, given 
 
 // findClusters returns the IDs in the names of the resources of all clusters with a name, and the servers that may be theirs.
 func findClusters(ctx context.Context, cloud *openstack.Client, name string) (ids map[string]bool, servers []openstack.Server, err error) {
-	var networks []openstack.Net
+	var networks []openstack.Network
 	var groups []openstack.SecurityGroup
 	short, _, _ := strings.Cut(name, ".")
 	err = together(

@@ -30,7 +30,7 @@ func (v *view) items(key string) []item {
 	name, layout := v.nameOf(key), v.record.Layout
 	switch kind {
 	case kindNetwork:
-		return items(v.networks, func(n openstack.Net) item { return item{n.ID, n.Name == name} })
+		return items(v.networks, func(n openstack.Network) item { return item{n.ID, n.Name == name} })
 	case kindSubnet:
 		return items(v.subnets, func(s openstack.Subnet) item { return item{s.ID, s.Name == name} })
 	case kindRouter:
@@ -43,8 +43,8 @@ func (v *view) items(key string) []item {
 		return items(v.keypairs, func(found string) item { return item{found, found == name} })
 	case kindCredential:
 		return items(v.credentials, func(c openstack.AppCredential) item { return item{c.ID, c.Name == name} })
-	case kindBalancer:
-		return items(v.balancers, func(b openstack.Balancer) item { return item{b.ID, b.Name == name} })
+	case kindLoadBalancer:
+		return items(v.loadBalancers, func(b openstack.LoadBalancer) item { return item{b.ID, b.Name == name} })
 	case kindServer:
 		holder := v.machinePort(name).DeviceID // a server can be renamed
 		return items(v.instances, func(s openstack.Server) item {
@@ -139,10 +139,10 @@ func (v *view) evidenceFor(key, id string) evidence {
 		return evidence{linked: usedByMachine(func(port openstack.Port) bool { return slices.Contains(port.SecurityGroups, id) })}
 	case kindRouter:
 		return evidence{linked: slices.ContainsFunc(v.ports, func(port openstack.Port) bool { return connects(port, id, layout.SubnetID) })}
-	case kindBalancer:
-		balancer, _ := first(v.balancers, func(b openstack.Balancer) bool { return b.ID == id })
+	case kindLoadBalancer:
+		loadBalancer, _ := first(v.loadBalancers, func(b openstack.LoadBalancer) bool { return b.ID == id })
 		known := layout.SubnetID != ""
-		return evidence{linked: known && balancer.SubnetID == layout.SubnetID, foreign: known && balancer.SubnetID != layout.SubnetID}
+		return evidence{linked: known && loadBalancer.SubnetID == layout.SubnetID, foreign: known && loadBalancer.SubnetID != layout.SubnetID}
 	case kindServerGroup:
 		group, _ := first(v.serverGroups, func(g openstack.ServerGroup) bool { return g.ID == id })
 		holdsOurs := slices.ContainsFunc(v.keys(kindServer), func(key string) bool { return slices.Contains(group.Members, v.idOf(key)) })
@@ -211,7 +211,7 @@ func (v *view) markedKeys(kind string) (keys []string) {
 			}
 		}
 	case kindGroup:
-		keys = []string{controlPlaneGroup, nodeGroup, balancerGroup}
+		keys = []string{controlPlaneGroup, nodeGroup, loadBalancerGroup}
 	case kindCredential:
 		keys = []string{keyOf(kindCredential, user)}
 	default:

@@ -12,8 +12,8 @@ import (
 // chooseExposure decides, once, what stands in front of the API.
 func (b *builder) chooseExposure() {
 	b.layout.API = b.spec.API
-	service, asked, count := b.offer.balancerService(), b.spec.API.LoadBalancer, b.spec.ControlPlane().Count
-	if b.record.Has(kindBalancer, kindFloatingIP, kindServer) {
+	service, asked, count := b.offer.loadBalancerService(), b.spec.API.LoadBalancer, b.spec.ControlPlane().Count
+	if b.record.Has(kindLoadBalancer, kindFloatingIP, kindServer) {
 		if b.layout.Exposure == spec.None && count > 1 {
 			b.Problems.Addf("the cluster was built without a load balancer, so it can have one control plane server, not %d: put the count back", count)
 		}
@@ -21,10 +21,10 @@ func (b *builder) chooseExposure() {
 	}
 
 	private := b.staysPrivate(b.spec.Network, b.spec.API)
-	b.layout.Balancers, b.layout.FixedAddress, b.layout.VIP = string(service), false, netip.Addr{}
+	b.layout.LoadBalancers, b.layout.FixedAddress, b.layout.VIP = string(service), false, netip.Addr{}
 	switch {
 	case service == "" || asked == spec.None:
-		b.layout.Exposure, b.layout.Balancers, b.layout.FixedAddress = spec.None, "", private
+		b.layout.Exposure, b.layout.LoadBalancers, b.layout.FixedAddress = spec.None, "", private
 	case asked == spec.Auto && private:
 		b.layout.Exposure = spec.Internal
 		b.Warnf("subnet %q can have no floating IP, so the API's load balancer is internal: run cleat where that subnet is in reach", b.spec.Network.Subnet)
@@ -34,12 +34,12 @@ func (b *builder) chooseExposure() {
 		b.layout.Exposure = asked
 	}
 	if b.layout.Exposure == spec.None {
-		b.explainNoBalancer()
+		b.explainNoLoadBalancer()
 	}
 }
 
-// explainNoBalancer says what follows from having no load balancer, or why that does not do.
-func (b *builder) explainNoBalancer() {
+// explainNoLoadBalancer says what follows from having no load balancer, or why that does not do.
+func (b *builder) explainNoLoadBalancer() {
 	const lack = "the cloud has no load balancer service (neither Octavia nor Neutron LBaaS v2)"
 	switch asked, count := b.spec.API.LoadBalancer, b.spec.ControlPlane().Count; {
 	case count > 1 && b.layout.FixedAddress:
@@ -71,7 +71,7 @@ func (v *view) lacksFloatingIPs() bool {
 	if !listed || router.Gateway.NetworkID != "" {
 		return false
 	}
-	return network.External || !slices.ContainsFunc(v.networks, func(n openstack.Net) bool { return n.External })
+	return network.External || !slices.ContainsFunc(v.networks, func(n openstack.Network) bool { return n.External })
 }
 
 // noteFixedAddress notes the control plane server's address as the API's, if that has no other.

@@ -17,7 +17,7 @@ import (
 const (
 	controlPlaneGroup = kindGroup + "/control-plane"
 	nodeGroup         = kindGroup + "/nodes"
-	balancerGroup     = kindGroup + "/api"
+	loadBalancerGroup = kindGroup + "/api"
 )
 
 const (
@@ -117,7 +117,7 @@ func wantedRules(key string, c *spec.Cluster, layout state.Layout) []rule {
 			allow("tcp", APIPort, APIPort, "")
 		}
 	}
-	if key == balancerGroup {
+	if key == loadBalancerGroup {
 		return rules
 	}
 	// Nodes are open to the whole cluster. The control plane, with etcd, is open only to itself.
@@ -158,8 +158,8 @@ func (b *builder) compareRules(key string, group openstack.SecurityGroup, record
 }
 
 func (b *builder) groupKeys() []string {
-	if b.layout.Balancers == string(openstack.Network) {
-		return []string{controlPlaneGroup, nodeGroup, balancerGroup}
+	if b.layout.LoadBalancers == string(openstack.Neutron) {
+		return []string{controlPlaneGroup, nodeGroup, loadBalancerGroup}
 	}
 	return []string{controlPlaneGroup, nodeGroup}
 }

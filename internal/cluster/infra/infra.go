@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"strings"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/state"
+	"cleat/internal/graph"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
@@ -26,19 +26,19 @@ const (
 
 // The kinds of resource. A key in the record is a kind, or "kind/which". They are stored, as are the names below.
 const (
-	kindNetwork     = "network"
-	kindSubnet      = "subnet"
-	kindRouter      = "router"
-	kindInterface   = "router-interface"
-	kindGroup       = "security-group"
-	kindServerGroup = "server-group"
-	kindKeypair     = "keypair"
-	kindPort        = "port"
-	kindBalancer    = "load-balancer"
-	kindFloatingIP  = "floating-ip"
-	kindServer      = "server"
-	kindRootVolume  = "root-volume"
-	kindCredential  = "application-credential" //nolint:gosec // not a secret
+	kindNetwork      = "network"
+	kindSubnet       = "subnet"
+	kindRouter       = "router"
+	kindInterface    = "router-interface"
+	kindGroup        = "security-group"
+	kindServerGroup  = "server-group"
+	kindKeypair      = "keypair"
+	kindPort         = "port"
+	kindLoadBalancer = "load-balancer"
+	kindFloatingIP   = "floating-ip"
+	kindServer       = "server"
+	kindRootVolume   = "root-volume"
+	kindCredential   = "application-credential" //nolint:gosec // not a secret
 
 	clusterItem = "cleat.v1.cluster" // server metadata: the cluster's ID
 	groupItem   = "cleat.v1.group"
@@ -91,7 +91,7 @@ func (p *Provisioner) nameOf(key string) string {
 	case kindKeypair: // "keypair/USER/HASH"; an older Nova refuses dots
 		_, hash := kindOf(which)
 		return strings.ReplaceAll(p.mark, ".", "-") + "-" + hash
-	case kindBalancer, kindFloatingIP:
+	case kindLoadBalancer, kindFloatingIP:
 		return p.mark + "-api"
 	default:
 		return p.mark
@@ -99,7 +99,7 @@ func (p *Provisioner) nameOf(key string) string {
 }
 
 func (p *Provisioner) lbaas(layout state.Layout) openstack.LBaaS {
-	return p.cloud.LBaaS(openstack.Service(layout.Balancers))
+	return p.cloud.LBaaS(openstack.Service(layout.LoadBalancers))
 }
 
 func (p *Provisioner) collection(kind string, layout state.Layout) openstack.Collection {
@@ -108,7 +108,7 @@ func (p *Provisioner) collection(kind string, layout state.Layout) openstack.Col
 		kindGroup: openstack.AllSecurityGroups(), kindServerGroup: openstack.AllServerGroups(), kindKeypair: openstack.AllKeypairs(),
 		kindPort: openstack.AllPorts(), kindInterface: openstack.AllPorts(), kindFloatingIP: openstack.AllFloatingIPs(),
 		kindServer: openstack.AllServers(), kindRootVolume: openstack.AllVolumes(),
-		kindBalancer: p.lbaas(layout).AllBalancers(), kindCredential: p.cloud.AllAppCredentials(),
+		kindLoadBalancer: p.lbaas(layout).AllLoadBalancers(), kindCredential: p.cloud.AllAppCredentials(),
 	}[kind]
 }
 

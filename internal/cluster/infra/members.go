@@ -41,7 +41,7 @@ func (b *builder) planMembers(branch openstack.Branch) {
 	if b.layout.Unmonitored {
 		b.Warnf("the load balancer's provider has no health monitors, so a control plane server that is down still gets its share of connections")
 	} else if branch.Pool.MonitorID == "" {
-		b.branchStep(Change{Create, "health monitor", b.nameOf(kindBalancer), "", ""}, "monitor", []string{"pool"}, b.writeMonitor)
+		b.branchStep(Change{Create, "health monitor", b.nameOf(kindLoadBalancer), "", ""}, "monitor", []string{"pool"}, b.writeMonitor)
 	}
 	for _, m := range machines {
 		member, found := memberAt(branch, m.Address)
@@ -76,7 +76,7 @@ func (p *Provisioner) AwaitMembers(ctx context.Context, machines []state.Machine
 		return nil
 	}
 	for _, m := range machines {
-		err := await(ctx, balancerTime, fmt.Sprintf("%s (%s) to be a working member of the API's load balancer", m.Name, m.Address), func() (bool, error) {
+		err := await(ctx, loadBalancerTime, fmt.Sprintf("%s (%s) to be a working member of the API's load balancer", m.Name, m.Address), func() (bool, error) {
 			branch, err := p.settledBranch(ctx)
 			member, found := memberAt(branch, m.Address)
 			// Some clouds report no health at all. Where they do, the member must be seen to work.

@@ -12,7 +12,7 @@ import (
 	"cleat/internal/openstack"
 )
 
-func netNames(n openstack.Net) (string, string)       { return n.ID, n.Name }
+func netNames(n openstack.Network) (string, string)   { return n.ID, n.Name }
 func subnetNames(s openstack.Subnet) (string, string) { return s.ID, s.Name }
 
 // existing resolves a name of the spec once. From then on the ID counts, whatever is renamed or named alike.
@@ -77,7 +77,7 @@ func (b *builder) ownRouter() bool { return b.spec.Network.Router == "" && b.spe
 func (b *builder) chooseExternal() {
 	was := b.layout.Network.External
 	const field = "network.external (--os-ext-net)"
-	external := slices.DeleteFunc(slices.Clone(b.networks), func(n openstack.Net) bool { return !n.External })
+	external := slices.DeleteFunc(slices.Clone(b.networks), func(n openstack.Network) bool { return !n.External })
 	router, _ := b.router()
 	switch wanted := b.spec.Network.External; {
 	case wanted != "":
@@ -105,7 +105,7 @@ func (b *builder) chooseExternal() {
 
 // externalSubnet resolves a subnet of the external network. Members often cannot read those, but see their IDs.
 func (b *builder) externalSubnet(field, wanted string) string {
-	network, _ := first(b.networks, func(n openstack.Net) bool { return n.ID == b.layout.ExternalID })
+	network, _ := first(b.networks, func(n openstack.Network) bool { return n.ID == b.layout.ExternalID })
 	if wanted == "" || network.ID == "" || slices.Contains(network.SubnetIDs, wanted) {
 		return wanted
 	}
@@ -166,7 +166,7 @@ func (b *builder) planNetwork() {
 	if b.ownRouter() && b.layout.RouterID == "" {
 		b.demand["router"]++
 		gateway := b.externalSubnet("network.externalSubnet (--os-ext-subnet)", want.ExternalSubnet)
-		external, _ := first(b.networks, func(n openstack.Net) bool { return n.ID == b.layout.ExternalID })
+		external, _ := first(b.networks, func(n openstack.Network) bool { return n.ID == b.layout.ExternalID })
 		s := b.creation(kindRouter, "gateway on "+external.Name, nil, b.createPart(kindRouter, func(l *state.Layout) *string { return &l.RouterID },
 			func(ctx context.Context, l state.Layout) (string, error) {
 				return b.cloud.CreateRouter(ctx, name, l.ExternalID, gateway)
@@ -196,7 +196,7 @@ func (b *builder) createNetwork(ctx context.Context) error {
 	}
 
 	id := b.cluster.Record().Layout.NetworkID
-	var found []openstack.Net
+	var found []openstack.Network
 	err := awaitShown(ctx, "network "+id, func() (shown bool, err error) {
 		found, err = b.cloud.NetworksByID(ctx, id)
 		return len(found) > 0, err

@@ -135,8 +135,8 @@ func (s *survey) kindsToList(record *state.Record) []string {
 		kinds = append(kinds, projectPorts) // the network may have been built or chosen since the record was stored
 	}
 
-	for _, kind := range []string{kindBalancer, kindServerGroup, kindKeypair, kindCredential} {
-		mayHaveBeenRebuilt := kind == kindBalancer && record.Layout.Balancers != ""
+	for _, kind := range []string{kindLoadBalancer, kindServerGroup, kindKeypair, kindCredential} {
+		mayHaveBeenRebuilt := kind == kindLoadBalancer && record.Layout.LoadBalancers != ""
 		if s.everyKind || len(s.gone) > 0 || record.Has(kind) || mayHaveBeenRebuilt {
 			kinds = append(kinds, kind)
 		}

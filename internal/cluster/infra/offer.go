@@ -44,27 +44,27 @@ func (p *Provisioner) readOffer(ctx context.Context, c *spec.Cluster) (*offer, e
 		func() error { return fetch(ctx, &o.images, p.cloud.Images) },
 		func() error { return fetch(ctx, &o.sizes, p.cloud.Sizes) },
 		func() error { return fetch(ctx, &o.extensions, p.cloud.NetworkExtensions) },
-		func() error { return version(openstack.Compute, &o.nova) },
+		func() error { return version(openstack.Nova, &o.nova) },
 		func() error {
-			return fetch(ctx, &o.zones, func(ctx context.Context) ([]string, error) { return p.cloud.ZoneNames(ctx, openstack.Compute) })
+			return fetch(ctx, &o.zones, func(ctx context.Context) ([]string, error) { return p.cloud.ZoneNames(ctx, openstack.Nova) })
 		},
 		func() (err error) {
-			if o.cinder, err = p.offers(ctx, openstack.BlockStorage); !o.cinder || !namesVolumeType(c) {
+			if o.cinder, err = p.offers(ctx, openstack.Cinder); !o.cinder || !namesVolumeType(c) {
 				return err
 			}
 			return fetch(ctx, &o.volumeTypes, p.cloud.VolumeTypes)
 		},
 		func() error {
-			if found, err := p.offers(ctx, openstack.LoadBalancer); !found {
+			if found, err := p.offers(ctx, openstack.Octavia); !found {
 				return err
 			}
-			o.providers, _ = p.cloud.BalancerProviders(ctx) // an old Octavia has no such list; then a create decides
-			if !p.cluster.Record().Has(kindBalancer) {      // or else it is listed anyway
-				if _, err := p.cloud.Balancers(ctx); openstack.Is(err, openstack.Denied) {
+			o.providers, _ = p.cloud.LoadBalancerProviders(ctx) // an old Octavia has no such list; then a create decides
+			if !p.cluster.Record().Has(kindLoadBalancer) {      // or else it is listed anyway
+				if _, err := p.cloud.LoadBalancers(ctx); openstack.Is(err, openstack.Denied) {
 					o.octaviaDenial = err
 				}
 			}
-			return version(openstack.LoadBalancer, &o.octavia)
+			return version(openstack.Octavia, &o.octavia)
 		},
 	)
 	return o, err
@@ -74,13 +74,13 @@ func namesVolumeType(c *spec.Cluster) bool {
 	return c.Storage.VolumeType != "" || slices.ContainsFunc(c.Groups, func(g spec.Group) bool { return g.RootVolume.Type != "" })
 }
 
-// balancerService is where the cloud has its load balancers, or "".
-func (o *offer) balancerService() openstack.Service {
+// loadBalancerService is where the cloud has its load balancers, or "".
+func (o *offer) loadBalancerService() openstack.Service {
 	switch {
 	case o.octavia != openstack.Version{}:
-		return openstack.LoadBalancer
+		return openstack.Octavia
 	case o.extensions["lbaasv2"]:
-		return openstack.Network
+		return openstack.Neutron
 	}
 	return ""
 }

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/graph"
 	"cleat/internal/openstack"
 )
 

@@ -22,8 +22,8 @@ func (p *Provisioner) readQuotas(ctx context.Context, o *offer) {
 	readers := []*reader{{service: "Nova", read: p.cloud.ComputeUsage}, {service: "Neutron", read: func(ctx context.Context) (map[string]openstack.Usage, error) {
 		return p.cloud.NetworkUsage(ctx, "network", "subnet", "router")
 	}}}
-	if o.balancerService() == openstack.LoadBalancer {
-		readers = append(readers, &reader{service: "Octavia", read: p.cloud.BalancerUsage})
+	if o.loadBalancerService() == openstack.Octavia {
+		readers = append(readers, &reader{service: "Octavia", read: p.cloud.LoadBalancerUsage})
 	}
 	if o.cinder && slices.ContainsFunc(p.cluster.Spec.Groups, func(g spec.Group) bool { return g.RootVolume.SizeGB > 0 }) {
 		readers = append(readers, &reader{service: "Cinder", read: p.volumeUsage})
@@ -39,7 +39,7 @@ func (p *Provisioner) readQuotas(ctx context.Context, o *offer) {
 			o.unreadQuotas = append(o.unreadQuotas, fmt.Sprintf("the quotas of %s were not checked: %v", r.service, r.err))
 		}
 	}
-	if quota, found := o.quotas["loadbalancer"]; found && o.balancerService() == openstack.Network {
+	if quota, found := o.quotas["loadbalancer"]; found && o.loadBalancerService() == openstack.Neutron {
 		o.quotas["load_balancer"] = quota
 	}
 }

@@ -29,8 +29,8 @@ func (v *view) locate() {
 // locateSupplied finds the parts of the network that the user has supplied, from what the cluster has put there.
 func (v *view) locateSupplied() {
 	layout := &v.record.Layout
-	if balancer, found := v.balancer(); found {
-		layout.SubnetID = balancer.SubnetID
+	if loadBalancer, found := v.loadBalancer(); found {
+		layout.SubnetID = loadBalancer.SubnetID
 	}
 	port, found := first(v.ports, func(p openstack.Port) bool { return len(p.FixedIPs) > 0 && ownsPort(v.record, p.ID) })
 	if found {
@@ -148,16 +148,16 @@ func (v *view) recoverLayout() {
 	record, layout := v.record, &v.record.Layout
 	record.ProjectID, record.Region = v.cloud.ProjectID(), v.region
 
-	balancer, hasBalancer := v.balancer()
-	if hasBalancer {
-		layout.Balancers = string(v.balancerService)
-		noteBalancer(layout, balancer)
+	loadBalancer, hasLoadBalancer := v.loadBalancer()
+	if hasLoadBalancer {
+		layout.LoadBalancers = string(v.loadBalancerService)
+		noteLoadBalancer(layout, loadBalancer)
 	}
 	address, hasAddress := v.apiAddress()
 	if hasAddress {
 		notePublicAddress(record, address.Address)
 	}
-	if !hasBalancer && v.servesAPI(address.PortID) {
+	if !hasLoadBalancer && v.servesAPI(address.PortID) {
 		layout.FrontPortID = address.PortID
 	}
 	if v.built {
@@ -173,7 +173,7 @@ func (v *view) recoverLayout() {
 		layout.Network, layout.API = c.Network, c.API
 	}
 	v.recoverNetworkSettings()
-	v.recoverExposure(hasBalancer, hasAddress && v.servesAPI(address.PortID))
+	v.recoverExposure(hasLoadBalancer, hasAddress && v.servesAPI(address.PortID))
 }
 
 func (v *view) recoverNetworkSettings() {
@@ -193,19 +193,19 @@ func (v *view) recoverNetworkSettings() {
 	}
 }
 
-func (v *view) recoverExposure(hasBalancer, hasAddress bool) {
+func (v *view) recoverExposure(hasLoadBalancer, hasAddress bool) {
 	layout := &v.record.Layout
 	asked, private := layout.API.LoadBalancer, v.staysPrivate(layout.Network, layout.API)
-	neverHadBalancer := asked == spec.None || v.balancerService == ""
+	neverHadLoadBalancer := asked == spec.None || v.loadBalancerService == ""
 	switch {
-	case hasBalancer && !hasAddress && private:
+	case hasLoadBalancer && !hasAddress && private:
 		layout.Exposure = spec.Internal
-	case hasBalancer:
+	case hasLoadBalancer:
 		layout.Exposure = spec.Public
 	case hasAddress:
-		layout.Exposure, layout.Balancers = spec.None, ""
-	case private && neverHadBalancer:
-		layout.Exposure, layout.Balancers, layout.FixedAddress = spec.None, "", true
+		layout.Exposure, layout.LoadBalancers = spec.None, ""
+	case private && neverHadLoadBalancer:
+		layout.Exposure, layout.LoadBalancers, layout.FixedAddress = spec.None, "", true
 		noteFixedAddress(v.record)
 		return
 	default:

@@ -27,7 +27,7 @@ func (p *Provisioner) removal(key, id string) step {
 	kind, _ := kindOf(key)
 	return step{
 		Change: Change{Action: Delete, Kind: noun(kind), Name: p.nameOf(key), ID: id}, gives: key,
-		waits: kind == kindServer || kind == kindBalancer || kind == kindRootVolume,
+		waits: kind == kindServer || kind == kindLoadBalancer || kind == kindRootVolume,
 		fix:   "remove what still uses it, and run this command again",
 		run:   func(ctx context.Context) error { return p.remove(ctx, key, id) },
 	}
@@ -71,8 +71,8 @@ func (p *Provisioner) removeFromCloud(ctx context.Context, key, id string) error
 		return p.removeServer(ctx, which, id)
 	case kindRootVolume:
 		return p.removeVolume(ctx, id)
-	case kindBalancer:
-		return p.removeBalancer(ctx, p.lbaas(layout), id, layout.FrontPortID)
+	case kindLoadBalancer:
+		return p.removeLoadBalancer(ctx, p.lbaas(layout), id, layout.FrontPortID)
 	case kindInterface:
 		disconnect := func() error { return p.cloud.RemoveRouterInterface(ctx, layout.RouterID, layout.SubnetID) }
 		return p.deleteBy(ctx, openstack.AllPorts(), id, disconnect)

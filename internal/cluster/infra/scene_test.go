@@ -17,10 +17,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
+	"cleat/internal/graph"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"

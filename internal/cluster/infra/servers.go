@@ -69,7 +69,7 @@ func (b *builder) planPort(g spec.Group, m state.Machine) {
 	key, extra := keyOf(kindPort, m.Name), b.extraGroups(g)
 	needs := []string{kindSubnet, groupOfRole(m.Role)}
 	if b.pinned() {
-		needs = append(needs, kindBalancer) // or the port might take the address that the load balancer needs back
+		needs = append(needs, kindLoadBalancer) // or the port might take the address that the load balancer needs back
 	}
 	b.demand["port"]++
 	s := b.creation(key, "", needs, func(ctx context.Context) error {
@@ -136,7 +136,7 @@ func (b *builder) planKeypair() string {
 
 func (b *builder) planServer(g spec.Group, m state.Machine, placed map[string]int64) {
 	key, groupKey, keypairKey := keyOf(kindServer, m.Name), b.planServerGroup(g, placed), b.planKeypair()
-	needs := []string{key + " gone", keyOf(kindPort, m.Name), kindInterface, kindBalancer}
+	needs := []string{key + " gone", keyOf(kindPort, m.Name), kindInterface, kindLoadBalancer}
 	if m.First || b.layout.Exposure == spec.None {
 		needs = append(needs, kindFloatingIP)
 	}

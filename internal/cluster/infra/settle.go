@@ -14,7 +14,7 @@ import (
 // settle compares the record with the view's lists. It takes up what is the cluster's, and notes what is missing or in
 // doubt. It forgets nothing but an address that the user has claimed.
 func (v *view) settle(ctx context.Context) error {
-	for _, key := range v.keys(kindServer, kindBalancer, kindNetwork, kindSubnet, kindRouter, kindInterface, kindPort,
+	for _, key := range v.keys(kindServer, kindLoadBalancer, kindNetwork, kindSubnet, kindRouter, kindInterface, kindPort,
 		kindFloatingIP, kindGroup, kindServerGroup, kindKeypair, kindCredential, kindRootVolume) {
 		if err := v.confirm(ctx, key); err != nil {
 			return err
@@ -78,13 +78,13 @@ func (v *view) exists(ctx context.Context, key, id string) (exists bool, err err
 		})
 		v.instances = slices.AppendSeq(v.instances, maps.Values(found))
 		return len(found) > 0, err
-	case kindBalancer:
-		var found *openstack.Balancer
-		err = fetch(ctx, &found, func(ctx context.Context) (*openstack.Balancer, error) {
-			return v.cloud.LBaaS(v.balancerService).Balancer(ctx, id)
+	case kindLoadBalancer:
+		var found *openstack.LoadBalancer
+		err = fetch(ctx, &found, func(ctx context.Context) (*openstack.LoadBalancer, error) {
+			return v.cloud.LBaaS(v.loadBalancerService).LoadBalancer(ctx, id)
 		})
 		if found != nil && id == v.idOf(key) {
-			v.balancers = append(v.balancers, *found)
+			v.loadBalancers = append(v.loadBalancers, *found)
 		}
 		return found != nil, err
 	default:
@@ -157,7 +157,7 @@ func (v *view) takeUpAll(behind bool) (unprovenKeys int) {
 	// The evidence for each kind rests on the kinds before it.
 	for _, kind := range []string{
 		kindPort, kindServer, kindSubnet, kindNetwork, kindRouter, kindInterface, kindGroup, kindServerGroup,
-		kindBalancer, kindFloatingIP, kindKeypair, kindCredential,
+		kindLoadBalancer, kindFloatingIP, kindKeypair, kindCredential,
 	} {
 		v.locate()
 		keys := slices.Concat(v.keys(kind), v.markedKeys(kind))

@@ -10,8 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"cleat/internal/cluster/graph"
 	"cleat/internal/cluster/state"
+	"cleat/internal/graph"
 	"cleat/internal/openstack"
 	"cleat/internal/sleep"
 )

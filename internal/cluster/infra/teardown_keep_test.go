@@ -246,6 +246,6 @@ func TestWhatADeleteHasStoredIsReadBack(t *testing.T) {
 	}
 	same(t, "the sample", got, state.Deletion{
 		APIAnswered: true, Quiet: true, Keep: map[string]string{"v1": "PersistentVolume a says Retain"}, Claims: map[string]string{"v1": "shop/orders"},
-		Pending: map[string]string{"b1": kindBalancer, "f1": kindFloatingIP, "g1": kindGroup, "v2": kindVolume},
+		Pending: map[string]string{"b1": kindLoadBalancer, "f1": kindFloatingIP, "g1": kindGroup, "v2": kindVolume},
 	})
 }

@@ -26,7 +26,7 @@ func (o obstacle) String() string {
 }
 
 func (d *deletePlanner) obstacles() []obstacle {
-	return slices.Concat(d.onBalancer(), d.onNetwork(), d.onRouter(), d.inSecurityGroups(), d.inServerGroups())
+	return slices.Concat(d.onLoadBalancer(), d.onNetwork(), d.onRouter(), d.inSecurityGroups(), d.inServerGroups())
 }
 
 // findHeld says, by ID, why a resource of the cluster's must stay.
@@ -44,7 +44,7 @@ func (d *deletePlanner) findHeld() map[string]string {
 	}
 
 	for _, dependency := range []struct{ kind, needs string }{
-		{kindBalancer, kindFloatingIP},
+		{kindLoadBalancer, kindFloatingIP},
 		{kindSubnet, kindInterface},
 		{kindInterface, kindSubnet},
 		{kindInterface, kindRouter},
@@ -61,22 +61,22 @@ func (d *deletePlanner) findHeld() map[string]string {
 // foreignOnAPI reports whether a listener of the API's load balancer is another's.
 func foreignOnAPI(listener openstack.Listener) bool { return listener.Port != APIPort }
 
-func (d *deletePlanner) onBalancer() (found []obstacle) {
+func (d *deletePlanner) onLoadBalancer() (found []obstacle) {
 	for _, listener := range d.apiListeners {
 		if foreignOnAPI(listener) {
-			found = append(found, obstacle{"listener", listener.Name, listener.ID, "is on the API's load balancer", d.idOf(kindBalancer)})
+			found = append(found, obstacle{"listener", listener.Name, listener.ID, "is on the API's load balancer", d.idOf(kindLoadBalancer)})
 		}
 	}
 	return found
 }
 
-// ownBalancers are the load balancers that go with the cluster.
-func (d *deletePlanner) ownBalancers() []openstack.Balancer {
-	own, ids := slices.Clone(d.services.Balancers), d.ids(kindBalancer)
-	for _, balancer := range d.balancers {
-		shared := balancer.ID == d.idOf(kindBalancer) && len(d.onBalancer()) > 0
-		if slices.Contains(ids, balancer.ID) && !shared {
-			own = append(own, balancer)
+// ownLoadBalancers are the load balancers that go with the cluster.
+func (d *deletePlanner) ownLoadBalancers() []openstack.LoadBalancer {
+	own, ids := slices.Clone(d.services.LoadBalancers), d.ids(kindLoadBalancer)
+	for _, loadBalancer := range d.loadBalancers {
+		shared := loadBalancer.ID == d.idOf(kindLoadBalancer) && len(d.onLoadBalancer()) > 0
+		if slices.Contains(ids, loadBalancer.ID) && !shared {
+			own = append(own, loadBalancer)
 		}
 	}
 	return own
@@ -84,7 +84,7 @@ func (d *deletePlanner) ownBalancers() []openstack.Balancer {
 
 // foreignPorts returns those of the ports that do not go with the cluster.
 func (d *deletePlanner) foreignPorts(ports []openstack.Port) []openstack.Port {
-	layout, balancers := d.record.Layout, d.ownBalancers()
+	layout, loadBalancers := d.record.Layout, d.ownLoadBalancers()
 	own := map[string]bool{}
 	for _, id := range d.ids(kindPort) {
 		own[id] = true
@@ -98,10 +98,10 @@ func (d *deletePlanner) foreignPorts(ports []openstack.Port) []openstack.Port {
 			ofNeutron    = strings.HasPrefix(port.DeviceOwner, "network:") && !isRouterInterface(port)
 			ownInterface = connects(port, layout.RouterID, layout.SubnetID)
 			// It serves only members on the subnet, whose own ports count.
-			ofMonitors = isMonitorPort(port, layout.SubnetID)
-			ofBalancer = slices.ContainsFunc(balancers, func(b openstack.Balancer) bool { return servesBalancer(port, b) })
+			ofMonitors     = isMonitorPort(port, layout.SubnetID)
+			ofLoadBalancer = slices.ContainsFunc(loadBalancers, func(b openstack.LoadBalancer) bool { return servesLoadBalancer(port, b) })
 		)
-		return own[port.ID] || landedLate || ofNeutron || ownInterface || ofMonitors || ofBalancer
+		return own[port.ID] || landedLate || ofNeutron || ownInterface || ofMonitors || ofLoadBalancer
 	})
 }
 
@@ -111,8 +111,8 @@ func isRouterInterface(port openstack.Port) bool {
 	return ofNeutron && strings.Contains(owner, "interface") && owner != "router_ha_interface"
 }
 
-// servesBalancer reports whether a port is a load balancer's own, or that of an amphora which answers for its address.
-func servesBalancer(port openstack.Port, b openstack.Balancer) bool {
+// servesLoadBalancer reports whether a port is a load balancer's own, or that of an amphora which answers for its address.
+func servesLoadBalancer(port openstack.Port, b openstack.LoadBalancer) bool {
 	answersForIt := slices.ContainsFunc(port.AddressPairs, func(pair openstack.AddressPair) bool { return pair.Address == b.Address.String() })
 	ofAmphora := strings.HasPrefix(port.Name, "octavia-lb-") && answersForIt
 	return b.PortID == port.ID || ofAmphora || isOVNAddressPort(port, b)
@@ -134,7 +134,7 @@ func (d *deletePlanner) onNetwork() (found []obstacle) {
 	}
 
 	// The network's own list of subnets counts too, since the list of subnets may leave one out.
-	network, _ := first(d.networks, func(n openstack.Net) bool { return n.ID == networkID })
+	network, _ := first(d.networks, func(n openstack.Network) bool { return n.ID == networkID })
 	names := map[string]string{}
 	ids := slices.Clone(network.SubnetIDs)
 	for _, subnet := range d.subnets {
@@ -235,7 +235,7 @@ func (d *deletePlanner) planObstacles() {
 	if slices.ContainsFunc(d.steps, func(s step) bool { return slices.Contains(s.needs, usersChecked) }) {
 		d.add(step{
 			Change: Change{Action: "check", Kind: "for other users of", Name: "the network and the groups"}, gives: usersChecked, unlisted: true,
-			needs: append(d.keys(kindServer, kindPort), kindBalancer, kindFloatingIP, serviceBalancers, serviceAddresses),
+			needs: append(d.keys(kindServer, kindPort), kindLoadBalancer, kindFloatingIP, serviceLoadBalancers, serviceAddresses),
 			run: func(ctx context.Context) error {
 				return retry(ctx, isChanged, func() error { return d.recheckUsers(ctx) })
 			},

@@ -46,8 +46,8 @@ func (s *scene) post(service sim.Service, path, body string, args ...any) string
 	return simtest.ByHand(s.t, s.cloud, service, http.MethodPost, path, fmt.Sprintf(body, args...))
 }
 
-func (s *scene) addListenerByHand(balancerID string) string {
-	return s.post(sim.Octavia, "/v2.0/lbaas/listeners", `{"listener": {"name": "ssh", "loadbalancer_id": %q, "protocol": "TCP", "protocol_port": 22}}`, balancerID)
+func (s *scene) addListenerByHand(loadBalancerID string) string {
+	return s.post(sim.Octavia, "/v2.0/lbaas/listeners", `{"listener": {"name": "ssh", "loadbalancer_id": %q, "protocol": "TCP", "protocol_port": 22}}`, loadBalancerID)
 }
 
 // foreign is something that a user adds to a cluster's resources.
@@ -84,7 +84,7 @@ func TestADeleteLeavesWhatIsAnothersAndNamesIt(t *testing.T) {
 			}}
 		},
 		"a listener on the API's load balancer": func(s *scene, r *state.Record) foreign {
-			id := s.addListenerByHand(r.Resources[kindBalancer].ID)
+			id := s.addListenerByHand(r.Resources[kindLoadBalancer].ID)
 			return foreign{id, r.Resources[kindFloatingIP].ID, s.deleter(sim.Octavia, "/v2.0/lbaas/listeners/"+id)}
 		},
 		"a port with a security group": func(s *scene, r *state.Record) foreign {

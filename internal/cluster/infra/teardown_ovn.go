@@ -14,7 +14,7 @@ func isMonitorPort(port openstack.Port, subnetID string) bool {
 }
 
 // isOVNAddressPort reports whether a port holds an address of an ovn load balancer. Each additional one has a port of its own.
-func isOVNAddressPort(port openstack.Port, b openstack.Balancer) bool {
+func isOVNAddressPort(port openstack.Port, b openstack.LoadBalancer) bool {
 	return b.Provider == providerOVN && strings.HasPrefix(port.Name, "ovn-lb-vip-") && strings.HasSuffix(port.Name, "-"+b.ID)
 }
 

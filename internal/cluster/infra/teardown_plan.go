@@ -16,10 +16,10 @@ import (
 
 // What the steps of a delete wait for, beside the keys of resources.
 const (
-	addressesMarked  = "addresses marked"
-	serviceAddresses = "service addresses"
-	serviceBalancers = "service balancers"
-	usersChecked     = "users checked"
+	addressesMarked      = "addresses marked"
+	serviceAddresses     = "service addresses"
+	serviceLoadBalancers = "service balancers"
+	usersChecked         = "users checked"
 )
 
 // deletePlanner makes one plan of a Teardown.
@@ -123,7 +123,7 @@ func (d *deletePlanner) readAPI(ctx context.Context) error {
 // hasRunAddons reports whether the cluster's controller or its volume driver may have created something.
 func (d *deletePlanner) hasRunAddons() bool {
 	found := d.footprint(d.project)
-	made := len(found.Balancers) + len(found.Shared) + len(found.FloatingIPs) + len(found.Kept) + len(found.Groups) + len(d.driverVolumes())
+	made := len(found.LoadBalancers) + len(found.Shared) + len(found.FloatingIPs) + len(found.Kept) + len(found.Groups) + len(d.driverVolumes())
 	return d.record.Initialised || made > 0
 }
 
@@ -181,7 +181,7 @@ func (d *deletePlanner) needsOf(key string) []string {
 		return []string{keyOf(kindServer, machine), kindFloatingIP}
 	case kindRootVolume:
 		return []string{keyOf(kindServer, machine)}
-	case kindBalancer:
+	case kindLoadBalancer:
 		return []string{addressesMarked, kindFloatingIP}
 	case kindKeypair, kindCredential:
 		return d.keys(kindServer)
@@ -219,8 +219,8 @@ func (d *deletePlanner) planRemoval(key, id string) {
 			return
 		}
 		remove = func(ctx context.Context) error { return d.releaseAddress(ctx, address) }
-	case kindBalancer:
-		remove = func(ctx context.Context) error { return d.removeAPIBalancer(ctx, id) }
+	case kindLoadBalancer:
+		remove = func(ctx context.Context) error { return d.removeAPILoadBalancer(ctx, id) }
 	case kindSubnet:
 		remove = func(ctx context.Context) error { return d.removeSubnet(ctx, id) }
 	case kindGroup:
@@ -238,15 +238,15 @@ func (d *deletePlanner) planRemoval(key, id string) {
 
 // hasMoved reports whether the address that the cluster allocated for its API now serves something else.
 func (d *deletePlanner) hasMoved(address openstack.FloatingIP) bool {
-	balancer, _ := d.balancer()
-	return address.PortID != "" && address.PortID != balancer.PortID && !ownsPort(d.record, address.PortID)
+	loadBalancer, _ := d.loadBalancer()
+	return address.PortID != "" && address.PortID != loadBalancer.PortID && !ownsPort(d.record, address.PortID)
 }
 
 // planOtherAddresses lists the user's addresses that lose their port.
 func (d *deletePlanner) planOtherAddresses() {
 	ports := d.ids(kindPort)
-	for _, balancer := range d.ownBalancers() {
-		ports = append(ports, balancer.FloatingPortID())
+	for _, loadBalancer := range d.ownLoadBalancers() {
+		ports = append(ports, loadBalancer.FloatingPortID())
 	}
 
 	for _, address := range d.floating {

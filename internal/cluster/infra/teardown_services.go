@@ -21,7 +21,7 @@ func (d *deletePlanner) footprint(project lb.Project) lb.Footprint {
 	return lb.Cluster{Name: d.mark, IDs: []string{d.id}}.FootprintIn(project)
 }
 
-func (d *deletePlanner) octavia() openstack.LBaaS { return d.cloud.LBaaS(openstack.LoadBalancer) }
+func (d *deletePlanner) octavia() openstack.LBaaS { return d.cloud.LBaaS(openstack.Octavia) }
 
 // readServices reads what the cluster's controller may have made. The record does not list that, so no single list
 // is trusted to be whole.
@@ -42,10 +42,10 @@ func (d *deletePlanner) readServices(ctx context.Context) error {
 	d.project = lb.Project{FloatingIPs: d.floating, Groups: d.groups}
 
 	return retry(ctx, isChanged, func() error {
-		if err := d.readServiceBalancers(ctx); err != nil {
+		if err := d.readServiceLoadBalancers(ctx); err != nil {
 			return err
 		}
-		d.project.Listeners, err = d.readListeners(ctx, d.octavia(), d.claimedBalancers()...)
+		d.project.Listeners, err = d.readListeners(ctx, d.octavia(), d.claimedLoadBalancers()...)
 		return err
 	})
 }
@@ -117,82 +117,82 @@ func readEach[T any](ctx context.Context, ids []string, read func(context.Contex
 	return found, errors.Join(errs...)
 }
 
-// balancerTrace is a sign, outside Octavia, that a load balancer exists.
-type balancerTrace struct {
+// loadBalancerTrace is a sign, outside Octavia, that a load balancer exists.
+type loadBalancerTrace struct {
 	port openstack.Port
 	// ours is set if an earlier plan had it, or if it carries an address that was allocated for one of the Services.
 	ours bool
 }
 
-// balancerTraces returns the traces by the ID of their load balancer.
-func (d *deletePlanner) balancerTraces() map[string]balancerTrace {
+// loadBalancerTraces returns the traces by the ID of their load balancer.
+func (d *deletePlanner) loadBalancerTraces() map[string]loadBalancerTrace {
 	addresses := d.footprint(lb.Project{FloatingIPs: d.floating}).Kept // without load balancers, all are
-	traces := map[string]balancerTrace{}
+	traces := map[string]loadBalancerTrace{}
 	for _, port := range slices.Concat(d.projectPorts, d.ports) {
 		if match := vipPortName.FindStringSubmatch(port.Name); match != nil {
 			ours := slices.ContainsFunc(addresses, func(a lb.KeptAddress) bool { return a.PortID == port.ID })
-			traces[match[1]] = balancerTrace{port, ours}
+			traces[match[1]] = loadBalancerTrace{port, ours}
 		}
 	}
-	for _, id := range d.pendingIDs(kindBalancer) {
-		traces[id] = balancerTrace{traces[id].port, true}
+	for _, id := range d.pendingIDs(kindLoadBalancer) {
+		traces[id] = loadBalancerTrace{traces[id].port, true}
 	}
 	return traces
 }
 
-func (d *deletePlanner) readServiceBalancers(ctx context.Context) error {
-	traces := d.balancerTraces()
-	_, err := d.cloud.Endpoint(ctx, openstack.LoadBalancer)
+func (d *deletePlanner) readServiceLoadBalancers(ctx context.Context) error {
+	traces := d.loadBalancerTraces()
+	_, err := d.cloud.Endpoint(ctx, openstack.Octavia)
 	if err == nil {
-		err = listAgainIfEmpty(ctx, &d.project.Balancers, d.cloud.Balancers)
+		err = listAgainIfEmpty(ctx, &d.project.LoadBalancers, d.cloud.LoadBalancers)
 	}
 	if openstack.Is(err, openstack.Denied) || errors.Is(err, openstack.ErrNoService) {
-		d.noteUnseenBalancers(traces, err)
+		d.noteUnseenLoadBalancers(traces, err)
 		return nil
 	}
 	if err != nil {
 		return err
 	}
 
-	for _, balancer := range d.project.Balancers {
-		delete(traces, balancer.ID)
+	for _, loadBalancer := range d.project.LoadBalancers {
+		delete(traces, loadBalancer.ID)
 	}
 	for _, id := range slices.Sorted(maps.Keys(traces)) {
-		balancer, err := d.readUnlistedBalancer(ctx, id, traces[id])
+		loadBalancer, err := d.readUnlistedLoadBalancer(ctx, id, traces[id])
 		if err != nil {
 			return err
 		}
-		if balancer != nil {
-			d.project.Balancers = append(d.project.Balancers, *balancer)
+		if loadBalancer != nil {
+			d.project.LoadBalancers = append(d.project.LoadBalancers, *loadBalancer)
 		}
 	}
 	return nil
 }
 
-// readUnlistedBalancer returns nil for one that is gone, or that is unreadable and gives no sign of being the cluster's.
-func (d *deletePlanner) readUnlistedBalancer(ctx context.Context, id string, trace balancerTrace) (balancer *openstack.Balancer, err error) {
-	read := func(ctx context.Context) (*openstack.Balancer, error) { return d.cloud.Balancer(ctx, id) }
+// readUnlistedLoadBalancer returns nil for one that is gone, or that is unreadable and gives no sign of being the cluster's.
+func (d *deletePlanner) readUnlistedLoadBalancer(ctx context.Context, id string, trace loadBalancerTrace) (loadBalancer *openstack.LoadBalancer, err error) {
+	read := func(ctx context.Context) (*openstack.LoadBalancer, error) { return d.cloud.LoadBalancer(ctx, id) }
 	if !trace.ours {
-		err = fetch(ctx, &balancer, read)
+		err = fetch(ctx, &loadBalancer, read)
 		if openstack.Is(err, openstack.Denied) {
 			return nil, nil
 		}
-		return balancer, err
+		return loadBalancer, err
 	}
 
-	gone, err := d.isBalancerGone(ctx, d.octavia(), id, trace.port.ID)
+	gone, err := d.isLoadBalancerGone(ctx, d.octavia(), id, trace.port.ID)
 	if gone || err != nil {
 		return nil, err
 	}
-	err = fetch(ctx, &balancer, read)
-	if balancer == nil && err == nil {
+	err = fetch(ctx, &loadBalancer, read)
+	if loadBalancer == nil && err == nil {
 		err = fmt.Errorf("load balancer %s: %w", id, errChanged)
 	}
-	return balancer, err
+	return loadBalancer, err
 }
 
-// noteUnseenBalancers lets a login without Octavia delete only a cluster whose Services seem to have no load balancer.
-func (d *deletePlanner) noteUnseenBalancers(traces map[string]balancerTrace, denial error) {
+// noteUnseenLoadBalancers lets a login without Octavia delete only a cluster whose Services seem to have no load balancer.
+func (d *deletePlanner) noteUnseenLoadBalancers(traces map[string]loadBalancerTrace, denial error) {
 	for _, id := range slices.Sorted(maps.Keys(traces)) {
 		mayBeOurs := d.record.Initialised && traces[id].port.NetworkID == d.record.Layout.NetworkID
 		if traces[id].ours || mayBeOurs {
@@ -205,20 +205,20 @@ func (d *deletePlanner) noteUnseenBalancers(traces map[string]balancerTrace, den
 	}
 }
 
-// claimedBalancers are those that carry the mark of one of the cluster's Services.
-func (d *deletePlanner) claimedBalancers() []openstack.Balancer {
+// claimedLoadBalancers are those that carry the mark of one of the cluster's Services.
+func (d *deletePlanner) claimedLoadBalancers() []openstack.LoadBalancer {
 	found := d.footprint(d.project)
 	for _, shared := range found.Shared {
-		found.Balancers = append(found.Balancers, shared.Balancer)
+		found.LoadBalancers = append(found.LoadBalancers, shared.LoadBalancer)
 	}
-	return found.Balancers
+	return found.LoadBalancers
 }
 
 // readListeners fails unless it can read every listener that the load balancers name.
-func (d *deletePlanner) readListeners(ctx context.Context, api openstack.LBaaS, balancers ...openstack.Balancer) ([]openstack.Listener, error) {
+func (d *deletePlanner) readListeners(ctx context.Context, api openstack.LBaaS, loadBalancers ...openstack.LoadBalancer) ([]openstack.Listener, error) {
 	var ids []string
-	for _, balancer := range balancers {
-		for _, ref := range balancer.Listeners {
+	for _, loadBalancer := range loadBalancers {
+		for _, ref := range loadBalancer.Listeners {
 			ids = append(ids, ref.ID)
 		}
 	}
@@ -231,8 +231,8 @@ func (d *deletePlanner) readListeners(ctx context.Context, api openstack.LBaaS, 
 }
 
 func (d *deletePlanner) readAPIListeners(ctx context.Context) (err error) {
-	if balancer, found := d.balancer(); found {
-		d.apiListeners, err = d.readListeners(ctx, d.lbaas(d.record.Layout), balancer)
+	if loadBalancer, found := d.loadBalancer(); found {
+		d.apiListeners, err = d.readListeners(ctx, d.lbaas(d.record.Layout), loadBalancer)
 	}
 	return err
 }
@@ -250,16 +250,16 @@ func (d *deletePlanner) planServices() {
 		}
 	}
 
-	for _, balancer := range d.services.Balancers {
-		d.pending[balancer.ID] = kindBalancer
+	for _, loadBalancer := range d.services.LoadBalancers {
+		d.pending[loadBalancer.ID] = kindLoadBalancer
 		d.add(step{
-			Change: Change{Delete, "load balancer of a Service", balancer.Name, balancer.ID, ""}, gives: serviceBalancers,
+			Change: Change{Delete, "load balancer of a Service", loadBalancer.Name, loadBalancer.ID, ""}, gives: serviceLoadBalancers,
 			needs: append(slices.Clone(servers), addressesMarked, serviceAddresses), waits: true,
-			run: func(ctx context.Context) error { return d.removeServiceBalancer(ctx, balancer) },
+			run: func(ctx context.Context) error { return d.removeServiceLoadBalancer(ctx, loadBalancer) },
 		})
 	}
-	for _, balancer := range d.services.Shared {
-		d.keep(noun(kindBalancer), balancer.Name, balancer.ID, balancer.Reason)
+	for _, loadBalancer := range d.services.Shared {
+		d.keep(noun(kindLoadBalancer), loadBalancer.Name, loadBalancer.ID, loadBalancer.Reason)
 	}
 
 	for _, group := range d.services.Groups {
@@ -304,13 +304,13 @@ func (d *deletePlanner) planServiceAddress(address openstack.FloatingIP, servers
 // address would lose its load balancer on a denial, and a detached address is never released.
 func (d *deletePlanner) releaseServiceAddress(ctx context.Context, address openstack.FloatingIP) error {
 	err := d.releaseAddress(ctx, address)
-	planned, found := first(d.services.Balancers, func(b openstack.Balancer) bool { return b.FloatingPortID() == address.PortID })
+	planned, found := first(d.services.LoadBalancers, func(b openstack.LoadBalancer) bool { return b.FloatingPortID() == address.PortID })
 	if !errors.Is(err, errVanished) || !found {
 		return err
 	}
 
-	balancer, readErr := d.cloud.Balancer(ctx, planned.ID)
-	leaving := balancer == nil || balancer.Status.Pending()
+	loadBalancer, readErr := d.cloud.LoadBalancer(ctx, planned.ID)
+	leaving := loadBalancer == nil || loadBalancer.Status.Pending()
 	if readErr == nil && leaving {
 		return nil
 	}
@@ -338,36 +338,36 @@ func (d *deletePlanner) planKeepMark(address lb.KeptAddress) {
 	})
 }
 
-func (d *deletePlanner) removeServiceBalancer(ctx context.Context, planned openstack.Balancer) error {
-	stillOurs := func(balancer openstack.Balancer, listeners []openstack.Listener) bool {
-		return len(d.footprint(lb.Project{Balancers: []openstack.Balancer{balancer}, Listeners: listeners}).Balancers) == 1
+func (d *deletePlanner) removeServiceLoadBalancer(ctx context.Context, planned openstack.LoadBalancer) error {
+	stillOurs := func(loadBalancer openstack.LoadBalancer, listeners []openstack.Listener) bool {
+		return len(d.footprint(lb.Project{LoadBalancers: []openstack.LoadBalancer{loadBalancer}, Listeners: listeners}).LoadBalancers) == 1
 	}
-	if err := d.recheckBalancer(ctx, d.octavia(), planned.ID, stillOurs); err != nil {
+	if err := d.recheckLoadBalancer(ctx, d.octavia(), planned.ID, stillOurs); err != nil {
 		return err
 	}
-	return d.removeBalancer(ctx, d.octavia(), planned.ID, planned.PortID)
+	return d.removeLoadBalancer(ctx, d.octavia(), planned.ID, planned.PortID)
 }
 
-func (d *deletePlanner) removeAPIBalancer(ctx context.Context, id string) error {
-	stillOurs := func(_ openstack.Balancer, listeners []openstack.Listener) bool {
+func (d *deletePlanner) removeAPILoadBalancer(ctx context.Context, id string) error {
+	stillOurs := func(_ openstack.LoadBalancer, listeners []openstack.Listener) bool {
 		return !slices.ContainsFunc(listeners, foreignOnAPI)
 	}
-	if err := d.recheckBalancer(ctx, d.lbaas(d.record.Layout), id, stillOurs); err != nil {
+	if err := d.recheckLoadBalancer(ctx, d.lbaas(d.record.Layout), id, stillOurs); err != nil {
 		return err
 	}
-	return d.removeFromCloud(ctx, kindBalancer, id)
+	return d.removeFromCloud(ctx, kindLoadBalancer, id)
 }
 
-// recheckBalancer fails if a load balancer has gained another user, or an address that the plan does not name.
-func (d *deletePlanner) recheckBalancer(
-	ctx context.Context, api openstack.LBaaS, id string, stillOurs func(openstack.Balancer, []openstack.Listener) bool,
+// recheckLoadBalancer fails if a load balancer has gained another user, or an address that the plan does not name.
+func (d *deletePlanner) recheckLoadBalancer(
+	ctx context.Context, api openstack.LBaaS, id string, stillOurs func(openstack.LoadBalancer, []openstack.Listener) bool,
 ) error {
-	var balancer *openstack.Balancer
-	err := fetch(ctx, &balancer, func(ctx context.Context) (*openstack.Balancer, error) { return api.Balancer(ctx, id) })
-	if balancer == nil {
+	var loadBalancer *openstack.LoadBalancer
+	err := fetch(ctx, &loadBalancer, func(ctx context.Context) (*openstack.LoadBalancer, error) { return api.LoadBalancer(ctx, id) })
+	if loadBalancer == nil {
 		return err // the removal proves that it is gone, or fails
 	}
-	listeners, err := d.readListeners(ctx, api, *balancer)
+	listeners, err := d.readListeners(ctx, api, *loadBalancer)
 	if err != nil {
 		return err
 	}
@@ -377,9 +377,9 @@ func (d *deletePlanner) recheckBalancer(
 	}
 
 	newAddress := slices.ContainsFunc(floating, func(f openstack.FloatingIP) bool {
-		return f.PortID != "" && f.PortID == balancer.FloatingPortID() && !d.names(f.ID)
+		return f.PortID != "" && f.PortID == loadBalancer.FloatingPortID() && !d.names(f.ID)
 	})
-	if newAddress || !stillOurs(*balancer, listeners) {
+	if newAddress || !stillOurs(*loadBalancer, listeners) {
 		return errChanged
 	}
 	return nil

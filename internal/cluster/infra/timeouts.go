@@ -15,7 +15,7 @@ const apiIdleTime = 4 * time.Hour
 // longerTimeouts returns a listener's time-outs as they should be, and whether that is a change. It shortens none.
 func (b *builder) longerTimeouts(layout state.Layout, listener openstack.Listener) (want openstack.Timeouts, differs bool) {
 	// The ovn provider forwards packets, and has no time-outs to set.
-	settable := layout.Balancers == string(openstack.LoadBalancer) && b.offer.octavia.AtLeast(2, 1) && layout.Provider != providerOVN
+	settable := layout.LoadBalancers == string(openstack.Octavia) && b.offer.octavia.AtLeast(2, 1) && layout.Provider != providerOVN
 	want = listener.Timeouts
 	want.ClientData = max(want.ClientData, int(apiIdleTime.Milliseconds()))
 	want.MemberData = max(want.MemberData, int(apiIdleTime.Milliseconds()))
@@ -28,7 +28,7 @@ func (b *builder) planTimeouts() {
 	if _, differs := b.longerTimeouts(*b.layout, listener); !differs {
 		return
 	}
-	change := Change{Update, "time-outs of", b.nameOf(kindBalancer), listener.ID, "keep idle connections for 4 hours"}
+	change := Change{Update, "time-outs of", b.nameOf(kindLoadBalancer), listener.ID, "keep idle connections for 4 hours"}
 	s := b.branchWriting(change, "time-outs", []string{"listener", "pool"}, b.writeTimeouts)
 	s.unlisted = listener.ID == ""
 	b.add(s)

@@ -19,21 +19,21 @@ type view struct {
 	*Provisioner
 	record *state.Record
 
-	networks     []openstack.Net
-	subnets      []openstack.Subnet
-	routers      []openstack.Router
-	groups       []openstack.SecurityGroup
-	floating     []openstack.FloatingIP
-	ports        []openstack.Port // on the cluster's network
-	balancers    []openstack.Balancer
-	branches     []openstack.Branch // of the API's load balancer
-	serverGroups []openstack.ServerGroup
-	instances    []openstack.Server
-	keypairs     []string
-	credentials  []openstack.AppCredential
+	networks      []openstack.Network
+	subnets       []openstack.Subnet
+	routers       []openstack.Router
+	groups        []openstack.SecurityGroup
+	floating      []openstack.FloatingIP
+	ports         []openstack.Port // on the cluster's network
+	loadBalancers []openstack.LoadBalancer
+	branches      []openstack.Branch // of the API's load balancer
+	serverGroups  []openstack.ServerGroup
+	instances     []openstack.Server
+	keypairs      []string
+	credentials   []openstack.AppCredential
 
-	// balancerService is where balancers was read, or "".
-	balancerService openstack.Service
+	// loadBalancerService is where balancers was read, or "".
+	loadBalancerService openstack.Service
 	// portsNetworkID is where ports was read, or "" for the whole project.
 	portsNetworkID string
 	// built is set if the stored record has or had servers, so that its layout holds for good.
@@ -60,8 +60,8 @@ func (p *Provisioner) newView() *view {
 	record := p.cluster.Record()
 	return &view{
 		Provisioner: p, record: record, twins: map[string][]string{},
-		balancerService: openstack.Service(record.Layout.Balancers),
-		built:           record.Layout.SubnetID != "" && (record.Has(kindServer) || record.Initialised),
+		loadBalancerService: openstack.Service(record.Layout.LoadBalancers),
+		built:               record.Layout.SubnetID != "" && (record.Has(kindServer) || record.Initialised),
 	}
 }
 
@@ -100,8 +100,8 @@ func (v *view) read(ctx context.Context, kind string) error {
 		return fetch(ctx, &v.instances, v.listServers)
 	case kindServerGroup:
 		err = fetch(ctx, &v.serverGroups, v.cloud.ServerGroups)
-	case kindBalancer:
-		err = v.readBalancers(ctx)
+	case kindLoadBalancer:
+		err = v.readLoadBalancers(ctx)
 	case kindKeypair:
 		err = fetch(ctx, &v.keypairs, v.cloud.KeypairNames)
 	case kindCredential:
@@ -118,41 +118,41 @@ func (v *view) read(ctx context.Context, kind string) error {
 	return err
 }
 
-func (v *view) readBalancers(ctx context.Context) (err error) {
-	if v.balancerService == "" {
-		v.balancerService, err = v.detectBalancerService(ctx)
+func (v *view) readLoadBalancers(ctx context.Context) (err error) {
+	if v.loadBalancerService == "" {
+		v.loadBalancerService, err = v.detectLoadBalancerService(ctx)
 	}
-	if err != nil || v.balancerService == "" {
+	if err != nil || v.loadBalancerService == "" {
 		return err
 	}
-	return fetch(ctx, &v.balancers, v.cloud.LBaaS(v.balancerService).Balancers)
+	return fetch(ctx, &v.loadBalancers, v.cloud.LBaaS(v.loadBalancerService).LoadBalancers)
 }
 
-func (v *view) detectBalancerService(ctx context.Context) (openstack.Service, error) {
-	octavia, err := v.offers(ctx, openstack.LoadBalancer)
+func (v *view) detectLoadBalancerService(ctx context.Context) (openstack.Service, error) {
+	octavia, err := v.offers(ctx, openstack.Octavia)
 	if err != nil || octavia {
-		return openstack.LoadBalancer, err
+		return openstack.Octavia, err
 	}
 
 	var extensions map[string]bool
 	err = fetch(ctx, &extensions, v.cloud.NetworkExtensions)
 	if extensions["lbaasv2"] {
-		return openstack.Network, nil
+		return openstack.Neutron, nil
 	}
 	return "", err
 }
 
 func (v *view) readBranches(ctx context.Context) error {
-	balancer, found := v.balancer()
+	loadBalancer, found := v.loadBalancer()
 	if !found {
 		return nil
 	}
 	err := fetch(ctx, &v.branches, func(ctx context.Context) ([]openstack.Branch, error) {
-		return v.lbaas(v.record.Layout).Branches(ctx, balancer)
+		return v.lbaas(v.record.Layout).Branches(ctx, loadBalancer)
 	})
-	if err == nil && !complete(balancer, v.branches) {
+	if err == nil && !complete(loadBalancer, v.branches) {
 		v.doubts = append(v.doubts, fmt.Errorf("load balancer %s has a listener, pool or member that the cloud does not show: "+
-			"run this command again, and tell the cloud's operator if it stays so", balancer.ID))
+			"run this command again, and tell the cloud's operator if it stays so", loadBalancer.ID))
 	}
 	return err
 }
@@ -190,8 +190,8 @@ func first[T any](list []T, match func(T) bool) (found T, ok bool) {
 	return found, false
 }
 
-func (v *view) balancer() (openstack.Balancer, bool) {
-	return first(v.balancers, func(b openstack.Balancer) bool { return b.ID == v.idOf(kindBalancer) })
+func (v *view) loadBalancer() (openstack.LoadBalancer, bool) {
+	return first(v.loadBalancers, func(b openstack.LoadBalancer) bool { return b.ID == v.idOf(kindLoadBalancer) })
 }
 
 func (v *view) server(machine string) (openstack.Server, bool) {
@@ -203,8 +203,8 @@ func (v *view) port(id string) (openstack.Port, bool) {
 	return first(v.ports, func(p openstack.Port) bool { return p.ID == id })
 }
 
-func (v *view) network() (openstack.Net, bool) {
-	return first(v.networks, func(n openstack.Net) bool { return n.ID == v.record.Layout.NetworkID })
+func (v *view) network() (openstack.Network, bool) {
+	return first(v.networks, func(n openstack.Network) bool { return n.ID == v.record.Layout.NetworkID })
 }
 
 func (v *view) subnet() (openstack.Subnet, bool) {

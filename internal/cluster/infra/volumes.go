@@ -48,7 +48,7 @@ func (d *deletePlanner) noteRootVolumes() {
 
 // readVolumes reads the project's volumes and, if any may be deleted, its snapshots.
 func (d *deletePlanner) readVolumes(ctx context.Context) error {
-	offered, err := d.offers(ctx, openstack.BlockStorage)
+	offered, err := d.offers(ctx, openstack.Cinder)
 	if !offered {
 		if err == nil && d.teardown.Volumes && d.record.Layout.Cinder {
 			d.Problems.Addf("the catalog no longer has Cinder, so no volume can be deleted: %s, or leave out --delete-volumes", denialFix)

@@ -104,8 +104,8 @@ func (c *Client) Label(ctx context.Context, name string, labels map[string]strin
 	return c.patchNode(ctx, name, patch)
 }
 
-// LeaveBalancers asks the controller to send no new connections to the named Nodes. busy reports whether there may be any.
-func (c *Client) LeaveBalancers(ctx context.Context, nodes map[string]*corev1.Node, names []string) (busy bool, err error) {
+// LeaveLoadBalancers asks the controller to send no new connections to the named Nodes. busy reports whether there may be any.
+func (c *Client) LeaveLoadBalancers(ctx context.Context, nodes map[string]*corev1.Node, names []string) (busy bool, err error) {
 	for _, name := range names {
 		if err := c.Label(ctx, name, map[string]string{corev1.LabelNodeExcludeBalancers: "true"}); err != nil {
 			return false, err

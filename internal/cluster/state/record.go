@@ -51,8 +51,8 @@ type Layout struct {
 	// FixedAddress is set if the API has neither a load balancer nor a floating IP. VIP is then the address of the
 	// one control plane server.
 	FixedAddress bool `json:"fixedAddress,omitempty"`
-	// Balancers is the catalog type of the service that has the load balancer.
-	Balancers string `json:"balancers,omitempty"`
+	// LoadBalancers is the catalog type of the service that has the load balancer.
+	LoadBalancers string `json:"balancers,omitempty"`
 	// Provider is that load balancer's, once it exists.
 	Provider string `json:"provider,omitempty"`
 	// Octavia and Cinder say what the cloud had at the last update.

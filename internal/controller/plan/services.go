@@ -63,7 +63,7 @@ func planService(ctx context.Context, manager *lb.Manager, service *v1.Service, 
 	var err error
 	switch {
 	case services.Wanted(service):
-		if plan, err = manager.Preview(ctx, service, nodes); err == nil && plan.BalancerID == "" {
+		if plan, err = manager.Preview(ctx, service, nodes); err == nil && plan.LoadBalancerID == "" {
 			s.Action = Create
 		}
 	case services.Unwanted(service):
@@ -88,7 +88,7 @@ func planService(ctx context.Context, manager *lb.Manager, service *v1.Service, 
 }
 
 func (s *Service) describe(plan *lb.Plan, service *v1.Service) {
-	s.LoadBalancerID = plan.BalancerID
+	s.LoadBalancerID = plan.LoadBalancerID
 	for _, step := range plan.Steps {
 		s.add(step.Verb, step.Kind, step.Name, step.Detail)
 	}

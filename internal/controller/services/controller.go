@@ -140,9 +140,9 @@ func (c *Controller) serviceUpdated(before, after any) {
 func (c *Controller) enqueueWaitingFor(owner *corev1.Service) {
 	id := owner.Annotations[spec.IDAnnotation]
 	for _, service := range c.allServices() {
-		namesBalancer := id != "" && strings.EqualFold(service.Annotations[spec.IDAnnotation], id)
+		namesLoadBalancer := id != "" && strings.EqualFold(service.Annotations[spec.IDAnnotation], id)
 		mayWantAddress := service.Spec.LoadBalancerIP != "" && c.queue.NumRequeues(keyOf(service)) > 0
-		if Wanted(service) && service.Namespace != owner.Namespace && (namesBalancer || mayWantAddress) {
+		if Wanted(service) && service.Namespace != owner.Namespace && (namesLoadBalancer || mayWantAddress) {
 			c.queue.Forget(keyOf(service))
 			c.queue.Add(keyOf(service))
 		}
@@ -186,7 +186,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		DrainTime: c.options.DrainTime, Log: c.log, Exists: func(key string) bool { return Wanted(c.lookUp(key)) },
 		Services: c.allServices, EndpointSlices: c.endpoints.slicesOf,
 	})
-	if _, err := c.options.Cloud.Endpoint(ctx, openstack.LoadBalancer); err != nil {
+	if _, err := c.options.Cloud.Endpoint(ctx, openstack.Octavia); err != nil {
 		c.log.Warn("Services get no load balancers", "reason", err)
 	}
 

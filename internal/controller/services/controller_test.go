@@ -135,7 +135,7 @@ func (r rig) add(name string, annotations map[string]string, morePorts ...int32)
 	r.check(err)
 }
 
-func (r rig) balancerID(name string) string {
+func (r rig) loadBalancerID(name string) string {
 	service, err := r.kube.CoreV1().Services("shop").Get(r.Context(), name, metav1.GetOptions{})
 	r.check(err)
 	return service.Annotations[spec.IDAnnotation]
@@ -143,7 +143,7 @@ func (r rig) balancerID(name string) string {
 
 func (r rig) wantMembers(name string, want int) []*sim.Member {
 	r.Helper()
-	pools := r.LoadBalancer(r.balancerID(name)).Pools
+	pools := r.LoadBalancer(r.loadBalancerID(name)).Pools
 	if len(pools) != 1 || len(pools[0].Members) != want {
 		r.Fatalf("want %s to have a pool of %d; the writes were:\n%s", name, want, r.Requests().Writes())
 	}
@@ -177,7 +177,7 @@ func TestF17AStuckLoadBalancerDelaysNoOther(t *testing.T) {
 		r.add("stuck", nil)
 		r.add("web", nil)
 		time.Sleep(time.Minute)
-		id := r.balancerID("stuck")
+		id := r.loadBalancerID("stuck")
 		r.SetProvisioningStatus(id, "PENDING_UPDATE")
 		r.join(1)
 		r.add("new", nil)
@@ -230,7 +230,7 @@ func TestDriftIsFoundByAFewLists(t *testing.T) {
 			r.Errorf("%d calls to Kubernetes, and:\n%s", len(r.kube.Actions())-before, requests)
 		}
 
-		simtest.ByHand(r, r.Cloud, sim.Octavia, http.MethodDelete, "/v2/lbaas/pools/"+r.LoadBalancer(r.balancerID("web-7")).Pools[0].ID, "")
+		simtest.ByHand(r, r.Cloud, sim.Octavia, http.MethodDelete, "/v2/lbaas/pools/"+r.LoadBalancer(r.loadBalancerID("web-7")).Pools[0].ID, "")
 		time.Sleep(resync)
 		r.wantMembers("web-7", 2)
 		if r.timesSaid("web-7", "UpdatedLoadBalancer") != 1 || r.timesSaid("web-8", "UpdatedLoadBalancer") != 0 {

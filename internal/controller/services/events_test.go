@@ -85,7 +85,7 @@ func TestAGuestJoinsAsSoonAsTheOwnerAdmitsItsNamespace(t *testing.T) {
 	run(t, func(r rig) {
 		r.add("owner", nil)
 		time.Sleep(time.Minute)
-		id := r.balancerID("owner")
+		id := r.loadBalancerID("owner")
 		_, err := r.kube.CoreV1().Services("mail").Create(r.Context(), &corev1.Service{
 			ObjectMeta: metav1.ObjectMeta{Name: "guest", UID: "uid-guest", ResourceVersion: "1", Annotations: map[string]string{spec.IDAnnotation: id}},
 			Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 25, NodePort: 30025}}},
@@ -110,12 +110,12 @@ func TestALoadBalancerThatStaysIsNotCalledDeleted(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.add("guest", nil)
 		patch := fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}, "spec": {"ports": [{"port": 81, "nodePort": 30081}]}}`,
-			spec.IDAnnotation, r.balancerID("owner"))
+			spec.IDAnnotation, r.loadBalancerID("owner"))
 		_, err := r.kube.CoreV1().Services("shop").Patch(r.Context(), "guest", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 		r.check(err)
 		time.Sleep(2 * time.Minute)
 
-		r.SetProvisioningStatus(r.balancerID("owner"), "ERROR")
+		r.SetProvisioningStatus(r.loadBalancerID("owner"), "ERROR")
 		r.check(r.kube.CoreV1().Services("shop").Delete(r.Context(), "guest", metav1.DeleteOptions{}))
 		time.Sleep(time.Minute)
 		if r.timesSaid("guest", "LoadBalancerLeftAlone") == 0 || r.timesSaid("guest", "DeletedLoadBalancer") > 0 {

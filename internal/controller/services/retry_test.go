@@ -78,7 +78,7 @@ func TestATypeThatChangesBackDuringTheRemoval(t *testing.T) {
 		}
 		r.add("web", nil)
 		time.Sleep(time.Minute)
-		old := r.balancerID("web")
+		old := r.loadBalancerID("web")
 		change(`{"spec": {"type": "ClusterIP"}, "status": null}`)
 		time.Sleep(2 * time.Second)
 		r.stop()
@@ -86,7 +86,7 @@ func TestATypeThatChangesBackDuringTheRemoval(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.start()
 		time.Sleep(time.Minute)
-		if all := r.LoadBalancers(); len(all) != 1 || all[0].ID == old || r.balancerID("web") != all[0].ID || len(r.FloatingIPs()) != 1 {
+		if all := r.LoadBalancers(); len(all) != 1 || all[0].ID == old || r.loadBalancerID("web") != all[0].ID || len(r.FloatingIPs()) != 1 {
 			r.Errorf("want one new load balancer and address, but have %d and %d; the Events are %v", len(all), len(r.FloatingIPs()), r.events("web"))
 		}
 	})

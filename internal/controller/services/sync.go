@@ -131,7 +131,7 @@ func (c *Controller) ensure(ctx context.Context, m *memory, service *corev1.Serv
 		return result, syncErr
 	}
 	if len(service.Status.LoadBalancer.Ingress) == 0 {
-		return result, fmt.Errorf("load balancer %s shows no address yet: if that lasts, ask the cloud's operator", result.BalancerID)
+		return result, fmt.Errorf("load balancer %s shows no address yet: if that lasts, ask the cloud's operator", result.LoadBalancerID)
 	}
 
 	m.converged = service

@@ -42,7 +42,7 @@ func (r rig) openNodePorts() {
 }
 
 func (r rig) setHealth(service, status string) {
-	pool := r.LoadBalancer(r.balancerID(service)).Pools[0]
+	pool := r.LoadBalancer(r.loadBalancerID(service)).Pools[0]
 	r.SetOperatingStatus(pool.ID, status)
 	for _, member := range pool.Members {
 		r.SetOperatingStatus(member.ID, status)
@@ -116,7 +116,7 @@ func TestALoadBalancerThatCannotBeMadeAgainSetsTheMetric(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.wantUnreachable(map[string]float64{"web": 0})
 
-		simtest.ByHand(r, r.Cloud, sim.Octavia, http.MethodDelete, "/v2/lbaas/loadbalancers/"+r.balancerID("web")+"?cascade=true", "")
+		simtest.ByHand(r, r.Cloud, sim.Octavia, http.MethodDelete, "/v2/lbaas/loadbalancers/"+r.loadBalancerID("web")+"?cascade=true", "")
 		r.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodPost, "/loadbalancers"), sim.Fault{Status: http.StatusForbidden}))
 		time.Sleep(2 * resync)
 		r.wantUnreachable(map[string]float64{"web": 1})

@@ -72,7 +72,7 @@ func declarePlacement(s *Spec, a *annotated) []Annotation {
 	const key, classOrKey = "the key of this name", "the class, then the key of this name"
 	return []Annotation{
 		{InternalAnnotation, boolean(&s.Internal), "`false`", "Use no floating IP. `internal-lb = true` forces this."},
-		{IDAnnotation, identifier(&s.BalancerID), "", "The load balancer to use or share. cleat writes it."},
+		{IDAnnotation, identifier(&s.LoadBalancerID), "", "The load balancer to use or share. cleat writes it."},
 		{SharedAnnotation, upTo(maxNamespacesBytes, namespaces(&s.SharedWith)), "none", "The other namespaces whose Services may share this Service's load balancer."},
 		{AddressAnnotation, address(&s.Recorded), "", "The floating IP, or else the VIP. cleat writes it."},
 		{Prefix + "class", text(&a.class, "a name"), "", "A `[LoadBalancerClass]` section. It beats the other annotations, except an internal Service's `subnet-id` and `network-id`."},

@@ -13,8 +13,8 @@ import (
 type Spec struct {
 	Names
 
-	// BalancerID is the load balancer that the annotation points at.
-	BalancerID string
+	// LoadBalancerID is the load balancer that the annotation points at.
+	LoadBalancerID string
 	// SharedWith holds the other namespaces whose Services may join this Service's load balancer.
 	SharedWith Namespaces
 	// Published holds the addresses in the status; Recorded is the one in the address annotation.

@@ -57,8 +57,8 @@ type Ref struct {
 	ID string `json:"id"`
 }
 
-// Balancer is an Octavia load balancer.
-type Balancer struct {
+// LoadBalancer is an Octavia load balancer.
+type LoadBalancer struct {
 	OctaviaMeta
 	Description    string     `json:"description"`
 	ProjectID      string     `json:"project_id"`
@@ -87,13 +87,13 @@ type VIP struct {
 }
 
 // VIPs returns all addresses, the primary one first.
-func (b Balancer) VIPs() []VIP {
+func (b LoadBalancer) VIPs() []VIP {
 	return append([]VIP{{b.SubnetID, b.Address, b.PortID}}, b.AdditionalVIPs...)
 }
 
 // FloatingPortID returns the port that takes the floating IP: that of the first IPv4 address.
 // With the ovn provider, each additional VIP has a port of its own.
-func (b Balancer) FloatingPortID() string {
+func (b LoadBalancer) FloatingPortID() string {
 	if b.Address.Is4() {
 		return b.PortID
 	}
@@ -105,8 +105,8 @@ func (b Balancer) FloatingPortID() string {
 	return b.PortID
 }
 
-// NewBalancer is a load balancer to create, with or without its children.
-type NewBalancer struct {
+// NewLoadBalancer is a load balancer to create, with or without its children.
+type NewLoadBalancer struct {
 	Name           string        `json:"name"`
 	Description    string        `json:"description"`
 	Tags           []string      `json:"tags,omitempty"`
@@ -121,19 +121,19 @@ type NewBalancer struct {
 	Listeners      []NewListener `json:"listeners,omitempty"`
 }
 
-// BalancerChange holds the fields to set; nil leaves one as it is.
-type BalancerChange struct {
+// LoadBalancerChange holds the fields to set; nil leaves one as it is.
+type LoadBalancerChange struct {
 	Name        *string   `json:"name,omitempty"`
 	Description *string   `json:"description,omitempty"`
 	Tags        *[]string `json:"tags,omitempty"`
 }
 
 func octavia[T any](key, noun, metric string, path ...string) resource[T] {
-	return resource[T]{service: LoadBalancer, path: append([]string{"lbaas"}, path...), key: key, noun: noun, metric: metric}
+	return resource[T]{service: Octavia, path: append([]string{"lbaas"}, path...), key: key, noun: noun, metric: metric}
 }
 
-func balancers() resource[Balancer] {
-	return octavia[Balancer]("loadbalancer", "load balancer", "loadbalancer", "loadbalancers")
+func loadBalancers() resource[LoadBalancer] {
+	return octavia[LoadBalancer]("loadbalancer", "load balancer", "loadbalancer", "loadbalancers")
 }
 
 // inProject is the filter that keeps an administrator's lists to the project.
@@ -144,9 +144,9 @@ func (c *Client) owns(projectID, tenantID string) bool {
 	return cmp.Or(projectID, tenantID) == c.ProjectID()
 }
 
-// Balancers returns the project's load balancers.
-func (c *Client) Balancers(ctx context.Context) ([]Balancer, error) {
-	list, err := balancers().list(ctx, c, c.inProject(), func(b Balancer) bool {
+// LoadBalancers returns the project's load balancers.
+func (c *Client) LoadBalancers(ctx context.Context) ([]LoadBalancer, error) {
+	list, err := loadBalancers().list(ctx, c, c.inProject(), func(b LoadBalancer) bool {
 		return b.ProjectID == c.ProjectID() && b.Status != ProvisioningDeleted
 	})
 	if err != nil {
@@ -158,28 +158,28 @@ func (c *Client) Balancers(ctx context.Context) ([]Balancer, error) {
 	return list, nil
 }
 
-// Balancer returns one load balancer, or nil if Octavia says that it is gone.
-func (c *Client) Balancer(ctx context.Context, id string) (*Balancer, error) {
-	return c.LBaaS(LoadBalancer).Balancer(ctx, id)
+// LoadBalancer returns one load balancer, or nil if Octavia says that it is gone.
+func (c *Client) LoadBalancer(ctx context.Context, id string) (*LoadBalancer, error) {
+	return c.LBaaS(Octavia).LoadBalancer(ctx, id)
 }
 
-// CreateBalancer returns while the load balancer is still pending, as do all writes to Octavia.
-func (c *Client) CreateBalancer(ctx context.Context, b NewBalancer) (Balancer, error) {
-	return c.LBaaS(LoadBalancer).CreateBalancer(ctx, b)
+// CreateLoadBalancer returns while the load balancer is still pending, as do all writes to Octavia.
+func (c *Client) CreateLoadBalancer(ctx context.Context, b NewLoadBalancer) (LoadBalancer, error) {
+	return c.LBaaS(Octavia).CreateLoadBalancer(ctx, b)
 }
 
-// UpdateBalancer changes a load balancer.
-func (c *Client) UpdateBalancer(ctx context.Context, id string, change BalancerChange) error {
-	_, err := balancers().update(ctx, c, id, change)
+// UpdateLoadBalancer changes a load balancer.
+func (c *Client) UpdateLoadBalancer(ctx context.Context, id string, change LoadBalancerChange) error {
+	_, err := loadBalancers().update(ctx, c, id, change)
 	return err
 }
 
-// DeleteBalancer deletes a load balancer that has no children. It fails with NotFound if Octavia denies it.
-func (c *Client) DeleteBalancer(ctx context.Context, id string) error {
-	return balancers().removeOrFail(ctx, c, id, nil)
+// DeleteLoadBalancer deletes a load balancer that has no children. It fails with NotFound if Octavia denies it.
+func (c *Client) DeleteLoadBalancer(ctx context.Context, id string) error {
+	return loadBalancers().removeOrFail(ctx, c, id, nil)
 }
 
-// DeleteBalancerCascade is DeleteBalancer for a load balancer with its children.
-func (c *Client) DeleteBalancerCascade(ctx context.Context, id string) error {
-	return balancers().removeOrFail(ctx, c, id, url.Values{"cascade": {"true"}})
+// DeleteLoadBalancerCascade is DeleteLoadBalancer for a load balancer with its children.
+func (c *Client) DeleteLoadBalancerCascade(ctx context.Context, id string) error {
+	return loadBalancers().removeOrFail(ctx, c, id, url.Values{"cascade": {"true"}})
 }

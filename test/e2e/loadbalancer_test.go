@@ -28,16 +28,16 @@ func TestF1TwoClustersOfOneNameKeepTheirOwnLoadBalancers(t *testing.T) {
 	t.Parallel()
 	l, staying, leaving := newLab(t), newCluster(t), newCluster(t)
 	agents := map[*cluster]string{staying: "staying-" + l.name, leaving: "leaving-" + l.name}
-	own := map[*cluster]balancerTree{}
+	own := map[*cluster]loadBalancerTree{}
 	// One after the other, so that the second finds a load balancer of the name that it wants.
 	for i, c := range []*cluster{staying, leaving} {
 		node, _ := serveNode(l, c, l.configText, "--user-agent="+agents[c])
 		c.addService(newService("web"))
-		id, all := c.awaitPublished("web").Annotations[idAnnotation], l.balancerTrees()
+		id, all := c.awaitPublished("web").Annotations[idAnnotation], l.loadBalancerTrees()
 		if len(all) != i+1 {
 			t.Fatalf("want %d load balancers, got %+v", i+1, all)
 		}
-		own[c] = all[slices.IndexFunc(all, func(b balancerTree) bool { return b.ID == id })]
+		own[c] = all[slices.IndexFunc(all, func(b loadBalancerTree) bool { return b.ID == id })]
 		wantEqual(t, "the Service's address", []string{own[c].Floating}, c.addressesOf("web"))
 		wantEqual(t, "the members", []string{node.address + " weight 1"}, membersOn(own[c], 80))
 	}
@@ -50,7 +50,7 @@ func TestF1TwoClustersOfOneNameKeepTheirOwnLoadBalancers(t *testing.T) {
 	leaving.awaitEventOn("web", "SyncLoadBalancerFailed", own[staying].ID, "another cluster")
 	leaving.removeServices("web")
 
-	wantEqual(t, "the surviving load balancer", own[staying], l.onlyBalancer())
+	wantEqual(t, "the surviving load balancer", own[staying], l.onlyLoadBalancer())
 	wantEqual(t, "the number of floating IPs", 1, len(l.floatingIPs()))
 	for c, other := range map[*cluster]*cluster{staying: leaving, leaving: staying} {
 		writes := strings.Join(l.writesBy(agents[c]), "\n")
@@ -60,7 +60,7 @@ func TestF1TwoClustersOfOneNameKeepTheirOwnLoadBalancers(t *testing.T) {
 	}
 }
 
-func membersOn(b balancerTree, port int32) []string {
+func membersOn(b loadBalancerTree, port int32) []string {
 	var members []string
 	for _, m := range b.listener(port).Pool.Members {
 		members = append(members, fmt.Sprint(m.Address, " weight ", m.Weight))
@@ -104,7 +104,7 @@ type portSettings struct {
 
 func (l *lab) portSettings() []portSettings {
 	var found []portSettings
-	for _, listener := range l.onlyBalancer().Listeners {
+	for _, listener := range l.onlyLoadBalancer().Listeners {
 		settings := portSettings{Port: listener.Port, ClientTimeout: listener.ClientTimeout, Algorithm: listener.Pool.Algorithm}
 		if members := listener.Pool.Members; len(members) == 1 {
 			settings.NodePort = members[0].Port
@@ -133,7 +133,7 @@ func TestF26EditsAndADeletedPoolConvergeWithoutRestart(t *testing.T) {
 	service.Spec.Ports = []corev1.ServicePort{{Name: "http", Port: 80, NodePort: 30080}, {Name: "old", Port: 81, NodePort: 30081}}
 	c.addService(service)
 	c.awaitPublished("web")
-	first := l.onlyBalancer()
+	first := l.onlyLoadBalancer()
 
 	c.editService("web", func(s *corev1.Service) {
 		annotate(s, "timeout-client-data", "1234", "lb-method", "LEAST_CONNECTIONS")
@@ -142,7 +142,7 @@ func TestF26EditsAndADeletedPoolConvergeWithoutRestart(t *testing.T) {
 	want := []portSettings{{80, 30080, 1234, "LEAST_CONNECTIONS"}, {82, 30082, 1234, "LEAST_CONNECTIONS"}}
 	awaitEqual(t, "the old port to close and the new one to open", []int32{30080, 30082}, l.openNodePorts)
 	awaitEqual(t, "the edited ports", want, l.portSettings)
-	edited := l.onlyBalancer()
+	edited := l.onlyLoadBalancer()
 	wantEqual(t, "the load balancer and its address", first.Assigned, edited.Assigned)
 	wantEqual(t, "the listener and pool of the port that stayed", first.listener(80).Assigned, edited.listener(80).Assigned)
 
@@ -171,7 +171,7 @@ func TestF27DualStackGetsBothAddressesOrAnEvent(t *testing.T) {
 	c.addService(dualStackService("both"))
 	c.awaitPublished("both")
 
-	b := l.onlyBalancer()
+	b := l.onlyLoadBalancer()
 	if len(b.AdditionalVIPs) != 1 || !netip.MustParsePrefix(nodeRange6).Contains(netip.MustParseAddr(b.AdditionalVIPs[0].Address)) {
 		t.Fatalf("want a second VIP in %s, got %+v", nodeRange6, b)
 	}
@@ -199,7 +199,7 @@ func TestMembersAreReachedFromTheChosenAddressOfAPort(t *testing.T) {
 	c.addService(web)
 	c.awaitPublished("web")
 
-	b := l.onlyBalancer()
+	b := l.onlyLoadBalancer()
 	wantEqual(t, "the VIP's subnet", ids[1], b.SubnetID)
 	wantEqual(t, "the member's subnet", ids[0], b.listener(80).Pool.Members[0].SubnetID)
 	c.removeServices("web")

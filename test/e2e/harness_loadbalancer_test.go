@@ -43,14 +43,14 @@ func (l *lab) securityGroups() []groups.SecGroup {
 // sweep removes what the test's controller left, so that a test need not delete its Services.
 func (l *lab) sweep() {
 	l.sweepFloatingIPs()
-	l.sweepBalancers()
+	l.sweepLoadBalancers()
 	for _, group := range l.securityGroups() {
 		l.remove("security group "+group.ID, func(ctx context.Context) error { return groups.Delete(ctx, l.neutron, group.ID).ExtractErr() })
 	}
 }
 
-// sweepBalancers returns when they are gone, with their ports.
-func (l *lab) sweepBalancers() {
+// sweepLoadBalancers returns when they are gone, with their ports.
+func (l *lab) sweepLoadBalancers() {
 	patiently(l.t, "the load balancers to go", func(ctx context.Context) error {
 		var left []error
 		for _, b := range l.loadBalancers() {
@@ -73,8 +73,8 @@ func (l *lab) sweepFloatingIPs() {
 // wantNothingLeft does not wait: a Service must stay until the cloud has nothing left of it.
 func (l *lab) wantNothingLeft() {
 	l.t.Helper()
-	if balancers, ips, groups := l.loadBalancers(), l.floatingIPs(), l.securityGroups(); len(balancers)+len(ips)+len(groups) > 0 {
-		l.t.Errorf("left behind: %+v %+v %+v", balancers, ips, groups)
+	if loadBalancers, ips, groups := l.loadBalancers(), l.floatingIPs(), l.securityGroups(); len(loadBalancers)+len(ips)+len(groups) > 0 {
+		l.t.Errorf("left behind: %+v %+v %+v", loadBalancers, ips, groups)
 	}
 }
 
@@ -150,7 +150,7 @@ func difference(want, got any, options ...cmp.Option) error {
 // sortKey leaves out what the cloud assigns, so that what was asked for sorts like what was made.
 func sortKey(item any) string {
 	switch item := item.(type) {
-	case balancerTree:
+	case loadBalancerTree:
 		return item.Name
 	case listenerTree:
 		return item.Name

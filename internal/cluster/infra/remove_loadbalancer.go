@@ -10,38 +10,38 @@ import (
 	"cleat/internal/openstack"
 )
 
-// maxBalancerDeletions is how often a load balancer may be deleted and return to ERROR.
-const maxBalancerDeletions = 3
+// maxLoadBalancerDeletions is how often a load balancer may be deleted and return to ERROR.
+const maxLoadBalancerDeletions = 3
 
 // childrenTime is how long a delete waits for pending children. One that is stuck must not keep its load balancer.
 const childrenTime = time.Minute
 
-// removeBalancer takes a load balancer apart, child by child where the API has no cascade. vipPortID may be empty.
-func (p *Provisioner) removeBalancer(ctx context.Context, api openstack.LBaaS, id, vipPortID string) error {
+// removeLoadBalancer takes a load balancer apart, child by child where the API has no cascade. vipPortID may be empty.
+func (p *Provisioner) removeLoadBalancer(ctx context.Context, api openstack.LBaaS, id, vipPortID string) error {
 	var (
 		deletions   int
 		firstDenial time.Time
 		start       = time.Now()
 	)
-	return await(ctx, balancerTime, "load balancer "+id+" to be deleted", func() (bool, error) {
-		balancer, err := api.Balancer(ctx, id)
+	return await(ctx, loadBalancerTime, "load balancer "+id+" to be deleted", func() (bool, error) {
+		loadBalancer, err := api.LoadBalancer(ctx, id)
 		switch {
 		case err != nil:
 			return false, err
-		case balancer == nil:
-			return p.isBalancerGone(ctx, api, id, vipPortID)
-		case balancer.Status.Pending():
+		case loadBalancer == nil:
+			return p.isLoadBalancerGone(ctx, api, id, vipPortID)
+		case loadBalancer.Status.Pending():
 			return false, nil
-		case balancer.Status == openstack.ProvisioningError && deletions >= maxBalancerDeletions:
+		case loadBalancer.Status == openstack.ProvisioningError && deletions >= maxLoadBalancerDeletions:
 			return false, fmt.Errorf("load balancer %s returns to ERROR when it is deleted: ask the cloud's operator to delete it, and run this command again", id)
 		}
 
-		if time.Since(start) < childrenTime && hasPendingChild(ctx, api, *balancer) {
+		if time.Since(start) < childrenTime && hasPendingChild(ctx, api, *loadBalancer) {
 			return false, nil
 		}
 
-		vipPortID = balancer.PortID
-		whole, err := p.removeBalancerPart(ctx, api, *balancer)
+		vipPortID = loadBalancer.PortID
+		whole, err := p.removeLoadBalancerPart(ctx, api, *loadBalancer)
 		switch {
 		case err == nil && whole:
 			deletions++
@@ -62,16 +62,16 @@ func (p *Provisioner) removeBalancer(ctx context.Context, api openstack.LBaaS, i
 
 // hasPendingChild reports whether the ovn provider is still at work on a load balancer that it calls ACTIVE. The end
 // of that work would hide a delete that is under way. If the children cannot be read, the delete goes ahead.
-func hasPendingChild(ctx context.Context, api openstack.LBaaS, balancer openstack.Balancer) bool {
-	if balancer.Provider != providerOVN {
+func hasPendingChild(ctx context.Context, api openstack.LBaaS, loadBalancer openstack.LoadBalancer) bool {
+	if loadBalancer.Provider != providerOVN {
 		return false
 	}
-	branches, _ := api.Branches(ctx, balancer)
+	branches, _ := api.Branches(ctx, loadBalancer)
 	return slices.ContainsFunc(branches, pending)
 }
 
-// isBalancerGone fails for a load balancer that its service goes on denying while Neutron has its port.
-func (p *Provisioner) isBalancerGone(ctx context.Context, api openstack.LBaaS, id, vipPortID string) (bool, error) {
+// isLoadBalancerGone fails for a load balancer that its service goes on denying while Neutron has its port.
+func (p *Provisioner) isLoadBalancerGone(ctx context.Context, api openstack.LBaaS, id, vipPortID string) (bool, error) {
 	verdict, err := inventory.AwaitVerdict(ctx, func(ctx context.Context) (inventory.Verdict, error) {
 		return inventory.LoadBalancerAbsence(ctx, p.cloud, api, id, vipPortID)
 	})
@@ -82,18 +82,18 @@ func (p *Provisioner) isBalancerGone(ctx context.Context, api openstack.LBaaS, i
 	return verdict.Gone, err
 }
 
-// removeBalancerPart deletes as much as one request can. whole reports whether that was the load balancer itself.
-func (p *Provisioner) removeBalancerPart(ctx context.Context, api openstack.LBaaS, balancer openstack.Balancer) (whole bool, err error) {
+// removeLoadBalancerPart deletes as much as one request can. whole reports whether that was the load balancer itself.
+func (p *Provisioner) removeLoadBalancerPart(ctx context.Context, api openstack.LBaaS, loadBalancer openstack.LoadBalancer) (whole bool, err error) {
 	if api.Octavia() {
-		return true, p.cloud.DeleteBalancerCascade(ctx, balancer.ID)
+		return true, p.cloud.DeleteLoadBalancerCascade(ctx, loadBalancer.ID)
 	}
 
-	branches, err := api.Branches(ctx, balancer)
+	branches, err := api.Branches(ctx, loadBalancer)
 	if err != nil {
 		return false, err
 	}
 	if len(branches) == 0 {
-		return true, p.cloud.DeleteOrFail(ctx, api.AllBalancers(), balancer.ID)
+		return true, p.cloud.DeleteOrFail(ctx, api.AllLoadBalancers(), loadBalancer.ID)
 	}
 	switch branch := branches[0]; {
 	case branch.Pool.MonitorID != "":

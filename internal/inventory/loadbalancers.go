@@ -19,7 +19,7 @@ const providersMaxAge = 5 * time.Minute
 
 // Tree is a load balancer with its children.
 type Tree struct {
-	openstack.Balancer
+	openstack.LoadBalancer
 	Listeners []openstack.Listener
 	Pools     []PoolTree
 }
@@ -39,16 +39,16 @@ func (t *Tree) Pool(id string) *PoolTree {
 	return nil
 }
 
-// Balancers shares the reads of, and the waits for, a project's load balancers.
-type Balancers struct {
+// LoadBalancers shares the reads of, and the waits for, a project's load balancers.
+type LoadBalancers struct {
 	cloud     *openstack.Client
-	all       *Cached[[]openstack.Balancer]
-	byID      *Batch[string, map[string]openstack.Balancer]
+	all       *Cached[[]openstack.LoadBalancer]
+	byID      *Batch[string, map[string]openstack.LoadBalancer]
 	listeners *Batch[string, []openstack.Listener]
 	pools     *Batch[string, []openstack.Pool]
 	monitors  *Batch[string, []openstack.Monitor]
 	providers *Cached[[]openstack.Offer]
-	poller    *Poller[openstack.Balancer]
+	poller    *Poller[openstack.LoadBalancer]
 
 	mu      sync.Mutex
 	members map[string]knownMembers // by pool
@@ -56,18 +56,18 @@ type Balancers struct {
 
 // knownMembers saves a request per pool: Octavia touches a pool whenever one of its members changes.
 type knownMembers struct {
-	balancerID  string
-	poolChanged time.Time
-	readAt      time.Time
-	list        []openstack.Member
+	loadBalancerID string
+	poolChanged    time.Time
+	readAt         time.Time
+	list           []openstack.Member
 }
 
-// NewBalancers returns an inventory whose reads run under ctx.
-func NewBalancers(ctx context.Context, cloud *openstack.Client) *Balancers {
-	b := &Balancers{
-		cloud: cloud, all: NewCached(ctx, cloud.Balancers).spaced(), members: map[string]knownMembers{},
+// NewLoadBalancers returns an inventory whose reads run under ctx.
+func NewLoadBalancers(ctx context.Context, cloud *openstack.Client) *LoadBalancers {
+	b := &LoadBalancers{
+		cloud: cloud, all: NewCached(ctx, cloud.LoadBalancers).spaced(), members: map[string]knownMembers{},
 		listeners: NewBatch(ctx, cloud.Listeners).spaced(), pools: NewBatch(ctx, cloud.Pools).spaced(),
-		monitors: NewBatch(ctx, cloud.Monitors).spaced(), providers: NewCached(ctx, cloud.BalancerProviders),
+		monitors: NewBatch(ctx, cloud.Monitors).spaced(), providers: NewCached(ctx, cloud.LoadBalancerProviders),
 	}
 	b.byID, b.poller = NewBatch(ctx, b.read), NewPoller(ctx, b.read)
 	b.poller.gap = octaviaGap
@@ -80,44 +80,46 @@ func octaviaGap(waiters int, waited time.Duration) time.Duration {
 }
 
 // List returns all load balancers, freshly read.
-func (b *Balancers) List(ctx context.Context) ([]openstack.Balancer, error) { return b.all.Get(ctx, 0) }
+func (b *LoadBalancers) List(ctx context.Context) ([]openstack.LoadBalancer, error) {
+	return b.all.Get(ctx, 0)
+}
 
 // Providers returns the enabled providers, as they were a few minutes ago at most.
-func (b *Balancers) Providers(ctx context.Context) ([]openstack.Offer, error) {
+func (b *LoadBalancers) Providers(ctx context.Context) ([]openstack.Offer, error) {
 	return b.providers.Get(ctx, providersMaxAge)
 }
 
 // Get returns one load balancer, freshly read, or nil if it is gone.
-func (b *Balancers) Get(ctx context.Context, id string) (*openstack.Balancer, error) {
+func (b *LoadBalancers) Get(ctx context.Context, id string) (*openstack.LoadBalancer, error) {
 	found, err := b.byID.Get(ctx, id)
-	if balancer, ok := found[id]; ok {
-		return &balancer, nil
+	if loadBalancer, ok := found[id]; ok {
+		return &loadBalancer, nil
 	}
 	return nil, err
 }
 
 // read lists when that is cheaper, and asks singly for whatever the list lacks, since only that can say "gone".
-func (b *Balancers) read(ctx context.Context, ids []string) (map[string]openstack.Balancer, error) {
-	found := map[string]openstack.Balancer{}
+func (b *LoadBalancers) read(ctx context.Context, ids []string) (map[string]openstack.LoadBalancer, error) {
+	found := map[string]openstack.LoadBalancer{}
 	if len(ids) > 1 {
 		all, err := b.List(ctx)
 		if err != nil {
 			return nil, err
 		}
-		for _, balancer := range all {
-			found[balancer.ID] = balancer
+		for _, loadBalancer := range all {
+			found[loadBalancer.ID] = loadBalancer
 		}
 	}
 	for _, id := range ids {
 		if _, ok := found[id]; ok {
 			continue
 		}
-		balancer, err := b.cloud.Balancer(ctx, id)
+		loadBalancer, err := b.cloud.LoadBalancer(ctx, id)
 		if err != nil {
 			return nil, err
 		}
-		if balancer != nil {
-			found[id] = *balancer
+		if loadBalancer != nil {
+			found[id] = *loadBalancer
 		}
 	}
 	return found, nil
@@ -125,37 +127,37 @@ func (b *Balancers) read(ctx context.Context, ids []string) (map[string]openstac
 
 // Settled waits until a load balancer is not pending, and returns it, or nil if it is gone.
 // If ctx ends first, it returns the last state seen, if any, with the error.
-func (b *Balancers) Settled(ctx context.Context, id string) (*openstack.Balancer, error) {
-	balancer, found, err := b.poller.Wait(ctx, id, func(balancer openstack.Balancer, found bool) bool {
-		return !found || !balancer.Status.Pending()
+func (b *LoadBalancers) Settled(ctx context.Context, id string) (*openstack.LoadBalancer, error) {
+	loadBalancer, found, err := b.poller.Wait(ctx, id, func(loadBalancer openstack.LoadBalancer, found bool) bool {
+		return !found || !loadBalancer.Status.Pending()
 	})
 	if !found {
 		return nil, err
 	}
-	return &balancer, err
+	return &loadBalancer, err
 }
 
 // Tree reads the children of a load balancer.
-func (b *Balancers) Tree(ctx context.Context, balancer openstack.Balancer) (*Tree, error) {
-	tree := &Tree{Balancer: balancer}
-	mine := openstack.Ref{ID: balancer.ID}
+func (b *LoadBalancers) Tree(ctx context.Context, loadBalancer openstack.LoadBalancer) (*Tree, error) {
+	tree := &Tree{LoadBalancer: loadBalancer}
+	mine := openstack.Ref{ID: loadBalancer.ID}
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.Go(func() error {
-		all, err := b.listeners.Get(ctx, balancer.ID)
+		all, err := b.listeners.Get(ctx, loadBalancer.ID)
 		for _, listener := range all {
-			if slices.Contains(listener.Balancers, mine) {
+			if slices.Contains(listener.LoadBalancers, mine) {
 				tree.Listeners = append(tree.Listeners, listener)
 			}
 		}
 		return err
 	})
 	reads.Go(func() error {
-		all, err := b.pools.Get(ctx, balancer.ID)
+		all, err := b.pools.Get(ctx, loadBalancer.ID)
 		if err != nil {
 			return err
 		}
 		for _, pool := range all {
-			if slices.Contains(pool.Balancers, mine) {
+			if slices.Contains(pool.LoadBalancers, mine) {
 				tree.Pools = append(tree.Pools, PoolTree{Pool: pool})
 			}
 		}
@@ -167,7 +169,7 @@ func (b *Balancers) Tree(ctx context.Context, balancer openstack.Balancer) (*Tre
 	return tree, nil
 }
 
-func (b *Balancers) fillPools(ctx context.Context, tree *Tree) error {
+func (b *LoadBalancers) fillPools(ctx context.Context, tree *Tree) error {
 	var monitorIDs []string
 	reads, ctx := errgroup.WithContext(ctx)
 	for i := range tree.Pools {
@@ -194,7 +196,7 @@ func (b *Balancers) fillPools(ctx context.Context, tree *Tree) error {
 	return reads.Wait()
 }
 
-func (b *Balancers) membersOf(ctx context.Context, balancerID string, pool openstack.Pool) ([]openstack.Member, error) {
+func (b *LoadBalancers) membersOf(ctx context.Context, loadBalancerID string, pool openstack.Pool) ([]openstack.Member, error) {
 	b.mu.Lock()
 	known, ok := b.members[pool.ID]
 	b.mu.Unlock()
@@ -207,7 +209,7 @@ func (b *Balancers) membersOf(ctx context.Context, balancerID string, pool opens
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.members[pool.ID] = knownMembers{balancerID, pool.ChangedAt(), time.Now(), list}
+	b.members[pool.ID] = knownMembers{loadBalancerID, pool.ChangedAt(), time.Now(), list}
 	return list, nil
 }
 
@@ -223,11 +225,11 @@ func (k knownMembers) describes(pool openstack.Pool) bool {
 }
 
 // Forget drops the remembered members of a pool, or of all pools of a load balancer. Call it after writing to one.
-func (b *Balancers) Forget(id string) {
+func (b *LoadBalancers) Forget(id string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for poolID, known := range b.members {
-		if poolID == id || known.balancerID == id || time.Since(known.readAt) > memberMaxAge {
+		if poolID == id || known.loadBalancerID == id || time.Since(known.readAt) > memberMaxAge {
 			delete(b.members, poolID)
 		}
 	}

@@ -21,8 +21,8 @@ func TestNothingBecomesMorePublicByMistake(t *testing.T) {
 		c.addNode(routedNode(s, ""))
 		c.awaitInitialised(s.name)
 	}
-	admitted := func() []string { return l.onlyBalancer().listener(80).AllowedCIDRs }
-	members := func() []string { return membersOn(l.onlyBalancer(), 80) }
+	admitted := func() []string { return l.onlyLoadBalancer().listener(80).AllowedCIDRs }
+	members := func() []string { return membersOn(l.onlyLoadBalancer(), 80) }
 
 	t.Log("the internal annotation is a hyphen short")
 	service := newService("web")

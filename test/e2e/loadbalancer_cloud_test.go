@@ -27,7 +27,7 @@ type Assigned struct {
 	Floating string `json:"-"`
 }
 
-type balancerTree struct {
+type loadBalancerTree struct {
 	Assigned
 	Name           string          `json:"name"`
 	Description    string          `json:"description"`
@@ -156,8 +156,8 @@ func (l *lab) byHand(what string, change func(context.Context) error) {
 	})
 }
 
-// balancerTrees reads the cluster's load balancers whole, at a time when every part of them is ACTIVE.
-func (l *lab) balancerTrees() (trees []balancerTree) {
+// loadBalancerTrees reads the cluster's load balancers whole, at a time when every part of them is ACTIVE.
+func (l *lab) loadBalancerTrees() (trees []loadBalancerTree) {
 	l.t.Helper()
 	patiently(l.t, "the load balancers to settle", func(context.Context) error {
 		trees = nil
@@ -170,7 +170,7 @@ func (l *lab) balancerTrees() (trees []balancerTree) {
 			}
 		}
 		for _, b := range all {
-			tree, err := l.readBalancer(b.ID)
+			tree, err := l.readLoadBalancer(b.ID)
 			if err != nil {
 				return err
 			}
@@ -179,25 +179,25 @@ func (l *lab) balancerTrees() (trees []balancerTree) {
 		return nil
 	})
 	for _, ip := range l.floatingIPs() {
-		if i := slices.IndexFunc(trees, func(b balancerTree) bool { return b.VIPPortID == ip.PortID }); i >= 0 {
+		if i := slices.IndexFunc(trees, func(b loadBalancerTree) bool { return b.VIPPortID == ip.PortID }); i >= 0 {
 			trees[i].Floating, trees[i].FloatingDescription = ip.FloatingIP, ip.Description
 		}
 	}
 	return trees
 }
 
-// onlyBalancer is balancerTrees for a cluster that must have one.
-func (l *lab) onlyBalancer() balancerTree {
+// onlyLoadBalancer is loadBalancerTrees for a cluster that must have one.
+func (l *lab) onlyLoadBalancer() loadBalancerTree {
 	l.t.Helper()
-	trees := l.balancerTrees()
+	trees := l.loadBalancerTrees()
 	if len(trees) != 1 {
 		l.t.Fatalf("want one load balancer, got %+v", trees)
 	}
 	return trees[0]
 }
 
-func (l *lab) readBalancer(id string) (balancerTree, error) {
-	b, err := fetch[balancerTree](l, l.octavia, "loadbalancer", "lbaas", "loadbalancers", id)
+func (l *lab) readLoadBalancer(id string) (loadBalancerTree, error) {
+	b, err := fetch[loadBalancerTree](l, l.octavia, "loadbalancer", "lbaas", "loadbalancers", id)
 	if err == nil {
 		b.Listeners, err = fetch[[]listenerTree](l, l.octavia, "listeners", "lbaas", "listeners?load_balancer_id="+id)
 	}
@@ -224,7 +224,7 @@ func (l *lab) readPool(id string) (poolTree, error) {
 }
 
 // parts returns the load balancer and all that is in it.
-func (b balancerTree) parts() []Assigned {
+func (b loadBalancerTree) parts() []Assigned {
 	parts := []Assigned{b.Assigned}
 	for _, listener := range b.Listeners {
 		parts = append(parts, listener.Assigned, listener.Pool.Assigned, listener.Pool.Monitor.Assigned)
@@ -236,7 +236,7 @@ func (b balancerTree) parts() []Assigned {
 }
 
 // listener returns the one on a port, or an empty one.
-func (b balancerTree) listener(port int32) listenerTree {
+func (b loadBalancerTree) listener(port int32) listenerTree {
 	for _, listener := range b.Listeners {
 		if listener.Port == port {
 			return listener

@@ -108,7 +108,7 @@ func TestAServiceOutlastsEmptyListsAndDeniedDeletes(t *testing.T) {
 		return proxyFault{emptyList: inNeutron}
 	})
 	c.editService("web", func(s *corev1.Service) { annotate(s, "connection-limit", "9") })
-	awaitEqual(t, "the connection limit", 9, func() int { return l.onlyBalancer().listener(80).ConnectionLimit })
+	awaitEqual(t, "the connection limit", 9, func() int { return l.onlyLoadBalancer().listener(80).ConnectionLimit })
 	wantEqual(t, "the status", addresses, c.addressesOf("web"))
 
 	proxy.setRule(func(r *http.Request) proxyFault { return proxyFault{deny: r.Method == http.MethodDelete} })

@@ -22,7 +22,7 @@ func (p *planner) createsInOneRequest() bool {
 }
 
 func (p *planner) planCreate(populated bool) {
-	b := openstack.NewBalancer{Name: p.Name(), Description: p.Description(), Provider: p.provider, PortID: p.Placement.PortID}
+	b := openstack.NewLoadBalancer{Name: p.Name(), Description: p.Description(), Provider: p.provider, PortID: p.Placement.PortID}
 	if p.features.tags() {
 		b.Tags = []string{p.Name(), p.ownClaim()}
 	} else {
@@ -41,12 +41,12 @@ func (p *planner) planCreate(populated bool) {
 		detail = fmt.Sprintf("with %d ports on %d Nodes", len(p.Ports), len(p.selected))
 	}
 	if p.lost {
-		p.notice(reasonReplaced, "Load balancer %s was deleted outside Kubernetes; a new one takes its address", p.Spec.BalancerID)
+		p.notice(reasonReplaced, "Load balancer %s was deleted outside Kubernetes; a new one takes its address", p.Spec.LoadBalancerID)
 	}
 	if p.namesake != "" {
 		p.notice(reasonLeftAlone, "Load balancer %s has this Service's name, but nothing shows that it is this cluster's, so a new one is made", p.namesake)
 	}
-	p.add(Step{Verb: verbCreate, Kind: kindBalancer, Name: b.Name, Detail: detail, do: func(ctx context.Context, x *executor) error {
+	p.add(Step{Verb: verbCreate, Kind: kindLoadBalancer, Name: b.Name, Detail: detail, do: func(ctx context.Context, x *executor) error {
 		err := x.create(ctx, b)
 		if p.providerIsGuess && openstack.Is(err, openstack.Invalid) {
 			return explainGuessedProvider(b.Provider, err)
@@ -55,7 +55,7 @@ func (p *planner) planCreate(populated bool) {
 	}})
 }
 
-func (p *planner) placeVIPs(b *openstack.NewBalancer) {
+func (p *planner) placeVIPs(b *openstack.NewLoadBalancer) {
 	if b.PortID == "" {
 		b.SubnetID, b.NetworkID = p.vips[0].SubnetID, p.Placement.NetworkID
 	}
@@ -99,8 +99,8 @@ func (p *planner) planClaim() {
 	if len(details) == 0 {
 		return
 	}
-	step := Step{Verb: verbUpdate, Kind: kindBalancer, Name: p.balancer.ID, Detail: strings.Join(details, ", "), do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.UpdateBalancer(ctx, x.balancer.ID, change))
+	step := Step{Verb: verbUpdate, Kind: kindLoadBalancer, Name: p.loadBalancer.ID, Detail: strings.Join(details, ", "), do: func(ctx context.Context, x *executor) error {
+		return x.settled(ctx, x.cloud.UpdateLoadBalancer(ctx, x.loadBalancer.ID, change))
 	}}
 	if p.formerName == "" {
 		p.Steps = slices.Insert(p.Steps, 0, step)
@@ -112,8 +112,8 @@ func (p *planner) planClaim() {
 	}
 }
 
-func (p *planner) claimChange() (change openstack.BalancerChange, details []string) {
-	b := p.balancer
+func (p *planner) claimChange() (change openstack.LoadBalancerChange, details []string) {
+	b := p.loadBalancer
 	marks := append([]string{p.ownClaim()}, p.held...)
 	if p.features.tags() {
 		tags := slices.Concat(p.cluster.withoutService(b.Tags, p.standing, p.Spec), []string{p.Name()}, marks)

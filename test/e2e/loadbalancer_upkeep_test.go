@@ -38,10 +38,10 @@ func TestLoadBalancerFollowsNodesAndRepairsDrift(t *testing.T) {
 	service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 	c.addService(service)
 	healthPort := c.awaitPublished("web").Spec.HealthCheckNodePort
-	if pool := l.onlyBalancer().listener(80).Pool; pool.Monitor.Path != "/healthz" || pool.Members[0].MonitorPort != healthPort {
+	if pool := l.onlyLoadBalancer().listener(80).Pool; pool.Monitor.Path != "/healthz" || pool.Members[0].MonitorPort != healthPort {
 		t.Errorf("want a monitor of /healthz on port %d without any setting, got %+v", healthPort, pool)
 	}
-	members := func() []string { return membersOn(l.onlyBalancer(), 80) }
+	members := func() []string { return membersOn(l.onlyLoadBalancer(), 80) }
 
 	t.Log("a Node leaves")
 	exclude := `{"metadata": {"labels": {"` + corev1.LabelNodeExcludeBalancers + `": ""}}}`
@@ -60,9 +60,9 @@ func TestLoadBalancerFollowsNodesAndRepairsDrift(t *testing.T) {
 
 	t.Log("someone changes the cloud by hand")
 	want := l.footprint()
-	want.Balancers[0].Listeners[0].Description = l.tamper(want, moving)
+	want.LoadBalancers[0].Listeners[0].Description = l.tamper(want, moving)
 	awaitEqual(t, "the repair", want, l.footprint, cmpopts.IgnoreTypes(Assigned{}))
-	wantEqual(t, "the load balancer and its address", want.Balancers[0].Assigned, l.onlyBalancer().Assigned)
+	wantEqual(t, "the load balancer and its address", want.LoadBalancers[0].Assigned, l.onlyLoadBalancer().Assigned)
 
 	writes := l.writesBy(l.cleatAgent())
 	l.awaitCalls(2, l.cleatAgent(), "octavia", "GET /v2.0/lbaas/listeners")
@@ -82,7 +82,7 @@ func (l *lab) readdress(s server) string {
 func (l *lab) tamper(f footprint, s server) (description string) {
 	t := l.t
 	t.Helper()
-	listener, description := f.Balancers[0].listener(80), "set by hand"
+	listener, description := f.LoadBalancers[0].listener(80), "set by hand"
 	l.byHand("change a listener", func(ctx context.Context) error {
 		return listeners.Update(ctx, l.octavia, listener.ID, listeners.UpdateOpts{ConnLimit: new(3), Description: &description}).Err
 	})

@@ -27,7 +27,7 @@ func (l *lab) useOwnNetwork(ranges ...string) (subnetIDs []string) {
 	t.Helper()
 	l.networkID = must(networks.Create(t.Context(), l.neutron, networks.CreateOpts{Name: l.name}).Extract())(t).ID
 	l.removeLater("network "+l.networkID, func(ctx context.Context) error { return networks.Delete(ctx, l.neutron, l.networkID).ExtractErr() })
-	t.Cleanup(l.sweepBalancers) // they hold ports on it
+	t.Cleanup(l.sweepLoadBalancers) // they hold ports on it
 	t.Cleanup(l.sweepFloatingIPs)
 	for _, cidr := range ranges {
 		options := subnets.CreateOpts{NetworkID: l.networkID, CIDR: cidr, IPVersion: gophercloud.IPv4}
