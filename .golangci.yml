@@ -23,11 +23,13 @@ linters:
     - errorlint
     - funlen
     - gochecknoinits
+    - gocognit
     - gocritic
     - godox
     - gosec
     - govet
     - ineffassign
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -44,9 +46,13 @@ linters:
 
   settings:
     funlen:
-      lines: 60
-      statements: 45
+      lines: 90
+      statements: 60
       ignore-comments: true
+    gocognit:
+      min-complexity: 15
+    lll:
+      line-length: 120
     gosec:
       excludes:
         - G104 # errcheck's job
@@ -80,60 +86,83 @@ linters:
           files: ["**/internal/controller/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/controller, cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
+          allow: [cleat/internal/controller, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
+            cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
+            cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/fault,
+            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         csi:
           files: ["**/internal/csi/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/csi, cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
+          allow: [cleat/internal/csi, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
+            cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
+            cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/fault,
+            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         cluster:
           files: ["**/internal/cluster/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/deploy, cleat/internal/cluster, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
+          allow: [cleat/deploy, cleat/internal/cluster, cleat/internal/node, cleat/internal/route, cleat/internal/lb,
+            cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack,
+            cleat/internal/config, cleat/internal/metadata, cleat/internal/fault, cleat/internal/graph,
+            cleat/internal/sleep, cleat/internal/table]
         doctor:
           files: ["**/internal/doctor/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
-        checkup:
-          files: ["**/internal/checkup/**", "!$test"]
-          list-mode: lax
-          deny: *others
-          allow: [cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
+          allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
+            cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
+            cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/fault,
+            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         demo:
           files: ["**/internal/demo/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/demo, cleat/internal/sim, cleat/internal/localkube,
-            cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
-        decisions:
-          files: ["**/internal/node/**", "**/internal/route/**", "**/internal/lb/**", "**/internal/volume/**", "**/internal/firewall/**", "!$test"]
+          allow: [cleat/internal/demo, cleat/internal/sim, cleat/internal/localkube, cleat/internal/node,
+            cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
+            cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata,
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+        checkup:
+          files: ["**/internal/checkup/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
-            cleat/internal/openstack, cleat/internal/inventory, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
+          allow: [cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb,
+            cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack,
+            cleat/internal/config, cleat/internal/metadata, cleat/internal/fault, cleat/internal/graph,
+            cleat/internal/sleep, cleat/internal/table]
+        decisions:
+          files: ["**/internal/node/**", "**/internal/route/**", "**/internal/lb/**", "**/internal/volume/**",
+            "**/internal/firewall/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+            cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config,
+            cleat/internal/metadata, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep,
+            cleat/internal/table]
         inventory:
           files: ["**/internal/inventory/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
+          allow: [cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata,
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         openstack:
           files: ["**/internal/openstack/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
+          allow: [cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/fault,
+            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         input:
           files: ["**/internal/config/**", "**/internal/metadata/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/config, cleat/internal/metadata, cleat/internal/sleep]
+          allow: [cleat/internal/config, cleat/internal/metadata, cleat/internal/fault, cleat/internal/graph,
+            cleat/internal/sleep, cleat/internal/table]
+        base:
+          files: ["**/internal/fault/**", "**/internal/graph/**", "**/internal/sleep/**", "**/internal/table/**",
+            "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         localkube:
           files: ["**/internal/localkube/**", "!$test"]
           list-mode: lax
