@@ -15,6 +15,7 @@ import (
 
 	"cleat/internal/cluster/addons"
 	"cleat/internal/cluster/infra"
+	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
 	"cleat/internal/openstack"
@@ -127,13 +128,13 @@ func (r *Run) writeSecret(ctx context.Context, plan secretPlan) error {
 			return fmt.Errorf("%w; or make an application credential yourself, and name its file in --cluster-cloud-config", err)
 		}
 		login = &config.Global{ApplicationCredentialID: issued.ID, ApplicationCredentialSecret: issued.Secret}
-		if err := r.proveIssued(ctx, *login, plan.loadBalancers); err != nil {
+		if err := r.verifyIssuedCredential(ctx, *login, plan.loadBalancers); err != nil {
 			return err
 		}
 	}
 
 	secrets := r.kube.CoreV1().Secrets(addons.Namespace)
-	return patiently(ctx, func() error {
+	return kube.Retry(ctx, func() error {
 		secret, err := r.readSecret(ctx, r.cluster.Record().Layout)
 		if err != nil {
 			return err

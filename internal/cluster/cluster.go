@@ -134,11 +134,6 @@ func (r *Run) machines(match func(state.Machine) bool) (found []state.Machine) {
 	return found
 }
 
-// patiently repeats a call of the Kubernetes API through a brief outage.
-func patiently(ctx context.Context, call func() error) error {
-	return kube.Until(ctx, kube.Patience, call)
-}
-
 // Export adds the cluster to a kubeconfig. It contacts neither the cloud nor the cluster.
 func Export(ctx context.Context, cluster *state.Cluster, route Route, path string, access kube.Access) (name, file string, err error) {
 	record := cluster.Record()

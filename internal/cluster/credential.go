@@ -52,14 +52,14 @@ func (r *Run) tryCredential(ctx context.Context, credential config.Global, loadB
 	})...)
 }
 
-// proveIssued tries the credential that cleat has just made. That lacks an administrator's role, which may be the only
+// verifyIssuedCredential tries the credential that cleat has just made. That lacks an administrator's role, which may be the only
 // one of the operator's that a service accepts.
-func (r *Run) proveIssued(ctx context.Context, credential config.Global, loadBalancers bool) error {
+func (r *Run) verifyIssuedCredential(ctx context.Context, credential config.Global, loadBalancers bool) error {
 	// Not every replica of Keystone may know it yet.
-	err := kube.Until(ctx, inventory.MaxLag, func() error {
+	err := kube.RetryFor(ctx, inventory.MaxLag, func() error {
 		err := r.tryCredential(ctx, credential, loadBalancers)
 		if openstack.Is(err, openstack.Denied) {
-			return kube.Refuse(err)
+			return kube.Permanent(err)
 		}
 		return err
 	})

@@ -54,7 +54,7 @@ func (r *Run) askWhatToKeep(ctx context.Context, layout state.Layout) (answer in
 	}
 
 	// An API server that is not ready may still answer the lists, so any status shows that it is worth asking.
-	err = kube.Until(ctx, askTime, func() error {
+	err = kube.RetryFor(ctx, askTime, func() error {
 		if err := client.Ping(ctx); !errors.As(err, new(*apierrors.StatusError)) {
 			return err
 		}
@@ -64,7 +64,7 @@ func (r *Run) askWhatToKeep(ctx context.Context, layout state.Layout) (answer in
 		return answer, fmt.Errorf("%w at %s (%w): if it runs, check that api.access admits this machine, or use --api-server", infra.ErrAPISilent, server, err)
 	}
 
-	err = kube.Until(ctx, askTime, func() (err error) {
+	err = kube.RetryFor(ctx, askTime, func() (err error) {
 		answer, err = readWhatToKeep(ctx, client)
 		return err
 	})

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -55,7 +54,7 @@ func (r *Run) planLosses(ctx context.Context, plan *infra.Plan, names []string) 
 // checkLosses refuses to go on if something would end with these machines that the operator has not accepted.
 func (r *Run) checkLosses(ctx context.Context, machines []state.Machine) error {
 	var losses []kube.Loss
-	err := patiently(ctx, func() error {
+	err := kube.Retry(ctx, func() error {
 		nodes, err := r.kube.Nodes(ctx)
 		if err == nil {
 			losses, err = lossesOf(ctx, r.kube, nodes, r.cluster.Record(), namesOf(machines))
@@ -81,7 +80,7 @@ func (r *Run) checkLosses(ctx context.Context, machines []state.Machine) error {
 // cordon closes the Nodes of all these machines, so that no evicted pod starts on one that leaves next. It then looks
 // at what is on them, which can no longer grow.
 func (r *Run) cordon(ctx context.Context, machines []state.Machine) error {
-	err := patiently(ctx, func() error {
+	err := kube.Retry(ctx, func() error {
 		nodes, err := r.kube.Nodes(ctx)
 		if err != nil {
 			return err
@@ -92,7 +91,7 @@ func (r *Run) cordon(ctx context.Context, machines []state.Machine) error {
 				continue // one that somebody else has closed is not cleat's to open
 			}
 			if err := r.change(ctx, m.Name, func(m *state.Machine) { m.Cordoned = true }); err != nil {
-				return kube.Refuse(err)
+				return kube.Permanent(err)
 			}
 			if err := r.kube.Cordon(ctx, m.Name, true); err != nil {
 				return err
@@ -113,7 +112,7 @@ func (r *Run) uncordon(ctx context.Context, except []string) error {
 	})
 	for _, m := range closed {
 		err := r.step(ctx, "uncordon "+m.Name, func(ctx context.Context) error {
-			if err := patiently(ctx, func() error { return r.kube.Cordon(ctx, m.Name, false) }); err != nil {
+			if err := kube.Retry(ctx, func() error { return r.kube.Cordon(ctx, m.Name, false) }); err != nil {
 				return err
 			}
 			return r.change(ctx, m.Name, func(m *state.Machine) { m.Cordoned = false })
@@ -141,7 +140,7 @@ func (r *Run) drain(ctx context.Context, m state.Machine) error {
 	if node != nil {
 		err = r.kube.Drain(ctx, m.Name, r.DrainTime, r.Allow)
 	}
-	if errors.As(err, new(kube.Refusal)) {
+	if kube.IsPermanent(err) {
 		return err
 	}
 	if err != nil {
@@ -152,7 +151,7 @@ func (r *Run) drain(ctx context.Context, m state.Machine) error {
 
 // readNode returns a machine's Node as it is now, or nil.
 func (r *Run) readNode(ctx context.Context, name string) (node *corev1.Node, err error) {
-	err = patiently(ctx, func() error {
+	err = kube.Retry(ctx, func() error {
 		nodes, err := r.kube.Nodes(ctx)
 		node = nodeOf(nodes, r.cluster.Record(), name)
 		return err

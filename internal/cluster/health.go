@@ -182,7 +182,7 @@ func (r *Run) awaitHealth(ctx context.Context) (h *Health, err error) {
 		h = r.health(ctx)
 		switch {
 		case h.hasStoppedServer:
-			return kube.Refuse(h.Problems)
+			return kube.Permanent(h.Problems)
 		case len(h.Problems) > 0:
 			return h.Problems
 		}
@@ -191,6 +191,6 @@ func (r *Run) awaitHealth(ctx context.Context) (h *Health, err error) {
 	if check() == nil {
 		return h, nil
 	}
-	err = r.watch(ctx, "await a valid cluster", func(ctx context.Context) error { return kube.Until(ctx, r.Wait, check) })
+	err = r.watch(ctx, "await a valid cluster", func(ctx context.Context) error { return kube.RetryFor(ctx, r.Wait, check) })
 	return h, err
 }

@@ -128,7 +128,7 @@ func (j *joiner) join(ctx context.Context, m state.Machine) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx) // the token stays until it expires, so that the join can finish
 	}
-	err := patiently(ctx, func() error { return j.kube.Withdraw(ctx, token) })
+	err := kube.Retry(ctx, func() error { return j.kube.Withdraw(ctx, token) })
 	if failure != nil {
 		console := ""
 		select {
@@ -141,7 +141,7 @@ func (j *joiner) join(ctx context.Context, m state.Machine) error {
 	}
 	group, _ := j.cluster.Spec.Group(m.Group)
 	if err == nil {
-		err = patiently(ctx, func() error { return j.kube.Label(ctx, m.Name, group.Labels) })
+		err = kube.Retry(ctx, func() error { return j.kube.Label(ctx, m.Name, group.Labels) })
 	}
 	if err == nil {
 		err = j.infra.WithdrawKey(ctx, m.Name)
@@ -180,7 +180,7 @@ func (j *joiner) invite(ctx context.Context, m state.Machine) error {
 	if err := j.advance(ctx, m.Name, state.Invited); err != nil {
 		return err
 	}
-	return patiently(ctx, func() error { return j.kube.Invite(ctx, m.Name, token, j.Wait+tokenMargin) })
+	return kube.Retry(ctx, func() error { return j.kube.Invite(ctx, m.Name, token, j.Wait+tokenMargin) })
 }
 
 func (j *joiner) awaitReady(ctx context.Context, m state.Machine) error {

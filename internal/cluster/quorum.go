@@ -31,7 +31,7 @@ func memberOf(all kube.Members, m state.Machine) (kube.Member, bool) {
 // members reads etcd's membership, and gives it time to pass a check.
 func (r *Run) members(ctx context.Context, check func(kube.Members) error) (all kube.Members, complaint error) {
 	var readErr error
-	complaint = kube.Until(ctx, min(r.Wait, recoveryTime), func() error {
+	complaint = kube.RetryFor(ctx, min(r.Wait, recoveryTime), func() error {
 		if all, readErr = r.kube.EtcdMembers(ctx); readErr != nil {
 			return readErr
 		}
@@ -46,7 +46,7 @@ func (r *Run) members(ctx context.Context, check func(kube.Members) error) (all 
 // removeMembers removes the members that match, one at a time, each only if quorum holds.
 func (r *Run) removeMembers(ctx context.Context, match func(kube.Members) (kube.Member, bool)) error {
 	errAgain := errors.New("etcd's membership keeps changing")
-	return patiently(ctx, func() error {
+	return kube.Retry(ctx, func() error {
 		all, err := r.members(ctx, func(all kube.Members) error {
 			if leaver, found := match(all); found {
 				return all.CheckRemoval(leaver)
@@ -54,14 +54,14 @@ func (r *Run) removeMembers(ctx context.Context, match func(kube.Members) (kube.
 			return nil
 		})
 		if all != nil && err != nil {
-			return kube.Refuse(err)
+			return kube.Permanent(err)
 		}
 		leaver, found := match(all)
 		if err != nil || !found {
 			return err
 		}
 		if err := r.cluster.Hold(ctx); err != nil {
-			return kube.Refuse(err)
+			return kube.Permanent(err)
 		}
 		if err := r.kube.RemoveEtcdMember(ctx, all, leaver); err != nil {
 			return err
@@ -72,11 +72,11 @@ func (r *Run) removeMembers(ctx context.Context, match func(kube.Members) (kube.
 
 // prepareControlPlane clears the way for a new control plane server. No other is joining at this time.
 func (r *Run) prepareControlPlane(ctx context.Context, newcomer state.Machine) error {
-	if err := patiently(ctx, func() error { return r.kube.Withdraw(ctx, r.secrets.Token(newcomer.Name)) }); err != nil {
+	if err := kube.Retry(ctx, func() error { return r.kube.Withdraw(ctx, r.secrets.Token(newcomer.Name)) }); err != nil {
 		return err
 	}
 	var known []string
-	err := patiently(ctx, func() error {
+	err := kube.Retry(ctx, func() error {
 		nodes, err := r.kube.Nodes(ctx)
 		for name, node := range nodes {
 			if _, marked := node.Labels[kube.ControlPlaneLabel]; marked {
@@ -117,5 +117,5 @@ func (r *Run) prepareControlPlane(ctx context.Context, newcomer state.Machine) e
 	if address := r.cluster.Record().Layout.PublicAddress; address.IsValid() {
 		want.Names = append([]string{address.String()}, want.Names...)
 	}
-	return patiently(ctx, func() error { return r.kube.PrepareControlPlane(ctx, want) })
+	return kube.Retry(ctx, func() error { return r.kube.PrepareControlPlane(ctx, want) })
 }

@@ -178,10 +178,10 @@ func (r *Run) checkRelease(ctx context.Context, m state.Machine) error {
 	}
 
 	var nodes map[string]*corev1.Node
-	err := patiently(ctx, func() (err error) {
+	err := kube.Retry(ctx, func() (err error) {
 		_, nodes, err = r.liveNodes(ctx, record)
 		if err != nil && (r.InfrastructureOnly || !record.Initialised) {
-			return kube.Refuse(err)
+			return kube.Permanent(err)
 		}
 		return err
 	})

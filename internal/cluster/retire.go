@@ -154,7 +154,7 @@ func (r *Run) empty(ctx context.Context, m state.Machine, serving bool) error {
 func (r *Run) releaseWorkers(ctx context.Context, workers []state.Machine) error {
 	err := r.step(ctx, "leave the Services' load balancers", func(ctx context.Context) error {
 		var busy bool
-		err := patiently(ctx, func() error {
+		err := kube.Retry(ctx, func() error {
 			nodes, err := r.kube.Nodes(ctx)
 			if err != nil {
 				return err
@@ -185,7 +185,7 @@ func (r *Run) release(ctx context.Context, m state.Machine) error {
 		}
 	}
 	return r.step(ctx, "remove "+m.Name+" from the cluster", func(ctx context.Context) error {
-		err := patiently(ctx, func() error { return r.kube.Withdraw(ctx, r.secrets.Token(m.Name)) })
+		err := kube.Retry(ctx, func() error { return r.kube.Withdraw(ctx, r.secrets.Token(m.Name)) })
 		if err == nil && isControlPlane(m) {
 			err = r.removeMembers(ctx, func(all kube.Members) (kube.Member, bool) { return memberOf(all, m) })
 		}
@@ -204,7 +204,7 @@ func (r *Run) deleteNode(ctx context.Context, name string) error {
 	if err != nil || node == nil {
 		return err
 	}
-	return patiently(ctx, func() error { return r.kube.DeleteNode(ctx, node) })
+	return kube.Retry(ctx, func() error { return r.kube.DeleteNode(ctx, node) })
 }
 
 // checkDispensable refuses to start on a control plane server without which etcd or the API would fail.

@@ -181,7 +181,7 @@ func (r *Run) awaitAPI(ctx context.Context) error {
 			return nil
 		}
 		return r.watch(ctx, "await the Kubernetes API", func(ctx context.Context) error {
-			if err := kube.Until(ctx, min(r.Wait, kube.Patience), func() error { return r.kube.Ping(ctx) }); err != nil {
+			if err := kube.RetryFor(ctx, min(r.Wait, kube.RetryTime), func() error { return r.kube.Ping(ctx) }); err != nil {
 				return r.unreachable(err)
 			}
 			return nil
@@ -189,7 +189,7 @@ func (r *Run) awaitAPI(ctx context.Context) error {
 	}
 	founder := r.machines(func(m state.Machine) bool { return m.First && !m.Stage.Reached(state.Leaving) })[0]
 	return r.step(ctx, "await the Kubernetes API", func(ctx context.Context) error {
-		if err := kube.Until(ctx, r.Wait, func() error { return r.kube.Ping(ctx) }); err != nil {
+		if err := kube.RetryFor(ctx, r.Wait, func() error { return r.kube.Ping(ctx) }); err != nil {
 			return fmt.Errorf("after %s %w. If instead the server has failed, correct the spec, delete server %s and run this command again.%s",
 				r.Wait, r.unreachable(err), infra.ServerID(r.cluster.Record(), founder.Name), r.console(ctx, founder.Name))
 		}
@@ -203,7 +203,7 @@ func (r *Run) installAddons(ctx context.Context) error {
 	options := r.addonOptions(r.cluster.Record().Layout)
 	var secret secretPlan
 	var outdated []string
-	err := patiently(ctx, func() (err error) {
+	err := kube.Retry(ctx, func() (err error) {
 		if secret, err = r.planSecret(ctx, r.cluster.Record()); err == nil {
 			outdated, err = addons.Outdated(ctx, r.kube.Config, options)
 		}
@@ -216,7 +216,7 @@ func (r *Run) installAddons(ctx context.Context) error {
 		return err
 	}
 	return r.step(ctx, "install the add-ons", func(ctx context.Context) error {
-		return patiently(ctx, func() error { _, err := addons.Apply(ctx, r.kube.Config, options); return err })
+		return kube.Retry(ctx, func() error { _, err := addons.Apply(ctx, r.kube.Config, options); return err })
 	})
 }
 
@@ -230,7 +230,7 @@ func (r *Run) outdatedImages(ctx context.Context) ([]kube.ImageChange, error) {
 }
 
 func (r *Run) updateImages(ctx context.Context) error {
-	return patiently(ctx, func() error {
+	return kube.Retry(ctx, func() error {
 		changes, err := r.outdatedImages(ctx)
 		for _, change := range changes {
 			if err == nil {

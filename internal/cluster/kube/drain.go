@@ -20,10 +20,10 @@ const detachTime = 2 * time.Minute
 // Drain evicts the pods of a cordoned Node and waits until they are gone. It never deletes a pod in spite of a
 // disruption budget. (kubectl's own package for this would bring kustomize into every cleat process.)
 func (c *Client) Drain(ctx context.Context, name string, limit time.Duration, allow Allow) error {
-	if err := Until(ctx, limit, func() error { return c.evictAll(ctx, name, allow) }); err != nil {
+	if err := RetryFor(ctx, limit, func() error { return c.evictAll(ctx, name, allow) }); err != nil {
 		return err
 	}
-	_ = Until(ctx, min(limit, detachTime), func() error {
+	_ = RetryFor(ctx, min(limit, detachTime), func() error {
 		node, err := c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err == nil && len(node.Status.VolumesAttached) > 0 && NotReady(node) == nil {
 			return errors.New("volumes are attached")
@@ -46,7 +46,7 @@ func (c *Client) evictAll(ctx context.Context, name string, allow Allow) error {
 	for i := range pods { // a pod that names its Node starts there in spite of the cordon
 		for _, loss := range podLosses(&pods[i]) {
 			if err := allow.Check(loss); err != nil {
-				return Refuse(err)
+				return Permanent(err)
 			}
 		}
 	}

@@ -127,7 +127,7 @@ func (c *Client) EtcdMembers(ctx context.Context) (Members, error) {
 // RemoveEtcdMember hands the leadership on if need be, and has another member remove this one.
 func (c *Client) RemoveEtcdMember(ctx context.Context, all Members, leaver Member) error {
 	if err := all.CheckRemoval(leaver); err != nil {
-		return Refuse(err)
+		return Permanent(err)
 	}
 	heir := all[slices.IndexFunc(all, func(m Member) bool { return m.ID != leaver.ID && m.Fault == nil && !m.Learner })] // the check found one
 	if leaver.Leader && leaver.Fault == nil {

@@ -20,7 +20,6 @@ import (
 	"k8s.io/client-go/util/connrotation"
 
 	"cleat/internal/cluster/pki"
-	"cleat/internal/sleep"
 )
 
 const (
@@ -29,9 +28,6 @@ const (
 	// certificateLife is that of cleat's own certificates, which never leave memory.
 	certificateLife = 24 * time.Hour
 	requestTimeout  = 20 * time.Second
-	pollInterval    = time.Second
-	// Patience is how long a request is repeated while the API servers are changing.
-	Patience = time.Minute
 
 	system = metav1.NamespaceSystem
 )
@@ -97,27 +93,6 @@ func (c *Client) Ping(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// Refusal is an error that waiting will not mend.
-type Refusal struct{ error }
-
-func (r Refusal) Unwrap() error { return r.error }
-
-// Refuse makes Until give up at once.
-func Refuse(err error) error { return Refusal{err} }
-
-// Until repeats an attempt until it succeeds, is refused for good, or the time is up. It returns the last error.
-func Until(ctx context.Context, limit time.Duration, attempt func() error) error {
-	for deadline := time.Now().Add(limit); ; {
-		err := attempt()
-		if err == nil || errors.As(err, new(Refusal)) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || !time.Now().Before(deadline) {
-			return err
-		}
-		if err := sleep.For(ctx, pollInterval); err != nil {
-			return err
-		}
-	}
 }
 
 func ignoreNotFound(err error) error {

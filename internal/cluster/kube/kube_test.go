@@ -58,7 +58,7 @@ func TestAFailingAPIServerLosesItsConnection(t *testing.T) {
 	if err := client.Ping(t.Context()); err == nil || !strings.Contains(err.Error(), "etcdserver") {
 		t.Errorf("the first answer is %v", err)
 	}
-	if err := Until(t.Context(), Patience, func() error { return client.Ping(t.Context()) }); err != nil {
+	if err := RetryFor(t.Context(), RetryTime, func() error { return client.Ping(t.Context()) }); err != nil {
 		t.Error(err)
 	}
 }

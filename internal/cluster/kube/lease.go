@@ -26,7 +26,7 @@ func (c *Client) KubeletReports(ctx context.Context, node *corev1.Node) (bool, e
 	before, err := leases.Get(ctx, node.Name, metav1.GetOptions{})
 	if err == nil {
 		errSilent := errors.New("the Lease is not renewed")
-		err = Until(ctx, leaseWatchTime, func() error {
+		err = RetryFor(ctx, leaseWatchTime, func() error {
 			now, err := leases.Get(ctx, node.Name, metav1.GetOptions{})
 			if err == nil && now.Spec.RenewTime.Equal(before.Spec.RenewTime) {
 				return errSilent

@@ -35,7 +35,7 @@ func (c *Client) PrepareControlPlane(ctx context.Context, want ControlPlane) err
 	}
 	var document yaml.Node
 	if err := yaml.Unmarshal([]byte(stored.Data[key]), &document); err != nil || len(document.Content) != 1 || document.Content[0].Kind != yaml.MappingNode {
-		return Refuse(fmt.Errorf("%s in ConfigMap %s/%s is not a YAML mapping: correct it", key, system, name))
+		return Permanent(fmt.Errorf("%s in ConfigMap %s/%s is not a YAML mapping: correct it", key, system, name))
 	}
 	root, changed := document.Content[0], false
 	set := func(node *yaml.Node, value string) {
