@@ -117,15 +117,15 @@ func (c *Controller) GetCapacity(ctx context.Context, req *spec.GetCapacityReque
 	if zones := zonesOf(req.GetAccessibleTopology()); c.options.WithTopology && len(zones) > 0 {
 		want.Pinned, want.Placement.Requisite = true, zones
 	}
-	var most volume.Room
+	var most volume.Capacity
 	shared, impossible := needsSharing(req.GetVolumeCapabilities())
 	if want.Shared = shared; impossible == nil {
 		for _, name := range c.cloudNames {
-			room, err := c.options.Clouds[name].Room(ctx, want)
+			room, err := c.options.Clouds[name].Capacity(ctx, want)
 			if err != nil {
 				return nil, statusOf(err)
 			}
-			most = volume.Room{Available: max(most.Available, room.Available), LargestVolume: max(most.LargestVolume, room.LargestVolume)}
+			most = volume.Capacity{Available: max(most.Available, room.Available), LargestVolume: max(most.LargestVolume, room.LargestVolume)}
 		}
 	}
 	return &spec.GetCapacityResponse{AvailableCapacity: most.Available, MaximumVolumeSize: wrapperspb.Int64(most.LargestVolume)}, nil

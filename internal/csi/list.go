@@ -140,7 +140,7 @@ func (c *Controller) ControllerListVolumeHealth(ctx context.Context, req *spec.C
 func healthOf(v volume.Volume) *spec.VolumeHealth {
 	health := &spec.VolumeHealth{VolumeId: v.ID}
 	if ailment, sick := volume.Diagnose(v); sick {
-		entry := &spec.VolumeHealth_VolumeHealthEntry{Status: spec.VolumeHealthErrorType_DEGRADED, Reason: ailment.Reason, Message: ailment.Message}
+		entry := &spec.VolumeHealth_VolumeHealthEntry{Status: spec.VolumeHealthErrorType_DEGRADED, Reason: ailment.Reason, Message: ailment.Err.Error()}
 		if ailment.Inaccessible {
 			entry.Status = spec.VolumeHealthErrorType_INACCESSIBLE
 		}

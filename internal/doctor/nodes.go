@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -60,7 +59,7 @@ func (c *cluster) checkNodes(ctx context.Context, r *checkup.Result) {
 		case errors.Is(m.err, node.ErrLeftAlone):
 			c.noteLeftAlone(r, m)
 		case isMiss:
-			f := checkup.FromError(miss).About(object)
+			f := checkup.FromError(miss.Unwrap()).About(object)
 			if miss.Reason == node.ReasonNoServer {
 				f.Choices = spare()
 			}
@@ -95,7 +94,7 @@ func matchNode(ctx context.Context, instances *node.Instances, n *corev1.Node) m
 
 func (c *cluster) noteLeftAlone(r *checkup.Result, m match) {
 	why := node.LeftAlone(m.node, c.cloud.Region)
-	if id, err := node.ParseProviderID(m.node.Spec.ProviderID); err != nil || id.Region == "" || !strings.Contains(why, "[Global] region") {
+	if !node.InOtherRegion(m.node, c.cloud.Region) {
 		r.Detailf("Node %s is left alone, because %s", m.node.Name, why)
 		return
 	}

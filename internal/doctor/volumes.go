@@ -121,12 +121,12 @@ func (c *cluster) checkVolumes(ctx context.Context, r *checkup.Result) {
 
 func (st stock) judgeVolume(r *checkup.Result, pv corev1.PersistentVolume, v volume.Volume) {
 	object, since := "PersistentVolume "+pv.Name, cmp.Or(v.Updated.Time, v.Created.Time)
-	if ailment, sick := volume.Diagnose(v); sick {
+	if problem, found := volume.Diagnose(v); found {
 		weight := checkup.Warning
-		if ailment.Inaccessible {
+		if problem.Inaccessible {
 			weight = checkup.Failed
 		}
-		r.Add(weight, checkup.FromError(errors.New(ailment.Message)).About(object))
+		r.Add(weight, checkup.FromError(problem.Err).About(object))
 		return
 	}
 	if slices.Contains([]string{"creating", "reserved", "attaching", "detaching", "extending", "deleting"}, v.Status) && !since.IsZero() && time.Since(since) > stuckAfter {
@@ -213,7 +213,7 @@ func (c *cluster) findOrphans(r *checkup.Result, st stock, used map[string]bool)
 		}
 
 		object := "volume " + checkup.Choice(v.ID, v.Name)
-		switch origin := origins[v.ID]; origin.Provenance {
+		switch origin := origins[v.ID]; origin.Kind {
 		case volume.Original:
 			r.Warn(checkup.Finding{
 				Object:  object,

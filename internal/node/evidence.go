@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	cloudapi "k8s.io/cloud-provider/api"
 
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
 
@@ -167,11 +168,17 @@ type MatchError struct {
 	Fix   string
 }
 
-func (e *MatchError) Error() string {
+// Error gives whole sentences, since it is the text of an Event and the list of evidence is long.
+func (e *MatchError) Error() string { return e.summary() + ". To fix it, " + e.Fix }
+
+// Unwrap returns the same problem and fix as a *fault.Error.
+func (e *MatchError) Unwrap() error { return fault.Errorf("%s", e.summary()).WithFix("%s", e.Fix) }
+
+func (e *MatchError) summary() string {
 	if len(e.Tried) == 0 {
-		return e.Problem + ". To fix it, " + e.Fix
+		return e.Problem
 	}
-	return e.Problem + ". Tried " + strings.Join(e.Tried, "; ") + ". To fix it, " + e.Fix
+	return e.Problem + ". Tried " + strings.Join(e.Tried, "; ")
 }
 
 func unmatched(reason, problem, nodeName string, tried []string) *MatchError {

@@ -37,18 +37,37 @@ func ParseProviderID(text string) (ProviderID, error) {
 
 var uuidForm = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
 
-// LeftAlone says why a Node is none of the business of a controller for region, or returns "".
+// LeftAlone says why the controller for a region must not touch a Node. It returns "" for a Node that it manages.
 func LeftAlone(node *v1.Node, region string) string {
-	if strings.EqualFold(node.Labels[UnmanagedLabel], "true") {
-		return "it has the label " + UnmanagedLabel + "=true"
+	if why := NotOpenStack(node); why != "" {
+		return why
 	}
-	if provider, _, found := strings.Cut(node.Spec.ProviderID, "://"); found && provider != scheme {
-		return fmt.Sprintf("its provider is %q", provider)
-	}
-	if id, err := ParseProviderID(node.Spec.ProviderID); err == nil && id.Region != "" && id.Region != region {
+	if InOtherRegion(node, region) {
+		id, _ := ParseProviderID(node.Spec.ProviderID) // InOtherRegion has parsed it
 		return fmt.Sprintf("its provider ID names region %q, and [Global] region is %q", id.Region, region)
 	}
 	return ""
+}
+
+// NotOpenStack says why a Node is not taken for an OpenStack server in any region. It returns "" for one that is.
+func NotOpenStack(node *v1.Node) string {
+	if strings.EqualFold(node.Labels[UnmanagedLabel], "true") {
+		return "it has the label " + UnmanagedLabel + "=true"
+	}
+	provider, _, hasScheme := strings.Cut(node.Spec.ProviderID, "://")
+	if hasScheme && provider != scheme {
+		return fmt.Sprintf("its provider is %q", provider)
+	}
+	return ""
+}
+
+// InOtherRegion reports whether a Node is left alone only because its provider ID names another region.
+func InOtherRegion(node *v1.Node, region string) bool {
+	if NotOpenStack(node) != "" {
+		return false
+	}
+	id, err := ParseProviderID(node.Spec.ProviderID)
+	return err == nil && id.Region != "" && id.Region != region
 }
 
 var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)

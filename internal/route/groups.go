@@ -33,8 +33,8 @@ func NewGroups(table *Table, network *inventory.Network, manage bool) *Groups {
 
 // GroupPlan says where pod traffic is blocked, and what Apply would do about that.
 type GroupPlan struct {
-	// Blockages stay unless the operator acts. Mendable are those that Apply removes.
-	Blockages, Mendable []Blockage
+	// Blockages stay unless the operator acts. Fixable are those that Apply removes.
+	Blockages, Fixable []Blockage
 	// GroupName is that of the group which admits the pods.
 	GroupName string
 	// Join and Leave are the IDs of the ports that get and lose it.
@@ -98,7 +98,7 @@ func (p *GroupPlan) mend(a admission, ports, former []openstack.Port) {
 			p.Blockages = append(p.Blockages, blockage)
 			continue
 		}
-		p.Mendable = append(p.Mendable, blockage)
+		p.Fixable = append(p.Fixable, blockage)
 		p.Join, p.admits = append(p.Join, blockage.portIDs...), append(p.admits, blockage.podRange)
 	}
 

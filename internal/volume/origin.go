@@ -20,24 +20,24 @@ const (
 // description and the metadata of the volume that was backed up; only the ID is new.
 const originalKey = "cleat.v1.original"
 
-// Provenance says who made a volume or snapshot.
-type Provenance string
+// OriginKind says who made a volume or snapshot.
+type OriginKind string
 
 // Only an Original may be deleted on the strength of its metadata.
 const (
 	// Foreign lacks the cluster's mark.
-	Foreign Provenance = "foreign"
+	Foreign OriginKind = "foreign"
 	// Original was made by the cluster's driver, even if from a snapshot, a backup or another volume.
-	Original Provenance = "original"
+	Original OriginKind = "original"
 	// Copy has the mark only because it was copied from a volume that had it.
-	Copy Provenance = "copy"
+	Copy OriginKind = "copy"
 	// Unproven may be either. It is the cluster's only if a PersistentVolume of the cluster has its ID.
-	Unproven Provenance = "unproven"
+	Unproven OriginKind = "unproven"
 )
 
 // Origin is the answer to "did this cluster's driver make it, and for what?".
 type Origin struct {
-	Provenance Provenance
+	Kind OriginKind
 	// Reason is a clause for users on why a Copy or an Unproven is not taken for an Original.
 	Reason string
 	// Claim is the "namespace/name" of the PersistentVolumeClaim, or of a snapshot's VolumeSnapshot. PersistentVolume
@@ -54,9 +54,9 @@ func Origins(cluster string, volumes []Volume) map[string]Origin {
 
 		// Old releases of Cinder do not note a restore, but a copy is always younger than its source.
 		older, nameTaken := taken[v.Name]
-		if origin.Provenance == Original && nameTaken {
-			origin.Provenance, origin.Reason = Unproven, "the older volume "+older+" has the same name and marks, so it may be a copy"
-		} else if origin.Provenance == Original && v.Name != "" {
+		if origin.Kind == Original && nameTaken {
+			origin.Kind, origin.Reason = Unproven, "the older volume "+older+" has the same name and marks, so it may be a copy"
+		} else if origin.Kind == Original && v.Name != "" {
 			taken[v.Name] = v.ID
 		}
 		origins[v.ID] = origin
@@ -80,9 +80,9 @@ func originOf(cluster string, v Volume) Origin {
 		described = v.Description == description
 	)
 	table := []struct {
-		applies    bool
-		provenance Provenance
-		reason     string
+		applies bool
+		kind    OriginKind
+		reason  string
 	}{
 		{!marked || owner != cluster, Foreign, ""},
 		{original != "" && original != v.ID, Copy, "it is a copy of volume " + original},
@@ -95,10 +95,10 @@ func originOf(cluster string, v Volume) Origin {
 		{renamed, Unproven, "it has the marks of " + givenName + " under another name, so it may be a copy"},
 	}
 
-	origin := Origin{Provenance: Original, Claim: qualified(v.Metadata[claimNamespaceKey], v.Metadata[claimNameKey]), PersistentVolume: givenName}
+	origin := Origin{Kind: Original, Claim: qualified(v.Metadata[claimNamespaceKey], v.Metadata[claimNameKey]), PersistentVolume: givenName}
 	for _, row := range table {
 		if row.applies {
-			origin.Provenance, origin.Reason = row.provenance, row.reason
+			origin.Kind, origin.Reason = row.kind, row.reason
 			break
 		}
 	}
@@ -109,14 +109,14 @@ func originOf(cluster string, v Volume) Origin {
 // Original or Foreign. One without the cluster's key, as a backup is on an old Cinder, is judged by its description.
 func SnapshotOrigin(cluster string, s openstack.Snapshot) Origin {
 	origin := Origin{
-		Provenance:       Original,
+		Kind:             Original,
 		Claim:            qualified(s.Metadata[snapshotSpaceKey], s.Metadata[snapshotNameKey]),
 		PersistentVolume: s.Metadata[snapshotContentKey],
 	}
 	owner, marked := s.Metadata[clusterKey]
 	ofAnotherCluster := marked && owner != cluster
 	if s.Description != description || ofAnotherCluster {
-		origin.Provenance = Foreign
+		origin.Kind = Foreign
 	}
 	return origin
 }

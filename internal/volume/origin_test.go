@@ -34,7 +34,7 @@ func TestACopyIsNotTheOriginal(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*Volume)
 		more   metadata
-		want   Provenance
+		want   OriginKind
 	}{
 		"a claim's volume":                  {want: Original},
 		"with a description of the user's":  {change: func(v *Volume) { v.Description = "database" }, want: Original},
@@ -61,7 +61,7 @@ func TestACopyIsNotTheOriginal(t *testing.T) {
 		}
 		origin := Origins("prod", []Volume{v})[v.ID]
 		needsReason := c.want == Copy || c.want == Unproven
-		if origin.Provenance != c.want || needsReason != (origin.Reason != "") {
+		if origin.Kind != c.want || needsReason != (origin.Reason != "") {
 			t.Errorf("%s: got %+v, want %s", name, origin, c.want)
 		}
 	}
@@ -73,8 +73,8 @@ func TestOnlyTheOldestOfOneNameIsTheOriginal(t *testing.T) {
 
 	origins := Origins("prod", []Volume{younger, older})
 
-	want := Origin{Provenance: Original, Claim: "shop/data", PersistentVolume: "pvc-1"}
-	if origins["self"] != want || origins["younger"].Provenance != Unproven {
+	want := Origin{Kind: Original, Claim: "shop/data", PersistentVolume: "pvc-1"}
+	if origins["self"] != want || origins["younger"].Kind != Unproven {
 		t.Errorf("got %+v", origins)
 	}
 }
@@ -82,14 +82,14 @@ func TestOnlyTheOldestOfOneNameIsTheOriginal(t *testing.T) {
 func TestOnlyThisClustersSnapshotsAreItsOwn(t *testing.T) {
 	for name, c := range map[string]struct {
 		snapshot openstack.Snapshot
-		want     Provenance
+		want     OriginKind
 	}{
 		"the driver's":           {openstack.Snapshot{Description: description, Metadata: map[string]string{clusterKey: "prod"}}, Original},
 		"without metadata":       {openstack.Snapshot{Description: description}, Original},
 		"another cluster's":      {openstack.Snapshot{Description: description, Metadata: map[string]string{clusterKey: "test"}}, Foreign},
 		"by hand, with the keys": {openstack.Snapshot{Metadata: map[string]string{clusterKey: "prod"}}, Foreign},
 	} {
-		if got := SnapshotOrigin("prod", c.snapshot).Provenance; got != c.want {
+		if got := SnapshotOrigin("prod", c.snapshot).Kind; got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
 	}

@@ -181,7 +181,7 @@ func (m copyMaker) Settle(ctx context.Context, snapshot openstack.Snapshot) (ope
 }
 
 func (m copyMaker) Role(snapshot openstack.Snapshot) role {
-	if SnapshotOrigin(m.service.options.Cluster, snapshot).Provenance == Original {
+	if SnapshotOrigin(m.service.options.Cluster, snapshot).Kind == Original {
 		return roleSpare
 	}
 	return roleForeign

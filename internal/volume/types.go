@@ -56,35 +56,35 @@ func deniesMultiattach(t openstack.VolumeType) bool {
 	return t.ExtraSpecs != nil && !strings.EqualFold(t.ExtraSpecs["multiattach"], "<is> True")
 }
 
-// Room is what the quota leaves, in bytes. math.MaxInt64 means no limit.
-type Room struct {
+// Capacity is what the quota leaves, in bytes. math.MaxInt64 means no limit.
+type Capacity struct {
 	Available, LargestVolume int64
 }
 
-// Room returns what is left for volumes like the one described; only its type, sharing and placement count.
-func (s *Service) Room(ctx context.Context, spec Spec) (Room, error) {
+// Capacity returns what is left for volumes like the one described; only its type, sharing and placement count.
+func (s *Service) Capacity(ctx context.Context, spec Spec) (Capacity, error) {
 	volumeType, err := s.findType(ctx, spec.Type)
 	if isKind(err, ErrInvalid) || err == nil && spec.Shared && deniesMultiattach(volumeType) {
-		return Room{}, nil
+		return Capacity{}, nil
 	}
 	if err != nil {
-		return Room{}, err
+		return Capacity{}, err
 	}
 	z, err := s.zonesFor(ctx, spec.Pinned)
 	if err != nil {
-		return Room{}, err
+		return Capacity{}, err
 	}
 	if _, err := z.choose(spec.Placement, "", s.options.BlockStorage.IgnoreVolumeAZ); isKind(err, ErrExhausted) {
-		return Room{}, nil
+		return Capacity{}, nil
 	}
 	quotas, err := s.quotas.Get(ctx, 0)
 	if err != nil {
-		return Room{}, err
+		return Capacity{}, err
 	}
-	return roomIn(quotas, volumeType.Name), nil
+	return capacityIn(quotas, volumeType.Name), nil
 }
 
-func roomIn(quotas map[string]openstack.VolumeQuota, typeName string) Room {
+func capacityIn(quotas map[string]openstack.VolumeQuota, typeName string) Capacity {
 	left := func(name string) int64 {
 		quota, ok := quotas[name]
 		if !ok || quota.Limit < 0 {
@@ -93,8 +93,8 @@ func roomIn(quotas map[string]openstack.VolumeQuota, typeName string) Room {
 		return min(max(quota.Limit-quota.InUse-quota.Reserved, 0), math.MaxInt64/GiB) * GiB
 	}
 	if left("volumes") == 0 || left("volumes_"+typeName) == 0 {
-		return Room{}
+		return Capacity{}
 	}
 	available := min(left("gigabytes"), left("gigabytes_"+typeName))
-	return Room{available, min(available, left("per_volume_gigabytes"))}
+	return Capacity{available, min(available, left("per_volume_gigabytes"))}
 }

@@ -134,7 +134,7 @@ func (d *deletePlanner) attachedVolumes() (ids []string) {
 // driverVolumes returns the origin, by ID, of each volume that has the mark of the cluster's driver.
 func (d *deletePlanner) driverVolumes() map[string]volume.Origin {
 	origins := volume.Origins(d.id, d.volumes)
-	maps.DeleteFunc(origins, func(_ string, origin volume.Origin) bool { return origin.Provenance == volume.Foreign })
+	maps.DeleteFunc(origins, func(_ string, origin volume.Origin) bool { return origin.Kind == volume.Foreign })
 	return origins
 }
 
@@ -198,8 +198,8 @@ func (d *deletePlanner) whyVolumeStays(v openstack.Volume, origin volume.Origin)
 		applies bool
 		reason  string
 	}{
-		{origin.Provenance == volume.Copy, origin.Reason},
-		{origin.Provenance == volume.Unproven && !inCluster, origin.Reason},
+		{origin.Kind == volume.Copy, origin.Reason},
+		{origin.Kind == volume.Unproven && !inCluster, origin.Reason},
 		{learnt.Keep[v.ID] != "", learnt.Keep[v.ID]},
 		{!d.teardown.Volumes, "--delete-volumes would delete it"},
 		{len(otherServers) > 0, "it is attached to server " + strings.Join(otherServers, ", ") + ", which is not the cluster's"},
@@ -212,7 +212,7 @@ func (d *deletePlanner) whyVolumeStays(v openstack.Volume, origin volume.Origin)
 
 	// Cinder deletes no volume that has a snapshot.
 	for _, snapshot := range d.snapshotsOf(v.ID) {
-		if volume.SnapshotOrigin(d.id, snapshot).Provenance != volume.Original {
+		if volume.SnapshotOrigin(d.id, snapshot).Kind != volume.Original {
 			return "it has snapshot " + snapshot.ID + ", which the cluster did not make"
 		}
 		if why := learnt.Keep[snapshot.ID]; why != "" {

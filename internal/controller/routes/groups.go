@@ -50,7 +50,7 @@ func (c *Controller) admitPods(ctx context.Context, nodes []*v1.Node, outcomes [
 	warnings := warningsOf(plan.Blockages, nil)
 	err = c.groups.Apply(ctx, plan)
 	if err != nil {
-		warnings = append(warnings, warningsOf(plan.Mendable, err)...)
+		warnings = append(warnings, warningsOf(plan.Fixable, err)...)
 	} else if len(plan.Join) > 0 {
 		c.log.Info("Admitted the pods to the ports of Nodes", "securityGroup", plan.GroupName, "ports", len(plan.Join))
 		c.announceMended(nodes, plan)
@@ -64,7 +64,7 @@ func (c *Controller) admitPods(ctx context.Context, nodes []*v1.Node, outcomes [
 // announceMended records an Event on each Node whose port has been opened to the pods.
 func (c *Controller) announceMended(nodes []*v1.Node, plan route.GroupPlan) {
 	mended := map[string]bool{}
-	for _, b := range plan.Mendable {
+	for _, b := range plan.Fixable {
 		for _, name := range b.Nodes {
 			mended[name] = true
 		}

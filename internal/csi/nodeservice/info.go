@@ -44,7 +44,7 @@ func (s *Service) attachLimit() (int, error) {
 	case limit > 0:
 		return limit, nil
 	}
-	room, err := s.disks.Room()
+	room, err := s.disks.AttachLimit()
 	if err != nil {
 		return 0, fmt.Errorf("estimate how many volumes fit (or set [BlockStorage] node-volume-attach-limit): %w", err)
 	}

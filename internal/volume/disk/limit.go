@@ -13,9 +13,9 @@ const (
 	scsiPlaces = 256
 )
 
-// Room estimates how many volumes this server can take in all. The answer does not depend on how
+// AttachLimit estimates how many volumes this server can take in all. The answer does not depend on how
 // many it has now, as Kubernetes counts those itself.
-func (m *Manager) Room() (int, error) {
+func (m *Manager) AttachLimit() (int, error) {
 	names, err := listFolder(m.sysfs("block"))
 	if err != nil {
 		return 0, err
