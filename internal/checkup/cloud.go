@@ -44,7 +44,7 @@ type Cloud struct {
 	loginErr error
 
 	probe    *openstack.Probe
-	greeting openstack.Greeting
+	greeting openstack.AuthURLAnswer
 	greetErr error
 	user     *openstack.Unscoped
 	versions sync.Map // openstack.Service to openstack.Version, for those that work

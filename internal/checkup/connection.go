@@ -140,7 +140,7 @@ func (c *Cloud) badCertificate(w way, refused *tls.CertificateVerificationError)
 
 func (c *Cloud) checkReach(ctx context.Context, r *Result) {
 	w := c.wayToKeystone()
-	c.greeting, c.greetErr = c.probe.Greet(ctx)
+	c.greeting, c.greetErr = c.probe.ReadAuthURL(ctx)
 	if c.greetErr != nil {
 		if _, isTLS := c.untrusted(w, c.greetErr); !isTLS {
 			r.Fail(w.unreached(c.greetErr))

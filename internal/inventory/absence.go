@@ -30,15 +30,15 @@ type Verdict struct {
 // Lookup asks a service for one resource by its ID. found is false only on that service's own "not found".
 type Lookup func(context.Context) (found bool, err error)
 
-// Witness asks a second service for what a resource leaves there while it exists. It describes that, or returns "".
-type Witness func(context.Context) (trace string, err error)
+// CrossCheck asks a second service for what a resource leaves there while it exists. It describes that, or returns "".
+type CrossCheck func(context.Context) (trace string, err error)
 
 // Absence is the one proof that a resource is gone. A list may omit what exists, and a service may deny it, as Nova
 // does when it loses a cell. So the resource is asked for by its ID, and a denial counts only if the witness agrees.
 // With a nil witness, the denial must be repeated after a pause.
 //
 // A resource that is younger than MaxLag may be unknown to every service; see Recent.
-func Absence(ctx context.Context, lookup Lookup, witness Witness) (Verdict, error) {
+func Absence(ctx context.Context, lookup Lookup, witness CrossCheck) (Verdict, error) {
 	if witness == nil {
 		found, err := twice(lookup)(ctx)
 		return Verdict{Gone: !found && err == nil}, err
@@ -113,7 +113,7 @@ func LoadBalancerAbsence(ctx context.Context, cloud *openstack.Client, api opens
 }
 
 // portWitness looks for a port that matches, among the known ones and then among those of a device.
-func portWitness(cloud *openstack.Client, deviceID string, knownPortIDs []string, matches func(openstack.Port) bool) Witness {
+func portWitness(cloud *openstack.Client, deviceID string, knownPortIDs []string, matches func(openstack.Port) bool) CrossCheck {
 	describe := func(port openstack.Port) string { return "Neutron still has its port " + port.ID }
 	return func(ctx context.Context) (string, error) {
 		for _, id := range knownPortIDs {

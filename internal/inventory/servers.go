@@ -113,11 +113,11 @@ func (s *Servers) Get(ctx context.Context, id string, fresh Freshness) (openstac
 	return read.value, read.err
 }
 
-// Survey serves a search for a server whose ID is unknown; name tells it from other searches. It returns a list
+// ListForSearch serves a search for a server whose ID is unknown; name tells it from other searches. It returns a list
 // of the whole project that is fresh enough and was begun after since, or false if the caller had better ask for
 // just what it seeks.
-func (s *Servers) Survey(ctx context.Context, name string, fresh Freshness, since time.Time) (*ServerList, bool) {
-	s.ExpectSurvey(name)
+func (s *Servers) ListForSearch(ctx context.Context, name string, fresh Freshness, since time.Time) (*ServerList, bool) {
+	s.ExpectSearch(name)
 	s.notePass(name, fresh)
 	if s.affordable() == 0 {
 		return nil, false
@@ -141,8 +141,8 @@ func (s *Servers) listFor(ctx context.Context, fresh Freshness, since time.Time)
 // Expect announces a Get, so that the first of many callers already shares a list.
 func (s *Servers) Expect(id string) { s.want(id) }
 
-// ExpectSurvey announces a Survey.
-func (s *Servers) ExpectSurvey(name string) {
+// ExpectSearch announces a ListForSearch.
+func (s *Servers) ExpectSearch(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.prune()

@@ -76,7 +76,7 @@ func (f *Finder) Expect(node *v1.Node) {
 	}
 	if node.Spec.ProviderID == "" {
 		f.sight(node)
-		f.servers.ExpectSurvey(node.Name)
+		f.servers.ExpectSearch(node.Name)
 	} else if id, err := ParseProviderID(node.Spec.ProviderID); err == nil {
 		f.servers.Expect(id.ServerID)
 	}
@@ -119,7 +119,7 @@ func (f *Finder) match(ctx context.Context, node *v1.Node, inPass bool) (opensta
 	defer func() { f.sightings.set(node, sighting{e, time.Now(), true}) }()
 	var servers map[string]openstack.Server
 	var err error
-	if list, listed := f.servers.Survey(ctx, e.name, inventory.Freshness{MaxAge: oldest, Pass: inPass}, seen.since); listed {
+	if list, listed := f.servers.ListForSearch(ctx, e.name, inventory.Freshness{MaxAge: oldest, Pass: inPass}, seen.since); listed {
 		servers = f.indexOf(list).candidates(e)
 		// A list may omit the server that the UUID names. Name and address together outweigh that doubt.
 		server, err := e.choose(servers)

@@ -109,17 +109,17 @@ func (c *Client) DeleteServerMetadata(ctx context.Context, id, key string) error
 	return items.remove(ctx, c, key, nil)
 }
 
-// Size is a flavor with its dimensions.
-type Size struct {
+// FlavorDetail is a flavor with its dimensions.
+type FlavorDetail struct {
 	Flavor
 	VCPUs  int `json:"vcpus"`
 	RAMMB  int `json:"ram"`
 	DiskGB int `json:"disk"`
 }
 
-// Sizes returns the flavors that the project may use.
-func (c *Client) Sizes(ctx context.Context) ([]Size, error) {
-	return resource[Size]{service: Nova, path: []string{"flavors", "detail"}, key: "flavor", noun: "flavor", metric: "flavor"}.list(ctx, c, nil, nil)
+// Flavors returns the flavors that the project may use.
+func (c *Client) Flavors(ctx context.Context) ([]FlavorDetail, error) {
+	return resource[FlavorDetail]{service: Nova, path: []string{"flavors", "detail"}, key: "flavor", noun: "flavor", metric: "flavor"}.list(ctx, c, nil, nil)
 }
 
 // ComputeUsage returns Nova's quotas "instances", "cores", "ram" and "server_groups", and the limit of

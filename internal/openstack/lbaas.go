@@ -70,16 +70,16 @@ func (a LBaaS) CreateLoadBalancer(ctx context.Context, b NewLoadBalancer) (LoadB
 	return via(a, loadBalancers()).create(ctx, a.client, b)
 }
 
-// Branch is a listener with what hangs from it.
-type Branch struct {
+// ListenerTree is a listener with its pool and members.
+type ListenerTree struct {
 	Listener Listener
 	// Pool is the zero value if there is none.
 	Pool    Pool
 	Members []Member
 }
 
-// Branches reads all that a load balancer serves.
-func (a LBaaS) Branches(ctx context.Context, b LoadBalancer) ([]Branch, error) {
+// ListenerTrees reads all that a load balancer serves.
+func (a LBaaS) ListenerTrees(ctx context.Context, b LoadBalancer) ([]ListenerTree, error) {
 	if len(b.Listeners) == 0 {
 		return nil, nil
 	}
@@ -91,9 +91,9 @@ func (a LBaaS) Branches(ctx context.Context, b LoadBalancer) ([]Branch, error) {
 	if err != nil {
 		return nil, err
 	}
-	var branches []Branch
+	var branches []ListenerTree
 	for _, ref := range b.Listeners {
-		var branch Branch
+		var branch ListenerTree
 		if branch.Listener, err = via(a, listeners()).get(ctx, a.client, ref.ID); Is(err, NotFound) {
 			continue
 		} else if err != nil {

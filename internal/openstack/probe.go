@@ -49,8 +49,8 @@ func (p *Probe) Close() { p.cred.http.CloseIdleConnections() }
 // URL is where logins go.
 func (p *Probe) URL() string { return p.cred.identity.String() }
 
-// Greeting is what auth-url says to a caller without a credential.
-type Greeting struct {
+// AuthURLAnswer is what auth-url says to a caller without a credential.
+type AuthURLAnswer struct {
 	// Keystone is set if Keystone answers. Its Version is zero if a gateway hides the version document.
 	Keystone bool
 	Version  Version
@@ -69,8 +69,8 @@ type Greeting struct {
 
 var keystoneChallenge = regexp.MustCompile(`(?i)^Keystone uri=["']([^"']+)`)
 
-// Greet finds out what is at auth-url. It sends no secret, and fails only if no answer comes.
-func (p *Probe) Greet(ctx context.Context) (Greeting, error) {
+// ReadAuthURL finds out what is at auth-url. It sends no secret, and fails only if no answer comes.
+func (p *Probe) ReadAuthURL(ctx context.Context) (AuthURLAnswer, error) {
 	var peer atomic.Pointer[x509.Certificate]
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{TLSHandshakeDone: func(state tls.ConnectionState, _ error) {
 		if len(state.PeerCertificates) > 0 && strings.HasPrefix(p.URL(), "https:") { // otherwise it is a proxy's
@@ -81,9 +81,9 @@ func (p *Probe) Greet(ctx context.Context) (Greeting, error) {
 	req := request{service: Keystone, method: http.MethodGet, action: "read " + p.URL()}
 	answer, err := p.client.sendWithRetries(ctx, s, req, p.URL())
 	if err != nil {
-		return Greeting{}, err
+		return AuthURLAnswer{}, err
 	}
-	g := Greeting{Version: keystoneVersion(answer.body), Certificate: peer.Load()}
+	g := AuthURLAnswer{Version: keystoneVersion(answer.body), Certificate: peer.Load()}
 	if date, err := http.ParseTime(answer.header.Get("Date")); err == nil {
 		g.Skew, g.Dated = time.Until(date), true
 	}
@@ -111,7 +111,7 @@ func (p *Probe) refusesEmptyLogin(ctx context.Context) bool {
 }
 
 // lookAround reads the places on auth-url's own host and port where a version document usually is.
-func (p *Probe) lookAround(ctx context.Context, g *Greeting) {
+func (p *Probe) lookAround(ctx context.Context, g *AuthURLAnswer) {
 	root, err := url.Parse(p.cred.identity.root)
 	if err != nil {
 		return

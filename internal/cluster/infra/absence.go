@@ -34,7 +34,7 @@ func (p *Provisioner) absence(ctx context.Context, record *state.Record, key, id
 }
 
 // neutronWitness looks for a port that depends on a resource, and for a sign that Neutron denies everything.
-func (p *Provisioner) neutronWitness(layout state.Layout, kind, id string) inventory.Witness {
+func (p *Provisioner) neutronWitness(layout state.Layout, kind, id string) inventory.CrossCheck {
 	return func(ctx context.Context) (string, error) {
 		ports, err := p.dependentPorts(ctx, layout, kind, id)
 		if err != nil {

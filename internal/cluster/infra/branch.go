@@ -16,22 +16,22 @@ import (
 	"cleat/internal/sleep"
 )
 
-func apiBranch(branches []openstack.Branch) openstack.Branch {
-	branch, _ := first(branches, func(b openstack.Branch) bool { return b.Listener.Port == APIPort })
+func apiBranch(branches []openstack.ListenerTree) openstack.ListenerTree {
+	branch, _ := first(branches, func(b openstack.ListenerTree) bool { return b.Listener.Port == APIPort })
 	return branch
 }
 
-func pending(branch openstack.Branch) bool {
+func pending(branch openstack.ListenerTree) bool {
 	return branch.Listener.Status.Pending() || branch.Pool.Status.Pending() ||
 		slices.ContainsFunc(branch.Members, func(m openstack.Member) bool { return m.Status.Pending() })
 }
 
 // complete reports whether the reads of a load balancer's children show all that their parents name.
-func complete(loadBalancer openstack.LoadBalancer, branches []openstack.Branch) bool {
+func complete(loadBalancer openstack.LoadBalancer, branches []openstack.ListenerTree) bool {
 	if loadBalancer.Status.Pending() { // children come and go, and every step reads them again once that is over
 		return true
 	}
-	lacksChild := func(b openstack.Branch) bool {
+	lacksChild := func(b openstack.ListenerTree) bool {
 		lacksPool := b.Listener.PoolID != "" && b.Pool.ID == ""
 		return lacksPool || len(b.Members) < len(b.Pool.Members)
 	}
@@ -40,7 +40,7 @@ func complete(loadBalancer openstack.LoadBalancer, branches []openstack.Branch) 
 
 // readBranch returns the API's branch. busy is set while the load balancer is pending, or one of its children: it can
 // be ACTIVE while a member is not.
-func (p *Provisioner) readBranch(ctx context.Context) (branch openstack.Branch, busy bool, err error) {
+func (p *Provisioner) readBranch(ctx context.Context) (branch openstack.ListenerTree, busy bool, err error) {
 	record := p.cluster.Record()
 	id := record.Resources[kindLoadBalancer].ID
 	err = awaitShown(ctx, "a listener, pool or member of load balancer "+id, func() (bool, error) {
@@ -49,7 +49,7 @@ func (p *Provisioner) readBranch(ctx context.Context) (branch openstack.Branch, 
 		if err != nil || busy {
 			return true, err
 		}
-		branches, err := p.lbaas(record.Layout).Branches(ctx, loadBalancer)
+		branches, err := p.lbaas(record.Layout).ListenerTrees(ctx, loadBalancer)
 		branch = apiBranch(branches)
 		return complete(loadBalancer, branches), err
 	})
@@ -57,7 +57,7 @@ func (p *Provisioner) readBranch(ctx context.Context) (branch openstack.Branch, 
 }
 
 // settledBranch waits until the load balancer takes a write.
-func (p *Provisioner) settledBranch(ctx context.Context) (branch openstack.Branch, err error) {
+func (p *Provisioner) settledBranch(ctx context.Context) (branch openstack.ListenerTree, err error) {
 	id := p.cluster.Record().Resources[kindLoadBalancer].ID
 	err = await(ctx, loadBalancerTime, "load balancer "+id+" and its members to be ACTIVE", func() (done bool, err error) {
 		var busy bool
@@ -68,7 +68,7 @@ func (p *Provisioner) settledBranch(ctx context.Context) (branch openstack.Branc
 }
 
 // branchWrite returns the write that is still needed, or nil.
-type branchWrite func(context.Context, *state.Record, openstack.Branch) func() error
+type branchWrite func(context.Context, *state.Record, openstack.ListenerTree) func() error
 
 // branchStep plans a change of a child of the load balancer.
 func (b *builder) branchStep(change Change, gives string, needs []string, next branchWrite) {
@@ -125,8 +125,8 @@ func (p *Provisioner) writeBranch(ctx context.Context, next branchWrite) error {
 }
 
 // changed reports whether members have come or gone. It is for a step of two writes, which makes a member anew.
-func changed(before, after openstack.Branch) bool {
-	ids := func(branch openstack.Branch) (ids []string) {
+func changed(before, after openstack.ListenerTree) bool {
+	ids := func(branch openstack.ListenerTree) (ids []string) {
 		for _, member := range branch.Members {
 			ids = append(ids, member.ID)
 		}
@@ -176,7 +176,7 @@ func sameRanges(have, want []netip.Prefix) bool {
 	return slices.Equal(slices.SortedFunc(slices.Values(have), netip.Prefix.Compare), want)
 }
 
-func (b *builder) writeListener(ctx context.Context, record *state.Record, branch openstack.Branch) func() error {
+func (b *builder) writeListener(ctx context.Context, record *state.Record, branch openstack.ListenerTree) func() error {
 	ranges, err := b.listenerRanges(record.Layout)
 	switch {
 	case err != nil:
@@ -194,7 +194,7 @@ func (b *builder) writeListener(ctx context.Context, record *state.Record, branc
 	return nil
 }
 
-func (b *builder) writePool(ctx context.Context, record *state.Record, branch openstack.Branch) func() error {
+func (b *builder) writePool(ctx context.Context, record *state.Record, branch openstack.ListenerTree) func() error {
 	if branch.Pool.ID != "" {
 		return nil
 	}
@@ -207,7 +207,7 @@ func (b *builder) writePool(ctx context.Context, record *state.Record, branch op
 	}
 }
 
-func (b *builder) writeMonitor(ctx context.Context, record *state.Record, branch openstack.Branch) func() error {
+func (b *builder) writeMonitor(ctx context.Context, record *state.Record, branch openstack.ListenerTree) func() error {
 	if branch.Pool.MonitorID != "" || record.Layout.Unmonitored {
 		return nil
 	}

@@ -58,7 +58,7 @@ func (b *builder) checkGroup(g spec.Group) {
 	}
 }
 
-func (b *builder) checkFit(g spec.Group, image openstack.Image, size openstack.Size) {
+func (b *builder) checkFit(g spec.Group, image openstack.Image, size openstack.FlavorDetail) {
 	disk, needed := size.DiskGB, max(image.MinDiskGB, int((image.VirtualSize+1<<30-1)>>30))
 	if g.RootVolume.SizeGB > 0 {
 		disk = g.RootVolume.SizeGB

@@ -11,11 +11,11 @@ import (
 	"cleat/internal/openstack"
 )
 
-func memberAt(branch openstack.Branch, address netip.Addr) (openstack.Member, bool) {
+func memberAt(branch openstack.ListenerTree, address netip.Addr) (openstack.Member, bool) {
 	return first(branch.Members, func(m openstack.Member) bool { return m.Address == address && m.Port == APIPort })
 }
 
-func (b *builder) planMembers(branch openstack.Branch) {
+func (b *builder) planMembers(branch openstack.ListenerTree) {
 	machines := slices.DeleteFunc(slices.Clone(b.record.Machines), func(m state.Machine) bool {
 		return m.Role != spec.ControlPlane || m.Stage.Reached(state.Leaving)
 	})
@@ -30,7 +30,7 @@ func (b *builder) planMembers(branch openstack.Branch) {
 			continue
 		}
 		b.branchStep(Change{Delete, "member", name, member.ID, ""}, "old members", nil,
-			func(ctx context.Context, record *state.Record, branch openstack.Branch) func() error {
+			func(ctx context.Context, record *state.Record, branch openstack.ListenerTree) func() error {
 				if !slices.ContainsFunc(branch.Members, func(m openstack.Member) bool { return m.ID == member.ID }) {
 					return nil
 				}
@@ -54,7 +54,7 @@ func (b *builder) planMembers(branch openstack.Branch) {
 }
 
 func (b *builder) writeMember(machine string) branchWrite {
-	return func(ctx context.Context, record *state.Record, branch openstack.Branch) func() error {
+	return func(ctx context.Context, record *state.Record, branch openstack.ListenerTree) func() error {
 		api, address := b.lbaas(record.Layout), record.Machine(machine).Address
 		switch member, found := memberAt(branch, address); {
 		case !address.IsValid(): // its server has failed meanwhile, and its port is gone

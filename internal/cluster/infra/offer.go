@@ -15,7 +15,7 @@ import (
 // offer is what the cloud has for anyone: its services, and the things that a spec can name.
 type offer struct {
 	images      []openstack.Image
-	sizes       []openstack.Size
+	sizes       []openstack.FlavorDetail
 	zones       []string
 	volumeTypes []openstack.VolumeType
 	providers   []openstack.Offer
@@ -42,7 +42,7 @@ func (p *Provisioner) readOffer(ctx context.Context, c *spec.Cluster) (*offer, e
 	}
 	err := together(
 		func() error { return fetch(ctx, &o.images, p.cloud.Images) },
-		func() error { return fetch(ctx, &o.sizes, p.cloud.Sizes) },
+		func() error { return fetch(ctx, &o.sizes, p.cloud.Flavors) },
 		func() error { return fetch(ctx, &o.extensions, p.cloud.NetworkExtensions) },
 		func() error { return version(openstack.Nova, &o.nova) },
 		func() error {
@@ -155,8 +155,8 @@ func (o *offer) image(g spec.Group) (openstack.Image, error) {
 	return resolve("the image", g.Image, active, func(i openstack.Image) (string, string) { return i.ID, i.Name })
 }
 
-func (o *offer) size(g spec.Group) (openstack.Size, error) {
-	return resolve(fmt.Sprintf("the flavor of group %q", g.Name), g.Flavor, o.sizes, func(s openstack.Size) (string, string) { return s.ID, s.Name })
+func (o *offer) size(g spec.Group) (openstack.FlavorDetail, error) {
+	return resolve(fmt.Sprintf("the flavor of group %q", g.Name), g.Flavor, o.sizes, func(s openstack.FlavorDetail) (string, string) { return s.ID, s.Name })
 }
 
 func (o *offer) volumeType(field, name string) (openstack.VolumeType, error) {

@@ -55,7 +55,7 @@ func (p *Provisioner) volumeUsage(ctx context.Context) (map[string]openstack.Usa
 
 // countServer adds what a server of a flavor takes to a tally.
 func (b *builder) countServer(tally map[string]int64, flavorID string, sign int64) {
-	size, _ := first(b.offer.sizes, func(s openstack.Size) bool { return s.ID == flavorID })
+	size, _ := first(b.offer.sizes, func(s openstack.FlavorDetail) bool { return s.ID == flavorID })
 	tally["instances"] += sign
 	tally["cores"] += sign * int64(size.VCPUs)
 	tally["ram"] += sign * int64(size.RAMMB)

@@ -66,7 +66,7 @@ func hasPendingChild(ctx context.Context, api openstack.LBaaS, loadBalancer open
 	if loadBalancer.Provider != providerOVN {
 		return false
 	}
-	branches, _ := api.Branches(ctx, loadBalancer)
+	branches, _ := api.ListenerTrees(ctx, loadBalancer)
 	return slices.ContainsFunc(branches, pending)
 }
 
@@ -88,7 +88,7 @@ func (p *Provisioner) removeLoadBalancerPart(ctx context.Context, api openstack.
 		return true, p.cloud.DeleteLoadBalancerCascade(ctx, loadBalancer.ID)
 	}
 
-	branches, err := api.Branches(ctx, loadBalancer)
+	branches, err := api.ListenerTrees(ctx, loadBalancer)
 	if err != nil {
 		return false, err
 	}

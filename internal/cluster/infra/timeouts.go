@@ -34,7 +34,7 @@ func (b *builder) planTimeouts() {
 	b.add(s)
 }
 
-func (b *builder) writeTimeouts(ctx context.Context, record *state.Record, branch openstack.Branch) func() error {
+func (b *builder) writeTimeouts(ctx context.Context, record *state.Record, branch openstack.ListenerTree) func() error {
 	want, differs := b.longerTimeouts(record.Layout, branch.Listener)
 	if !differs {
 		return nil

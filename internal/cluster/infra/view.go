@@ -26,7 +26,7 @@ type view struct {
 	floating      []openstack.FloatingIP
 	ports         []openstack.Port // on the cluster's network
 	loadBalancers []openstack.LoadBalancer
-	branches      []openstack.Branch // of the API's load balancer
+	branches      []openstack.ListenerTree // of the API's load balancer
 	serverGroups  []openstack.ServerGroup
 	instances     []openstack.Server
 	keypairs      []string
@@ -147,8 +147,8 @@ func (v *view) readBranches(ctx context.Context) error {
 	if !found {
 		return nil
 	}
-	err := fetch(ctx, &v.branches, func(ctx context.Context) ([]openstack.Branch, error) {
-		return v.lbaas(v.record.Layout).Branches(ctx, loadBalancer)
+	err := fetch(ctx, &v.branches, func(ctx context.Context) ([]openstack.ListenerTree, error) {
+		return v.lbaas(v.record.Layout).ListenerTrees(ctx, loadBalancer)
 	})
 	if err == nil && !complete(loadBalancer, v.branches) {
 		v.doubts = append(v.doubts, fmt.Errorf("load balancer %s has a listener, pool or member that the cloud does not show: "+
