@@ -47,18 +47,18 @@ func (a api) put(path, format string, args ...any) answer {
 func (a api) with(name, value string) api {
 	client := *a.ServiceClient
 	client.MoreHeaders = map[string]string{name: value}
-	return api{&client, a.t}
+	return api{ServiceClient: &client, t: a.t}
 }
 
 // root aims at the service's unversioned URL.
 func (a api) root() api {
 	client := *a.ServiceClient
 	client.ResourceBase = regexp.MustCompile(`/v\d.*`).ReplaceAllString(client.Endpoint, "/")
-	return api{&client, a.t}
+	return api{ServiceClient: &client, t: a.t}
 }
 
-// later deletes a resource when the test ends, if it is still there.
-func (a api) later(path string) {
+// deleteLater deletes a resource when the test ends, if it is still there.
+func (a api) deleteLater(path string) {
 	a.t.Cleanup(func() {
 		if reply := a.delete(path); reply.status != http.StatusNotFound {
 			reply.is(http.StatusNoContent)
@@ -79,7 +79,8 @@ func (a api) send(method, path, body string) answer {
 // upload sends a body that is not JSON.
 func (a api) upload(path, content string) answer {
 	a.t.Helper()
-	return a.exchange(http.MethodPut, path, content, &gophercloud.RequestOpts{KeepResponseBody: true, RawBody: strings.NewReader(content)})
+	opts := &gophercloud.RequestOpts{KeepResponseBody: true, RawBody: strings.NewReader(content)}
+	return a.exchange(http.MethodPut, path, content, opts)
 }
 
 func (a api) exchange(method, path, body string, opts *gophercloud.RequestOpts) answer {
@@ -94,7 +95,8 @@ func (a api) exchange(method, path, body string, opts *gophercloud.RequestOpts) 
 		a.t.Fatalf("%s: %v", result.request, err)
 	}
 	defer response.Body.Close()
-	result.status, result.header, result.body = response.StatusCode, response.Header, string(got(io.ReadAll(response.Body))(a.t))
+	result.status, result.header = response.StatusCode, response.Header
+	result.body = string(must(io.ReadAll(response.Body))(a.t))
 	return result
 }
 

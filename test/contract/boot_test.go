@@ -18,12 +18,12 @@ func (c *cloud) compute(version string) api {
 	return c.nova.with("OpenStack-API-Version", "compute "+version)
 }
 
-// built waits until a server that was just accepted has left BUILD, and deletes it when the test ends.
-func (c *cloud) built(accepted answer) string {
+// awaitBuilt waits until a server that was just accepted has left BUILD, and deletes it when the test ends.
+func (c *cloud) awaitBuilt(accepted answer) string {
 	c.t.Helper()
 	id := accepted.is(202).text("server.id")
 	c.t.Cleanup(func() { c.awaitGone(id) })
-	c.nova.later("servers/" + id)
+	c.nova.deleteLater("servers/" + id)
 	c.eventually("the boot to end", func() bool { return c.nova.get("servers/"+id).at("server.status") != "BUILD" })
 	return id
 }
@@ -32,13 +32,14 @@ func (c *cloud) keyPair() string {
 	name := uniqueName()
 	c.compute("2.2").post("os-keypairs", `{"keypair": {"name": %q, "public_key": %q}}`, name, publicKey).is(201).
 		has("keypair.fingerprint", "%q", fingerprint).has("keypair.type", `"ssh"`)
-	c.compute("2.2").later("os-keypairs/" + name)
+	c.compute("2.2").deleteLater("os-keypairs/" + name)
 	return name
 }
 
 func (c *cloud) serverGroup(policy string) string {
-	id := c.compute("2.64").post("os-server-groups", `{"server_group": {"name": %q, "policy": %q}}`, uniqueName(), policy).is(200).text("server_group.id")
-	c.nova.later("os-server-groups/" + id)
+	const create = `{"server_group": {"name": %q, "policy": %q}}`
+	id := c.compute("2.64").post("os-server-groups", create, uniqueName(), policy).is(200).text("server_group.id")
+	c.nova.deleteLater("os-server-groups/" + id)
 	return id
 }
 
@@ -51,7 +52,8 @@ func TestKeyPairs(t *testing.T) {
 	c.compute("2.91").post("os-keypairs", create, name+".k8s", publicKey).is(400, "Only expected characters")
 	c.compute("2.92").post("os-keypairs", create, name+".k8s", publicKey).is(201)
 	c.nova.get("os-keypairs").is(200, name+".k8s")
-	same(t, "a listed key", c.nova.get("os-keypairs").keys("keypairs.0.keypair"), []string{"fingerprint", "name", "public_key"})
+	same(t, "a listed key", c.nova.get("os-keypairs").keys("keypairs.0.keypair"),
+		[]string{"fingerprint", "name", "public_key"})
 	c.nova.delete("os-keypairs/" + name + ".k8s").is(202)
 	c.nova.get("os-keypairs/"+name).has("keypair.public_key", "%q", publicKey)
 	c.other().nova.get("os-keypairs/"+name).is(404, "Keypair "+name+" not found for user")
@@ -60,22 +62,28 @@ func TestKeyPairs(t *testing.T) {
 func TestServerGroups(t *testing.T) {
 	c := connect(t)
 	path := "os-server-groups/" + c.serverGroup("soft-anti-affinity")
-	c.compute("2.64").get(path).has("server_group.policy", `"soft-anti-affinity"`).has("server_group.rules", "{}").has("server_group.members", "[]")
-	same(t, "before 2.13", c.nova.get(path).keys("server_group"), []string{"id", "members", "metadata", "name", "policies"})
+	c.compute("2.64").get(path).
+		has("server_group.policy", `"soft-anti-affinity"`).has("server_group.rules", "{}").has("server_group.members", "[]")
+	same(t, "before 2.13", c.nova.get(path).keys("server_group"),
+		[]string{"id", "members", "metadata", "name", "policies"})
 	c.other().nova.get(path).is(404, "Instance group", "could not be found.")
 	c.nova.get("os-server-groups?name=nonsense").is(200, strings.TrimPrefix(path, "os-server-groups/"))
 	same(t, "a page", c.nova.get("os-server-groups?limit=1").keys(""), []string{"server_groups"})
 
 	const create = `{"server_group": {"name": "refused", %s}}`
 	c.compute("2.14").post("os-server-groups", create, `"policies": ["soft-anti-affinity"]`).is(400, "is not one of")
-	c.compute("2.63").post("os-server-groups", create, `"policy": "affinity"`).is(400, "Invalid input for field/attribute server_group")
-	c.compute("2.64").post("os-server-groups", create, `"policies": ["affinity"]`).is(400, "Invalid input for field/attribute server_group")
-	c.compute("2.64").post("os-server-groups", create, `"policy": "affinity", "rules": {"max_server_per_host": 2}`).is(400, "Only anti-affinity")
+	c.compute("2.63").post("os-server-groups", create, `"policy": "affinity"`).
+		is(400, "Invalid input for field/attribute server_group")
+	c.compute("2.64").post("os-server-groups", create, `"policies": ["affinity"]`).
+		is(400, "Invalid input for field/attribute server_group")
+	c.compute("2.64").post("os-server-groups", create, `"policy": "affinity", "rules": {"max_server_per_host": 2}`).
+		is(400, "Only anti-affinity")
 }
 
 func TestLimits(t *testing.T) {
-	connect(t).compute("2.57").get("limits").is(200, "maxTotalInstances", "totalInstancesUsed", "maxTotalCores", "totalCoresUsed", "maxTotalRAMSize",
-		"totalRAMUsed", "maxServerGroups", "totalServerGroupsUsed", "maxServerGroupMembers", "maxTotalKeypairs").
+	connect(t).compute("2.57").get("limits").
+		is(200, "maxTotalInstances", "totalInstancesUsed", "maxTotalCores", "totalCoresUsed", "maxTotalRAMSize",
+			"totalRAMUsed", "maxServerGroups", "totalServerGroupsUsed", "maxServerGroupMembers", "maxTotalKeypairs").
 		has("limits.absolute.maxServerMeta", "128").has("limits.rate", "[]")
 }
 
@@ -84,7 +92,8 @@ func TestRefusedBoots(t *testing.T) {
 	image := c.imageID()
 	plain := fmt.Sprintf(`"imageRef": %q, "networks": [{"uuid": %q}]`, image, c.private.id)
 	mapped := func(imageID, more string) string {
-		return fmt.Sprintf(`"networks": "none", "block_device_mapping_v2": [{"source_type": "image", "destination_type": "volume", "uuid": %q, %s}]`, imageID, more)
+		return fmt.Sprintf(`"networks": "none", "block_device_mapping_v2": [
+			{"source_type": "image", "destination_type": "volume", "uuid": %q, %s}]`, imageID, more)
 	}
 	for _, test := range []struct{ version, server, phrase string }{
 		{"2.51", plain + `, "tags": ["a"], "user_data": "c2VjcmV0"`, "('tags' was unexpected)"},
@@ -97,23 +106,34 @@ func TestRefusedBoots(t *testing.T) {
 		{"2.1", plain + `, "metadata": {"a": "` + strings.Repeat("x", 256) + `"}`, "is too long"},
 		{"2.1", plain + `, "key_name": "nonsense"`, "Invalid key_name provided."},
 		{"2.1", plain + `, "availability_zone": "nonsense"`, "The requested availability zone is not available"},
-		{"2.1", plain + `, "security_groups": [{"name": "nonsense"}]`, "Unable to find security_group with name or id 'nonsense'"},
+		{
+			"2.1", plain + `, "security_groups": [{"name": "nonsense"}]`,
+			"Unable to find security_group with name or id 'nonsense'",
+		},
 		{"2.37", fmt.Sprintf(`"imageRef": %q`, image), "'networks' is a required property"},
 		{"2.37", `"networks": "none"`, "Missing imageRef attribute"},
 		{"2.37", `"networks": "none", "imageRef": "` + unknownID + `"`, "Can not find requested image"},
-		{"2.1", fmt.Sprintf(`"imageRef": %q, "networks": [{"port": %q}]`, image, unknownID), "Port id " + unknownID + " could not be found."},
+		{
+			"2.1", fmt.Sprintf(`"imageRef": %q, "networks": [{"port": %q}]`, image, unknownID),
+			"Port id " + unknownID + " could not be found.",
+		},
 		{"2.66", mapped(image, `"boot_index": 0, "volume_size": 1, "volume_type": "fast"`), "('volume_type' was unexpected)"},
-		{"2.67", mapped(image, `"boot_index": 0, "volume_size": 1, "volume_type": "nonsense"`), "Volume type nonsense could not be found."},
+		{
+			"2.67", mapped(image, `"boot_index": 0, "volume_size": 1, "volume_type": "nonsense"`),
+			"Volume type nonsense could not be found.",
+		},
 		{"2.67", mapped(image, `"boot_index": 0`), "need to have a non-zero size specified"},
 		{"2.67", mapped(image, `"boot_index": 1, "volume_size": 1`), "Boot sequence for the instance"},
 		{"2.67", mapped(unknownID, `"boot_index": 0, "volume_size": 1`), "failed to get image " + unknownID},
 	} {
-		reply := c.compute(test.version).post("servers", `{"server": {"name": "refused", "flavorRef": "1", %s}}`, test.server).is(400, test.phrase)
+		const create = `{"server": {"name": "refused", "flavorRef": "1", %s}}`
+		reply := c.compute(test.version).post("servers", create, test.server).is(400, test.phrase)
 		if reply.status == 202 {
-			c.built(reply)
+			c.awaitBuilt(reply)
 		}
 	}
-	c.nova.post("servers", `{"server": {"name": "refused", "flavorRef": "1", %s}, "os:scheduler_hints": {"group": %q}}`, plain, unknownID).
+	c.nova.post("servers", `{"server": {"name": "refused", "flavorRef": "1", %s}, "os:scheduler_hints": {"group": %q}}`,
+		plain, unknownID).
 		is(400, "Instance group "+unknownID+" could not be found.")
 }
 
@@ -126,13 +146,16 @@ func TestABootOnAPortAndAFailedOne(t *testing.T) {
 	net, key, group, nova := c.network(), c.keyPair(), c.serverGroup("anti-affinity"), c.compute("2.71")
 	first, second := c.port(net, "10.9.0.11").ID, c.port(net, "10.9.0.12").ID
 	create := func(port string) answer {
-		return nova.post("servers", `{"os:scheduler_hints": {"group": %q}, "server": {"name": %q, "flavorRef": "1", "imageRef": %q, "key_name": %q,
-			"networks": [{"port": %q}], "availability_zone": "az3", "config_drive": true, "user_data": "aGVsbG8=", "tags": [%[2]q], "metadata": {"a": "1"}}}`,
+		return nova.post("servers", `{"os:scheduler_hints": {"group": %q}, "server": {"name": %q, "flavorRef": "1",
+			"imageRef": %q, "key_name": %q, "networks": [{"port": %q}], "availability_zone": "az3",
+			"config_drive": true, "user_data": "aGVsbG8=", "tags": [%[2]q], "metadata": {"a": "1"}}}`,
 			group, net.name, c.imageID(), key, port)
 	}
-	id := c.built(create(first))
-	nova.get("servers/"+id).has("server.status", `"ACTIVE"`).has("server.key_name", "%q", key).has("server.config_drive", `"True"`).
-		has("server.tags", "[%q]", net.name).has("server.server_groups", "[%q]", group).has("server.image.id", "%q", c.imageID())
+	id := c.awaitBuilt(create(first))
+	nova.get("servers/"+id).
+		has("server.status", `"ACTIVE"`).has("server.key_name", "%q", key).has("server.config_drive", `"True"`).
+		has("server.tags", "[%q]", net.name).
+		has("server.server_groups", "[%q]", group).has("server.image.id", "%q", c.imageID())
 	nova.get("servers?tags="+net.name).has("servers.*.id", "[%q]", id)
 	c.neutron.get("ports/"+first).has("port.device_id", "%q", id).has("port.device_owner", `"compute:az3"`)
 	create(first).is(409, "Port "+first+" is still in use.")
@@ -140,15 +163,17 @@ func TestABootOnAPortAndAFailedOne(t *testing.T) {
 	nova.post("servers/"+id+"/action", `{"os-getConsoleOutput": {"length": 50}}`).is(200, `"output"`)
 	nova.post("servers/"+id+"/action", `{"nonsense": null}`).is(400, "There is no such action: nonsense")
 
-	failed := c.built(create(second))
-	nova.get("servers/"+failed).is(200, "No valid host was found.").has("server.status", `"ERROR"`).has("server.fault.code", "500").
+	failed := c.awaitBuilt(create(second))
+	nova.get("servers/"+failed).
+		is(200, "No valid host was found.").has("server.status", `"ERROR"`).has("server.fault.code", "500").
 		has("server.addresses", "{}").has("server.OS-EXT-AZ:availability_zone", `"az3"`)
 	listed := nova.get("servers/detail?status=ERROR&name="+net.name).has("servers.*.id", "[%q]", failed)
 	same(t, "the fault in a list", listed.at("servers.0.fault"), any(absent{}))
 	same(t, "members", nova.get("os-server-groups/"+group).count("server_group.members"), 2)
 	c.neutron.get("ports/"+second).has("port.device_id", `""`)
 	nova.post("servers/"+failed+"/action", `{"os-getConsoleOutput": {}}`).is(409, "is not ready")
-	nova.delete("servers/"+failed+"/metadata/a").is(409, "Cannot 'delete metadata' instance "+failed+" while it is in vm_state error")
+	nova.delete("servers/"+failed+"/metadata/a").
+		is(409, "Cannot 'delete metadata' instance "+failed+" while it is in vm_state error")
 
 	nova.post("servers/"+id+"/action", `{"forceDelete": null}`).is(202)
 	c.awaitGone(id)
@@ -169,14 +194,17 @@ func checkMetadata(nova api, path string) {
 func TestABootFromAVolume(t *testing.T) {
 	s := connectStorage(t)
 	nova := s.compute("2.67")
-	id := s.built(nova.post("servers", `{"server": {"name": %q, "flavorRef": "1", "imageRef": "", "networks": "none", "availability_zone": "az2",
-		"block_device_mapping_v2": [{"source_type": "image", "destination_type": "volume", "uuid": %q, "boot_index": 0, "volume_size": 2,
-		"volume_type": "fast", "delete_on_termination": true}]}}`, uniqueName(), s.imageID()))
+	id := s.awaitBuilt(nova.post("servers", `{"server": {"name": %q, "flavorRef": "1", "imageRef": "", "networks": "none",
+		"availability_zone": "az2", "block_device_mapping_v2": [{"source_type": "image", "destination_type": "volume",
+		"uuid": %q, "boot_index": 0, "volume_size": 2, "volume_type": "fast", "delete_on_termination": true}]}}`,
+		uniqueName(), s.imageID()))
 	const attached = "server.os-extended-volumes:volumes_attached"
-	server := nova.get("servers/"+id).has("server.status", `"ACTIVE"`).has("server.image", `""`).has(attached+".*.delete_on_termination", "[true]")
+	server := nova.get("servers/"+id).
+		has("server.status", `"ACTIVE"`).has("server.image", `""`).has(attached+".*.delete_on_termination", "[true]")
 	volume := "volumes/" + server.text(attached+".0.id")
 	s.cinder.get(volume).has("volume.status", `"in-use"`).has("volume.size", "2").has("volume.volume_type", `"fast"`).
-		has("volume.bootable", `"true"`).has("volume.availability_zone", `"az2"`).has("volume.attachments.*.server_id", "[%q]", id)
+		has("volume.bootable", `"true"`).
+		has("volume.availability_zone", `"az2"`).has("volume.attachments.*.server_id", "[%q]", id)
 
 	nova.delete("servers/" + id).is(204)
 	if going := nova.get("servers/" + id); going.status == 200 { // a quick cloud has finished by now

@@ -39,27 +39,34 @@ func connect(t *testing.T) *cloud {
 	t.Helper()
 	t.Parallel()
 	if os.Getenv("CLEAT_LAB") == "1" {
-		private := network{id: os.Getenv("LAB_NETWORK_ID"), subnetID: os.Getenv("LAB_SUBNET_ID"), routerID: os.Getenv("LAB_ROUTER_ID"), name: uniqueName()}
-		return login(&cloud{t: t, private: private, publicID: os.Getenv("LAB_PUBLIC_NETWORK_ID"), auth: gophercloud.AuthOptions{
+		private := network{
+			id: os.Getenv("LAB_NETWORK_ID"), subnetID: os.Getenv("LAB_SUBNET_ID"), routerID: os.Getenv("LAB_ROUTER_ID"),
+			name: uniqueName(),
+		}
+		auth := gophercloud.AuthOptions{
 			IdentityEndpoint: os.Getenv("OS_AUTH_URL"), Username: os.Getenv("OS_USERNAME"), Password: os.Getenv("OS_PASSWORD"),
 			TenantName: os.Getenv("OS_PROJECT_NAME"), DomainName: os.Getenv("OS_USER_DOMAIN_NAME"),
-		}})
+		}
+		return login(&cloud{t: t, private: private, publicID: os.Getenv("LAB_PUBLIC_NETWORK_ID"), auth: auth})
 	}
+
 	// Work must last long enough for a busy machine to see it pending; eventually cuts it short.
 	simulated := sim.New(sim.Options{Durations: sim.Durations{
 		LoadBalancerCreate: time.Hour, LoadBalancerChange: time.Hour, LoadBalancerDelete: time.Hour,
 		ServerBoot: time.Hour, ServerDelete: time.Hour,
 	}})
-	simulated.AddUser(sim.User{Name: "other", Password: "other-secret", ProjectIDs: []string{simulated.AddProject("other").ID}})
+	otherProject := simulated.AddProject("other")
+	simulated.AddUser(sim.User{Name: "other", Password: "other-secret", ProjectIDs: []string{otherProject.ID}})
 	seed := simulated.Seed()
 	private := network{id: seed.NetworkID, subnetID: seed.SubnetID, routerID: seed.RouterID, name: uniqueName()}
-	return login(&cloud{t: t, sim: simulated, private: private, publicID: seed.PublicNetworkID, auth: gophercloud.AuthOptions{
+	auth := gophercloud.AuthOptions{
 		IdentityEndpoint: sim.AuthURL(simtest.Serve(t, simulated)), Username: seed.Username, Password: seed.Password,
 		TenantName: seed.ProjectName, DomainName: "Default",
-	}})
+	}
+	return login(&cloud{t: t, sim: simulated, private: private, publicID: seed.PublicNetworkID, auth: auth})
 }
 
-// onWire reports whether the cloud under test is the lab's recent one. The simulator's defaults are those of the old one.
+// onWire reports whether the cloud under test is the lab's recent one. The simulator's defaults are those of Zed.
 func onWire() bool { return os.Getenv("CLEAT_LAB") == "1" && os.Getenv("LAB_CLOUD") == "wire" }
 
 // byRelease picks what to expect where the two clouds differ.
@@ -72,7 +79,7 @@ func byRelease[T any](zed, wire T) T {
 
 func login(c *cloud) *cloud {
 	c.t.Helper()
-	c.provider = got(openstack.AuthenticatedClient(c.t.Context(), c.auth))(c.t)
+	c.provider = must(openstack.AuthenticatedClient(c.t.Context(), c.auth))(c.t)
 	c.keystone, c.nova = c.open(openstack.NewIdentityV3), c.open(openstack.NewComputeV2)
 	c.neutron, c.octavia = c.open(openstack.NewNetworkV2), c.open(openstack.NewLoadBalancerV2)
 	return c
@@ -82,7 +89,8 @@ type clientMaker func(*gophercloud.ProviderClient, gophercloud.EndpointOpts) (*g
 
 func (c *cloud) open(newClient clientMaker) api {
 	c.t.Helper()
-	return api{got(newClient(c.provider, gophercloud.EndpointOpts{Region: "RegionOne"}))(c.t), c.t}
+	client := must(newClient(c.provider, gophercloud.EndpointOpts{Region: "RegionOne"}))(c.t)
+	return api{ServiceClient: client, t: c.t}
 }
 
 // projectID is that of the member demo.
@@ -101,8 +109,9 @@ func (c *cloud) other() *cloud {
 
 func (c *cloud) imageID() string {
 	c.t.Helper()
-	pages := got(images.List(c.open(openstack.NewImageV2).ServiceClient, images.ListOpts{Name: "tiny"}).AllPages(c.t.Context()))(c.t)
-	return got(images.ExtractImages(pages))(c.t)[0].ID
+	glance := c.open(openstack.NewImageV2).ServiceClient
+	pages := must(images.List(glance, images.ListOpts{Name: "tiny"}).AllPages(c.t.Context()))(c.t)
+	return must(images.ExtractImages(pages))(c.t)[0].ID
 }
 
 // eventually waits for work that the cloud does after answering.
@@ -124,8 +133,8 @@ func (c *cloud) eventually(what string, done func() bool) {
 // uniqueName keeps one run's resources apart from all else in the lab.
 func uniqueName() string { return "contract-" + strings.ToLower(rand.Text()[:10]) }
 
-// got ends the test on an error: got(f())(t).
-func got[T any](value T, err error) func(*testing.T) T {
+// must ends the test on an error: must(f())(t).
+func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()
 		if err != nil {

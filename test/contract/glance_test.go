@@ -10,8 +10,8 @@ import (
 func TestImages(t *testing.T) {
 	c := connect(t)
 	glance, id := c.open(openstack.NewImageV2), c.imageID()
-	glance.root().holding("").get("").is(300, `"CURRENT"`)
-	glance.holding("stale").get("images").is(401)
+	glance.root().withToken("").get("").is(300, `"CURRENT"`)
+	glance.withToken("stale").get("images").is(401)
 	glance.get("images/"+id).is(200).has("name", `"tiny"`).has("status", `"active"`).has("visibility", `"public"`).
 		has("min_disk", "0").has("min_ram", "0").has("size", "4096")
 	glance.get("images/tiny").is(404, "No image found with ID tiny").has("code", `"404 Not Found"`)

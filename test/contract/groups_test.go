@@ -10,9 +10,9 @@ import (
 func TestSecurityGroups(t *testing.T) {
 	c := connect(t)
 	n := c.neutron
-	group := got(groups.Create(t.Context(), n.ServiceClient, groups.CreateOpts{Name: uniqueName()}).Extract())(t)
+	group := must(groups.Create(t.Context(), n.ServiceClient, groups.CreateOpts{Name: uniqueName()}).Extract())(t)
 	path := "security-groups/" + group.ID
-	n.later(path)
+	n.deleteLater(path)
 	n.get(path).has("security_group.security_group_rules.*.direction", `["egress", "egress"]`).
 		has("security_group.security_group_rules.*.protocol", "[null, null]")
 	checkRules(n, group.ID)
@@ -33,7 +33,7 @@ func TestAPortHasGroupsOfOneKind(t *testing.T) {
 	create := func(stateful bool) string {
 		id := n.post("security-groups", `{"security_group": {"name": %q, "stateful": %t}}`, uniqueName(), stateful).is(201).
 			has("security_group.stateful", "%t", stateful).text("security_group.id")
-		n.later("security-groups/" + id)
+		n.deleteLater("security-groups/" + id)
 		return id
 	}
 	stateful, stateless := create(true), create(false)
@@ -49,8 +49,8 @@ func TestAPortHasGroupsOfOneKind(t *testing.T) {
 func checkRules(n api, groupID string) {
 	const list, one, bulk = "security-group-rules", `{"security_group_rule": %s}`, `{"security_group_rules": [%s, %s]}`
 	rule := func(protocol string, port int, more string) string {
-		return fmt.Sprintf(`{"security_group_id": %q, "direction": "ingress", "protocol": %q, "port_range_min": %d, "port_range_max": %d %s}`,
-			groupID, protocol, port, port, more)
+		return fmt.Sprintf(`{"security_group_id": %q, "direction": "ingress", "protocol": %q,
+			"port_range_min": %d, "port_range_max": %d %s}`, groupID, protocol, port, port, more)
 	}
 	id := n.post(list, one, rule("TCP", 80, "")).is(201).has("security_group_rule.protocol", `"tcp"`).
 		has("security_group_rule.ethertype", `"IPv4"`).text("security_group_rule.id")

@@ -10,10 +10,12 @@ func TestNameservers(t *testing.T) {
 	c := connect(t)
 	path := "subnets/" + c.network().subnetID
 	const change = `{"subnet": {"dns_nameservers": [%s]}}`
-	c.neutron.put(path, change, `"192.0.2.2", "192.0.2.1"`).is(200).has("subnet.dns_nameservers", `["192.0.2.2", "192.0.2.1"]`)
+	c.neutron.put(path, change, `"192.0.2.2", "192.0.2.1"`).
+		is(200).has("subnet.dns_nameservers", `["192.0.2.2", "192.0.2.1"]`)
 	c.neutron.put(path, change, `"dns.invalid"`).is(400, "is not a valid nameserver")
 	c.neutron.put(path, change, `"192.0.2.1", "192.0.2.1"`).is(400, "Duplicate nameserver")
-	c.neutron.put(path, change, `"192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.4", "192.0.2.5", "192.0.2.6"`).is(400, "DNSNameServersExhausted")
+	c.neutron.put(path, change, `"192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.4", "192.0.2.5", "192.0.2.6"`).
+		is(400, "DNSNameServersExhausted")
 }
 
 func TestGatewaysAndInterfaces(t *testing.T) {
@@ -23,7 +25,8 @@ func TestGatewaysAndInterfaces(t *testing.T) {
 	gateway := n.get(router).has("router.external_gateway_info.enable_snat", "true")
 	const create = `{"router": {"external_gateway_info": {"network_id": %q, %s}}}`
 	n.post("routers", create, c.publicID, `"enable_snat": true`).is(403, "create_router:external_gateway_info:enable_snat")
-	n.post("routers", create, c.publicID, `"external_fixed_ips": [{"subnet_id": "`+gateway.text("router.external_gateway_info.external_fixed_ips.0.subnet_id")+`"}]`).
+	publicSubnet := gateway.text("router.external_gateway_info.external_fixed_ips.0.subnet_id")
+	n.post("routers", create, c.publicID, `"external_fixed_ips": [{"subnet_id": "`+publicSubnet+`"}]`).
 		is(403, "create_router:external_gateway_info:external_fixed_ips")
 
 	add, remove, second := router+"/add_router_interface", router+"/remove_router_interface", c.network()
@@ -33,7 +36,8 @@ func TestGatewaysAndInterfaces(t *testing.T) {
 
 	second.subnetID = c.subnet(second.id, "10.9.1.0/24", gophercloud.IPv4)
 	port := c.port(second, "10.9.1.9").ID
-	n.put(add, `{"subnet_id": %q, "port_id": %q}`, second.subnetID, port).is(400, "Cannot specify both subnet-id and port-id")
+	n.put(add, `{"subnet_id": %q, "port_id": %q}`, second.subnetID, port).
+		is(400, "Cannot specify both subnet-id and port-id")
 	n.put(remove, `{"port_id": %q}`, port).is(404, "RouterInterfaceNotFound")
 	n.put(add, `{"port_id": %q}`, port).is(200).has("subnet_id", "%q", second.subnetID)
 	n.put(add, `{"port_id": %q}`, port).is(409, "PortInUse")

@@ -18,8 +18,9 @@ type network struct{ id, name, subnetID, routerID string }
 func (c *cloud) network() network {
 	c.t.Helper()
 	net := network{name: uniqueName()}
-	net.id = got(networks.Create(c.t.Context(), c.neutron.ServiceClient, networks.CreateOpts{Name: net.name}).Extract())(c.t).ID
-	c.neutron.later("networks/" + net.id)
+	opts := networks.CreateOpts{Name: net.name}
+	net.id = must(networks.Create(c.t.Context(), c.neutron.ServiceClient, opts).Extract())(c.t).ID
+	c.neutron.deleteLater("networks/" + net.id)
 	net.subnetID = c.subnet(net.id, "10.9.0.0/24", gophercloud.IPv4)
 	return net
 }
@@ -27,15 +28,15 @@ func (c *cloud) network() network {
 func (c *cloud) subnet(networkID, cidr string, version gophercloud.IPVersion) string {
 	c.t.Helper()
 	opts := subnets.CreateOpts{NetworkID: networkID, CIDR: cidr, IPVersion: version}
-	return got(subnets.Create(c.t.Context(), c.neutron.ServiceClient, opts).Extract())(c.t).ID
+	return must(subnets.Create(c.t.Context(), c.neutron.ServiceClient, opts).Extract())(c.t).ID
 }
 
 func (c *cloud) port(net network, address string) *ports.Port {
 	c.t.Helper()
-	port := got(ports.Create(c.t.Context(), c.neutron.ServiceClient, ports.CreateOpts{
+	port := must(ports.Create(c.t.Context(), c.neutron.ServiceClient, ports.CreateOpts{
 		NetworkID: net.id, Name: net.name, FixedIPs: []ports.IP{{SubnetID: net.subnetID, IPAddress: address}},
 	}).Extract())(c.t)
-	c.neutron.later("ports/" + port.ID)
+	c.neutron.deleteLater("ports/" + port.ID)
 	return port
 }
 
@@ -43,12 +44,14 @@ func TestNetworksAndSubnets(t *testing.T) {
 	c := connect(t)
 	n, net := c.neutron, c.network()
 	v6 := c.subnet(net.id, "fd00:9::/64", gophercloud.IPv6)
-	n.get("extensions").is(200, byRelease(`"extraroute-atomic"`, `"extraroute"`), `"allowed-address-pairs"`, `"standard-attr-tag"`)
+	n.get("extensions").
+		is(200, byRelease(`"extraroute-atomic"`, `"extraroute"`), `"allowed-address-pairs"`, `"standard-attr-tag"`)
 	n.get("extensions/nope").is(404)
 	n.get("subnets/"+net.subnetID).has("subnet.gateway_ip", `"10.9.0.1"`).
 		has("subnet.allocation_pools", `[{"start": "10.9.0.2", "end": "10.9.0.254"}]`)
 	n.get("subnets/"+v6).has("subnet.gateway_ip", `"fd00:9::"`).has("subnet.allocation_pools.0.start", `"fd00:9::1"`)
-	n.post("subnets", `{"subnet": {"network_id": %q, "cidr": "10.9.0.0/25", "ip_version": 4}}`, net.id).is(400, "overlaps with another subnet")
+	n.post("subnets", `{"subnet": {"network_id": %q, "cidr": "10.9.0.0/25", "ip_version": 4}}`, net.id).
+		is(400, "overlaps with another subnet")
 	n.post("networks", `{"network": {"tags": ["a"]}}`).is(400, "Attribute 'tags' not allowed in POST")
 	n.post("networks", `{"network": {"colour": "red"}}`).is(400, "Unrecognized attribute(s) 'colour'")
 	n.put("networks/"+net.id, `{"network": {"status": "DOWN"}}`).is(400, "Cannot update read-only attribute status")
@@ -72,7 +75,8 @@ func TestWhatMembersSee(t *testing.T) {
 	n, net, other := c.neutron, c.private, c.other().neutron
 	n.get("networks?router:external=true&id="+c.publicID).has("networks.*.name", `["public"]`)
 	same(t, "subnet IDs of the external network", n.get("networks/"+c.publicID).count("network.subnets"), 2)
-	same(t, "visible subnets of the external network", n.get("subnets?network_id="+c.publicID).is(200).count("subnets"), byRelease(0, 2))
+	same(t, "visible subnets of the external network",
+		n.get("subnets?network_id="+c.publicID).is(200).count("subnets"), byRelease(0, 2))
 	other.get("networks/"+net.id).is(404, "NetworkNotFound")
 	other.get("subnets?network_id="+net.id).has("subnets", "[]")
 	other.delete("ports/"+c.port(net, "").ID).is(404, "PortNotFound")
@@ -89,14 +93,15 @@ func TestPortLists(t *testing.T) {
 	list := "ports?network_id=" + net.id
 	same(t, "ports with either ID", n.get("ports?id="+a.ID+"&id="+b.ID).count("ports"), 2)
 	n.get(list+"&fixed_ips=ip_address=10.9.0.12").has("ports.*.id", "[%q]", b.ID)
-	same(t, "ports with either address", n.get(list+"&fixed_ips=ip_address=10.9.0.11&fixed_ips=ip_address=10.9.0.12").count("ports"), 2)
+	same(t, "ports with either address",
+		n.get(list+"&fixed_ips=ip_address=10.9.0.11&fixed_ips=ip_address=10.9.0.12").count("ports"), 2)
 	same(t, "ports in the group", n.get(list+"&security_groups="+a.SecurityGroups[0]).count("ports"), 3)
 	n.get(list+"&limit=2").has("ports_links.*.rel", `["next", "previous"]`)
 	n.get(list+"&limit=3").has("ports_links.*.rel", `["next", "previous"]`)
 	n.get(list+"&limit=4").has("ports_links.*.rel", `["previous"]`)
 	n.get(list+"&limit=2&marker="+unknownID).is(404, "PortNotFound")
-	pages := got(ports.List(n.ServiceClient, ports.ListOpts{NetworkID: net.id, Limit: 2}).AllPages(t.Context()))(t)
-	same(t, "ports on all pages", len(got(ports.ExtractPorts(pages))(t)), 3)
+	pages := must(ports.List(n.ServiceClient, ports.ListOpts{NetworkID: net.id, Limit: 2}).AllPages(t.Context()))(t)
+	same(t, "ports on all pages", len(must(ports.ExtractPorts(pages))(t)), 3)
 
 	const create = `{"port": {"network_id": %q, "fixed_ips": [{"ip_address": %q}]}}`
 	n.post("ports", create, net.id, "10.9.0.11").is(409, "IpAddressAlreadyAllocated")
@@ -122,9 +127,12 @@ func TestPortUpdates(t *testing.T) {
 	n.put(path, pairs, strings.Join(eleven, ",")).is(400, "AllowedAddressPairExhausted")
 
 	n.put(path, `{"port": {"security_groups": [%q]}}`, unknownID).is(404, "SecurityGroupNotFound")
-	n.put(path, `{"port": {"port_security_enabled": false, "security_groups": []}}`).is(409, "AddressPairAndPortSecurityRequired")
-	n.put(path, `{"port": {"port_security_enabled": false, "allowed_address_pairs": []}}`).is(409, "PortSecurityPortHasSecurityGroup")
+	n.put(path, `{"port": {"port_security_enabled": false, "security_groups": []}}`).
+		is(409, "AddressPairAndPortSecurityRequired")
+	n.put(path, `{"port": {"port_security_enabled": false, "allowed_address_pairs": []}}`).
+		is(409, "PortSecurityPortHasSecurityGroup")
 	n.put(path, `{"port": {"port_security_enabled": false, "allowed_address_pairs": [], "security_groups": []}}`).is(200)
 	n.put(path, pairs, `{"ip_address": "10.1.0.1"}`).is(409, "AddressPairAndPortSecurityRequired")
-	n.put(path, `{"port": {"security_groups": [%q]}}`, port.SecurityGroups[0]).is(400, "PortSecurityAndIPRequiredForSecurityGroups")
+	n.put(path, `{"port": {"security_groups": [%q]}}`, port.SecurityGroups[0]).
+		is(400, "PortSecurityAndIPRequiredForSecurityGroups")
 }

@@ -11,7 +11,7 @@ import (
 
 func (c *cloud) boot(name, networkID string) string {
 	c.t.Helper()
-	id := got(servers.Create(c.t.Context(), c.nova.ServiceClient, servers.CreateOpts{
+	id := must(servers.Create(c.t.Context(), c.nova.ServiceClient, servers.CreateOpts{
 		Name: name, ImageRef: c.imageID(), FlavorRef: "1", AvailabilityZone: "az2",
 		Networks: []servers.Network{{UUID: networkID}}, Metadata: map[string]string{"role": "test"},
 	}, nil).Extract())(c.t).ID
@@ -30,11 +30,14 @@ func (c *cloud) awaitGone(serverID string) {
 
 func TestFlavorsZonesAndMicroversions(t *testing.T) {
 	c := connect(t)
-	small := got(flavors.Get(t.Context(), c.nova.ServiceClient, "2").Extract())(t)
-	same(t, "flavor", *small, flavors.Flavor{ID: "2", Name: "m1.small", VCPUs: 1, RAM: 2048, Disk: 20, RxTxFactor: 1, IsPublic: true})
+	small := must(flavors.Get(t.Context(), c.nova.ServiceClient, "2").Extract())(t)
+	same(t, "flavor", *small, flavors.Flavor{
+		ID: "2", Name: "m1.small", VCPUs: 1, RAM: 2048, Disk: 20, RxTxFactor: 1, IsPublic: true,
+	})
 	c.nova.get("flavors/nope").is(404, "Flavor nope could not be found.")
 	c.nova.get("flavors/detail?limit=2&marker=1").has("flavors.*.id", `["2", "3"]`).has("flavors_links.*.rel", `["next"]`)
-	c.nova.get("os-availability-zone").is(200, "az1", "az2", "az3").has("availabilityZoneInfo.0.zoneState.available", "true")
+	c.nova.get("os-availability-zone").
+		is(200, "az1", "az2", "az3").has("availabilityZoneInfo.0.zoneState.available", "true")
 	c.nova.with("OpenStack-API-Version", "compute 2.999").get("flavors").
 		is(406, "Version 2.999 is not supported by the API. Minimum is 2.1 and maximum is "+byRelease("2.93.", "2.100."))
 	c.nova.get(strings.Repeat("0", 32)+"/flavors").is(400, "Malformed request URL")
@@ -49,18 +52,24 @@ func TestServers(t *testing.T) {
 	}
 	checkServerLists(c, name, older, newer)
 
-	server := got(servers.Get(t.Context(), c.nova.ServiceClient, older).Extract())(t)
-	same(t, "server", []any{server.AvailabilityZone, server.Flavor["id"], server.Metadata["role"], server.VmState, int(server.PowerState)},
+	server := must(servers.Get(t.Context(), c.nova.ServiceClient, older).Extract())(t)
+	same(t, "server",
+		[]any{server.AvailabilityZone, server.Flavor["id"], server.Metadata["role"], server.VmState, int(server.PowerState)},
 		[]any{"az2", "1", "test", "active", 1})
-	c.nova.with("OpenStack-API-Version", "compute 2.90").get("servers/"+newer).has("server.flavor.original_name", `"m1.tiny"`).
+	c.nova.with("OpenStack-API-Version", "compute 2.90").get("servers/"+newer).
+		has("server.flavor.original_name", `"m1.tiny"`).
 		has("server.OS-EXT-SRV-ATTR:hostname", `"%s-10-example-org"`, name)
 	c.other().nova.get("servers/" + older).is(404)
 
-	port := c.neutron.get("ports?device_id="+older).has("ports.*.device_owner", `["compute:az2"]`).has("ports.*.status", `["ACTIVE"]`)
+	port := c.neutron.get("ports?device_id="+older).
+		has("ports.*.device_owner", `["compute:az2"]`).has("ports.*.status", `["ACTIVE"]`)
 	floating := c.floatingIP(port.text("ports.0.id"))
 	const addresses = "server.addresses.private"
-	c.eventually("Nova to show the floating IP", func() bool { return c.nova.get("servers/"+older).at(addresses+".1.addr") == floating.FloatingIP })
-	c.nova.get("servers/"+older).has(addresses+".0.OS-EXT-IPS:type", `"fixed"`).has(addresses+".1.OS-EXT-IPS:type", `"floating"`).
+	c.eventually("Nova to show the floating IP", func() bool {
+		return c.nova.get("servers/"+older).at(addresses+".1.addr") == floating.FloatingIP
+	})
+	c.nova.get("servers/"+older).
+		has(addresses+".0.OS-EXT-IPS:type", `"fixed"`).has(addresses+".1.OS-EXT-IPS:type", `"floating"`).
 		has(addresses+".0.addr", "%q", port.text("ports.0.fixed_ips.0.ip_address"))
 }
 
@@ -74,6 +83,6 @@ func checkServerLists(c *cloud, name, older, newer string) {
 	c.nova.get("servers?limit=2&name="+name).has("servers_links.*.rel", `["next"]`)
 	c.other().nova.get("servers/detail?name="+name).has("", `{"servers": []}`)
 
-	pages := got(servers.List(c.nova.ServiceClient, servers.ListOpts{Name: name, Limit: 1}).AllPages(c.t.Context()))(c.t)
-	same(c.t, "servers on all pages", len(got(servers.ExtractServers(pages))(c.t)), 2)
+	pages := must(servers.List(c.nova.ServiceClient, servers.ListOpts{Name: name, Limit: 1}).AllPages(c.t.Context()))(c.t)
+	same(c.t, "servers on all pages", len(must(servers.ExtractServers(pages))(c.t)), 2)
 }

@@ -13,7 +13,7 @@ func (c *cloud) container() (swift api, name string) {
 	c.t.Helper()
 	swift, name = c.open(openstack.NewObjectStorageV1), uniqueName()
 	swift.upload(name, "").is(201)
-	swift.later(name)
+	swift.deleteLater(name)
 	return swift, name
 }
 
@@ -35,11 +35,12 @@ func TestContainers(t *testing.T) {
 
 	for _, object := range []string{"a/1", "a/2", "a/b//3", "b", "c/"} {
 		swift.upload(name+"/"+object, "hello").is(201)
-		swift.later(name + "/" + object)
+		swift.deleteLater(name + "/" + object)
 	}
 	swift.delete(name).is(409, "There was a conflict when trying to complete your request.")
 	swift.headContainer(name).is(204).carries("X-Container-Object-Count", "5").carries("X-Container-Read", "")
-	swift.get(name+"?prefix=a/").has("*.name", `["a/1", "a/2", "a/b//3"]`).has("0.bytes", "5").has("0.hash", "%q", helloSum)
+	swift.get(name+"?prefix=a/").
+		has("*.name", `["a/1", "a/2", "a/b//3"]`).has("0.bytes", "5").has("0.hash", "%q", helloSum)
 	swift.get(name+"?limit=2&marker=a/2").has("*.name", `["a/b//3", "b"]`)
 	swift.get(name+"?delimiter=/").has("0", `{"subdir": "a/"}`).has("1.name", `"b"`).has("2", `{"subdir": "c/"}`)
 	swift.get(name+"?delimiter=/&marker=a/&limit=1").has("*.name", `["b"]`)
@@ -51,10 +52,10 @@ func TestWhoMayReadAContainer(t *testing.T) {
 	c := connect(t)
 	swift, name := c.container()
 	swift.upload(name+"/a", "hello").is(201)
-	swift.later(name + "/a")
-	nobody, other := swift.holding(""), swift.holding(c.other().provider.Token())
+	swift.deleteLater(name + "/a")
+	nobody, other := swift.withToken(""), swift.withToken(c.other().provider.Token())
 	nobody.get(name+"/a").is(401, "<html><h1>Unauthorized</h1>")
-	swift.holding("stale").get(name + "/a").is(401)
+	swift.withToken("stale").get(name + "/a").is(401)
 	other.get(name+"/a").is(403, "<html><h1>Forbidden</h1>")
 
 	swift.with("X-Container-Read", ".r:*").post(name, "").is(204)
@@ -72,7 +73,7 @@ const helloSum = "5d41402abc4b2a76b9719d911017c592"
 func TestObjects(t *testing.T) {
 	swift, name := connect(t).container()
 	path, ifAbsent := name+"/a", swift.with("If-None-Match", "*")
-	swift.later(path)
+	swift.deleteLater(path)
 	swift.with("ETag", helloSum).upload(path, "damaged").is(422)
 	ifAbsent.upload(path, "hello").is(201).carries("Etag", helloSum)
 	ifAbsent.upload(path, "again").is(412)

@@ -12,7 +12,9 @@ func TestQuotaDetails(t *testing.T) {
 	c := connect(t)
 	path := "quotas/" + c.projectID() + "/details"
 	details := c.neutron.get(path).is(200).has("quota.floatingip.limit", "-1")
-	for _, name := range []string{"network", "subnet", "router", "floatingip", "port", "security_group", "security_group_rule"} {
+	for _, name := range []string{
+		"network", "subnet", "router", "floatingip", "port", "security_group", "security_group_rule",
+	} {
 		same(t, name, details.keys("quota."+name), []string{"limit", "reserved", "used"})
 	}
 	c.other().neutron.get(path).is(403)
@@ -28,12 +30,14 @@ func TestExpiryOfApplicationCredentials(t *testing.T) {
 	end := time.Now().UTC().Add(24 * time.Hour).Truncate(time.Second).Format("2006-01-02T15:04:05.000000")
 	made := c.keystone.post(list, `{"application_credential": {"name": %q, "expires_at": %q}}`, uniqueName(), end).is(201)
 	id := made.text("application_credential.id")
-	c.keystone.later(list + "/" + id)
+	c.keystone.deleteLater(list + "/" + id)
 
 	token := c.keystone.post("auth/tokens", `{"auth": {"identity": {"methods": ["application_credential"],
-		"application_credential": {"id": %q, "secret": %q}}}}`, id, made.text("application_credential.secret")).is(201).header.Get("X-Subject-Token")
-	restricted := c.keystone.holding(token)
-	restricted.with("X-Subject-Token", token).get("auth/tokens?nocatalog=").is(200).has("token.application_credential.id", "%q", id)
+		"application_credential": {"id": %q, "secret": %q}}}}`, id, made.text("application_credential.secret")).
+		is(201).header.Get("X-Subject-Token")
+	restricted := c.keystone.withToken(token)
+	restricted.with("X-Subject-Token", token).get("auth/tokens?nocatalog=").
+		is(200).has("token.application_credential.id", "%q", id)
 	shown := restricted.get(list+"/"+id).is(200).has("application_credential.expires_at", "%q", end)
 	same(t, "the secret", shown.at("application_credential.secret"), any(absent{}))
 	c.other().keystone.get(list + "/" + id).is(http.StatusForbidden)

@@ -23,7 +23,7 @@ func connectStorage(t *testing.T) storage {
 	if c.sim != nil {
 		c.sim.Configure(func(o *sim.Options) { o.Cinder.Work = time.Hour })
 	}
-	return storage{c, c.open(openstack.NewBlockStorageV3)}
+	return storage{cloud: c, cinder: c.open(openstack.NewBlockStorageV3)}
 }
 
 func (s storage) at(version string) api {
@@ -33,12 +33,14 @@ func (s storage) at(version string) api {
 // await waits for a status, and returns the resource.
 func (s storage) await(noun, id, status string) answer {
 	s.t.Helper()
-	s.eventually(noun+" "+id+" to be "+status, func() bool { return s.cinder.get(noun+"s/"+id).at(noun+".status") == status })
+	s.eventually(noun+" "+id+" to be "+status, func() bool {
+		return s.cinder.get(noun+"s/"+id).at(noun+".status") == status
+	})
 	return s.cinder.get(noun + "s/" + id)
 }
 
-// keep waits for what was just accepted, and deletes it when the test ends.
-func (s storage) keep(noun string, accepted answer) string {
+// awaitCreated waits for what was just accepted, and deletes it when the test ends.
+func (s storage) awaitCreated(noun string, accepted answer) string {
 	s.t.Helper()
 	id := accepted.is(http.StatusAccepted).text(noun + ".id")
 	path := noun + "s/" + id
@@ -55,17 +57,20 @@ func (s storage) keep(noun string, accepted answer) string {
 // volume makes a volume of 1 GiB in az2. more is the JSON of further attributes, with a leading comma.
 func (s storage) volume(name, more string) string {
 	s.t.Helper()
-	return s.keep("volume", s.cinder.post("volumes", `{"volume": {"name": %q, "size": 1, "availability_zone": "az2" %s}}`, name, more))
+	const create = `{"volume": {"name": %q, "size": 1, "availability_zone": "az2" %s}}`
+	return s.awaitCreated("volume", s.cinder.post("volumes", create, name, more))
 }
 
 func TestVolumeCatalog(t *testing.T) {
 	s := connectStorage(t)
 	s.cinder.root().get("").is(300)
-	s.at("3.99").get("types").is(406, "Version 3.99 is not supported by the API. Minimum is 3.0 and maximum is "+byRelease("3.70.", "3.71."))
+	s.at("3.99").get("types").
+		is(406, "Version 3.99 is not supported by the API. Minimum is 3.0 and maximum is "+byRelease("3.70.", "3.71."))
 	s.cinder.get("os-availability-zone").is(200, "az1", "az2", "az3")
 	s.cinder.get("types?is_public=None").is(200, `"standard"`, `"fast"`, `"extra_specs"`, `"<is> True"`)
 	project := s.cinder.Endpoint[strings.Index(s.cinder.Endpoint, "/v3/")+len("/v3/"):]
-	quotas := s.cinder.get("os-quota-sets/"+strings.TrimSuffix(project, "/")+"?usage=true").has("quota_set.gigabytes_fast.limit", "-1")
+	quotas := s.cinder.get("os-quota-sets/"+strings.TrimSuffix(project, "/")+"?usage=true").
+		has("quota_set.gigabytes_fast.limit", "-1")
 	for _, name := range []string{"volumes", "gigabytes", "per_volume_gigabytes", "volumes_fast"} {
 		same(t, name, quotas.keys("quota_set."+name), []string{"in_use", "limit", "reserved"})
 	}
@@ -75,14 +80,17 @@ func TestVolumeCatalog(t *testing.T) {
 
 func TestVolumes(t *testing.T) {
 	s, name := connectStorage(t), uniqueName()
-	s.cinder.post("volumes", `{"volume": {"size": 1, "availability_zone": "nova"}}`).is(400, "Availability zone 'nova' is invalid.")
-	s.cinder.post("volumes", `{"volume": {"size": 1, "volume_type": "nope"}}`).is(404, "Volume type with name nope could not be found.")
-	first := s.keep("volume", s.cinder.post("volumes", `{"volume": {"name": " %s ", "size": 1, "metadata": {"a/b": ""}}}`, name).
-		has("volume.status", `"creating"`))
+	s.cinder.post("volumes", `{"volume": {"size": 1, "availability_zone": "nova"}}`).
+		is(400, "Availability zone 'nova' is invalid.")
+	s.cinder.post("volumes", `{"volume": {"size": 1, "volume_type": "nope"}}`).
+		is(404, "Volume type with name nope could not be found.")
+	const padded = `{"volume": {"name": " %s ", "size": 1, "metadata": {"a/b": ""}}}`
+	first := s.awaitCreated("volume", s.cinder.post("volumes", padded, name).has("volume.status", `"creating"`))
 	shown := s.cinder.get("volumes/"+first).has("volume.name", "%q", name).has("volume.availability_zone", `"az1"`).
 		has("volume.volume_type", `"standard"`).has("volume.metadata", `{"a/b": ""}`).has("volume.attachments", "[]").
-		has("volume.snapshot_id", "null").has("volume.source_volid", "null").has("volume.multiattach", "false").has("volume.encrypted", "false")
-	got(time.Parse("2006-01-02T15:04:05.000000", shown.text("volume.created_at")))(t)
+		has("volume.snapshot_id", "null").
+		has("volume.source_volid", "null").has("volume.multiattach", "false").has("volume.encrypted", "false")
+	must(time.Parse("2006-01-02T15:04:05.000000", shown.text("volume.created_at")))(t)
 	second := s.volume(name, "")
 
 	named := "volumes/detail?name=" + name
@@ -99,7 +107,8 @@ func TestVolumes(t *testing.T) {
 		is(400, "Invalid input for field/attribute same_host.")
 
 	action := "volumes/" + first + "/action"
-	s.cinder.post(action, `{"os-extend": {"new_size": 1}}`).is(400, "New size for extend must be greater than current size.")
+	s.cinder.post(action, `{"os-extend": {"new_size": 1}}`).
+		is(400, "New size for extend must be greater than current size.")
 	s.cinder.post(action, `{"os-extend": {"new_size": 2}}`).is(202)
 	s.await("volume", first, "available").has("volume.size", "2")
 	s.cinder.post(action, `{"os-retype": {"new_type": "standard"}}`).is(400, "requested type has to be different")
@@ -110,33 +119,40 @@ func TestVolumes(t *testing.T) {
 func TestVolumeCopies(t *testing.T) {
 	s, name := connectStorage(t), uniqueName()
 	source := s.volume(name, `, "volume_type": "fast"`)
-	snapshot := s.keep("snapshot", s.cinder.post("snapshots", `{"snapshot": {"name": %q, "volume_id": %q}}`, name, source).
+	const snapshotBody = `{"snapshot": {"name": %q, "volume_id": %q}}`
+	snapshot := s.awaitCreated("snapshot", s.cinder.post("snapshots", snapshotBody, name, source).
 		has("snapshot.status", `"creating"`))
-	s.cinder.get("snapshots/detail?volume_id="+source).has("snapshots.*.id", "[%q]", snapshot).has("snapshots.*.size", "[1]")
+	s.cinder.get("snapshots/detail?volume_id="+source).
+		has("snapshots.*.id", "[%q]", snapshot).has("snapshots.*.size", "[1]")
 	s.cinder.delete("volumes/"+source).is(400, "Volume status must be available or error or", "have snapshots")
 
 	for key, id := range map[string]string{"snapshot_id": snapshot, "source_volid": source} {
-		s.cinder.post("volumes", `{"volume": {"size": 1, %q: %q, "availability_zone": "az1"}}`, key, id).is(400, "same availability zone")
-		s.cinder.post("volumes", `{"volume": {"size": 1, %q: %q, "volume_type": "standard"}}`, key, id).is(400, "requested type is not compatible")
+		s.cinder.post("volumes", `{"volume": {"size": 1, %q: %q, "availability_zone": "az1"}}`, key, id).
+			is(400, "same availability zone")
+		s.cinder.post("volumes", `{"volume": {"size": 1, %q: %q, "volume_type": "standard"}}`, key, id).
+			is(400, "requested type is not compatible")
 		s.cinder.post("volumes", `{"volume": {"size": 1, %q: %q}}`, key, unknownID).is(404)
-		clone := s.keep("volume", s.cinder.post("volumes", `{"volume": {"name": %q, "size": 2, %q: %q}}`, name, key, id))
-		s.cinder.get("volumes/"+clone).has("volume."+key, "%q", id).has("volume.availability_zone", `"az2"`).has("volume.volume_type", `"fast"`)
+		accepted := s.cinder.post("volumes", `{"volume": {"name": %q, "size": 2, %q: %q}}`, name, key, id)
+		clone := s.awaitCreated("volume", accepted)
+		s.cinder.get("volumes/"+clone).
+			has("volume."+key, "%q", id).has("volume.availability_zone", `"az2"`).has("volume.volume_type", `"fast"`)
 	}
 
 	// Only the default zone has a backup service.
-	source = s.keep("volume", s.cinder.post("volumes", `{"volume": {"name": %q, "size": 1}}`, name))
-	snapshot = s.keep("snapshot", s.cinder.post("snapshots", `{"snapshot": {"name": %q, "volume_id": %q}}`, name, source))
+	source = s.awaitCreated("volume", s.cinder.post("volumes", `{"volume": {"name": %q, "size": 1}}`, name))
+	snapshot = s.awaitCreated("snapshot", s.cinder.post("snapshots", snapshotBody, name, source))
 	const backupBody = `{"backup": {"name": %q, "volume_id": %q, "snapshot_id": %q, "metadata": {"a": "b"}}}`
 	s.cinder.post("backups", backupBody, name, source, snapshot).is(400, "Additional properties are not allowed")
 	accepted := s.at("3.43").post("backups", backupBody, name, source, snapshot)
 	same(t, "the answer about a new backup", accepted.keys("backup"), []string{"id", "links", "name"})
-	backup := s.keep("backup", accepted)
-	s.at("3.43").get("backups/detail?name="+name).has("backups.*.snapshot_id", "[%q]", snapshot).has("backups.*.metadata", `[{"a": "b"}]`)
+	backup := s.awaitCreated("backup", accepted)
+	s.at("3.43").get("backups/detail?name="+name).
+		has("backups.*.snapshot_id", "[%q]", snapshot).has("backups.*.metadata", `[{"a": "b"}]`)
 	s.cinder.get("snapshots/"+backup).is(404, "Snapshot "+backup+" could not be found.")
 
 	const restoreBody = `{"volume": {"name": %q, "size": 1, "backup_id": %q}}`
 	for _, version := range []string{"3.47", "3.0"} {
-		restored := s.keep("volume", s.at(version).post("volumes", restoreBody, name, backup))
+		restored := s.awaitCreated("volume", s.at(version).post("volumes", restoreBody, name, backup))
 		s.cinder.get("volumes/"+restored).has("volume.metadata", `{"src_backup_id": %q}`, backup)
 		s.await("backup", backup, "available")
 	}
@@ -145,7 +161,7 @@ func TestVolumeCopies(t *testing.T) {
 func TestVolumeAttachments(t *testing.T) {
 	s, name := connectStorage(t), uniqueName()
 	single, shared := s.volume(name, ""), s.volume(name, `, "volume_type": "multiattach"`)
-	elsewhere := s.keep("volume", s.cinder.post("volumes", `{"volume": {"name": %q, "size": 1}}`, name))
+	elsewhere := s.awaitCreated("volume", s.cinder.post("volumes", `{"volume": {"name": %q, "size": 1}}`, name))
 	network := s.routedNetwork().id
 	one, two := s.boot(name+"-1", network), s.boot(name+"-2", network)
 	for _, id := range []string{one, two} {
@@ -159,7 +175,8 @@ func TestVolumeAttachments(t *testing.T) {
 	s.nova.post(of(one), body, elsewhere).is(400, "not in the same availability_zone")
 	s.nova.post(of(one), body, single).is(200)
 	s.nova.get(of(one)).has("volumeAttachments.*.volumeId", "[%q]", single)
-	attachment := s.await("volume", single, "in-use").has("volume.attachments.*.server_id", "[%q]", one).text("volume.attachments.0.attachment_id")
+	attachment := s.await("volume", single, "in-use").
+		has("volume.attachments.*.server_id", "[%q]", one).text("volume.attachments.0.attachment_id")
 	s.nova.get("servers/"+one).has("server.os-extended-volumes:volumes_attached.*.id", "[%q]", single)
 	s.nova.post(of(two), body, single).is(400, "is already attached to instances: "+one)
 	s.at("3.27").delete("attachments/"+attachment).is(409, "using the Compute API")

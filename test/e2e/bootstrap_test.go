@@ -33,9 +33,11 @@ func TestUserDataSuitsKubeadmAndCloudInit(t *testing.T) {
 	for input, s := range bootstrapInputs(t, version) {
 		for _, role := range []string{"first", string(spec.ControlPlane), string(spec.Worker)} {
 			t.Run(input+"/"+role, func(t *testing.T) {
-				if s.Group.Role, s.First = spec.Role(role), role == "first"; s.First {
+				s.Group.Role, s.First = spec.Role(role), role == "first"
+				if s.First {
 					s.Group.Role = spec.ControlPlane
 				}
+
 				userData := must(bootstrap.Render(s))(t)
 				accepts(t, userData, "Valid ", "../lab/cloud-init", "schema")
 				files := must(bootstrap.Open(userData, s.Key))(t)
@@ -49,8 +51,9 @@ func bootstrapInputs(t *testing.T, version string) map[string]bootstrap.Server {
 	network := spec.Network{PodCIDR: "10.244.0.0/16", ServiceCIDR: "10.96.0.0/16"}
 	plain := bootstrap.Server{
 		Cluster: &spec.Cluster{Name: "prod.example", KubernetesVersion: version, Network: network}, Name: "prod-a",
-		Address: netip.MustParseAddr("10.0.0.5"), Subnet: netip.MustParsePrefix("10.0.0.0/24"), Endpoint: netip.MustParseAddrPort("10.0.0.2:443"),
-		PKI: must(pki.New())(t), Token: "123456.1234567890123456", Key: strings.Repeat("5a", 32),
+		Address: netip.MustParseAddr("10.0.0.5"), Subnet: netip.MustParsePrefix("10.0.0.0/24"),
+		Endpoint: netip.MustParseAddrPort("10.0.0.2:443"),
+		PKI:      must(pki.New())(t), Token: "123456.1234567890123456", Key: strings.Repeat("5a", 32),
 	}
 	// YAML would take most of these for numbers, booleans or null.
 	awkward := plain
@@ -60,7 +63,8 @@ func bootstrapInputs(t *testing.T, version string) map[string]bootstrap.Server {
 		Taints: []string{"y=null:NoSchedule", "0777=1_000:NoExecute", "off:PreferNoSchedule"},
 	}
 	awkward.Cluster = &spec.Cluster{
-		Name: "no", KubernetesVersion: version, Network: network, API: spec.API{ExtraNames: []string{"*.example.org", "2001:db8::1", "yes"}},
+		Name: "no", KubernetesVersion: version, Network: network,
+		API: spec.API{ExtraNames: []string{"*.example.org", "2001:db8::1", "yes"}},
 		Bootstrap: spec.Bootstrap{
 			ImageRegistry: "mirror.example:5000/k8s", Proxy: "http://me:$x'%22@proxy:3128", ExtraCA: plain.PKI.EtcdCA.Public,
 			Files: []spec.File{{Path: "/srv/it's: #ü", Content: "## template: jinja\n{{ x }} $(reboot) \"\\\n---\n\x00"}},

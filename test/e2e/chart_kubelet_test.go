@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -68,7 +67,7 @@ func TestChartRunsOnRealKubeletAndRotatesWithoutRestart(t *testing.T) {
 	s := l.bootServers("chart")[0]
 	keystone := watchKeystone(t, labEnv(t, "OS_AUTH_URL"))
 	config := func(c *applicationcredentials.ApplicationCredential) string {
-		return l.configWith("auth-url="+keystone.url, "application-credential-id="+c.ID, "application-credential-secret="+c.Secret)
+		return l.credentialConfig(keystone.url, c.ID, c.Secret)
 	}
 	old, next := l.addCredential("old"), l.addCredential("next")
 	t.Cleanup(func() { labKube(t, "node-down", s.name) })
@@ -76,7 +75,8 @@ func TestChartRunsOnRealKubeletAndRotatesWithoutRestart(t *testing.T) {
 	r := installChart(l, c, s.name, config(old))
 
 	wantNodeOf(t, c.awaitInitialised(s.name), s)
-	controller, driver := r.awaitLog("controller", "Successfully initialized node"), r.awaitLog("csi-controller", "Serving the CSI driver")
+	controller := r.awaitLog("controller", "Successfully initialized node")
+	driver := r.awaitLog("csi-controller", "Serving the CSI driver")
 	oldTokens := keystone.issued()
 
 	r.setSecret("replace", config(next))
@@ -116,10 +116,7 @@ func TestChartRunsOnRealKubeletAndRotatesWithoutRestart(t *testing.T) {
 			t.Errorf("the %s lacks a right, or has logged a secret", component)
 		}
 	}
-	requests := slices.DeleteFunc(l.requests(), func(line string) bool { return strings.Contains(line, "/auth/tokens") })
-	if len(requests) == 0 || slices.ContainsFunc(requests, func(line string) bool { return strings.Fields(line)[3] == "401" }) {
-		t.Errorf("want requests of which none was refused, got:\n%s", strings.Join(requests, "\n"))
-	}
+	l.wantNoRequestRefused()
 }
 
 // release is the chart on one kubelet of the lab's cluster. It and its namespace have the lab's name.
@@ -129,8 +126,8 @@ type release struct {
 	node, port string
 }
 
-// installChart runs, on a node that is up, the image in the archive CLEAT_IMAGE, which must be named localhost/cleat:test,
-// or else one made of CLEAT_BINARY. helmFlags go to helm install.
+// installChart installs the chart on a node that is up. The image is the one in the archive CLEAT_IMAGE, which must be
+// named localhost/cleat:test, or else one made of CLEAT_BINARY. helmFlags go to helm install.
 func installChart(l *lab, c *cluster, node, config string, helmFlags ...string) *release {
 	t := l.t
 	t.Helper()
@@ -166,7 +163,7 @@ func installChart(l *lab, c *cluster, node, config string, helmFlags ...string) 
 func (c *cluster) addImage(reference string, files ...string) {
 	c.t.Helper()
 	labKube(c.t, append([]string{"image", reference}, files...)...)
-	// Or every later node would import it.
+	// The archive is removed, since every node that starts later would import it.
 	archive := strings.NewReplacer("/", "_", ":", "_").Replace(reference) + ".tar"
 	if err := os.Remove(filepath.Join(filepath.Dir(c.kubeconfig), "images", archive)); err != nil {
 		c.t.Fatal(err)
@@ -175,7 +172,8 @@ func (c *cluster) addImage(reference string, files ...string) {
 
 func (r *release) run(tool, input string, args ...string) string {
 	r.l.t.Helper()
-	return feed(r.l.t, input, labTool(r.l.t, tool, append([]string{"--kubeconfig=" + r.c.kubeconfig, "--namespace=" + r.l.name}, args...)...))
+	args = append([]string{"--kubeconfig=" + r.c.kubeconfig, "--namespace=" + r.l.name}, args...)
+	return feed(r.l.t, input, labTool(r.l.t, tool, args...))
 }
 
 func (r *release) kubectl(input string, args ...string) string {
@@ -183,15 +181,17 @@ func (r *release) kubectl(input string, args ...string) string {
 	return r.run("kubectl", input, args...)
 }
 
-// setSecret does it as docs/install.md says.
+// setSecret creates or replaces the Secret of cloud.conf with the commands that docs/install.md gives.
 func (r *release) setSecret(verb, config string) {
 	r.l.t.Helper()
-	secret := r.kubectl(config, "create", "secret", "generic", "cloud-config", "--from-file=cloud.conf=/dev/stdin", "--dry-run=client", "-o=yaml")
+	secret := r.kubectl(config, "create", "secret", "generic", "cloud-config",
+		"--from-file=cloud.conf=/dev/stdin", "--dry-run=client", "-o=yaml")
 	r.kubectl(secret, verb, "-f", "-")
 }
 
 func (r *release) pod(ctx context.Context, component string) (*corev1.Pod, error) {
-	pods, err := r.c.CoreV1().Pods(r.l.name).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=" + component})
+	options := metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=" + component}
+	pods, err := r.c.CoreV1().Pods(r.l.name).List(ctx, options)
 	if err != nil {
 		return nil, err
 	}
@@ -234,10 +234,15 @@ func (r *release) createVolume(driver *corev1.Pod) {
 	}
 	conn := must(grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials())))(t)
 	defer conn.Close()
-	s := &storage{lab: l, ControllerClient: csi.NewControllerClient(conn), cinder: must(openstack.NewBlockStorageV3(l.provider, gophercloud.EndpointOpts{}))(t)}
+
+	cinder := must(openstack.NewBlockStorageV3(l.provider, gophercloud.EndpointOpts{}))(t)
+	s := &storage{lab: l, ControllerClient: csi.NewControllerClient(conn), cinder: cinder}
 	t.Cleanup(s.sweepVolumes)
 	request := s.request("data", oneGiB, access("ext4"), nil)
-	request.Parameters = map[string]string{"csi.storage.k8s.io/pvc/name": "data", "csi.storage.k8s.io/pvc/namespace": l.name}
+	request.Parameters = map[string]string{
+		"csi.storage.k8s.io/pvc/name":      "data",
+		"csi.storage.k8s.io/pvc/namespace": l.name,
+	}
 	id := must(s.CreateVolume(t.Context(), request))(t).GetVolume().GetVolumeId()
 	if found, _ := s.leftovers(); len(found) != 1 || found[0].ID != id {
 		t.Errorf("want volume %s with the cluster's name, got %+v", id, found)
@@ -248,20 +253,26 @@ func (r *release) createVolume(driver *corev1.Pod) {
 func (r *release) wantMetrics() {
 	t := r.l.t
 	t.Helper()
-	token := must(r.c.CoreV1().ServiceAccounts(r.l.name).CreateToken(t.Context(), "default", &authenticationv1.TokenRequest{}, metav1.CreateOptions{}))(t)
+	accounts := r.c.CoreV1().ServiceAccounts(r.l.name)
+	request := &authenticationv1.TokenRequest{}
+	token := must(accounts.CreateToken(t.Context(), "default", request, metav1.CreateOptions{}))(t)
 	scrape := func(token string) (int, string) {
-		request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, "https://127.0.0.1:"+r.port+"/metrics", http.NoBody))(t)
+		url := "https://127.0.0.1:" + r.port + "/metrics"
+		request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, http.NoBody))(t)
 		if token != "" {
 			request.Header.Set("Authorization", "Bearer "+token)
 		}
-		response, err := (&http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}).RoundTrip(request)
+		transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}
+		response, err := transport.RoundTrip(request)
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer response.Body.Close()
 		return response.StatusCode, string(must(io.ReadAll(response.Body))(t))
 	}
-	r.kubectl("", "create", "clusterrolebinding", r.l.name, "--clusterrole=system:monitoring", "--serviceaccount="+r.l.name+":default")
+
+	r.kubectl("", "create", "clusterrolebinding", r.l.name,
+		"--clusterrole=system:monitoring", "--serviceaccount="+r.l.name+":default")
 	defer labKube(t, "exec", "kubectl", "delete", "clusterrolebinding", r.l.name)
 	if status, _ := scrape(""); status != http.StatusForbidden {
 		t.Errorf("without a token, /metrics answers %d", status)
@@ -269,16 +280,19 @@ func (r *release) wantMetrics() {
 	var page string
 	eventually(t, "/metrics", func(context.Context) error {
 		var status int
-		if status, page = scrape(token.Status.Token); status != http.StatusOK {
+		status, page = scrape(token.Status.Token)
+		if status != http.StatusOK {
 			return fmt.Errorf("%d: %s", status, page)
 		}
 		return nil
 	})
+
 	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
 		text := string(must(os.ReadFile(filepath.Join(chart, "files", file)))(t))
 		for _, name := range regexp.MustCompile(`\b(cleat|openstack|cloudprovider)_\w+`).FindAllString(text, -1) {
 			// A counter of errors appears with the first error.
-			if name = strings.NewReplacer("request_errors", "requests", "_errors", "").Replace(name); !strings.Contains(page, "\n"+name) {
+			name = strings.NewReplacer("request_errors", "requests", "_errors", "").Replace(name)
+			if !strings.Contains(page, "\n"+name) {
 				t.Errorf("%s uses %s, which the controller does not serve", file, name)
 			}
 		}

@@ -17,11 +17,13 @@ const (
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: cinder.csi.openstack.org, reclaimPolicy: Retain,
  metadata: {name: keep, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}
 ---
-{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, driver: cinder.csi.openstack.org, deletionPolicy: Retain,
+{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, driver: cinder.csi.openstack.org,
+ deletionPolicy: Retain,
  metadata: {name: keep, annotations: {snapshot.storage.kubernetes.io/is-default-class: "true"}}}
 `
 	// appliedCinder is the class of the manifests that made it the default.
-	appliedCinder = `{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: cinder.csi.openstack.org, volumeBindingMode: WaitForFirstConsumer,
+	appliedCinder = `{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: cinder.csi.openstack.org,
+ volumeBindingMode: WaitForFirstConsumer,
  metadata: {name: cinder, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}`
 )
 
@@ -30,12 +32,16 @@ type chartUser struct{ kubeconfig string }
 
 func (u chartUser) kubectl(t *testing.T, input, line string) string {
 	t.Helper()
-	return feed(t, "---\n"+input, labTool(t, "kubectl", append(strings.Fields(line), "--namespace=kube-system", "--kubeconfig="+u.kubeconfig)...))
+	args := append(strings.Fields(line), "--namespace=kube-system", "--kubeconfig="+u.kubeconfig)
+	return feed(t, "---\n"+input, labTool(t, "kubectl", args...))
 }
 
 func (u chartUser) helm(t *testing.T, verb string, settings ...string) string {
 	t.Helper()
-	args := []string{verb, "cleat", chart, "--namespace=kube-system", "--kubeconfig=" + u.kubeconfig, "--set=image=x,csi.snapshots.enabled=true"}
+	args := []string{
+		verb, "cleat", chart, "--namespace=kube-system", "--kubeconfig=" + u.kubeconfig,
+		"--set=image=x,csi.snapshots.enabled=true",
+	}
 	for _, setting := range settings {
 		args = append(args, "--set="+setting)
 	}
@@ -45,14 +51,17 @@ func (u chartUser) helm(t *testing.T, verb string, settings ...string) string {
 // wantDefaults checks the names of the default StorageClasses, and then those of the default VolumeSnapshotClasses.
 func (u chartUser) wantDefaults(t *testing.T, when, want string) {
 	t.Helper()
-	const names = `{.items[?(@.metadata.annotations.storageclass\.kubernetes\.io/is-default-class=="true")].metadata.name},` +
+	const names = `` +
+		`{.items[?(@.metadata.annotations.storageclass\.kubernetes\.io/is-default-class=="true")].metadata.name},` +
 		`{.items[?(@.metadata.annotations.snapshot\.storage\.kubernetes\.io/is-default-class=="true")].metadata.name}`
-	wantEqual(t, "the defaults "+when, want, u.kubectl(t, "", "get storageclasses,volumesnapshotclasses -o=jsonpath="+names))
+	defaults := u.kubectl(t, "", "get storageclasses,volumesnapshotclasses -o=jsonpath="+names)
+	wantEqual(t, "the defaults "+when, want, defaults)
 }
 
 func (u chartUser) clear(t *testing.T) {
 	t.Helper()
-	feed(t, "", labTool(t, "helm", "uninstall", "cleat", "--ignore-not-found", "--namespace=kube-system", "--kubeconfig="+u.kubeconfig))
+	feed(t, "", labTool(t, "helm", "uninstall", "cleat", "--ignore-not-found",
+		"--namespace=kube-system", "--kubeconfig="+u.kubeconfig))
 	u.kubectl(t, "", "delete storageclasses,volumesnapshotclasses --all")
 }
 
@@ -83,7 +92,8 @@ func TestChartKeepsWhatTheUserOwns(t *testing.T) {
 		u.kubectl(t, "", `patch volumesnapshotclass cinder --type=merge -p {"deletionPolicy":"Retain"}`)
 		u.helm(t, "upgrade")
 		u.wantDefaults(t, "after the user removed the mark", ",cinder")
-		wantEqual(t, "the edited policy", "Retain", u.kubectl(t, "", "get volumesnapshotclass cinder -o=jsonpath={.deletionPolicy}"))
+		policy := u.kubectl(t, "", "get volumesnapshotclass cinder -o=jsonpath={.deletionPolicy}")
+		wantEqual(t, "the edited policy", "Retain", policy)
 
 		u.helm(t, "upgrade", "csi.storageClasses.cinder.default=true")
 		u.helm(t, "upgrade", "csi.storageClasses.fast.default=true")
@@ -92,13 +102,15 @@ func TestChartKeepsWhatTheUserOwns(t *testing.T) {
 
 	t.Run("a rotated credential outlasts an upgrade", func(t *testing.T) {
 		stored := func() string {
-			return string(must(base64.StdEncoding.DecodeString(u.kubectl(t, "", `get secret cloud-config -o=jsonpath={.data.cloud\.conf}`)))(t))
+			encoded := u.kubectl(t, "", `get secret cloud-config -o=jsonpath={.data.cloud\.conf}`)
+			return string(must(base64.StdEncoding.DecodeString(encoded))(t))
 		}
 		u.clear(t)
 		u.helm(t, "install", "cloud.config=first")
 		u.helm(t, "upgrade", "cloud.config=second")
 		wantEqual(t, "the Secret after a change of the values", "second", stored())
-		u.kubectl(t, "{apiVersion: v1, kind: Secret, metadata: {name: cloud-config}, stringData: {cloud.conf: rotated}}", "replace -f -")
+		const rotated = "{apiVersion: v1, kind: Secret, metadata: {name: cloud-config}, stringData: {cloud.conf: rotated}}"
+		u.kubectl(t, rotated, "replace -f -")
 		for range 2 {
 			wantEqual(t, "helm's note", true, strings.Contains(u.helm(t, "upgrade", "cloud.config=second"), "was edited"))
 			wantEqual(t, "the Secret after an upgrade", "rotated", stored())

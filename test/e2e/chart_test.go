@@ -43,7 +43,10 @@ controller:
   podAnnotations: {note: "yes"}
 csi:
   controller: {hostNetwork: true, pvcAnnotations: true, cloudNames: [east, west], cloudSecrets: [east, west]}
-  node: {kubeletDir: /var/lib/k0s/kubelet/, config: "[BlockStorage]\nnode-volume-attach-limit=10\n", podAnnotations: {note: "no"}}
+  node:
+    kubeletDir: /var/lib/k0s/kubelet/
+    config: "[BlockStorage]\nnode-volume-attach-limit=10\n"
+    podAnnotations: {note: "no"}
   storageClasses:
     cinder: null
     plain: {}
@@ -82,7 +85,8 @@ func TestChartManifestsAreCurrent(t *testing.T) {
 	dir := t.TempDir()
 	feed(t, "", exec.Command("env", "HELM="+labTool(t, "helm").Path, "../../deploy/generate", dir))
 	for _, name := range []string{"manifests", "storageclass.yaml"} {
-		if output, err := exec.Command("diff", "-ru", "../../deploy/"+name, filepath.Join(dir, name)).CombinedOutput(); err != nil {
+		output, err := exec.Command("diff", "-ru", "../../deploy/"+name, filepath.Join(dir, name)).CombinedOutput()
+		if err != nil {
 			t.Errorf("run `make generate`: %v\n%s", err, output)
 		}
 	}
@@ -112,7 +116,8 @@ func TestChartLintsAndAPIServerAcceptsIt(t *testing.T) {
 	server := kubetest.Start(t)
 	kubectl := func(t *testing.T, input string, args ...string) string {
 		t.Helper()
-		return feed(t, input, labTool(t, "kubectl", append([]string{"--kubeconfig=" + server.Kubeconfig, "--warnings-as-errors"}, args...)...))
+		args = append([]string{"--kubeconfig=" + server.Kubeconfig, "--warnings-as-errors"}, args...)
+		return feed(t, input, labTool(t, "kubectl", args...))
 	}
 	kubectl(t, "", "create", "-f", "testdata/chart-crds.yaml")
 	kubectl(t, "", "wait", "--for=condition=Established", "-f", "testdata/chart-crds.yaml")
@@ -120,10 +125,20 @@ func TestChartLintsAndAPIServerAcceptsIt(t *testing.T) {
 
 	const controller = "ClusterRole ClusterRoleBinding Deployment Role RoleBinding ServiceAccount"
 	for name, test := range map[string]struct{ values, kinds string }{
-		"defaults":   {`{image: x}`, controller + " CSIDriver DaemonSet StorageClass"},
-		"controller": {`{controller: {image: x}, csi: {enabled: false}, monitoring: {metrics: true}}`, controller + " Service"},
-		"nodes":      {`{image: x, controller: {enabled: false}, csi: {controller: {enabled: false}}}`, "DaemonSet"},
-		"everything": {everything, controller + " CSIDriver DaemonSet StorageClass ConfigMap PrometheusRule Secret Service ServiceMonitor VolumeSnapshotClass"},
+		"defaults": {values: `{image: x}`, kinds: controller + " CSIDriver DaemonSet StorageClass"},
+		"controller": {
+			values: `{controller: {image: x}, csi: {enabled: false}, monitoring: {metrics: true}}`,
+			kinds:  controller + " Service",
+		},
+		"nodes": {
+			values: `{image: x, controller: {enabled: false}, csi: {controller: {enabled: false}}}`,
+			kinds:  "DaemonSet",
+		},
+		"everything": {
+			values: everything,
+			kinds: controller + " CSIDriver DaemonSet StorageClass ConfigMap PrometheusRule Secret Service ServiceMonitor" +
+				" VolumeSnapshotClass",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			feed(t, test.values, labTool(t, "helm", "lint", "--strict", chart, "--values=-"))
@@ -163,22 +178,29 @@ func (o renderedObject) check(t *testing.T) {
 	}
 	pod := o.Spec.Template.Spec
 	hasSecret := slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Secret != nil })
-	if o.Kind == "DaemonSet" && (hasSecret || *pod.AutomountServiceAccountToken || len(pod.Containers[0].Env) > 0) {
-		t.Errorf("node pods have a credential: %v", pod)
+	if o.Kind == "DaemonSet" {
+		if hasSecret || *pod.AutomountServiceAccountToken || len(pod.Containers[0].Env) > 0 {
+			t.Errorf("node pods have a credential: %v", pod)
+		}
 	}
 	if o.Kind != "Deployment" {
 		return
 	}
 	for _, c := range pod.Containers {
-		if s := c.SecurityContext; !*pod.SecurityContext.RunAsNonRoot || !*s.ReadOnlyRootFilesystem || *s.AllowPrivilegeEscalation {
+		s := c.SecurityContext
+		if !*pod.SecurityContext.RunAsNonRoot || !*s.ReadOnlyRootFilesystem || *s.AllowPrivilegeEscalation {
 			t.Errorf("%s of %s has privileges: %v", c.Name, o.Metadata.Name, s)
 		}
-		mounted := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == "cloud-config" && m.SubPath == "" })
+		mounted := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
+			return m.Name == "cloud-config" && m.SubPath == ""
+		})
 		if mounted != (c.Name == "cleat") {
 			t.Errorf("only cleat must have the Secret, but %s of %s mounts %v", c.Name, o.Metadata.Name, c.VolumeMounts)
 		}
 	}
+
 	// The real program must know every flag.
 	cleat := pod.Containers[0]
-	feed(t, "", exec.Command(os.Getenv("CLEAT_BINARY"), slices.Concat(cleat.Command[1:], cleat.Args, []string{"--version"})...))
+	args := slices.Concat(cleat.Command[1:], cleat.Args, []string{"--version"})
+	feed(t, "", exec.Command(os.Getenv("CLEAT_BINARY"), args...))
 }

@@ -30,9 +30,10 @@ func TestNodeNamedUnlikeItsServerIsInitialised(t *testing.T) {
 
 	wantNodeOf(t, c.join("worker-1", s), s)
 
-	// The demo is part of the binary. None of its libraries may take these from the controller.
+	// The binary also links the demo's libraries, which could displace these metrics of the controller.
 	for _, series := range []string{
-		"rest_client_requests_total", "workqueue_adds_total", "leader_election_master_status", "openstack_api_requests_total",
+		"rest_client_requests_total", "workqueue_adds_total", "leader_election_master_status",
+		"openstack_api_requests_total",
 	} {
 		ctl.awaitMetric(series, "")
 	}
@@ -43,7 +44,8 @@ func wantNodeOf(t *testing.T, node *corev1.Node, s server) {
 	want := []string{"openstack:///" + s.id, s.address, labFlavor, labZone, labEnv(t, "OS_REGION_NAME")}
 	got := []string{
 		node.Spec.ProviderID, localkube.Address(node, corev1.NodeInternalIP),
-		node.Labels[corev1.LabelInstanceTypeStable], node.Labels[corev1.LabelTopologyZone], node.Labels[corev1.LabelTopologyRegion],
+		node.Labels[corev1.LabelInstanceTypeStable],
+		node.Labels[corev1.LabelTopologyZone], node.Labels[corev1.LabelTopologyRegion],
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("provider ID, address and labels of Node %s (-want +got):\n%s", node.Name, diff)
@@ -58,7 +60,8 @@ func TestServiceGetsLoadBalancerAndFloatingIPAndBothGo(t *testing.T) {
 	c.join("worker-1", s)
 
 	service := newService("web")
-	service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP})
+	dns := corev1.ServicePort{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP}
+	service.Spec.Ports = append(service.Spec.Ports, dns)
 	service = c.expose(service)
 	loadBalancer, ip := l.wantExposed(service, s)
 
@@ -91,9 +94,11 @@ func (l *lab) wantExposed(service *corev1.Service, s server) (loadbalancers.Load
 		t.Fatalf("want one load balancer and one floating IP, got %+v and %+v", loadBalancers, ips)
 	}
 	loadBalancer, ip := loadBalancers[0], ips[0]
-	if ip.FloatingIP != service.Status.LoadBalancer.Ingress[0].IP || ip.PortID != loadBalancer.VipPortID || ip.FloatingNetworkID != l.publicNetworkID {
-		t.Errorf("floating IP %+v does not join %+v to port %s", ip, service.Status.LoadBalancer.Ingress, loadBalancer.VipPortID)
+	ingress := service.Status.LoadBalancer.Ingress
+	if ip.FloatingIP != ingress[0].IP || ip.PortID != loadBalancer.VipPortID || ip.FloatingNetworkID != l.publicNetworkID {
+		t.Errorf("floating IP %+v does not join %+v to port %s", ip, ingress, loadBalancer.VipPortID)
 	}
+
 	want := map[string][]string{}
 	for _, port := range service.Spec.Ports {
 		want[fmt.Sprint(port.Protocol, "/", port.Port)] = []string{fmt.Sprint(s.address, ":", port.NodePort, " ACTIVE")}
@@ -111,7 +116,8 @@ func (l *lab) wantExposed(service *corev1.Service, s server) (loadbalancers.Load
 func (l *lab) membersByListener(loadBalancerID string) map[string][]string {
 	l.t.Helper()
 	found := map[string][]string{}
-	for _, listener := range listAll(l.t, listeners.List(l.octavia, listeners.ListOpts{LoadbalancerID: loadBalancerID}), listeners.ExtractListeners) {
+	options := listeners.ListOpts{LoadbalancerID: loadBalancerID}
+	for _, listener := range listAll(l.t, listeners.List(l.octavia, options), listeners.ExtractListeners) {
 		var members []string
 		if listener.DefaultPoolID != "" {
 			for _, m := range listAll(l.t, pools.ListMembers(l.octavia, listener.DefaultPoolID, nil), pools.ExtractMembers) {

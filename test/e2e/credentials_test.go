@@ -53,9 +53,7 @@ func TestWorkContinuesAcrossRotation(t *testing.T) {
 	l, c := newLab(t), newCluster(t)
 	s := l.bootServers("machine")[0]
 	keystone := watchKeystone(t, labEnv(t, "OS_AUTH_URL"))
-	config := func(id, secret string) string {
-		return l.configWith("auth-url="+keystone.url, "application-credential-id="+id, "application-credential-secret="+secret)
-	}
+	config := func(id, secret string) string { return l.credentialConfig(keystone.url, id, secret) }
 	old, next := l.addCredential("old"), l.addCredential("next")
 	ctl := startController(l, c, config(old.ID, old.Secret))
 	oldToken := keystone.issued()[0]
@@ -73,12 +71,20 @@ func TestWorkContinuesAcrossRotation(t *testing.T) {
 	l.wantExposed(c.expose(newService("web")), s)
 
 	ctl.awaitMetric("cleat_config_reload_successful", "1")
-	if !ctl.Logged("Refused the changed cloud configuration") || ctl.Logged(old.Secret) || ctl.Logged(next.Secret) || ctl.Logged(oldToken) {
+	leaked := ctl.Logged(old.Secret) || ctl.Logged(next.Secret) || ctl.Logged(oldToken)
+	if leaked || !ctl.Logged("Refused the changed cloud configuration") {
 		t.Error("the log must report the bad replacement, and hold no secret")
 	}
+	l.wantNoRequestRefused()
+}
+
+// wantNoRequestRefused wants cleat to have made requests other than logins, and none of them to have got 401.
+func (l *lab) wantNoRequestRefused() {
+	l.t.Helper()
 	requests := slices.DeleteFunc(l.requests(), func(line string) bool { return strings.Contains(line, "/auth/tokens") })
-	if len(requests) == 0 || slices.ContainsFunc(requests, func(line string) bool { return strings.Fields(line)[3] == "401" }) {
-		t.Errorf("want requests of which none was refused, got:\n%s", strings.Join(requests, "\n"))
+	refused := slices.ContainsFunc(requests, func(line string) bool { return strings.Fields(line)[3] == "401" })
+	if len(requests) == 0 || refused {
+		l.t.Errorf("want requests of which none was refused, got:\n%s", strings.Join(requests, "\n"))
 	}
 }
 
@@ -102,7 +108,13 @@ func TestTrustAndTokenLogins(t *testing.T) {
 // configWith is the lab's cloud.conf with these lines, and the region, as its [Global].
 func (l *lab) configWith(global ...string) string {
 	_, rest, _ := strings.Cut(l.configText, "[LoadBalancer]")
-	return "[Global]\nregion=" + labEnv(l.t, "OS_REGION_NAME") + "\n" + strings.Join(global, "\n") + "\n[LoadBalancer]" + rest
+	region := labEnv(l.t, "OS_REGION_NAME")
+	return "[Global]\nregion=" + region + "\n" + strings.Join(global, "\n") + "\n[LoadBalancer]" + rest
+}
+
+// credentialConfig is the lab's cloud.conf with a login by application credential.
+func (l *lab) credentialConfig(authURL, id, secret string) string {
+	return l.configWith("auth-url="+authURL, "application-credential-id="+id, "application-credential-secret="+secret)
 }
 
 func (l *lab) userID() string { return userIDOf(l.t, l.provider) }
@@ -131,9 +143,12 @@ func (l *lab) addTrust(username, password string) (trusteeID, trustID string) {
 		DomainName: labEnv(t, "OS_USER_DOMAIN_NAME"), TenantName: username,
 	}))(t))
 	trustID = must(trusts.Create(t.Context(), l.keystone, trusts.CreateOpts{
-		TrustorUserID: l.userID(), TrusteeUserID: trusteeID, ProjectID: l.projectID, Impersonation: true, Roles: []trusts.Role{{Name: "member"}},
+		TrustorUserID: l.userID(), TrusteeUserID: trusteeID, ProjectID: l.projectID,
+		Impersonation: true, Roles: []trusts.Role{{Name: "member"}},
 	}).Extract())(t).ID
-	l.removeLater("trust "+trustID, func(ctx context.Context) error { return trusts.Delete(ctx, l.keystone, trustID).ExtractErr() })
+	l.removeLater("trust "+trustID, func(ctx context.Context) error {
+		return trusts.Delete(ctx, l.keystone, trustID).ExtractErr()
+	})
 	return trusteeID, trustID
 }
 
@@ -142,14 +157,17 @@ func (l *lab) callNovaWith(ctx context.Context, token string) error {
 }
 
 func callWith(ctx context.Context, token, url string) error {
-	_, err := (&gophercloud.ProviderClient{TokenID: token}).Request(ctx, http.MethodGet, url, &gophercloud.RequestOpts{}) //nolint:bodyclose // Request closes it.
+	client := &gophercloud.ProviderClient{TokenID: token}
+	_, err := client.Request(ctx, http.MethodGet, url, &gophercloud.RequestOpts{}) //nolint:bodyclose // Request closes it.
 	return err
 }
 
 // awaitRefusal waits until every service that the controller calls answers 401 to a token.
 func (l *lab) awaitRefusal(token string) {
 	l.t.Helper()
-	for _, url := range []string{l.nova.ServiceURL("flavors"), l.neutron.ServiceURL("routers"), l.octavia.ServiceURL("lbaas", "providers")} {
+	for _, url := range []string{
+		l.nova.ServiceURL("flavors"), l.neutron.ServiceURL("routers"), l.octavia.ServiceURL("lbaas", "providers"),
+	} {
 		eventually(l.t, url+" to refuse the old token", func(ctx context.Context) error {
 			if err := callWith(ctx, token, url); !gophercloud.ResponseCodeIs(err, http.StatusUnauthorized) {
 				return errors.Join(errors.New("no 401"), err)
@@ -164,7 +182,8 @@ func (l *lab) awaitRefusal(token string) {
 func startKeystone(t *testing.T, seconds string) string {
 	t.Helper()
 	port := must(child.FreePorts(1))(t)[0]
-	process := must(child.Start(exec.Command("../lab/openstack", "keystone", port, seconds), filepath.Join(t.TempDir(), "keystone.log")))(t)
+	cmd := exec.Command("../lab/openstack", "keystone", port, seconds)
+	process := must(child.Start(cmd, filepath.Join(t.TempDir(), "keystone.log")))(t)
 	t.Cleanup(process.Kill)
 	address := "http://127.0.0.1:" + port + "/v3"
 	eventually(t, "the second Keystone", func(ctx context.Context) error {

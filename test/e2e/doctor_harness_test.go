@@ -27,7 +27,6 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/projects"
-	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/roles"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/users"
 )
 
@@ -57,7 +56,8 @@ func diagnose(t *testing.T, config string, args ...string) diagnosis {
 	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	cmd := exec.CommandContext(t.Context(), labEnv(t, "CLEAT_BINARY"), "doctor", "--cloud-config", path, "-o", "json", "-v", "9", "--timeout", "2m")
+	cmd := exec.CommandContext(t.Context(), labEnv(t, "CLEAT_BINARY"),
+		"doctor", "--cloud-config", path, "-o", "json", "-v", "9", "--timeout", "2m")
 	cmd.Env = []string{"GODEBUG=netdns=go"}
 	for _, arg := range args {
 		if !strings.HasPrefix(arg, "-") && strings.Contains(arg, "=") {
@@ -66,6 +66,7 @@ func diagnose(t *testing.T, config string, args ...string) diagnosis {
 			cmd.Args = append(cmd.Args, arg)
 		}
 	}
+
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	stdout, _ := cmd.Output()
@@ -73,7 +74,12 @@ func diagnose(t *testing.T, config string, args ...string) diagnosis {
 	if err := json.Unmarshal(stdout, &d); err != nil {
 		t.Fatalf("%v in:\n%s", err, d.output)
 	}
-	if want := map[bool]int{true: 1}[d.Status == "failed"]; cmd.ProcessState.ExitCode() != want {
+
+	wantExitCode := 0
+	if d.Status == "failed" {
+		wantExitCode = 1
+	}
+	if cmd.ProcessState.ExitCode() != wantExitCode {
 		t.Errorf("the status is %s, and the exit status %d", d.Status, cmd.ProcessState.ExitCode())
 	}
 	return d
@@ -84,7 +90,8 @@ func (d diagnosis) findings() (lines []string) {
 	for _, c := range d.Checks {
 		for _, f := range c.Findings {
 			s := f.Setting
-			lines = append(lines, fmt.Sprintf("%s %s %s: %s | %d: %s=%s | %s | %s", c.ID, f.Status, f.Object, f.Problem, s.Line, s.Key, s.Value, f.Fix, f.Choices))
+			lines = append(lines, fmt.Sprintf("%s %s %s: %s | %d: %s=%s | %s | %s",
+				c.ID, f.Status, f.Object, f.Problem, s.Line, s.Key, s.Value, f.Fix, f.Choices))
 		}
 	}
 	return lines
@@ -103,7 +110,8 @@ func (d diagnosis) want(t *testing.T, wanted ...[]string) {
 			}
 			met[i], expected = met[i] || fits, expected || fits
 		}
-		if t.Log(line); !expected {
+		t.Log(line)
+		if !expected {
 			t.Errorf("unexpected: %s", line)
 		}
 	}
@@ -114,33 +122,34 @@ func (d diagnosis) want(t *testing.T, wanted ...[]string) {
 	}
 }
 
-// patient is a user who is a member of a new project, and no other test's concern.
-type patient struct{ name, password, userID, projectID string }
+// projectUser is a new user with a new project, which no other test uses.
+type projectUser struct{ name, password, userID, projectID string }
 
-func (l *lab) addPatient(suffix, password string, roleNames ...string) patient {
+func (l *lab) addProjectUser(suffix, password string, roleNames ...string) projectUser {
 	t := l.t
 	t.Helper()
 	keystone := *l.keystone
 	keystone.ProviderClient = l.administrator()
-	p := patient{name: l.name + "-" + suffix, password: password}
+	p := projectUser{name: l.name + "-" + suffix, password: password}
 	p.projectID = must(projects.Create(t.Context(), &keystone, projects.CreateOpts{Name: p.name}).Extract())(t).ID
-	l.removeLater("project "+p.name, func(ctx context.Context) error { return projects.Delete(ctx, &keystone, p.projectID).ExtractErr() })
-	p.userID = must(users.Create(t.Context(), &keystone, users.CreateOpts{Name: p.name, Password: password}).Extract())(t).ID
-	l.removeLater("user "+p.name, func(ctx context.Context) error { return users.Delete(ctx, &keystone, p.userID).ExtractErr() })
-	for _, name := range roleNames {
-		role := listAll(t, roles.List(&keystone, roles.ListOpts{Name: name}), roles.ExtractRoles)[0]
-		if err := roles.Assign(t.Context(), &keystone, role.ID, roles.AssignOpts{UserID: p.userID, ProjectID: p.projectID}).ExtractErr(); err != nil {
-			t.Fatal(err)
-		}
-	}
+	l.removeLater("project "+p.name, func(ctx context.Context) error {
+		return projects.Delete(ctx, &keystone, p.projectID).ExtractErr()
+	})
+	user := users.CreateOpts{Name: p.name, Password: password}
+	p.userID = must(users.Create(t.Context(), &keystone, user).Extract())(t).ID
+	l.removeLater("user "+p.name, func(ctx context.Context) error {
+		return users.Delete(ctx, &keystone, p.userID).ExtractErr()
+	})
+	l.assignRoles(&keystone, p.userID, p.projectID, roleNames...)
 	return p
 }
 
-func (p patient) config(t *testing.T) string {
-	return fmt.Sprintf("[Global]\nauth-url=%s\nuser-id=%s\npassword=%q\ntenant-id=%s\n", labEnv(t, "OS_AUTH_URL"), p.userID, p.password, p.projectID)
+func (p projectUser) config(t *testing.T) string {
+	return fmt.Sprintf("[Global]\nauth-url=%s\nuser-id=%s\npassword=%q\ntenant-id=%s\n",
+		labEnv(t, "OS_AUTH_URL"), p.userID, p.password, p.projectID)
 }
 
-// keystoneFront puts a gateway before the lab's Keystone, whose clock is off by skew. It is not started.
+// keystoneFront returns a proxy of the lab's Keystone, whose Date header is off by skew. The caller starts it.
 func keystoneFront(t *testing.T, skew time.Duration) *httptest.Server {
 	t.Helper()
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(strings.TrimSuffix(labEnv(t, "OS_AUTH_URL"), "/v3")))(t))

@@ -69,7 +69,9 @@ func (p *faultProxy) divert(text string) string {
 	return proxiedURL.ReplaceAllStringFunc(text, func(origin string) string {
 		host := strings.TrimPrefix(origin, "http://")
 		if p.servers[host] == nil {
-			p.servers[host] = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.forward(w, r, host) }))
+			p.servers[host] = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				p.forward(w, r, host)
+			}))
 		}
 		return p.servers[host].URL
 	})
@@ -129,7 +131,7 @@ func (p *faultProxy) forward(w http.ResponseWriter, r *http.Request, host string
 					body = fault.trimList(body, r.URL.Path)
 				}
 				body = bytes.ReplaceAll(body, []byte(absentID), []byte(proxiedID.FindString(r.URL.Path)))
-				if isSwift { // what is stored there is the user's
+				if isSwift { // an object's content must reach cleat unchanged
 					return body
 				}
 				return []byte(p.divert(string(body)))
@@ -141,7 +143,7 @@ func (p *faultProxy) forward(w http.ResponseWriter, r *http.Request, host string
 
 // askForAbsentResource turns a request into a read of a resource of the same kind that does not exist.
 func askForAbsentResource(r *http.Request, absentID string) {
-	prefix := r.URL.Path // a name, which absentID makes into another
+	prefix := r.URL.Path // if the path has no ID, it ends in a name, and absentID is appended to that
 	id := proxiedID.FindStringIndex(prefix)
 	if id != nil {
 		prefix = prefix[:id[0]]

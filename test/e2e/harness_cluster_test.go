@@ -32,7 +32,8 @@ type cluster struct {
 func newCluster(t *testing.T, moreRights ...rbacv1.PolicyRule) *cluster {
 	t.Helper()
 	started := kubetest.Start(t)
-	account := kubetest.AddUser(t, started, "openstack-cloud-controller-manager", append(localkube.ChartRules(), moreRights...))
+	rights := append(localkube.ChartRules(), moreRights...)
+	account := kubetest.AddUser(t, started, "openstack-cloud-controller-manager", rights)
 	c := &cluster{Interface: started.Client, t: t, kubeconfig: account.Kubeconfig, admin: started.User}
 	t.Cleanup(c.showEventsOnFailure)
 	return c
@@ -62,8 +63,10 @@ func (c *cluster) addNode(node *corev1.Node) {
 func (c *cluster) awaitInitialised(name string) (node *corev1.Node) {
 	c.t.Helper()
 	kubetest.Eventually(c.t, "Node "+name+" to be initialised", func(ctx context.Context) (err error) {
-		if node, err = c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); err == nil && !localkube.Initialised(node) {
-			return fmt.Errorf("it has provider ID %q, taints %v and addresses %v", node.Spec.ProviderID, node.Spec.Taints, node.Status.Addresses)
+		node, err = c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+		if err == nil && !localkube.Initialised(node) {
+			return fmt.Errorf("it has provider ID %q, taints %v and addresses %v",
+				node.Spec.ProviderID, node.Spec.Taints, node.Status.Addresses)
 		}
 		return err
 	})
@@ -74,7 +77,10 @@ func (c *cluster) awaitInitialised(name string) (node *corev1.Node) {
 func newService(name string) *corev1.Service {
 	return &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: metav1.NamespaceDefault},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Name: "http", Port: 80}}},
+		Spec: corev1.ServiceSpec{
+			Type:  corev1.ServiceTypeLoadBalancer,
+			Ports: []corev1.ServicePort{{Name: "http", Port: 80}},
+		},
 	}
 }
 
@@ -84,7 +90,8 @@ func (c *cluster) expose(service *corev1.Service) (current *corev1.Service) {
 	services := c.CoreV1().Services(service.Namespace)
 	must(services.Create(c.t.Context(), service, metav1.CreateOptions{}))(c.t)
 	kubetest.Eventually(c.t, "the address of Service "+service.Name, func(ctx context.Context) (err error) {
-		if current, err = services.Get(ctx, service.Name, metav1.GetOptions{}); err == nil && len(current.Status.LoadBalancer.Ingress) == 0 {
+		current, err = services.Get(ctx, service.Name, metav1.GetOptions{})
+		if err == nil && len(current.Status.LoadBalancer.Ingress) == 0 {
 			return fmt.Errorf("its status is %+v", current.Status)
 		}
 		return err

@@ -43,22 +43,26 @@ func startController(l *lab, c *cluster, config string, flags ...string) *contro
 	ctl := &controller{t: t, configPath: filepath.Join(t.TempDir(), "cloud.conf"), url: "https://127.0.0.1:" + port}
 	ctl.setConfig(config)
 	cmd := exec.Command(labEnv(t, "CLEAT_BINARY"), append([]string{
-		"controller", "--v=2", "--cloud-provider=openstack", "--use-service-account-credentials=false", "--bind-address=127.0.0.1",
-		"--cloud-config=" + ctl.configPath, "--cluster-name=" + l.name,
-		"--kubeconfig=" + c.kubeconfig, "--user-agent=" + l.name, "--secure-port=" + port, "--authorization-always-allow-paths=/healthz,/metrics",
+		"controller", "--v=2", "--cloud-provider=openstack", "--use-service-account-credentials=false",
+		"--cloud-config=" + ctl.configPath, "--cluster-name=" + l.name, "--kubeconfig=" + c.kubeconfig,
+		"--user-agent=" + l.name, "--bind-address=127.0.0.1", "--secure-port=" + port,
+		"--authorization-always-allow-paths=/healthz,/metrics",
 	}, flags...)...)
 	cmd.Env = []string{}
 	ctl.Process = must(child.Start(cmd, filepath.Join(t.TempDir(), "controller.log")))(t)
+
 	ctl.stop = sync.OnceFunc(func() {
 		if err := ctl.Stop(30 * time.Second); err != nil {
 			t.Errorf("stop the controller: %v", err)
 		}
 	})
 	t.Cleanup(func() {
-		if ctl.stop(); t.Failed() {
+		ctl.stop()
+		if t.Failed() {
 			ctl.showLog()
 		}
 	})
+
 	eventually(t, "the controller to be healthy", func(ctx context.Context) error {
 		_, err := ctl.get(ctx, "/healthz")
 		return err
@@ -89,7 +93,8 @@ func (ctl *controller) get(ctx context.Context, path string) (string, error) {
 	}
 	// The controller makes its certificate in memory, so there is nothing to check it against.
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}
-	response, err := transport.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, ctl.url+path, http.NoBody))(ctl.t))
+	request := must(http.NewRequestWithContext(ctx, http.MethodGet, ctl.url+path, http.NoBody))(ctl.t)
+	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return "", err
 	}
@@ -111,11 +116,13 @@ func (ctl *controller) awaitMetric(series, value string) {
 		}
 		var found []string
 		for line := range strings.Lines(page) {
-			if strings.HasPrefix(line, series) {
-				if found = append(found, line); value == "" || strings.HasSuffix(line, " "+value+"\n") {
-					return nil
-				}
+			if !strings.HasPrefix(line, series) {
+				continue
 			}
+			if value == "" || strings.HasSuffix(line, " "+value+"\n") {
+				return nil
+			}
+			found = append(found, line)
 		}
 		return fmt.Errorf("found only %q", found)
 	})

@@ -35,7 +35,7 @@ const (
 )
 
 // lab is one test's view of the real OpenStack, as the member demo. It uses gophercloud and none of
-// cleat's code, so that it is an independent witness.
+// cleat's code, so that a mistake in cleat's client cannot hide in the checks too.
 type lab struct {
 	t *testing.T
 	// name is unique to the test. It is the cluster's name and the controller's user agent too.
@@ -57,7 +57,8 @@ func newLab(t *testing.T) *lab {
 	}
 	l.provider = must(openstack.AuthenticatedClient(t.Context(), gophercloud.AuthOptions{
 		IdentityEndpoint: labEnv(t, "OS_AUTH_URL"), Username: labEnv(t, "OS_USERNAME"), Password: labEnv(t, "OS_PASSWORD"),
-		DomainName: labEnv(t, "OS_USER_DOMAIN_NAME"), Scope: &gophercloud.AuthScope{ProjectID: l.projectID}, AllowReauth: true,
+		DomainName: labEnv(t, "OS_USER_DOMAIN_NAME"), Scope: &gophercloud.AuthScope{ProjectID: l.projectID},
+		AllowReauth: true,
 	}))(t)
 	var anywhere gophercloud.EndpointOpts
 	l.keystone = must(openstack.NewIdentityV3(l.provider, anywhere))(t)
@@ -161,14 +162,20 @@ func (l *lab) awaitServer(id, status string) {
 	})
 }
 
-// requests returns the lines of the services' access logs that this test's controller caused:
-// "time method path status ms user user-agent".
+// requests returns the lines of the services' access logs that this test's controller or driver caused.
 func (l *lab) requests() []string {
+	l.t.Helper()
+	return l.accessLog(" " + l.cleatAgent())
+}
+
+// accessLog returns the lines of all services' access logs that hold a text. A line has the form
+// "time method path status ms user user-agent".
+func (l *lab) accessLog(text string) []string {
 	l.t.Helper()
 	var lines []string
 	for _, file := range must(filepath.Glob(filepath.Join(labEnv(l.t, "LAB_ACCESS_LOGS"), "*.log")))(l.t) {
 		for line := range strings.Lines(string(must(os.ReadFile(file))(l.t))) {
-			if strings.Contains(line, " "+l.name+" cleat/") {
+			if strings.Contains(line, text) {
 				lines = append(lines, strings.TrimSpace(line))
 			}
 		}

@@ -45,13 +45,15 @@ func (l *lab) sweep() {
 	l.sweepFloatingIPs()
 	l.sweepLoadBalancers()
 	for _, group := range l.securityGroups() {
-		l.remove("security group "+group.ID, func(ctx context.Context) error { return groups.Delete(ctx, l.neutron, group.ID).ExtractErr() })
+		l.remove("security group "+group.ID, func(ctx context.Context) error {
+			return groups.Delete(ctx, l.neutron, group.ID).ExtractErr()
+		})
 	}
 }
 
 // sweepLoadBalancers returns when they are gone, with their ports.
 func (l *lab) sweepLoadBalancers() {
-	patiently(l.t, "the load balancers to go", func(ctx context.Context) error {
+	awaitOctavia(l.t, "the load balancers to go", func(ctx context.Context) error {
 		var left []error
 		for _, b := range l.loadBalancers() {
 			var err error
@@ -66,14 +68,17 @@ func (l *lab) sweepLoadBalancers() {
 
 func (l *lab) sweepFloatingIPs() {
 	for _, ip := range l.floatingIPs() {
-		l.remove("floating IP "+ip.ID, func(ctx context.Context) error { return floatingips.Delete(ctx, l.neutron, ip.ID).ExtractErr() })
+		l.remove("floating IP "+ip.ID, func(ctx context.Context) error {
+			return floatingips.Delete(ctx, l.neutron, ip.ID).ExtractErr()
+		})
 	}
 }
 
 // wantNothingLeft does not wait: a Service must stay until the cloud has nothing left of it.
 func (l *lab) wantNothingLeft() {
 	l.t.Helper()
-	if loadBalancers, ips, groups := l.loadBalancers(), l.floatingIPs(), l.securityGroups(); len(loadBalancers)+len(ips)+len(groups) > 0 {
+	loadBalancers, ips, groups := l.loadBalancers(), l.floatingIPs(), l.securityGroups()
+	if len(loadBalancers)+len(ips)+len(groups) > 0 {
 		l.t.Errorf("left behind: %+v %+v %+v", loadBalancers, ips, groups)
 	}
 }
@@ -82,7 +87,8 @@ func (l *lab) wantNothingLeft() {
 func (l *lab) callsBy(agent, service string) []string {
 	l.t.Helper()
 	var calls []string
-	for line := range strings.Lines(string(must(os.ReadFile(filepath.Join(labEnv(l.t, "LAB_ACCESS_LOGS"), service+".log")))(l.t))) {
+	log := must(os.ReadFile(filepath.Join(labEnv(l.t, "LAB_ACCESS_LOGS"), service+".log")))(l.t)
+	for line := range strings.Lines(string(log)) {
 		if strings.Contains(line, " "+agent) {
 			calls = append(calls, strings.Join(strings.Fields(line)[1:4], " "))
 		}
@@ -95,16 +101,18 @@ func (l *lab) writesBy(agent string) []string {
 	l.t.Helper()
 	var writes []string
 	for _, service := range []string{"nova", "neutron", "octavia", "barbican"} {
-		writes = append(writes, slices.DeleteFunc(l.callsBy(agent, service), func(call string) bool { return strings.HasPrefix(call, "GET ") })...)
+		writes = append(writes, slices.DeleteFunc(l.callsBy(agent, service), isRead)...)
 	}
 	return writes
 }
+
+func isRead(call string) bool { return strings.HasPrefix(call, "GET ") }
 
 // awaitCalls waits until agent has made n more requests to a service that start with prefix.
 func (l *lab) awaitCalls(n int, agent, service, prefix string) {
 	l.t.Helper()
 	want := l.countCalls(agent, service, prefix) + n
-	patiently(l.t, fmt.Sprintf("%d more of %s", n, prefix), func(context.Context) error {
+	awaitOctavia(l.t, fmt.Sprintf("%d more of %s", n, prefix), func(context.Context) error {
 		if got := l.countCalls(agent, service, prefix); got < want {
 			return fmt.Errorf("%d are missing", want-got)
 		}
@@ -113,17 +121,19 @@ func (l *lab) awaitCalls(n int, agent, service, prefix string) {
 }
 
 func (l *lab) countCalls(agent, service, prefix string) int {
-	return len(slices.DeleteFunc(l.callsBy(agent, service), func(call string) bool { return !strings.HasPrefix(call, prefix) }))
+	isOther := func(call string) bool { return !strings.HasPrefix(call, prefix) }
+	return len(slices.DeleteFunc(l.callsBy(agent, service), isOther))
 }
 
 // cleatAgent is in the user agent of the controllers that startController runs.
 func (l *lab) cleatAgent() string { return l.name + " cleat/" }
 
-// octaviaPatience is long because the lab has one Octavia worker for all tests.
-const octaviaPatience = 8 * time.Minute
+// octaviaTimeout is long because the lab has one Octavia worker for all tests.
+const octaviaTimeout = 8 * time.Minute
 
-// patiently is eventually for what takes Octavia several steps. It also works in a clean-up function.
-func patiently(t *testing.T, what string, check func(context.Context) error) {
+// awaitOctavia is eventually with a longer time-out, for what takes Octavia several steps.
+// It also works in a clean-up function.
+func awaitOctavia(t *testing.T, what string, check func(context.Context) error) {
 	t.Helper()
 	for start := time.Now(); ; {
 		began := time.Now()
@@ -131,8 +141,8 @@ func patiently(t *testing.T, what string, check func(context.Context) error) {
 		if err == nil {
 			return
 		}
-		if time.Since(start) > octaviaPatience {
-			t.Fatalf("waited %s for %s: %v", octaviaPatience, what, err)
+		if time.Since(start) > octaviaTimeout {
+			t.Fatalf("waited %s for %s: %v", octaviaTimeout, what, err)
 		}
 		time.Sleep(max(time.Second/2, time.Since(began))) // a busy lab is asked less often
 	}
@@ -175,5 +185,5 @@ func wantEqual(t *testing.T, what string, want, got any, options ...cmp.Option) 
 
 func awaitEqual[T any](t *testing.T, what string, want T, read func() T, options ...cmp.Option) {
 	t.Helper()
-	patiently(t, what, func(context.Context) error { return difference(want, read(), options...) })
+	awaitOctavia(t, what, func(context.Context) error { return difference(want, read(), options...) })
 }

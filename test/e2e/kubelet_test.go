@@ -63,7 +63,8 @@ func labKube(t *testing.T, args ...string) string {
 
 func (c *cluster) awaitPod(pod *corev1.Pod, condition corev1.PodConditionType, status corev1.ConditionStatus) {
 	c.t.Helper()
-	kubetest.Eventually(c.t, fmt.Sprintf("%s of pod %s to be %s", condition, pod.Name, status), func(ctx context.Context) error {
+	what := fmt.Sprintf("%s of pod %s to be %s", condition, pod.Name, status)
+	kubetest.Eventually(c.t, what, func(ctx context.Context) error {
 		current, err := c.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
 		if err != nil {
 			return err

@@ -45,7 +45,7 @@ func TestAnAddressThatWasPinnedOrKeptOutlivesItsService(t *testing.T) {
 		t.Error("marking the address has detached it")
 	}
 
-	// From here on, only the addresses themselves know that they are wanted.
+	// From here on no Service asks to keep its address. Only the marks on the floating IPs say so.
 	c.editService("pinned", func(s *corev1.Service) { s.Spec.LoadBalancerIP = "" })
 	c.editService("kept", func(s *corev1.Service) { annotate(s, "keep-floatingip", "false") })
 	c.removeServices("pinned", "kept", "plain")
@@ -62,7 +62,8 @@ func TestAnExportedManifestLeavesThePeersAddressUntouched(t *testing.T) {
 	t.Parallel()
 	l, c := newLab(t), newCluster(t)
 	options := floatingips.CreateOpts{
-		FloatingNetworkID: l.publicNetworkID, Description: "Floating IP for Kubernetes external service default/web from cluster " + l.name,
+		FloatingNetworkID: l.publicNetworkID,
+		Description:       "Floating IP for Kubernetes external service default/web from cluster " + l.name,
 	}
 	old := must(floatingips.Create(t.Context(), l.neutron, options).Extract())(t).FloatingIP
 	before := l.floatingIPAt(old)
@@ -79,7 +80,9 @@ func TestAnInternalServiceLeavesTheUsersAddressOnItsPort(t *testing.T) {
 	l, c := newLab(t), newCluster(t)
 	portOptions := ports.CreateOpts{NetworkID: l.networkID, FixedIPs: []ports.IP{{SubnetID: l.subnetID}}}
 	port := must(ports.Create(t.Context(), l.neutron, portOptions).Extract())(t)
-	l.removeLater("port "+port.ID, func(ctx context.Context) error { return ports.Delete(ctx, l.neutron, port.ID).ExtractErr() })
+	l.removeLater("port "+port.ID, func(ctx context.Context) error {
+		return ports.Delete(ctx, l.neutron, port.ID).ExtractErr()
+	})
 	options := floatingips.CreateOpts{FloatingNetworkID: l.publicNetworkID, PortID: port.ID, Description: l.reservation()}
 	address := must(floatingips.Create(t.Context(), l.neutron, options).Extract())(t).FloatingIP
 
@@ -127,11 +130,13 @@ func TestThePortOfARefusedLoadBalancerIsRemoved(t *testing.T) {
 	l.useOwnNetwork(nodeRange)
 	serveNode(l, c, l.configText+"internal-lb=true\ncontainer-store=external\n")
 	vipPorts := func() []ports.Port {
-		return listAll(t, ports.List(l.neutron, ports.ListOpts{NetworkID: l.networkID, DeviceOwner: "Octavia"}), ports.ExtractPorts)
+		options := ports.ListOpts{NetworkID: l.networkID, DeviceOwner: "Octavia"}
+		return listAll(t, ports.List(l.neutron, options), ports.ExtractPorts)
 	}
 
-	c.addService(annotate(newService("web"), "default-tls-container-ref", "http://127.0.0.1:9311/v1/containers/6b3a1c52-0000-4000-8000-000000000000"))
-	patiently(t, "the port that Octavia keeps", func(context.Context) error {
+	const absentCertificate = "http://127.0.0.1:9311/v1/containers/6b3a1c52-0000-4000-8000-000000000000"
+	c.addService(annotate(newService("web"), "default-tls-container-ref", absentCertificate))
+	awaitOctavia(t, "the port that Octavia keeps", func(context.Context) error {
 		if count := len(vipPorts()); count != 1 {
 			return fmt.Errorf("there are %d", count)
 		}

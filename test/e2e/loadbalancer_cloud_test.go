@@ -121,16 +121,19 @@ type groupRule struct {
 // fetch reads what the answer to a GET holds under key.
 func fetch[T any](l *lab, service *gophercloud.ServiceClient, key string, path ...string) (T, error) {
 	var answer gophercloud.Result
-	_, answer.Err = service.Get(l.t.Context(), service.ServiceURL(path...), &answer.Body, nil) //nolint:bodyclose // gophercloud closes it
+	url := service.ServiceURL(path...)
+	_, answer.Err = service.Get(l.t.Context(), url, &answer.Body, nil) //nolint:bodyclose // Get closes it.
 	var found T
-	return found, unwrap(answer, key, &found)
+	err := unwrap(answer, key, &found)
+	return found, err
 }
 
 // post sends body under key, and returns what the answer holds there.
 func post[T any](l *lab, service *gophercloud.ServiceClient, key string, body any, path ...string) (made T) {
 	l.t.Helper()
 	var answer gophercloud.Result
-	_, answer.Err = service.Post(l.t.Context(), service.ServiceURL(path...), map[string]any{key: body}, &answer.Body, nil) //nolint:bodyclose // as above
+	url, wrapped := service.ServiceURL(path...), map[string]any{key: body}
+	_, answer.Err = service.Post(l.t.Context(), url, wrapped, &answer.Body, nil) //nolint:bodyclose // Post closes it.
 	if err := unwrap(answer, key, &made); err != nil {
 		l.t.Fatal(err)
 	}
@@ -144,10 +147,10 @@ func unwrap(answer gophercloud.Result, key string, into any) error {
 	return answer.ExtractInto(into)
 }
 
-// byHand makes a change to a load balancer behind the controller's back, as soon as Octavia takes one.
-func (l *lab) byHand(what string, change func(context.Context) error) {
+// changeByHand changes a load balancer as a user would. It tries again while Octavia answers 409.
+func (l *lab) changeByHand(what string, change func(context.Context) error) {
 	l.t.Helper()
-	patiently(l.t, "the chance to "+what, func(ctx context.Context) error {
+	awaitOctavia(l.t, "the chance to "+what, func(ctx context.Context) error {
 		err := change(ctx)
 		if err != nil && !gophercloud.ResponseCodeIs(err, http.StatusConflict) {
 			l.t.Fatalf("%s: %v", what, err)
@@ -159,7 +162,7 @@ func (l *lab) byHand(what string, change func(context.Context) error) {
 // loadBalancerTrees reads the cluster's load balancers whole, at a time when every part of them is ACTIVE.
 func (l *lab) loadBalancerTrees() (trees []loadBalancerTree) {
 	l.t.Helper()
-	patiently(l.t, "the load balancers to settle", func(context.Context) error {
+	awaitOctavia(l.t, "the load balancers to settle", func(context.Context) error {
 		trees = nil
 		all := l.loadBalancers()
 		for _, b := range all {

@@ -86,7 +86,7 @@ func (c *cluster) addressesOf(name string) []string {
 
 func (c *cluster) awaitPublished(name string) *corev1.Service {
 	c.t.Helper()
-	patiently(c.t, "the address of Service "+name, func(context.Context) error {
+	awaitOctavia(c.t, "the address of Service "+name, func(context.Context) error {
 		if len(c.addressesOf(name)) == 0 {
 			return errors.New("it has none")
 		}
@@ -105,7 +105,7 @@ func (c *cluster) removeServices(names ...string) {
 		}
 	}
 	for _, name := range names {
-		patiently(c.t, "Service "+name+" to go", func(ctx context.Context) error {
+		awaitOctavia(c.t, "Service "+name+" to go", func(ctx context.Context) error {
 			if _, err := services.Get(ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 				return errors.Join(errors.New("it is still there"), err)
 			}
@@ -128,7 +128,7 @@ func (c *cluster) eventsOn(name string) []string {
 // awaitEventOn waits for an Event whose reason and message hold all the words between them.
 func (c *cluster) awaitEventOn(name string, words ...string) {
 	c.t.Helper()
-	patiently(c.t, fmt.Sprintf("an Event on %s with %q", name, words), func(context.Context) error {
+	awaitOctavia(c.t, fmt.Sprintf("an Event on %s with %q", name, words), func(context.Context) error {
 		events := c.eventsOn(name)
 		for _, event := range events {
 			if !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(event, word) }) {
@@ -141,7 +141,8 @@ func (c *cluster) awaitEventOn(name string, words ...string) {
 
 func (c *cluster) forgetEvents() {
 	c.t.Helper()
-	if err := c.CoreV1().Events(metav1.NamespaceDefault).DeleteCollection(c.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
+	events := c.CoreV1().Events(metav1.NamespaceDefault)
+	if err := events.DeleteCollection(c.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
 		c.t.Fatal(err)
 	}
 }

@@ -11,7 +11,10 @@ import (
 
 func TestNothingBecomesMorePublicByMistake(t *testing.T) {
 	t.Parallel()
-	const internal, hyphenShort = "service.beta.kubernetes.io/openstack-internal-load-balancer", "service.beta.kubernetes.io/openstack-internal-loadbalancer"
+	const (
+		internal    = "service.beta.kubernetes.io/openstack-internal-load-balancer"
+		hyphenShort = "service.beta.kubernetes.io/openstack-internal-loadbalancer"
+	)
 	l, c := newLab(t), newCluster(t)
 	l.useOwnRouter(l.useOwnNetwork(nodeRange))
 	machines := l.bootServers("running", "stopped")

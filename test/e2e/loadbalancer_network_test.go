@@ -26,7 +26,9 @@ func (l *lab) useOwnNetwork(ranges ...string) (subnetIDs []string) {
 	t := l.t
 	t.Helper()
 	l.networkID = must(networks.Create(t.Context(), l.neutron, networks.CreateOpts{Name: l.name}).Extract())(t).ID
-	l.removeLater("network "+l.networkID, func(ctx context.Context) error { return networks.Delete(ctx, l.neutron, l.networkID).ExtractErr() })
+	l.removeLater("network "+l.networkID, func(ctx context.Context) error {
+		return networks.Delete(ctx, l.neutron, l.networkID).ExtractErr()
+	})
 	t.Cleanup(l.sweepLoadBalancers) // they hold ports on it
 	t.Cleanup(l.sweepFloatingIPs)
 	for _, cidr := range ranges {
@@ -47,7 +49,9 @@ func (l *lab) useOwnRouter(subnetIDs []string) {
 	t.Helper()
 	options := routers.CreateOpts{Name: l.name, GatewayInfo: &routers.GatewayInfo{NetworkID: l.publicNetworkID}}
 	l.routerID = must(routers.Create(t.Context(), l.neutron, options).Extract())(t).ID
-	l.removeLater("router "+l.routerID, func(ctx context.Context) error { return routers.Delete(ctx, l.neutron, l.routerID).ExtractErr() })
+	l.removeLater("router "+l.routerID, func(ctx context.Context) error {
+		return routers.Delete(ctx, l.neutron, l.routerID).ExtractErr()
+	})
 	for _, id := range subnetIDs {
 		l.joinRouter(l.routerID, id)
 	}
@@ -59,7 +63,8 @@ func (l *lab) useOwnRouter(subnetIDs []string) {
 
 func (l *lab) joinRouter(routerID, subnetID string) {
 	l.t.Helper()
-	must(routers.AddInterface(l.t.Context(), l.neutron, routerID, routers.AddInterfaceOpts{SubnetID: subnetID}).Extract())(l.t)
+	options := routers.AddInterfaceOpts{SubnetID: subnetID}
+	must(routers.AddInterface(l.t.Context(), l.neutron, routerID, options).Extract())(l.t)
 	l.removeLater("the router's interface on subnet "+subnetID, func(ctx context.Context) error {
 		return routers.RemoveInterface(ctx, l.neutron, routerID, routers.RemoveInterfaceOpts{SubnetID: subnetID}).Err
 	})
@@ -74,11 +79,14 @@ func (l *lab) addPorts(prefix string, n int) []server {
 	l.t.Helper()
 	wanted := make([]ports.CreateOpts, n)
 	for i := range wanted {
-		wanted[i] = ports.CreateOpts{NetworkID: l.networkID, Name: fmt.Sprintf("%s-%d-%s", prefix, i, l.name), DeviceID: newUUID()}
+		name := fmt.Sprintf("%s-%d-%s", prefix, i, l.name)
+		wanted[i] = ports.CreateOpts{NetworkID: l.networkID, Name: name, DeviceID: newUUID()}
 	}
 	made := make([]server, n)
 	for i, port := range post[[]ports.Port](l, l.neutron, "ports", wanted, "ports") {
-		l.removeLater("port "+port.ID, func(ctx context.Context) error { return ports.Delete(ctx, l.neutron, port.ID).ExtractErr() })
+		l.removeLater("port "+port.ID, func(ctx context.Context) error {
+			return ports.Delete(ctx, l.neutron, port.ID).ExtractErr()
+		})
 		made[i] = server{id: port.DeviceID, name: port.Name, portID: port.ID, address: port.FixedIPs[0].IPAddress}
 	}
 	return made

@@ -18,7 +18,7 @@ import (
 )
 
 // Two clusters write to one router at once. One of them is not told of Neutron's atomic route extension.
-func TestF15RoutesAreNeitherLostNorLeftOver(t *testing.T) {
+func TestRoutesAreNeitherLostNorLeftOver(t *testing.T) {
 	t.Parallel()
 	const size = 20 // of each cluster; Neutron's work on the ports sets the test's time
 	l := newLab(t)
@@ -44,15 +44,15 @@ func TestF15RoutesAreNeitherLostNorLeftOver(t *testing.T) {
 
 	t.Log("the first machine of each cluster is deleted, and its pod range goes to a new one")
 	for i, c := range clusters {
-		dead, heir := machines[i][0], machines[i][size]
+		dead, replacement := machines[i][0], machines[i][size]
 		if err := ports.Delete(t.Context(), l.neutron, dead.portID).ExtractErr(); err != nil {
 			t.Fatal(err)
 		}
 		if err := c.CoreV1().Nodes().Delete(t.Context(), dead.name, metav1.DeleteOptions{}); err != nil {
 			t.Fatal(err)
 		}
-		c.addNode(initialisedNode(heir, podRange(i, 0)))
-		want[i] = podRange(i, 0) + " via " + heir.address
+		c.addNode(initialisedNode(replacement, podRange(i, 0)))
+		want[i] = podRange(i, 0) + " via " + replacement.address
 	}
 	l.awaitRoutes(want)
 

@@ -24,7 +24,7 @@ func serveNode(l *lab, c *cluster, config string, flags ...string) (server, *con
 	return s, startController(l, c, config, append(flags, "--controllers=service")...)
 }
 
-func TestF1TwoClustersOfOneNameKeepTheirOwnLoadBalancers(t *testing.T) {
+func TestTwoClustersOfOneNameKeepTheirOwnLoadBalancers(t *testing.T) {
 	t.Parallel()
 	l, staying, leaving := newLab(t), newCluster(t), newCluster(t)
 	agents := map[*cluster]string{staying: "staying-" + l.name, leaving: "leaving-" + l.name}
@@ -54,7 +54,10 @@ func TestF1TwoClustersOfOneNameKeepTheirOwnLoadBalancers(t *testing.T) {
 	wantEqual(t, "the number of floating IPs", 1, len(l.floatingIPs()))
 	for c, other := range map[*cluster]*cluster{staying: leaving, leaving: staying} {
 		writes := strings.Join(l.writesBy(agents[c]), "\n")
-		if writes == "" || slices.ContainsFunc(own[other].parts(), func(part Assigned) bool { return strings.Contains(writes, part.ID) }) {
+		wroteToOther := slices.ContainsFunc(own[other].parts(), func(part Assigned) bool {
+			return strings.Contains(writes, part.ID)
+		})
+		if writes == "" || wroteToOther {
 			t.Errorf("want %s to write to its own load balancer only, and not to %s:\n%s", agents[c], own[other].ID, writes)
 		}
 	}
@@ -68,13 +71,14 @@ func membersOn(b loadBalancerTree, port int32) []string {
 	return members
 }
 
-func TestF13FloatingIPsDoNotPileUpOnASubnetWithoutRouter(t *testing.T) {
+func TestFloatingIPsDoNotPileUpOnASubnetWithoutRouter(t *testing.T) {
 	t.Parallel()
 	l, c := newLab(t), newCluster(t)
 	l.useOwnNetwork(nodeRange)
 	_, ctl := serveNode(l, c, l.configText)
 	c.addService(newService("web"))
-	c.awaitEventOn("web", "SyncLoadBalancerFailed", "is not reachable from subnet", "connect the load balancer's subnet to a router")
+	c.awaitEventOn("web", "SyncLoadBalancerFailed",
+		"is not reachable from subnet", "connect the load balancer's subnet to a router")
 
 	for try := 2; try <= 20; try++ {
 		if try == 11 {
@@ -82,8 +86,12 @@ func TestF13FloatingIPsDoNotPileUpOnASubnetWithoutRouter(t *testing.T) {
 			startController(l, c, l.configText, "--controllers=service")
 		}
 		// An edit ends the pause between two tries.
-		c.editService("web", func(s *corev1.Service) { s.Annotations = map[string]string{"example.test/try": strconv.Itoa(try)} })
-		awaitEqual(t, fmt.Sprint("try ", try), true, func() bool { return l.countCalls(l.cleatAgent(), "neutron", "POST /v2.0/floatingips") >= try })
+		c.editService("web", func(s *corev1.Service) {
+			s.Annotations = map[string]string{"example.test/try": strconv.Itoa(try)}
+		})
+		awaitEqual(t, fmt.Sprint("try ", try), true, func() bool {
+			return l.countCalls(l.cleatAgent(), "neutron", "POST /v2.0/floatingips") >= try
+		})
 		if held := l.floatingIPs(); len(held) > 1 {
 			t.Fatalf("after %d tries the project holds %+v", try, held)
 		}
@@ -95,7 +103,7 @@ func TestF13FloatingIPsDoNotPileUpOnASubnetWithoutRouter(t *testing.T) {
 	l.wantNothingLeft()
 }
 
-// portSettings is what TestF26 changes of a port.
+// portSettings are the settings of a Service's port that the test of edits changes.
 type portSettings struct {
 	Port, NodePort int32
 	ClientTimeout  int
@@ -105,7 +113,9 @@ type portSettings struct {
 func (l *lab) portSettings() []portSettings {
 	var found []portSettings
 	for _, listener := range l.onlyLoadBalancer().Listeners {
-		settings := portSettings{Port: listener.Port, ClientTimeout: listener.ClientTimeout, Algorithm: listener.Pool.Algorithm}
+		settings := portSettings{
+			Port: listener.Port, ClientTimeout: listener.ClientTimeout, Algorithm: listener.Pool.Algorithm,
+		}
 		if members := listener.Pool.Members; len(members) == 1 {
 			settings.NodePort = members[0].Port
 		}
@@ -125,12 +135,15 @@ func (l *lab) openNodePorts() []int32 {
 	return open
 }
 
-func TestF26EditsAndADeletedPoolConvergeWithoutRestart(t *testing.T) {
+func TestEditsAndADeletedPoolConvergeWithoutRestart(t *testing.T) {
 	t.Parallel()
 	l, c := newLab(t), newCluster(t)
 	serveNode(l, c, l.configText+"manage-security-groups=true\n", "--resync-period=10s")
 	service := newService("web")
-	service.Spec.Ports = []corev1.ServicePort{{Name: "http", Port: 80, NodePort: 30080}, {Name: "old", Port: 81, NodePort: 30081}}
+	service.Spec.Ports = []corev1.ServicePort{
+		{Name: "http", Port: 80, NodePort: 30080},
+		{Name: "old", Port: 81, NodePort: 30081},
+	}
 	c.addService(service)
 	c.awaitPublished("web")
 	first := l.onlyLoadBalancer()
@@ -139,14 +152,18 @@ func TestF26EditsAndADeletedPoolConvergeWithoutRestart(t *testing.T) {
 		annotate(s, "timeout-client-data", "1234", "lb-method", "LEAST_CONNECTIONS")
 		s.Spec.Ports[1] = corev1.ServicePort{Name: "new", Port: 82, NodePort: 30082}
 	})
-	want := []portSettings{{80, 30080, 1234, "LEAST_CONNECTIONS"}, {82, 30082, 1234, "LEAST_CONNECTIONS"}}
+	want := []portSettings{
+		{Port: 80, NodePort: 30080, ClientTimeout: 1234, Algorithm: "LEAST_CONNECTIONS"},
+		{Port: 82, NodePort: 30082, ClientTimeout: 1234, Algorithm: "LEAST_CONNECTIONS"},
+	}
 	awaitEqual(t, "the old port to close and the new one to open", []int32{30080, 30082}, l.openNodePorts)
 	awaitEqual(t, "the edited ports", want, l.portSettings)
 	edited := l.onlyLoadBalancer()
 	wantEqual(t, "the load balancer and its address", first.Assigned, edited.Assigned)
-	wantEqual(t, "the listener and pool of the port that stayed", first.listener(80).Assigned, edited.listener(80).Assigned)
+	wantEqual(t, "the listener and pool of the port that stayed",
+		first.listener(80).Assigned, edited.listener(80).Assigned)
 
-	l.byHand("delete a pool", func(ctx context.Context) error {
+	l.changeByHand("delete a pool", func(ctx context.Context) error {
 		return pools.Delete(ctx, l.octavia, first.listener(80).PoolID).ExtractErr()
 	})
 	awaitEqual(t, "the pool to come back", want, l.portSettings)
@@ -162,7 +179,7 @@ func dualStackService(name string) *corev1.Service {
 	return service
 }
 
-func TestF27DualStackGetsBothAddressesOrAnEvent(t *testing.T) {
+func TestDualStackGetsBothAddressesOrAnEvent(t *testing.T) {
 	t.Parallel()
 	l, c := newLab(t), newCluster(t)
 	withoutIPv6 := l.subnetID
@@ -172,12 +189,14 @@ func TestF27DualStackGetsBothAddressesOrAnEvent(t *testing.T) {
 	c.awaitPublished("both")
 
 	b := l.onlyLoadBalancer()
-	if len(b.AdditionalVIPs) != 1 || !netip.MustParsePrefix(nodeRange6).Contains(netip.MustParseAddr(b.AdditionalVIPs[0].Address)) {
+	ipv6Range := netip.MustParsePrefix(nodeRange6)
+	if len(b.AdditionalVIPs) != 1 || !ipv6Range.Contains(netip.MustParseAddr(b.AdditionalVIPs[0].Address)) {
 		t.Fatalf("want a second VIP in %s, got %+v", nodeRange6, b)
 	}
 	wantEqual(t, "the Service's addresses", []string{b.Floating, b.AdditionalVIPs[0].Address}, c.addressesOf("both"))
 	wantEqual(t, "the requests for floating IPs", 1, l.countCalls(l.cleatAgent(), "neutron", "POST /v2.0/floatingips"))
-	wantEqual(t, "the allowed ranges, where only an empty list admits both families", []string{}, b.listener(80).AllowedCIDRs)
+	wantEqual(t, "the allowed ranges, where only an empty list admits both families",
+		[]string{}, b.listener(80).AllowedCIDRs)
 
 	c.addService(annotate(dualStackService("half"), "subnet-id", withoutIPv6, "member-subnet-id", withoutIPv6))
 	c.awaitEventOn("half", "LoadBalancerSingleStack", "no IPv6 address")
@@ -190,9 +209,14 @@ func TestMembersAreReachedFromTheChosenAddressOfAPort(t *testing.T) {
 	l, c := newLab(t), newCluster(t)
 	ids := l.useOwnNetwork(nodeRange, "10.78.0.0/24")
 	const chosen = "10.78.0.50"
-	options := ports.CreateOpts{NetworkID: l.networkID, FixedIPs: []ports.IP{{SubnetID: ids[0]}, {SubnetID: ids[1], IPAddress: chosen}}}
+	options := ports.CreateOpts{
+		NetworkID: l.networkID,
+		FixedIPs:  []ports.IP{{SubnetID: ids[0]}, {SubnetID: ids[1], IPAddress: chosen}},
+	}
 	portID := must(ports.Create(t.Context(), l.neutron, options).Extract())(t).ID
-	l.removeLater("port "+portID, func(ctx context.Context) error { return ports.Delete(ctx, l.neutron, portID).ExtractErr() })
+	l.removeLater("port "+portID, func(ctx context.Context) error {
+		return ports.Delete(ctx, l.neutron, portID).ExtractErr()
+	})
 	serveNode(l, c, l.configText+"internal-lb=true\n")
 	web := annotate(newService("web"), "port-id", portID)
 	web.Spec.LoadBalancerIP = chosen

@@ -26,8 +26,9 @@ func TestLoadBalancerFollowsNodesAndRepairsDrift(t *testing.T) {
 	machines := l.bootServers("moving", "leaving")
 	moving, leaving := machines[0], machines[1]
 	start := func(drainTime string) *controller {
-		return startController(l, c, l.configText+"manage-security-groups=true\n"+l.routeSection(), "--cluster-cidr=10.244.0.0/16",
-			"--resync-period=10s", "--route-reconciliation-period=3s", "--node-status-update-frequency=10s", "--drain-time="+drainTime)
+		return startController(l, c, l.configText+"manage-security-groups=true\n"+l.routeSection(),
+			"--cluster-cidr=10.244.0.0/16", "--resync-period=10s", "--route-reconciliation-period=3s",
+			"--node-status-update-frequency=10s", "--drain-time="+drainTime)
 	}
 	ctl := start("1h")
 	for i, s := range machines {
@@ -38,20 +39,24 @@ func TestLoadBalancerFollowsNodesAndRepairsDrift(t *testing.T) {
 	service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 	c.addService(service)
 	healthPort := c.awaitPublished("web").Spec.HealthCheckNodePort
-	if pool := l.onlyLoadBalancer().listener(80).Pool; pool.Monitor.Path != "/healthz" || pool.Members[0].MonitorPort != healthPort {
+	pool := l.onlyLoadBalancer().listener(80).Pool
+	if pool.Monitor.Path != "/healthz" || pool.Members[0].MonitorPort != healthPort {
 		t.Errorf("want a monitor of /healthz on port %d without any setting, got %+v", healthPort, pool)
 	}
 	members := func() []string { return membersOn(l.onlyLoadBalancer(), 80) }
+	portsInGroup := func() []string { return l.groupTrees()[0].PortIDs }
 
 	t.Log("a Node leaves")
-	exclude := `{"metadata": {"labels": {"` + corev1.LabelNodeExcludeBalancers + `": ""}}}`
-	must(c.CoreV1().Nodes().Patch(t.Context(), leaving.name, types.MergePatchType, []byte(exclude), metav1.PatchOptions{}))(t)
-	awaitEqual(t, "the leaving Node to drain", []string{moving.address + " weight 1", leaving.address + " weight 0"}, members)
-	wantEqual(t, "the ports in the security group during the drain", []string{moving.portID, leaving.portID}, l.groupTrees()[0].PortIDs)
+	exclude := []byte(`{"metadata": {"labels": {"` + corev1.LabelNodeExcludeBalancers + `": ""}}}`)
+	must(c.CoreV1().Nodes().Patch(t.Context(), leaving.name, types.MergePatchType, exclude, metav1.PatchOptions{}))(t)
+	draining := []string{moving.address + " weight 1", leaving.address + " weight 0"}
+	awaitEqual(t, "the leaving Node to drain", draining, members)
+	wantEqual(t, "the ports in the security group during the drain",
+		[]string{moving.portID, leaving.portID}, portsInGroup())
 	ctl.stop()
 	start("1s")
 	awaitEqual(t, "the drained Node to go", []string{moving.address + " weight 1"}, members)
-	awaitEqual(t, "its port to leave the security group", []string{moving.portID}, func() []string { return l.groupTrees()[0].PortIDs })
+	awaitEqual(t, "its port to leave the security group", []string{moving.portID}, portsInGroup)
 
 	t.Log("a server gets another address")
 	moving.address = l.readdress(moving)
@@ -60,7 +65,7 @@ func TestLoadBalancerFollowsNodesAndRepairsDrift(t *testing.T) {
 
 	t.Log("someone changes the cloud by hand")
 	want := l.footprint()
-	want.LoadBalancers[0].Listeners[0].Description = l.tamper(want, moving)
+	want.LoadBalancers[0].Listeners[0].Description = l.causeDrift(want, moving)
 	awaitEqual(t, "the repair", want, l.footprint, cmpopts.IgnoreTypes(Assigned{}))
 	wantEqual(t, "the load balancer and its address", want.LoadBalancers[0].Assigned, l.onlyLoadBalancer().Assigned)
 
@@ -72,25 +77,32 @@ func TestLoadBalancerFollowsNodesAndRepairsDrift(t *testing.T) {
 // readdress has Neutron give a server's port another fixed IP in place of the one it has, and returns that.
 func (l *lab) readdress(s server) string {
 	l.t.Helper()
-	options := ports.UpdateOpts{FixedIPs: []ports.IP{{SubnetID: l.subnetID, IPAddress: s.address}, {SubnetID: l.subnetID}}}
+	options := ports.UpdateOpts{
+		FixedIPs: []ports.IP{{SubnetID: l.subnetID, IPAddress: s.address}, {SubnetID: l.subnetID}},
+	}
 	both := must(ports.Update(l.t.Context(), l.neutron, s.portID, options).Extract())(l.t).FixedIPs
 	options.FixedIPs = slices.DeleteFunc(both, func(ip ports.IP) bool { return ip.IPAddress == s.address })
 	return must(ports.Update(l.t.Context(), l.neutron, s.portID, options).Extract())(l.t).FixedIPs[0].IPAddress
 }
 
-// tamper damages each kind of resource. It also sets a field that no Service sets, and returns its value.
-func (l *lab) tamper(f footprint, s server) (description string) {
+// causeDrift damages each kind of resource. It also sets a field that no Service sets, and returns its value.
+func (l *lab) causeDrift(f footprint, s server) (description string) {
 	t := l.t
 	t.Helper()
 	listener, description := f.LoadBalancers[0].listener(80), "set by hand"
-	l.byHand("change a listener", func(ctx context.Context) error {
-		return listeners.Update(ctx, l.octavia, listener.ID, listeners.UpdateOpts{ConnLimit: new(3), Description: &description}).Err
+	l.changeByHand("change a listener", func(ctx context.Context) error {
+		options := listeners.UpdateOpts{ConnLimit: new(3), Description: &description}
+		return listeners.Update(ctx, l.octavia, listener.ID, options).Err
 	})
-	l.byHand("delete a monitor", func(ctx context.Context) error { return monitors.Delete(ctx, l.octavia, listener.Pool.MonitorID).Err })
+	l.changeByHand("delete a monitor", func(ctx context.Context) error {
+		return monitors.Delete(ctx, l.octavia, listener.Pool.MonitorID).Err
+	})
+
+	barePort := ports.UpdateOpts{SecurityGroups: &[]string{}, AllowedAddressPairs: &[]ports.AddressPair{}}
 	err := errors.Join(
 		rules.Delete(t.Context(), l.neutron, f.Groups[0].Rules[0].ID).Err,
 		floatingips.Update(t.Context(), l.neutron, l.floatingIPs()[0].ID, floatingips.UpdateOpts{PortID: new("")}).Err,
-		ports.Update(t.Context(), l.neutron, s.portID, ports.UpdateOpts{SecurityGroups: &[]string{}, AllowedAddressPairs: &[]ports.AddressPair{}}).Err,
+		ports.Update(t.Context(), l.neutron, s.portID, barePort).Err,
 	)
 	return must(description, err)(t)
 }

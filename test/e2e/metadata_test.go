@@ -15,18 +15,24 @@ import (
 )
 
 // The drives are written by the programs that Nova and Ironic use, with their options.
-func TestS5RealDrivesAreReadWithoutRoot(t *testing.T) {
+func TestRealDrivesAreReadWithoutRoot(t *testing.T) {
 	t.Parallel()
 	dir := shortTempDir(t)
-	const prepare = `umask 022; chmod 755 "$1"; install "$2" "$1/cleat"; testdata/make-drives "$1"; install -m 600 "$1/nova.iso" "$1/private.iso"`
-	if output, err := exec.Command("sh", "-ec", prepare, "sh", dir, labEnv(t, "CLEAT_BINARY")).CombinedOutput(); err != nil {
+	const prepare = `umask 022; chmod 755 "$1"; install "$2" "$1/cleat"; testdata/make-drives "$1"; ` +
+		`install -m 600 "$1/nova.iso" "$1/private.iso"`
+	output, err := exec.Command("sh", "-ec", prepare, "sh", dir, labEnv(t, "CLEAT_BINARY")).CombinedOutput()
+	if err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	want := decodeIdentity(t, must(os.ReadFile(filepath.Join(dir, "meta_data.json")))(t))
 	if want.UUID == "" || want.Zone == "" || len(want.Devices) == 0 {
 		t.Fatalf("the sample document says too little: %+v", want)
 	}
-	for _, name := range []string{"nova.iso", "vfat-lower.img", "vfat-upper.img", "ironic.img", "no-latest.iso", "joliet.iso", "plain.iso", "logical.img"} {
+
+	for _, name := range []string{
+		"nova.iso", "vfat-lower.img", "vfat-upper.img", "ironic.img",
+		"no-latest.iso", "joliet.iso", "plain.iso", "logical.img",
+	} {
 		stdout, stderr, status := readDriveAsNobody(t, dir, name)
 		if status != 0 {
 			t.Errorf("%s: status %d: %s", name, status, stderr)
@@ -34,9 +40,15 @@ func TestS5RealDrivesAreReadWithoutRoot(t *testing.T) {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
-	for name, says := range map[string]string{"truncated.iso": "the drive is damaged", "private.iso": "let this user read it"} {
-		if stdout, stderr, status := readDriveAsNobody(t, dir, name); status != 1 || len(stdout) > 0 || !strings.Contains(stderr, says) {
-			t.Errorf("%s: status %d, output %q and error %q, want only an error that says %q", name, status, stdout, stderr, says)
+
+	for name, says := range map[string]string{
+		"truncated.iso": "the drive is damaged",
+		"private.iso":   "let this user read it",
+	} {
+		stdout, stderr, status := readDriveAsNobody(t, dir, name)
+		if status != 1 || len(stdout) > 0 || !strings.Contains(stderr, says) {
+			t.Errorf("%s: status %d, output %q and error %q, want only an error that says %q",
+				name, status, stdout, stderr, says)
 		}
 	}
 }
@@ -63,7 +75,8 @@ func readDriveAsNobody(t *testing.T, dir, name string) (stdout []byte, stderr st
 	t.Helper()
 	const nobody = 65534
 	var complaints strings.Builder
-	cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "cleat"), "metadata", "--search-order", "configDrive", "--config-drive", name, "-o", "json")
+	cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "cleat"),
+		"metadata", "--search-order", "configDrive", "--config-drive", name, "-o", "json")
 	cmd.Dir, cmd.Env, cmd.Stderr = dir, []string{}, &complaints
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	stdout, err := cmd.Output()

@@ -41,7 +41,11 @@ func TestNodesFollowTheirServers(t *testing.T) {
 	c.addNode(conflicting)
 	c.awaitNodeEvent(conflicting.Name, "ServerEvidenceConflict")
 
-	if err := errors.Join(servers.Stop(t.Context(), l.nova, stopped.id).Err, servers.Delete(t.Context(), l.nova, deleted.id).Err); err != nil {
+	err := errors.Join(
+		servers.Stop(t.Context(), l.nova, stopped.id).Err,
+		servers.Delete(t.Context(), l.nova, deleted.id).Err,
+	)
+	if err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range []string{"worker-1", byHostName.Name, byAddress.Name, conflicting.Name} {
@@ -73,7 +77,8 @@ func (c *cluster) setNodeReady(name string, status corev1.ConditionStatus) {
 func (c *cluster) awaitNodeEvent(name, reason string) {
 	c.t.Helper()
 	kubetest.Eventually(c.t, "the Event "+reason+" on Node "+name, func(ctx context.Context) error {
-		events, err := c.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.name=" + name + ",reason=" + reason})
+		options := metav1.ListOptions{FieldSelector: "involvedObject.name=" + name + ",reason=" + reason}
+		events, err := c.CoreV1().Events("").List(ctx, options)
 		if err == nil && len(events.Items) == 0 {
 			return errors.New("there is none")
 		}
@@ -83,9 +88,11 @@ func (c *cluster) awaitNodeEvent(name, reason string) {
 
 func (c *cluster) awaitShutdownTaint(name string, want bool) {
 	c.t.Helper()
-	kubetest.Eventually(c.t, fmt.Sprintf("the shutdown taint of Node %s to be %t", name, want), func(ctx context.Context) error {
+	isShutdown := func(taint corev1.Taint) bool { return taint.Key == cloudapi.TaintNodeShutdown }
+	what := fmt.Sprintf("the shutdown taint of Node %s to be %t", name, want)
+	kubetest.Eventually(c.t, what, func(ctx context.Context) error {
 		node, err := c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-		if err == nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cloudapi.TaintNodeShutdown }) != want {
+		if err == nil && slices.ContainsFunc(node.Spec.Taints, isShutdown) != want {
 			return fmt.Errorf("it has %v", node.Spec.Taints)
 		}
 		return err

@@ -42,13 +42,21 @@ func (o *operator) tryDelete(flags ...string) (report deleteReport, err error) {
 }
 
 // addClaimsVolume makes a volume as the cluster's driver would, with a PersistentVolume unless policy is empty.
-func (o *operator) addClaimsVolume(name, claim string, policy corev1.PersistentVolumeReclaimPolicy, extra map[string]string) string {
+func (o *operator) addClaimsVolume(
+	name, claim string, policy corev1.PersistentVolumeReclaimPolicy, extra map[string]string,
+) string {
 	t := o.t
-	metadata := map[string]string{csiDriverName + "/cluster": o.gainedClusterID(), "csi.storage.k8s.io/pv/name": "pvc-" + claim}
+	metadata := map[string]string{
+		csiDriverName + "/cluster":   o.clusterID(),
+		"csi.storage.k8s.io/pv/name": "pvc-" + claim,
+	}
 	maps.Copy(metadata, extra)
 	cinder := must(openstack.NewBlockStorageV3(o.provider, gophercloud.EndpointOpts{}))(t)
-	id := must(volumes.Create(t.Context(), cinder, volumes.CreateOpts{Name: name, Size: 1, Metadata: metadata}, nil).Extract())(t).ID
-	o.removeLater("volume "+id, func(ctx context.Context) error { return volumes.Delete(ctx, cinder, id, nil).ExtractErr() })
+	options := volumes.CreateOpts{Name: name, Size: 1, Metadata: metadata}
+	id := must(volumes.Create(t.Context(), cinder, options, nil).Extract())(t).ID
+	o.removeLater("volume "+id, func(ctx context.Context) error {
+		return volumes.Delete(ctx, cinder, id, nil).ExtractErr()
+	})
 	if policy == "" {
 		return id
 	}
@@ -58,16 +66,18 @@ func (o *operator) addClaimsVolume(name, claim string, policy corev1.PersistentV
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity:    corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
 			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, PersistentVolumeReclaimPolicy: policy,
-			ClaimRef:               &corev1.ObjectReference{Namespace: "shop", Name: claim},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csiDriverName, VolumeHandle: id}},
+			ClaimRef: &corev1.ObjectReference{Namespace: "shop", Name: claim},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				CSI: &corev1.CSIPersistentVolumeSource{Driver: csiDriverName, VolumeHandle: id},
+			},
 		},
 	}, metav1.CreateOptions{}))(t)
 	return id
 }
 
-// gainedClusterID reads the cluster's ID from the name of its network.
-func (o *operator) gainedClusterID() string {
-	return strings.TrimPrefix(o.gained(o.before)["networks"][0], provisionedName+"-")
+// clusterID reads the cluster's ID from the name of its network.
+func (o *operator) clusterID() string {
+	return strings.TrimPrefix(o.addedSince(o.before)["networks"][0], provisionedName+"-")
 }
 
 func TestDeleteClusterKeepsWhatItsAPIAsksToKeep(t *testing.T) {
@@ -84,18 +94,21 @@ func TestDeleteClusterKeepsWhatItsAPIAsksToKeep(t *testing.T) {
 	o.addClaimsVolume("pvc-orders", "orders", corev1.PersistentVolumeReclaimRetain, nil)
 	o.addClaimsVolume("pvc-cache", "cache", corev1.PersistentVolumeReclaimDelete, nil)
 	o.addClaimsVolume("restored", "cache", "", map[string]string{"src_backup_id": absentID})
-	network := o.list(o.neutron, "networks?name="+o.gained(o.before)["networks"][0], "networks")[0].ID
-	spare := must(subnets.Create(t.Context(), o.neutron, subnets.CreateOpts{NetworkID: network, CIDR: "192.168.77.0/24", IPVersion: 4}).Extract())(t).ID
+	network := o.list(o.neutron, "networks?name="+o.addedSince(o.before)["networks"][0], "networks")[0].ID
+	options := subnets.CreateOpts{NetworkID: network, CIDR: "192.168.77.0/24", IPVersion: 4}
+	spare := must(subnets.Create(t.Context(), o.neutron, options).Extract())(t).ID
+	services := admin.CoreV1().Services(metav1.NamespaceDefault)
 	for name, patch := range map[string]string{
 		"keeps": `{"metadata": {"annotations": {"loadbalancer.openstack.org/keep-floatingip": "true"}}}`,
 		"pins":  `{"spec": {"loadBalancerIP": "` + pinned + `"}}`,
 	} {
-		must(admin.CoreV1().Services(metav1.NamespaceDefault).Patch(t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}))(t)
+		must(services.Patch(t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}))(t)
 	}
 
-	// The user's subnet ends the first run, so the second has no API to ask.
+	// The user's subnet makes the first delete fail after the servers are gone, so the second has no API server to ask.
 	blocked, err := o.tryDelete()
-	if err == nil || !strings.Contains(strings.Join(blocked.Problems, ""), spare) || !slices.Contains(blocked.Done, "delete server dev-control-plane-1") {
+	namesSubnet := strings.Contains(strings.Join(blocked.Problems, ""), spare)
+	if err == nil || !namesSubnet || !slices.Contains(blocked.Done, "delete server dev-control-plane-1") {
 		t.Fatalf("the delete ended with %v and %+v", err, blocked)
 	}
 	if err := subnets.Delete(t.Context(), o.neutron, spare).ExtractErr(); err != nil {
@@ -109,11 +122,14 @@ func TestDeleteClusterKeepsWhatItsAPIAsksToKeep(t *testing.T) {
 	}
 	for _, address := range listAll(t, floatingips.List(o.neutron, nil), floatingips.ExtractFloatingIPs) {
 		addresses = append(addresses, address.FloatingIP)
-		o.removeLater("floating IP "+address.ID, func(ctx context.Context) error { return floatingips.Delete(ctx, o.neutron, address.ID).ExtractErr() })
+		o.removeLater("floating IP "+address.ID, func(ctx context.Context) error {
+			return floatingips.Delete(ctx, o.neutron, address.ID).ExtractErr()
+		})
 	}
 	wantEqual(t, "what is listed as kept", []string{kept, pinned, "pvc-orders", "restored"}, listed)
 	wantEqual(t, "the project's addresses", []string{kept, pinned}, addresses)
-	wantEqual(t, "what stays", map[string][]string{"floatingips": {"", ""}, "volumes": {"pvc-orders", "restored"}}, o.gained(o.before))
+	staying := map[string][]string{"floatingips": {"", ""}, "volumes": {"pvc-orders", "restored"}}
+	wantEqual(t, "what stays", staying, o.addedSince(o.before))
 }
 
 func TestDeleteClusterFailsWhileNovaDeniesItsServers(t *testing.T) {
@@ -138,7 +154,7 @@ func TestDeleteClusterFailsWhileNovaDeniesItsServers(t *testing.T) {
 			t.Fatalf("denied %s, the delete ended with %v and %+v", name, err, report)
 		}
 		must(os.Stat(filepath.Join(o.store, provisionedName, "state.json")))(t)
-		wantEqual(t, "servers", []string{"dev-control-plane-1", "dev-nodes-1"}, o.gained(o.before)["servers"])
+		wantEqual(t, "servers", []string{"dev-control-plane-1", "dev-nodes-1"}, o.addedSince(o.before)["servers"])
 	}
 
 	proxy.setRule(nil)
@@ -159,5 +175,5 @@ func TestDeleteClusterWithAStateFromBeforeTheBuild(t *testing.T) {
 	}
 
 	must(o.tryDelete())(t)
-	wantEqual(t, "the project after the delete", o.before, o.holdings())
+	wantEqual(t, "the project after the delete", o.before, o.resources())
 }

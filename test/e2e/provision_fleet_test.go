@@ -20,6 +20,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -38,10 +39,10 @@ type fleet struct {
 	ctx       context.Context
 	running   sync.WaitGroup
 
-	// founded is closed once api and client are set.
-	founded chan struct{}
-	api     *rest.Config
-	client  kubernetes.Interface
+	// apiReady is closed once api and client are set.
+	apiReady chan struct{}
+	api      *rest.Config
+	client   kubernetes.Interface
 
 	mu       sync.Mutex
 	standIns map[string]*standIn
@@ -74,12 +75,12 @@ type kubeadmSettings struct {
 	}
 }
 
-// standIn is one server's.
+// standIn plays the operating system of one server.
 type standIn struct {
 	*fleet
 	kubeadmSettings
 	id, name, address, providerID string
-	// files are the sealed ones of its user-data.
+	// files are the encrypted files in its user-data, by path.
 	files map[string]string
 	stop  func()
 }
@@ -87,51 +88,48 @@ type standIn struct {
 func startFleet(o *operator) *fleet {
 	ctx, stop := context.WithCancel(context.Background())
 	f := &fleet{
-		t: o.t, dir: o.t.TempDir(), projectID: o.projectID, ctx: ctx, founded: make(chan struct{}),
+		t: o.t, dir: o.t.TempDir(), projectID: o.projectID, ctx: ctx, apiReady: make(chan struct{}),
 		standIns: map[string]*standIn{}, faults: map[string]bootFault{},
 		nova: must(openstack.NewComputeV2(o.administrator(), gophercloud.EndpointOpts{}))(o.t),
 	}
 	f.nova.Microversion = "2.3" // shows an administrator the user-data
-	o.t.Cleanup(func() { stop(); f.running.Wait() })
-	f.claim(netip.MustParsePrefix(o.cidr))
-	f.running.Go(func() { repeatEach(ctx, 2*time.Second, func() { f.note(f.followNova()) }) })
+	o.t.Cleanup(func() {
+		stop()
+		f.running.Wait()
+	})
+	f.addLocalRoute(netip.MustParsePrefix(o.cidr))
+	f.running.Go(func() { repeatEach(ctx, 2*time.Second, func() { f.logError(f.followNova()) }) })
 	return f
 }
 
-// claim makes addresses those of the lab's namespace until the test ends.
-func (f *fleet) claim(addresses netip.Prefix) {
+// addLocalRoute lets the stand-ins listen on these addresses in the lab's namespace, until the test ends.
+func (f *fleet) addLocalRoute(addresses netip.Prefix) {
 	route := func(verb string) {
-		if out, err := exec.Command("ip", "route", verb, "local", addresses.String(), "dev", "lo").CombinedOutput(); err != nil {
+		out, err := exec.Command("ip", "route", verb, "local", addresses.String(), "dev", "lo").CombinedOutput()
+		if err != nil {
 			f.t.Errorf("%s the route to %s: %v: %s", verb, addresses, err, out)
 		}
 	}
 	route("replace")
-	f.running.Go(func() { <-f.ctx.Done(); route("del") })
+	f.running.Go(func() {
+		<-f.ctx.Done()
+		route("del")
+	})
 }
 
 func repeatEach(ctx context.Context, pause time.Duration, do func()) {
-	for ctx.Err() == nil {
-		do()
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
-	}
+	wait.Until(do, pause, ctx.Done())
 }
 
-// insist repeats a step until it works, as a server's agent does. It returns false if the server ends first.
-func insist(ctx context.Context, step func() error) (worked bool) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	repeatEach(ctx, 500*time.Millisecond, func() {
-		if worked = step() == nil; worked {
-			stop()
-		}
+// retryStep repeats a step until it works, as a server's agent does. It returns false if the server ends first.
+func retryStep(ctx context.Context, step func() error) (worked bool) {
+	err := wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(context.Context) (bool, error) {
+		return step() == nil, nil
 	})
-	return worked
+	return err == nil
 }
 
-func (f *fleet) note(err error) {
+func (f *fleet) logError(err error) {
 	if err != nil && !errors.Is(err, context.Canceled) {
 		f.t.Logf("stand-ins: %v", err)
 	}
@@ -170,6 +168,7 @@ func (f *fleet) servers() ([]servers.Server, error) {
 	return servers.ExtractServers(pages)
 }
 
+// followNova starts a stand-in for each new ACTIVE server, and stops those of deleted servers.
 func (f *fleet) followNova() error {
 	all, err := f.servers()
 	if err != nil {
@@ -193,11 +192,12 @@ func (f *fleet) followNova() error {
 		}
 		ctx, stop := context.WithCancel(f.ctx)
 		f.standIns[server.ID], s.stop = s, stop
-		f.running.Go(func() { f.note(s.boot(ctx)) })
+		f.running.Go(func() { f.logError(s.boot(ctx)) })
 	}
 	return nil
 }
 
+// open reads a server's settings from its user-data.
 func (f *fleet) open(server servers.Server) (*standIn, error) {
 	s := &standIn{fleet: f, id: server.ID}
 	userData, err := base64.StdEncoding.DecodeString(*server.Userdata)
@@ -214,7 +214,8 @@ func (f *fleet) open(server servers.Server) (*standIn, error) {
 	for _, argument := range s.Node.Arguments {
 		arguments[argument.Name] = argument.Value
 	}
-	s.name, s.address, s.providerID = s.Node.Name, arguments["node-ip"], strings.ReplaceAll(arguments["provider-id"], "SERVER-UUID", server.ID)
+	s.name, s.address = s.Node.Name, arguments["node-ip"]
+	s.providerID = strings.ReplaceAll(arguments["provider-id"], "SERVER-UUID", server.ID)
 	return s, nil
 }
 
@@ -223,26 +224,33 @@ func (s *standIn) controlPlane() bool { return s.files[bootstrap.PKIDir+"/ca.key
 func (s *standIn) boot(ctx context.Context) error {
 	token := s.Discovery.Token.Token
 	if token == "" {
-		if err := s.found(); err != nil {
+		if err := s.initCluster(); err != nil {
 			return err
 		}
 	}
 	select {
-	case <-s.founded:
+	case <-s.apiReady:
 	case <-ctx.Done():
 		return nil
 	}
-	invited := func() error {
+
+	mayJoin := func() error {
 		if s.fault() == neverJoins {
 			return errors.New("it is broken")
 		}
 		return s.tryToken(ctx, token)
 	}
-	if token != "" && !insist(ctx, invited) {
-		return nil
+	if token != "" {
+		accepted := retryStep(ctx, mayJoin)
+		if !accepted {
+			return nil
+		}
 	}
-	if s.controlPlane() && !s.joinEtcd(ctx, invited) {
-		return nil
+	if s.controlPlane() {
+		joined := s.joinEtcd(ctx, mayJoin)
+		if !joined {
+			return nil
+		}
 	}
 	return s.runKubelet(ctx)
 }

@@ -38,14 +38,17 @@ func newOperator(t *testing.T, store string) *operator {
 	t.Helper()
 	var random [2]byte
 	rand.Read(random[:])
-	o := &operator{lab: newLab(t).inOwnProject(), home: t.TempDir(), store: store, cidr: fmt.Sprintf("10.%d.%d.0/24", 128+random[0]%64, random[1])}
+	o := &operator{
+		lab: newLab(t).inOwnProject(), home: t.TempDir(), store: store,
+		cidr: fmt.Sprintf("10.%d.%d.0/24", 128+random[0]%64, random[1]),
+	}
 	if store == "" {
 		o.store = filepath.Join(o.home, "clusters")
 	}
 	if err := os.WriteFile(filepath.Join(o.home, "cloud.conf"), []byte(o.configText), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	o.before = o.holdings()
+	o.before = o.resources()
 	t.Cleanup(func() {
 		if t.Failed() {
 			_, _ = o.try("delete", "cluster", "--yes", "--delete-volumes")
@@ -56,7 +59,8 @@ func newOperator(t *testing.T, store string) *operator {
 
 func (o *operator) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(labEnv(o.t, "CLEAT_BINARY"), args...)
-	cmd.Dir, cmd.Env = o.home, []string{"HOME=" + o.home, "KOPS_CLUSTER_NAME=" + provisionedName, "KOPS_STATE_STORE=" + o.store}
+	cmd.Dir = o.home
+	cmd.Env = []string{"HOME=" + o.home, "KOPS_CLUSTER_NAME=" + provisionedName, "KOPS_STATE_STORE=" + o.store}
 	if strings.HasPrefix(o.store, "swift://") {
 		cmd.Env = append(cmd.Env, "CLEAT_STATE_PASSPHRASE=open sesame")
 	}
@@ -69,7 +73,8 @@ func (o *operator) try(args ...string) (string, error) {
 	cmd, start := o.command(args...), time.Now()
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
-	fmt.Fprintf(o.t.Output(), "$ cleat %s  # %s\n%s%s", strings.Join(args, " "), time.Since(start).Round(time.Second), &stdout, &stderr)
+	fmt.Fprintf(o.t.Output(), "$ cleat %s  # %s\n%s%s",
+		strings.Join(args, " "), time.Since(start).Round(time.Second), &stdout, &stderr)
 	if err != nil {
 		err = fmt.Errorf("%w: %s", err, &stderr)
 	}
@@ -110,8 +115,9 @@ func (o *operator) startUntil(line, text string) *child.Process {
 // create is the only command that is told where the credentials are.
 func (o *operator) create(flags string) {
 	o.t.Helper()
-	o.run("create cluster --cloud-config cloud.conf --image tiny --zones az1,az2,az3 --os-ext-net public --cleat-image example.com/cleat:1 " +
-		"--kubernetes-version 1.34.3 --control-plane-size m1.medium --node-size m1.tiny --network-cidr " + o.cidr + " " + flags)
+	o.run("create cluster --cloud-config cloud.conf --image tiny --zones az1,az2,az3 --os-ext-net public " +
+		"--cleat-image example.com/cleat:1 --kubernetes-version 1.34.3 " +
+		"--control-plane-size m1.medium --node-size m1.tiny --network-cidr " + o.cidr + " " + flags)
 }
 
 func (o *operator) change(edit func(*spec.Cluster)) {
@@ -145,14 +151,17 @@ func (o *operator) list(client *gophercloud.ServiceClient, path, key string) (fo
 	return slices.DeleteFunc(found, func(r listed) bool { return r.ProjectID != "" && r.ProjectID != o.projectID })
 }
 
-// holdings lists all that the project has, as "kind name ID".
-func (o *operator) holdings() (all []string) {
+// resources lists all that the project has, as "kind name ID".
+func (o *operator) resources() (all []string) {
 	o.t.Helper()
 	var anywhere gophercloud.EndpointOpts
 	o.octavia = must(openstack.NewLoadBalancerV2(o.provider, anywhere))(o.t)
 	for client, paths := range map[*gophercloud.ServiceClient]map[string]string{
-		o.nova:     {"servers": "servers", "server_groups": "os-server-groups", "keypairs": "os-keypairs"},
-		o.neutron:  {"networks": "networks", "subnets": "subnets", "routers": "routers", "ports": "ports", "floatingips": "floatingips", "security_groups": "security-groups"},
+		o.nova: {"servers": "servers", "server_groups": "os-server-groups", "keypairs": "os-keypairs"},
+		o.neutron: {
+			"networks": "networks", "subnets": "subnets", "routers": "routers", "ports": "ports",
+			"floatingips": "floatingips", "security_groups": "security-groups",
+		},
 		o.octavia:  {"loadbalancers": "lbaas/loadbalancers"},
 		o.keystone: {"application_credentials": "users/" + o.userID() + "/application_credentials"},
 		must(openstack.NewBlockStorageV3(o.provider, anywhere))(o.t): {"volumes": "volumes"},
@@ -169,11 +178,11 @@ func (o *operator) holdings() (all []string) {
 	return slices.Sorted(slices.Values(all))
 }
 
-// gained returns the names, by kind, of what the project holds and did not before.
-func (o *operator) gained(before []string) map[string][]string {
+// addedSince returns the names, by kind, of what the project holds and did not before.
+func (o *operator) addedSince(before []string) map[string][]string {
 	o.t.Helper()
 	names := map[string][]string{}
-	for _, line := range o.holdings() {
+	for _, line := range o.resources() {
 		if fields := strings.Split(line, " "); !slices.Contains(before, line) {
 			names[fields[0]] = append(names[fields[0]], fields[1])
 		}
@@ -197,13 +206,12 @@ func (o *operator) memberAddresses() (addresses []string) {
 // writes returns the provisioner's writes in this project, from the services' own access logs.
 func (o *operator) writes() (lines []string) {
 	o.t.Helper()
-	for _, file := range must(filepath.Glob(filepath.Join(labEnv(o.t, "LAB_ACCESS_LOGS"), "*.log")))(o.t) {
-		for line := range strings.Lines(string(must(os.ReadFile(file))(o.t))) {
-			mine := strings.Contains(line, " "+o.name+" ") || strings.Contains(line, o.projectID)
-			if fields := strings.Fields(line); mine && strings.Contains(line, "cleat-provisioner/") &&
-				fields[1] != "GET" && fields[1] != "HEAD" && !strings.HasSuffix(fields[2], "/auth/tokens") {
-				lines = append(lines, line)
-			}
+	for _, line := range o.accessLog("cleat-provisioner/") {
+		fields := strings.Fields(line)
+		mine := strings.Contains(line, " "+o.name+" ") || strings.Contains(line, o.projectID)
+		readsOrLogsIn := fields[1] == "GET" || fields[1] == "HEAD" || strings.HasSuffix(fields[2], "/auth/tokens")
+		if mine && !readsOrLogsIn {
+			lines = append(lines, line)
 		}
 	}
 	return lines
@@ -226,6 +234,6 @@ func (o *operator) deleteCluster() {
 	if out := o.run("delete cluster --yes"); strings.Contains(out, "warning") {
 		o.t.Error("the delete has a warning")
 	}
-	wantEqual(o.t, "the project after the delete", o.before, o.holdings())
+	wantEqual(o.t, "the project after the delete", o.before, o.resources())
 	o.fails("get --cloud-config cloud.conf", "no cluster named "+provisionedName)
 }

@@ -20,10 +20,11 @@ func (o *operator) checkInfrastructure(want map[string]int) {
 	t := o.t
 	o.run(buildInfrastructure)
 	maps.Copy(want, map[string]int{
-		"servers": 6, "server_groups": 2, "networks": 1, "subnets": 1, "routers": 1, "security_groups": 2, "loadbalancers": 1, "floatingips": 1,
+		"servers": 6, "server_groups": 2, "networks": 1, "subnets": 1, "routers": 1,
+		"security_groups": 2, "loadbalancers": 1, "floatingips": 1,
 	})
 	got := map[string]int{}
-	for kind, names := range o.gained(o.before) {
+	for kind, names := range o.addedSince(o.before) {
 		got[kind] = len(names)
 	}
 	want["ports"] = 8 // with the router's and the load balancer's
@@ -34,10 +35,10 @@ func (o *operator) checkInfrastructure(want map[string]int) {
 	}
 	o.wantNoWrites(buildInfrastructure)
 
-	built := o.holdings()
+	built := o.resources()
 	o.change(func(c *spec.Cluster) { c.Groups[1].Count = 5 })
 	o.run(buildInfrastructure)
-	added := o.gained(built)
+	added := o.addedSince(built)
 	wantEqual(t, "new servers", []string{"dev-nodes-4", "dev-nodes-5"}, added["servers"])
 	wantEqual(t, "new ports", 2, len(added["ports"]))
 	wantEqual(t, "kinds of new resource", 2, len(added))
@@ -64,8 +65,11 @@ func TestInfrastructureWithStateInSwift(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(o.home, "key.pub"), []byte(key), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	o.create("--control-plane-count 3 --node-count 3 --ssh-public-key key.pub --admin-access 192.0.2.0/24 --os-dns-servers 192.0.2.53 --control-plane-volume-size 1")
-	if interrupted := o.startUntil(buildInfrastructure, "start   create subnet"); interrupted.Stop(time.Minute) == nil || !interrupted.Logged("interrupted") {
+	o.create("--control-plane-count 3 --node-count 3 --ssh-public-key key.pub --admin-access 192.0.2.0/24 " +
+		"--os-dns-servers 192.0.2.53 --control-plane-volume-size 1")
+	interrupted := o.startUntil(buildInfrastructure, "start   create subnet")
+	err := interrupted.Stop(time.Minute)
+	if err == nil || !interrupted.Logged("interrupted") {
 		t.Fatalf("it did not say that it was interrupted: %s", interrupted.Log())
 	}
 	o.startUntil(buildInfrastructure, "start   create server dev-").Kill()
@@ -83,9 +87,9 @@ func TestInfrastructureWithTooFewHosts(t *testing.T) {
 		c.Groups[1].Placement, c.Groups[1].Zones, c.Groups[1].Count = "anti-affinity", []string{"az1"}, 1
 	})
 	o.run(buildInfrastructure)
-	built := o.holdings()
+	built := o.resources()
 	o.change(func(c *spec.Cluster) { c.Groups[1].Count = 2 })
 	o.fails(buildInfrastructure, "No valid host", "the likely cause is the placement anti-affinity")
-	wantEqual(t, "the project after the failure", built, o.holdings())
+	wantEqual(t, "the project after the failure", built, o.resources())
 	o.deleteCluster()
 }

@@ -19,7 +19,8 @@ import (
 	"cleat/internal/localkube"
 )
 
-// runKubelet registers the Node and its static pods, renews its Lease, forwards ports, and confirms the end of evicted pods.
+// runKubelet registers the Node and its static pods, renews its Lease, forwards ports,
+// and confirms the end of evicted pods.
 func (s *standIn) runKubelet(ctx context.Context) error {
 	listener, err := net.Listen("tcp", s.address+":0")
 	if err != nil {
@@ -40,10 +41,12 @@ func (s *standIn) runKubelet(ctx context.Context) error {
 		node.Labels["node-role.kubernetes.io/control-plane"] = ""
 		err = errors.Join(s.addStaticPod(ctx, "etcd"), s.addStaticPod(ctx, "kube-apiserver"))
 	}
-	if err = errors.Join(err, errOf(s.client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}))); err != nil {
+	_, createErr := s.client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
+	if err = errors.Join(err, createErr); err != nil {
 		return err
 	}
-	s.running.Go(func() { repeatEach(ctx, 10*time.Second, func() { s.note(s.renewLease(ctx)) }) })
+
+	s.running.Go(func() { repeatEach(ctx, 10*time.Second, func() { s.logError(s.renewLease(ctx)) }) })
 	repeatEach(ctx, time.Second, func() { s.reapPods(func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil }) })
 	s.reapPods(func(corev1.Pod) bool { return true }) // as the garbage collector would
 	return nil
@@ -56,14 +59,15 @@ func (s *standIn) reapPods(ended func(corev1.Pod) bool) {
 	}
 	for _, pod := range pods.Items {
 		if ended(pod) {
-			s.note(s.client.CoreV1().Pods(pod.Namespace).Delete(s.ctx, pod.Name, *metav1.NewDeleteOptions(0)))
+			s.logError(s.client.CoreV1().Pods(pod.Namespace).Delete(s.ctx, pod.Name, *metav1.NewDeleteOptions(0)))
 		}
 	}
 }
 
 func (s *standIn) addStaticPod(ctx context.Context, component string) error {
 	return s.addPod(ctx, s.name, metav1.ObjectMeta{
-		Namespace: metav1.NamespaceSystem, Name: component + "-" + s.name, Labels: map[string]string{"component": component, "tier": "control-plane"},
+		Namespace: metav1.NamespaceSystem, Name: component + "-" + s.name,
+		Labels:      map[string]string{"component": component, "tier": "control-plane"},
 		Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "static"},
 	})
 }
@@ -71,11 +75,13 @@ func (s *standIn) addStaticPod(ctx context.Context, component string) error {
 // addPod adds one that runs and is ready.
 func (f *fleet) addPod(ctx context.Context, node string, meta metav1.ObjectMeta) error {
 	pods := f.client.CoreV1().Pods(meta.Namespace)
-	pod, err := pods.Create(ctx, &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "main", Image: "none"}}}}, metav1.CreateOptions{})
+	podSpec := corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "main", Image: "none"}}}
+	pod, err := pods.Create(ctx, &corev1.Pod{ObjectMeta: meta, Spec: podSpec}, metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}
-	pod.Status.Phase, pod.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	pod.Status.Phase = corev1.PodRunning
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	return errOf(pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{}))
 }
 
@@ -83,7 +89,8 @@ func (s *standIn) forwardPort(w http.ResponseWriter, r *http.Request) {
 	if _, err := httpstream.Handshake(r, w, []string{"portforward.k8s.io"}); err != nil {
 		return
 	}
-	tunnel := spdy.NewResponseUpgrader().UpgradeResponse(w, r, func(stream httpstream.Stream, accepted <-chan struct{}) error {
+	upgrader := spdy.NewResponseUpgrader()
+	tunnel := upgrader.UpgradeResponse(w, r, func(stream httpstream.Stream, accepted <-chan struct{}) error {
 		if stream.Headers().Get(corev1.StreamType) != corev1.StreamTypeData {
 			return nil
 		}
@@ -94,7 +101,10 @@ func (s *standIn) forwardPort(w http.ResponseWriter, r *http.Request) {
 			if err != nil {
 				return
 			}
-			go func() { _, _ = io.Copy(conn, stream); conn.Close() }()
+			go func() {
+				_, _ = io.Copy(conn, stream)
+				conn.Close()
+			}()
 			_, _ = io.Copy(stream, conn)
 		}()
 		return nil

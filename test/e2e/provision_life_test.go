@@ -52,37 +52,39 @@ func (o *operator) wantMachines(f *fleet, controlPlane, workers string) {
 		all = append(all, "dev-nodes-"+number)
 	}
 	for _, node := range must(o.admin().CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items {
-		if nodes = append(nodes, node.Name); !localkube.Initialised(&node) || node.Spec.Unschedulable {
+		nodes = append(nodes, node.Name)
+		if !localkube.Initialised(&node) || node.Spec.Unschedulable {
 			t.Errorf("Node %s is not initialised, or is cordoned: %+v", node.Name, node.Spec)
 		}
 		if slices.Contains(voters, node.Name) {
 			addresses = append(addresses, localkube.Address(&node, corev1.NodeInternalIP))
 		}
 	}
-	gained := o.gained(o.before)
-	wantEqual(t, "servers", all, gained["servers"])
+	added := o.addedSince(o.before)
+	wantEqual(t, "servers", all, added["servers"])
 	wantEqual(t, "Nodes", all, nodes)
 	wantEqual(t, "etcd's members", voters, f.etcdNames())
-	if len(gained["loadbalancers"]) > 0 {
+	if len(added["loadbalancers"]) > 0 {
 		wantEqual(t, "the load balancer's members", slices.Sorted(slices.Values(addresses)), o.memberAddresses())
 	}
 }
 
-// wantNothingToSteal reads what Nova would give each server's metadata service, and tries it on the cluster.
-func (o *operator) wantNothingToSteal(f *fleet) {
+// wantNoSecretsInMetadata reads what Nova would give each server's metadata service, and tries it on the cluster.
+func (o *operator) wantNoSecretsInMetadata(f *fleet) {
 	t := o.t
-	conf := must(f.client.CoreV1().Secrets(metav1.NamespaceSystem).Get(t.Context(), "cloud-config", metav1.GetOptions{}))(t).Data["cloud.conf"]
-	_, secret, issued := strings.Cut(string(conf), `application-credential-secret = "`)
-	if secret, _, _ = strings.Cut(secret, `"`); !issued || strings.Contains(string(conf), "password") {
+	stored := f.client.CoreV1().Secrets(metav1.NamespaceSystem)
+	conf := string(must(stored.Get(t.Context(), "cloud-config", metav1.GetOptions{}))(t).Data["cloud.conf"])
+	_, rest, issued := strings.Cut(conf, `application-credential-secret = "`)
+	if !issued || strings.Contains(conf, "password") {
 		t.Fatal("the cluster's cloud.conf has no application credential, or has a password")
 	}
+	credential, _, _ := strings.Cut(rest, `"`)
+
 	for _, server := range must(f.servers())(t) {
 		s := f.where(func(s *standIn) bool { return s.id == server.ID })[0]
-		userData := must(base64.StdEncoding.DecodeString(*server.Userdata))(t)
-		public := string(userData) + string(must(json.Marshal(server))(t))
-		secrets := []string{secret, "PRIVATE KEY", bootstrap.KeyItem + `":`}
+		secrets := []string{credential, "PRIVATE KEY", bootstrap.KeyItem + `":`}
 		for path, content := range s.files {
-			if strings.Contains(content, secret) || strings.Contains(content, o.name) { // the operator's password
+			if strings.Contains(content, credential) || strings.Contains(content, o.name) { // the operator's password
 				t.Errorf("even sealed, %s of %s must hold no cloud credential", path, s.name)
 			}
 			if strings.HasSuffix(path, ".key") {
@@ -91,22 +93,34 @@ func (o *operator) wantNothingToSteal(f *fleet) {
 		}
 		if token := s.Discovery.Token.Token; token != "" {
 			secrets = append(secrets, token)
-			eventually(t, "the token of "+s.name+" to be refused", func(ctx context.Context) error {
-				if err := f.tryToken(ctx, token); !apierrors.IsUnauthorized(err) {
-					return fmt.Errorf("the answer is %w", err)
-				}
-				return nil
-			})
+			s.awaitTokenRefusal(token)
 		}
-		for i, text := range secrets {
-			if strings.Contains(public, text) {
-				t.Errorf("secret %d of %s can be read", i, s.name)
-			}
+		s.wantUnreadable(server, secrets)
+	}
+}
+
+func (s *standIn) awaitTokenRefusal(token string) {
+	eventually(s.t, "the token of "+s.name+" to be refused", func(ctx context.Context) error {
+		if err := s.tryToken(ctx, token); !apierrors.IsUnauthorized(err) {
+			return fmt.Errorf("the answer is %w", err)
 		}
-		for item, value := range server.Metadata {
-			if _, err := bootstrap.Open(userData, value); err == nil {
-				t.Errorf("the item %s opens the user-data of %s", item, s.name)
-			}
+		return nil
+	})
+}
+
+// wantUnreadable wants none of the secrets in what Nova has of the server, and no key to its user-data either.
+func (s *standIn) wantUnreadable(server servers.Server, secrets []string) {
+	t := s.t
+	userData := must(base64.StdEncoding.DecodeString(*server.Userdata))(t)
+	public := string(userData) + string(must(json.Marshal(server))(t))
+	for i, text := range secrets {
+		if strings.Contains(public, text) {
+			t.Errorf("secret %d of %s can be read", i, s.name)
+		}
+	}
+	for item, value := range server.Metadata {
+		if _, err := bootstrap.Open(userData, value); err == nil {
+			t.Errorf("the item %s opens the user-data of %s", item, s.name)
 		}
 	}
 }
@@ -115,17 +129,20 @@ func TestClusterIsBuiltScaledAndDeleted(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, "swift://clusters")
 	f, kubeconfig := startFleet(o), filepath.Join(o.home, ".kube", "config")
-	const others = "apiVersion: v1\nkind: Config\ncontexts: [{name: work, context: {cluster: work}}]\nclusters: [{name: work, cluster: {server: 'https://work.invalid'}}]\n"
-	if err := errors.Join(os.MkdirAll(filepath.Dir(kubeconfig), 0o700), os.WriteFile(kubeconfig, []byte(others), 0o600)); err != nil {
+	const others = "apiVersion: v1\nkind: Config\ncontexts: [{name: work, context: {cluster: work}}]\n" +
+		"clusters: [{name: work, cluster: {server: 'https://work.invalid'}}]\n"
+	err := errors.Join(os.MkdirAll(filepath.Dir(kubeconfig), 0o700), os.WriteFile(kubeconfig, []byte(others), 0o600))
+	if err != nil {
 		t.Fatal(err)
 	}
 	o.create("--node-count 1")
 
-	// Scenario 14: a server that never joins.
+	// A server that never joins is reported with the end of its console log.
 	f.setFault("dev-nodes-1", neverJoins)
 	o.run(buildInfrastructure)
-	<-f.founded
-	o.fails("update cluster --yes --validation-timeout 20s", "join dev-nodes-1", "has not joined", "The console log of dev-nodes-1 ends", "LAST LINE")
+	<-f.apiReady
+	o.fails("update cluster --yes --validation-timeout 20s",
+		"join dev-nodes-1", "has not joined", "The console log of dev-nodes-1 ends", "LAST LINE")
 	o.fails("validate cluster", "server dev-nodes-1 has no Node")
 	f.setFault("dev-nodes-1", bootsWell)
 	o.run(updateCluster)
@@ -137,14 +154,15 @@ func TestClusterIsBuiltScaledAndDeleted(t *testing.T) {
 	o.change(func(c *spec.Cluster) { c.Groups[1].Count = 2 })
 	o.run(updateCluster)
 	o.wantMachines(f, "1", "1 2")
-	o.wantNothingToSteal(f)
+	o.wantNoSecretsInMetadata(f)
 	o.admin().expose(newService("web"))
 	o.scaleDownAgainstABudget(f)
 	o.wantMachines(f, "1", "1")
 
-	wantEqual(t, "load balancers", 2, len(o.gained(o.before)["loadbalancers"]))
+	wantEqual(t, "load balancers", 2, len(o.addedSince(o.before)["loadbalancers"]))
 	o.deleteCluster()
-	if left := must(clientcmd.LoadFromFile(kubeconfig))(t); len(left.Contexts) != 1 || left.Contexts["work"] == nil || len(left.AuthInfos) > 0 {
+	left := must(clientcmd.LoadFromFile(kubeconfig))(t)
+	if len(left.Contexts) != 1 || left.Contexts["work"] == nil || len(left.AuthInfos) > 0 {
 		t.Errorf("the kubeconfig has the contexts %v", left.Contexts)
 	}
 }
@@ -175,23 +193,29 @@ func (o *operator) validateWhatIsBroken(f *fleet) {
 
 func (o *operator) scaleDownAgainstABudget(f *fleet) {
 	t, labels := o.t, map[string]string{"app": "db"}
-	if err := f.addPod(t.Context(), "dev-nodes-2", metav1.ObjectMeta{Namespace: "default", Name: "db", Labels: labels}); err != nil {
+	pod := metav1.ObjectMeta{Namespace: "default", Name: "db", Labels: labels}
+	if err := f.addPod(t.Context(), "dev-nodes-2", pod); err != nil {
 		t.Fatal(err)
 	}
 	budgets := f.client.PolicyV1().PodDisruptionBudgets("default")
 	budget := must(budgets.Create(t.Context(), &policyv1.PodDisruptionBudget{
-		ObjectMeta: metav1.ObjectMeta{Name: "db-budget"}, Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}},
+		ObjectMeta: metav1.ObjectMeta{Name: "db-budget"},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}},
 	}, metav1.CreateOptions{}))(t)
 	allow := func(disruptions int32) {
-		budget.Status = policyv1.PodDisruptionBudgetStatus{ObservedGeneration: budget.Generation, DisruptionsAllowed: disruptions, CurrentHealthy: 1, DesiredHealthy: 1}
+		budget.Status = policyv1.PodDisruptionBudgetStatus{
+			ObservedGeneration: budget.Generation, DisruptionsAllowed: disruptions, CurrentHealthy: 1, DesiredHealthy: 1,
+		}
 		budget = must(budgets.UpdateStatus(t.Context(), budget, metav1.UpdateOptions{}))(t)
 	}
+
 	allow(0)
 	o.change(func(c *spec.Cluster) { c.Groups[1].Count = 1 })
 	o.fails(updateCluster, "pod default/db on dev-nodes-2 has no controller")
 	const scaleDown = updateCluster + " --delete-unmanaged-pods"
 	o.fails(scaleDown+" --drain-timeout 3s", "pod default/db cannot be evicted", "db-budget", "The server stays")
 	o.wantMachines(f, "1", "1 2")
+
 	allow(1)
 	waiting := o.startUntil(scaleDown, "start   leave the Services' load balancers")
 	eventually(t, "the drained Node to be excluded while it still exists", func(ctx context.Context) error {
@@ -200,7 +224,8 @@ func (o *operator) scaleDownAgainstABudget(f *fleet) {
 	})
 	_ = waiting.Stop(time.Minute)
 	o.run(updateCluster + " --drain-timeout 3s")
-	if budget = must(budgets.Get(t.Context(), budget.Name, metav1.GetOptions{}))(t); len(budget.Status.DisruptedPods) != 1 {
+	budget = must(budgets.Get(t.Context(), budget.Name, metav1.GetOptions{}))(t)
+	if len(budget.Status.DisruptedPods) != 1 {
 		t.Errorf("the pod was not evicted: %+v", budget.Status)
 	}
 }
@@ -211,7 +236,7 @@ func TestClusterControlPlaneKeepsItsQuorum(t *testing.T) {
 	f := startFleet(o)
 	o.create("--node-count 1 --control-plane-count 3")
 
-	// Scenario 13: a join that fails halfway.
+	// A join that fails halfway leaves a learner in etcd, which the next run removes.
 	f.setFault("dev-control-plane-3", leavesLearner)
 	building := o.startUntil(updateCluster, "start   join dev-control-plane-3")
 	awaitEtcd := func(want ...string) {
@@ -225,7 +250,7 @@ func TestClusterControlPlaneKeepsItsQuorum(t *testing.T) {
 	f.setFault("dev-control-plane-3", bootsWell)
 	o.run(updateCluster)
 	o.wantMachines(f, "1 2 3", "1")
-	o.wantNothingToSteal(f)
+	o.wantNoSecretsInMetadata(f)
 
 	o.change(func(c *spec.Cluster) { c.KubernetesVersion = "1.36.0" })
 	o.fails(rollCluster, "no minor version may be skipped")
@@ -240,7 +265,7 @@ func TestClusterControlPlaneKeepsItsQuorum(t *testing.T) {
 	awaitEtcd("dev-control-plane-1", "dev-control-plane-2", "dev-control-plane-3")
 	f.setFault("dev-control-plane-3", bootsWell)
 
-	// Scenario 7: when the first server is drained, its successor is a member of both etcd and the load balancer.
+	// When the first server is drained, its successor is a member of both etcd and the load balancer.
 	o.startUntil(rollCluster, "done    drain dev-control-plane-1").Kill()
 	successor := f.where(func(s *standIn) bool { return s.name == "dev-control-plane-4" })[0]
 	if !slices.Contains(o.memberAddresses(), successor.address) || !slices.Contains(f.etcdNames(), successor.name) {
@@ -248,12 +273,15 @@ func TestClusterControlPlaneKeepsItsQuorum(t *testing.T) {
 	}
 	o.run(rollCluster)
 	o.wantMachines(f, "4 5 6", "2")
-	stored := must(f.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), "kubeadm-config", metav1.GetOptions{}))(t)
-	proxy := must(f.client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(t.Context(), "kube-proxy", metav1.GetOptions{}))(t)
-	if image := proxy.Spec.Template.Spec.Containers[0].Image; image != "registry.k8s.io/kube-proxy:v1.35.0" || !strings.Contains(stored.Data["ClusterConfiguration"], "v1.35.0") {
+
+	system, get := metav1.NamespaceSystem, metav1.GetOptions{}
+	stored := must(f.client.CoreV1().ConfigMaps(system).Get(t.Context(), "kubeadm-config", get))(t)
+	proxy := must(f.client.AppsV1().DaemonSets(system).Get(t.Context(), "kube-proxy", get))(t)
+	image := proxy.Spec.Template.Spec.Containers[0].Image
+	if image != "registry.k8s.io/kube-proxy:v1.35.0" || !strings.Contains(stored.Data["ClusterConfiguration"], "v1.35.0") {
 		t.Errorf("kube-proxy is %s, and kubeadm has %v", image, stored.Data)
 	}
-	must(f.client.RbacV1().ClusterRoleBindings().Get(t.Context(), "kubeadm:apiserver-kubelet-client", metav1.GetOptions{}))(t)
+	must(f.client.RbacV1().ClusterRoleBindings().Get(t.Context(), "kubeadm:apiserver-kubelet-client", get))(t)
 	o.wantNoWrites(rollCluster)
 
 	// A server that has died leaves etcd before its successor joins.
@@ -261,7 +289,9 @@ func TestClusterControlPlaneKeepsItsQuorum(t *testing.T) {
 	if err := servers.Delete(t.Context(), o.nova, dead.id).ExtractErr(); err != nil {
 		t.Fatal(err)
 	}
-	eventually(t, "the server to go", func(context.Context) error { return difference(2, len(f.where((*standIn).controlPlane))) })
+	eventually(t, "the server to go", func(context.Context) error {
+		return difference(2, len(f.where((*standIn).controlPlane)))
+	})
 	o.run(updateCluster)
 	o.wantMachines(f, "4 6 7", "2")
 	o.deleteCluster()

@@ -55,25 +55,25 @@ func TestARestoredStateCostsNoReadyWorker(t *testing.T) {
 	restoreFromBeforeTheScaleUp := o.backUpState()
 	o.change(func(c *spec.Cluster) { c.Groups[1].Count = 2 })
 	o.run(updateCluster)
-	built := o.holdings()
+	built := o.resources()
 
 	restoreFromBeforeTheScaleUp()
 	o.run(updateCluster)
-	wantEqual(t, "the project after a state from before the scale-up", built, o.holdings())
+	wantEqual(t, "the project after a state from before the scale-up", built, o.resources())
 
 	restoreFromBeforeTheJoin()
 	o.change(func(c *spec.Cluster) { c.Groups[1].Labels = map[string]string{"tier": "web"} })
 	o.run(updateCluster)
-	wantEqual(t, "the project after a state from before the join", built, o.holdings())
+	wantEqual(t, "the project after a state from before the join", built, o.resources())
 	o.wantMachines(f, "1", "1 2")
 
 	restoreFromBeforeTheScaleUp()
 	o.run(rollCluster + " --instance-group nodes")
 	o.wantMachines(f, "1", "3 4")
-	rolled := o.holdings()
+	rolled := o.resources()
 	restoreFromBeforeTheScaleUp()
 	o.run(updateCluster)
-	wantEqual(t, "the project after a state from before the rolling update", rolled, o.holdings())
+	wantEqual(t, "the project after a state from before the rolling update", rolled, o.resources())
 	o.wantMachines(f, "1", "3 4")
 	o.deleteCluster()
 }
@@ -84,14 +84,14 @@ func TestAStateFromBeforeTheBuildOrNoneStillDeletesTheCluster(t *testing.T) {
 	o.create("--node-count 1")
 	restoreFromBeforeTheBuild := o.backUpState()
 	o.run(buildInfrastructure)
-	built := o.holdings()
+	built := o.resources()
 
 	restoreFromBeforeTheBuild()
 	o.run(buildInfrastructure)
-	wantEqual(t, "the project after a state from before the build", built, o.holdings())
+	wantEqual(t, "the project after a state from before the build", built, o.resources())
 	o.wantNoWrites(buildInfrastructure)
 
-	// Without identity, the state is like one that was written before that file existed.
+	// With these files gone, only the servers' metadata has the cluster's ID.
 	id := must(servers.Get(t.Context(), o.nova, o.serverNamed("dev-nodes-1")).Extract())(t).Metadata["cleat.v1.cluster"]
 	for _, file := range []string{"state.json", "identity", "secrets"} {
 		if err := os.Remove(o.statePath(file)); err != nil {
@@ -99,9 +99,9 @@ func TestAStateFromBeforeTheBuildOrNoneStillDeletesTheCluster(t *testing.T) {
 		}
 	}
 	o.fails("delete cluster --yes", id, "--cluster-id")
-	wantEqual(t, "the project after a delete by name alone", built, o.holdings())
+	wantEqual(t, "the project after a delete by name alone", built, o.resources())
 	o.run("delete cluster --yes --cluster-id " + id)
-	wantEqual(t, "the project after the delete", o.before, o.holdings())
+	wantEqual(t, "the project after the delete", o.before, o.resources())
 }
 
 func TestAServerThatNovaDeniesIsNeitherForgottenNorReplaced(t *testing.T) {
@@ -109,7 +109,7 @@ func TestAServerThatNovaDeniesIsNeitherForgottenNorReplaced(t *testing.T) {
 	o, proxy := newOperatorBehindProxy(t, "")
 	o.create("--api-loadbalancer-type none --node-count 1")
 	o.run(buildInfrastructure)
-	built, worker := o.holdings(), o.serverNamed("dev-nodes-1")
+	built, worker := o.resources(), o.serverNamed("dev-nodes-1")
 
 	proxy.setRule(func(r *http.Request) proxyFault {
 		if !strings.Contains(r.URL.Path, "/servers") {
@@ -121,6 +121,6 @@ func TestAServerThatNovaDeniesIsNeitherForgottenNorReplaced(t *testing.T) {
 	proxy.setRule(nil)
 
 	o.wantNoWrites(buildInfrastructure)
-	wantEqual(t, "the project", built, o.holdings())
+	wantEqual(t, "the project", built, o.resources())
 	o.deleteCluster()
 }

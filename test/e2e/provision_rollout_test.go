@@ -40,7 +40,8 @@ func (f *fleet) reportRollouts(ctx context.Context) error {
 	for _, set := range sets.Items {
 		all := int32(len(nodes.Items))
 		status := appsv1.DaemonSetStatus{
-			ObservedGeneration: set.Generation, DesiredNumberScheduled: all, CurrentNumberScheduled: all, UpdatedNumberScheduled: all,
+			ObservedGeneration:     set.Generation,
+			DesiredNumberScheduled: all, CurrentNumberScheduled: all, UpdatedNumberScheduled: all,
 			NumberReady: ready, NumberAvailable: ready,
 		}
 		if !equality.Semantic.DeepEqual(set.Status, status) {
@@ -50,7 +51,10 @@ func (f *fleet) reportRollouts(ctx context.Context) error {
 	}
 	for _, d := range deployments.Items {
 		all, available := *d.Spec.Replicas, min(*d.Spec.Replicas, readyControlPlane)
-		status := appsv1.DeploymentStatus{ObservedGeneration: d.Generation, Replicas: all, UpdatedReplicas: all, ReadyReplicas: available, AvailableReplicas: available}
+		status := appsv1.DeploymentStatus{
+			ObservedGeneration: d.Generation, Replicas: all, UpdatedReplicas: all,
+			ReadyReplicas: available, AvailableReplicas: available,
+		}
 		if !equality.Semantic.DeepEqual(d.Status, status) {
 			d.Status = status
 			err = errors.Join(err, errOf(apps.Deployments(d.Namespace).UpdateStatus(ctx, &d, metav1.UpdateOptions{})))
@@ -64,7 +68,8 @@ func (s *standIn) renewLease(ctx context.Context) error {
 	leases := s.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	lease, err := leases.Get(ctx, s.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return errOf(leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: s.name}}, metav1.CreateOptions{}))
+		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: s.name}}
+		return errOf(leases.Create(ctx, lease, metav1.CreateOptions{}))
 	} else if err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func newSwiftMember(o *operator) swiftMember {
 	if err := os.WriteFile(filepath.Join(o.home, "spec.yaml"), []byte(stateSpec), 0o600); err != nil {
 		o.t.Fatal(err)
 	}
-	return swiftMember{o.t, must(openstack.NewObjectStorageV1(o.provider, gophercloud.EndpointOpts{}))(o.t)}
+	return swiftMember{t: o.t, swift: must(openstack.NewObjectStorageV1(o.provider, gophercloud.EndpointOpts{}))(o.t)}
 }
 
 func (m swiftMember) read() map[string]string {
@@ -73,7 +73,8 @@ func (m swiftMember) wantSealed() map[string]string {
 	m.t.Helper()
 	files := m.read()
 	for _, file := range stateFileNames {
-		if !strings.Contains(files[file], `"version": 2`) || strings.Contains(files[file], "hunter2") || strings.Contains(files[file], "PRIVATE KEY") {
+		hasSecret := strings.Contains(files[file], "hunter2") || strings.Contains(files[file], "PRIVATE KEY")
+		if hasSecret || !strings.Contains(files[file], `"version": 2`) {
 			m.t.Errorf("%s is not sealed", file)
 		}
 	}
@@ -92,7 +93,8 @@ func TestStateInSwiftIsSealedAndTamperEvident(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, "swift://"+stateContainer)
 	member := newSwiftMember(o)
-	if out, err := withoutPassphrase(o, createState); err == nil || !strings.Contains(out, "needs a passphrase") || len(member.read()) > 0 {
+	out, err := withoutPassphrase(o, createState)
+	if err == nil || !strings.Contains(out, "needs a passphrase") || len(member.read()) > 0 {
 		t.Fatalf("a create without a passphrase: %v: %s", err, out)
 	}
 
@@ -129,8 +131,8 @@ func TestStateInSwiftThatIgnoresIfNoneMatch(t *testing.T) {
 	t.Parallel()
 	o, proxy := newOperatorBehindProxy(t, "swift://"+stateContainer)
 	member := newSwiftMember(o)
-	careless := func(*http.Request) proxyFault { return proxyFault{dropHeader: "If-None-Match"} }
-	proxy.setRule(careless)
+	dropCondition := func(*http.Request) proxyFault { return proxyFault{dropHeader: "If-None-Match"} }
+	proxy.setRule(dropCondition)
 	o.create("--api-loadbalancer-type none --node-count 0")
 	before := member.wantSealed()
 
@@ -143,8 +145,8 @@ func TestStateInSwiftThatIgnoresIfNoneMatch(t *testing.T) {
 		t.Fatal("a second create has replaced the state")
 	}
 
-	// The lock of a killed run is as live as any for two minutes.
-	proxy.setRule(careless)
+	// The lock of a killed run counts as held for two minutes.
+	proxy.setRule(dropCondition)
 	o.startUntil(buildInfrastructure, "start   create").Kill()
 	o.fails(buildInfrastructure, "take the lock", "held by")
 	if proxy.faults() == 0 {
@@ -170,5 +172,5 @@ func TestStateThatHasLostItsIDCanBeDeleted(t *testing.T) {
 	o.fails(buildInfrastructure, "state.json is missing")
 	o.fails("delete cluster --yes --cluster-id 0123456789ab", "which no cluster of that name has")
 	o.run("delete cluster --yes")
-	wantEqual(t, "the project after the delete", o.before, o.holdings())
+	wantEqual(t, "the project after the delete", o.before, o.resources())
 }

@@ -26,7 +26,9 @@ type footprint struct {
 
 func (l *lab) footprint() footprint {
 	l.t.Helper()
-	return footprint{l.loadBalancerTrees(), l.groupTrees(), l.routes(), l.addressPairs()}
+	return footprint{
+		LoadBalancers: l.loadBalancerTrees(), Groups: l.groupTrees(), Routes: l.routes(), Pairs: l.addressPairs(),
+	}
 }
 
 // contract predicts a footprint.
@@ -35,8 +37,8 @@ type contract struct {
 	lbProvider string
 	// machines are the Nodes' servers; the position of each gives its pod range.
 	machines []server
-	// ownService has the members that cleat made for a load balancer of its own, which do not name the VIP's subnet.
-	// Its listener has no allowed_cidrs until peerIsBack.
+	// ownService names the Service whose load balancer cleat made. Its members do not name the VIP's subnet,
+	// and its listener has no allowed_cidrs until peerIsBack.
 	ownService string
 	peerIsBack bool
 }
@@ -51,7 +53,7 @@ func (k contract) footprintOf(services []corev1.Service) footprint {
 	f.Pairs = f.Routes
 	for _, service := range services {
 		f.Groups = append(f.Groups, k.group(&service))
-		if service.Name != guestService {
+		if service.Name != sharingService {
 			f.LoadBalancers = append(f.LoadBalancers, k.loadBalancer(&service, services))
 		}
 	}
@@ -64,7 +66,9 @@ func (k contract) nameOf(service string) string {
 
 func (k contract) loadBalancer(owner *corev1.Service, all []corev1.Service) loadBalancerTree {
 	about := "Kubernetes external service default/" + owner.Name + " from cluster " + k.name
-	b := loadBalancerTree{Name: k.nameOf(owner.Name), Description: about, Provider: k.lbProvider, Up: true, SubnetID: k.subnetID}
+	b := loadBalancerTree{
+		Name: k.nameOf(owner.Name), Description: about, Provider: k.lbProvider, Up: true, SubnetID: k.subnetID,
+	}
 	switch {
 	case owner.Annotations[internalAnnotation] == "true":
 		b.VIP = owner.Spec.LoadBalancerIP
@@ -89,8 +93,9 @@ func (k contract) listener(service *corev1.Service, i int) listenerTree {
 	port, suffix := service.Spec.Ports[i], fmt.Sprintf("_%d_%s", i, k.nameOf(service.Name))
 	listener := listenerTree{
 		Name: "listener" + suffix, Protocol: string(port.Protocol), Port: port.Port, Tags: []string{k.nameOf(service.Name)},
-		ConnectionLimit: numberIn(service, "connection-limit", -1), ClientTimeout: numberIn(service, "timeout-client-data", 50000),
-		MemberTimeout: 50000, ConnectTimeout: 5000, AllowedCIDRs: []string{"0.0.0.0/0"},
+		ConnectionLimit: numberIn(service, "connection-limit", -1),
+		ClientTimeout:   numberIn(service, "timeout-client-data", 50000),
+		MemberTimeout:   50000, ConnectTimeout: 5000, AllowedCIDRs: []string{"0.0.0.0/0"},
 		Certificate: service.Annotations[annotationPrefix+"default-tls-container-ref"],
 		Pool:        k.pool(service, port, suffix),
 	}
@@ -121,7 +126,9 @@ func (k contract) pool(service *corev1.Service, port corev1.ServicePort, suffix 
 	}
 	var monitorPort int32
 	if isOn(service, "enable-health-monitor") {
-		m := healthMonitor{Name: "monitor" + suffix, Type: string(port.Protocol), Delay: 5, Timeout: 3, Retries: 1, RetriesDown: 3}
+		m := healthMonitor{
+			Name: "monitor" + suffix, Type: string(port.Protocol), Delay: 5, Timeout: 3, Retries: 1, RetriesDown: 3,
+		}
 		if monitorPort = service.Spec.HealthCheckNodePort; monitorPort != 0 {
 			m.Type, m.Method, m.Path, m.Codes = "HTTP", "GET", "/healthz", "200"
 		} else if port.Protocol == corev1.ProtocolUDP {
@@ -176,14 +183,16 @@ func (k contract) node(i int) *corev1.Node {
 		node.Labels[labels[0]], node.Labels[labels[1]] = value, value
 	}
 	node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{
-		Type: corev1.NodeNetworkUnavailable, Status: corev1.ConditionFalse, Reason: "RouteCreated", Message: "RouteController created a route",
+		Type: corev1.NodeNetworkUnavailable, Status: corev1.ConditionFalse,
+		Reason: "RouteCreated", Message: "RouteController created a route",
 	})
 	return node
 }
 
 // served returns a Service as the controller leaves it, given the cluster's load balancers.
 func (k contract) served(service *corev1.Service, loadBalancers []loadBalancerTree) *corev1.Service {
-	b := loadBalancers[slices.IndexFunc(loadBalancers, func(b loadBalancerTree) bool { return b.Name == k.nameOf(ownerOf(service.Name)) })]
+	name := k.nameOf(ownerOf(service.Name))
+	b := loadBalancers[slices.IndexFunc(loadBalancers, func(b loadBalancerTree) bool { return b.Name == name })]
 	ingress := corev1.LoadBalancerIngress{IP: b.Floating, IPMode: new(corev1.LoadBalancerIPModeVIP)}
 	if service.Annotations[internalAnnotation] == "true" {
 		ingress.IP = service.Spec.LoadBalancerIP
@@ -192,7 +201,8 @@ func (k contract) served(service *corev1.Service, loadBalancers []loadBalancerTr
 		ingress.IPMode = new(corev1.LoadBalancerIPModeProxy)
 	}
 	served := annotate(service.DeepCopy(), "load-balancer-id", b.ID, "load-balancer-address", ingress.IP)
-	served.Finalizers, served.Status.LoadBalancer.Ingress = []string{cleanupFinalizer}, []corev1.LoadBalancerIngress{ingress}
+	served.Finalizers = []string{cleanupFinalizer}
+	served.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{ingress}
 	return served
 }
 

@@ -31,7 +31,8 @@ func (k *takeover) startPeer() *controller {
 	peer.setConfig(k.config)
 	cmd := exec.Command(os.Getenv(peerVariable), append([]string{
 		"--v=2", "--cloud-provider=openstack", "--use-service-account-credentials=false", "--secure-port=0",
-		"--cloud-config=" + peer.configPath, "--cluster-name=" + k.name, "--kubeconfig=" + k.cluster.kubeconfig, "--user-agent=" + k.peerAgent(),
+		"--cloud-config=" + peer.configPath, "--cluster-name=" + k.name,
+		"--kubeconfig=" + k.cluster.kubeconfig, "--user-agent=" + k.peerAgent(),
 	}, takeoverFlags()...)...)
 	cmd.Env = []string{}
 	peer.Process = must(child.Start(cmd, filepath.Join(t.TempDir(), "peer.log")))(t)
@@ -39,10 +40,11 @@ func (k *takeover) startPeer() *controller {
 		if err := peer.Err(); err != nil {
 			t.Errorf("the peer ended early: %v", err)
 		}
-		_ = peer.Stop(30 * time.Second) // how it ends is its own affair
+		_ = peer.Stop(30 * time.Second) // the peer's exit status is not under test
 	})
 	t.Cleanup(func() {
-		if peer.stop(); t.Failed() {
+		peer.stop()
+		if t.Failed() {
 			peer.showLog()
 		}
 	})
@@ -62,7 +64,7 @@ func (k *takeover) buildWithPeer(services []*corev1.Service, guests ...*corev1.S
 		k.cluster.awaitPublished(service.Name)
 	}
 	for _, guest := range guests {
-		k.cluster.addService(annotate(guest, "load-balancer-id", k.cluster.service(hostService).Annotations[idAnnotation]))
+		k.cluster.addService(annotate(guest, "load-balancer-id", k.cluster.service(ownerService).Annotations[idAnnotation]))
 		k.cluster.awaitPublished(guest.Name)
 	}
 	k.awaitContract("what the peer built")
@@ -80,16 +82,18 @@ func (k *takeover) buildFromContract(services []*corev1.Service, guests ...*core
 	}
 	want := k.footprintOf(k.cluster.services())
 	for _, b := range want.LoadBalancers {
-		k.attachFloatingIP(b, post[loadBalancerTree](k.lab, k.octavia, "loadbalancer", b, "lbaas", "loadbalancers").VIPPortID)
+		made := post[loadBalancerTree](k.lab, k.octavia, "loadbalancer", b, "lbaas", "loadbalancers")
+		k.attachFloatingIP(b, made.VIPPortID)
 	}
 	var groupIDs []string
 	for _, group := range want.Groups {
 		groupIDs = append(groupIDs, k.createGroup(group))
 	}
-	k.wireMachines(groupIDs)
+	k.connectMachines(groupIDs)
 	loadBalancers := k.loadBalancerTrees()
 	for _, service := range k.cluster.services() {
-		must(k.cluster.CoreV1().Services(service.Namespace).UpdateStatus(t.Context(), k.served(&service, loadBalancers), metav1.UpdateOptions{}))(t)
+		served := k.served(&service, loadBalancers)
+		must(k.cluster.CoreV1().Services(service.Namespace).UpdateStatus(t.Context(), served, metav1.UpdateOptions{}))(t)
 	}
 	k.awaitContract("what was built from the contract")
 }
@@ -98,16 +102,20 @@ func (k *takeover) attachFloatingIP(b loadBalancerTree, portID string) {
 	t := k.t
 	switch {
 	case b.Floating != "":
-		reserved := listAll(t, floatingips.List(k.neutron, floatingips.ListOpts{FloatingIP: b.Floating}), floatingips.ExtractFloatingIPs)[0]
+		options := floatingips.ListOpts{FloatingIP: b.Floating}
+		reserved := listAll(t, floatingips.List(k.neutron, options), floatingips.ExtractFloatingIPs)[0]
 		must(floatingips.Update(t.Context(), k.neutron, reserved.ID, floatingips.UpdateOpts{PortID: &portID}).Extract())(t)
 	case b.FloatingDescription != "":
-		options := floatingips.CreateOpts{FloatingNetworkID: k.publicNetworkID, PortID: portID, Description: b.FloatingDescription}
+		options := floatingips.CreateOpts{
+			FloatingNetworkID: k.publicNetworkID, PortID: portID, Description: b.FloatingDescription,
+		}
 		must(floatingips.Create(t.Context(), k.neutron, options).Extract())(t)
 	}
 }
 
 func (k *takeover) createGroup(want groupTree) (id string) {
-	made := post[groupTree](k.lab, k.neutron, "security_group", groupTree{Name: want.Name, Description: want.Description}, "security-groups")
+	empty := groupTree{Name: want.Name, Description: want.Description}
+	made := post[groupTree](k.lab, k.neutron, "security_group", empty, "security-groups")
 	type ruleIn struct {
 		groupRule
 		GroupID string `json:"security_group_id"`
@@ -123,14 +131,15 @@ func (k *takeover) createGroup(want groupTree) (id string) {
 	return made.ID
 }
 
-// wireMachines gives each its security groups, its address pair and its route.
-func (k *takeover) wireMachines(groupIDs []string) {
+// connectMachines gives each its security groups, its address pair and its route.
+func (k *takeover) connectMachines(groupIDs []string) {
 	t := k.t
 	var routes []routers.Route
 	for i, s := range k.machines {
 		port := must(ports.Get(t.Context(), k.neutron, s.portID).Extract())(t)
 		must(ports.Update(t.Context(), k.neutron, s.portID, ports.UpdateOpts{
-			SecurityGroups: new(slices.Concat(port.SecurityGroups, groupIDs)), AllowedAddressPairs: &[]ports.AddressPair{{IPAddress: podRangeAt(i)}},
+			SecurityGroups:      new(slices.Concat(port.SecurityGroups, groupIDs)),
+			AllowedAddressPairs: &[]ports.AddressPair{{IPAddress: podRangeAt(i)}},
 		}).Extract())(t)
 		routes = append(routes, routers.Route{DestinationCIDR: podRangeAt(i), NextHop: s.address})
 	}

@@ -17,8 +17,8 @@ import (
 
 // The Services of the takeover test. Each joins several features, because load balancers are slow to make.
 const (
-	hostService     = "web"
-	guestService    = "secure" // shares the load balancer of hostService
+	ownerService    = "web"
+	sharingService  = "secure" // shares the load balancer of ownerService
 	proxiedService  = "edge"
 	internalService = "inside"
 	lateService     = "late" // made while cleat runs
@@ -26,28 +26,31 @@ const (
 
 // ownerOf names the Service whose load balancer a Service uses.
 func ownerOf(service string) string {
-	if service == guestService {
-		return hostService
+	if service == sharingService {
+		return ownerService
 	}
 	return service
 }
 
 func (l *lab) variedServices() (owners []*corev1.Service, guest *corev1.Service) {
-	host := annotate(newService(hostService), "enable-health-monitor", "true", "connection-limit", "500")
+	host := annotate(newService(ownerService), "enable-health-monitor", "true", "connection-limit", "500")
 	host.Spec.Ports = append(host.Spec.Ports, corev1.ServicePort{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP})
 	host.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24", "198.51.100.0/25"}
 	host.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
 	host.Spec.LoadBalancerIP = l.reserveFloatingIP()
 
-	proxied := annotate(newService(proxiedService), "proxy-protocol", "true", "enable-health-monitor", "true", "timeout-client-data", "90000")
+	proxied := annotate(newService(proxiedService),
+		"proxy-protocol", "true", "enable-health-monitor", "true", "timeout-client-data", "90000")
 	proxied.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 
 	// cleat would give a new one of these a monitor, and must not give one to this.
 	internal := newService(internalService)
 	internal.Annotations = map[string]string{internalAnnotation: "true"}
-	internal.Spec.ExternalTrafficPolicy, internal.Spec.LoadBalancerIP = corev1.ServiceExternalTrafficPolicyLocal, "10.77.0.2"
+	internal.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
+	internal.Spec.LoadBalancerIP = "10.77.0.2"
 
-	guest = annotate(newService(guestService), "default-tls-container-ref", l.storeCertificate(), "x-forwarded-for", "true")
+	guest = annotate(newService(sharingService),
+		"default-tls-container-ref", l.storeCertificate(), "x-forwarded-for", "true")
 	guest.Spec.Ports[0].Port = 443
 	return []*corev1.Service{internal, host, proxied}, guest
 }
@@ -74,11 +77,15 @@ func (l *lab) storeCertificate() string {
 	for name, payload := range map[string][]byte{"certificate": chain, "private_key": key} {
 		options := secrets.CreateOpts{Name: l.name, Payload: string(payload), PayloadContentType: "text/plain"}
 		ref := must(secrets.Create(t.Context(), barbican, options).Extract())(t).SecretRef
-		l.removeLater("secret "+ref, func(ctx context.Context) error { return secrets.Delete(ctx, barbican, path.Base(ref)).ExtractErr() })
+		l.removeLater("secret "+ref, func(ctx context.Context) error {
+			return secrets.Delete(ctx, barbican, path.Base(ref)).ExtractErr()
+		})
 		container.SecretRefs = append(container.SecretRefs, containers.SecretRef{Name: name, SecretRef: ref})
 	}
 	ref := must(containers.Create(t.Context(), barbican, container).Extract())(t).ContainerRef
-	l.removeLater("container "+ref, func(ctx context.Context) error { return containers.Delete(ctx, barbican, path.Base(ref)).ExtractErr() })
+	l.removeLater("container "+ref, func(ctx context.Context) error {
+		return containers.Delete(ctx, barbican, path.Base(ref)).ExtractErr()
+	})
 	t.Cleanup(l.sweepLoadBalancers) // Octavia reads the certificate even to delete its listener
 	return ref
 }

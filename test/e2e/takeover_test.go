@@ -25,7 +25,10 @@ type takeover struct {
 }
 
 func takeoverFlags() []string {
-	return []string{"--controllers=cloud-node,cloud-node-lifecycle,route,service", "--cluster-cidr=10.244.0.0/16", "--route-reconciliation-period=3s"}
+	return []string{
+		"--controllers=cloud-node,cloud-node-lifecycle,route,service",
+		"--cluster-cidr=10.244.0.0/16", "--route-reconciliation-period=3s",
+	}
 }
 
 // Without CLEAT_PEER_BINARY, the peer's resources are built from the contract, and the test ends before the way back.
@@ -70,7 +73,8 @@ func (k *takeover) swapToCleat() *controller {
 
 	writes := k.writesBy(k.cleatAgent())
 	tagging := regexp.MustCompile(`^PUT /v2(\.0)?/lbaas/loadbalancers/[0-9a-f-]+ 200$`)
-	if len(writes) != len(k.cluster.services()) || slices.ContainsFunc(writes, func(w string) bool { return !tagging.MatchString(w) }) {
+	otherWrites := slices.ContainsFunc(writes, func(w string) bool { return !tagging.MatchString(w) })
+	if otherWrites || len(writes) != len(k.cluster.services()) {
 		t.Errorf("want one update of a load balancer for each Service, got %q", writes)
 	}
 	wantEqual(t, "the cloud after the takeover", before, k.footprint(), withoutMarks())
@@ -109,7 +113,8 @@ func (k *takeover) grow(machine server) {
 		now = append(now, b.parts()...)
 	}
 	for _, b := range before {
-		if lost := slices.DeleteFunc(b.parts(), func(part Assigned) bool { return slices.Contains(now, part) }); len(lost) > 0 {
+		lost := slices.DeleteFunc(b.parts(), func(part Assigned) bool { return slices.Contains(now, part) })
+		if len(lost) > 0 {
 			t.Errorf("parts of %s were replaced: %+v", b.Name, lost)
 		}
 	}
@@ -129,7 +134,8 @@ func (k *takeover) swapToPeer() {
 	if len(writes) != 1 || !regexp.MustCompile(`^PUT /v2(\.0)?/lbaas/listeners/`).MatchString(writes[0]) {
 		t.Errorf("want the peer to write only the allowed_cidrs of the listener that cleat made, got %q", writes)
 	}
-	wantEqual(t, "the cloud after the way back", before, k.footprint(), cmpopts.IgnoreFields(listenerTree{}, "AllowedCIDRs"))
+	wantEqual(t, "the cloud after the way back", before, k.footprint(),
+		cmpopts.IgnoreFields(listenerTree{}, "AllowedCIDRs"))
 	wantEqual(t, "the versions of Nodes and Services after the way back", versions, k.objectVersions())
 }
 
@@ -147,9 +153,9 @@ func (k *takeover) letPeerChangeAndDeleteAll() {
 func (k *takeover) deleteAll() {
 	t := k.t
 	t.Log("the Services are deleted")
-	reserved := k.cluster.service(hostService).Spec.LoadBalancerIP
-	k.cluster.removeServices(lateService, guestService, proxiedService, internalService)
-	k.cluster.removeServices(hostService)
+	reserved := k.cluster.service(ownerService).Spec.LoadBalancerIP
+	k.cluster.removeServices(lateService, sharingService, proxiedService, internalService)
+	k.cluster.removeServices(ownerService)
 	wantEqual(t, "the cloud without Services", k.footprintOf(nil), k.footprint())
 	if left := k.floatingIPs(); len(left) != 1 || left[0].FloatingIP != reserved || left[0].PortID != "" {
 		t.Errorf("want only the floating IP %s left, detached; got %+v", reserved, left)
@@ -160,7 +166,7 @@ func (k *takeover) deleteAll() {
 func (k *takeover) awaitContract(what string, options ...cmp.Option) {
 	k.t.Helper()
 	options = append(options, cmpopts.IgnoreTypes(Assigned{}))
-	patiently(k.t, what+" to match the contract", func(context.Context) error {
+	awaitOctavia(k.t, what+" to match the contract", func(context.Context) error {
 		services, got := k.cluster.services(), k.footprint()
 		if err := difference(k.footprintOf(services), got, options...); err != nil {
 			return err
@@ -186,9 +192,12 @@ type nodeEssentials struct {
 }
 
 func essentials(node *corev1.Node) nodeEssentials {
-	e := nodeEssentials{Labels: node.Labels, ProviderID: node.Spec.ProviderID, Taints: node.Spec.Taints, Addresses: node.Status.Addresses}
+	e := nodeEssentials{
+		Labels: node.Labels, ProviderID: node.Spec.ProviderID, Taints: node.Spec.Taints, Addresses: node.Status.Addresses,
+	}
 	for _, c := range node.Status.Conditions {
-		e.Conditions = append(e.Conditions, strings.Join([]string{string(c.Type), string(c.Status), c.Reason, c.Message}, " "))
+		fields := []string{string(c.Type), string(c.Status), c.Reason, c.Message}
+		e.Conditions = append(e.Conditions, strings.Join(fields, " "))
 	}
 	return e
 }
@@ -208,7 +217,8 @@ func (k *takeover) awaitFirstPasses(agent string) {
 	k.t.Helper()
 	for _, service := range k.cluster.services() {
 		k.cluster.awaitEventOn(service.Name, "EnsuredLoadBalancer")
-		if events := strings.Join(k.cluster.eventsOn(service.Name), "\n"); strings.Contains(events, "SyncLoadBalancerFailed") {
+		events := strings.Join(k.cluster.eventsOn(service.Name), "\n")
+		if strings.Contains(events, "SyncLoadBalancerFailed") {
 			k.t.Errorf("Service %s did not change hands at the first try:\n%s", service.Name, events)
 		}
 	}

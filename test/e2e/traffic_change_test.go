@@ -16,7 +16,7 @@ import (
 // settle waits until the controller has nothing left to do, and Octavia has finished.
 func (s *site) settle() {
 	s.t.Helper()
-	patiently(s.t, "the controller to finish", func(context.Context) error {
+	awaitOctavia(s.t, "the controller to finish", func(context.Context) error {
 		time.Sleep(2 * time.Second) // a plan costs the lab some twenty requests
 		s.loadBalancerTrees()
 		plan, output, err := s.plan(s.cluster, s.config, s.flags())
@@ -67,7 +67,8 @@ func (s *site) wantWarnings(what string, want ...string) {
 	s.t.Helper()
 	options := metav1.ListOptions{FieldSelector: "type=" + corev1.EventTypeWarning}
 	var reasons, messages []string
-	for _, event := range must(s.cluster.CoreV1().Events(metav1.NamespaceDefault).List(s.t.Context(), options))(s.t).Items {
+	events := must(s.cluster.CoreV1().Events(metav1.NamespaceDefault).List(s.t.Context(), options))(s.t)
+	for _, event := range events.Items {
 		if event.InvolvedObject.Kind == "Service" && !slices.Contains(reasons, event.Reason) {
 			reasons, messages = append(reasons, event.Reason), append(messages, event.Message)
 		}
@@ -79,7 +80,7 @@ func (s *site) wantWarnings(what string, want ...string) {
 
 // octaviaWrites returns the controller's writes to Octavia as "METHOD PATH STATUS", oldest first.
 func (s *site) octaviaWrites() []string {
-	return slices.DeleteFunc(s.callsBy(s.cleatAgent(), "octavia"), func(call string) bool { return strings.HasPrefix(call, "GET ") })
+	return slices.DeleteFunc(s.callsBy(s.cleatAgent(), "octavia"), isRead)
 }
 
 // wantNoRefusedWrite finds a write that came too early, and so had to be sent again.

@@ -28,8 +28,8 @@ const (
 )
 
 const (
-	// requestPatience is how long a request may take before it counts as lost.
-	requestPatience = 3 * time.Second
+	// requestTimeout is how long a request may take before it counts as lost.
+	requestTimeout  = 3 * time.Second
 	requestInterval = 100 * time.Millisecond
 	// sampleSize requests all miss one of three members less than once in 100,000 times.
 	sampleSize = 30
@@ -55,8 +55,8 @@ func (c client) as(source string) client {
 
 var datagramsSent atomic.Uint32
 
-// freshUDPPort counts through the ports below the kernel's own range. The kernel chooses at random, and a port that comes
-// up twice within a minute continues the first one's flow, to a member that may have left since.
+// freshUDPPort counts through the ports below the kernel's own range. The kernel chooses at random, and a port that
+// comes up twice within a minute continues the first one's flow, to a member that may have left since.
 func freshUDPPort() int {
 	const first, count = 2000, 30000
 	return first + int((uint32(os.Getpid())+datagramsSent.Add(1))%count)
@@ -72,7 +72,7 @@ func (c client) dial(deadline time.Time) (net.Conn, error) {
 
 // ask sends one request.
 func (c client) ask() (reply answer, err error) {
-	deadline := time.Now().Add(requestPatience)
+	deadline := time.Now().Add(requestTimeout)
 	connection, err := c.dial(deadline)
 	if err != nil {
 		return reply, err
@@ -176,7 +176,8 @@ func (c client) sample() tally {
 func (c client) awaitServed(t *testing.T) (result tally) {
 	t.Helper()
 	eventually(t, c.String()+" to be served", func(context.Context) error {
-		if result = c.sample(); result.lost > 0 {
+		result = c.sample()
+		if result.lost > 0 {
 			return fmt.Errorf("%s", result)
 		}
 		return nil

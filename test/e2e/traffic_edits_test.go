@@ -58,19 +58,23 @@ func TestTrafficOutlastsEdits(t *testing.T) {
 		}), clients...)
 
 		if provider == amphora {
-			s.wantNoLoss("limits, time-outs and the algorithm change",
-				s.annotation("web", "connection-limit", "400", "timeout-client-data", "60000", "lb-method", "LEAST_CONNECTIONS"), clients)
+			s.wantNoLoss("limits, time-outs and the algorithm change", s.annotation("web",
+				"connection-limit", "400", "timeout-client-data", "60000", "lb-method", "LEAST_CONNECTIONS"), clients)
 		}
 		s.wantNoLoss("the monitor is removed", s.annotation("web", "enable-health-monitor", "false"), clients)
 
 		// kube-proxy closes the old node port at once.
 		writes := len(s.octaviaWrites())
-		s.measure("a node port changes", s.edit("web", func(service *corev1.Service) { service.Spec.Ports[0].NodePort = 30001 }), clients[0])
+		s.measure("a node port changes", s.edit("web", func(service *corev1.Service) {
+			service.Spec.Ports[0].NodePort = 30001
+		}), clients[0])
 		s.wantWarnings("a node port changes")
 		s.wantEachWriteOnce("a node port changes", writes)
 		clients[0].awaitServed(t)
 
-		s.measure("the Service turns internal", s.edit("web", func(service *corev1.Service) { service.Annotations[internalAnnotation] = "true" }))
+		s.measure("the Service turns internal", s.edit("web", func(service *corev1.Service) {
+			service.Annotations[internalAnnotation] = "true"
+		}))
 		clients[0].wantBarred(t)
 		s.fromInside(s.clients("web")[0]).awaitServed(t)
 	})
@@ -93,7 +97,8 @@ func TestTrafficWithProxyHeadersAndTLS(t *testing.T) {
 	}
 
 	// A listener cannot change its protocol, and two cannot have one port.
-	s.measure("X-Forwarded-For replaces PROXY", s.annotation("web", "proxy-protocol", "false", "x-forwarded-for", "true"), plain)
+	s.measure("X-Forwarded-For replaces PROXY",
+		s.annotation("web", "proxy-protocol", "false", "x-forwarded-for", "true"), plain)
 	s.wantWarnings("X-Forwarded-For replaces PROXY")
 	served := plain.awaitServed(t)
 	wantEqual(t, "the client in X-Forwarded-For", []string{nearClient}, served.distinct(forwardedOf))
@@ -106,7 +111,8 @@ func TestTrafficWithProxyHeadersAndTLS(t *testing.T) {
 	wantEqual(t, "the client in X-Forwarded-For", []string{nearClient}, secure.awaitServed(t).distinct(forwardedOf))
 	plain.wantBarred(t)
 
-	s.wantNoLoss("the certificate is replaced", s.annotation("web", "default-tls-container-ref", s.storeCertificate()), []client{secure})
+	replaceCertificate := s.annotation("web", "default-tls-container-ref", s.storeCertificate())
+	s.wantNoLoss("the certificate is replaced", replaceCertificate, []client{secure})
 }
 
 func TestTrafficOfServicesThatShareALoadBalancer(t *testing.T) {
@@ -138,7 +144,8 @@ func (s *site) annotation(serviceName string, pairs ...string) func() {
 	return s.edit(serviceName, func(service *corev1.Service) { annotate(service, pairs...) })
 }
 
-// fromInside moves a client to a new server on the Nodes' network. On a Node, kube-proxy would answer for the load balancer.
+// fromInside moves a client to a new server on the Nodes' network.
+// On a Node, kube-proxy would answer for the load balancer.
 func (s *site) fromInside(c client) client {
 	s.t.Helper()
 	c.from, c.source = labNetns(s.t, s.bootServers("client")[0].id), ""

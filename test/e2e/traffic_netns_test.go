@@ -19,7 +19,7 @@ import (
 
 const threadNetwork = "/proc/thread-self/ns/net"
 
-// netns is the path of a network namespace: that of a server in the wire lab, of a pod, or of the world outside the cloud.
+// netns is the path of a network namespace: that of a server in the wire cloud, of a pod, or of the outside world.
 type netns string
 
 // labNetns returns the namespace of the server with this ID, or the one named "outside".

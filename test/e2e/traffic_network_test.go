@@ -58,7 +58,8 @@ func TestTrafficBetweenPodsFollowsTheRoutes(t *testing.T) {
 	s.controller.stop()
 	s.start(managedGroups)
 	for _, neighbour.scheme = range []string{"http", "udp"} {
-		wantEqual(t, "the address that the pod sees", []string{from.pod.addresses[0].String()}, neighbour.awaitServed(t).distinct(peerOf))
+		wantEqual(t, "the address that the pod sees", []string{from.pod.addresses[0].String()},
+			neighbour.awaitServed(t).distinct(peerOf))
 	}
 }
 
@@ -76,7 +77,7 @@ func TestTrafficThatSecurityGroupsBlockIsReported(t *testing.T) {
 		s.openNodePorts(s.nodes...)
 		web.awaitServed(t)
 		s.wantTrafficCheck("ok")
-		s.cluster.editService("web", func(service *corev1.Service) { annotate(service, "keep-floatingip", "false") }) // causes a pass
+		s.causeReconcile("web")
 		s.controller.awaitMetric(unreachableMetric, "0")
 	})
 }
@@ -95,15 +96,17 @@ func TestTrafficIsNotPublishedPastItsSourceRanges(t *testing.T) {
 
 	t.Log("the monitor does not open the node port to the subnet")
 	nodePort := web
-	nodePort.to = netip.AddrPortFrom(netip.MustParseAddr(s.nodes[0].address), uint16(s.cluster.service("web").Spec.Ports[0].NodePort))
+	nodePort.to = netip.AddrPortFrom(
+		netip.MustParseAddr(s.nodes[0].address), uint16(s.cluster.service("web").Spec.Ports[0].NodePort))
 	stranger := s.bootServers("stranger")[0]
-	must(ports.Update(t.Context(), s.neutron, stranger.portID, ports.UpdateOpts{SecurityGroups: &[]string{s.addGroup()}}).Extract())(t)
+	closed := ports.UpdateOpts{SecurityGroups: &[]string{s.addGroup()}}
+	must(ports.Update(t.Context(), s.neutron, stranger.portID, closed).Extract())(t)
 	nodePort.from, nodePort.source = labNetns(t, stranger.id), ""
 	s.awaitBarred(nodePort)
 
 	t.Log("another group opens the node ports to all")
 	groupID := s.openNodePorts(s.nodes...)
-	s.cluster.editService("web", func(service *corev1.Service) { annotate(service, "keep-floatingip", "false") }) // causes a pass
+	s.causeReconcile("web")
 	s.cluster.awaitEventOn("web", "LoadBalancerSourceRangesIgnored", groupID)
 	s.awaitBarred(web.as(farClient))
 }
@@ -126,10 +129,17 @@ func TestTrafficReachesNodesOnAnotherSubnetThanTheVIP(t *testing.T) {
 	}
 }
 
+// causeReconcile makes an edit that changes nothing in the cloud, so that the controller looks at the Service again.
+func (s *site) causeReconcile(serviceName string) {
+	s.t.Helper()
+	s.cluster.editService(serviceName, func(service *corev1.Service) { annotate(service, "keep-floatingip", "false") })
+}
+
 // addGroup makes a security group that admits nobody. It is removed with the controller's.
 func (s *site) addGroup() (id string) {
 	s.t.Helper()
-	return must(groups.Create(s.t.Context(), s.neutron, groups.CreateOpts{Name: s.name, Description: s.name}).Extract())(s.t).ID
+	options := groups.CreateOpts{Name: s.name, Description: s.name}
+	return must(groups.Create(s.t.Context(), s.neutron, options).Extract())(s.t).ID
 }
 
 // openNodePorts gives the Nodes a group that admits everyone to all node ports, as common installers do.
@@ -139,12 +149,14 @@ func (s *site) openNodePorts(nodes ...*siteNode) (groupID string) {
 	groupID = s.addGroup()
 	for _, protocol := range []rules.RuleProtocol{rules.ProtocolTCP, rules.ProtocolUDP} {
 		must(rules.Create(t.Context(), s.neutron, rules.CreateOpts{
-			SecGroupID: groupID, Direction: rules.DirIngress, EtherType: rules.EtherType4, Protocol: protocol, PortRangeMin: 30000, PortRangeMax: 32767,
+			SecGroupID: groupID, Direction: rules.DirIngress, EtherType: rules.EtherType4,
+			Protocol: protocol, PortRangeMin: 30000, PortRangeMax: 32767,
 		}).Extract())(t)
 	}
 	for _, node := range nodes {
 		held := must(ports.Get(t.Context(), s.neutron, node.portID).Extract())(t).SecurityGroups
-		must(ports.Update(t.Context(), s.neutron, node.portID, ports.UpdateOpts{SecurityGroups: new(append(held, groupID))}).Extract())(t)
+		options := ports.UpdateOpts{SecurityGroups: new(append(held, groupID))}
+		must(ports.Update(t.Context(), s.neutron, node.portID, options).Extract())(t)
 	}
 	return groupID
 }

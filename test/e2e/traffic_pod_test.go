@@ -73,7 +73,10 @@ func answerHTTP(connection net.Conn, nodeName string) {
 	if err != nil {
 		return // a monitor that only connects
 	}
-	reply := answer{Node: nodeName, Peer: hostOf(connection.RemoteAddr()), Proxied: proxied, Forwarded: request.Header.Get("X-Forwarded-For")}
+	reply := answer{
+		Node: nodeName, Peer: hostOf(connection.RemoteAddr()),
+		Proxied: proxied, Forwarded: request.Header.Get("X-Forwarded-For"),
+	}
 	body := reply.encode()
 	fmt.Fprintf(connection, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
 }

@@ -32,8 +32,9 @@ const (
 	amphora = "amphora"
 )
 
-// site is a cluster on the wire lab that carries packets: servers on a network of their own, each with a real kube-proxy
-// and one pod. No kubelet or controller manager runs, so the test writes the Nodes' conditions and the EndpointSlices.
+// site is a cluster on the wire cloud that carries packets: servers on a network of their own, each with a real
+// kube-proxy and one pod. No kubelet or controller manager runs, so the test writes the Nodes' conditions and the
+// EndpointSlices.
 type site struct {
 	*lab
 	cluster    *cluster
@@ -68,7 +69,9 @@ func onBothProviders(t *testing.T, test func(t *testing.T, provider string)) {
 // newSite boots servers on a new network with the given ranges. Nothing runs on them yet.
 func newSite(t *testing.T, provider string, serverCount int, ranges ...string) *site {
 	t.Helper()
-	readEndpoints := rbacv1.PolicyRule{APIGroups: []string{discoveryv1.GroupName}, Resources: []string{"endpointslices"}, Verbs: []string{"list", "watch"}}
+	readEndpoints := rbacv1.PolicyRule{
+		APIGroups: []string{discoveryv1.GroupName}, Resources: []string{"endpointslices"}, Verbs: []string{"list", "watch"},
+	}
 	s := &site{lab: newLab(t), cluster: newCluster(t, readEndpoints), provider: provider, outside: labNetns(t, "outside")}
 	s.dualStack = slices.Contains(ranges, nodeRange6)
 	s.subnetIDs = s.useOwnNetwork(ranges...)
@@ -82,7 +85,9 @@ func newSite(t *testing.T, provider string, serverCount int, ranges ...string) *
 		names[i] = fmt.Sprint("node", i)
 	}
 	for i, booted := range s.bootServers(names...) {
-		node := &siteNode{server: booted, netns: labNetns(t, booted.id), podRanges: []netip.Prefix{netip.MustParsePrefix(podRangeAt(i))}}
+		node := &siteNode{
+			server: booted, netns: labNetns(t, booted.id), podRanges: []netip.Prefix{netip.MustParsePrefix(podRangeAt(i))},
+		}
 		if s.dualStack {
 			node.podRanges = append(node.podRanges, netip.MustParsePrefix(fmt.Sprintf("fd00:244:0:%d::/64", i)))
 		}
@@ -91,9 +96,11 @@ func newSite(t *testing.T, provider string, serverCount int, ranges ...string) *
 	return s
 }
 
-// routeFromOutside sends an IPv6 range to the site's router, as a cloud's operator would. One test at a time can have a range.
+// routeFromOutside sends an IPv6 range to the site's router, as a cloud's operator would.
+// One test at a time can have a range.
 func (s *site) routeFromOutside(cidr string) {
-	for _, fixed := range must(routers.Get(s.t.Context(), s.neutron, s.routerID).Extract())(s.t).GatewayInfo.ExternalFixedIPs {
+	router := must(routers.Get(s.t.Context(), s.neutron, s.routerID).Extract())(s.t)
+	for _, fixed := range router.GatewayInfo.ExternalFixedIPs {
 		if netip.MustParseAddr(fixed.IPAddress).Is6() {
 			s.outside.run(s.t, "ip route replace %s via %s", cidr, fixed.IPAddress)
 		}
@@ -178,15 +185,17 @@ func (s *site) startKubeProxy(node *siteNode) {
 
 func (s *site) setReady(node *siteNode, status corev1.ConditionStatus) {
 	s.t.Helper()
-	patch := fmt.Sprintf(`{"status": {"conditions": [{"type": "Ready", "status": %q, "lastTransitionTime": %q}]}}`, status, time.Now().Format(time.RFC3339))
+	patch := fmt.Sprintf(`{"status": {"conditions": [{"type": "Ready", "status": %q, "lastTransitionTime": %q}]}}`,
+		status, time.Now().Format(time.RFC3339))
 	must(s.cluster.CoreV1().Nodes().PatchStatus(s.t.Context(), node.name, []byte(patch)))(s.t)
 }
 
 // exclude asks for a Node to leave all load balancers.
 func (s *site) exclude(node *siteNode) {
 	s.t.Helper()
-	patch := fmt.Sprintf(`{"metadata": {"labels": {%q: ""}}}`, corev1.LabelNodeExcludeBalancers)
-	must(s.cluster.CoreV1().Nodes().Patch(s.t.Context(), node.name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}))(s.t)
+	patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: ""}}}`, corev1.LabelNodeExcludeBalancers)
+	nodes := s.cluster.CoreV1().Nodes()
+	must(nodes.Patch(s.t.Context(), node.name, types.MergePatchType, patch, metav1.PatchOptions{}))(s.t)
 }
 
 func (s *site) powerOff(node *siteNode) {
@@ -224,10 +233,14 @@ func (s *site) placePods(serviceName string, nodes ...*siteNode) {
 		slice.Name = strings.ToLower(fmt.Sprint(serviceName, "-", family))
 		slice.Labels = map[string]string{discoveryv1.LabelServiceName: serviceName}
 		for _, port := range service.Spec.Ports {
-			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: new(int32(podPort))})
+			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
+				Name: &port.Name, Protocol: &port.Protocol, Port: new(int32(podPort)),
+			})
 		}
 		for _, node := range nodes {
-			ofFamily := slices.IndexFunc(node.pod.addresses, func(a netip.Addr) bool { return a.Is6() == (family == corev1.IPv6Protocol) })
+			ofFamily := slices.IndexFunc(node.pod.addresses, func(a netip.Addr) bool {
+				return a.Is6() == (family == corev1.IPv6Protocol)
+			})
 			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
 				Addresses: []string{node.pod.addresses[ofFamily].String()}, NodeName: &node.name,
 				Conditions: discoveryv1.EndpointConditions{Ready: new(true)},

@@ -19,9 +19,12 @@ func TestTrafficOutlastsTheTakeover(t *testing.T) {
 		}
 		s.config += "[Metadata]\nsearch-order=configDrive\n" + s.routeSection()
 		machines := []server{s.nodes[0].server, s.nodes[1].server}
-		k := &takeover{contract: contract{lab: s.lab, lbProvider: provider, machines: machines}, cluster: s.cluster, config: s.config}
+		k := &takeover{
+			contract: contract{lab: s.lab, lbProvider: provider, machines: machines},
+			cluster:  s.cluster, config: s.config,
+		}
 
-		services := []*corev1.Service{s.podService(hostService)}
+		services := []*corev1.Service{s.podService(ownerService)}
 		withPeer := os.Getenv(peerVariable) != ""
 		if withPeer {
 			k.buildWithPeer(services)
@@ -31,27 +34,30 @@ func TestTrafficOutlastsTheTakeover(t *testing.T) {
 		for _, node := range s.nodes {
 			s.bringUp(node)
 		}
-		s.placePods(hostService, s.nodes...)
-		clients := s.clients(hostService)
+		s.placePods(ownerService, s.nodes...)
+		clients := s.clients(ownerService)
 		for _, c := range clients {
 			c.awaitServed(t)
 		}
 
 		s.wantNoLoss("cleat takes over", func() {
 			s.controller = startController(s.lab, s.cluster, s.config, s.flags()...)
-			s.cluster.awaitEventOn(hostService, "EnsuredLoadBalancer")
+			s.cluster.awaitEventOn(ownerService, "EnsuredLoadBalancer")
 		}, clients)
-		if !withPeer {
-			return
-		}
-		wayBack := during(func() {
-			s.controller.stop()
-			k.swapToPeer()
-		}, clients...)
-		for i, result := range wayBack {
-			if result.lost > 0 {
-				t.Errorf("the peer takes it back: %s: %s", clients[i], result)
-			}
+		if withPeer {
+			s.wantNoLossOnTheWayBack(k, clients)
 		}
 	})
+}
+
+func (s *site) wantNoLossOnTheWayBack(k *takeover, clients []client) {
+	wayBack := during(func() {
+		s.controller.stop()
+		k.swapToPeer()
+	}, clients...)
+	for i, result := range wayBack {
+		if result.lost > 0 {
+			s.t.Errorf("the peer takes it back: %s: %s", clients[i], result)
+		}
+	}
 }

@@ -12,7 +12,7 @@ import (
 
 const managedGroups = "manage-security-groups=true\n"
 
-// The tests named TestTraffic* need the wire lab. A Service works when a client outside gets an answer from a pod.
+// The tests named TestTraffic* need the wire cloud. A Service works when a client outside gets an answer from a pod.
 
 func TestTrafficThroughTheLifeOfAService(t *testing.T) {
 	onBothProviders(t, func(t *testing.T, provider string) {
@@ -74,7 +74,7 @@ func TestTrafficAvoidsANodeThatDies(t *testing.T) {
 		clients := s.clients("web")
 		clients[0].awaitServed(t)
 
-		// Kubernetes takes 50 seconds more to notice, which are not cleat's.
+		// Kubernetes would take 50 seconds to notice. The test skips them, to measure only cleat's share of the gap.
 		s.measure("a Node dies", func() {
 			s.powerOff(victim)
 			s.setReady(victim, corev1.ConditionUnknown)
@@ -104,7 +104,9 @@ func TestTrafficFollowsThePodsOfALocalService(t *testing.T) {
 		s.wantNoLoss("a Node without a pod joins", func() { s.joinSlowly(late) }, clients)
 		s.wantNoLoss("a second pod starts", func() { s.placePods("web", first, second) }, clients)
 		for _, c := range clients {
-			awaitEqual(t, "both pods to answer "+c.String(), namesOf(first, second), func() []string { return c.sample().distinct(nodeOf) })
+			awaitEqual(t, "both pods to answer "+c.String(), namesOf(first, second), func() []string {
+				return c.sample().distinct(nodeOf)
+			})
 		}
 
 		s.measure("the first pod vanishes without notice", func() { s.placePods("web", second) }, clients...)

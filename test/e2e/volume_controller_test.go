@@ -27,7 +27,8 @@ import (
 
 func wantCode(t *testing.T, err error, code codes.Code, phrases ...string) {
 	t.Helper()
-	if status.Code(err) != code || slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(err.Error(), phrase) }) {
+	isMissing := func(phrase string) bool { return !strings.Contains(err.Error(), phrase) }
+	if status.Code(err) != code || slices.ContainsFunc(phrases, isMissing) {
 		t.Errorf("got %v, want %s with %q", err, code, phrases)
 	}
 }
@@ -45,7 +46,9 @@ func (s *storage) create(request *csi.CreateVolumeRequest) (*csi.Volume, error) 
 	return response.GetVolume(), err
 }
 
-func (s *storage) ofClass(name string, capability *csi.VolumeCapability, parameters map[string]string) (*csi.Volume, error) {
+func (s *storage) ofClass(
+	name string, capability *csi.VolumeCapability, parameters map[string]string,
+) (*csi.Volume, error) {
 	request := s.request(name, oneGiB, capability, nil)
 	request.Parameters = parameters
 	return s.create(request)
@@ -67,10 +70,12 @@ func TestVolumeProvisioningQuotaAndHealth(t *testing.T) {
 	l := newLab(t).inOwnProject()
 	s := startStorage(l)
 	admin := must(openstack.NewBlockStorageV3(l.administrator(), gophercloud.EndpointOpts{}))(t)
-	must(quotasets.Update(t.Context(), admin, l.projectID, quotasets.UpdateOpts{Gigabytes: new(5), PerVolumeGigabytes: new(4)}).Extract())(t)
+	quota := quotasets.UpdateOpts{Gigabytes: new(5), PerVolumeGigabytes: new(4)}
+	must(quotasets.Update(t.Context(), admin, l.projectID, quota).Extract())(t)
 
+	// Calls for one claim that overlap make one volume.
 	var calls sync.WaitGroup
-	for range 8 { // F12
+	for range 8 {
 		calls.Go(func() {
 			if _, err := s.create(s.request("claim", 2*oneGiB, access("ext4"), nil)); err != nil {
 				wantCode(t, err, codes.Aborted)
@@ -81,28 +86,39 @@ func TestVolumeProvisioningQuotaAndHealth(t *testing.T) {
 	s.wantLeft(1, 0)
 	id := s.provision("claim", 2*oneGiB, access("ext4"), nil).VolumeId
 
-	// F21 and F28
-	wantCode(t, errOf(s.create(s.request("large", 4*oneGiB, access("ext4"), nil))), codes.ResourceExhausted, "quota is 5G", "req-")
+	// A claim that cannot be met is refused with the reason, and leaves nothing behind.
+	wantCode(t, errOf(s.create(s.request("large", 4*oneGiB, access("ext4"), nil))),
+		codes.ResourceExhausted, "quota is 5G", "req-")
 	wantCode(t, errOf(s.create(s.request("huge", 5*oneGiB, access("ext4"), nil))), codes.OutOfRange, "limit 4G")
-	wantCode(t, errOf(s.ofClass("secret", access("ext4"), map[string]string{"encrypted": "true"})), codes.InvalidArgument, "does not encrypt")
-	wantCode(t, errOf(s.ofClass("shared", shared("block"), map[string]string{"type": "fast"})), codes.InvalidArgument, "multiattach type")
-	wantCode(t, errOf(s.ofClass("typo", access("ext4"), map[string]string{"type": "ssd"})), codes.InvalidArgument, `"fast"`)
+	wantCode(t, errOf(s.ofClass("secret", access("ext4"), map[string]string{"encrypted": "true"})),
+		codes.InvalidArgument, "does not encrypt")
+	wantCode(t, errOf(s.ofClass("shared", shared("block"), map[string]string{"type": "fast"})),
+		codes.InvalidArgument, "multiattach type")
+	wantCode(t, errOf(s.ofClass("typo", access("ext4"), map[string]string{"type": "ssd"})),
+		codes.InvalidArgument, `"fast"`)
 	s.wantLeft(1, 0)
 	if room := must(s.GetCapacity(t.Context(), &csi.GetCapacityRequest{}))(t); room.GetAvailableCapacity() != 3*oneGiB {
 		t.Errorf("the capacity is %v, want 3 GiB", room)
 	}
 
-	must(s.ControllerModifyVolume(t.Context(), &csi.ControllerModifyVolumeRequest{VolumeId: id, MutableParameters: map[string]string{"type": "fast"}}))(t)
-	must(s.ControllerExpandVolume(t.Context(), &csi.ControllerExpandVolumeRequest{VolumeId: id, CapacityRange: &csi.CapacityRange{RequiredBytes: 3 * oneGiB}}))(t)
-	if v := s.record(id); v.VolumeType != "fast" || v.Size != 3 || v.Status != "available" || v.AvailabilityZone != labZone {
+	must(s.ControllerModifyVolume(t.Context(), &csi.ControllerModifyVolumeRequest{
+		VolumeId: id, MutableParameters: map[string]string{"type": "fast"},
+	}))(t)
+	must(s.ControllerExpandVolume(t.Context(), &csi.ControllerExpandVolumeRequest{
+		VolumeId: id, CapacityRange: &csi.CapacityRange{RequiredBytes: 3 * oneGiB},
+	}))(t)
+	v := s.record(id)
+	if v.VolumeType != "fast" || v.Size != 3 || v.Status != "available" || v.AvailabilityZone != labZone {
 		t.Errorf("after a retype and an expansion Cinder has %+v", v)
 	}
 
-	if err := volumes.ResetStatus(t.Context(), admin, id, volumes.ResetStatusOpts{Status: "error"}).ExtractErr(); err != nil {
+	err := volumes.ResetStatus(t.Context(), admin, id, volumes.ResetStatusOpts{Status: "error"}).ExtractErr()
+	if err != nil {
 		t.Fatal(err)
 	}
 	health := must(s.ControllerGetVolumeHealth(t.Context(), &csi.ControllerGetVolumeHealthRequest{VolumeId: id}))(t)
-	if entries := health.GetVolumeHealth().GetHealthStatuses(); len(entries) != 1 || entries[0].GetReason() != "VolumeError" {
+	entries := health.GetVolumeHealth().GetHealthStatuses()
+	if len(entries) != 1 || entries[0].GetReason() != "VolumeError" {
 		t.Errorf("the health of a volume in error is %v", health)
 	}
 	wantCode(t, s.deleteVolume(id), codes.OK)
@@ -117,10 +133,15 @@ func TestVolumeBackupOutlivesItsVolume(t *testing.T) {
 	original := s.request("original", oneGiB, access("ext4"), nil)
 	original.AccessibilityRequirements.Requisite[0].Segments[csiZoneKey] = "az1" // the zone of the backup service
 	id := must(s.create(original))(t).GetVolumeId()
-	request := &csi.CreateSnapshotRequest{Name: l.name, SourceVolumeId: id, Parameters: map[string]string{"type": "backup", "availability": "az1"}}
+	request := &csi.CreateSnapshotRequest{
+		Name: l.name, SourceVolumeId: id, Parameters: map[string]string{"type": "backup", "availability": "az1"},
+	}
 	backup := must(s.CreateSnapshot(t.Context(), request))(t).GetSnapshot().GetSnapshotId()
-	l.removeLater("backup "+backup, func(ctx context.Context) error { return backups.Delete(ctx, s.cinder, backup).ExtractErr() })
-	if again := must(s.CreateSnapshot(t.Context(), request))(t).GetSnapshot(); again.GetSnapshotId() != backup || !again.GetReadyToUse() {
+	l.removeLater("backup "+backup, func(ctx context.Context) error {
+		return backups.Delete(ctx, s.cinder, backup).ExtractErr()
+	})
+	again := must(s.CreateSnapshot(t.Context(), request))(t).GetSnapshot()
+	if again.GetSnapshotId() != backup || !again.GetReadyToUse() {
 		t.Errorf("the repeated call gave %v, want backup %s", again, backup)
 	}
 	wantCode(t, s.deleteVolume(id), codes.OK)
@@ -131,7 +152,8 @@ func TestVolumeBackupOutlivesItsVolume(t *testing.T) {
 	})
 	restore.AccessibilityRequirements.Requisite[0].Segments[csiZoneKey] = "az3"
 	for range 2 {
-		if v := s.record(must(s.create(restore))(t).GetVolumeId()); v.Status != "available" || v.AvailabilityZone != "az3" || v.Metadata["src_backup_id"] != backup {
+		v := s.record(must(s.create(restore))(t).GetVolumeId())
+		if v.Status != "available" || v.AvailabilityZone != "az3" || v.Metadata["src_backup_id"] != backup {
 			t.Errorf("the restored volume is %+v", v)
 		}
 	}
@@ -147,7 +169,9 @@ func TestVolumeBackupInZoneWithoutServiceNamesTheRemedy(t *testing.T) {
 	l := newLab(t)
 	s := startStorage(l)
 	id := s.provision("original", oneGiB, access("ext4"), nil).VolumeId
-	request := &csi.CreateSnapshotRequest{Name: l.name, SourceVolumeId: id, Parameters: map[string]string{"type": "backup"}}
+	request := &csi.CreateSnapshotRequest{
+		Name: l.name, SourceVolumeId: id, Parameters: map[string]string{"type": "backup"},
+	}
 	wantCode(t, errOf(s.CreateSnapshot(t.Context(), request)), codes.Unavailable, "Service not found", "no backup service")
 	health := must(s.ControllerGetVolumeHealth(t.Context(), &csi.ControllerGetVolumeHealthRequest{VolumeId: id}))(t)
 	if !strings.Contains(health.String(), "StatusLost") {
@@ -156,9 +180,10 @@ func TestVolumeBackupInZoneWithoutServiceNamesTheRemedy(t *testing.T) {
 
 	admin := must(openstack.NewBlockStorageV3(l.administrator(), gophercloud.EndpointOpts{}))(t)
 	_, stranded := s.leftovers()
+	available := snapshots.ResetStatusOpts{Status: "available"}
 	if err := errors.Join(
 		volumes.ResetStatus(t.Context(), admin, id, volumes.ResetStatusOpts{Status: "available"}).ExtractErr(),
-		snapshots.ResetStatus(t.Context(), admin, stranded[0].ID, snapshots.ResetStatusOpts{Status: "available"}).ExtractErr(),
+		snapshots.ResetStatus(t.Context(), admin, stranded[0].ID, available).ExtractErr(),
 	); err != nil {
 		t.Fatal(err)
 	}
@@ -181,11 +206,13 @@ func TestVolumeSharingAndObstacles(t *testing.T) {
 	machines := l.bootServers("first", "second")
 	first, second, s := machines[0].id, machines[1].id, startStorage(l)
 	multiattach := map[string]string{"type": "multiattach"}
-	wantCode(t, errOf(s.ofClass("unsafe", shared("ext4"), multiattach)), codes.InvalidArgument, "corrupted") // F28
-	c := claim{must(s.ofClass("shared", shared("block"), multiattach))(t), shared("block")}
+	wantCode(t, errOf(s.ofClass("unsafe", shared("ext4"), multiattach)), codes.InvalidArgument, "corrupted")
+	c := claim{Volume: must(s.ofClass("shared", shared("block"), multiattach))(t), capability: shared("block")}
 	s.attach(c, first)
-	wantCode(t, errOf(s.ControllerPublishVolume(t.Context(), &csi.ControllerPublishVolumeRequest{VolumeId: c.VolumeId, NodeId: second, VolumeCapability: access("ext4")})),
-		codes.FailedPrecondition, first)
+	exclusive := &csi.ControllerPublishVolumeRequest{
+		VolumeId: c.VolumeId, NodeId: second, VolumeCapability: access("ext4"),
+	}
+	wantCode(t, errOf(s.ControllerPublishVolume(t.Context(), exclusive)), codes.FailedPrecondition, first)
 	s.attach(c, second)
 	if v := s.record(c.VolumeId); len(v.Attachments) != 2 || v.Status != "in-use" {
 		t.Errorf("the shared volume is %+v", v)
@@ -195,16 +222,17 @@ func TestVolumeSharingAndObstacles(t *testing.T) {
 		Name: l.name, SourceVolumeId: c.VolumeId, Parameters: map[string]string{"force-create": "true"},
 	}))(t).GetSnapshot().GetSnapshotId()
 	s.detach(c, first)
-	if left := listAll(t, volumeattach.List(l.nova, first), volumeattach.ExtractVolumeAttachments); len(left) > 0 { // F20
+	if left := listAll(t, volumeattach.List(l.nova, first), volumeattach.ExtractVolumeAttachments); len(left) > 0 {
 		t.Errorf("after the detach Nova lists %+v", left)
 	}
-	wantCode(t, s.deleteVolume(c.VolumeId), codes.FailedPrecondition, second) // F19
+	wantCode(t, s.deleteVolume(c.VolumeId), codes.FailedPrecondition, second)
 
-	if err := servers.Delete(t.Context(), l.nova, second).ExtractErr(); err != nil { // F18
+	if err := servers.Delete(t.Context(), l.nova, second).ExtractErr(); err != nil {
 		t.Fatal(err)
 	}
 	eventually(t, "the detach from the deleted server", func(ctx context.Context) error {
-		return errOf(s.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: c.VolumeId, NodeId: second}))
+		request := &csi.ControllerUnpublishVolumeRequest{VolumeId: c.VolumeId, NodeId: second}
+		return errOf(s.ControllerUnpublishVolume(ctx, request))
 	})
 	wantCode(t, s.deleteVolume(c.VolumeId), codes.FailedPrecondition, snapshot)
 	must(s.DeleteSnapshot(t.Context(), &csi.DeleteSnapshotRequest{SnapshotId: snapshot}))(t)
@@ -227,13 +255,12 @@ func TestVolumeLeavesAShelvedServer(t *testing.T) {
 	s.wantLeft(0, 0)
 }
 
-// F30
 func TestVolumeDriverTakesUpRotatedCredential(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	keystone := watchKeystone(t, labEnv(t, "OS_AUTH_URL"))
 	config := func(cred *applicationcredentials.ApplicationCredential) string {
-		return l.configWith("auth-url="+keystone.url, "application-credential-id="+cred.ID, "application-credential-secret="+cred.Secret)
+		return l.credentialConfig(keystone.url, cred.ID, cred.Secret)
 	}
 	old, next := l.addCredential("old"), l.addCredential("next")
 	l.configText = config(old)

@@ -33,7 +33,7 @@ func (g *guest) wantChecksum(when, path, want string) {
 	}
 }
 
-// It is also F23 on a real kernel: the larger clone shares a node and an XFS UUID with its source.
+// The larger clone is mounted on the same node as its source, although both have one XFS UUID.
 func TestVolumeDataSurvivesExpansionMoveCloneAndRestore(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
@@ -50,7 +50,8 @@ func TestVolumeDataSurvivesExpansionMoveCloneAndRestore(t *testing.T) {
 
 	first.unmount(original)
 	s.detach(original, first.id)
-	snapshot := must(s.CreateSnapshot(t.Context(), &csi.CreateSnapshotRequest{Name: l.name, SourceVolumeId: original.VolumeId}))(t).GetSnapshot()
+	request := &csi.CreateSnapshotRequest{Name: l.name, SourceVolumeId: original.VolumeId}
+	snapshot := must(s.CreateSnapshot(t.Context(), request))(t).GetSnapshot()
 	clone := s.provision("clone", 3*oneGiB, access("xfs"), &csi.VolumeContentSource{
 		Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: original.VolumeId}},
 	})
@@ -66,7 +67,9 @@ func TestVolumeDataSurvivesExpansionMoveCloneAndRestore(t *testing.T) {
 	second.wantAbout(clone, 3*oneGiB)
 
 	restored := s.provision("restored", 4*oneGiB, access("xfs"), &csi.VolumeContentSource{
-		Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: snapshot.GetSnapshotId()}},
+		Type: &csi.VolumeContentSource_Snapshot{
+			Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: snapshot.GetSnapshotId()},
+		},
 	})
 	s.attach(restored, first.id)
 	first.wantChecksum("in the restored snapshot", first.mount(restored)+"/data", sum)
@@ -99,7 +102,8 @@ func checkExt4(n *nodePlugin, c claim) {
 	t := n.t
 	path := n.mount(c)
 	sum := n.fill(path + "/data")
-	if got := n.run(`findmnt -no FSTYPE,OPTIONS "$1"`, path); !strings.HasPrefix(got, "ext4") || !strings.Contains(got, "noatime") {
+	got := n.run(`findmnt -no FSTYPE,OPTIONS "$1"`, path)
+	if !strings.HasPrefix(got, "ext4") || !strings.Contains(got, "noatime") {
 		t.Errorf("the pod's mount is %q, want ext4 with noatime", got)
 	}
 	reader := path + " read only"
@@ -113,7 +117,7 @@ func checkExt4(n *nodePlugin, c claim) {
 	n.unpublish(c, reader)
 	n.unmount(c)
 
-	wantRefusal(n, claim{c.Volume, access("xfs")}, "ext4")
+	wantRefusal(n, claim{Volume: c.Volume, capability: access("xfs")}, "ext4")
 	device := n.awaitDevice(c)
 	n.run(`dd if=/dev/zero of="$1" bs=4k count=1 conv=fsync status=none`, device)
 	wantRefusal(n, c, "holds data")
@@ -146,7 +150,7 @@ func checkRawBlock(n *nodePlugin, s *storage, c claim) {
 	n.expand(s, c, 2*oneGiB)
 	n.run(`for i in 1 2; do mount --bind "$1" "$2"; done`, n.awaitDevice(c), path) // as cinder-csi-plugin leaves it
 	n.unmount(c)
-	wantRefusal(n, claim{c.Volume, access("ext4")}, "holds data")
+	wantRefusal(n, claim{Volume: c.Volume, capability: access("ext4")}, "holds data")
 	n.wantChecksum("on the raw device", n.awaitDevice(c), sum)
 }
 
@@ -169,7 +173,8 @@ func checkTakeoverAndFailure(n *nodePlugin, c claim) {
 
 func wantHealth(n *nodePlugin, c claim, want string) {
 	n.t.Helper()
-	health := must(n.NodeGetVolumeHealth(n.t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: c.VolumeId, VolumePublishPath: n.podPath(c)}))(n.t)
+	request := &csi.NodeGetVolumeHealthRequest{VolumeId: c.VolumeId, VolumePublishPath: n.podPath(c)}
+	health := must(n.NodeGetVolumeHealth(n.t.Context(), request))(n.t)
 	got := ""
 	for _, entry := range health.GetVolumeHealth().GetHealthStatuses() {
 		got += entry.GetReason()

@@ -49,15 +49,20 @@ type csiProcess struct {
 // startCSI runs the driver, behind the command in prefix if there is one. The test reaches it at socket.
 func startCSI(t *testing.T, prefix []string, socket string, flags ...string) *csiProcess {
 	t.Helper()
-	args := slices.Concat(prefix, []string{labEnv(t, "CLEAT_BINARY"), "csi", "--endpoint=unix://" + socket}, flags, []string{"--cloud-config=" + driveOnlyConfig(t)})
+	args := slices.Concat(prefix, []string{labEnv(t, "CLEAT_BINARY"), "csi", "--endpoint=unix://" + socket},
+		flags, []string{"--cloud-config=" + driveOnlyConfig(t)})
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin"}
 	p := &csiProcess{Process: must(child.Start(cmd, filepath.Join(t.TempDir(), "csi.log")))(t)}
-	p.conn = must(grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(
-		grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: time.Second, MaxDelay: time.Second}, MinConnectTimeout: time.Minute})))(t)
+
+	reconnect := grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff: backoff.Config{BaseDelay: time.Second, MaxDelay: time.Second}, MinConnectTimeout: time.Minute,
+	})
+	p.conn = must(grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()), reconnect))(t)
 	t.Cleanup(func() {
 		p.conn.Close()
-		if p.Kill(); t.Failed() {
+		p.Kill()
+		if t.Failed() {
 			t.Logf("the log of the driver at %s:\n%s", socket, p.Log())
 		}
 	})
@@ -112,8 +117,9 @@ func startStorage(l *lab, flags ...string) *storage {
 		cinder: must(openstack.NewBlockStorageV3(l.provider, gophercloud.EndpointOpts{}))(t),
 	}
 	t.Cleanup(s.sweepVolumes)
-	s.ControllerClient = csi.NewControllerClient(startCSI(t, nil, s.socket, append(flags, "--provide-node-service=false",
-		"--cloud-config="+s.configFile, "--cluster="+l.name, "--user-agent="+l.name)...).conn)
+	driver := startCSI(t, nil, s.socket, append(flags, "--provide-node-service=false",
+		"--cloud-config="+s.configFile, "--cluster="+l.name, "--user-agent="+l.name)...)
+	s.ControllerClient = csi.NewControllerClient(driver.conn)
 	return s
 }
 
@@ -159,16 +165,23 @@ func access(fsType string, flags ...string) *csi.VolumeCapability {
 	return capability
 }
 
-func (s *storage) provision(name string, size int64, capability *csi.VolumeCapability, source *csi.VolumeContentSource) claim {
+func (s *storage) provision(
+	name string, size int64, capability *csi.VolumeCapability, source *csi.VolumeContentSource,
+) claim {
 	s.t.Helper()
-	return claim{must(s.create(s.request(name, size, capability, source)))(s.t), capability}
+	volume := must(s.create(s.request(name, size, capability, source)))(s.t)
+	return claim{Volume: volume, capability: capability}
 }
 
-func (s *storage) request(name string, size int64, capability *csi.VolumeCapability, source *csi.VolumeContentSource) *csi.CreateVolumeRequest {
+func (s *storage) request(
+	name string, size int64, capability *csi.VolumeCapability, source *csi.VolumeContentSource,
+) *csi.CreateVolumeRequest {
 	return &csi.CreateVolumeRequest{
 		Name: name + "-" + s.name, CapacityRange: &csi.CapacityRange{RequiredBytes: size},
 		VolumeCapabilities: []*csi.VolumeCapability{capability}, VolumeContentSource: source,
-		AccessibilityRequirements: &csi.TopologyRequirement{Requisite: []*csi.Topology{{Segments: map[string]string{csiZoneKey: labZone}}}},
+		AccessibilityRequirements: &csi.TopologyRequirement{
+			Requisite: []*csi.Topology{{Segments: map[string]string{csiZoneKey: labZone}}},
+		},
 	}
 }
 
@@ -181,7 +194,8 @@ func (s *storage) attach(c claim, serverID string) map[string]string {
 
 func (s *storage) detach(c claim, serverID string) {
 	s.t.Helper()
-	must(s.ControllerUnpublishVolume(s.t.Context(), &csi.ControllerUnpublishVolumeRequest{VolumeId: c.VolumeId, NodeId: serverID}))(s.t)
+	request := &csi.ControllerUnpublishVolumeRequest{VolumeId: c.VolumeId, NodeId: serverID}
+	must(s.ControllerUnpublishVolume(s.t.Context(), request))(s.t)
 }
 
 // guest is the inside of a server: a mount namespace whose /dev has its config drive and a loop
@@ -201,7 +215,8 @@ func startGuest(t *testing.T, s server) *guest {
 	cmd := exec.Command("../lab/disks", "run", s.id, "--", "sh", "-c", `touch "$0" && exec sleep infinity`, ready)
 	process := must(child.Start(cmd, filepath.Join(t.TempDir(), "disks.log")))(t)
 	t.Cleanup(func() {
-		if process.Kill(); t.Failed() {
+		process.Kill()
+		if t.Failed() {
 			t.Logf("the hypervisor of %s:\n%s", s.name, process.Log())
 		}
 	})
@@ -251,7 +266,8 @@ type nodePlugin struct {
 func startNodePlugin(g *guest, flags ...string) *nodePlugin {
 	g.t.Helper()
 	n := &nodePlugin{guest: g, socket: filepath.Join(g.dir, "node.sock")}
-	n.NodeClient = csi.NewNodeClient(startCSI(g.t, g.enter(), n.socket, append(flags, "--provide-controller-service=false")...).conn)
+	driver := startCSI(g.t, g.enter(), n.socket, append(flags, "--provide-controller-service=false")...)
+	n.NodeClient = csi.NewNodeClient(driver.conn)
 	return n
 }
 
@@ -260,7 +276,8 @@ func (n *nodePlugin) podPath(c claim) string     { return filepath.Join(n.dir, "
 
 func (n *nodePlugin) stage(c claim) error {
 	_, err := n.NodeStageVolume(n.t.Context(), &csi.NodeStageVolumeRequest{
-		VolumeId: c.VolumeId, StagingTargetPath: n.stagingPath(c), VolumeCapability: c.capability, VolumeContext: c.VolumeContext,
+		VolumeId: c.VolumeId, StagingTargetPath: n.stagingPath(c),
+		VolumeCapability: c.capability, VolumeContext: c.VolumeContext,
 	})
 	return err
 }
@@ -275,7 +292,8 @@ func (n *nodePlugin) publish(c claim, path string, readOnly bool) {
 
 func (n *nodePlugin) unpublish(c claim, path string) {
 	n.t.Helper()
-	must(n.NodeUnpublishVolume(n.t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: c.VolumeId, TargetPath: path}))(n.t)
+	request := &csi.NodeUnpublishVolumeRequest{VolumeId: c.VolumeId, TargetPath: path}
+	must(n.NodeUnpublishVolume(n.t.Context(), request))(n.t)
 }
 
 // mount stages and publishes an attached volume, twice over, and returns the pod's path in the guest.
@@ -294,7 +312,8 @@ func (n *nodePlugin) unmount(c claim) {
 	n.t.Helper()
 	for range 2 {
 		n.unpublish(c, n.podPath(c))
-		must(n.NodeUnstageVolume(n.t.Context(), &csi.NodeUnstageVolumeRequest{VolumeId: c.VolumeId, StagingTargetPath: n.stagingPath(c)}))(n.t)
+		request := &csi.NodeUnstageVolumeRequest{VolumeId: c.VolumeId, StagingTargetPath: n.stagingPath(c)}
+		must(n.NodeUnstageVolume(n.t.Context(), request))(n.t)
 	}
 	if table := n.run("cat /proc/self/mountinfo"); strings.Contains(table, c.VolumeId) {
 		n.t.Errorf("volume %s is still mounted:\n%s", c.VolumeId, table)
@@ -303,16 +322,20 @@ func (n *nodePlugin) unmount(c claim) {
 
 func (n *nodePlugin) totalBytes(c claim) int64 {
 	n.t.Helper()
-	return must(n.NodeGetVolumeStats(n.t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: c.VolumeId, VolumePath: n.podPath(c)}))(n.t).GetUsage()[0].GetTotal()
+	request := &csi.NodeGetVolumeStatsRequest{VolumeId: c.VolumeId, VolumePath: n.podPath(c)}
+	return must(n.NodeGetVolumeStats(n.t.Context(), request))(n.t).GetUsage()[0].GetTotal()
 }
 
 // expand makes the resizer's call and then the kubelet's.
 func (n *nodePlugin) expand(s *storage, c claim, size int64) {
 	n.t.Helper()
 	capacity := &csi.CapacityRange{RequiredBytes: size}
-	must(s.ControllerExpandVolume(n.t.Context(), &csi.ControllerExpandVolumeRequest{VolumeId: c.VolumeId, CapacityRange: capacity, VolumeCapability: c.capability}))(n.t)
+	must(s.ControllerExpandVolume(n.t.Context(), &csi.ControllerExpandVolumeRequest{
+		VolumeId: c.VolumeId, CapacityRange: capacity, VolumeCapability: c.capability,
+	}))(n.t)
 	grown := must(n.NodeExpandVolume(n.t.Context(), &csi.NodeExpandVolumeRequest{
-		VolumeId: c.VolumeId, VolumePath: n.podPath(c), StagingTargetPath: n.stagingPath(c), CapacityRange: capacity, VolumeCapability: c.capability,
+		VolumeId: c.VolumeId, VolumePath: n.podPath(c), StagingTargetPath: n.stagingPath(c),
+		CapacityRange: capacity, VolumeCapability: c.capability,
 	}))(n.t)
 	if grown.GetCapacityBytes() != size {
 		n.t.Errorf("the volume grew to %d bytes, want %d", grown.GetCapacityBytes(), size)

@@ -70,13 +70,14 @@ func TestVolumeReachesPodThroughRealKubeletAndSurvivesDriverRestart(t *testing.T
 		}
 		return nil
 	})
-	if table := labKube(t, "node-exec", k.name, "cat", "/proc/self/mountinfo"); strings.Contains(table, "kubernetes.io/csi") || strings.Contains(table, "kubernetes.io~csi") {
+	table := labKube(t, "node-exec", k.name, "cat", "/proc/self/mountinfo")
+	if strings.Contains(table, "kubernetes.io/csi") || strings.Contains(table, "kubernetes.io~csi") {
 		t.Errorf("the volume is still mounted:\n%s", table)
 	}
 	s.detach(volume, machine.id)
 }
 
-// volumeKubelet is a real kubelet that stands on a guest.
+// volumeKubelet is a real kubelet whose driver sees the disks of a guest.
 type volumeKubelet struct {
 	*cluster
 	guest *guest
@@ -98,7 +99,8 @@ func startVolumeKubelet(c *cluster, g *guest, name, label string) *volumeKubelet
 	k.root = "/proc/" + k.pid + "/root"
 	// The driver's /dev is a folder of the node, to which plug adds the guest's disks.
 	labKube(t, "node-exec", name, "sh", "-ec",
-		`mkdir -p "$0" /run/guest-dev/disk/by-id /run/guest-dev/disk/by-label; cp -a /dev/null /dev/urandom /run/guest-dev`, pluginDir)
+		`mkdir -p "$0" /run/guest-dev/disk/by-id /run/guest-dev/disk/by-label; `+
+			`cp -a /dev/null /dev/urandom /run/guest-dev`, pluginDir)
 	k.plug("/dev/disk/by-label/config-2")
 	return k
 }
@@ -107,7 +109,8 @@ func startVolumeKubelet(c *cluster, g *guest, name, label string) *volumeKubelet
 // whose /sys lacks the cgroups that a kubelet needs to see.
 func startNode(t *testing.T, name string, flags ...string) {
 	t.Helper()
-	args := []string{"--target", fmt.Sprint(os.Getppid()), "--mount", "--", must(filepath.Abs("../lab/kube"))(t), "node-up", name}
+	script := must(filepath.Abs("../lab/kube"))(t)
+	args := []string{"--target", fmt.Sprint(os.Getppid()), "--mount", "--", script, "node-up", name}
 	if output, err := exec.CommandContext(t.Context(), "nsenter", append(args, flags...)...).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
@@ -135,7 +138,8 @@ func (k *volumeKubelet) startDriver() (kill func()) {
 	const isolate = `for path in /dev /sys /proc; do mount -n --make-rslave $path; done
 		mount -n -t proc proc /proc; mount --bind /run/guest-dev /dev; mount -o remount,bind,ro /sys; exec "$@"`
 	prefix := []string{
-		"nsenter", "--target", k.pid, "--mount", "--", "unshare", "--mount", "--propagation", "unchanged", "sh", "-ec", isolate, "sh",
+		"nsenter", "--target", k.pid, "--mount", "--",
+		"unshare", "--mount", "--propagation", "unchanged", "sh", "-ec", isolate, "sh",
 	}
 	socket := filepath.Join(filepath.Dir(k.kubeconfig), "nodes", k.name, "kubelet/plugins", csiDriverName, "csi.sock")
 	return startCSI(k.t, prefix, socket, "--provide-controller-service=false").Kill
@@ -149,11 +153,14 @@ type registrar struct {
 
 func (registrar) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
 	return &registration.PluginInfo{
-		Type: registration.CSIPlugin, Name: csiDriverName, Endpoint: pluginDir + "/csi.sock", SupportedVersions: []string{"1.0.0"},
+		Type: registration.CSIPlugin, Name: csiDriverName, Endpoint: pluginDir + "/csi.sock",
+		SupportedVersions: []string{"1.0.0"},
 	}, nil
 }
 
-func (r registrar) NotifyRegistrationStatus(_ context.Context, status *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+func (r registrar) NotifyRegistrationStatus(
+	_ context.Context, status *registration.RegistrationStatus,
+) (*registration.RegistrationStatusResponse, error) {
 	if !status.GetPluginRegistered() {
 		r.t.Errorf("the kubelet refused the driver: %s", status.GetError())
 	}
@@ -172,7 +179,8 @@ func (k *volumeKubelet) register() {
 		if err != nil || len(node.Spec.Drivers) == 0 {
 			return errors.Join(errors.New("the CSINode has no driver"), err)
 		}
-		if d := node.Spec.Drivers[0]; d.NodeID != k.guest.id || !slices.Equal(d.TopologyKeys, []string{csiZoneKey}) || d.Allocatable == nil {
+		d := node.Spec.Drivers[0]
+		if d.NodeID != k.guest.id || !slices.Equal(d.TopologyKeys, []string{csiZoneKey}) || d.Allocatable == nil {
 			k.t.Fatalf("the CSINode has %+v, want server %s, its zone and a limit", d, k.guest.id)
 		}
 		return nil
@@ -186,10 +194,12 @@ func (k *volumeKubelet) bind(volume claim) {
 	size := corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(volume.CapacityBytes, resource.BinarySI)}
 	modes := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	zone := corev1.NodeSelectorRequirement{
-		Key: csiZoneKey, Operator: corev1.NodeSelectorOpIn, Values: []string{volume.AccessibleTopology[0].GetSegments()[csiZoneKey]},
+		Key: csiZoneKey, Operator: corev1.NodeSelectorOpIn,
+		Values: []string{volume.AccessibleTopology[0].GetSegments()[csiZoneKey]},
 	}
 	volumes, claims := k.CoreV1().PersistentVolumes(), k.CoreV1().PersistentVolumeClaims(metav1.NamespaceDefault)
-	must(volumes.Create(t.Context(), &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: k.name}, Spec: corev1.PersistentVolumeSpec{
+	meta := metav1.ObjectMeta{Name: k.name}
+	must(volumes.Create(t.Context(), &corev1.PersistentVolume{ObjectMeta: meta, Spec: corev1.PersistentVolumeSpec{
 		Capacity: size, AccessModes: modes,
 		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
 			Driver: csiDriverName, VolumeHandle: volume.VolumeId, FSType: "ext4", VolumeAttributes: volume.VolumeContext,
@@ -199,27 +209,37 @@ func (k *volumeKubelet) bind(volume claim) {
 		}},
 	}}, metav1.CreateOptions{}))(t)
 	k.deleteLater(k.name, volumes.Delete)
-	must(claims.Create(t.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: k.name}, Spec: corev1.PersistentVolumeClaimSpec{
-		AccessModes: modes, VolumeName: k.name, StorageClassName: new(""), Resources: corev1.VolumeResourceRequirements{Requests: size},
+
+	must(claims.Create(t.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: corev1.PersistentVolumeClaimSpec{
+		AccessModes: modes, VolumeName: k.name, StorageClassName: new(""),
+		Resources: corev1.VolumeResourceRequirements{Requests: size},
 	}}, metav1.CreateOptions{}))(t)
 	k.deleteLater(k.name, claims.Delete)
 }
 
 func (k *volumeKubelet) deleteLater(name string, remove func(context.Context, string, metav1.DeleteOptions) error) {
 	k.t.Cleanup(func() {
-		if err := remove(context.Background(), name, *metav1.NewDeleteOptions(0)); err != nil && !apierrors.IsNotFound(err) {
+		err := remove(context.Background(), name, *metav1.NewDeleteOptions(0))
+		if err != nil && !apierrors.IsNotFound(err) {
 			k.t.Errorf("delete %s: %v", name, err)
 		}
 	})
 }
 
+// idleContainers are those of a pod that only holds its volume "data", at /data.
+func idleContainers() []corev1.Container {
+	mounts := []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}
+	return []corev1.Container{{Name: "idle", Image: "lab.test/busybox:1", VolumeMounts: mounts}}
+}
+
 func (k *volumeKubelet) addPod(role string, readOnly bool) *corev1.Pod {
 	k.t.Helper()
 	pods := k.CoreV1().Pods(metav1.NamespaceDefault)
-	pod := must(pods.Create(k.t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: role + "-" + k.name}, Spec: corev1.PodSpec{
+	meta := metav1.ObjectMeta{Name: role + "-" + k.name}
+	pod := must(pods.Create(k.t.Context(), &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 		HostNetwork: true, NodeSelector: map[string]string{corev1.LabelHostname: k.name},
 		Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-		Containers:  []corev1.Container{{Name: "idle", Image: "lab.test/busybox:1", VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}}},
+		Containers:  idleContainers(),
 		Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: k.name, ReadOnly: readOnly},
 		}}},
@@ -249,7 +269,8 @@ func (k *volumeKubelet) approveAttachment(s *storage, volume claim) {
 		return nil
 	})
 	k.deleteLater(attachment.Name, k.StorageV1().VolumeAttachments().Delete)
-	attachment.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: s.attach(volume, k.guest.id)}
+	publishContext := s.attach(volume, k.guest.id)
+	attachment.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: publishContext}
 	k.plug(k.guest.awaitDevice(volume))
 	must(k.StorageV1().VolumeAttachments().UpdateStatus(k.t.Context(), &attachment, metav1.UpdateOptions{}))(k.t)
 }

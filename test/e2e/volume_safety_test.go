@@ -25,10 +25,14 @@ func TestVolumeCopyIsNotTakenForTheClaims(t *testing.T) {
 	backup := must(s.CreateSnapshot(t.Context(), &csi.CreateSnapshotRequest{
 		Name: l.name, SourceVolumeId: original.ID, Parameters: map[string]string{"type": "backup"},
 	}))(t).GetSnapshot().GetSnapshotId()
-	l.removeLater("backup "+backup, func(ctx context.Context) error { return backups.Delete(ctx, s.cinder, backup).ExtractErr() })
+	l.removeLater("backup "+backup, func(ctx context.Context) error {
+		return backups.Delete(ctx, s.cinder, backup).ExtractErr()
+	})
 
-	restoredID := must(backups.RestoreFromBackup(t.Context(), s.cinder, backup, backups.RestoreOpts{}).Extract())(t).VolumeID
-	cloneID := must(volumes.Create(t.Context(), s.cinder, volumes.CreateOpts{SourceVolID: original.ID, Size: 1}, nil).Extract())(t).ID
+	restore := must(backups.RestoreFromBackup(t.Context(), s.cinder, backup, backups.RestoreOpts{}).Extract())(t)
+	restoredID := restore.VolumeID
+	clone := volumes.CreateOpts{SourceVolID: original.ID, Size: 1}
+	cloneID := must(volumes.Create(t.Context(), s.cinder, clone, nil).Extract())(t).ID
 	for id, wantMetadata := range map[string]int{restoredID: 1, cloneID: 0} {
 		if err := volumes.WaitForStatus(t.Context(), s.cinder, id, "available"); err != nil {
 			t.Fatal(err)
@@ -58,7 +62,8 @@ func TestVolumeDriverBelievesNoDenialOrEmptyList(t *testing.T) {
 	server := l.bootServers("node")[0].id
 	l.configText = proxy.divert(l.configText)
 	s := startStorage(l)
-	wantCode(t, errOf(s.ofClass("secret", access("ext4"), map[string]string{"encryption": "true"})), codes.InvalidArgument, "encrypted")
+	wantCode(t, errOf(s.ofClass("secret", access("ext4"), map[string]string{"encryption": "true"})),
+		codes.InvalidArgument, "encrypted")
 	c := s.provision("claim", oneGiB, access("ext4"), nil)
 	s.attach(c, server)
 

@@ -49,8 +49,8 @@ spec: {source: {volumeSnapshotContentName: %[1]s}}
 status: {boundVolumeSnapshotContentName: %[1]s, readyToUse: true, restoreSize: 1Gi}
 `
 
-// The chart runs with its defaults, and with the real provisioner and attacher under its role. The test does the work of
-// the snapshotter and the registrar. It is not parallel, for the reason of the chart's other test.
+// The chart runs with its defaults, and with the real provisioner and attacher under its role. The test does the work
+// of the snapshotter and the registrar. It is not parallel: its controller would initialise other tests' Nodes.
 func TestSidecarsServeAClaimAndItsCopiesInTwoZones(t *testing.T) {
 	l, c := newLab(t), labCluster(t)
 	machines := []server{l.bootServersIn("az1", "home")[0], l.bootServersIn("az2", "away")[0]}
@@ -115,7 +115,8 @@ func addSidecarImages(c *cluster, tag string) []string {
 	t := c.t
 	t.Helper()
 	standIn, answer := filepath.Join(t.TempDir(), "liveness"), filepath.Join(t.TempDir(), "healthz")
-	if err := errors.Join(os.WriteFile(standIn, []byte(livenessStandIn), 0o700), os.WriteFile(answer, nil, 0o600)); err != nil {
+	err := errors.Join(os.WriteFile(standIn, []byte(livenessStandIn), 0o700), os.WriteFile(answer, nil, 0o600))
+	if err != nil {
 		t.Fatal(err)
 	}
 	flags := []string{"--set=csi.sidecars.registry=lab.test"}
@@ -134,28 +135,33 @@ func addSidecarImages(c *cluster, tag string) []string {
 func (r *release) addClaimWithPod(name string, source *corev1.TypedLocalObjectReference, preferred *volumeKubelet) {
 	t, meta := r.l.t, metav1.ObjectMeta{Name: name}
 	t.Helper()
-	must(r.c.CoreV1().PersistentVolumeClaims(r.l.name).Create(t.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: corev1.PersistentVolumeClaimSpec{
-		StorageClassName: new("cinder"), DataSource: source, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-		Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
+	claims := r.c.CoreV1().PersistentVolumeClaims(r.l.name)
+	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
+	must(claims.Create(t.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: corev1.PersistentVolumeClaimSpec{
+		StorageClassName: new("cinder"),
+		DataSource:       source,
+		AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+		Resources:        corev1.VolumeResourceRequirements{Requests: size},
 	}}, metav1.CreateOptions{}))(t)
 
-	preference := corev1.PreferredSchedulingTerm{Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
+	onPreferred := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
 		{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{preferred.name}},
-	}}}
+	}}
+	preference := corev1.PreferredSchedulingTerm{Weight: 100, Preference: onPreferred}
 	must(r.c.CoreV1().Pods(r.l.name).Create(t.Context(), &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 		HostNetwork: true, NodeSelector: map[string]string{runLabel: r.l.name},
 		Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{preference},
 		}},
 		Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-		Containers:  []corev1.Container{{Name: "idle", Image: "lab.test/busybox:1", VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}}},
+		Containers:  idleContainers(),
 		Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name},
 		}}},
 	}}, metav1.CreateOptions{}))(t)
 }
 
-// awaitPodOn waits for the claim to be bound and its volume to be attached to the kubelet's server, and for its pod to run.
+// awaitPodOn waits until the claim is bound, its volume is attached to the kubelet's server, and its pod runs.
 func (r *release) awaitPodOn(k *volumeKubelet, name string) (volume claim) {
 	t := r.l.t
 	t.Helper()
@@ -169,7 +175,8 @@ func (r *release) awaitPodOn(k *volumeKubelet, name string) (volume claim) {
 		return nil
 	})
 	k.plug(k.guest.awaitDevice(volume))
-	r.c.awaitPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.l.name, Name: name}}, corev1.PodReady, corev1.ConditionTrue)
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.l.name, Name: name}}
+	r.c.awaitPod(pod, corev1.PodReady, corev1.ConditionTrue)
 	return volume
 }
 
