@@ -59,9 +59,18 @@ enter() {
 	GUESTS=/proc/$pid/root/run/netns
 }
 
+# remove_links: deletes this cloud's links. The network namespace stays, since a Kubernetes lab may share it.
+remove_links() {
+	ip -n "$NS" -o link show | awk -F'[:@ ]+' '$2 ~ /^(tap|br-|ovs-|uplink)/ {print "link delete", $2}' |
+		ip -n "$NS" -force -batch - 2>/dev/null || true
+}
+
 start_container() {
 	local parent pid
 	! container_pid >/dev/null || return 0
+	# A container that was killed leaves Octavia's link behind.
+	# That would not be plugged into the new switch, so Octavia could reach no amphora.
+	remove_links
 	setsid nsenter --net="/run/netns/$NS" unshare --pid --fork --mount --uts --ipc \
 		"$SUPPORT/wire/init" "$ROOT" "$S" </dev/null >"$LOG/container.log" 2>&1 9>&- &
 	parent=$!
@@ -79,9 +88,7 @@ stop_container() {
 	pid=$(container_pid) || return 0
 	kill -KILL "$pid"
 	while container_pid >/dev/null; do sleep 0.1; done
-	# The network namespace stays, since a Kubernetes lab may share it. This cloud's links go.
-	ip -n "$NS" -o link show | awk -F'[:@ ]+' '$2 ~ /^(tap|br-|ovs-|uplink)/ {print "link delete", $2}' |
-		ip -n "$NS" -force -batch - 2>/dev/null || true
+	remove_links
 }
 
 # ---- the data plane ----
