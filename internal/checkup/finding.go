@@ -78,8 +78,8 @@ var lineBreak = regexp.MustCompile(`\s*\n\s*`)
 // FromError splits an error into the problem and the fix, and keeps its words.
 func FromError(err error) Finding {
 	var f Finding
-	if fault, ok := errors.AsType[*config.Fault](err); ok && fault.Error() == err.Error() {
-		f.Setting, err = &Setting{Origin: fault.At}, fault.Err
+	if at, rest, ok := config.CutOrigin(err); ok {
+		f.Setting, err = &Setting{Origin: at}, rest
 	}
 	f.Problem = lineBreak.ReplaceAllString(strings.TrimSpace(err.Error()), " ")
 	if failure, ok := errors.AsType[*openstack.Error](err); ok && failure.Fix != "" && strings.HasSuffix(f.Problem, "; "+failure.Fix) {

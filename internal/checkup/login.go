@@ -78,8 +78,8 @@ func (c *Cloud) refusedSecret(failure *openstack.Error) Finding {
 	}
 	f.Problem += answered(failure)
 	for _, warning := range c.exam.Warnings {
-		if fault, ok := errors.AsType[*config.Fault](warning); ok && fault.At == f.Setting.Origin {
-			f.Fix = "look first at how the value is written (" + fault.Err.Error() + "); or else " + f.Fix
+		if at, rest, ok := config.CutOrigin(warning); ok && at == f.Setting.Origin {
+			f.Fix = "look first at how the value is written (" + rest.Error() + "); or else " + f.Fix
 		}
 	}
 	return f

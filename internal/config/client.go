@@ -1,18 +1,20 @@
 package config
 
+// This file translates the settings of the openstack client, which clouds.yaml, openrc files and the OS_* variables
+// share, into the keys of [Global].
+
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// clientKeys lists the settings that clouds.yaml and the OS_* variables share, by folded name.
+// clientKeys lists the settings that clouds.yaml and the OS_* variables share, by folded name. Of two names for one
+// setting, the one that wins comes first.
 func clientKeys() []string {
-	shared := slices.DeleteFunc(new(Global).section().names(), func(name string) bool { return !isLoginKey(name) })
-	names := slices.Concat(sortedKeys(clientNames()), shared, []string{"auth-url", "trust-id", "auth-type", "auth-plugin", "default-domain"})
+	loginKeys := slices.DeleteFunc(new(Global).section().names(), func(name string) bool { return !isLoginKey(name) })
+	others := []string{"auth-url", "trust-id", "auth-type", "auth-plugin", "default-domain"}
+	names := slices.Concat(sortedKeys(clientNames()), loginKeys, others)
 	for _, override := range clientOverrides() {
 		names = append(names, override.name)
 	}
@@ -38,18 +40,24 @@ func nearestClientName(name string, known []string) string {
 	return Nearest(name, known)
 }
 
+// yamlName spells a folded name as clouds.yaml does.
+func yamlName(name string) string { return strings.ReplaceAll(name, "-", "_") }
+
+// variableName spells a folded name as an OS_* variable.
 func variableName(name string) string { return "OS_" + strings.ToUpper(yamlName(name)) }
 
 // renameClientKeys gives the settings under the keys of [Global]. The project_* names win over
 // tenant_*, and endpoint_type over interface.
 func renameClientKeys(settings values) values {
-	global, names := values{}, clientNames()
-	names["auth-plugin"] = "auth-type"
+	keyOf := clientNames()
+	keyOf["auth-plugin"] = "auth-type"
 	for _, override := range clientOverrides() {
-		names[override.name] = override.key
+		keyOf[override.name] = override.key
 	}
+
+	global := values{}
 	for _, name := range clientKeys() {
-		global.fill(values{cmp.Or(names[name], name): settings[name]})
+		global.fill(values{cmp.Or(keyOf[name], name): settings[name]})
 	}
 	if !global.has("domain-id", "domain-name") {
 		global.inheritDomain(values{"domain-id": settings["default-domain"]})
@@ -60,114 +68,80 @@ func renameClientKeys(settings values) values {
 // clientGlobal gives the settings the meaning that they have to the openstack client.
 func clientGlobal(settings values) (values, error) {
 	global := renameClientKeys(settings)
-	insecure := settings["insecure"]
-	off, _ := parseBool(insecure.text)
-	if insecure.text != "" {
-		if _, err := parseBool(insecure.text); err != nil {
-			return nil, insecure.at.errorf("%s %w", describe(insecure.text), err)
-		}
-	} else if insecure = settings["verify"]; insecure.text != "" {
-		verify, err := parseBool(insecure.text)
-		if off = err == nil && !verify; err != nil {
-			global.fill(values{"ca-file": insecure}) // verify may be the path of a bundle
-		}
+	if err := applyTLSChoice(global, settings); err != nil {
+		return nil, err
 	}
-	delete(global, "tls-insecure")
-	if off {
-		global["tls-insecure"] = value{text: "true", at: insecure.at}
+	if err := applyAuthType(global); err != nil {
+		return nil, err
 	}
-	return global, applyAuthType(global, global["auth-type"])
+	return global, nil
 }
 
-// applyAuthType removes what belongs to other methods, such as a password left over from an earlier login.
-func applyAuthType(global values, authType value) error {
+// applyTLSChoice sets tls-insecure and ca-file from the client's insecure, or else from its verify.
+func applyTLSChoice(global, settings values) error {
+	delete(global, "tls-insecure")
+
+	if insecure := settings["insecure"]; insecure.text != "" {
+		skipsCheck, err := parseBool(insecure)
+		if skipsCheck {
+			global["tls-insecure"] = value{text: "true", at: insecure.at}
+		}
+		return err
+	}
+
+	verify := settings["verify"]
+	switch {
+	case isBundlePath(verify):
+		global.fill(values{"ca-file": verify})
+	case verify.text != "" && !verify.isTrue():
+		global["tls-insecure"] = value{text: "true", at: verify.at}
+	}
+	return nil
+}
+
+// isBundlePath reports whether the client's verify is the path of a CA bundle, and not true or false.
+func isBundlePath(verify value) bool {
+	_, err := parseBool(verify)
+	return verify.text != "" && err != nil
+}
+
+// applyAuthType removes what belongs to other methods than the one in auth-type, such as a password that is left over
+// from an earlier login.
+func applyAuthType(global values) error {
+	authType := global["auth-type"]
+	method := strings.ToLower(authType.text)
+	method = strings.TrimPrefix(method, "v3")
+	method = strings.TrimPrefix(method, "v2")
+
 	application := []string{"application-credential-id", "application-credential-name", "application-credential-secret"}
-	var others []string
-	switch strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(authType.text), "v3"), "v2") {
+	var ofOtherMethods []string
+	switch method {
 	case "":
 	case "password":
 		if global.has("password") {
-			others = slices.Concat(application, []string{"token"})
+			ofOtherMethods = slices.Concat(application, []string{"token"})
 		}
 	case "token":
-		others = slices.Concat(application, []string{"password"})
+		ofOtherMethods = slices.Concat(application, []string{"password"})
 	case "applicationcredential":
-		others = []string{"password", "token", "trust-id"}
 		if !global.has("application-credential-secret") {
 			return authType.at.errorf("calls for an application credential, but application_credential_secret " +
-				"(OS_APPLICATION_CREDENTIAL_SECRET) is missing or empty; set it")
+				"(OS_APPLICATION_CREDENTIAL_SECRET) is missing or empty").WithFix("set it")
 		}
+		ofOtherMethods = []string{"password", "token", "trust-id"}
 	default:
-		return authType.at.errorf("%s is not supported; use v3applicationcredential, password or token", describe(authType.text))
+		return authType.invalid("is not supported").WithFix("use v3applicationcredential, password or token")
 	}
-	for _, name := range others {
+
+	for _, name := range ofOtherMethods {
 		delete(global, name)
 	}
 	return nil
 }
 
+// reviewClientValue is reviewPasted for an unquoted value of a clouds.yaml or an openrc file.
 func (r *reader) reviewClientValue(name string, v value) value {
 	s := new(Global).section()
 	k, _ := s.find(name)
 	return r.reviewPasted(s, k, v)
-}
-
-// variableKeys lists the OS_* variables that are read, by folded name without the prefix.
-func variableKeys() []string { return append(clientKeys(), "cloud", "client-config-file") }
-
-func (r *reader) environmentCredential(cloud string) (credential, error) {
-	settings := values{}
-	for _, name := range variableKeys() {
-		if text := r.getenv(variableName(name)); text != "" {
-			settings[name] = value{text: text, at: Origin{Key: variableName(name)}}
-		}
-	}
-	if cloud == "" && !settings.has("cloud", "auth-url", "username") && !settings.hasSecret() {
-		return credential{}, errors.New("no cloud is configured: give --cloud-config FILE or --os-cloud NAME, " +
-			"or set OS_CLOUD, or OS_AUTH_URL and a credential")
-	}
-	r.warnUnsupportedVariables()
-	if cloud = cmp.Or(cloud, settings["cloud"].text); cloud != "" {
-		return r.namedCloudCredential(cloud, settings)
-	}
-	return r.variablesCredential("environment", settings)
-}
-
-// namedCloudCredential finds clouds.yaml in the places where the openstack client looks.
-func (r *reader) namedCloudCredential(cloud string, variables values) (credential, error) {
-	dirs := r.standardDirs()
-	named := cmp.Or(variables["client-config-file"].text, r.getenv("OS_CLIENT_CONFIG_FILE"))
-	path := firstExisting(append([]string{r.expandHome(named)}, candidates("clouds", dirs)...))
-	if path == "" {
-		return credential{}, fmt.Errorf("found no clouds.yaml for the cloud %q in %s; give its path with --cloud-config",
-			cloud, strings.Join(dirs, ", "))
-	}
-	text, err := r.readText(path)
-	if err != nil {
-		return credential{}, err
-	}
-	return r.cloudsCredential(cloudsQuery{
-		path: path, text: text, cloud: cloud,
-		region:     variables["region-name"],
-		secureDirs: append([]string{filepath.Dir(path)}, dirs...),
-	}, variables)
-}
-
-// variablesCredential reads OS_* variables, from the environment or from an openrc file.
-func (r *reader) variablesCredential(place string, settings values) (credential, error) {
-	if settings.has("interface") {
-		delete(settings, "endpoint-type") // only older clients read OS_ENDPOINT_TYPE
-	}
-	global, err := clientGlobal(settings)
-	if err != nil {
-		return credential{}, err
-	}
-	c := credential{values: global, place: place, spell: func(key string) string { return variableName(clientName(key)) }}
-	global.inheritDomain(global)
-	userLacksDomain := global.has("username") && !global.has("user-id", "application-credential-id") && c.checkUser("") != nil
-	if global.has("password") && (userLacksDomain || c.checkProject() != nil) {
-		r.warn(Origin{File: place}, `the domain "default" is assumed, as the openstack client does; set OS_USER_DOMAIN_NAME and OS_PROJECT_DOMAIN_NAME`)
-		global.inheritDomain(values{"domain-id": {text: "default"}})
-	}
-	return c, nil
 }

@@ -77,7 +77,7 @@ func TestSearchForClouds(t *testing.T) {
 		{"verify and regions do not pass through cloud.conf", Source{Path: "f"}, nil,
 			strs{"f": use, "clouds.yaml": cloud + "    verify: false\n    regions: [r]\n"}, has("tls-insecure", "false", "region", "").warns("verify")},
 		{"missing clouds-file", Source{Path: "f"}, nil, strs{"f": use}, refused("f:3: clouds-file")},
-		{"--os-cloud with cloud.conf", Source{Path: "f", Cloud: "b"}, nil, strs{"f": use, "clouds.yaml": cloud}, refused(`no cloud "b"`, `"a"`)},
+		{"--os-cloud with cloud.conf", Source{Path: "f", Cloud: "b"}, nil, strs{"f": use, "clouds.yaml": cloud}, refused(`no cloud "b"`, "the choices are a;")},
 		{"OS_CLOUD", Source{}, strs{"OS_CLOUD": "a", "HOME": "home", "OS_REGION_NAME": "r", "OS_PASSWORD": "stale"},
 			strs{"home/.config/openstack/clouds.yml": cloud}, has("password", "hush", "region", "r")},
 		{"password from the environment", Source{Cloud: "a"}, strs{"OS_CLIENT_CONFIG_FILE": "x", "OS_PASSWORD": "hush"},

@@ -1,11 +1,13 @@
 // Package config reads cloud.conf, clouds.yaml and openrc files into one set of settings.
 // It never executes a file, never opens a network connection, and never puts a secret in a message.
+//
+// A load starts in load.go. table.go declares every key, and field.go parses their values. Each kind of source has a
+// reader of its own: conf.go for cloud.conf, clouds.go for clouds.yaml, openrc.go for openrc files, and environment.go
+// for the OS_* variables. All four yield the keys of [Global], which credential.go checks.
 package config
 
 import (
-	"fmt"
 	"net/netip"
-	"strconv"
 	"time"
 )
 
@@ -26,40 +28,6 @@ type Config struct {
 	// Origins says where each setting that is not a default came from, by names like "[Global] region".
 	Origins map[string]Origin
 }
-
-// Origin is the place where a setting was written.
-type Origin struct {
-	// File is empty for an environment variable.
-	File string `json:"file,omitempty"`
-	Line int    `json:"line,omitempty"`
-	// Key is the setting's name in that place, such as "auth_url" or "OS_AUTH_URL".
-	Key string `json:"key,omitempty"`
-}
-
-// String gives "file:line: key", less the parts that are unknown.
-func (o Origin) String() string {
-	place := o.File
-	if o.Line > 0 {
-		place += ":" + strconv.Itoa(o.Line)
-	}
-	if place == "" || o.Key == "" {
-		return place + o.Key
-	}
-	return place + ": " + o.Key
-}
-
-func (o Origin) errorf(format string, args ...any) error {
-	return &Fault{o, fmt.Errorf(format, args...)}
-}
-
-// Fault is an error or a warning about one place in the settings.
-type Fault struct {
-	At  Origin
-	Err error
-}
-
-func (f *Fault) Error() string { return f.At.String() + ": " + f.Err.Error() }
-func (f *Fault) Unwrap() error { return f.Err }
 
 // Global says which cloud to use and how to log in. Two values are equal when they mean the same.
 type Global struct {

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"regexp"
 	"strings"
 )
@@ -9,21 +8,23 @@ import (
 // confLine is a header or an assignment of a cloud.conf. The syntax is that of gopkg.in/gcfg.v1,
 // whose own reader gives no line numbers, and stops at underscores and backslashes.
 type confLine struct {
-	// section is set for a header only.
+	// section is set for a header only. subsection is the name in a header such as [Global "name"].
 	section, subsection string
 
 	value
 	shape valueShape
 }
 
+func (l confLine) isHeader() bool { return l.section != "" }
+
 // valueShape records how a value was written, where that may not be what its writer meant.
 type valueShape struct {
-	quoted      bool // one pair of double quotes wraps all of it
-	innerQuotes bool // double quotes were removed from a part of it
-	comment     bool // a comment follows
-	tight       bool // and no blank comes before that comment
-	joined      bool // a backslash joined the next line
-	control     bool // \n or \t became a line break or a tab
+	quoted         bool // one pair of double quotes wraps all of it
+	innerQuotes    bool // double quotes were removed from a part of it
+	comment        bool // a comment follows it
+	commentTouches bool // that comment starts with no blank before it
+	joined         bool // a backslash joined the next line to it
+	controlEscape  bool // \n or \t became a line break or a tab
 }
 
 const (
@@ -32,13 +33,15 @@ const (
 )
 
 var (
+	// confHeader has the section, and its name in double, typographic or single quotes.
 	confHeader = regexp.MustCompile(`^\[` + blanks + namePattern + blanks +
 		`(?:"((?:[^"\\]|\\["\\])+)"|[“„]([^"“”]+)[”“]|'([^']+)')?` + blanks + `\]` + blanks + `(?:[#;].*)?$`)
+	// confKey has the key, the blanks after it, and what ends it.
 	confKey     = regexp.MustCompile(`^` + namePattern + `(` + blanks + `)(=|[#;]|$)`)
 	nameEscapes = regexp.MustCompile(`\\(.)`)
 )
 
-// parseConf gives one fault for each line that it cannot read.
+// parseConf returns the headers and assignments of a cloud.conf, and one fault for each line that it cannot read.
 func parseConf(path, text string) (parsed []confLine, faults []error) {
 	lines := strings.Split(strings.ReplaceAll(text, "\r", ""), "\n")
 	for i := 0; i < len(lines) && len(faults) < maxWarnings; {
@@ -51,39 +54,48 @@ func parseConf(path, text string) (parsed []confLine, faults []error) {
 		}
 		i += max(used, 1)
 	}
+
+	if len(faults) == 0 && len(parsed) > 0 && !parsed[0].isHeader() {
+		at := parsed[0].at
+		at.Key = keyOnLine(at.Key)
+		faults = append(faults, at.errorf("comes before any section").WithFix("put a line such as [Global] above it"))
+	}
 	return parsed, faults
 }
 
 // parseConfLine reads lines[0], and any lines that continue it. It gives nil for a comment.
 func parseConfLine(lines []string, at Origin) (line *confLine, used int, err error) {
 	text := strings.TrimLeftFunc(lines[0], isBlank)
-	if text == "" || text[0] == '#' || text[0] == ';' {
+	if isCommentOrEmpty(text) {
 		return nil, 1, nil
 	}
 	if m := confHeader.FindStringSubmatch(text); m != nil {
-		subsection := nameEscapes.ReplaceAllString(m[2], "$1") + m[3] + m[4]
+		subsection := nameEscapes.ReplaceAllString(m[2], "$1") + m[3] + m[4] // at most one of them has matched
 		return &confLine{section: m[1], subsection: subsection, value: value{at: at}}, 1, nil
 	}
 	if text[0] == '[' {
-		return nil, 0, at.errorf(`is not a section header; write [Name] or [Name "name"] alone on its line`)
+		return nil, 0, at.errorf("is not a section header").WithFix(`write [Name] or [Name "name"] alone on its line`)
 	}
+
 	m := confKey.FindStringSubmatch(text)
 	if m == nil {
 		at.Key = keyOnLine(text)
 		return nil, 0, at.errorf("is not of the form key = value; a comment starts with # or ;")
 	}
+	rest, padding, separator := text[len(m[0]):], m[2], m[3]
 	at.Key = m[1]
-	if m[3] != "=" {
+	if separator != "=" {
 		return &confLine{value: value{bare: true, at: at}}, 1, nil
 	}
-	rest := text[len(m[0]):]
-	if strings.Trim(m[2], " \t") != "" { // odd blanks before "=" show that those after it are padding too
+	// No-break spaces before "=" show that those after it are padding too, and not part of the value.
+	if strings.Trim(padding, " \t") != "" {
 		rest = trimBlanks(rest)
 	}
+
 	var s valueScanner
-	if used, err = s.scan(rest, lines[1:]); err != nil {
-		at.Key = keyOnLine(text)
-		return nil, 0, at.errorf("%w", err)
+	used = s.scan(rest, lines[1:])
+	if err := s.check(at); err != nil {
+		return nil, 0, err
 	}
 	return &confLine{value: value{text: string(s.text[:s.end]), at: at}, shape: s.shape}, used, nil
 }
@@ -94,34 +106,48 @@ type valueScanner struct {
 	end   int // the length of text without its trailing blanks
 	shape valueShape
 
-	inQuote         bool
-	quotes, outside int  // double quotes, and characters outside them
-	escaped, stray  bool // backslashes that were escapes, and that were kept
+	inQuote       bool
+	quotes        int  // how many double quotes were seen
+	unquoted      int  // how many characters were kept from outside them
+	sawEscape     bool // a backslash started an escape
+	keptBackslash bool // a backslash started none, and was kept
 }
 
-func (s *valueScanner) scan(line string, following []string) (used int, err error) {
-	line = strings.TrimLeft(line, " \t")
-	for used = 1; s.scanLine(line, used <= len(following)); used++ {
-		line = following[used-1]
+// scan reads a value that starts in line and may go on in the following ones. It returns how many lines it has read.
+func (s *valueScanner) scan(line string, following []string) (used int) {
+	continues := s.scanLine(strings.TrimLeft(line, " \t"), len(following) > 0)
+	for used = 1; continues; used++ {
+		continues = s.scanLine(following[used-1], len(following) > used)
 	}
+
+	s.shape.quoted = s.quotes == 2 && s.unquoted == 0
+	s.shape.innerQuotes = s.quotes > 0 && !s.shape.quoted
+	return used
+}
+
+// check refuses a scanned value whose meaning is in doubt.
+func (s *valueScanner) check(at Origin) error {
 	switch {
 	case s.inQuote:
-		return 0, errors.New(`a double quote is not closed; close it, or write \" for a quote that is part of the value`)
-	case s.escaped && s.stray:
-		return 0, errors.New(`some backslashes are escapes and some are not; put the value in double quotes and write \\ for each backslash`)
+		at.Key = keyOnLine(at.Key)
+		return at.errorf("a double quote is not closed").
+			WithFix(`close it, or write \" for a quote that is part of the value`)
+	case s.sawEscape && s.keptBackslash:
+		at.Key = keyOnLine(at.Key)
+		return at.errorf("some backslashes are escapes and some are not").
+			WithFix(`put the value in double quotes and write \\ for each backslash`)
 	}
-	s.shape.quoted = s.quotes == 2 && s.outside == 0
-	s.shape.innerQuotes = s.quotes > 0 && !s.shape.quoted
-	return used, nil
+	return nil
 }
 
-// scanLine reports whether the value goes on in the next line.
-func (s *valueScanner) scanLine(line string, hasNext bool) bool {
+// scanLine reads one line of the value, and reports whether the value goes on in the next.
+func (s *valueScanner) scanLine(line string, hasNext bool) (continues bool) {
 	for i := 0; i < len(line); i++ {
 		c := line[i]
 		switch {
 		case c == '\\' && i+1 == len(line) && hasNext && !s.inQuote:
-			s.end, s.shape.joined = len(s.text), true
+			s.end = len(s.text)
+			s.shape.joined = true
 			return true
 		case c == '\\':
 			i += s.escape(line[i+1:])
@@ -132,10 +158,11 @@ func (s *valueScanner) scanLine(line string, hasNext bool) bool {
 		case s.inQuote:
 			s.keep(c)
 		case c == '#' || c == ';':
-			s.shape.comment, s.shape.tight = true, s.end == len(s.text)
+			s.shape.comment = true
+			s.shape.commentTouches = s.end == len(s.text)
 			return false
 		case c == ' ' || c == '\t':
-			s.text = append(s.text, c)
+			s.text = append(s.text, c) // it counts only if more of the value follows
 		default:
 			s.keep(c)
 		}
@@ -143,19 +170,26 @@ func (s *valueScanner) scanLine(line string, hasNext bool) bool {
 	return false
 }
 
-// escape handles a backslash, and returns how many bytes of rest belong to it.
+// escape handles a backslash, and returns how many bytes of rest belong to it. \" is an escape anywhere; \\, \n and \t
+// are escapes only inside double quotes.
 func (s *valueScanner) escape(rest string) int {
-	if rest == "" || rest[0] != '"' && (!s.inQuote || strings.IndexByte(`\nt`, rest[0]) < 0) {
-		s.stray = true
+	switch {
+	case strings.HasPrefix(rest, `"`):
+		s.keep('"')
+	case s.inQuote && strings.HasPrefix(rest, `\`):
 		s.keep('\\')
+	case s.inQuote && strings.HasPrefix(rest, "n"):
+		s.keep('\n')
+		s.shape.controlEscape = true
+	case s.inQuote && strings.HasPrefix(rest, "t"):
+		s.keep('\t')
+		s.shape.controlEscape = true
+	default:
+		s.keep('\\')
+		s.keptBackslash = true
 		return 0
 	}
-	c := rest[0]
-	if i := strings.IndexByte("nt", c); i >= 0 {
-		c, s.shape.control = "\n\t"[i], true
-	}
-	s.escaped = true
-	s.keep(c)
+	s.sawEscape = true
 	return 1
 }
 
@@ -163,6 +197,6 @@ func (s *valueScanner) keep(c byte) {
 	s.text = append(s.text, c)
 	s.end = len(s.text)
 	if !s.inQuote {
-		s.outside++
+		s.unquoted++
 	}
 }

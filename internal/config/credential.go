@@ -1,10 +1,6 @@
 package config
 
 import (
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
 )
 
@@ -38,125 +34,152 @@ func (g Global) hasApplicationCredential() bool {
 	return g.ApplicationCredentialID != "" || g.ApplicationCredentialName != "" || g.ApplicationCredentialSecret != ""
 }
 
-// values holds settings of [Global] by key, before they are checked.
-type values map[string]value
-
-func (v values) has(names ...string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return v[name].text != "" })
-}
-
-func (v values) hasSecret() bool {
-	return v.has("password", "token", "application-credential-secret")
-}
-
-// fill takes from other what v lacks.
-func (v values) fill(other values) {
-	for name, item := range other {
-		if !v.has(name) && item.text != "" {
-			v[name] = item
-		}
-	}
-}
-
-// inheritDomain gives the user and the project the domain in from, unless they name their own.
-func (v values) inheritDomain(from values) {
-	for _, owner := range []string{"user-", "tenant-"} {
-		if v.has(owner+"domain-id", owner+"domain-name") || owner == "tenant-" && !v.has("tenant-id", "tenant-name") {
-			continue
-		}
-		v.fill(values{owner + "domain-id": from["domain-id"], owner + "domain-name": from["domain-name"]})
-	}
-}
-
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
-
 // credential is the settings of [Global] from any kind of source.
 type credential struct {
 	values values
-	// place names the source in messages, and spell gives a key's name there.
+	// place names the source in messages.
 	place string
+	// spell gives the name that a key of [Global] has in that source.
 	spell func(key string) string
 }
 
+// origin is the place of a fault that lies on no single line.
+func (c credential) origin() Origin { return Origin{File: c.place} }
+
 // setGlobal stores the credential and checks that it is complete.
 func (r *reader) setGlobal(c credential) error {
-	c.values.inheritDomain(c.values)
-	s := r.config.Global.section()
-	faults := c.values.movePEMText()
-	for _, k := range s.keys {
-		if v := c.values[k.name]; v.text != "" || v.bare {
-			if err := r.apply(s, k, v); err != nil {
-				faults = append(faults, err)
-			}
-		}
-	}
+	faults := r.applyGlobal(c.values)
 	if len(faults) > 0 {
-		return r.stopAt(faults)
+		return r.firstFault(faults)
 	}
 	if err := c.check(r.config.Global); err != nil {
-		return Origin{File: c.place}.errorf("%w", err)
+		return err
 	}
 	r.reviewCredential(c)
 	return nil
 }
 
+// applyGlobal stores the values of [Global], and returns a fault for each that it refuses.
+func (r *reader) applyGlobal(global values) []error {
+	global.inheritDomain(global)
+	faults := global.movePEMText()
+
+	s := r.config.Global.section()
+	for _, k := range s.keys {
+		v := global[k.name]
+		if v.text == "" && !v.bare {
+			continue
+		}
+		if err := r.apply(s, k, v); err != nil {
+			faults = append(faults, err)
+		}
+	}
+	return faults
+}
+
+// check names the first key that the login method needs and lacks.
 func (c credential) check(g Global) error {
-	if g.AuthURL == "" {
-		return c.need("", "auth-url")
+	if err := c.require("auth-url"); err != nil {
+		return err
 	}
 	switch g.Method() {
 	case MethodTrust:
-		if err := c.need("trust-id", "password", "trustee-password"); err != nil || g.TrusteeID != "" {
-			return err
-		}
-		return c.checkUser("trust-id")
+		return c.checkTrust()
 	case MethodToken:
-		if err := c.need("token", "tenant-id", "tenant-name", "domain-id", "domain-name"); err != nil {
-			return err
-		}
-		return c.checkProject()
+		return c.checkToken()
 	case MethodPassword:
-		if err := c.checkUser("password"); err != nil || g.hasApplicationCredential() {
-			return err
-		}
-		return c.checkProject()
+		return c.checkPassword(g)
 	case MethodApplicationCredential:
 		return c.checkApplicationCredential()
 	}
-	return fmt.Errorf("no credential: set %s, or %s and %s", c.spell("password"),
-		c.spell("application-credential-id"), c.spell("application-credential-secret"))
+	return c.origin().errorf("no credential").WithFix("set %s, or %s and %s",
+		c.spell("password"), c.spell("application-credential-id"), c.spell("application-credential-secret"))
+}
+
+func (c credential) checkTrust() error {
+	if err := c.requireWith("trust-id", "password", "trustee-password"); err != nil {
+		return err
+	}
+	if c.values.has("trustee-id") {
+		return nil
+	}
+	return c.checkUser("trust-id")
+}
+
+func (c credential) checkToken() error {
+	if err := c.requireWith("token", "tenant-id", "tenant-name", "domain-id", "domain-name"); err != nil {
+		return err
+	}
+	return c.checkProject()
+}
+
+func (c credential) checkPassword(g Global) error {
+	if err := c.checkUser("password"); err != nil {
+		return err
+	}
+	if g.hasApplicationCredential() {
+		return nil // reviewCredential warns of the two methods, which is the likelier mistake
+	}
+	return c.checkProject()
 }
 
 func (c credential) checkApplicationCredential() error {
-	if err := c.need("", "application-credential-secret"); err != nil || c.values.has("application-credential-id") {
+	const id, name, secret = "application-credential-id", "application-credential-name", "application-credential-secret"
+	if err := c.require(secret); err != nil {
 		return err
 	}
-	if err := c.need("application-credential-secret", "application-credential-id", "application-credential-name"); err != nil {
+	if c.values.has(id) {
+		return nil
+	}
+	if err := c.requireWith(secret, id, name); err != nil {
 		return err
 	}
-	return c.checkUser("application-credential-name")
+	return c.checkUser(name)
 }
 
-func (c credential) checkUser(because string) error {
-	if err := c.need(because, "username", "user-id"); err != nil || c.values.has("user-id") || c.predatesDomains() {
+// checkUser demands a user's ID, or a name and a domain. given is the key that calls for a user.
+func (c credential) checkUser(given string) error {
+	if err := c.requireWith(given, "username", "user-id"); err != nil {
 		return err
 	}
-	return c.need("username", "user-domain-name", "user-domain-id", "domain-name")
+	if c.userLacksDomain() {
+		return c.requireWith("username", "user-domain-name", "user-domain-id", "domain-name")
+	}
+	return nil
 }
 
 func (c credential) checkProject() error {
-	if c.values.has("tenant-id") || !c.values.has("tenant-name") || c.predatesDomains() {
-		return nil
+	if c.projectLacksDomain() {
+		return c.requireWith("tenant-name", "tenant-domain-name", "tenant-domain-id", "domain-name")
 	}
-	return c.need("tenant-name", "tenant-domain-name", "tenant-domain-id", "domain-name")
+	return nil
 }
 
-func (c credential) predatesDomains() bool {
+func (c credential) userLacksDomain() bool {
+	onlyByName := c.values.has("username") && !c.values.has("user-id")
+	return onlyByName && !c.usesKeystoneV2() && !c.values.has("user-domain-name", "user-domain-id", "domain-name")
+}
+
+func (c credential) projectLacksDomain() bool {
+	onlyByName := c.values.has("tenant-name") && !c.values.has("tenant-id")
+	return onlyByName && !c.usesKeystoneV2() && !c.values.has("tenant-domain-name", "tenant-domain-id", "domain-name")
+}
+
+// usesKeystoneV2 reports whether auth-url names version 2 of Keystone's API, which has no domains.
+func (c credential) usesKeystoneV2() bool {
 	return strings.HasSuffix(strings.TrimRight(c.values["auth-url"].text, "/"), "/v2.0")
 }
 
-// need fails unless one of the keys is set. because is the key that calls for them, if one does.
-func (c credential) need(because string, anyOf ...string) error {
+// require fails unless the key is set.
+func (c credential) require(key string) error {
+	if c.values.has(key) {
+		return nil
+	}
+	return c.origin().errorf("%s is missing or empty", c.spell(key)).WithFix("set it")
+}
+
+// requireWith fails unless one of the keys in anyOf is set. given is the key that calls for them.
+func (c credential) requireWith(given string, anyOf ...string) error {
 	if c.values.has(anyOf...) {
 		return nil
 	}
@@ -164,10 +187,7 @@ func (c credential) need(because string, anyOf ...string) error {
 	for i, name := range anyOf {
 		names[i] = c.spell(name)
 	}
-	if because == "" {
-		return errors.New(strings.Join(names, " or ") + " is missing or empty; set it")
-	}
-	return fmt.Errorf("%s also needs %s; set one", c.spell(because), strings.Join(names, " or "))
+	return c.origin().errorf("%s also needs %s", c.spell(given), strings.Join(names, " or ")).WithFix("set one")
 }
 
 // reviewCredential warns of settings that are complete, but unlikely to do what was meant.
@@ -175,14 +195,19 @@ func (r *reader) reviewCredential(c credential) {
 	g, v := r.config.Global, c.values
 	switch method := g.Method(); {
 	case method != MethodApplicationCredential && g.hasApplicationCredential():
-		r.warn(Origin{File: c.place}, "the application credential is not used, because the %s comes first; remove one of them", method)
+		r.warn(c.origin().errorf("the application credential is not used, because the %s comes first", method).
+			WithFix("remove one of them"))
 	case method == MethodPassword && !v.has("tenant-id", "tenant-name"):
-		r.warn(Origin{File: c.place}, "no project is named; set %s or %s", c.spell("tenant-id"), c.spell("tenant-name"))
+		r.warn(c.origin().errorf("no project is named").
+			WithFix("set %s or %s", c.spell("tenant-id"), c.spell("tenant-name")))
 	}
+
 	if v.has("domain-id") && v.has("tenant-domain-name") && !v.has("tenant-id", "tenant-domain-id") {
-		r.warn(v["domain-id"].at, "does not apply to the project, which has %s; cloud-provider-openstack would apply it", c.spell("tenant-domain-name"))
+		const problem = "does not apply to the project, which has %s; cloud-provider-openstack would apply it"
+		r.warn(v["domain-id"].at.errorf(problem, c.spell("tenant-domain-name")))
 	}
 	if v.has("cert-file", "certfilecontents") != v.has("key-file", "keyfilecontents") {
-		r.warn(Origin{File: c.place}, "no client certificate is used unless both %s and %s are set", c.spell("cert-file"), c.spell("key-file"))
+		r.warn(c.origin().errorf("no client certificate is used unless both %s and %s are set",
+			c.spell("cert-file"), c.spell("key-file")))
 	}
 }

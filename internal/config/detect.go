@@ -5,35 +5,9 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"cleat/internal/fault"
 )
-
-var leadingKey = regexp.MustCompile(`^(?:export\s+)?["']?([\w-]+)`)
-
-// keyOnLine names the setting on a malformed line. It returns only names that we know, since
-// any other word may be part of a secret.
-func keyOnLine(line string) string {
-	match := leadingKey.FindStringSubmatch(trimBlanks(line))
-	if match == nil {
-		return ""
-	}
-	name := foldName(match[1])
-	for _, name := range []string{name, strings.TrimPrefix(name, "os-")} {
-		if clientNames()[name] != "" || homeOf(name) != "" {
-			return match[1]
-		}
-	}
-	return ""
-}
-
-// homeOf names the first section that has the key, if any does.
-func homeOf(name string) string {
-	for _, s := range new(Config).sections() {
-		if _, ok := s.find(name); ok {
-			return s.name
-		}
-	}
-	return ""
-}
 
 type fileKind int
 
@@ -43,6 +17,9 @@ const (
 	kindOpenrc
 )
 
+var errEmpty = errors.New("is empty: it has no settings")
+
+// Each of these lines occurs in only one kind of file.
 var (
 	headerLine   = regexp.MustCompile(`^\[[\pZ\s]*\pL[^\]=]*(\][\pZ\s]*([#;].*)?)?$`)
 	cloudsLine   = regexp.MustCompile(`^["']?clouds["']?[\pZ\s]*:|^\{.*"clouds"\s*:`)
@@ -50,34 +27,59 @@ var (
 	manifestLine = regexp.MustCompile(`^kind:\s*(Secret|ConfigMap)\b`)
 )
 
-// detect tells the kind of a file from the first line that only one kind can have.
-func detect(path, text string) (fileKind, error) {
-	first, confKeys := 0, false
+// detectKind tells the kind of a file from the first line that only one kind can have.
+func detectKind(path, text string) (fileKind, error) {
+	firstLine, firstNumber := "", 0
 	for i, line := range strings.Split(text, "\n") {
 		line = trimBlanks(line)
 		switch {
-		case line == "" || line[0] == '#' || line[0] == ';':
+		case isCommentOrEmpty(line):
 			continue
 		case manifestLine.MatchString(line):
-			return 0, fmt.Errorf("%s: is a Kubernetes manifest; give the file that it holds", path)
+			return 0, fault.Errorf("%s: is a Kubernetes manifest", path).WithFix("give the file that it holds")
 		case headerLine.MatchString(line):
 			return kindConf, nil
 		case cloudsLine.MatchString(line):
 			return kindClouds, nil
 		case variableLine.MatchString(line):
 			return kindOpenrc, nil
-		case first == 0:
-			first, confKeys = i+1, line[0] == '[' || keyOnLine(line) != "" && strings.Contains(line, "=")
+		case firstLine == "":
+			firstLine, firstNumber = line, i+1
 		}
 	}
-	switch {
-	case first == 0:
+	if firstLine == "" {
 		return 0, fmt.Errorf("%s: %w", path, errEmpty)
-	case confKeys:
+	}
+
+	// A cloud.conf whose header is broken or missing gets the more exact message of its own parser.
+	setsKnownKey := keyOnLine(firstLine) != "" && strings.Contains(firstLine, "=")
+	if setsKnownKey || strings.HasPrefix(firstLine, "[") {
 		return kindConf, nil
 	}
-	return 0, Origin{File: path, Line: first}.errorf("is not a cloud.conf (no [Global] line), " +
+	return 0, Origin{File: path, Line: firstNumber}.errorf("is not a cloud.conf (no [Global] line), " +
 		"a clouds.yaml (no clouds: line) or an openrc file (no export OS_AUTH_URL=... line)")
 }
 
-var errEmpty = errors.New("is empty: it has no settings")
+// isCommentOrEmpty takes a line without its indentation.
+func isCommentOrEmpty(line string) bool {
+	return line == "" || line[0] == '#' || line[0] == ';'
+}
+
+var leadingKey = regexp.MustCompile(`^(?:export\s+)?["']?([\w-]+)`)
+
+// keyOnLine names the setting on a malformed line of any kind of file. It returns only names that cleat knows, since
+// any other word may be part of a secret.
+func keyOnLine(line string) string {
+	match := leadingKey.FindStringSubmatch(trimBlanks(line))
+	if match == nil {
+		return ""
+	}
+	written := match[1]
+	folded := foldName(written)
+	for _, name := range []string{folded, strings.TrimPrefix(folded, "os-")} {
+		if clientNames()[name] != "" || sectionOf(name) != "" {
+			return written
+		}
+	}
+	return ""
+}

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"net/url"
 	"regexp"
 	"strings"
@@ -43,21 +42,45 @@ type overridable struct {
 
 func (e *EndpointOverrides) services() []overridable {
 	return []overridable{
-		{[]string{"identity"}, &e.Identity, "Keystone's URL for application credentials. Logins still go to `auth-url`."},
-		{[]string{"compute"}, &e.Compute, "Nova's URL, in place of the catalog's."},
-		{[]string{"network"}, &e.Network, "Neutron's URL, in place of the catalog's."},
-		{[]string{"load-balancer"}, &e.LoadBalancer, "Octavia's URL, in place of the catalog's."},
-		{[]string{"key-manager"}, &e.KeyManager, "Barbican's URL, in place of the catalog's."},
-		{[]string{"block-storage", "volumev3", "volumev2", "volume", "block-store"}, &e.BlockStorage, "Cinder's URL, in place of the catalog's."},
-		{[]string{"image"}, &e.Image, "Glance's URL, in place of the catalog's."},
-		{[]string{"object-store"}, &e.ObjectStore, "Swift's URL, with the account, in place of the catalog's."},
+		{
+			types: []string{"identity"}, override: &e.Identity,
+			help: "Keystone's URL for application credentials. Logins still go to `auth-url`.",
+		},
+		{
+			types: []string{"compute"}, override: &e.Compute,
+			help: "Nova's URL, in place of the catalog's.",
+		},
+		{
+			types: []string{"network"}, override: &e.Network,
+			help: "Neutron's URL, in place of the catalog's.",
+		},
+		{
+			types: []string{"load-balancer"}, override: &e.LoadBalancer,
+			help: "Octavia's URL, in place of the catalog's.",
+		},
+		{
+			types: []string{"key-manager"}, override: &e.KeyManager,
+			help: "Barbican's URL, in place of the catalog's.",
+		},
+		{
+			types: []string{"block-storage", "volumev3", "volumev2", "volume", "block-store"}, override: &e.BlockStorage,
+			help: "Cinder's URL, in place of the catalog's.",
+		},
+		{
+			types: []string{"image"}, override: &e.Image,
+			help: "Glance's URL, in place of the catalog's.",
+		},
+		{
+			types: []string{"object-store"}, override: &e.ObjectStore,
+			help: "Swift's URL, with the account, in place of the catalog's.",
+		},
 	}
 }
 
 func (e *EndpointOverrides) keys() []key {
 	var keys []key
 	for _, s := range e.services() {
-		keys = append(keys, key{OverrideKey(s.types[0]), (*endpointURL)(s.override), s.help})
+		keys = append(keys, key{name: OverrideKey(s.types[0]), field: (*endpointURL)(s.override), help: s.help})
 	}
 	return keys
 }
@@ -71,7 +94,7 @@ func clientOverrides() []clientOverride {
 	for _, suffix := range []string{overrideSuffix, "-endpoint"} {
 		for _, s := range new(EndpointOverrides).services() {
 			for _, serviceType := range s.types {
-				spellings = append(spellings, clientOverride{serviceType + suffix, OverrideKey(s.types[0])})
+				spellings = append(spellings, clientOverride{name: serviceType + suffix, key: OverrideKey(s.types[0])})
 			}
 		}
 	}
@@ -79,21 +102,23 @@ func clientOverrides() []clientOverride {
 }
 
 // projectSpellings are the ways in which clouds.yaml files and catalog templates stand for the project's ID.
-var projectSpellings = regexp.MustCompile(`[%$]\((project|tenant)_id\)s|\{(project|tenant)_id\}|\{auth\[project_id\]\}`)
+var projectSpellings = regexp.MustCompile(
+	`[%$]\((project|tenant)_id\)s|\{(project|tenant)_id\}|\{auth\[project_id\]\}`)
 
-func parseEndpointURL(text string) (endpointURL, error) {
-	text = projectSpellings.ReplaceAllLiteralString(text, ProjectPlaceholder)
+func parseEndpointURL(v value) (endpointURL, error) {
+	text := projectSpellings.ReplaceAllLiteralString(v.text, ProjectPlaceholder)
 	filled := strings.NewReplacer(ProjectPlaceholder, "id", UserPlaceholder, "id").Replace(text)
 	if strings.ContainsAny(filled, "{}") || strings.Contains(filled, ")s") {
-		return "", errors.New("holds a placeholder that cannot be filled in; write its value, or " + ProjectPlaceholder + " for the project")
+		return "", v.invalid("holds a placeholder that cannot be filled in").
+			WithFix("write its value, or %s for the project", ProjectPlaceholder)
 	}
-	if err := checkURL(filled); err != nil {
-		return "", err
+	if !isWebURLOrEmpty(filled) {
+		return "", v.invalid(notWebURL)
 	}
 
-	parsed, _ := url.Parse(filled) // checkURL has parsed it
+	parsed, _ := url.Parse(filled) // isWebURLOrEmpty has parsed it
 	if parsed.User != nil || parsed.RawQuery != "" {
-		return "", errors.New("has a user name or a query; write it as https://HOST[:PORT][/PATH]")
+		return "", v.invalid("has a user name or a query").WithFix("write it as https://HOST[:PORT][/PATH]")
 	}
 	return endpointURL(text), nil
 }

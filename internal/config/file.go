@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
@@ -38,13 +37,13 @@ func (r *reader) decode(path string, data []byte) (string, error) {
 			return "", at.errorf("has a NUL byte, so the file is half-written or is not text")
 		}
 		if strings.Contains(strings.TrimSpace(line), "\r") {
-			r.warn(at, "has a carriage return in its middle; save the file with one kind of line end")
+			r.warn(at.errorf("has a carriage return in its middle").WithFix("save the file with one kind of line end"))
 		}
 		if !utf8.ValidString(line) {
 			lines[i], _, _ = strings.Cut(strings.ToValidUTF8(line, "\x00"), "\x00")
 			if !inComment.MatchString(lines[i]) {
 				at.Key = keyOnLine(line)
-				return "", at.errorf("is not UTF-8; save the file as UTF-8")
+				return "", at.errorf("is not UTF-8").WithFix("save the file as UTF-8")
 			}
 		}
 	}
@@ -84,8 +83,3 @@ func wideEncoding(data []byte) (encoding.Encoding, int) {
 	}
 	return nil, 1
 }
-
-// isBlank also covers what a web page leaves in pasted text: no-break and zero-width spaces.
-func isBlank(c rune) bool { return unicode.IsSpace(c) || unicode.Is(unicode.Cf, c) }
-
-func trimBlanks(text string) string { return strings.TrimFunc(text, isBlank) }

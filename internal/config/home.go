@@ -14,20 +14,24 @@ func (r *reader) expandHome(path string) string {
 		return path
 	}
 	name, rest, _ := strings.Cut(afterTilde, "/")
-	home := r.homeOf(name)
+	home := r.homeFolder(name)
 	if home == "" {
 		return path
 	}
 	return filepath.Join(home, rest)
 }
 
-// homeOf returns a user's home folder, or "". An empty name stands for the user of this process.
-func (r *reader) homeOf(name string) string {
+// homeFolder returns a user's home folder, or "". An empty name stands for the user of this process.
+func (r *reader) homeFolder(name string) string {
 	if home := r.getenv("HOME"); name == "" && home != "" {
 		return home
 	}
-	account, err := user.Current()
-	if name != "" {
+
+	var account *user.User
+	var err error
+	if name == "" {
+		account, err = user.Current()
+	} else {
 		account, err = user.Lookup(name)
 	}
 	if err != nil {

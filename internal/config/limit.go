@@ -2,12 +2,13 @@ package config
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"syscall"
 	"time"
+
+	"cleat/internal/fault"
 )
 
 // MaxFileSize is the limit of every file that cleat reads settings, certificates or keys from.
@@ -16,7 +17,7 @@ const MaxFileSize = 1 << 20
 const pipeTimeout = 3 * time.Second
 
 // ErrTooLarge is the cause for input past MaxFileSize.
-var ErrTooLarge = errors.New("it is larger than 1 MiB, too large for a configuration file; check the path")
+var ErrTooLarge = fault.Errorf("it is larger than 1 MiB, too large for a configuration file").WithFix("check the path")
 
 // ReadFile is os.ReadFile for a path that a user gives, which may name a device or a pipe that never ends.
 func ReadFile(path string) ([]byte, error) {
@@ -41,7 +42,7 @@ func readLimited(path string) ([]byte, error) {
 	_ = file.SetReadDeadline(time.Now().Add(pipeTimeout)) // regular files take no deadline and need none
 	data, err := ReadAll(file)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil, fmt.Errorf("the pipe or device did not end within %s; give a regular file", pipeTimeout)
+		return nil, fault.Errorf("the pipe or device did not end within %s", pipeTimeout).WithFix("give a regular file")
 	}
 	return data, err
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// Nearest returns the known word that word is most likely a slip for, or "" when none is near.
+// Nearest returns the known word that word is most likely a misspelling of, or "" when none is near.
 // Case is ignored, and "_" counts as "-".
 func Nearest(word string, known []string) string {
 	word = foldName(word)
@@ -16,8 +16,9 @@ func Nearest(word string, known []string) string {
 		if max(len(word)-len(folded), len(folded)-len(word)) > limit {
 			continue
 		}
-		if d := distance(word, folded); d <= limit && d < len(word) {
-			best, limit = candidate, d-1
+		edits := distance(word, folded)
+		if edits <= limit && edits < len(word) {
+			best, limit = candidate, edits-1 // only a nearer word can replace this one
 		}
 	}
 	return best
@@ -25,15 +26,22 @@ func Nearest(word string, known []string) string {
 
 // distance is the edit distance, in which one swap of neighbours alone counts as one edit.
 func distance(a, b string) int {
-	for i := 0; len(a) == len(b) && i+1 < len(a); i++ {
-		if a[i] != b[i] {
-			if a[i] == b[i+1] && a[i+1] == b[i] && a[i+2:] == b[i+2:] {
-				return 1
-			}
-			break
-		}
+	if differByOneSwap(a, b) {
+		return 1
 	}
 	return levenshtein.ComputeDistance(a, b)
+}
+
+func differByOneSwap(a, b string) bool {
+	if len(a) != len(b) {
+		return false
+	}
+	for i := range len(a) - 1 {
+		if a[i] != b[i] {
+			return a[i] == b[i+1] && a[i+1] == b[i] && a[i+2:] == b[i+2:]
+		}
+	}
+	return false
 }
 
 // foldName gives the one spelling of a key: lower case, with plain hyphens between its words.

@@ -11,11 +11,21 @@ import (
 )
 
 var (
-	shellPadding   = regexp.MustCompile(`(?m)^[\t\pZ\p{Cf}]*(?:export[\pZ\p{Cf}]+)?`)
+	// shellPadding matches the start of a line up to its first name, where a no-break space can only mean a plain one.
+	shellPadding = regexp.MustCompile(`(?m)^[\t\pZ\p{Cf}]*(?:export[\pZ\p{Cf}]+)?`)
+	// spacedVariable matches OS_NAME = value, which a shell takes for a command.
 	spacedVariable = regexp.MustCompile(`^(?:export\s+)?(OS_[A-Z_]+)[\s\pZ]+=`)
-	foreignShell   = regexp.MustCompile(`^(?i:set\s+"?|\$env:)(OS_[A-Z_]+)\s*=`)
+	// windowsVariable matches an assignment of cmd.exe or of PowerShell.
+	windowsVariable = regexp.MustCompile(`^(?i:set\s+"?|\$env:)(OS_[A-Z_]+)\s*=`)
 )
 
+// The shell parser recurses without a limit, so what it is given must have one.
+const (
+	maxScriptSize     = 128 << 10
+	maxScriptBrackets = 1000
+)
+
+// openrcCredential reads the OS_* variables that an openrc file would set, without running it.
 func (r *reader) openrcCredential(path, text, cloud string) (credential, error) {
 	script, err := parseScript(path, shellPadding.ReplaceAllStringFunc(text, plainBlanks))
 	if err != nil {
@@ -27,56 +37,75 @@ func (r *reader) openrcCredential(path, text, cloud string) (credential, error) 
 	if err != nil {
 		return credential{}, err
 	}
+
 	if settings.has("cloud") && !settings.has("auth-url") {
 		return r.namedCloudCredential(cmp.Or(cloud, settings["cloud"].text), settings)
 	}
 	if cloud != "" {
-		r.warn(Origin{File: path}, "an openrc file holds one cloud, so the name %q is ignored", cloud)
+		r.warn(Origin{File: path}.errorf("an openrc file holds one cloud, so the name %q is ignored", cloud))
 	}
 	return r.variablesCredential(path, settings)
 }
 
 func parseScript(path, text string) (*syntax.File, error) {
-	const maxSize, maxBrackets = 128 << 10, 1000 // the parser recurses without a limit
-	if len(text) > maxSize {
-		return nil, Origin{File: path}.errorf("is larger than 128 KiB, too large for an openrc file; check the path")
+	if len(text) > maxScriptSize {
+		return nil, Origin{File: path}.errorf("is larger than 128 KiB, too large for an openrc file").
+			WithFix("check the path")
+	}
+	lines := strings.Split(text, "\n")
+	if err := checkScriptLines(path, lines); err != nil {
+		return nil, err
 	}
 
-	lines := strings.Split(text, "\n")
+	script, err := syntax.NewParser().Parse(strings.NewReader(text), "")
+	if err != nil {
+		return nil, scriptError(path, lines, err)
+	}
+	return script, nil
+}
+
+// checkScriptLines refuses too many brackets, and assignments that would parse but set nothing.
+func checkScriptLines(path string, lines []string) error {
 	brackets := 0
 	for i, line := range lines {
+		at := Origin{File: path, Line: i + 1}
 		brackets += strings.Count(line, "(") + strings.Count(line, "[")
-		if brackets > maxBrackets {
-			return nil, Origin{File: path, Line: i + 1}.errorf("brings the file to more than 1,000 opening brackets, too many for an openrc file; check the path")
+		if brackets > maxScriptBrackets {
+			return at.errorf("brings the file to more than 1,000 opening brackets, too many for an openrc file").
+				WithFix("check the path")
 		}
 		if m := spacedVariable.FindStringSubmatch(line); m != nil {
-			return nil, Origin{path, i + 1, m[1]}.errorf("has a blank before =, which a shell does not allow; remove it")
+			at.Key = m[1]
+			return at.errorf("has a blank before =, which a shell does not allow").WithFix("remove it")
 		}
-		if m := foreignShell.FindStringSubmatch(line); m != nil {
-			return nil, Origin{path, i + 1, m[1]}.errorf("is written for a Windows shell; write export %s=VALUE", m[1])
+		if m := windowsVariable.FindStringSubmatch(line); m != nil {
+			at.Key = m[1]
+			return at.errorf("is written for a Windows shell").WithFix("write export %s=VALUE", at.Key)
 		}
 	}
-	script, err := syntax.NewParser().Parse(strings.NewReader(text), "")
-	if err == nil {
-		return script, nil
-	}
-	// The parser's own message may quote a secret.
-	at := Origin{File: path}
+	return nil
+}
+
+// scriptError words a syntax error afresh, since the parser's own message may quote a secret.
+func scriptError(path string, lines []string, err error) error {
+	noticed := 0
 	if parseErr, ok := errors.AsType[syntax.ParseError](err); ok {
-		at.Line = int(parseErr.Pos.Line())
+		noticed = int(parseErr.Pos.Line())
 	} else if langErr, ok := errors.AsType[syntax.LangError](err); ok {
-		at.Line = int(langErr.Pos.Line())
+		noticed = int(langErr.Pos.Line())
 	}
-	at.Line = blameQuote(lines, min(at.Line, len(lines)))
+
+	at := Origin{File: path, Line: firstBrokenAssignment(lines, min(noticed, len(lines)))}
 	if at.Line > 0 {
 		at.Key = keyOnLine(lines[at.Line-1])
 	}
-	return nil, at.errorf("is not valid shell syntax; close every quote, and put a value that holds punctuation in single quotes")
+	return at.errorf("is not valid shell syntax").
+		WithFix("close every quote, and put a value that holds punctuation in single quotes")
 }
 
-// blameQuote looks for an assignment that is broken by itself, up to the line that the parser
-// names. An unclosed quote pairs with the next one, so the parser notices it only later.
-func blameQuote(lines []string, noticed int) int {
+// firstBrokenAssignment returns the number of the first line, up to the one that the parser has noticed, whose
+// assignment does not parse by itself. An unclosed quote pairs with the next one, so the parser notices it only later.
+func firstBrokenAssignment(lines []string, noticed int) int {
 	for i, line := range lines[:noticed] {
 		if keyOnLine(line) == "" {
 			continue
@@ -94,44 +123,46 @@ func (sh *shell) settings() (values, error) {
 	var unknowable []string
 	for _, written := range sortedKeys(sh.variables) {
 		v := sh.variables[written]
-		name, isOurs := strings.CutPrefix(foldName(written), "os-")
+		name, hasPrefix := strings.CutPrefix(foldName(written), "os-")
 		switch {
-		case !isOurs:
+		case !hasPrefix:
 		case !slices.Contains(known, name) || written != variableName(name):
 			sh.reader.warnUnknownVariable(name, v, known)
-		case v.unknown != "":
+		case !v.isKnown():
 			unknowable = append(unknowable, name)
 		case v.text != "":
 			settings[name] = v.value
 		}
 	}
+
 	for _, name := range unknowable {
 		v := sh.variables[variableName(name)]
-		if !dispensable(name, settings) {
-			return nil, v.at.errorf("depends on %s, and an openrc file is never run; write the value into the file, "+
-				"or source the file in a shell and leave out --cloud-config", v.unknown)
+		if !isDispensable(name, settings) {
+			return nil, v.at.errorf("depends on %s, and an openrc file is never run", v.dependsOn).
+				WithFix("write the value into the file, or source the file in a shell and leave out --cloud-config")
 		}
-		sh.reader.warn(v.at, "is ignored: it depends on %s, and an openrc file is never run", v.unknown)
+		sh.reader.warn(v.at.errorf("is ignored: it depends on %s, and an openrc file is never run", v.dependsOn))
 	}
 	return settings, nil
 }
 
-// warnUnknownVariable passes over the many variables of other tools that an openrc file may set.
+// warnUnknownVariable warns of an OS_* variable that is unsupported or misspelt. It passes over the many variables of
+// other tools that an openrc file may set.
 func (r *reader) warnUnknownVariable(name string, v variable, known []string) {
-	advice := r.whyUnsupported(name)
-	if advice != "" && !slices.Contains(known, name) {
-		if v.text != "" || v.unknown != "" {
-			r.warn(v.at, "is ignored: %s", advice)
+	why, matters := r.whyUnsupported(name)
+	if matters && !slices.Contains(known, name) {
+		if v.text != "" || !v.isKnown() {
+			r.warn(why.warning(v.at))
 		}
 		return
 	}
 	if near := nearestClientName(name, known); near != "" {
-		r.warn(v.at, "unknown variable is ignored; did you mean %s?", variableName(near))
+		r.warn(v.at.errorf("unknown variable is ignored").WithFix("did you mean %s?", variableName(near)))
 	}
 }
 
-// dispensable reports whether other settings do the job of the named one.
-func dispensable(name string, settings values) bool {
+// isDispensable reports whether other settings do the job of the named one, as a project's ID does that of its name.
+func isDispensable(name string, settings values) bool {
 	global := renameClientKeys(settings)
 	name = cmp.Or(clientNames()[name], name)
 	stem := strings.TrimSuffix(strings.TrimSuffix(name, "-id"), "-name")

@@ -7,8 +7,8 @@ import (
 
 const pemHeader = "-----BEGIN "
 
-// encodedText is a key that lost its PEM header, or was encoded once more. No path of that length lacks a dot,
-// a hyphen and an underscore and is also relative.
+// encodedText matches a key that has lost its PEM header, or was encoded in base64 once more. A real path of that
+// length starts with a slash, or has a dot, a hyphen or an underscore.
 var encodedText = regexp.MustCompile(`^[A-Za-z0-9+][A-Za-z0-9+/=\s]{59,}$`)
 
 // HasClientCertificate reports whether both a certificate and its key are given, as paths or as text.
@@ -30,7 +30,10 @@ func (v values) movePEMText() []error {
 			v[strings.ReplaceAll(name, "-", "")+"contents"] = given
 			delete(v, name)
 		case strings.Contains(given.text, "\n") || encodedText.MatchString(given.text):
-			faults = append(faults, given.at.errorf("is neither a path nor PEM text; give the file's path, or all of its text from -----BEGIN on"))
+			err := given.at.errorf("is neither a path nor PEM text").
+				WithSetting(fullName(sectionGlobal, name)).
+				WithFix("give the file's path, or all of its text from -----BEGIN on")
+			faults = append(faults, err)
 			delete(v, name)
 		}
 	}
@@ -53,5 +56,6 @@ func refuseStrayKey(k key, v value) error {
 	if k.secret() || k.name == "cafilecontents" || !holdsPrivateKey(v.text) {
 		return nil
 	}
-	return v.at.errorf("holds a private key, which does not belong here; a client certificate's key goes in [Global] key-file")
+	return v.at.errorf("holds a private key, which does not belong here").
+		WithFix("put a client certificate's key in [Global] key-file")
 }

@@ -25,13 +25,14 @@ func fullName(section, key string) string { return "[" + section + "] " + key }
 
 func namedSection(section, name string) string { return fmt.Sprintf("%s %q", section, name) }
 
-// Settings lists every setting in the order of the reference page. Secrets are masked, also where a slip has put one
-// into another setting.
+// Settings lists every setting in the order of the reference page. Secrets are masked, also where a mistake has put
+// one into another setting.
 func (c *Config) Settings() []Setting {
 	return c.list(func(k key) string {
 		text := maskedText(k)
+		isSecretInID := k.name == "application-credential-id" && c.Global.OddCredentialID()
 		switch {
-		case holdsPrivateKey(text), k.name == "application-credential-id" && c.Global.OddCredentialID():
+		case holdsPrivateKey(text), isSecretInID:
 			return mask
 		case urlPassword.MatchString(text):
 			return urlPassword.ReplaceAllString(text, "${1}"+mask+"@")
@@ -56,16 +57,19 @@ func maskedText(k key) string {
 // RevealedSettings is like Settings, but gives secrets in the clear.
 func (c *Config) RevealedSettings() []Setting { return c.list(key.text) }
 
+// list returns every setting, with its value as the given function shows it.
 func (c *Config) list(text func(key) string) []Setting {
 	sections := c.sections()
 	for _, name := range slices.Sorted(maps.Keys(c.Classes)) {
 		class := c.Classes[name]
 		sections = append(sections, section{name: namedSection(sectionClass, name), keys: class.section().keys})
 	}
+
 	var settings []Setting
 	for _, s := range sections {
 		for _, k := range s.keys {
-			settings = append(settings, Setting{s.name, k.name, text(k), c.Origins[fullName(s.name, k.name)]})
+			origin := c.Origins[fullName(s.name, k.name)]
+			settings = append(settings, Setting{Section: s.name, Key: k.name, Value: text(k), Origin: origin})
 		}
 	}
 	return settings
@@ -77,6 +81,7 @@ func Changed(before, after *Config) []string {
 	for _, s := range before.RevealedSettings() {
 		old[s.Name()] = s.Value
 	}
+
 	var names []string
 	for _, s := range after.RevealedSettings() {
 		if was, ok := old[s.Name()]; !ok || was != s.Value {
@@ -84,7 +89,7 @@ func Changed(before, after *Config) []string {
 		}
 		delete(old, s.Name())
 	}
-	names = slices.AppendSeq(names, maps.Keys(old))
+	names = slices.AppendSeq(names, maps.Keys(old)) // the keys of classes that were removed
 	slices.Sort(names)
 	return names
 }

@@ -14,41 +14,25 @@ type shell struct {
 	path      string
 	variables map[string]variable
 	functions map[string]*syntax.Stmt
-	// doubt is set while following code that may or may not run.
-	doubt bool
+	// conditional is set while following code that may or may not run.
+	conditional bool
 	// stopped is set by return and exit.
 	stopped bool
 }
 
+// variable is a shell variable, or the result of expanding a word.
 type variable struct {
 	value
 	set bool
-	// unknown names what the value depends on, when the file alone does not give it.
-	unknown string
+	// dependsOn names what the value depends on, such as "a prompt", when the file alone does not give it.
+	dependsOn string
 }
 
-// outcome is a command's exit status, as far as it can be known.
-type outcome int
+func (v variable) isKnown() bool { return v.dependsOn == "" }
 
-const (
-	undecided outcome = iota
-	succeeds
-	fails
-)
+func knownValue(text string) variable { return variable{value: value{text: text}, set: true} }
 
-func outcomeOf(ok bool) outcome {
-	if ok {
-		return succeeds
-	}
-	return fails
-}
-
-func (o outcome) not() outcome {
-	if o == undecided {
-		return o
-	}
-	return outcomeOf(o == fails)
-}
+func unknownValue(dependsOn string) variable { return variable{set: true, dependsOn: dependsOn} }
 
 func (sh *shell) runAll(stmts []*syntax.Stmt) outcome {
 	last := succeeds
@@ -62,7 +46,7 @@ func (sh *shell) run(stmt *syntax.Stmt) outcome {
 	if sh.stopped {
 		return undecided
 	}
-	sh.reviewCut(stmt)
+	sh.warnCutValues(stmt)
 	if stmt.Background {
 		return succeeds
 	}
@@ -92,7 +76,7 @@ func (sh *shell) command(cmd syntax.Command) outcome {
 		}
 	case *syntax.ForClause:
 		if loop, ok := cmd.Loop.(*syntax.WordIter); ok {
-			sh.store(loop.Name, variable{set: true, unknown: "a loop"})
+			sh.store(loop.Name, unknownValue("a loop"))
 		}
 		sh.runIf(undecided, cmd.Do...)
 	case *syntax.WhileClause:
@@ -105,14 +89,16 @@ func (sh *shell) command(cmd syntax.Command) outcome {
 	return undecided
 }
 
+// runIf follows statements that run only if the condition succeeds.
 func (sh *shell) runIf(condition outcome, stmts ...*syntax.Stmt) outcome {
 	if condition == fails {
 		return undecided
 	}
-	before := sh.doubt
-	defer func() { sh.doubt = before }()
-	sh.doubt = before || condition == undecided
-	return sh.runAll(stmts)
+	before := sh.conditional
+	sh.conditional = before || condition == undecided
+	result := sh.runAll(stmts)
+	sh.conditional = before
+	return result
 }
 
 func (sh *shell) branch(clause *syntax.IfClause) {
@@ -123,24 +109,21 @@ func (sh *shell) branch(clause *syntax.IfClause) {
 	}
 }
 
+// binary handles &&, || and pipes.
 func (sh *shell) binary(cmd *syntax.BinaryCmd) outcome {
 	if cmd.Op != syntax.AndStmt && cmd.Op != syntax.OrStmt {
 		return undecided // the parts of a pipe run in shells of their own
 	}
 	left := sh.run(cmd.X)
 	if cmd.Op == syntax.AndStmt {
-		return both(left, sh.runIf(left, cmd.Y))
+		right := sh.runIf(left, cmd.Y)
+		return left.and(right)
 	}
-	return both(left.not(), sh.runIf(left.not(), cmd.Y).not()).not()
+	right := sh.runIf(left.not(), cmd.Y)
+	return left.or(right)
 }
 
-func both(a, b outcome) outcome {
-	if a == fails || b == fails {
-		return fails
-	}
-	return min(a, b)
-}
-
+// call handles a simple command. Assignments before a command apply only to that command, and so are not stored.
 func (sh *shell) call(call *syntax.CallExpr) outcome {
 	if len(call.Args) == 0 {
 		for _, assign := range call.Assigns {
@@ -148,22 +131,25 @@ func (sh *shell) call(call *syntax.CallExpr) outcome {
 		}
 		return succeeds
 	}
+
 	name, args := call.Args[0].Lit(), call.Args[1:]
 	switch name {
-	case "unset", "read":
-		sh.clear(name, args)
-		return map[string]outcome{"unset": succeeds}[name]
+	case "unset":
+		sh.unset(args)
+		return succeeds
+	case "read":
+		sh.read(args)
 	case "[", "test":
 		return sh.test(args)
 	case "true", "false", ":", "echo", "printf":
 		for _, arg := range args {
-			sh.expand(arg) // for : ${NAME:=default}
+			sh.expand(arg) // ${NAME:=default} sets a variable
 		}
 		return outcomeOf(name != "false")
 	case "return", "exit":
-		sh.stopped = !sh.doubt
+		sh.stopped = !sh.conditional
 	case "source", ".", "eval":
-		sh.reader.warn(sh.origin(call, name), "is not followed, so the variables that it would set are missing")
+		sh.reader.warn(sh.origin(call, name).errorf("is not followed, so the variables that it would set are missing"))
 	default:
 		sh.callFunction(name)
 	}
@@ -179,31 +165,37 @@ func (sh *shell) callFunction(name string) {
 	}
 }
 
-// clear handles unset and read, which both take names.
-func (sh *shell) clear(command string, args []*syntax.Word) {
+// unset handles the command of that name. Arguments that are no names, such as -v, are passed over.
+func (sh *shell) unset(args []*syntax.Word) {
 	for _, arg := range args {
-		name := &syntax.Lit{ValuePos: arg.Pos(), Value: sh.expand(arg).text}
-		switch {
-		case !syntax.ValidName(name.Value):
-		case command == "read":
-			sh.store(name, variable{set: true, unknown: "a prompt"})
-		case sh.lookup(name.Value).set:
+		name := sh.expandName(arg)
+		if syntax.ValidName(name.Value) && sh.lookup(name.Value).set {
 			sh.store(name, variable{})
 		}
 	}
 }
 
+// read handles the command of that name, which asks the user for the values of its arguments.
+func (sh *shell) read(args []*syntax.Word) {
+	for _, arg := range args {
+		name := sh.expandName(arg)
+		if syntax.ValidName(name.Value) {
+			sh.store(name, unknownValue("a prompt"))
+		}
+	}
+}
+
+func (sh *shell) expandName(word *syntax.Word) *syntax.Lit {
+	name := sh.expand(word)
+	return &syntax.Lit{ValuePos: word.Pos(), Value: name.text}
+}
+
+// declare handles export, declare and their like.
 func (sh *shell) declare(clause *syntax.DeclClause) outcome {
 	for _, assign := range clause.Args {
 		switch {
-		case assign.Name == nil: // an option, or export "NAME=value"
-			v := sh.expand(assign.Value)
-			if name, text, ok := strings.Cut(v.text, "="); ok && syntax.ValidName(name) {
-				v.text = text
-				sh.store(&syntax.Lit{ValuePos: assign.Pos(), Value: name}, v)
-			} else if v.unknown != "" {
-				sh.reader.warn(sh.origin(assign, clause.Variant.Value), "is not followed: it depends on %s", v.unknown)
-			}
+		case assign.Name == nil:
+			sh.declareWord(clause.Variant.Value, assign)
 		case !assign.Naked:
 			sh.assign(assign)
 		}
@@ -211,29 +203,48 @@ func (sh *shell) declare(clause *syntax.DeclClause) outcome {
 	return succeeds
 }
 
+// declareWord handles an argument that the parser does not see as an assignment: an option, or export "NAME=value".
+func (sh *shell) declareWord(command string, assign *syntax.Assign) {
+	v := sh.expand(assign.Value)
+	name, text, hasValue := strings.Cut(v.text, "=")
+	switch {
+	case hasValue && syntax.ValidName(name):
+		v.text = text
+		sh.store(&syntax.Lit{ValuePos: assign.Pos(), Value: name}, v)
+	case !v.isKnown():
+		sh.reader.warn(sh.origin(assign, command).errorf("is not followed: it depends on %s", v.dependsOn))
+	}
+}
+
 func (sh *shell) assign(assign *syntax.Assign) {
 	v := sh.expand(assign.Value)
 	switch {
 	case assign.Array != nil || assign.Index != nil:
-		v.unknown = "an array"
+		v.dependsOn = "an array"
 	case assign.Append:
 		v = concat(sh.lookup(assign.Name.Value), v)
 	}
-	if name, ours := strings.CutPrefix(foldName(assign.Name.Value), "os-"); ours && slices.Contains(variableKeys(), name) {
+
+	name, hasPrefix := strings.CutPrefix(foldName(assign.Name.Value), "os-")
+	if hasPrefix && slices.Contains(variableKeys(), name) {
 		v.at = sh.origin(assign, assign.Name.Value)
 		v.value = sh.reviewWord(name, v.value, assign.Value)
 	}
 	sh.store(assign.Name, v)
 }
 
+// store sets a variable. If code that may not run changes it, its value becomes unknown.
 func (sh *shell) store(name *syntax.Lit, v variable) {
-	if old := sh.lookup(name.Value); sh.doubt && v.unknown == "" && (old.unknown != "" || old.text != v.text) {
-		v.unknown = "a condition"
+	old := sh.lookup(name.Value)
+	changes := !old.isKnown() || old.text != v.text
+	if sh.conditional && changes && v.isKnown() {
+		v.dependsOn = "a condition"
 	}
 	v.at = sh.origin(name, name.Value)
 	sh.variables[name.Value] = v
 }
 
+// lookup returns a variable of the script, or else of cleat's own environment.
 func (sh *shell) lookup(name string) variable {
 	if v, ok := sh.variables[name]; ok {
 		return v
@@ -244,61 +255,4 @@ func (sh *shell) lookup(name string) variable {
 
 func (sh *shell) origin(node syntax.Node, key string) Origin {
 	return Origin{File: sh.path, Line: int(node.Pos().Line()), Key: key}
-}
-
-// test decides [ ... ] for comparisons of text. Tests of files stay undecided.
-func (sh *shell) test(args []*syntax.Word) outcome {
-	if n := len(args); n > 0 && args[n-1].Lit() == "]" {
-		args = args[:n-1]
-	}
-	switch {
-	case len(args) > 1 && args[0].Lit() == "!":
-		return sh.test(args[1:]).not()
-	case len(args) == 1:
-		return sh.compare(args[0], "!=", nil)
-	case len(args) == 2:
-		return sh.compare(args[1], args[0].Lit(), nil)
-	case len(args) == 3:
-		return sh.compare(args[0], args[1].Lit(), args[2])
-	}
-	return undecided
-}
-
-// testClause decides [[ ... ]] likewise.
-func (sh *shell) testClause(expr syntax.TestExpr) outcome {
-	switch expr := expr.(type) {
-	case *syntax.Word:
-		return sh.compare(expr, "!=", nil)
-	case *syntax.UnaryTest:
-		if expr.Op == syntax.TsNot {
-			return sh.testClause(expr.X).not()
-		}
-		if word, ok := expr.X.(*syntax.Word); ok {
-			return sh.compare(word, expr.Op.String(), nil)
-		}
-	case *syntax.BinaryTest:
-		left, leftIsWord := expr.X.(*syntax.Word)
-		right, rightIsWord := expr.Y.(*syntax.Word)
-		switch {
-		case expr.Op == syntax.AndTest:
-			return both(sh.testClause(expr.X), sh.testClause(expr.Y))
-		case expr.Op == syntax.OrTest:
-			return both(sh.testClause(expr.X).not(), sh.testClause(expr.Y).not()).not()
-		case leftIsWord && rightIsWord && !strings.ContainsAny(sh.expand(right).text, "*?["):
-			return sh.compare(left, expr.Op.String(), right)
-		}
-	}
-	return undecided
-}
-
-func (sh *shell) compare(left *syntax.Word, op string, right *syntax.Word) outcome {
-	a, b := sh.expand(left), sh.expand(right)
-	switch {
-	case a.unknown != "" || b.unknown != "":
-	case op == "=" || op == "==" || op == "-z":
-		return outcomeOf(a.text == b.text)
-	case op == "!=" || op == "-n":
-		return outcomeOf(a.text != b.text)
-	}
-	return undecided
 }

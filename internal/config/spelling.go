@@ -12,6 +12,8 @@ func (c *Config) Spelling(key string) string {
 	if !slices.Contains(c.Global.section().names(), key) {
 		return ""
 	}
+
+	// A key that is not written anywhere belongs in the file that has auth-url.
 	at, written := c.Origins[fullName(sectionGlobal, key)]
 	if !written && !c.Global.UseClouds {
 		at = c.Origins[fullName(sectionGlobal, "auth-url")]
@@ -20,17 +22,21 @@ func (c *Config) Spelling(key string) string {
 	if key == "os-endpoint-type" {
 		name = "interface"
 	}
+
+	inYAML := slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(at.File))
 	switch {
 	case !slices.Contains(clientKeys(), name):
 		return ""
 	case strings.HasPrefix(at.Key, "OS_"):
 		name = variableName(name)
-	case slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(at.File)) && !strings.Contains(at.Key, "-"):
+	case inYAML && !strings.Contains(at.Key, "-"):
 		name = yamlName(name)
 	default:
 		return ""
 	}
-	if written && !strings.Contains(key, "domain") { // a domain may stem from a key that serves for two
+
+	// The domain of the user or of the project may come from a key that serves for both, such as domain_name.
+	if written && !strings.Contains(key, "domain") {
 		return at.Key
 	}
 	return name

@@ -17,8 +17,10 @@ func (r *reader) addCloud(global values) error {
 	if err != nil {
 		return err
 	}
-	settings, _, err := r.readCloud(cloudsQuery{
-		path: path, text: text, viaConf: true,
+	entry, _, err := r.readCloud(cloudsQuery{
+		path:       path,
+		text:       text,
+		viaConf:    true,
 		cloud:      cmp.Or(global["cloud"].text, r.getenv("OS_CLOUD")),
 		region:     global["region"],
 		secureDirs: append(r.standardDirs(), filepath.Dir(path)),
@@ -26,40 +28,43 @@ func (r *reader) addCloud(global values) error {
 	if err != nil {
 		return err
 	}
-	r.warnIneffective(global, settings)
-	delete(settings, "trust-id")
-	delete(settings, "insecure")
-	r.mergeCloud(global, renameClientKeys(settings))
+
+	r.warnIneffective(global, entry)
+	delete(entry, "trust-id")
+	delete(entry, "insecure")
+	r.mergeCloud(global, renameClientKeys(entry))
 	return nil
 }
 
-// warnIneffective names the settings of an entry that cloud-provider-openstack does not take from a clouds.yaml, and so
-// neither does cleat, unless the cloud.conf has its own key for them.
+// warnIneffective names the settings of an entry that cloud-provider-openstack does not take from a clouds.yaml, and
+// that cleat therefore does not take either. There is no warning if the cloud.conf has its own key for the setting.
 func (r *reader) warnIneffective(global, entry values) {
 	warn := func(name, key string) {
 		if !global.has(key) {
-			r.warn(entry[name].at, "has no effect through a cloud.conf; set [Global] %s there", key)
+			r.warn(entry[name].at.errorf("has no effect through a cloud.conf").WithFix("set [Global] %s there", key))
 		}
 	}
-	verify, notBool := parseBool(entry["verify"].text)
-	switch {
-	case !entry.has("verify"):
-	case notBool == nil && !verify:
+
+	switch verify := entry["verify"]; {
+	case isBundlePath(verify):
+		if !entry.has("cacert") {
+			warn("verify", "ca-file")
+		}
+	case verify.text != "" && !verify.isTrue():
 		warn("verify", "tls-insecure")
-	case notBool != nil && !entry.has("cacert"): // it is the path of a bundle
-		warn("verify", "ca-file")
 	}
-	if insecure, _ := parseBool(entry["insecure"].text); insecure {
+	if entry["insecure"].isTrue() {
 		warn("insecure", "tls-insecure")
 	}
 	if entry.has("trust-id") {
 		warn("trust-id", "trust-id")
 	}
 
+	// auth_type has no effect either. It is tried on a copy, to see whether the openstack client would refuse it.
 	login := renameClientKeys(entry)
 	login.fill(global)
-	if err := applyAuthType(login, login["auth-type"]); err != nil {
-		r.addWarning(err)
+	if err := applyAuthType(login); err != nil {
+		r.warn(err)
 	}
 }
 
@@ -68,15 +73,24 @@ func (r *reader) mergeCloud(global, entry values) {
 	if !global.usesClouds() {
 		r.keepOnlyLogin(global, entry)
 	}
-	if global.has("cloud") && entry.hasSecret() {
-		for _, name := range slices.DeleteFunc(sortedKeys(global), func(name string) bool { return !isLoginKey(name) }) {
-			if global.has(name) && global[name].text != entry[name].text {
-				r.warn(global[name].at, "is ignored, because with cloud set the login comes from clouds.yaml")
-			}
-			delete(global, name)
-		}
+	entrySuppliesLogin := global.has("cloud") && entry.hasSecret()
+	if entrySuppliesLogin {
+		r.dropLogin(global, entry)
 	}
 	global.fill(entry)
+}
+
+// dropLogin removes the login keys from global, and warns of those that differ from the entry's.
+func (r *reader) dropLogin(global, entry values) {
+	for _, name := range sortedKeys(global) {
+		if !isLoginKey(name) {
+			continue
+		}
+		if global.has(name) && global[name].text != entry[name].text {
+			r.warn(global[name].at.errorf("is ignored, because with cloud set the login comes from clouds.yaml"))
+		}
+		delete(global, name)
+	}
 }
 
 // keepOnlyLogin removes from an entry what counts only with use-clouds, such as its region and its endpoints.
@@ -86,37 +100,38 @@ func (r *reader) keepOnlyLogin(global, entry values) {
 			continue
 		}
 		if entry.has(name) && !global.has(name) {
-			r.warn(entry[name].at, "is ignored unless use-clouds is true")
+			r.warn(entry[name].at.errorf("is ignored unless use-clouds is true"))
 		}
 		delete(entry, name)
 	}
 }
 
-func isLoginKey(name string) bool {
-	prefixes := []string{"user", "password", "token", "tenant-", "domain-", "application-credential-"}
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-}
-
+// findCloudsFile looks where cloud-provider-openstack does, and then beside the cloud.conf.
 func (r *reader) findCloudsFile(global values) (string, error) {
-	named, from := global["clouds-file"], cmp.Or(global["use-clouds"], global["cloud"])
-	named.text = r.expandHome(named.text)
-	dir := filepath.Dir(from.at.File)
-	given := []string{named.text}
-	if named.text != "" && !filepath.IsAbs(named.text) {
-		given = append(given, filepath.Join(dir, named.text))
+	reference := cmp.Or(global["use-clouds"], global["cloud"]).at
+	confDir := filepath.Dir(reference.File)
+
+	named, namedAt := r.expandHome(global["clouds-file"].text), global["clouds-file"].at
+	namedPaths := []string{named}
+	if named != "" && !filepath.IsAbs(named) {
+		namedPaths = append(namedPaths, filepath.Join(confDir, named))
 	}
-	first := []string{r.expandHome(r.getenv("OS_CLIENT_CONFIG_FILE"))}
-	if named.text != "" && global.usesClouds() {
-		first = given
+	preferred := []string{r.expandHome(r.getenv("OS_CLIENT_CONFIG_FILE"))}
+	if named != "" && global.usesClouds() {
+		preferred = namedPaths
 	}
-	path := firstExisting(slices.Concat(first, candidates("clouds", r.standardDirs()), given, candidates("clouds", []string{dir})))
+	standard := candidatePaths("clouds", r.standardDirs())
+	besideConf := candidatePaths("clouds", []string{confDir})
+
+	path := firstExisting(slices.Concat(preferred, standard, namedPaths, besideConf))
 	switch {
-	case path == "" && named.text != "":
-		return "", named.at.errorf("%s does not exist; correct the path", named.text)
+	case path == "" && named != "":
+		return "", namedAt.errorf("%s does not exist", named).WithFix("correct the path")
 	case path == "":
-		return "", from.at.errorf("found no clouds.yaml in %s; set clouds-file", strings.Join(r.standardDirs(), ", "))
-	case named.text != "" && !slices.Contains(given, path):
-		r.warn(named.at, "%s is read in its place; check the path, and that use-clouds is true", path)
+		return "", reference.errorf("found no clouds.yaml in %s", strings.Join(r.standardDirs(), ", ")).
+			WithFix("set clouds-file")
+	case named != "" && !slices.Contains(namedPaths, path):
+		r.warn(namedAt.errorf("%s is read in its place", path).WithFix("check the path, and that use-clouds is true"))
 	}
 	return path, nil
 }

@@ -16,20 +16,8 @@ type yamlField struct {
 	at   Origin
 }
 
+// yamlPadding matches the start of a line up to its value, where a no-break space can only mean a plain one.
 var yamlPadding = regexp.MustCompile(`(?m)^[\pZ\p{Cf}]*(?:-\pZ+)?(?:[\w.-]+:(?:\pZ+|$))?`)
-
-// plainBlanks turns no-break spaces into spaces, and drops zero-width ones.
-func plainBlanks(text string) string {
-	return strings.Map(func(c rune) rune {
-		switch {
-		case c < 0x80 || !isBlank(c):
-			return c
-		case strings.TrimSpace(string(c)) == "":
-			return ' '
-		}
-		return -1
-	}, text)
-}
 
 func parseYAML(path, text string) (yamlField, error) {
 	if err := checkDensity(path, text); err != nil {
@@ -40,21 +28,22 @@ func parseYAML(path, text string) (yamlField, error) {
 	if err != nil {
 		return yamlField{}, yamlError(path, text, err)
 	}
+
 	walk := &yamlWalk{path: path}
 	if err := walk.visit(root, 0); err != nil {
 		return yamlField{}, err
 	}
-	return yamlField{root, Origin{File: path}}, nil
+	return yamlField{node: root, at: Origin{File: path}}, nil
 }
 
 func firstDocument(text string) (*yaml.Node, error) {
 	var document yaml.Node
 	err := yaml.NewDecoder(strings.NewReader(text)).Decode(&document)
-	if errors.Is(err, io.EOF) || err == nil && len(document.Content) == 0 {
-		return new(yaml.Node), nil
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
+	}
+	if len(document.Content) == 0 {
+		return new(yaml.Node), nil
 	}
 	return document.Content[0], nil
 }
@@ -65,6 +54,9 @@ func followAlias(node *yaml.Node) *yaml.Node {
 	}
 	return node
 }
+
+// isUnquoted reports whether a node is written without quotes, and is no block.
+func isUnquoted(node *yaml.Node) bool { return node.Style == 0 }
 
 func (f yamlField) empty() bool { return f.node == nil || f.node.ShortTag() == "!!null" }
 
@@ -81,14 +73,16 @@ func (f yamlField) fields() (map[string]yamlField, error) {
 	return fields, nil
 }
 
-// merge adds what fields lacks, so it visits the strongest source first.
+// merge adds the members of a mapping to fields, and then those of the mappings that it names with "<<". It never
+// replaces a field, so it visits them in the order of precedence: a mapping's keys from last to first.
 func (f yamlField) merge(fields map[string]yamlField, node *yaml.Node, seen map[*yaml.Node]bool) {
 	node = followAlias(node)
 	if seen[node] {
 		return
 	}
 	seen[node] = true
-	bases := node.Content
+
+	bases := node.Content // "<<" may name a list of mappings
 	if node.Kind == yaml.MappingNode {
 		bases = nil
 		for i := len(node.Content) - 2; i >= 0; i -= 2 {
@@ -96,7 +90,8 @@ func (f yamlField) merge(fields map[string]yamlField, node *yaml.Node, seen map[
 			if name.ShortTag() == "!!merge" {
 				bases = append(bases, content)
 			} else if _, ok := fields[name.Value]; !ok {
-				fields[name.Value] = yamlField{followAlias(content), Origin{f.at.File, name.Line, name.Value}}
+				at := Origin{File: f.at.File, Line: name.Line, Key: name.Value}
+				fields[name.Value] = yamlField{node: followAlias(content), at: at}
 			}
 		}
 	}
@@ -105,12 +100,13 @@ func (f yamlField) merge(fields map[string]yamlField, node *yaml.Node, seen map[
 	}
 }
 
+// scalar returns the field as text. It refuses a tag such as !word, which is how an unquoted password may start.
 func (f yamlField) scalar() (value, error) {
 	switch {
 	case f.empty():
 		return value{at: f.at}, nil
 	case f.node.Kind != yaml.ScalarNode, !strings.HasPrefix(f.node.ShortTag(), "!!"):
-		return value{}, f.at.errorf("must be one piece of text; put it in single quotes")
+		return value{}, f.at.errorf("must be one piece of text").WithFix("put it in single quotes")
 	}
 	return value{text: f.node.Value, at: f.at}, nil
 }

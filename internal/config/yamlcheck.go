@@ -18,17 +18,13 @@ const (
 	maxYAMLKeys = 1000
 )
 
-// faultSearchBudget is how many bytes are parsed again, in all, to find the line of a syntax error.
-const faultSearchBudget = 256 << 10
+// oddSeparator matches a no-break or zero-width space where YAML needs a plain one.
+var oddSeparator = regexp.MustCompile(`^(?:-|[\w./-]+:)?[\x{a0}\x{2000}-\x{200d}\x{202f}\x{3000}]`)
 
-var (
-	yamlErrorLine = regexp.MustCompile(`^yaml: line (\d+): `)
-	yamlAnchor    = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
-	// oddSeparator is a no-break or zero-width space where YAML needs a plain one.
-	oddSeparator = regexp.MustCompile(`^(?:-|[\w./-]+:)?[\x{a0}\x{2000}-\x{200d}\x{202f}\x{3000}]`)
-)
-
-const oddSeparatorFault = "has a no-break space, or another invisible character, where YAML needs a plain space; retype the line"
+func oddSeparatorError(path string, line int) error {
+	const problem = "has a no-break space, or another invisible character, where YAML needs a plain space"
+	return Origin{File: path, Line: line}.errorf(problem).WithFix("retype the line")
+}
 
 // CheckYAML refuses text that is not safe to decode into structs: a syntax error, a repeated key, an invisible
 // character in place of a space, or more than the limits allow. Its errors give the line, and quote no value.
@@ -36,6 +32,7 @@ func CheckYAML(name, text string) error {
 	if err := checkDensity(name, text); err != nil {
 		return err
 	}
+
 	walk := &yamlWalk{path: name}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
@@ -50,21 +47,22 @@ func CheckYAML(name, text string) error {
 		if err := walk.visit(&document, 0); err != nil {
 			return err
 		}
-		if err := checkSpelling(name, &document); err != nil {
+		if err := checkTypingMistakes(name, &document); err != nil {
 			return err
 		}
 	}
 }
 
-// checkDensity bounds the values before they are parsed, since the parser builds them all, at some 200 bytes each.
-// It counts what can start a value, wherever that stands.
+// checkDensity refuses a text that may have too many values, before the parser builds them all at some 200 bytes
+// each. It counts every mark that can start a value, even inside quotes.
 func checkDensity(name, text string) error {
 	count := func(mark string) int { return strings.Count(text, mark) }
 	lines := max(count("\n"), count("\r"))
 	if lines+count(",")+count("[")+count("{")+count("- ")+count("? ") <= maxYAMLValues {
 		return nil
 	}
-	return Origin{File: name}.errorf("has more than %d lines, commas, brackets and list marks; check that this is the right file", maxYAMLValues)
+	return Origin{File: name}.errorf("has more than %d lines, commas, brackets and list marks", maxYAMLValues).
+		WithFix("check that this is the right file")
 }
 
 // yamlWalk visits a file's values as a decoder would, and stops at the first limit.
@@ -79,11 +77,14 @@ func (w *yamlWalk) visit(node *yaml.Node, depth int) error {
 	w.values++
 	switch {
 	case w.values > maxYAMLValues:
-		return at.errorf("takes the file past %d keys and values, counting what each alias stands for; check that this is the right file", maxYAMLValues)
+		return at.errorf("takes the file past %d keys and values, counting what each alias stands for", maxYAMLValues).
+			WithFix("check that this is the right file")
 	case depth > maxYAMLDepth:
-		return at.errorf("is nested more than %d levels deep, or in itself through an alias; check the indentation and the anchors", maxYAMLDepth)
+		return at.errorf("is nested more than %d levels deep, or in itself through an alias", maxYAMLDepth).
+			WithFix("check the indentation and the anchors")
 	case node.Kind == yaml.MappingNode && len(node.Content) > 2*maxYAMLKeys:
-		return at.errorf("starts a block of %d keys, where at most %d are read; remove some", len(node.Content)/2, maxYAMLKeys)
+		return at.errorf("starts a block of %d keys, where at most %d are read", len(node.Content)/2, maxYAMLKeys).
+			WithFix("remove some")
 	}
 
 	for _, child := range node.Content {
@@ -94,14 +95,15 @@ func (w *yamlWalk) visit(node *yaml.Node, depth int) error {
 	return nil
 }
 
-// checkSpelling finds what parses, but not as its writer meant. It follows no alias, and so reads each value once.
-func checkSpelling(path string, node *yaml.Node) error {
-	unquoted := node.Kind == yaml.ScalarNode && node.Style == 0
+// checkTypingMistakes finds what parses, but not as its writer meant: an invisible character in place of a space, and
+// a repeated key. It follows no alias, and so reads each value once.
+func checkTypingMistakes(path string, node *yaml.Node) error {
+	unquoted := node.Kind == yaml.ScalarNode && isUnquoted(node)
 	if unquoted && oddSeparator.MatchString(node.Value) {
-		return Origin{File: path, Line: node.Line}.errorf(oddSeparatorFault)
+		return oddSeparatorError(path, node.Line)
 	}
 	for _, child := range node.Content {
-		if err := checkSpelling(path, child); err != nil {
+		if err := checkTypingMistakes(path, child); err != nil {
 			return err
 		}
 	}
@@ -113,7 +115,9 @@ func checkSpelling(path string, node *yaml.Node) error {
 	for i := 0; i < len(node.Content); i += 2 {
 		name := node.Content[i]
 		if first, repeated := lineOf[name.Value]; repeated {
-			return Origin{File: path, Line: name.Line}.errorf("repeats the key %s of line %d; remove one of them", describeKey(name.Value), first)
+			at := Origin{File: path, Line: name.Line}
+			return at.errorf("repeats the key %s of line %d", describeKey(name.Value), first).
+				WithFix("remove one of them")
 		}
 		lineOf[name.Value] = name.Line
 	}
@@ -126,68 +130,4 @@ func describeKey(name string) string {
 		name = name[:longest] + "…"
 	}
 	return strconv.Quote(name)
-}
-
-// yamlError words a syntax error afresh, since the library's text may quote a secret.
-func yamlError(path, text string, err error) error {
-	lines := strings.Split(text, "\n")
-	at := Origin{File: path, Line: faultyLine(lines, err)}
-	line := lines[at.Line-1]
-	at.Key = keyOnLine(line)
-
-	// An odd space makes its line plain text, which the next line may be the first to contradict.
-	for n := at.Line; n >= max(at.Line-1, 1); n-- {
-		if oddSeparator.MatchString(strings.TrimPrefix(strings.TrimLeft(lines[n-1], " "), "- ")) {
-			return Origin{File: path, Line: n}.errorf(oddSeparatorFault)
-		}
-	}
-	switch {
-	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
-		return at.errorf("is indented with a tab; YAML needs spaces")
-	case strings.HasPrefix(line, "```"):
-		return at.errorf("is a Markdown fence, not YAML; remove the line")
-	case yamlAnchor.MatchString(err.Error()):
-		return at.errorf("refers to an anchor that is not defined; if the * is part of the value, put the value in single quotes")
-	case strings.Contains(err.Error(), "exceeded max depth"):
-		return at.errorf("is nested more than %d levels deep; check that this is the right file", maxYAMLDepth)
-	}
-	return at.errorf("is not valid YAML; check the indentation, and put a value that holds punctuation in single quotes")
-}
-
-// faultyLine finds the line after the longest beginning that parses, since the library often names the line on which
-// the enclosing block starts, or none. Where the search would cost more than its budget, the library's line must do.
-func faultyLine(lines []string, err error) int {
-	budget := faultSearchBudget
-	for n := min(linesRead(lines), len(lines)-1); n > 0; n-- {
-		beginning := strings.Join(lines[:n], "\n")
-		budget -= len(beginning)
-		if budget < 0 {
-			return min(max(libraryLine(err), 1), len(lines))
-		}
-		if _, err := firstDocument(beginning); err == nil {
-			return n + 1
-		}
-	}
-	return 1
-}
-
-// linesRead is how far the parser reads before it gives up. The fault is not later than that.
-func linesRead(lines []string) int {
-	text := strings.Join(lines, "\n")
-	reader := strings.NewReader(text)
-	decoder := yaml.NewDecoder(reader)
-	for decoder.Decode(new(yaml.Node)) == nil {
-		continue
-	}
-	return strings.Count(text[:len(text)-reader.Len()], "\n") + 1
-}
-
-// libraryLine is zero if the error names no line.
-func libraryLine(err error) int {
-	match := yamlErrorLine.FindStringSubmatch(err.Error())
-	if match == nil {
-		return 0
-	}
-	line, _ := strconv.Atoi(match[1])
-	return line
 }
