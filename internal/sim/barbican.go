@@ -1,9 +1,9 @@
 package sim
 
 import (
-	"cmp"
 	"net/http"
 	"path"
+	"strconv"
 	"time"
 )
 
@@ -30,13 +30,14 @@ func (c *Cloud) AddContainer(container Secret) Secret { return c.storeSecret(con
 // DeleteSecret deletes a secret or container.
 func (c *Cloud) DeleteSecret(id string) {
 	defer c.lock()()
-	c.secrets.remove(c.secrets.need(id).ID)
+	c.secrets.remove(c.secrets.mustGet(id).ID)
 }
 
 func (c *Cloud) storeSecret(secret Secret, kind string) Secret {
 	defer c.lock()()
-	secret.ID, secret.ProjectID = cmp.Or(secret.ID, c.newID()), c.memberOf(secret.ProjectID).projectID
-	secret.kind, secret.created = kind, c.stamp()
+	secret.ID = c.idOrNew(secret.ID)
+	secret.ProjectID = c.memberToken(secret.ProjectID).projectID
+	secret.kind, secret.created = kind, c.timestamp()
 	return *c.secrets.add(secret.ID, &secret)
 }
 
@@ -45,13 +46,18 @@ func (c *Cloud) barbicanService() *service {
 		return object{"code": r.status, "title": http.StatusText(r.status), "description": r.message}
 	}}
 	s.open("GET /{$}", func(r *call) (reply, error) {
-		version := object{"id": "v1", "status": "stable", "links": []link{{"self", r.self + "/v1/"}}}
-		return reply{http.StatusMultipleChoices, object{"versions": object{"values": []object{version}}}}, nil
+		version := object{"id": "v1", "status": "stable", "links": selfLink(r.self + "/v1/")}
+		return reply{status: http.StatusMultipleChoices, body: object{"versions": object{"values": []object{version}}}}, nil
 	})
 	s.handle("GET /v1/secrets", c.listSecrets)
 	s.handle("GET /v1/secrets/{id}", c.getSecret("secrets", "Secret", func(ref string) object {
-		return object{"secret_ref": ref, "secret_type": "opaque", "content_types": object{"default": "application/octet-stream"}}
+		return object{
+			"secret_ref":    ref,
+			"secret_type":   "opaque",
+			"content_types": object{"default": "application/octet-stream"},
+		}
 	}))
+
 	s.handle("GET /v1/containers/{id}", c.getSecret("containers", "Container", func(ref string) object {
 		return object{"container_ref": ref, "type": "certificate", "secret_refs": []object{}, "consumers": []object{}}
 	}))
@@ -65,10 +71,14 @@ func (c *Cloud) getSecret(kind, noun string, show func(ref string) object) handl
 		case secret == nil || secret.kind != kind:
 			return reply{}, refuse(http.StatusNotFound, "%s not found.", noun)
 		case !r.owns(secret.ProjectID):
-			return reply{}, refuse(http.StatusForbidden, "%s retrieval attempt not allowed - please review your user/project privileges", noun)
+			return reply{}, refuse(http.StatusForbidden,
+				"%s retrieval attempt not allowed - please review your user/project privileges", noun)
 		}
-		shown, created := show(r.self+r.URL.Path), secret.created.Format("2006-01-02T15:04:05")
-		shown["name"], shown["status"], shown["created"], shown["updated"] = secret.Name, statusActive, created, created
+
+		created := secret.created.Format("2006-01-02T15:04:05")
+		shown := show(r.self + r.URL.Path)
+		shown["name"], shown["status"] = secret.Name, statusActive
+		shown["created"], shown["updated"] = created, created
 		return okay(shown)
 	}
 }
@@ -76,4 +86,18 @@ func (c *Cloud) getSecret(kind, noun string, show func(ref string) object) handl
 func (c *Cloud) canReadCertificate(r *call, ref string) bool {
 	secret := c.secrets.get(path.Base(ref))
 	return secret != nil && r.owns(secret.ProjectID)
+}
+
+func (c *Cloud) listSecrets(r *call) (reply, error) {
+	const defaultLimit = 10
+	own := c.secrets.where(func(s *Secret) bool { return s.kind == "secrets" && s.ProjectID == r.project() })
+	limit, err := strconv.Atoi(r.URL.Query().Get("limit"))
+	if err != nil {
+		limit = defaultLimit
+	}
+	page := []object{}
+	for _, s := range own[:min(len(own), max(limit, 1))] {
+		page = append(page, object{"name": s.Name, "status": statusActive, "secret_ref": r.self + "/v1/secrets/" + s.ID})
+	}
+	return okay(object{"secrets": page, "total": len(own)})
 }

@@ -55,7 +55,7 @@ const (
 	WorkDeleteBackup   Work = "delete backup"
 )
 
-// Outcome is how Work ends.
+// Outcome is how work ends that a service does after it has answered.
 type Outcome int
 
 // Work that Stalls is looked at again every second, and so ends once Outcome says otherwise.
@@ -94,18 +94,28 @@ type cinderMessage struct {
 }
 
 func (c *Cloud) cinderService() *service {
-	c.cinder.dialect.timeFormat, c.cinder.mappings = "2006-01-02T15:04:05.000000", map[string][]string{}
+	c.cinder.dialect.timeFormat = "2006-01-02T15:04:05.000000"
+	c.cinder.mappings = map[string][]string{}
 	for i, name := range []string{"standard", "fast", "multiattach"} {
 		id := "7e57ab1e-0000-4000-8000-00000000000" + strconv.Itoa(i+1)
 		c.cinder.types.add(id, &VolumeType{ID: id, Name: name, Multiattach: name == "multiattach"})
 	}
-	s := &service{name: Cinder, project: "cinderv3", endpoint: "/v3/$(project_id)s", errorBody: novaError, prepare: c.prepareCinder}
+
+	s := &service{
+		name:      Cinder,
+		project:   "cinderv3",
+		endpoint:  "/v3/$(project_id)s",
+		errorBody: novaError,
+		prepare:   c.prepareCinder,
+	}
+
 	s.open("GET /{$}", func(r *call) (reply, error) {
-		return reply{http.StatusMultipleChoices, object{"versions": []object{{
+		return reply{status: http.StatusMultipleChoices, body: object{"versions": []object{{
 			"id": "v3.0", "status": "CURRENT", "version": "3." + strconv.Itoa(c.cinderMinor()), "min_version": "3.0",
-			"links": []link{{"self", r.self + "/v3/"}},
+			"links": selfLink(r.self + "/v3/"),
 		}}}}, nil
 	})
+
 	s.handle("GET /v3/volumes/detail", c.listVolumes)
 	s.handle("GET /v3/volumes/{id}", c.getVolume)
 	s.handle("POST /v3/volumes", c.createVolume)
@@ -117,6 +127,7 @@ func (c *Cloud) cinderService() *service {
 		s.handle("GET /v3/"+kind.noun+"s/{id}", c.getCopy(kind))
 		s.handle("DELETE /v3/"+kind.noun+"s/{id}", c.deleteCopy(kind))
 	}
+
 	s.handle("POST /v3/snapshots", c.createSnapshot)
 	s.handle("POST /v3/backups", c.createBackup)
 	s.handle("POST /v3/backups/{id}/restore", c.restoreBackup)
@@ -151,18 +162,22 @@ func (c *Cloud) prepareCinder(r *call) error {
 		}
 		r.URL.Path = "/v3" + parts[2]
 	}
+
 	asked, ok := strings.CutPrefix(r.Header.Get("OpenStack-API-Version"), "volume ")
 	if !ok {
 		return nil
 	}
+
 	minor, err := strconv.Atoi(strings.TrimPrefix(asked, "3."))
 	if err != nil || minor > c.cinderMinor() {
-		return refuse(http.StatusNotAcceptable, "Version %s is not supported by the API. Minimum is 3.0 and maximum is 3.%d.", asked, c.cinderMinor())
+		return refuse(http.StatusNotAcceptable,
+			"Version %s is not supported by the API. Minimum is 3.0 and maximum is 3.%d.", asked, c.cinderMinor())
 	}
 	r.minor = minor
 	return nil
 }
 
+// sinceMinor hides a route from requests that ask for an older microversion.
 func sinceMinor(minor int, h handler) handler {
 	return func(r *call) (reply, error) {
 		if r.minor < minor {
@@ -172,26 +187,46 @@ func sinceMinor(minor int, h handler) handler {
 	}
 }
 
-// work ends after a while with succeed or fail.
-func (c *Cloud) work(kind Work, succeed, fail func()) {
+// startStorageWork starts background work of Cinder or Nova. When its time has passed, succeed or fail is called,
+// as CinderOptions.Outcome decides.
+func (c *Cloud) startStorageWork(kind Work, succeed, fail func()) {
 	var finish func()
 	finish = func() {
 		outcome := Succeeds
 		if c.opts.Cinder.Outcome != nil {
 			outcome = c.opts.Cinder.Outcome(kind)
 		}
-		map[Outcome]func(){Succeeds: succeed, Fails: fail, Stalls: func() { c.after(time.Second, finish) }}[outcome]()
+
+		switch outcome {
+		case Succeeds:
+			succeed()
+		case Fails:
+			fail()
+		case Stalls:
+			c.after(time.Second, finish)
+		}
 	}
 	c.after(cmp.Or(c.opts.Cinder.Work, 100*time.Millisecond), finish)
 }
 
-func (c *Cloud) explain(projectID, resourceID, text string) {
+// addUserMessage adds a user message, which is how Cinder tells why its work on a resource has failed.
+func (c *Cloud) addUserMessage(projectID, resourceID, text string) {
 	id := c.newID()
-	c.cinder.messages.add(id, &cinderMessage{id, resourceID, text, "req-" + c.newID(), c.stamp(), projectID})
+	requestID := "req-" + c.newID()
+	c.cinder.messages.add(id, &cinderMessage{
+		ID:        id,
+		Resource:  resourceID,
+		Text:      text,
+		RequestID: requestID,
+		Created:   c.timestamp(),
+		ProjectID: projectID,
+	})
 }
 
 // cinderList answers with rows, newest first. Cinder drops a filter that it does not know, until 3.31.
-func cinderList[T any](c *Cloud, r *call, plural string, rows []*T, id func(*T) string, show func(*T) object, filters ...string) (reply, error) {
+func cinderList[T any](
+	c *Cloud, r *call, plural string, rows []*T, id func(*T) string, show func(*T) object, filters ...string,
+) (reply, error) {
 	rows = slices.Clone(rows)
 	slices.Reverse(rows)
 	return listing[T]{
@@ -221,7 +256,7 @@ func (c *Cloud) listMessages(r *call) (reply, error) {
 // AddVolumeType adds a volume type.
 func (c *Cloud) AddVolumeType(t VolumeType) VolumeType {
 	defer c.lock()()
-	t.ID = cmp.Or(t.ID, c.newID())
+	t.ID = c.idOrNew(t.ID)
 	return *c.cinder.types.add(t.ID, &t)
 }
 
@@ -251,6 +286,7 @@ func (c *Cloud) volumeUsage(projectID string) map[string]int {
 	for _, t := range c.cinder.types.rows {
 		usage["volumes_"+t.Name], usage["gigabytes_"+t.Name] = 0, 0
 	}
+
 	for _, v := range c.cinder.volumes.where(func(v *Volume) bool { return v.ProjectID == projectID }) {
 		copies := len(c.snapshotsOf(v))
 		usage["volumes"]++
@@ -263,8 +299,8 @@ func (c *Cloud) volumeUsage(projectID string) map[string]int {
 	return usage
 }
 
-// reserve refuses more of something than its quota leaves.
-func (c *Cloud) reserve(projectID string, more int, names ...string) error {
+// checkVolumeQuota refuses a request for more units if they would exceed one of the named quotas.
+func (c *Cloud) checkVolumeQuota(projectID string, more int, names ...string) error {
 	for _, name := range names {
 		limit, limited := c.opts.Cinder.Quotas[name]
 		if !limited {
@@ -273,13 +309,16 @@ func (c *Cloud) reserve(projectID string, more int, names ...string) error {
 		switch used := c.volumeUsage(projectID)[name]; {
 		case used+more <= limit:
 		case name == "per_volume_gigabytes":
-			return refuse(http.StatusRequestEntityTooLarge, "VolumeSizeExceedsLimit: Requested volume size %dG is larger than maximum allowed limit %dG.", more, limit)
+			return refuse(http.StatusRequestEntityTooLarge,
+				"VolumeSizeExceedsLimit: Requested volume size %dG is larger than maximum allowed limit %dG.", more, limit)
 		case strings.HasPrefix(name, "gigabytes"):
-			return refuse(http.StatusRequestEntityTooLarge, "VolumeSizeExceedsAvailableQuota: Requested volume or snapshot exceeds allowed %s quota. "+
-				"Requested %dG, quota is %dG and %dG has been consumed.", name, more, limit, used)
+			return refuse(http.StatusRequestEntityTooLarge,
+				"VolumeSizeExceedsAvailableQuota: Requested volume or snapshot exceeds allowed %s quota. "+
+					"Requested %dG, quota is %dG and %dG has been consumed.", name, more, limit, used)
 		default:
 			noun, _, _ := strings.Cut(name, "_")
-			return refuse(http.StatusRequestEntityTooLarge, "Maximum number of %s allowed (%d) exceeded for quota '%s'.", noun, limit, name)
+			return refuse(http.StatusRequestEntityTooLarge,
+				"Maximum number of %s allowed (%d) exceeded for quota '%s'.", noun, limit, name)
 		}
 	}
 	return nil
@@ -295,7 +334,8 @@ func (c *Cloud) getVolumeQuotas(r *call) (reply, error) {
 		if !limited {
 			limit = -1
 		}
-		if set[name] = limit; strings.EqualFold(r.URL.Query().Get("usage"), "true") {
+		set[name] = limit
+		if strings.EqualFold(r.URL.Query().Get("usage"), "true") {
 			set[name] = object{"limit": limit, "in_use": used, "reserved": 0}
 		}
 	}

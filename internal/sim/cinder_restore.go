@@ -33,6 +33,8 @@ func (c *Cloud) restoreBackup(r *call) (reply, error) {
 		v.Metadata = merged(backup.VolumeMetadata, map[string]string{"src_backup_id": backup.ID})
 		v.Status = volumeAvailable
 	}
-	c.work(WorkCreate, succeed, func() { v.Status = "error_restoring" })
-	return reply{http.StatusAccepted, object{"restore": object{"backup_id": backup.ID, "volume_id": v.ID, "volume_name": v.Name}}}, nil
+
+	c.startStorageWork(WorkCreate, succeed, func() { v.Status = "error_restoring" })
+	restore := object{"backup_id": backup.ID, "volume_id": v.ID, "volume_name": v.Name}
+	return reply{status: http.StatusAccepted, body: object{"restore": restore}}, nil
 }

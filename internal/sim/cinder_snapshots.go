@@ -31,7 +31,7 @@ type Snapshot struct {
 	VolumeMetadata    map[string]string `json:"volume_metadata" sim:"hide"`
 }
 
-// copyKind is what tells snapshots from backups.
+// copyKind holds the differences between the two kinds of copy of a volume, snapshots and backups.
 type copyKind struct {
 	noun, title string
 	rows        *table[Snapshot]
@@ -39,11 +39,11 @@ type copyKind struct {
 }
 
 func (c *Cloud) snapshotKind() copyKind {
-	return copyKind{"snapshot", "Snapshot", &c.cinder.snapshots, WorkDeleteSnapshot}
+	return copyKind{noun: "snapshot", title: "Snapshot", rows: &c.cinder.snapshots, deletion: WorkDeleteSnapshot}
 }
 
 func (c *Cloud) backupKind() copyKind {
-	return copyKind{"backup", "Backup", &c.cinder.backups, WorkDeleteBackup}
+	return copyKind{noun: "backup", title: "Backup", rows: &c.cinder.backups, deletion: WorkDeleteBackup}
 }
 
 // Snapshots returns the volume snapshots of all projects, oldest first.
@@ -103,10 +103,11 @@ func (c *Cloud) deleteCopy(kind copyKind) handler {
 			return reply{}, err
 		}
 		if s.Status != volumeAvailable && s.Status != volumeError {
-			return reply{}, refuse(http.StatusBadRequest, "Invalid %s: %s status must be available or error", kind.noun, kind.title)
+			return reply{}, refuse(http.StatusBadRequest,
+				"Invalid %s: %s status must be available or error", kind.noun, kind.title)
 		}
 		s.Status = volumeDeleting
-		c.work(kind.deletion, func() { kind.rows.remove(s.ID) }, func() { s.Status = "error_deleting" })
+		c.startStorageWork(kind.deletion, func() { kind.rows.remove(s.ID) }, func() { s.Status = "error_deleting" })
 		return reply{status: http.StatusAccepted}, nil
 	}
 }
@@ -118,8 +119,16 @@ type copyRequest struct {
 
 func (c *Cloud) newCopy(r *call, kind copyKind, request copyRequest, v *Volume) *Snapshot {
 	s := &Snapshot{
-		ID: c.newID(), Name: strings.TrimSpace(request.Name), Description: request.Description, Status: volumeCreating,
-		Size: v.Size, VolumeID: v.ID, Metadata: request.Metadata, Created: c.stamp(), ProjectID: r.project(), VolumeType: v.Type,
+		ID:          c.newID(),
+		Name:        strings.TrimSpace(request.Name),
+		Description: request.Description,
+		Status:      volumeCreating,
+		Size:        v.Size,
+		VolumeID:    v.ID,
+		Metadata:    request.Metadata,
+		Created:     c.timestamp(),
+		ProjectID:   r.project(),
+		VolumeType:  v.Type,
 	}
 	return kind.rows.add(s.ID, s)
 }
@@ -130,58 +139,86 @@ func (c *Cloud) createSnapshot(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	if v.Status != volumeAvailable && (v.Status != volumeInUse || !request.Force && r.minor < 66) {
+
+	allowsInUse := request.Force || r.minor >= 66
+	usable := v.Status == volumeAvailable || (v.Status == volumeInUse && allowsInUse)
+	if !usable {
 		return reply{}, invalidVolume("Volume %s status must be available, but current status is: %s.", v.ID, v.Status)
 	}
-	if err := cmp.Or(c.reserve(v.ProjectID, 1, "snapshots"), c.reserve(v.ProjectID, v.Size, "gigabytes", "gigabytes_"+v.Type)); err != nil {
+
+	err = cmp.Or(
+		c.checkVolumeQuota(v.ProjectID, 1, "snapshots"),
+		c.checkVolumeQuota(v.ProjectID, v.Size, "gigabytes", "gigabytes_"+v.Type),
+	)
+	if err != nil {
 		return reply{}, err
 	}
+
 	s := c.newCopy(r, c.snapshotKind(), request, v)
-	c.work(WorkSnapshot, func() { s.Status = volumeAvailable }, func() {
+	c.startStorageWork(WorkSnapshot, func() { s.Status = volumeAvailable }, func() {
 		s.Status = volumeError
-		c.explain(s.ProjectID, s.ID, "create snapshot:Snapshot failed to create.")
+		c.addUserMessage(s.ProjectID, s.ID, "create snapshot:Snapshot failed to create.")
 	})
-	return reply{http.StatusAccepted, object{"snapshot": c.showCopy(r, c.snapshotKind(), s)}}, nil
+	return reply{status: http.StatusAccepted, body: object{"snapshot": c.showCopy(r, c.snapshotKind(), s)}}, nil
 }
 
 // createBackup backs up a snapshot. A backup straight from a volume is not simulated.
 func (c *Cloud) createBackup(r *call) (reply, error) {
 	request, _ := unwrap[copyRequest](r, "backup")
-	if request.Metadata != nil && r.minor < 43 || request.Zone != "" && r.minor < 51 {
-		return reply{}, refuse(http.StatusBadRequest, "Invalid input for field/attribute backup. Additional properties are not allowed")
+	metadataTooNew := request.Metadata != nil && r.minor < 43
+	zoneTooNew := request.Zone != "" && r.minor < 51
+	if metadataTooNew || zoneTooNew {
+		return reply{}, refuse(http.StatusBadRequest,
+			"Invalid input for field/attribute backup. Additional properties are not allowed")
 	}
+
 	v, err := c.visibleVolume(r, request.VolumeID)
 	if err != nil {
 		return reply{}, err
 	}
+
 	source, err := c.snapshotKind().visible(r, request.SnapshotID)
 	if err != nil {
 		return reply{}, err
 	}
 	if source.Status != volumeAvailable {
-		return reply{}, refuse(http.StatusBadRequest, "Invalid snapshot: Snapshot to be backed up must be available, but the current status is %q.", source.Status)
+		return reply{}, refuse(http.StatusBadRequest,
+			"Invalid snapshot: Snapshot to be backed up must be available, but the current status is %q.", source.Status)
 	}
-	if err := c.reserve(v.ProjectID, 1, "backups"); err != nil {
+	if err := c.checkVolumeQuota(v.ProjectID, 1, "backups"); err != nil {
 		return reply{}, err
 	}
+
 	b := c.newCopy(r, c.backupKind(), request, v)
-	b.SnapshotID, b.Zone, b.VolumeMetadata, source.Status = source.ID, v.Zone, v.Metadata, "backing-up"
-	b.VolumeName, b.VolumeDescription = v.Name, v.Description
+	b.SnapshotID, b.Zone = source.ID, v.Zone
+	b.VolumeName, b.VolumeDescription, b.VolumeMetadata = v.Name, v.Description, v.Metadata
+	source.Status = "backing-up"
+
 	if !c.hasBackupService(v.Zone) {
-		// Zed goes by the volume's zone, whatever was asked for. It then forgets the snapshot, and gives the
-		// volume back a status that it never noted.
-		strand := func() { b.Status, b.FailReason, v.Status = volumeError, "Service not found for creating backup.", "" }
-		c.work(WorkBackup, strand, strand)
+		// Zed looks for a backup service in the volume's zone, whatever was asked for. If there is none, it leaves
+		// the snapshot in backing-up, and resets the volume to a previous status that it never recorded.
+		fail := func() {
+			b.Status, b.FailReason = volumeError, "Service not found for creating backup."
+			v.Status = ""
+		}
+		c.startStorageWork(WorkBackup, fail, fail)
 		return acceptedBackup(b), nil
 	}
-	c.work(WorkBackup, func() { b.Status, source.Status = volumeAvailable, volumeAvailable }, func() {
-		b.Status, b.FailReason, source.Status = volumeError, "Create backup aborted due to backup service is down.", volumeAvailable
-	})
+
+	succeed := func() { b.Status, source.Status = volumeAvailable, volumeAvailable }
+	fail := func() {
+		b.Status, b.FailReason = volumeError, "Create backup aborted due to backup service is down."
+		source.Status = volumeAvailable
+	}
+	c.startStorageWork(WorkBackup, succeed, fail)
 	return acceptedBackup(b), nil
 }
 
 func acceptedBackup(b *Snapshot) reply {
-	return reply{http.StatusAccepted, object{"backup": object{"id": b.ID, "name": b.Name, "links": []link{}}}}
+	return reply{
+		status: http.StatusAccepted,
+		body:   object{"backup": object{"id": b.ID, "name": b.Name, "links": []link{}}},
+	}
 }
 
 func (c *Cloud) hasBackupService(zone string) bool {
@@ -194,5 +231,5 @@ func (c *Cloud) hasBackupService(zone string) bool {
 // SetSnapshotStatus sets a status as an administrator would.
 func (c *Cloud) SetSnapshotStatus(id, status string) {
 	defer c.lock()()
-	c.cinder.snapshots.need(id).Status = status
+	c.cinder.snapshots.mustGet(id).Status = status
 }

@@ -55,15 +55,19 @@ type VolumeAttachment struct {
 func (c *Cloud) AddVolume(v Volume) Volume {
 	defer c.lock()()
 	v = clone(v)
-	v.Status, v.Size, v.ProjectID = cmp.Or(v.Status, volumeAvailable), cmp.Or(v.Size, 1), c.memberOf(v.ProjectID).projectID
+	v.Status, v.Size = cmp.Or(v.Status, volumeAvailable), cmp.Or(v.Size, 1)
+	v.ProjectID = c.memberToken(v.ProjectID).projectID
 	for i, attachment := range v.Attachments {
-		v.Attachments[i].ID = cmp.Or(attachment.ID, c.newID())
+		v.Attachments[i].ID = c.idOrNew(attachment.ID)
 	}
-	return clone(*c.newVolume(v, must(c.volumeType(cmp.Or(v.Type, "standard")))))
+
+	added := c.newVolume(v, must(c.volumeType(cmp.Or(v.Type, "standard"))))
+	return clone(*added)
 }
 
 func (c *Cloud) newVolume(v Volume, t *VolumeType) *Volume {
-	v.ID, v.Zone, v.Created = cmp.Or(v.ID, c.newID()), cmp.Or(v.Zone, c.cinderZones()[0]), c.stamp()
+	v.ID = c.idOrNew(v.ID)
+	v.Zone, v.Created = cmp.Or(v.Zone, c.cinderZones()[0]), c.timestamp()
 	v.Type, v.Multiattach, v.Encrypted = t.Name, t.Multiattach, t.Encrypted
 	return c.cinder.volumes.add(v.ID, &v)
 }
@@ -77,7 +81,7 @@ func (c *Cloud) Volumes() []Volume {
 // SetVolumeStatus sets a status as an administrator would.
 func (c *Cloud) SetVolumeStatus(id, status string) {
 	defer c.lock()()
-	c.cinder.volumes.need(id).Status = status
+	c.cinder.volumes.mustGet(id).Status = status
 }
 
 func (c *Cloud) visibleVolume(r *call, id string) (*Volume, error) {
@@ -104,7 +108,8 @@ func (c *Cloud) getVolume(r *call) (reply, error) {
 
 func (c *Cloud) listVolumes(r *call) (reply, error) {
 	rows := c.cinder.volumes.where(func(v *Volume) bool { return v.ProjectID == r.project() })
-	return cinderList(c, r, "volumes", rows, func(v *Volume) string { return v.ID }, c.showVolume, "name", "status", "availability_zone")
+	return cinderList(c, r, "volumes", rows, func(v *Volume) string { return v.ID }, c.showVolume,
+		"name", "status", "availability_zone")
 }
 
 type volumeRequest struct {
@@ -123,17 +128,27 @@ func invalidVolume(format string, args ...any) error {
 func (c *Cloud) createVolume(r *call) (reply, error) {
 	request, _ := unwrap[volumeRequest](r, "volume")
 	if c.cinderMinor() < 47 {
-		request.BackupID = "" // unknown attributes are ignored; a Cinder that knows this one takes it at any microversion
+		// An older Cinder ignores backup_id as an unknown attribute. A newer one takes it at any microversion.
+		request.BackupID = ""
 	}
+
 	origin, err := c.volumeOrigin(r, request)
 	if err = cmp.Or(checkHints(r), err); err != nil {
 		return reply{}, err
 	}
+
 	want := Volume{
-		Name: strings.TrimSpace(request.Name), Description: request.Description, Status: volumeCreating, ProjectID: r.project(),
-		Size: cmp.Or(request.Size, origin.Size), Zone: cmp.Or(request.Zone, origin.Zone, c.cinderZones()[0]),
-		SnapshotID: request.SnapshotID, SourceID: request.SourceID, Metadata: request.Metadata,
+		Name:        strings.TrimSpace(request.Name),
+		Description: request.Description,
+		Status:      volumeCreating,
+		ProjectID:   r.project(),
+		Size:        cmp.Or(request.Size, origin.Size),
+		Zone:        cmp.Or(request.Zone, origin.Zone, c.cinderZones()[0]),
+		SnapshotID:  request.SnapshotID,
+		SourceID:    request.SourceID,
+		Metadata:    request.Metadata,
 	}
+
 	t, err := c.volumeType(cmp.Or(request.Type, origin.Type, "standard"))
 	if err == nil {
 		err = cmp.Or(c.checkCopyType(want, origin, t), c.checkNewVolume(want, origin, t))
@@ -141,9 +156,11 @@ func (c *Cloud) createVolume(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
+
 	v := c.newVolume(want, t)
-	c.work(WorkCreate, func() {
-		if v.Status = volumeAvailable; request.BackupID == "" {
+	c.startStorageWork(WorkCreate, func() {
+		v.Status = volumeAvailable
+		if request.BackupID == "" {
 			return
 		}
 		if len(origin.Metadata) > 0 { // as backup drivers that store data do
@@ -152,11 +169,12 @@ func (c *Cloud) createVolume(r *call) (reply, error) {
 		v.Metadata = merged(v.Metadata, map[string]string{"src_backup_id": request.BackupID})
 	}, func() {
 		v.Status = volumeError
-		c.explain(v.ProjectID, v.ID, noBackEnd)
+		c.addUserMessage(v.ProjectID, v.ID, noBackEnd)
 	})
-	return reply{http.StatusAccepted, object{"volume": c.showVolume(v)}}, nil
+	return reply{status: http.StatusAccepted, body: object{"volume": c.showVolume(v)}}, nil
 }
 
+// merged returns a new map with the items of both. Those of more win.
 func merged(metadata, more map[string]string) map[string]string {
 	all := map[string]string{}
 	maps.Copy(all, metadata)
@@ -203,6 +221,7 @@ func (c *Cloud) volumeOrigin(r *call, request volumeRequest) (Volume, error) {
 		}
 		return *v, nil
 	}
+
 	kind, id := c.snapshotKind(), request.SnapshotID
 	if request.BackupID != "" {
 		kind, id = c.backupKind(), request.BackupID
@@ -210,16 +229,18 @@ func (c *Cloud) volumeOrigin(r *call, request volumeRequest) (Volume, error) {
 	if id == "" {
 		return Volume{}, nil
 	}
+
 	source, err := kind.visible(r, id)
 	switch {
 	case err != nil:
 		return Volume{}, err
 	case source.Status != volumeAvailable:
-		return Volume{}, refuse(http.StatusBadRequest, "Invalid %s: Originating %[1]s status must be one of 'available' values", kind.noun)
+		return Volume{}, refuse(http.StatusBadRequest,
+			"Invalid %s: Originating %[1]s status must be one of 'available' values", kind.noun)
 	case request.BackupID != "":
 		return Volume{Size: source.Size, Metadata: source.VolumeMetadata}, nil
 	}
-	v := c.cinder.volumes.need(source.VolumeID)
+	v := c.cinder.volumes.mustGet(source.VolumeID)
 	return Volume{Size: source.Size, Zone: v.Zone, Type: source.VolumeType}, nil
 }
 
@@ -231,12 +252,13 @@ func (c *Cloud) checkCopyType(want, origin Volume, t *VolumeType) error {
 	}
 	advice := "either match source volume, or omit type argument"
 	if want.SnapshotID != "" {
-		origin = *c.cinder.volumes.need(c.cinder.snapshots.need(want.SnapshotID).VolumeID)
+		origin = *c.cinder.volumes.mustGet(c.cinder.snapshots.mustGet(want.SnapshotID).VolumeID)
 		advice = "recommend omitting the type argument"
 	}
 
 	from := must(c.volumeType(origin.Type))
-	sameBackend := len(c.cinderZones()) == 1 || from.Backend != "" && from.Backend == t.Backend
+	nameOneBackend := from.Backend != "" && from.Backend == t.Backend
+	sameBackend := len(c.cinderZones()) == 1 || nameOneBackend
 	if sameBackend && from.Encrypted == t.Encrypted {
 		return nil
 	}
@@ -258,9 +280,10 @@ func (c *Cloud) checkNewVolume(want, origin Volume, t *VolumeType) error {
 		}
 		return inputRefused("Volume must be in the same availability zone as the %s", source)
 	}
+
 	return cmp.Or(
-		c.reserve(want.ProjectID, want.Size, "per_volume_gigabytes", "gigabytes", "gigabytes_"+t.Name),
-		c.reserve(want.ProjectID, 1, "volumes", "volumes_"+t.Name),
+		c.checkVolumeQuota(want.ProjectID, want.Size, "per_volume_gigabytes", "gigabytes", "gigabytes_"+t.Name),
+		c.checkVolumeQuota(want.ProjectID, 1, "volumes", "volumes_"+t.Name),
 	)
 }
 
@@ -275,11 +298,12 @@ func (c *Cloud) deleteVolume(r *call) (reply, error) {
 func (c *Cloud) removeVolume(v *Volume) error {
 	deletable := slices.Contains([]string{volumeAvailable, volumeError, "error_restoring", "error_extending"}, v.Status)
 	if !deletable || len(v.Attachments) > 0 || len(c.snapshotsOf(v)) > 0 {
-		return invalidVolume("Volume status must be available or error or error_restoring or error_extending or error_managing and " +
-			"must not be migrating, attached, belong to a group, have snapshots, awaiting a transfer, or be disassociated from snapshots after volume transfer.")
+		return invalidVolume("Volume status must be available or error or error_restoring or error_extending or " +
+			"error_managing and must not be migrating, attached, belong to a group, have snapshots, " +
+			"awaiting a transfer, or be disassociated from snapshots after volume transfer.")
 	}
 	v.Status = volumeDeleting
-	c.work(WorkDelete, func() { c.cinder.volumes.remove(v.ID) }, func() { v.Status = "error_deleting" })
+	c.startStorageWork(WorkDelete, func() { c.cinder.volumes.remove(v.ID) }, func() { v.Status = "error_deleting" })
 	return nil
 }
 
@@ -288,6 +312,7 @@ func (c *Cloud) volumeAction(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
+
 	var action struct {
 		Extend *struct {
 			Size int `json:"new_size"`
@@ -296,7 +321,9 @@ func (c *Cloud) volumeAction(r *call) (reply, error) {
 			Type string `json:"new_type"`
 		} `json:"os-retype"`
 	}
-	switch err = json.Unmarshal(r.body, &action); {
+
+	err = json.Unmarshal(r.body, &action)
+	switch {
 	case err == nil && action.Extend != nil:
 		err = c.extendVolume(r, v, action.Extend.Size)
 	case err == nil && action.Retype != nil:
@@ -309,19 +336,27 @@ func (c *Cloud) volumeAction(r *call) (reply, error) {
 
 func (c *Cloud) extendVolume(r *call, v *Volume, size int) error {
 	before := v.Status
+	extendsOnline := before == volumeInUse && r.minor >= 42
 	switch {
 	case size <= v.Size:
-		return inputRefused("New size for extend must be greater than current size. (current: %d, extended: %d).", v.Size, size)
-	case before != volumeAvailable && (before != volumeInUse || r.minor < 42):
+		return inputRefused("New size for extend must be greater than current size. (current: %d, extended: %d).",
+			v.Size, size)
+	case before != volumeAvailable && !extendsOnline:
 		return invalidVolume("Volume %s status must be '{'status': 'available'}' to extend, currently %s.", v.ID, before)
 	}
-	if err := cmp.Or(c.reserve(v.ProjectID, size, "per_volume_gigabytes"), c.reserve(v.ProjectID, size-v.Size, "gigabytes", "gigabytes_"+v.Type)); err != nil {
+
+	err := cmp.Or(
+		c.checkVolumeQuota(v.ProjectID, size, "per_volume_gigabytes"),
+		c.checkVolumeQuota(v.ProjectID, size-v.Size, "gigabytes", "gigabytes_"+v.Type),
+	)
+	if err != nil {
 		return err
 	}
+
 	v.Status = "extending"
-	c.work(WorkExtend, func() { v.Status, v.Size = before, size }, func() {
+	c.startStorageWork(WorkExtend, func() { v.Status, v.Size = before, size }, func() {
 		v.Status = "error_extending"
-		c.explain(v.ProjectID, v.ID, "extend volume:Volume Driver failed to extend volume.")
+		c.addUserMessage(v.ProjectID, v.ID, "extend volume:Volume Driver failed to extend volume.")
 	})
 	return nil
 }
@@ -333,13 +368,17 @@ func (c *Cloud) retypeVolume(v *Volume, nameOrID string) error {
 	case err != nil:
 		return err
 	case t.Multiattach != v.Multiattach && before != volumeAvailable:
-		return inputRefused("Invalid volume_type passed, retypes affecting multiattach are only allowed on available volumes, "+
-			"the specified volume however currently has a status of: %s.", before)
-	case t.Name == v.Type || before != volumeAvailable && before != volumeInUse:
-		return invalidVolume("Retype needs volume to be in available or in-use state, not be part of an active migration or a consistency group, " +
-			"requested type has to be different that the one from the volume, and for in-use volumes front-end qos specs cannot change.")
+		return inputRefused("Invalid volume_type passed, retypes affecting multiattach are only allowed on "+
+			"available volumes, the specified volume however currently has a status of: %s.", before)
+	case t.Name == v.Type, before != volumeAvailable && before != volumeInUse:
+		return invalidVolume("Retype needs volume to be in available or in-use state, " +
+			"not be part of an active migration or a consistency group, " +
+			"requested type has to be different that the one from the volume, " +
+			"and for in-use volumes front-end qos specs cannot change.")
 	}
+
 	v.Status, v.Multiattach = "retyping", t.Multiattach
-	c.work(WorkRetype, func() { v.Status, v.Type, v.Encrypted = before, t.Name, t.Encrypted }, func() { v.Status = before })
+	succeed := func() { v.Status, v.Type, v.Encrypted = before, t.Name, t.Encrypted }
+	c.startStorageWork(WorkRetype, succeed, func() { v.Status = before })
 	return nil
 }

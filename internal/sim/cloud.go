@@ -1,14 +1,18 @@
 // Package sim is a simulated OpenStack for tests and demonstrations.
 //
-// A Cloud keeps its state in memory and starts no goroutine: work that takes time is finished when
-// somebody next looks, so it runs under testing/synctest. It refuses what the real services refuse.
-// It imports nothing else from cleat, so that client and simulator cannot agree on a mistake.
+// A Cloud keeps its state in memory and starts no goroutine. Work that takes time is queued as a job, and the
+// next call of the Cloud runs the jobs that are due, so it works under testing/synctest. It refuses what the real
+// services refuse. It imports nothing else from cleat, so that client and simulator cannot agree on a mistake.
 //
-// All methods are safe for concurrent use, and what they return is a copy. Methods that set up a
-// scene panic when asked for an impossible one, since that is a fault in the test.
+// A request enters in transport.go, is routed in service.go, and is handled in the files named after its service.
+// schema.go checks its attributes and renders the answer, and list.go filters and pages the lists.
+//
+// All methods are safe for concurrent use, and what they return is a copy. The set-up methods, such as AddServer,
+// panic if the real cloud would refuse what they are asked for, since that is a mistake in the test.
 package sim
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -61,7 +65,8 @@ func New(opts Options) *Cloud {
 		c.glanceService(),
 		c.swiftService(),
 	}
-	c.plant()
+
+	c.addSeed()
 	c.history = nil // the seed is older than any lag
 	c.recordVersion()
 	return c
@@ -88,7 +93,8 @@ type job struct {
 	run func()
 }
 
-// lock takes the lock, catches up with the clock, and returns the function that unlocks.
+// lock takes the lock and runs the jobs that are due. The function that it returns records the caller's changes for
+// lagging reads, and unlocks.
 func (c *Cloud) lock() func() {
 	unlock := c.lockToRead()
 	return func() {
@@ -97,7 +103,7 @@ func (c *Cloud) lock() func() {
 	}
 }
 
-// lockToRead is lock for a caller that changes no resource. It spares the search for changes.
+// lockToRead is lock for a caller that changes no resource, so that nothing has to be recorded when it unlocks.
 func (c *Cloud) lockToRead() func() {
 	c.mu.Lock()
 	now := time.Now()
@@ -111,20 +117,21 @@ func (c *Cloud) lockToRead() func() {
 	return c.mu.Unlock
 }
 
+// nextJob takes the earliest job off the queue.
 func (c *Cloud) nextJob() job {
 	next := c.jobs[0]
 	c.jobs = c.jobs[1:]
 	return next
 }
 
-// after has run called, under the lock, once d has passed.
+// after queues a job that calls run, under the lock, once d has passed.
 func (c *Cloud) after(d time.Duration, run func()) {
-	c.jobs = append(c.jobs, job{c.now.Add(d), run})
+	c.jobs = append(c.jobs, job{due: c.now.Add(d), run: run})
 	slices.SortStableFunc(c.jobs, func(a, b job) int { return a.due.Compare(b.due) })
 }
 
-// stamp is the present time as the services store it: whole seconds, in UTC.
-func (c *Cloud) stamp() time.Time { return c.now.UTC().Truncate(time.Second) }
+// timestamp is the present time as the services store it: whole seconds, in UTC.
+func (c *Cloud) timestamp() time.Time { return c.now.UTC().Truncate(time.Second) }
 
 func (c *Cloud) newID() string {
 	var id uuid.UUID
@@ -134,12 +141,19 @@ func (c *Cloud) newID() string {
 	return id.String()
 }
 
+// idOrNew returns id, or a new one if that is empty. It draws a new one in either case, so that the IDs of later
+// resources do not depend on which ones a test has chosen itself.
+func (c *Cloud) idOrNew(id string) string {
+	drawn := c.newID()
+	return cmp.Or(id, drawn)
+}
+
 // newHexID makes an ID in Keystone's form.
 func (c *Cloud) newHexID() string { return strings.ReplaceAll(c.newID(), "-", "") }
 
 func isUUID(s string) bool { return uuid.Validate(s) == nil }
 
-// check stops a test that asked for an impossible scene.
+// check panics on an error that only a mistake in a test, or in the simulator, can cause.
 func check(err error) {
 	if err != nil {
 		panic(fmt.Sprintf("sim: %v", err))

@@ -24,7 +24,7 @@ type client struct {
 
 func newClient(t *testing.T, opts sim.Options) client {
 	cloud := sim.New(opts)
-	return client{cloud, t, cloud.Token()}
+	return client{Cloud: cloud, t: t, token: cloud.Token()}
 }
 
 func (c client) try(method, path, body string) (int, string, error) {
@@ -91,7 +91,7 @@ func TestSnapshotsAreCopies(t *testing.T) {
 	same(t, "address", c.Port(id).FixedIPs[0].IPAddress, "10.0.0.2")
 }
 
-func TestAnImpossibleScenePanics(t *testing.T) {
+func TestASetUpThatTheCloudWouldRefusePanics(t *testing.T) {
 	c := newClient(t, sim.Options{})
 	defer func() {
 		if message := fmt.Sprint(recover()); !strings.Contains(message, "already allocated") {
@@ -105,26 +105,38 @@ func TestAnImpossibleScenePanics(t *testing.T) {
 func FuzzRequests(f *testing.F) {
 	for route := range uint8(16) {
 		f.Add(route, `{}`)
-		f.Add(route, `{"listeners": [null], "pools": [null], "fixed_ips": [{}], "routes": [{}], "port_id": null, "name": 1}`)
-		f.Add(route, `{"vip_subnet_id": "SUBNET", "pools": [{"protocol": "TCP", "lb_algorithm": "ROUND_ROBIN", "members": [null]}]}`)
+		f.Add(route, `{"listeners": [null], "pools": [null], "fixed_ips": [{}], "routes": [{}],
+			"port_id": null, "name": 1}`)
+		f.Add(route, `{"vip_subnet_id": "SUBNET",
+			"pools": [{"protocol": "TCP", "lb_algorithm": "ROUND_ROBIN", "members": [null]}]}`)
 	}
+
 	f.Fuzz(func(t *testing.T, route uint8, attributes string) {
 		c := newClient(t, sim.Options{})
 		lb := c.activeLoadBalancer(onePool)
 		routes := [][3]string{
-			{"POST", "/network/v2.0/ports", "port"}, {"PUT", "/network/v2.0/ports/" + lb.VIPPortID, "port"},
-			{"POST", "/network/v2.0/subnets", "subnet"}, {"POST", "/network/v2.0/floatingips", "floatingip"},
-			{"PUT", "/network/v2.0/routers/" + c.Seed().RouterID, "router"}, {"POST", "/network/v2.0/routers", "router"},
+			{"POST", "/network/v2.0/ports", "port"},
+			{"PUT", "/network/v2.0/ports/" + lb.VIPPortID, "port"},
+			{"POST", "/network/v2.0/subnets", "subnet"},
+			{"POST", "/network/v2.0/floatingips", "floatingip"},
+			{"PUT", "/network/v2.0/routers/" + c.Seed().RouterID, "router"},
+			{"POST", "/network/v2.0/routers", "router"},
 			{"POST", "/network/v2.0/security-group-rules", "security_group_rule"},
-			{"POST", lbaas + "/loadbalancers", "loadbalancer"}, {"POST", lbaas + "/listeners", "listener"},
-			{"PUT", lbaas + "/listeners/" + lb.Listeners[0].ID, "listener"}, {"POST", lbaas + "/pools", "pool"},
-			{"PUT", lbaas + "/pools/" + lb.Pools[0].ID, "pool"}, {"PUT", lbaas + "/pools/" + lb.Pools[0].ID + "/members", "members"},
-			{"POST", lbaas + "/healthmonitors", "healthmonitor"}, {"POST", "/compute/v2.1/servers", "server"},
+			{"POST", lbaas + "/loadbalancers", "loadbalancer"},
+			{"POST", lbaas + "/listeners", "listener"},
+			{"PUT", lbaas + "/listeners/" + lb.Listeners[0].ID, "listener"},
+			{"POST", lbaas + "/pools", "pool"},
+			{"PUT", lbaas + "/pools/" + lb.Pools[0].ID, "pool"},
+			{"PUT", lbaas + "/pools/" + lb.Pools[0].ID + "/members", "members"},
+			{"POST", lbaas + "/healthmonitors", "healthmonitor"},
+			{"POST", "/compute/v2.1/servers", "server"},
 			{"POST", "/identity/v3/auth/tokens", "auth"},
 		}
+
 		r := routes[int(route)%len(routes)]
 		attributes = strings.ReplaceAll(attributes, "SUBNET", c.Seed().SubnetID)
-		if status, answer, err := c.try(r[0], r[1], `{"`+r[2]+`": `+attributes+`}`); err != nil || status == http.StatusInternalServerError {
+		status, answer, err := c.try(r[0], r[1], `{"`+r[2]+`": `+attributes+`}`)
+		if err != nil || status == http.StatusInternalServerError {
 			t.Errorf("got %d %s %v", status, answer, err)
 		}
 		c.Settle()

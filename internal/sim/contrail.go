@@ -1,7 +1,9 @@
 package sim
 
-// Overlap is told by counting. A request notes Cloud.writes when it arrives, and acts once its
-// latency has passed; whatever bears a higher count by then was written while it was at work.
+// This file holds the quirks of Contrail's Neutron plugin. Most of them concern writes that overlap in time.
+//
+// Overlap is detected with the counter Cloud.writes. A request notes the counter when it arrives, and acts once its
+// latency has passed. A resource whose count is higher by then was written while the request was under way.
 
 func (c *Cloud) countWrite() uint64 {
 	c.writes++
@@ -15,7 +17,7 @@ func (c *Cloud) loseOverlappedSubnets(r *call, network *Network, added *Subnet) 
 		return
 	}
 	for _, subnet := range where(c.subnetsOf(network), func(s *Subnet) bool { return s.written > r.arrival }) {
-		_ = c.removeSubnet(subnet) // one that has a port already is spared
+		_ = c.removeSubnet(subnet) // a subnet that has a port already is kept
 	}
 	added.written = c.countWrite()
 	r.arrival = added.written // the subnets of one bulk request do not overlap each other
@@ -41,8 +43,8 @@ func (c *Cloud) ruleFilter(string, []string) func(*SecurityGroupRule) bool {
 	return nil
 }
 
-// spellAsContrail fills in what stock Neutron leaves null in a rule.
-func spellAsContrail(rule object) {
+// fillContrailDefaults fills in what stock Neutron leaves null in a rule.
+func fillContrailDefaults(rule object) {
 	for name, value := range (object{"protocol": "any", "port_range_min": 0, "port_range_max": 65535}) {
 		if rule[name] == nil {
 			rule[name] = value

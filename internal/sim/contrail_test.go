@@ -51,19 +51,26 @@ func (k *kops) write(method, path, format string, args ...any) string {
 
 // ensureRule trusts the cloud's filters to find the one rule that it means.
 func (k *kops) ensureRule(group string, port string) {
-	query := url.Values{"security_group_id": {group}, "direction": {"ingress"}, "protocol": {"tcp"}, "port_range_min": {port}, "port_range_max": {port}}
+	query := url.Values{
+		"security_group_id": {group},
+		"direction":         {"ingress"},
+		"protocol":          {"tcp"},
+		"port_range_min":    {port},
+		"port_range_max":    {port},
+	}
+
 	_, answer, _ := k.try("GET", neutron+"/security-group-rules?"+query.Encode(), "")
 	switch found := strings.Count(answer, `"direction"`); {
 	case found > 1:
 		k.fail("found multiple SecurityGroupRules")
 	case found == 0:
-		k.write("POST", neutron+"/security-group-rules", `{"security_group_rule": {"security_group_id": %q, "direction": "ingress",
-			"protocol": "tcp", "port_range_min": %s, "port_range_max": %[2]s}}`, group, port)
+		k.write("POST", neutron+"/security-group-rules", `{"security_group_rule": {"security_group_id": %q,
+			"direction": "ingress", "protocol": "tcp", "port_range_min": %s, "port_range_max": %[2]s}}`, group, port)
 	}
 }
 
-// wave runs tasks together, and waits for the slowest.
-func wave(tasks ...func()) {
+// inParallel runs tasks together, and waits for the slowest.
+func inParallel(tasks ...func()) {
 	var running sync.WaitGroup
 	for _, task := range tasks {
 		running.Go(task)
@@ -71,58 +78,70 @@ func wave(tasks ...func()) {
 	running.Wait()
 }
 
-func (k *kops) build(balancing string) {
+func (k *kops) build(lbaasPath string) {
 	var network, router, group, loadBalancer string
 	var subnets [2]string
-	wave(
+	inParallel(
 		func() { network = k.write("POST", neutron+"/networks", `{"network": {"name": "dev"}}`) },
 		func() {
 			group = k.write("POST", neutron+"/security-groups", `{"security_group": {"name": "masters.dev"}}`)
 		},
 		func() {
-			router = k.write("POST", neutron+"/routers", `{"router": {"external_gateway_info": {"network_id": %q}}}`, k.Seed().PublicNetworkID)
+			router = k.write("POST", neutron+"/routers",
+				`{"router": {"external_gateway_info": {"network_id": %q}}}`, k.Seed().PublicNetworkID)
 		})
+
 	subnet := func(i int) func() {
 		return func() {
 			time.Sleep(time.Duration(1-i) * time.Millisecond) // the utility subnet happens to go first
-			subnets[i] = k.write("POST", neutron+"/subnets", `{"subnet": {"network_id": %q, "cidr": "10.1.%d.0/24", "ip_version": 4}}`, network, i)
+			subnets[i] = k.write("POST", neutron+"/subnets",
+				`{"subnet": {"network_id": %q, "cidr": "10.1.%d.0/24", "ip_version": 4}}`, network, i)
 		}
 	}
-	wave(subnet(0), subnet(1), func() { k.ensureRule(group, "22") }, func() { k.ensureRule(group, "443") })
+
+	inParallel(subnet(0), subnet(1), func() { k.ensureRule(group, "22") }, func() { k.ensureRule(group, "443") })
 	connect := func(i int) func() {
 		return func() {
 			k.write("PUT", neutron+"/routers/"+router+"/add_router_interface", `{"subnet_id": %q}`, subnets[i])
 		}
 	}
-	wave(connect(0), connect(1), func() {
-		loadBalancer = k.write("POST", balancing+"/loadbalancers", `{"loadbalancer": {"name": "api.dev", "vip_subnet_id": %q}}`, subnets[0])
+
+	inParallel(connect(0), connect(1), func() {
+		loadBalancer = k.write("POST", lbaasPath+"/loadbalancers",
+			`{"loadbalancer": {"name": "api.dev", "vip_subnet_id": %q}}`, subnets[0])
 	})
-	pool := k.write("POST", balancing+"/pools", `{"pool": {"loadbalancer_id": %q, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"}}`, loadBalancer)
+	pool := k.write("POST", lbaasPath+"/pools",
+		`{"pool": {"loadbalancer_id": %q, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"}}`, loadBalancer)
 	if pool != "" {
-		k.write("POST", balancing+"/listeners", `{"listener": {"loadbalancer_id": %q, "default_pool_id": %q, "protocol": "TCP", "protocol_port": 443}}`, loadBalancer, pool)
+		k.write("POST", lbaasPath+"/listeners",
+			`{"listener": {"loadbalancer_id": %q, "default_pool_id": %q, "protocol": "TCP", "protocol_port": 443}}`,
+			loadBalancer, pool)
 	}
 }
 
-func TestS2KopsMeetsThreeErrorsOnContrailAndNoneElsewhere(t *testing.T) {
-	s2 := []string{"found multiple SecurityGroupRules", "SubnetNotFound", "Unrecognized attribute(s) 'loadbalancer_id'"}
+func TestKopsMeetsThreeErrorsOnContrailAndNoneElsewhere(t *testing.T) {
+	reported := []string{
+		"found multiple SecurityGroupRules", "SubnetNotFound", "Unrecognized attribute(s) 'loadbalancer_id'",
+	}
 	for name, test := range map[string]struct {
 		opts      sim.Options
-		balancing string
+		lbaasPath string
 		want      []string
 	}{
-		"default":     {sim.Options{}, lbaas, nil},
-		"slow":        {sim.Options{Latency: sim.Latency{Write: time.Second}}, lbaas, nil},
-		"LBaaS":       {sim.LBaaS(), neutron + "/lbaas", nil},
-		"early LBaaS": {sim.EarlyLBaaS(), neutron + "/lbaas", s2[2:]},
-		"Contrail":    {sim.Contrail(), neutron + "/lbaas", s2},
+		"default":     {opts: sim.Options{}, lbaasPath: lbaas, want: nil},
+		"slow":        {opts: sim.Options{Latency: sim.Latency{Write: time.Second}}, lbaasPath: lbaas, want: nil},
+		"LBaaS":       {opts: sim.LBaaS(), lbaasPath: neutron + "/lbaas", want: nil},
+		"early LBaaS": {opts: sim.EarlyLBaaS(), lbaasPath: neutron + "/lbaas", want: reported[2:]},
+		"Contrail":    {opts: sim.Contrail(), lbaasPath: neutron + "/lbaas", want: reported},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				k := &kops{client: newClient(t, test.opts)}
-				k.build(test.balancing)
+				k.build(test.lbaasPath)
 				for i, fault := range k.faults {
-					if known := slices.IndexFunc(s2, func(phrase string) bool { return strings.Contains(fault, phrase) }); known >= 0 {
-						k.faults[i] = s2[known]
+					known := slices.IndexFunc(reported, func(phrase string) bool { return strings.Contains(fault, phrase) })
+					if known >= 0 {
+						k.faults[i] = reported[known]
 					}
 				}
 				same(t, "errors", slices.Compact(k.faults), test.want)
@@ -138,9 +157,11 @@ func TestContrailTakesWritesOneAtATime(t *testing.T) {
 		for i := range 3 {
 			c.create(neutron+"/subnets", `{"subnet": {"network_id": %q, "cidr": "10.1.%d.0/24", "ip_version": 4}}`, network, i)
 		}
-		same(t, "subnets", strings.Count(c.expect(200, "", "GET "+neutron+"/subnets?network_id="+network, ""), `"cidr"`), 3)
+		subnets := c.expect(200, "", "GET "+neutron+"/subnets?network_id="+network, "")
+		same(t, "subnets", strings.Count(subnets, `"cidr"`), 3)
 
-		one, two := c.create(neutron+"/security-groups", `{"security_group": {}}`), c.create(neutron+"/security-groups", `{"security_group": {}}`)
+		one := c.create(neutron+"/security-groups", `{"security_group": {}}`)
+		two := c.create(neutron+"/security-groups", `{"security_group": {}}`)
 		const rule = `{"security_group_rule": {"security_group_id": %q, "direction": "ingress", "protocol": %q}}`
 		var outcomes [3]string
 		write := func(i int, group, protocol string) func() {
@@ -150,7 +171,8 @@ func TestContrailTakesWritesOneAtATime(t *testing.T) {
 				outcomes[i] = fmt.Sprint(status, strings.Contains(answer, "Try again"))
 			}
 		}
-		wave(write(0, one, "tcp"), write(1, one, "udp"), write(2, two, "tcp"))
+
+		inParallel(write(0, one, "tcp"), write(1, one, "udp"), write(2, two, "tcp"))
 		same(t, "overlapping rules", outcomes, [3]string{"201 false", "400 true", "201 false"})
 		c.expect(201, `"port_range_max":65535,"port_range_min":0`, "POST "+neutron+"/security-group-rules", rule, one, "udp")
 		c.expect(200, `"protocol":"any"`, "GET "+neutron+"/security-groups/"+one, "")
@@ -161,13 +183,15 @@ func TestCloudsWithoutTagsOrDescriptions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newClient(t, sim.Contrail())
 		const floating = `{"floatingip": {"floating_network_id": %q, "description": "mine"}}`
-		c.expect(400, "Unrecognized attribute(s) 'description'", "POST "+neutron+"/floatingips", floating, c.Seed().PublicNetworkID)
+		c.expect(400, "Unrecognized attribute(s) 'description'",
+			"POST "+neutron+"/floatingips", floating, c.Seed().PublicNetworkID)
 		c.expect(201, "mine", "POST "+neutron+"/networks", `{"network": {"description": "mine"}}`)
 		c.expect(404, "", "PUT "+neutron+"/networks/"+c.Seed().NetworkID+"/tags/a", "")
 		c.expect(200, "private", "GET "+neutron+"/networks?tags=a", "")
 
 		c = newClient(t, sim.Options{Extensions: sim.ExtensionsWithout("standard-attr-tag", "standard-attr-description")})
-		c.expect(400, "Unrecognized attribute(s) 'description'", "POST "+neutron+"/networks", `{"networks": [{"description": "mine"}]}`)
+		c.expect(400, "Unrecognized attribute(s) 'description'",
+			"POST "+neutron+"/networks", `{"networks": [{"description": "mine"}]}`)
 		c.expect(400, "Unrecognized attribute(s) 'tags'", "POST "+neutron+"/networks", `{"network": {"tags": []}}`)
 		c.expect(400, "invalid attribute for filtering", "GET "+neutron+"/networks?tags=a", "")
 		group := c.expect(201, "mine", "POST "+neutron+"/security-groups", `{"security_group": {"description": "mine"}}`)

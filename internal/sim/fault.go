@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Hook sees each request before the cloud does, and returns its fate. It runs without the cloud's
+// Hook sees each request before the cloud does, and returns its Fault. It runs without the cloud's
 // lock, so it may call the cloud's methods; it may also run concurrently with itself.
 type Hook func(Request) Fault
 
@@ -59,14 +59,15 @@ func (f Fault) beforeActing(ctx context.Context) error {
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	return interrupt(ctx, f.Delay, f.Drop)
+	return delayOrDrop(ctx, f.Delay, f.Drop)
 }
 
 func (f Fault) beforeReplying(ctx context.Context) error {
-	return interrupt(ctx, f.DelayReply, f.LoseReply)
+	return delayOrDrop(ctx, f.DelayReply, f.LoseReply)
 }
 
-func interrupt(ctx context.Context, delay time.Duration, disconnect bool) error {
+// delayOrDrop waits for the delay, and then fails like a broken connection if disconnect is set.
+func delayOrDrop(ctx context.Context, delay time.Duration, disconnect bool) error {
 	if delay > 0 {
 		select {
 		case <-ctx.Done():

@@ -14,18 +14,18 @@ import (
 
 const groups, newGroup = "/network/v2.0/security-groups", `{"security_group": {"name": "a"}}`
 
-func TestFaults(t *testing.T) {
+func TestAFaultDecidesTheAnswerAndWhetherTheCloudActs(t *testing.T) {
 	for name, tc := range map[string]struct {
 		fault         sim.Fault
 		status, acted int
 		elapsed       time.Duration
 	}{
-		"none":          {sim.Fault{}, 201, 1, 0},
-		"answer":        {sim.Fault{Status: 503}, 503, 0, 0},
-		"drop":          {sim.Fault{Drop: true}, 0, 0, 0},
-		"lost reply":    {sim.Fault{LoseReply: true}, 0, 1, 0},
-		"delay":         {sim.Fault{Delay: time.Minute}, 201, 1, time.Minute},
-		"delayed reply": {sim.Fault{DelayReply: time.Minute}, 201, 1, time.Minute},
+		"none":          {fault: sim.Fault{}, status: 201, acted: 1, elapsed: 0},
+		"answer":        {fault: sim.Fault{Status: 503}, status: 503, acted: 0, elapsed: 0},
+		"drop":          {fault: sim.Fault{Drop: true}, status: 0, acted: 0, elapsed: 0},
+		"lost reply":    {fault: sim.Fault{LoseReply: true}, status: 0, acted: 1, elapsed: 0},
+		"delay":         {fault: sim.Fault{Delay: time.Minute}, status: 201, acted: 1, elapsed: time.Minute},
+		"delayed reply": {fault: sim.Fault{DelayReply: time.Minute}, status: 201, acted: 1, elapsed: time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -40,7 +40,7 @@ func TestFaults(t *testing.T) {
 	}
 }
 
-func TestAClientThatGivesUp(t *testing.T) {
+func TestARequestEndsWhenItsClientGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newClient(t, sim.Options{})
 		for _, fault := range []sim.Fault{{Hang: true}, {Delay: time.Hour}, {DelayReply: time.Hour}} {
@@ -57,7 +57,7 @@ func TestAClientThatGivesUp(t *testing.T) {
 	})
 }
 
-func TestFaultsOverHTTP(t *testing.T) {
+func TestFaultsReachAClientOverHTTP(t *testing.T) {
 	cloud := sim.New(sim.Options{})
 	url := sim.AuthURL(simtest.Serve(t, cloud))
 	cloud.SetHook(func(sim.Request) sim.Fault { return sim.Fault{LoseReply: true} })
@@ -65,8 +65,10 @@ func TestFaultsOverHTTP(t *testing.T) {
 		response.Body.Close()
 		t.Errorf("a lost reply arrived: %s", response.Status)
 	}
+
 	cloud.SetHook(func(sim.Request) sim.Fault {
-		return sim.Fault{Status: 429, Header: http.Header{"retry-after": {"7"}}} //nolint:staticcheck // any spelling must work
+		header := http.Header{"retry-after": {"7"}} //nolint:staticcheck // any spelling must work
+		return sim.Fault{Status: 429, Header: header}
 	})
 	response, err := http.Get(url)
 	if err != nil {
@@ -76,7 +78,7 @@ func TestFaultsOverHTTP(t *testing.T) {
 	same(t, "reply", []any{response.StatusCode, response.Header.Get("Retry-After")}, []any{429, "7"})
 }
 
-func TestRequestLog(t *testing.T) {
+func TestTheRequestLogTellsLoginsReadsAndWritesApart(t *testing.T) {
 	c := newClient(t, sim.Options{})
 	c.expect(400, "", "POST /identity/v3/auth/tokens", "{}")
 	c.expect(200, "", "GET /compute/v2.1/servers?name=a", "")

@@ -22,7 +22,8 @@ type Image struct {
 	Size       int64     `json:"size" sim:"null"` // bytes
 	Hidden     bool      `json:"os_hidden"`
 	Created    time.Time `json:"created_at"`
-	// SharedWith is the one project that a shared image is offered to. Its MemberStatus is pending, accepted or rejected.
+	// SharedWith is the one project that a shared image is offered to.
+	// MemberStatus is that project's answer: pending, accepted or rejected.
 	SharedWith, MemberStatus string
 }
 
@@ -37,14 +38,16 @@ func (c *Cloud) AddImage(image Image) Image {
 	if image.Visibility == "" && image.ProjectID != "" {
 		image.Visibility = "private"
 	}
-	image.Status, image.Visibility, image.Created = cmp.Or(image.Status, imageActive), cmp.Or(image.Visibility, "public"), c.stamp()
+	image.Status = cmp.Or(image.Status, imageActive)
+	image.Visibility = cmp.Or(image.Visibility, "public")
+	image.Created = c.timestamp()
 	return *c.images.add(image.ID, &image)
 }
 
 // RenameImage gives an image another name, as its publisher does to make room for a newer one.
 func (c *Cloud) RenameImage(id, name string) {
 	defer c.lock()()
-	c.images.need(id).Name = name
+	c.images.mustGet(id).Name = name
 }
 
 func (c *Cloud) glanceService() *service {
@@ -53,8 +56,8 @@ func (c *Cloud) glanceService() *service {
 		return object{"code": fmt.Sprint(r.status, " ", title), "title": title, "message": r.message + "<br /><br />\n\n\n"}
 	}}
 	s.open("GET /{$}", func(r *call) (reply, error) {
-		version := object{"id": "v2.15", "status": "CURRENT", "links": []link{{"self", r.self + "/v2/"}}}
-		return reply{http.StatusMultipleChoices, object{"versions": []object{version}}}, nil
+		version := object{"id": "v2.15", "status": "CURRENT", "links": selfLink(r.self + "/v2/")}
+		return reply{status: http.StatusMultipleChoices, body: object{"versions": []object{version}}}, nil
 	})
 	s.handle("GET /v2/images", c.listImages)
 	s.handle("GET /v2/images/{id}", func(r *call) (reply, error) {
@@ -87,6 +90,7 @@ func (c *Cloud) listsImage(r *call, query url.Values, image *Image) bool {
 	if c.visibleImage(r, image.ID) == nil || image.Hidden != wantsHidden {
 		return false
 	}
+
 	visibility, memberStatus := query.Get("visibility"), cmp.Or(query.Get("member_status"), "accepted")
 	switch {
 	case visibility != "" && visibility != "all" && visibility != image.Visibility:
@@ -124,7 +128,8 @@ func (c *Cloud) showImage(image *Image) object {
 	shown := c.nova.dialect.render(image) // Glance writes times as Nova does
 	shown["updated_at"], shown["tags"], shown["protected"] = shown["created_at"], []string{}, false
 	shown["disk_format"], shown["container_format"] = "raw", "bare"
-	shown["self"], shown["file"], shown["schema"] = "/v2/images/"+image.ID, "/v2/images/"+image.ID+"/file", "/v2/schemas/image"
+	path := "/v2/images/" + image.ID
+	shown["self"], shown["file"], shown["schema"] = path, path+"/file", "/v2/schemas/image"
 	return shown
 }
 
@@ -137,6 +142,7 @@ func (c *Cloud) listImages(r *call) (reply, error) {
 	if !query.Has("limit") {
 		r.URL.RawQuery += "&limit=25"
 	}
+
 	r.self = ""
 	page, err := listing[Image]{
 		plural: "images", show: c.showImage, id: func(i *Image) string { return i.ID },

@@ -116,7 +116,7 @@ func (c *Cloud) recordVersion() {
 		latest.state = present
 		return
 	}
-	c.history = append(c.history, version{c.now, present})
+	c.history = append(c.history, version{since: c.now, state: present})
 	c.history = slices.Delete(c.history, 0, c.versionAt(c.now.Add(-longestLag)))
 }
 
@@ -136,9 +136,11 @@ func (t *table[T]) copy(earlier table[T], copyRow func(*T) *T) table[T] {
 	for id, row := range t.byID {
 		copies[row] = earlier.byID[id]
 		if !reflect.DeepEqual(row, copies[row]) {
-			copies[row], changed = copyRow(row), true
+			copies[row] = copyRow(row)
+			changed = true
 		}
 	}
+
 	if !changed {
 		return earlier
 	}
@@ -157,6 +159,7 @@ func copyLoadBalancer(original *LoadBalancer) *LoadBalancer {
 	for _, listener := range lb.Listeners {
 		listener.lb = lb
 	}
+
 	for _, pool := range lb.Pools {
 		pool.lb = lb
 		for _, member := range pool.Members {
@@ -170,12 +173,12 @@ func copyLoadBalancer(original *LoadBalancer) *LoadBalancer {
 }
 
 func copyContainer(original *Container) *Container {
-	box := deepCopy(original)
-	box.metadata, box.objects = original.metadata.Clone(), maps.Clone(original.objects)
-	for name, o := range box.objects {
-		box.objects[name] = deepCopy(o)
+	container := deepCopy(original)
+	container.metadata, container.objects = original.metadata.Clone(), maps.Clone(original.objects)
+	for name, o := range container.objects {
+		container.objects[name] = deepCopy(o)
 	}
-	return box
+	return container
 }
 
 // deepCopy copies exported fields at every depth. Unlike clone it keeps the unexported ones, by assignment.

@@ -49,8 +49,12 @@ const keystoneTime = "2006-01-02T15:04:05.000000Z"
 func (c *Cloud) keystoneService() *service {
 	s := &service{name: Keystone, project: "keystone", endpoint: "/v3", errorBody: keystoneError}
 	s.open("GET /{$}", func(r *call) (reply, error) {
-		return reply{http.StatusMultipleChoices, object{"versions": object{"values": []object{keystoneVersion(r)}}}}, nil
+		return reply{
+			status: http.StatusMultipleChoices,
+			body:   object{"versions": object{"values": []object{keystoneVersion(r)}}},
+		}, nil
 	})
+
 	s.open("GET /v3", func(r *call) (reply, error) { return okay(object{"version": keystoneVersion(r)}) })
 	s.open("POST /v3/auth/tokens", c.login)
 	s.handle("GET /v3/auth/tokens", c.showToken)
@@ -75,7 +79,7 @@ func unauthorized() error {
 func keystoneVersion(r *call) object {
 	return object{
 		"id": "v3.14", "status": "stable", "updated": "2020-04-07T00:00:00Z",
-		"links":       []link{{"self", r.self + "/v3/"}},
+		"links":       selfLink(r.self + "/v3/"),
 		"media-types": []object{{"base": "application/json", "type": "application/vnd.openstack.identity-v3+json"}},
 	}
 }
@@ -90,11 +94,12 @@ func (c *Cloud) validToken(id string) *token {
 
 // issue completes a token and stores it.
 func (c *Cloud) issue(t *token) *token {
-	t.id, t.issued = "gAAAAA"+rand.Text(), c.stamp()
-	if end := c.now.Add(c.opts.TokenLife).UTC(); t.expires.IsZero() || end.Before(t.expires) {
+	t.id, t.issued = "gAAAAA"+rand.Text(), c.timestamp()
+	end := c.now.Add(c.opts.TokenLife).UTC()
+	if t.expires.IsZero() || end.Before(t.expires) {
 		t.expires = end
 	}
-	t.roles = c.keystone.users.need(t.userID).roles()
+	t.roles = c.keystone.users.mustGet(t.userID).roles()
 	if t.credential != nil && len(t.credential.Roles) > 0 {
 		t.roles = each(t.credential.Roles, func(role Role) string { return role.Name })
 	}
@@ -102,14 +107,15 @@ func (c *Cloud) issue(t *token) *token {
 	return c.keystone.tokens.add(t.id, t)
 }
 
-// memberOf stands for the token of a member of a project, by default the seeded one.
-func (c *Cloud) memberOf(projectID string) *token {
-	return &token{userID: c.seed.UserID, projectID: c.keystone.projects.need(cmp.Or(projectID, c.seed.ProjectID)).ID, roles: memberRoles()}
+// memberToken makes up the token of a member of a project, by default the seeded one.
+func (c *Cloud) memberToken(projectID string) *token {
+	project := c.keystone.projects.mustGet(cmp.Or(projectID, c.seed.ProjectID))
+	return &token{userID: c.seed.UserID, projectID: project.ID, roles: memberRoles()}
 }
 
-// callerIn stands for a request by a member of a project, by default the seeded one.
+// callerIn makes up a request by a member of a project, by default the seeded one. The set-up methods act with it.
 func (c *Cloud) callerIn(projectID string) *call {
-	return &call{token: c.memberOf(projectID), arrival: c.writes}
+	return &call{token: c.memberToken(projectID), arrival: c.writes}
 }
 
 func (c *Cloud) subjectToken(r *call) (*token, error) {
@@ -140,13 +146,21 @@ func (c *Cloud) tokenBody(r *call, t *token) object {
 	r.header.Set("X-Subject-Token", t.id)
 	domain := object{"id": "default", "name": "Default"}
 	body := object{
-		"methods": []string{t.method}, "issued_at": t.issued.Format(keystoneTime), "expires_at": t.expires.Format(keystoneTime),
-		"user": object{"id": t.userID, "name": c.keystone.users.need(t.userID).Name, "domain": domain, "password_expires_at": nil},
+		"methods":    []string{t.method},
+		"issued_at":  t.issued.Format(keystoneTime),
+		"expires_at": t.expires.Format(keystoneTime),
+		"user": object{
+			"id":                  t.userID,
+			"name":                c.keystone.users.mustGet(t.userID).Name,
+			"domain":              domain,
+			"password_expires_at": nil,
+		},
 	}
 	if t.projectID == "" {
 		return object{"token": body}
 	}
-	body["project"] = object{"id": t.projectID, "name": c.keystone.projects.need(t.projectID).Name, "domain": domain}
+
+	body["project"] = object{"id": t.projectID, "name": c.keystone.projects.mustGet(t.projectID).Name, "domain": domain}
 	body["is_domain"], body["roles"] = false, each(t.roles, showRole)
 	if !r.URL.Query().Has("nocatalog") {
 		body["catalog"] = c.catalog(r.base, t.projectID)
@@ -154,6 +168,7 @@ func (c *Cloud) tokenBody(r *call, t *token) object {
 	if cred := t.credential; cred != nil {
 		body["application_credential"] = object{"id": cred.ID, "name": cred.Name, "restricted": !cred.Unrestricted}
 	}
+
 	if trust := t.trust; trust != nil {
 		body["OS-TRUST:trust"] = object{
 			"id": trust.ID, "impersonation": true,
@@ -191,19 +206,24 @@ func checkOctaviaRole(r *call) error {
 
 func (c *Cloud) listOwnProjects(r *call) (reply, error) {
 	projects := []object{}
-	for _, id := range c.keystone.users.need(r.token.userID).ProjectIDs {
+	for _, id := range c.keystone.users.mustGet(r.token.userID).ProjectIDs {
 		projects = append(projects, object{
-			"id": id, "name": c.keystone.projects.need(id).Name, "domain_id": "default", "parent_id": "default",
+			"id": id, "name": c.keystone.projects.mustGet(id).Name, "domain_id": "default", "parent_id": "default",
 			"description": "", "enabled": true, "is_domain": false,
 		})
 	}
-	return okay(object{"projects": projects, "links": object{"self": r.self + r.URL.Path, "previous": nil, "next": nil}})
+	return okay(object{"projects": projects, "links": keystoneListLinks(r)})
+}
+
+// keystoneListLinks are the links of a list, which in Keystone has only one page.
+func keystoneListLinks(r *call) object {
+	return object{"self": r.self + r.URL.Path, "previous": nil, "next": nil}
 }
 
 // AddProject adds a project, which has its default security group and nothing else.
 func (c *Cloud) AddProject(name string) Project {
 	defer c.lock()()
-	project := Project{c.newHexID(), name}
+	project := Project{ID: c.newHexID(), Name: name}
 	c.keystone.projects.add(project.ID, &project)
 	c.addDefaultGroup(project.ID)
 	return project
@@ -212,27 +232,34 @@ func (c *Cloud) AddProject(name string) Project {
 // AddUser adds a user and returns it with its ID.
 func (c *Cloud) AddUser(user User) User {
 	defer c.lock()()
-	user.ID, user.ProjectIDs = c.newHexID(), slices.Clone(user.ProjectIDs)
-	return clone(*c.keystone.users.add(user.ID, &user))
+	user.ID = c.newHexID()
+	user.ProjectIDs = slices.Clone(user.ProjectIDs)
+	c.keystone.users.add(user.ID, &user)
+	return clone(user)
 }
 
 // SetRoles changes the roles that a user's later tokens have beside admin.
 func (c *Cloud) SetRoles(userID string, roles ...string) {
 	defer c.lock()()
-	c.keystone.users.need(userID).Roles = slices.Clone(roles)
+	c.keystone.users.mustGet(userID).Roles = slices.Clone(roles)
 }
 
 // SetPassword changes a user's password, which also revokes the user's tokens.
 func (c *Cloud) SetPassword(userID, password string) {
 	defer c.lock()()
-	c.keystone.users.need(userID).Password = password
+	c.keystone.users.mustGet(userID).Password = password
 	c.revoke(func(t *token) bool { return t.userID == userID })
 }
 
 // AddTrust lets a user act as the seeded user in the seeded project.
 func (c *Cloud) AddTrust(trusteeID string) Trust {
 	defer c.lock()()
-	trust := Trust{c.newHexID(), c.seed.UserID, c.keystone.users.need(trusteeID).ID, c.seed.ProjectID}
+	trust := Trust{
+		ID:        c.newHexID(),
+		TrustorID: c.seed.UserID,
+		TrusteeID: c.keystone.users.mustGet(trusteeID).ID,
+		ProjectID: c.seed.ProjectID,
+	}
 	return *c.keystone.trusts.add(trust.ID, &trust)
 }
 

@@ -43,6 +43,7 @@ func (c *Cloud) catalog(base, projectID string) []CatalogEntry {
 		}
 		entries = append(entries, entry)
 	}
+
 	if c.opts.Catalog != nil {
 		entries = c.opts.Catalog(entries)
 	}

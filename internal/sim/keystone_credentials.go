@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"net/http"
 	"strings"
+	"time"
 )
 
 // ApplicationCredential logs one user in to one project.
@@ -31,14 +32,15 @@ type Role struct {
 func (c *Cloud) AddApplicationCredential(cred ApplicationCredential) ApplicationCredential {
 	defer c.lock()()
 	cred.UserID, cred.ProjectID = cmp.Or(cred.UserID, c.seed.UserID), cmp.Or(cred.ProjectID, c.seed.ProjectID)
-	cred.Name = cmp.Or(cred.Name, c.newHexID())
+	madeUpName := c.newHexID()
+	cred.Name = cmp.Or(cred.Name, madeUpName)
 	return *must(c.storeCredential(cred))
 }
 
 // DeleteApplicationCredential deletes a credential and revokes its tokens.
 func (c *Cloud) DeleteApplicationCredential(id string) {
 	defer c.lock()()
-	c.dropCredential(c.keystone.credentials.need(id))
+	c.dropCredential(c.keystone.credentials.mustGet(id))
 }
 
 func (c *Cloud) storeCredential(cred ApplicationCredential) (*ApplicationCredential, error) {
@@ -46,7 +48,8 @@ func (c *Cloud) storeCredential(cred ApplicationCredential) (*ApplicationCredent
 		return nil, refuse(http.StatusConflict,
 			"Conflict occurred attempting to store application_credential - Duplicate entry found with name %s.", cred.Name)
 	}
-	cred.ID, cred.Secret = cmp.Or(cred.ID, c.newHexID()), cmp.Or(cred.Secret, rand.Text())
+	madeUpID := c.newHexID()
+	cred.ID, cred.Secret = cmp.Or(cred.ID, madeUpID), cmp.Or(cred.Secret, rand.Text())
 	return c.keystone.credentials.add(cred.ID, &cred), nil
 }
 
@@ -56,7 +59,9 @@ func (c *Cloud) dropCredential(cred *ApplicationCredential) {
 }
 
 func (c *Cloud) credentialNamed(userID, name string) *ApplicationCredential {
-	return c.keystone.credentials.first(func(a *ApplicationCredential) bool { return a.UserID == userID && a.Name == name })
+	return c.keystone.credentials.first(func(a *ApplicationCredential) bool {
+		return a.UserID == userID && a.Name == name
+	})
 }
 
 func credentialNotFound(id string) error {
@@ -83,11 +88,12 @@ func (c *Cloud) listCredentials(r *call) (reply, error) {
 	}
 	query := r.URL.Query()
 	rows := c.keystone.credentials.where(func(a *ApplicationCredential) bool {
-		return a.UserID == r.token.userID && (!query.Has("name") || c.opts.IgnoreFilters || strings.EqualFold(a.Name, query.Get("name")))
+		nameMatches := !query.Has("name") || c.opts.IgnoreFilters || strings.EqualFold(a.Name, query.Get("name"))
+		return a.UserID == r.token.userID && nameMatches
 	})
 	return okay(object{
 		"application_credentials": append([]object{}, each(rows, (*ApplicationCredential).withoutSecret)...),
-		"links":                   object{"self": r.self + r.URL.Path, "previous": nil, "next": nil},
+		"links":                   keystoneListLinks(r),
 	})
 }
 
@@ -129,11 +135,12 @@ func (c *Cloud) createCredential(r *call) (reply, error) {
 		return reply{}, refuse(http.StatusBadRequest, "Invalid input for field/attribute name. 'name' is a required property")
 	}
 	if r.project() == "" {
-		return reply{}, expecting("project", "the token's scope")
+		return reply{}, missingInRequest("project", "the token's scope")
 	}
+
 	wanted.ID, wanted.UserID, wanted.ProjectID = "", r.token.userID, r.project()
 	cred, err := c.storeCredential(wanted)
-	return reply{http.StatusCreated, object{"application_credential": cred}}, err
+	return reply{status: http.StatusCreated, body: object{"application_credential": cred}}, err
 }
 
 func (c *Cloud) deleteCredential(r *call) (reply, error) {
@@ -148,17 +155,19 @@ func (c *Cloud) deleteCredential(r *call) (reply, error) {
 	return noContent()
 }
 
-func (c *Cloud) authenticateCredential(n *named) (*token, error) {
+func (c *Cloud) authenticateCredential(n *reference) (*token, error) {
 	cred := c.keystone.credentials.get(n.ID)
 	if n.ID == "" {
 		user, err := c.findUser(n.User)
 		if err != nil {
 			return nil, err
 		}
-		if cred = c.credentialNamed(user.ID, n.Name); cred == nil {
+		cred = c.credentialNamed(user.ID, n.Name)
+		if cred == nil {
 			return nil, unauthorized()
 		}
 	}
+
 	switch {
 	case cred == nil:
 		return nil, credentialNotFound(n.ID)
@@ -166,4 +175,14 @@ func (c *Cloud) authenticateCredential(n *named) (*token, error) {
 		return nil, unauthorized()
 	}
 	return &token{userID: cred.UserID, projectID: cred.ProjectID, method: "application_credential", credential: cred}, nil
+}
+
+// credentialTime is how Keystone writes an application credential's end: in UTC, without a zone.
+const credentialTime = "2006-01-02T15:04:05.000000"
+
+// ExpiringAt returns a value for ApplicationCredential.ExpiresAt.
+func ExpiringAt(t time.Time) *string { return new(t.UTC().Format(credentialTime)) }
+
+func (a *ApplicationCredential) expiredBy(now time.Time) bool {
+	return a.ExpiresAt != nil && !now.Before(must(time.Parse("2006-01-02T15:04:05", *a.ExpiresAt)))
 }

@@ -11,44 +11,52 @@ type loginRequest struct {
 	Identity struct {
 		Methods  []string `json:"methods"`
 		Password struct {
-			User *named `json:"user"`
+			User *reference `json:"user"`
 		} `json:"password"`
-		Token      *named `json:"token"`
-		Credential *named `json:"application_credential"`
+		Token      *reference `json:"token"`
+		Credential *reference `json:"application_credential"`
 	} `json:"identity"`
 	Scope json.RawMessage `json:"scope"`
 }
 
-// named refers to a user, project, domain, token or credential in a login.
-type named struct {
-	ID       string `json:"id"`
-	Name     string `json:"name"`
-	Domain   *named `json:"domain"`
-	User     *named `json:"user"`
-	Password string `json:"password"`
-	Secret   string `json:"secret"`
+// reference refers to a user, project, domain, token or credential in a login.
+type reference struct {
+	ID       string     `json:"id"`
+	Name     string     `json:"name"`
+	Domain   *reference `json:"domain"`
+	User     *reference `json:"user"`
+	Password string     `json:"password"`
+	Secret   string     `json:"secret"`
 }
 
-func expecting(attribute, target string) error {
+func missingInRequest(attribute, target string) error {
 	return refuse(http.StatusBadRequest, "Expecting to find %s in %s. The server could not comply with the request "+
 		"since it is either malformed or otherwise incorrect. The client is assumed to be in error.", attribute, target)
 }
 
 // validate checks that n is an ID, or a name with its domain.
-func (n *named) validate(target string) error {
+func (n *reference) validate(target string) error {
 	switch {
-	case n == nil || n.ID == "" && n.Name == "":
-		return expecting("id or name", target)
-	case n.ID == "" && n.Domain == nil:
-		return expecting("domain", target)
-	case n.ID == "" && n.Domain.ID != "default" && (n.Domain.ID != "" || !strings.EqualFold(n.Domain.Name, "Default")):
+	case n == nil:
+		return missingInRequest("id or name", target)
+	case n.ID != "":
+		return nil
+	case n.Name == "":
+		return missingInRequest("id or name", target)
+	case n.Domain == nil:
+		return missingInRequest("domain", target)
+	case !n.Domain.refersTo("default", "Default"):
 		return unauthorized()
 	}
 	return nil
 }
 
-func (n *named) names(id, name string) bool {
-	return n.ID == id || n.ID == "" && strings.EqualFold(n.Name, name)
+// refersTo reports whether n means the thing with this ID and name. A name counts only if n has no ID.
+func (n *reference) refersTo(id, name string) bool {
+	if n.ID != "" {
+		return n.ID == id
+	}
+	return strings.EqualFold(n.Name, name)
 }
 
 func (c *Cloud) login(r *call) (reply, error) {
@@ -56,6 +64,7 @@ func (c *Cloud) login(r *call) (reply, error) {
 	if !ok || len(request.Identity.Methods) == 0 {
 		return reply{}, refuse(http.StatusBadRequest, "Invalid input for field identity: 'methods' is a required property")
 	}
+
 	t, err := c.authenticate(request)
 	if err != nil {
 		return reply{}, err
@@ -63,7 +72,10 @@ func (c *Cloud) login(r *call) (reply, error) {
 	if err := c.scope(t, request.Scope); err != nil {
 		return reply{}, err
 	}
-	return reply{http.StatusCreated, c.tokenBody(r, c.issue(t))}, nil
+
+	c.issue(t)
+	body := c.tokenBody(r, t)
+	return reply{status: http.StatusCreated, body: body}, nil
 }
 
 func (c *Cloud) authenticate(request loginRequest) (*token, error) {
@@ -83,16 +95,16 @@ func (c *Cloud) authenticate(request loginRequest) (*token, error) {
 	case method == "application_credential" && identity.Credential != nil:
 		return c.authenticateCredential(identity.Credential)
 	case method == "token", method == "application_credential":
-		return nil, expecting(method, "identity")
+		return nil, missingInRequest(method, "identity")
 	}
 	return nil, refuse(http.StatusUnauthorized, "Attempted to authenticate with an unsupported method.")
 }
 
-func (c *Cloud) findUser(n *named) (*User, error) {
+func (c *Cloud) findUser(n *reference) (*User, error) {
 	if err := n.validate("user"); err != nil {
 		return nil, err
 	}
-	if user := c.keystone.users.first(func(u *User) bool { return n.names(u.ID, u.Name) }); user != nil {
+	if user := c.keystone.users.first(func(u *User) bool { return n.refersTo(u.ID, u.Name) }); user != nil {
 		return user, nil
 	}
 	return nil, unauthorized()
@@ -113,16 +125,17 @@ func (c *Cloud) authenticateToken(id string) (*token, error) {
 
 func (c *Cloud) scope(t *token, raw json.RawMessage) error {
 	var scope struct {
-		Project *named `json:"project"`
-		Trust   *named `json:"OS-TRUST:trust"`
+		Project *reference `json:"project"`
+		Trust   *reference `json:"OS-TRUST:trust"`
 	}
 	switch {
 	case raw == nil || string(raw) == `"unscoped"`:
 		return nil
 	case t.credential != nil:
-		return refuse(http.StatusUnauthorized, "Error authenticating with application credential: Application credentials cannot request a scope.")
+		return refuse(http.StatusUnauthorized,
+			"Error authenticating with application credential: Application credentials cannot request a scope.")
 	case json.Unmarshal(raw, &scope) != nil, scope.Project != nil && scope.Trust != nil:
-		return expecting("project, OS-TRUST:trust, domain, system or unscoped", "scope")
+		return missingInRequest("project, OS-TRUST:trust, domain, system or unscoped", "scope")
 	case scope.Trust != nil:
 		return c.scopeToTrust(t, scope.Trust.ID)
 	case scope.Project != nil:
@@ -131,12 +144,12 @@ func (c *Cloud) scope(t *token, raw json.RawMessage) error {
 	return unauthorized() // nobody has a role on a domain or on the system
 }
 
-func (c *Cloud) scopeToProject(t *token, n *named) error {
+func (c *Cloud) scopeToProject(t *token, n *reference) error {
 	if err := n.validate("project"); err != nil {
 		return err
 	}
-	project := c.keystone.projects.first(func(p *Project) bool { return n.names(p.ID, p.Name) })
-	if project == nil || !slices.Contains(c.keystone.users.need(t.userID).ProjectIDs, project.ID) {
+	project := c.keystone.projects.first(func(p *Project) bool { return n.refersTo(p.ID, p.Name) })
+	if project == nil || !slices.Contains(c.keystone.users.mustGet(t.userID).ProjectIDs, project.ID) {
 		return unauthorized()
 	}
 	t.projectID = project.ID

@@ -9,11 +9,11 @@ import (
 	"strings"
 )
 
-// Neutron LBaaS v2 is the API that Octavia grew from. It is served here as a narrower face on the same
+// Neutron LBaaS v2 is the API that Octavia grew from. It is served here as a second, smaller API over Octavia's
 // load balancers, so LoadBalancers, FailNext and the durations apply to both.
 
-// lbaasShape is what LBaaS makes of one kind of resource. Each field is a list of attributes, with
-// spaces between; admin_state_up and the project go without saying.
+// lbaasShape has the attributes that one kind of resource has in LBaaS. Each field is a list of names, separated
+// by spaces. Every kind also has id, admin_state_up and the project.
 type lbaasShape struct {
 	// required and fixed may be sent on create only, changeable also on update, and readOnly never.
 	required, fixed, changeable, readOnly string
@@ -24,7 +24,8 @@ type lbaasShape struct {
 func listed(list, name string) bool { return slices.Contains(strings.Fields(list), name) }
 
 func (s lbaasShape) has(name string) bool {
-	return listed(strings.Join([]string{s.required, s.fixed, s.changeable, s.readOnly, "id admin_state_up project_id tenant_id"}, " "), name)
+	const common = "id admin_state_up project_id tenant_id"
+	return listed(strings.Join([]string{s.required, s.fixed, s.changeable, s.readOnly, common}, " "), name)
 }
 
 func (s lbaasShape) shows(name string) bool { return s.has(name) && !listed(s.hidden, name) }
@@ -32,49 +33,53 @@ func (s lbaasShape) shows(name string) bool { return s.has(name) && !listed(s.hi
 func (s lbaasShape) check(attrs attributes, creating bool) error {
 	for _, name := range strings.Fields(s.required) {
 		if creating && !attrs.given(name) {
-			return cmp.Or(s.checkKnown(attrs), rejectNeutron(flaw{kind: flawMissing, name: name}))
+			return cmp.Or(s.checkKnown(attrs), rejectNeutron(badAttribute{kind: attributeMissing, name: name}))
 		}
 	}
+
 	for _, name := range slices.Sorted(maps.Keys(attrs)) {
 		switch choices, limited := lbaasChoices()[name]; {
 		case !s.has(name):
 			return s.checkKnown(attrs)
 		case creating && listed(s.readOnly+" id", name):
-			return rejectNeutron(flaw{kind: flawNotInPost, name: name})
+			return rejectNeutron(badAttribute{kind: attributeNotInPost, name: name})
 		case !creating && !listed(s.changeable+" admin_state_up", name):
-			return rejectNeutron(flaw{kind: flawNotInPut, name: name})
-		case limited && !listed(choices, parentID(attrs, name)):
-			return invalidFor(name, parentID(attrs, name), "is not in valid_values")
+			return rejectNeutron(badAttribute{kind: attributeNotInPut, name: name})
+		case limited && !listed(choices, stringAttribute(attrs, name)):
+			return invalidFor(name, stringAttribute(attrs, name), "is not in valid_values")
 		}
 	}
 	return nil
 }
 
 func (s lbaasShape) checkKnown(attrs attributes) error {
-	if unknown := where(slices.Sorted(maps.Keys(attrs)), func(name string) bool { return !s.has(name) }); unknown != nil {
-		return rejectNeutron(flaw{kind: flawUnknown, name: strings.Join(unknown, ", ")})
+	unknown := where(slices.Sorted(maps.Keys(attrs)), func(name string) bool { return !s.has(name) })
+	if unknown != nil {
+		return rejectNeutron(badAttribute{kind: attributeUnknown, name: strings.Join(unknown, ", ")})
 	}
 	return nil
 }
 
 func lbaasChoices() map[string]string {
 	return map[string]string{
-		"protocol": "TCP HTTP HTTPS TERMINATED_HTTPS", "lb_algorithm": "ROUND_ROBIN LEAST_CONNECTIONS SOURCE_IP", "type": "PING TCP HTTP HTTPS",
+		"protocol":     "TCP HTTP HTTPS TERMINATED_HTTPS",
+		"lb_algorithm": "ROUND_ROBIN LEAST_CONNECTIONS SOURCE_IP",
+		"type":         "PING TCP HTTP HTTPS",
 	}
 }
 
 // lbaasKind serves one family of resources through Neutron.
 type lbaasKind[T any, P octaviaResource[T]] struct {
-	family[T, P]
+	octaviaCollection[T, P]
 	shape func() lbaasShape
-	// user, if set, returns a child that keeps the resource from being deleted.
-	user func(*T) part
+	// blockingChild, if set, returns a child that keeps the resource from being deleted, or nil.
+	blockingChild func(*T) part
 }
 
 func (k lbaasKind[T, P]) route(s *service) {
 	path := "/v2.0/lbaas" + k.path
 	handle := func(pattern string, h handler) {
-		s.handle(pattern, k.cloud.ifExtension(extensionLBaaS, k.inNeutronsWords(h)))
+		s.handle(pattern, k.cloud.ifExtension(extensionLBaaS, k.withNeutronErrors(h)))
 	}
 	handle("GET "+path, k.list)
 	handle("POST "+path, k.post)
@@ -86,7 +91,7 @@ func (k lbaasKind[T, P]) route(s *service) {
 }
 
 func (k lbaasKind[T, P]) show(row *T) object {
-	shown, shape := k.family.show(row), k.shape()
+	shown, shape := k.octaviaCollection.show(row), k.shape()
 	maps.DeleteFunc(shown, func(name string, _ any) bool { return !shape.shows(name) })
 	return shown
 }
@@ -97,6 +102,7 @@ func (k lbaasKind[T, P]) list(r *call) (reply, error) {
 			return reply{}, err
 		}
 	}
+
 	id := func(row *T) string { return P(row).provisioned().ID }
 	rows := where(k.all(r), func(row *T) bool { return r.owns(P(row).provisioned().ProjectID) })
 	slices.SortFunc(rows, func(a, b *T) int { return strings.Compare(id(a), id(b)) })
@@ -110,7 +116,8 @@ func (k lbaasKind[T, P]) list(r *call) (reply, error) {
 // filter disregards what is not in the database or, on Contrail, not in the object as it is shown.
 func (k lbaasKind[T, P]) filter(key string, values []string) func(*T) bool {
 	keep, shape := attributeFilter[T](&k.cloud.octavia.dialect, key, values), k.shape()
-	if keep == nil || !shape.has(key) || k.cloud.opts.ContrailPlugin && !shape.shows(key) {
+	hiddenOnContrail := k.cloud.opts.ContrailPlugin && !shape.shows(key)
+	if keep == nil || !shape.has(key) || hiddenOnContrail {
 		return everything
 	}
 	return keep
@@ -133,14 +140,14 @@ func (k lbaasKind[T, P]) post(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	return reply{http.StatusCreated, object{k.name: k.show(row)}}, nil
+	return reply{status: http.StatusCreated, body: object{k.name: k.show(row)}}, nil
 }
 
 func (k lbaasKind[T, P]) put(r *call, row *T) (reply, error) {
 	if _, err := k.read(r); err != nil {
 		return reply{}, err
 	}
-	if _, err := k.family.put(r, row); err != nil {
+	if _, err := k.octaviaCollection.put(r, row); err != nil {
 		return reply{}, err
 	}
 	return okay(object{k.name: k.show(row)})
@@ -148,9 +155,10 @@ func (k lbaasKind[T, P]) put(r *call, row *T) (reply, error) {
 
 // delete knows no cascade, and disregards the parameter.
 func (k lbaasKind[T, P]) delete(r *call, row *T) (reply, error) {
-	if k.user != nil {
-		if child := k.user(row); child != nil {
-			return reply{}, refuseAs(http.StatusConflict, "EntityInUse", "%s %s is using this %s", lbaasName(title(child)), child.provisioned().ID, k.name)
+	if k.blockingChild != nil {
+		if child := k.blockingChild(row); child != nil {
+			return reply{}, refuseAs(http.StatusConflict, "EntityInUse",
+				"%s %s is using this %s", lbaasName(title(child)), child.provisioned().ID, k.name)
 		}
 	}
 	return reply{status: http.StatusNoContent}, k.remove(r, row)
@@ -163,25 +171,24 @@ func entityNotFound(name, id string) error {
 	return refuseAs(http.StatusNotFound, "EntityNotFound", "%s %s could not be found", name, id)
 }
 
-// inNeutronsWords rewords the refusals that come from the code shared with Octavia.
-func (k lbaasKind[T, P]) inNeutronsWords(h handler) handler {
+// withNeutronErrors rewords the refusals that come from the code shared with Octavia.
+func (k lbaasKind[T, P]) withNeutronErrors(h handler) handler {
 	return func(r *call) (reply, error) {
 		result, err := h(r)
 		refused, ok := errors.AsType[*refusal](err)
 		if !ok {
 			return result, err
 		}
+
 		switch refused.kind {
 		case refusedBusy:
-			return result, k.cloud.stateInvalid(refused.message)
+			return result, k.cloud.stateInvalid(refused.subjectID)
 		case refusedMissing:
-			words := strings.Fields(strings.TrimSuffix(refused.message, " not found."))
-			return result, entityNotFound(lbaasName(strings.Join(words[:len(words)-1], "")), words[len(words)-1])
+			return result, entityNotFound(lbaasName(refused.subjectTitle), refused.subjectID)
 		case refusedForeign:
 			return result, entityNotFound(k.name, r.PathValue("id"))
 		case refusedFull:
-			_, kind, _ := strings.Cut(refused.message, ": ")
-			return result, overQuota(lbaasName(kind))
+			return result, overQuota(lbaasName(refused.subjectTitle))
 		case malformed:
 			refused.kind = ""
 		}
@@ -189,10 +196,9 @@ func (k lbaasKind[T, P]) inNeutronsWords(h handler) handler {
 	}
 }
 
-// stateInvalid blames the load balancer of the part that a message names.
-func (c *Cloud) stateInvalid(message string) error {
-	lb := c.octavia.loadBalancers.first(func(lb *LoadBalancer) bool {
-		return slices.ContainsFunc(lb.parts(), func(p part) bool { return strings.Contains(message, p.provisioned().ID) })
-	})
-	return refuseAs(http.StatusConflict, "StateInvalid", "Invalid state %s of loadbalancer resource %s", lb.ProvisioningStatus, lb.ID)
+// stateInvalid is the refusal of a write to a busy part. LBaaS names the part's load balancer, not the part.
+func (c *Cloud) stateInvalid(partID string) error {
+	lb, _ := c.needPart(partID)
+	return refuseAs(http.StatusConflict, "StateInvalid",
+		"Invalid state %s of loadbalancer resource %s", lb.ProvisioningStatus, lb.ID)
 }

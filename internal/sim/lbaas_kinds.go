@@ -8,32 +8,47 @@ import (
 const ownerLBaaS = "neutron:LOADBALANCERV2"
 
 func (c *Cloud) routeLBaaS(s *service) {
-	loadBalancers := lbaasKind[LoadBalancer, *LoadBalancer]{c.loadBalancers(), c.loadBalancerShape, func(lb *LoadBalancer) part {
-		return cmp.Or(lb.parts()[1:]...)
-	}}
+	loadBalancers := lbaasKind[LoadBalancer, *LoadBalancer]{
+		octaviaCollection: c.loadBalancers(),
+		shape:             c.loadBalancerShape,
+		blockingChild:     func(lb *LoadBalancer) part { return cmp.Or(lb.parts()[1:]...) },
+	}
+
 	loadBalancers.create = c.createLBaaSLoadBalancer
 	loadBalancers.route(s)
-	lbaasKind[Listener, *Listener]{c.listeners(), c.listenerShape, func(l *Listener) part {
-		if l.DefaultPoolID == "" || c.hasExtension(extensionSharedPools) {
-			return nil
-		}
-		return l.lb.Pool(l.DefaultPoolID)
-	}}.route(s)
-	lbaasKind[Pool, *Pool]{c.pools(), c.poolShape, func(p *Pool) part {
-		if p.Monitor == nil {
-			return nil
-		}
-		return p.Monitor
-	}}.route(s)
-	lbaasKind[Member, *Member]{family: c.members(), shape: c.memberShape}.route(s)
-	lbaasKind[Monitor, *Monitor]{family: c.monitors(), shape: c.monitorShape}.route(s)
-	s.handle("GET /v2.0/lbaas/loadbalancers/{id}/statuses", c.ifExtension(extensionLBaaS, loadBalancers.inNeutronsWords(loadBalancers.onOne(showStatuses))))
+	lbaasKind[Listener, *Listener]{
+		octaviaCollection: c.listeners(),
+		shape:             c.listenerShape,
+		blockingChild:     c.unsharedPool,
+	}.route(s)
+
+	lbaasKind[Pool, *Pool]{octaviaCollection: c.pools(), shape: c.poolShape, blockingChild: monitorOf}.route(s)
+	lbaasKind[Member, *Member]{octaviaCollection: c.members(), shape: c.memberShape}.route(s)
+	lbaasKind[Monitor, *Monitor]{octaviaCollection: c.monitors(), shape: c.monitorShape}.route(s)
+
+	statuses := loadBalancers.withNeutronErrors(loadBalancers.onOne(showStatuses))
+	s.handle("GET /v2.0/lbaas/loadbalancers/{id}/statuses", c.ifExtension(extensionLBaaS, statuses))
 	s.handle("PUT /v2.0/lbaas/pools/{pool}/members", func(*call) (reply, error) {
 		return reply{}, refuse(http.StatusNotFound, "The resource could not be found.")
 	})
 }
 
-// since gives attributes that came with an extension.
+// unsharedPool returns the pool that belongs to a listener, or nil. With shared pools, none does.
+func (c *Cloud) unsharedPool(l *Listener) part {
+	if l.DefaultPoolID == "" || c.hasExtension(extensionSharedPools) {
+		return nil
+	}
+	return l.lb.Pool(l.DefaultPoolID)
+}
+
+func monitorOf(p *Pool) part {
+	if p.Monitor == nil {
+		return nil
+	}
+	return p.Monitor
+}
+
+// since returns attribute names to append to a list of lbaasShape, if the cloud has the extension that added them.
 func (c *Cloud) since(extension, names string) string {
 	if c.hasExtension(extension) {
 		return " " + names
@@ -52,7 +67,8 @@ func (c *Cloud) loadBalancerShape() lbaasShape {
 func (c *Cloud) listenerShape() lbaasShape {
 	shape := lbaasShape{
 		required: "loadbalancer_id protocol protocol_port", hidden: "loadbalancer_id", readOnly: "loadbalancers",
-		changeable: "name description connection_limit default_tls_container_ref sni_container_refs" + c.since(extensionSharedPools, "default_pool_id"),
+		changeable: "name description connection_limit default_tls_container_ref sni_container_refs" +
+			c.since(extensionSharedPools, "default_pool_id"),
 	}
 	if !c.hasExtension(extensionSharedPools) {
 		shape.readOnly += " default_pool_id"
@@ -62,9 +78,11 @@ func (c *Cloud) listenerShape() lbaasShape {
 
 func (c *Cloud) poolShape() lbaasShape {
 	shape := lbaasShape{
-		required: "protocol lb_algorithm", changeable: "name description lb_algorithm session_persistence", hidden: "listener_id loadbalancer_id",
-		fixed:    c.since(extensionSharedPools, "listener_id loadbalancer_id"),
-		readOnly: "listeners members healthmonitor_id" + c.since(extensionSharedPools, "loadbalancers"),
+		required:   "protocol lb_algorithm",
+		changeable: "name description lb_algorithm session_persistence",
+		hidden:     "listener_id loadbalancer_id",
+		fixed:      c.since(extensionSharedPools, "listener_id loadbalancer_id"),
+		readOnly:   "listeners members healthmonitor_id" + c.since(extensionSharedPools, "loadbalancers"),
 	}
 	if !c.hasExtension(extensionSharedPools) {
 		shape.required += " listener_id"
@@ -72,9 +90,12 @@ func (c *Cloud) poolShape() lbaasShape {
 	return shape
 }
 
-// memberShape has a name from the release that brought shared pools, and so has monitorShape.
+// memberShape and monitorShape have a name only from the release that added shared pools.
 func (c *Cloud) memberShape() lbaasShape {
-	return lbaasShape{required: "address protocol_port subnet_id", changeable: "weight" + c.since(extensionSharedPools, "name")}
+	return lbaasShape{
+		required:   "address protocol_port subnet_id",
+		changeable: "weight" + c.since(extensionSharedPools, "name"),
+	}
 }
 
 func (c *Cloud) monitorShape() lbaasShape {
@@ -91,21 +112,25 @@ func (c *Cloud) createLBaaSLoadBalancer(r *call, attrs attributes) (*LoadBalance
 	if c.opts.ContrailPlugin {
 		provider = "opencontrail"
 	}
-	if asked := cmp.Or(parentID(attrs, "provider"), provider); asked != provider {
+	if asked := cmp.Or(stringAttribute(attrs, "provider"), provider); asked != provider {
 		return nil, refuseAs(http.StatusBadRequest, "ServiceProviderNotFound",
 			"Service provider '%s' could not be found for service type LOADBALANCERV2", asked)
 	}
+
 	delete(attrs, "provider")
-	_, err := c.subnets().find(r, parentID(attrs, "vip_subnet_id"))
+	_, err := c.subnets().find(r, stringAttribute(attrs, "vip_subnet_id"))
 	if err = cmp.Or(err, c.ports().checkQuota(r.project(), 1)); err != nil {
 		return nil, err
 	}
+
 	lb, err := c.createLoadBalancer(r, attrs)
 	if err != nil {
 		return nil, err
 	}
-	port := c.neutron.ports.need(lb.VIPPortID)
-	lb.Provider, port.Name, port.DeviceOwner, port.DeviceID = provider, "loadbalancer-"+lb.ID, ownerLBaaS, lb.ID
+
+	port := c.neutron.ports.mustGet(lb.VIPPortID)
+	lb.Provider = provider
+	port.Name, port.DeviceOwner, port.DeviceID = "loadbalancer-"+lb.ID, ownerLBaaS, lb.ID
 	port.AdminStateUp, port.SecurityGroups = true, []string{c.defaultGroup(lb.ProjectID).ID}
 	return lb, nil
 }
@@ -114,15 +139,21 @@ func (c *Cloud) createLBaaSLoadBalancer(r *call, attrs attributes) (*LoadBalance
 func showStatuses(_ *call, lb *LoadBalancer) (reply, error) {
 	status := func(p part) object {
 		state := p.provisioned()
-		return object{"id": state.ID, "provisioning_status": state.ProvisioningStatus, "operating_status": state.OperatingStatus}
+		return object{
+			"id":                  state.ID,
+			"provisioning_status": state.ProvisioningStatus,
+			"operating_status":    state.OperatingStatus,
+		}
 	}
+
 	tree := status(lb)
 	tree["listeners"] = append([]object{}, each(lb.Listeners, func(l *Listener) object {
 		shown := status(l)
 		shown["pools"] = []object{}
 		if pool := lb.Pool(l.DefaultPoolID); pool != nil {
 			below := status(pool)
-			below["members"], below["healthmonitor"] = append([]object{}, each(asParts(pool.Members), status)...), object{}
+			below["members"] = append([]object{}, each(asParts(pool.Members), status)...)
+			below["healthmonitor"] = object{}
 			if pool.Monitor != nil {
 				below["healthmonitor"] = status(pool.Monitor)
 			}
@@ -133,8 +164,8 @@ func showStatuses(_ *call, lb *LoadBalancer) (reply, error) {
 	return okay(object{"statuses": object{"loadbalancer": tree}})
 }
 
-// lbaasAllowances are the quotas that Neutron has only with LBaaS.
-func (c *Cloud) lbaasAllowances(projectID string) []allowance {
+// lbaasQuotaUsages are the quotas that Neutron has only with LBaaS.
+func (c *Cloud) lbaasQuotaUsages(projectID string) []quotaUsage {
 	if !c.hasExtension(extensionLBaaS) {
 		return nil
 	}
@@ -142,11 +173,18 @@ func (c *Cloud) lbaasAllowances(projectID string) []allowance {
 	for _, p := range c.partsIn(projectID) {
 		used[lbaasName(title(p))]++
 	}
-	var all []allowance
-	for name, limit := range map[string]int{
-		"loadbalancer": q.LoadBalancers, "listener": q.Listeners, "pool": q.Pools, "member": q.Members, "healthmonitor": q.Monitors,
-	} {
-		all = append(all, allowance{name, limit, used[name]})
+
+	limits := map[string]int{
+		"loadbalancer":  q.LoadBalancers,
+		"listener":      q.Listeners,
+		"pool":          q.Pools,
+		"member":        q.Members,
+		"healthmonitor": q.Monitors,
+	}
+
+	var all []quotaUsage
+	for name, limit := range limits {
+		all = append(all, quotaUsage{name: name, limit: limit, used: used[name]})
 	}
 	return all
 }

@@ -25,15 +25,15 @@ type listing[T any] struct {
 	badMarker func(marker string) error
 	// previous says that the service also links to the page before.
 	previous bool
-	// forgetful says that the links lose the request's filters and fields, as Octavia's do.
-	forgetful bool
+	// linksDropFilters says that the links lose the request's filters and fields, as Octavia's do.
+	linksDropFilters bool
 }
 
 // serve answers with one page of rows, which are all that the caller may see.
 func (l listing[T]) serve(c *Cloud, r *call, rows []*T) (reply, error) {
 	query := r.URL.Query()
 	limit, err := c.pageLimit(query)
-	if l.forgetful && c.opts.OctaviaUnlimitedPages {
+	if l.linksDropFilters && c.opts.OctaviaUnlimitedPages {
 		limit, err = unlimitedPage(query)
 	}
 	if err != nil {
@@ -42,6 +42,7 @@ func (l listing[T]) serve(c *Cloud, r *call, rows []*T) (reply, error) {
 	if c.opts.Shuffle {
 		rows = l.shuffled(c, rows, limit)
 	}
+
 	if marker := query.Get("marker"); marker != "" {
 		i := slices.IndexFunc(rows, func(row *T) bool { return l.id(row) == marker })
 		if i < 0 {
@@ -54,11 +55,12 @@ func (l listing[T]) serve(c *Cloud, r *call, rows []*T) (reply, error) {
 			return reply{}, err
 		}
 	}
+
 	rows = where(rows, func(row *T) bool { return !r.fault.omits(l.id(row)) })
 	rows = rows[:min(limit, len(rows))]
 	r.listing = time.Duration(len(rows)) * c.opts.Latency.PerItem
 	body := object{l.plural: append([]object{}, each(rows, l.show)...)}
-	if links := l.links(r, rows, limit); len(links) > 0 || l.forgetful {
+	if links := l.links(r, rows, limit); len(links) > 0 || l.linksDropFilters {
 		body[l.plural+"_links"] = links
 	}
 	return okay(body)
@@ -126,11 +128,11 @@ func (l listing[T]) filtered(rows []*T, query url.Values) ([]*T, error) {
 	return rows, nil
 }
 
-// links leads on from every full page, even when nothing follows it.
+// links returns the paging links. A full page always has a next link, even when nothing follows it.
 func (l listing[T]) links(r *call, page []*T, limit int) []link {
 	links, query := []link{}, r.URL.Query()
 	previous := l.previous && query.Has("limit")
-	if l.forgetful {
+	if l.linksDropFilters {
 		previous, query = query.Has("marker"), url.Values{"limit": {strconv.Itoa(limit)}}
 	}
 	if limit == noLimit {
@@ -138,17 +140,17 @@ func (l listing[T]) links(r *call, page []*T, limit int) []link {
 	}
 	if limit == noLimit && len(page) > 0 {
 		query.Set("marker", l.id(page[len(page)-1]))
-		links = append(links, link{"next", r.pageURL(query)})
+		links = append(links, link{Rel: "next", Href: r.pageURL(query)})
 	}
 	if len(page) == limit {
 		query.Set("limit", strconv.Itoa(limit))
 		query.Set("marker", l.id(page[limit-1]))
-		links = append(links, link{"next", r.pageURL(query)})
+		links = append(links, link{Rel: "next", Href: r.pageURL(query)})
 	}
 	if previous && len(page) > 0 {
 		query.Set("marker", l.id(page[0]))
 		query.Set("page_reverse", "True")
-		links = append(links, link{"previous", r.pageURL(query)})
+		links = append(links, link{Rel: "previous", Href: r.pageURL(query)})
 	}
 	return links
 }
@@ -173,10 +175,12 @@ func attributeFilter[T any](d *dialect, key string, values []string) func(*T) bo
 	if !ok {
 		return nil
 	}
+
 	wanted := map[string]bool{}
 	for _, value := range values {
 		wanted[strings.ToLower(value)] = true
 	}
+
 	matches := func(value string) bool { return wanted[strings.ToLower(value)] }
 	return func(row *T) bool {
 		value := reflect.ValueOf(row).Elem().FieldByIndex(f.index).Interface()
@@ -195,7 +199,8 @@ func tagFilter[T any](key string, values []string, tags func(*T) []string) func(
 	wanted := strings.Split(strings.Join(values, ","), ",")
 	return func(row *T) bool {
 		found := len(where(wanted, func(tag string) bool { return slices.Contains(tags(row), tag) }))
-		match := found == len(wanted) || found > 0 && strings.HasSuffix(key, "-any")
+		anyIsEnough := strings.HasSuffix(key, "-any")
+		match := found == len(wanted) || (anyIsEnough && found > 0)
 		return match != strings.HasPrefix(key, "not-")
 	}
 }

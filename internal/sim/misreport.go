@@ -21,6 +21,7 @@ func (c *Cloud) answerWithFaults(r *call) reply {
 	case lag > 0 && r.reads() && !r.byHand:
 		shown = &c.history[c.versionAt(c.now.Add(-lag))].state
 	}
+
 	if shown != nil {
 		c.swapState(shown)
 		defer c.swapState(shown)
@@ -48,7 +49,8 @@ func (f Fault) omits(id string) bool { return f.EmptyList || slices.Contains(f.O
 // no pages; those that have leave the items out before they fill a page.
 func (f Fault) trimList(body object) {
 	_, isResource := body["name"] // Glance and Barbican do not wrap a single resource
-	if isResource || !f.EmptyList && len(f.Omit) == 0 {
+	omitsAny := f.EmptyList || len(f.Omit) > 0
+	if isResource || !omitsAny {
 		return
 	}
 

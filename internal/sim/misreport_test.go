@@ -116,7 +116,9 @@ func (c client) newObject(content string) string {
 
 func TestADenialIsTheServicesOwnAndChangesNothing(t *testing.T) {
 	c := newClient(t, sim.Options{})
-	server, volume, lb := c.AddServer(sim.ServerSpec{Name: "a"}), c.AddVolume(sim.Volume{}), c.activeLoadBalancer(onePool)
+	server := c.AddServer(sim.ServerSpec{Name: "a"})
+	volume := c.AddVolume(sim.Volume{})
+	lb := c.activeLoadBalancer(onePool)
 	phrases := map[string]string{
 		"/compute/v2.1/servers/" + server.ID:                  "itemNotFound",
 		"/network/v2.0/ports/" + server.PortIDs[0]:            "PortNotFound",
@@ -131,6 +133,7 @@ func TestADenialIsTheServicesOwnAndChangesNothing(t *testing.T) {
 		c.expect(404, phrase, "GET "+path, "")
 		c.expect(404, phrase, "DELETE "+path, "")
 	}
+
 	c.expect(404, "PortNotFound", "PUT /network/v2.0/ports/"+server.PortIDs[0], `{"port": {"name": "b"}}`)
 	c.expect(404, "itemNotFound", "POST /compute/v2.1/servers/"+server.ID+"/action", `{"os-stop": null}`)
 	c.lists("/compute/v2.1/servers", server.ID, false)
@@ -143,7 +146,9 @@ func TestADenialIsTheServicesOwnAndChangesNothing(t *testing.T) {
 
 func TestListsLeaveOutWhatAFaultNames(t *testing.T) {
 	c := newClient(t, sim.Options{})
-	server, other, volume := c.AddServer(sim.ServerSpec{Name: "a"}), c.AddServer(sim.ServerSpec{Name: "b"}), c.AddVolume(sim.Volume{})
+	server := c.AddServer(sim.ServerSpec{Name: "a"})
+	other := c.AddServer(sim.ServerSpec{Name: "b"})
+	volume := c.AddVolume(sim.Volume{})
 	c.AttachVolume(server.ID, volume.ID)
 	lists := map[string]string{
 		"/compute/v2.1/servers/detail":                                  server.ID,

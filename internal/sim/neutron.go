@@ -43,9 +43,9 @@ type neutronState struct {
 func DefaultExtensions() []string {
 	return []string{
 		"allowed-address-pairs", "external-net", "extraroute", "extraroute-atomic", "filter-validation", "pagination",
-		"port-security", "port-security-groups-filtering", "quota_details", "quotas", "revision-if-match", "router", "security-group",
-		"standard-attr-description", "standard-attr-revisions", "standard-attr-tag", "standard-attr-timestamp",
-		"stateful-security-group", "trunk", "trunk-details",
+		"port-security", "port-security-groups-filtering", "quota_details", "quotas", "revision-if-match", "router",
+		"security-group", "standard-attr-description", "standard-attr-revisions", "standard-attr-tag",
+		"standard-attr-timestamp", "stateful-security-group", "trunk", "trunk-details",
 	}
 }
 
@@ -64,35 +64,42 @@ func (c *Cloud) ifExtension(alias string, h handler) handler {
 // missingAttributes names the attributes that a kind of resource lacks because an extension is off.
 func (c *Cloud) missingAttributes(kind string) []string {
 	var names []string
-	for _, pair := range [][2]string{
-		{"allowed-address-pairs", "allowed_address_pairs"}, {"extraroute", "routes"}, {"port-security", "port_security_enabled"},
-		{"standard-attr-tag", "tags"}, {"standard-attr-revisions", "revision_number"}, {"trunk-details", "trunk_details"},
-		{"stateful-security-group", "stateful"},
+	for _, added := range []struct{ extension, attribute string }{
+		{extension: "allowed-address-pairs", attribute: "allowed_address_pairs"},
+		{extension: "extraroute", attribute: "routes"},
+		{extension: "port-security", attribute: "port_security_enabled"},
+		{extension: "standard-attr-tag", attribute: "tags"},
+		{extension: "standard-attr-revisions", attribute: "revision_number"},
+		{extension: "trunk-details", attribute: "trunk_details"},
+		{extension: "stateful-security-group", attribute: "stateful"},
 	} {
-		if !c.hasExtension(pair[0]) {
-			names = append(names, pair[1])
+		if !c.hasExtension(added.extension) {
+			names = append(names, added.attribute)
 		}
 	}
+
 	// A security group had its description before there was an extension for it.
-	if !c.hasExtension("standard-attr-description") && kind != "security_group" || c.opts.ContrailPlugin && kind == "floatingip" {
+	hasDescription := c.hasExtension("standard-attr-description") || kind == "security_group"
+	contrailDropsIt := c.opts.ContrailPlugin && kind == "floatingip"
+	if !hasDescription || contrailDropsIt {
 		names = append(names, "description")
 	}
 	return names
 }
 
-// localize changes what is shown of a resource to what this cloud's Neutron would show.
-func (c *Cloud) localize(kind string, shown object) {
+// adaptToNeutron changes what is shown of a resource to what this cloud's Neutron would show.
+func (c *Cloud) adaptToNeutron(kind string, shown object) {
 	for _, name := range c.missingAttributes(kind) {
 		delete(shown, name)
 	}
 	rules, _ := shown["security_group_rules"].([]any)
 	for _, rule := range rules {
 		if nested, ok := rule.(object); ok {
-			c.localize(kindRule, nested)
+			c.adaptToNeutron(kindRule, nested)
 		}
 	}
 	if kind == kindRule && c.opts.ContrailPlugin {
-		spellAsContrail(shown)
+		fillContrailDefaults(shown)
 	}
 }
 
@@ -100,7 +107,8 @@ func (c *Cloud) neutronService() *service {
 	c.neutron.dialect.timeFormat, c.neutron.dialect.reject = "2006-01-02T15:04:05Z", rejectNeutron
 	s := &service{name: Neutron, project: "neutron", errorBody: neutronError}
 	s.open("GET /{$}", func(r *call) (reply, error) {
-		return okay(object{"versions": []object{{"id": "v2.0", "status": "CURRENT", "links": []link{{"self", r.self + "/v2.0/"}}}}})
+		version := object{"id": "v2.0", "status": "CURRENT", "links": selfLink(r.self + "/v2.0/")}
+		return okay(object{"versions": []object{version}})
 	})
 	s.handle("GET /v2.0/extensions", func(*call) (reply, error) {
 		return okay(object{"extensions": append([]object{}, each(c.opts.Extensions, showExtension)...)})
@@ -125,15 +133,15 @@ func neutronError(r *refusal) any {
 	return object{"NeutronError": object{"type": kind, "message": r.message, "detail": ""}}
 }
 
-func rejectNeutron(f flaw) error {
+func rejectNeutron(f badAttribute) error {
 	switch f.kind {
-	case flawUnknown:
+	case attributeUnknown:
 		return refuse(http.StatusBadRequest, "Unrecognized attribute(s) '%s'", f.name)
-	case flawNotInPost:
+	case attributeNotInPost:
 		return refuse(http.StatusBadRequest, "Attribute '%s' not allowed in POST", f.name)
-	case flawNotInPut:
+	case attributeNotInPut:
 		return refuse(http.StatusBadRequest, "Cannot update read-only attribute %s", f.name)
-	case flawMissing:
+	case attributeMissing:
 		return refuse(http.StatusBadRequest, "Failed to parse request. Required attribute '%s' not specified", f.name)
 	default:
 		return invalidFor(f.name, f.value, "is not valid: "+f.cause)
@@ -157,7 +165,13 @@ func disallowed(rule string) error {
 }
 
 func showExtension(alias string) object {
-	return object{"alias": alias, "name": alias, "description": "", "updated": "2020-01-01T00:00:00-00:00", "links": []link{}}
+	return object{
+		"alias":       alias,
+		"name":        alias,
+		"description": "",
+		"updated":     "2020-01-01T00:00:00-00:00",
+		"links":       []link{},
+	}
 }
 
 func (c *Cloud) getExtension(r *call) (reply, error) {
@@ -169,11 +183,17 @@ func (c *Cloud) getExtension(r *call) (reply, error) {
 }
 
 func (c *Cloud) newStandard(projectID string) Standard {
-	return Standard{ID: c.newID(), ProjectID: projectID, RevisionNumber: 1, CreatedAt: c.stamp(), UpdatedAt: c.stamp()}
+	return Standard{
+		ID:             c.newID(),
+		ProjectID:      projectID,
+		RevisionNumber: 1,
+		CreatedAt:      c.timestamp(),
+		UpdatedAt:      c.timestamp(),
+	}
 }
 
-// revise records that a resource has changed.
-func (c *Cloud) revise(s *Standard) {
+// bumpRevision records that a resource has changed.
+func (c *Cloud) bumpRevision(s *Standard) {
 	s.RevisionNumber++
-	s.UpdatedAt = c.stamp()
+	s.UpdatedAt = c.timestamp()
 }

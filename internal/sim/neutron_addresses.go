@@ -35,6 +35,7 @@ func (s *Subnet) layOut(gatewayGiven bool) error {
 	case prefix.Addr().BitLen()-prefix.Bits() < 2:
 		return invalidInput("Subnet has a prefix length that is incompatible with DHCP service enabled")
 	}
+
 	s.prefix, s.taken = prefix.Masked(), map[netip.Addr]bool{}
 	s.CIDR, s.last = s.prefix.String(), s.prefix.Addr()
 	start := s.prefix.Addr().Next()
@@ -44,7 +45,7 @@ func (s *Subnet) layOut(gatewayGiven bool) error {
 	if s.GatewayIP == start.String() {
 		start = start.Next()
 	}
-	s.AllocationPools = []AllocationPool{{start.String(), s.highest().String()}}
+	s.AllocationPools = []AllocationPool{{Start: start.String(), End: s.highest().String()}}
 	return nil
 }
 
@@ -61,8 +62,10 @@ func (s *Subnet) highest() netip.Addr {
 	return address
 }
 
+// holds reports whether a port may have the address. The subnet's first address is only for an IPv6 gateway.
 func (s *Subnet) holds(address netip.Addr) bool {
-	return s.prefix.Contains(address) && (address != s.prefix.Addr() || address.String() == s.GatewayIP) && address.Compare(s.highest()) <= 0
+	isNetworkAddress := address == s.prefix.Addr() && address.String() != s.GatewayIP
+	return s.prefix.Contains(address) && !isNetworkAddress && address.Compare(s.highest()) <= 0
 }
 
 // nextFree goes round the subnet, so that a released address does not come straight back: a client
@@ -79,28 +82,28 @@ func (s *Subnet) nextFree() (netip.Addr, bool) {
 	return netip.Addr{}, false
 }
 
-// readdress gives a port the wanted addresses in place of those it has, or changes nothing.
-func (c *Cloud) readdress(port *Port, wanted []FixedIP) error {
-	network := c.neutron.networks.need(port.NetworkID)
-	c.mark(port.FixedIPs, false)
+// setFixedIPs gives a port the wanted addresses in place of those it has, or changes nothing.
+func (c *Cloud) setFixedIPs(port *Port, wanted []FixedIP) error {
+	network := c.neutron.networks.mustGet(port.NetworkID)
+	c.markTaken(port.FixedIPs, false)
 	var got []FixedIP
 	for _, want := range wanted {
 		ip, err := c.allocate(network, want)
 		if err != nil {
-			c.mark(got, false)
-			c.mark(port.FixedIPs, true)
+			c.markTaken(got, false)
+			c.markTaken(port.FixedIPs, true)
 			return err
 		}
 		got = append(got, ip)
-		c.mark([]FixedIP{ip}, true)
+		c.markTaken([]FixedIP{ip}, true)
 	}
 	port.FixedIPs = got
 	return nil
 }
 
-func (c *Cloud) mark(ips []FixedIP, taken bool) {
+func (c *Cloud) markTaken(ips []FixedIP, taken bool) {
 	for _, ip := range ips {
-		subnet, address := c.neutron.subnets.need(ip.SubnetID), netip.MustParseAddr(ip.IPAddress)
+		subnet, address := c.neutron.subnets.mustGet(ip.SubnetID), netip.MustParseAddr(ip.IPAddress)
 		if taken {
 			subnet.taken[address] = true
 		} else {
@@ -127,7 +130,8 @@ func (c *Cloud) allocate(network *Network, want FixedIP) (FixedIP, error) {
 		case subnet == nil:
 			return want, c.subnets().notFound(want.SubnetID)
 		case subnet.NetworkID != network.ID:
-			return want, invalidInput("Failed to create port on network %s, because fixed_ips included invalid subnet %s", network.ID, subnet.ID)
+			return want, invalidInput("Failed to create port on network %s, because fixed_ips included invalid subnet %s",
+				network.ID, subnet.ID)
 		default:
 			subnets = []*Subnet{subnet}
 		}
@@ -135,12 +139,16 @@ func (c *Cloud) allocate(network *Network, want FixedIP) (FixedIP, error) {
 	if want.IPAddress != "" {
 		return claim(subnets, want)
 	}
-	for _, subnet := range where(subnets, func(s *Subnet) bool { return want.version == 0 || s.IPVersion == want.version }) {
-		if address, ok := subnet.nextFree(); ok {
+
+	candidates := where(subnets, func(s *Subnet) bool { return want.version == 0 || s.IPVersion == want.version })
+	for _, subnet := range candidates {
+		address, ok := subnet.nextFree()
+		if ok {
 			return FixedIP{SubnetID: subnet.ID, IPAddress: address.String()}, nil
 		}
 	}
-	return want, refuseAs(http.StatusConflict, "IpAddressGenerationFailure", "No more IP addresses available on network %s.", network.ID)
+	return want, refuseAs(http.StatusConflict, "IpAddressGenerationFailure",
+		"No more IP addresses available on network %s.", network.ID)
 }
 
 // claim checks that a chosen address is free in one of the subnets.
@@ -149,14 +157,17 @@ func claim(subnets []*Subnet, want FixedIP) (FixedIP, error) {
 	if err != nil {
 		return want, invalidFor("fixed_ips", want.IPAddress, "is not a valid IP address")
 	}
+
 	switch subnet := first(subnets, func(s *Subnet) bool { return s.holds(address) }); {
 	case subnet == nil && want.SubnetID != "":
-		return want, refuseAs(http.StatusBadRequest, "InvalidIpForSubnet", "IP address %s is not a valid IP for the specified subnet.", address)
+		return want, refuseAs(http.StatusBadRequest, "InvalidIpForSubnet",
+			"IP address %s is not a valid IP for the specified subnet.", address)
 	case subnet == nil:
 		return want, refuseAs(http.StatusBadRequest, "InvalidIpForNetwork",
 			"IP address %s is not a valid IP for any of the subnets on the specified network.", address)
 	case subnet.taken[address]:
-		return want, refuseAs(http.StatusConflict, "IpAddressAlreadyAllocated", "IP address %s already allocated in subnet %s", address, subnet.ID)
+		return want, refuseAs(http.StatusConflict, "IpAddressAlreadyAllocated",
+			"IP address %s already allocated in subnet %s", address, subnet.ID)
 	default:
 		return FixedIP{SubnetID: subnet.ID, IPAddress: address.String()}, nil
 	}

@@ -14,13 +14,13 @@ type neutronResource[T any] interface {
 	standard() *Standard
 }
 
-// collection gives one kind of Neutron resource its list, get, create, update, delete and tags.
-type collection[T any, P neutronResource[T]] struct {
+// neutronCollection gives one kind of Neutron resource its list, get, create, update, delete and tags.
+type neutronCollection[T any, P neutronResource[T]] struct {
 	cloud *Cloud
 	name  string // singular, as in a body
 	table *table[T]
-	// missing is the error type and message format for an unknown ID.
-	missing [2]string
+	// notFoundType and notFoundFormat are the error's type and the format of its message, for an unknown ID.
+	notFoundType, notFoundFormat string
 	// quota is zero for no limit.
 	quota func() int
 	// shared, if set, reports whether other projects may read a resource.
@@ -38,7 +38,7 @@ type collection[T any, P neutronResource[T]] struct {
 	remove       func(*T) error
 }
 
-func (k collection[T, P]) route(s *service) {
+func (k neutronCollection[T, P]) route(s *service) {
 	path := "/v2.0/" + strings.ReplaceAll(k.name, "_", "-") + "s"
 	s.handle("GET "+path, k.list)
 	s.handle("POST "+path, k.post)
@@ -52,43 +52,46 @@ func (k collection[T, P]) route(s *service) {
 		}
 		return reply{status: http.StatusNoContent}, k.remove(row)
 	}))
+
 	tags := func(h func(*call, *Standard) (reply, error)) handler {
 		return k.cloud.ifExtension("standard-attr-tag", k.writing("update", func(r *call, row *T) (reply, error) {
 			return h(r, P(row).standard())
 		}))
 	}
+
 	s.handle("GET "+path+"/{id}/tags", tags(showTags))
 	s.handle("PUT "+path+"/{id}/tags", tags(k.cloud.replaceTags))
 	s.handle("PUT "+path+"/{id}/tags/{tag}", tags(k.cloud.addTag))
 	s.handle("DELETE "+path+"/{id}/tags/{tag}", tags(k.cloud.deleteTag))
 }
 
-func (k collection[T, P]) visible(r *call, row *T) bool {
-	return r.owns(P(row).standard().ProjectID) || k.shared != nil && k.shared(row)
+func (k neutronCollection[T, P]) visible(r *call, row *T) bool {
+	isShared := k.shared != nil && k.shared(row)
+	return isShared || r.owns(P(row).standard().ProjectID)
 }
 
-func (k collection[T, P]) notFound(id string) error {
-	return refuseAs(http.StatusNotFound, k.missing[0], k.missing[1], id)
+func (k neutronCollection[T, P]) notFound(id string) error {
+	return refuseAs(http.StatusNotFound, k.notFoundType, k.notFoundFormat, id)
 }
 
 // find returns a resource that the caller may read.
-func (k collection[T, P]) find(r *call, id string) (*T, error) {
+func (k neutronCollection[T, P]) find(r *call, id string) (*T, error) {
 	if row := k.table.get(id); row != nil && k.visible(r, row) {
 		return row, nil
 	}
 	return nil, k.notFound(id)
 }
 
-func (k collection[T, P]) show(row *T) object {
+func (k neutronCollection[T, P]) show(row *T) object {
 	if k.view != nil {
 		row = k.view(row)
 	}
 	shown := k.cloud.neutron.dialect.render(row)
-	k.cloud.localize(k.name, shown)
+	k.cloud.adaptToNeutron(k.name, shown)
 	return shown
 }
 
-func (k collection[T, P]) get(r *call) (reply, error) {
+func (k neutronCollection[T, P]) get(r *call) (reply, error) {
 	row, err := k.find(r, r.PathValue("id"))
 	if err != nil {
 		return reply{}, err
@@ -97,7 +100,7 @@ func (k collection[T, P]) get(r *call) (reply, error) {
 }
 
 // list is in order of ID, not of creation.
-func (k collection[T, P]) list(r *call) (reply, error) {
+func (k neutronCollection[T, P]) list(r *call) (reply, error) {
 	id := func(row *T) string { return P(row).standard().ID }
 	rows := k.table.where(func(row *T) bool { return k.visible(r, row) })
 	slices.SortFunc(rows, func(a, b *T) int { return strings.Compare(id(a), id(b)) })
@@ -106,7 +109,7 @@ func (k collection[T, P]) list(r *call) (reply, error) {
 	}.serve(k.cloud, r, rows)
 }
 
-func (k collection[T, P]) anyFilter(key string, values []string) (func(*T) bool, error) {
+func (k neutronCollection[T, P]) anyFilter(key string, values []string) (func(*T) bool, error) {
 	keep, attribute := tagFilter(key, values, func(row *T) []string { return P(row).standard().Tags }), "tags"
 	if keep == nil && k.filter != nil {
 		keep, attribute = k.filter(key, values), key
@@ -117,6 +120,7 @@ func (k collection[T, P]) anyFilter(key string, values []string) (func(*T) bool,
 	if k.name == "port" && key == "security_groups" && !k.cloud.hasExtension("port-security-groups-filtering") {
 		keep = nil
 	}
+
 	switch {
 	case keep != nil && !slices.Contains(k.cloud.missingAttributes(k.name), attribute):
 		return keep, nil
@@ -127,7 +131,7 @@ func (k collection[T, P]) anyFilter(key string, values []string) (func(*T) bool,
 }
 
 // post creates one resource or, from a list under the plural, all or none of several.
-func (k collection[T, P]) post(r *call) (reply, error) {
+func (k neutronCollection[T, P]) post(r *call) (reply, error) {
 	batch, bulk := unwrap[[]attributes](r, k.name+"s")
 	if !bulk {
 		attrs, err := k.attributes(r)
@@ -139,20 +143,23 @@ func (k collection[T, P]) post(r *call) (reply, error) {
 	if len(batch) == 0 {
 		return reply{}, refuse(http.StatusBadRequest, "Resources required")
 	}
-	if err := cmp.Or(append(each(batch, k.checkExtensions), k.checkQuota(r.project(), len(batch)))...); err != nil {
+
+	extensionErr := cmp.Or(each(batch, k.checkExtensions)...)
+	if err := cmp.Or(extensionErr, k.checkQuota(r.project(), len(batch))); err != nil {
 		return reply{}, err
 	}
+
 	created, err := k.createAll(r, batch)
 	if err != nil {
 		return reply{}, err
 	}
 	if bulk {
-		return reply{http.StatusCreated, object{k.name + "s": each(created, k.show)}}, nil
+		return reply{status: http.StatusCreated, body: object{k.name + "s": each(created, k.show)}}, nil
 	}
-	return reply{http.StatusCreated, object{k.name: k.show(created[0])}}, nil
+	return reply{status: http.StatusCreated, body: object{k.name: k.show(created[0])}}, nil
 }
 
-func (k collection[T, P]) createAll(r *call, batch []attributes) ([]*T, error) {
+func (k neutronCollection[T, P]) createAll(r *call, batch []attributes) ([]*T, error) {
 	var created []*T
 	for _, attrs := range batch {
 		row, err := k.create(r, attrs)
@@ -167,14 +174,14 @@ func (k collection[T, P]) createAll(r *call, batch []attributes) ([]*T, error) {
 	return created, nil
 }
 
-func (k collection[T, P]) checkQuota(projectID string, more int) error {
-	if a := k.allowance(projectID); exceeds(a.used+more, a.limit) {
+func (k neutronCollection[T, P]) checkQuota(projectID string, more int) error {
+	if a := k.quotaUsage(projectID); exceeds(a.used+more, a.limit) {
 		return overQuota(k.name)
 	}
 	return nil
 }
 
-func (k collection[T, P]) attributes(r *call) (attributes, error) {
+func (k neutronCollection[T, P]) attributes(r *call) (attributes, error) {
 	attrs, ok := unwrap[attributes](r, k.name)
 	if !ok {
 		return nil, refuse(http.StatusBadRequest, "Unable to find '%s' in request body", k.name)
@@ -182,38 +189,41 @@ func (k collection[T, P]) attributes(r *call) (attributes, error) {
 	return attrs, k.checkExtensions(attrs)
 }
 
-func (k collection[T, P]) checkExtensions(attrs attributes) error {
+func (k neutronCollection[T, P]) checkExtensions(attrs attributes) error {
 	for _, name := range k.cloud.missingAttributes(k.name) {
 		if attrs.has(name) {
-			return rejectNeutron(flaw{kind: flawUnknown, name: name})
+			return rejectNeutron(badAttribute{kind: attributeUnknown, name: name})
 		}
 	}
 	return nil
 }
 
 // fill completes a new resource from a request.
-func (k collection[T, P]) fill(r *call, row *T, attrs attributes) error {
+func (k neutronCollection[T, P]) fill(r *call, row *T, attrs attributes) error {
 	*P(row).standard() = k.cloud.newStandard(r.project())
 	if err := k.cloud.neutron.dialect.fill(row, attrs); err != nil {
 		return err
 	}
 	if !r.owns(P(row).standard().ProjectID) {
-		return refuse(http.StatusBadRequest, "Specifying 'project_id' or 'tenant_id' other than the authenticated project in request requires admin privileges")
+		return refuse(http.StatusBadRequest,
+			"Specifying 'project_id' or 'tenant_id' other than the authenticated project in request requires admin privileges")
 	}
 	return nil
 }
 
 // writing finds the resource that a write is aimed at, and checks ownership and If-Match.
-func (k collection[T, P]) writing(verb string, h func(*call, *T) (reply, error)) handler {
+func (k neutronCollection[T, P]) writing(verb string, h func(*call, *T) (reply, error)) handler {
 	return func(r *call) (reply, error) {
 		row, err := k.find(r, r.PathValue("id"))
 		if err != nil {
 			return reply{}, err
 		}
+
 		s := P(row).standard()
 		if !r.owns(s.ProjectID) {
 			return reply{}, disallowed("rule:" + verb + "_" + k.name)
 		}
+
 		wanted, constrained := strings.CutPrefix(r.Header.Get("If-Match"), "revision_number=")
 		if constrained && k.cloud.hasExtension("revision-if-match") && wanted != strconv.Itoa(s.RevisionNumber) {
 			return reply{}, refuseAs(http.StatusPreconditionFailed, "RevisionNumberConstraintFailed",
@@ -223,11 +233,12 @@ func (k collection[T, P]) writing(verb string, h func(*call, *T) (reply, error))
 	}
 }
 
-func (k collection[T, P]) put(r *call, row *T) (reply, error) {
+func (k neutronCollection[T, P]) put(r *call, row *T) (reply, error) {
 	attrs, err := k.attributes(r)
 	if err != nil {
 		return reply{}, err
 	}
+
 	changed := *row
 	if err := k.cloud.neutron.dialect.amend(&changed, attrs); err != nil {
 		return reply{}, err
@@ -237,7 +248,8 @@ func (k collection[T, P]) put(r *call, row *T) (reply, error) {
 			return reply{}, err
 		}
 	}
+
 	*row = changed
-	k.cloud.revise(P(row).standard())
+	k.cloud.bumpRevision(P(row).standard())
 	return okay(object{k.name: k.show(row)})
 }

@@ -46,12 +46,13 @@ func (c *Cloud) FloatingIPs() []FloatingIP {
 	return c.neutron.floatingIPs.snapshot()
 }
 
-func (c *Cloud) floatingIPs() collection[FloatingIP, *FloatingIP] {
-	return collection[FloatingIP, *FloatingIP]{
+func (c *Cloud) floatingIPs() neutronCollection[FloatingIP, *FloatingIP] {
+	return neutronCollection[FloatingIP, *FloatingIP]{
 		cloud: c, name: "floatingip", table: &c.neutron.floatingIPs,
-		missing: [2]string{"FloatingIPNotFound", "Floating IP %s could not be found"},
-		quota:   func() int { return c.opts.Quotas.FloatingIPs },
-		create:  c.createFloatingIP, update: c.updateFloatingIP, remove: c.removeFloatingIP,
+		notFoundType:   "FloatingIPNotFound",
+		notFoundFormat: "Floating IP %s could not be found",
+		quota:          func() int { return c.opts.Quotas.FloatingIPs },
+		create:         c.createFloatingIP, update: c.updateFloatingIP, remove: c.removeFloatingIP,
 	}
 }
 
@@ -67,6 +68,7 @@ func (c *Cloud) createFloatingIP(r *call, attrs attributes) (*FloatingIP, error)
 	if ip.FloatingIPAddress != "" && !r.token.admin && !c.opts.AllowFloatingIPAddress {
 		return nil, disallowed("(rule:create_floatingip and rule:create_floatingip:floating_ip_address)")
 	}
+
 	network, err := c.externalNetwork(r, "floatingip", ip.FloatingNetworkID)
 	if err != nil {
 		return nil, err
@@ -77,7 +79,9 @@ func (c *Cloud) createFloatingIP(r *call, attrs attributes) (*FloatingIP, error)
 	if err := c.associate(r, ip); err != nil {
 		return nil, err
 	}
-	port, err := c.servicePort("", network.ID, ownerFloatingIP, ip.ID, []FixedIP{{ip.SubnetID, ip.FloatingIPAddress, 4}})
+
+	wanted := []FixedIP{{SubnetID: ip.SubnetID, IPAddress: ip.FloatingIPAddress, version: 4}}
+	port, err := c.servicePort("", network.ID, ownerFloatingIP, ip.ID, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -117,25 +121,32 @@ func (c *Cloud) associate(r *call, ip *FloatingIP) error {
 		ip.detach()
 		return nil
 	}
+
 	port, err := c.ports().find(r, ip.PortID)
 	if err != nil {
 		return err
 	}
+
 	fixed, err := floatingTarget(port, ip.FixedIPAddress)
 	if err != nil {
 		return err
 	}
+
 	router := c.neutron.routers.first(func(router *Router) bool {
 		return router.Gateway.network() == ip.FloatingNetworkID && c.interfaceOn(router, fixed.SubnetID) != nil
 	})
 	if router == nil {
-		return refuseAs(http.StatusNotFound, "ExternalGatewayForFloatingIPNotFound", "External network %s is not reachable from subnet %s.  "+
-			"Therefore, cannot associate Port %s with a Floating IP.", ip.FloatingNetworkID, fixed.SubnetID, port.ID)
+		return refuseAs(http.StatusNotFound, "ExternalGatewayForFloatingIPNotFound",
+			"External network %s is not reachable from subnet %s.  Therefore, cannot associate Port %s with a Floating IP.",
+			ip.FloatingNetworkID, fixed.SubnetID, port.ID)
 	}
+
 	for _, other := range c.floatingIPsOn(port.ID) {
-		if other.ID != ip.ID && other.FixedIPAddress == fixed.IPAddress && other.FloatingNetworkID == ip.FloatingNetworkID {
-			return refuseAs(http.StatusConflict, "FloatingIPPortAlreadyAssociated", "Cannot associate floating IP %s (%s) with port %s "+
-				"using fixed IP %s, as that fixed IP already has a floating IP on external network %s.",
+		sameMapping := other.FixedIPAddress == fixed.IPAddress && other.FloatingNetworkID == ip.FloatingNetworkID
+		if other.ID != ip.ID && sameMapping {
+			return refuseAs(http.StatusConflict, "FloatingIPPortAlreadyAssociated",
+				"Cannot associate floating IP %s (%s) with port %s using fixed IP %s, "+
+					"as that fixed IP already has a floating IP on external network %s.",
 				ip.FloatingIPAddress, ip.ID, port.ID, fixed.IPAddress, ip.FloatingNetworkID)
 		}
 	}
@@ -146,7 +157,8 @@ func (c *Cloud) associate(r *call, ip *FloatingIP) error {
 // floatingTarget picks the address of a port that a floating IP leads to.
 func floatingTarget(port *Port, wanted string) (FixedIP, error) {
 	candidates := where(port.FixedIPs, func(ip FixedIP) bool {
-		return ipVersion(ip.IPAddress) == 4 && (wanted == "" || wanted == ip.IPAddress)
+		isWanted := wanted == "" || wanted == ip.IPAddress
+		return isWanted && ipVersion(ip.IPAddress) == 4
 	})
 	switch {
 	case len(candidates) == 1:
@@ -154,8 +166,11 @@ func floatingTarget(port *Port, wanted string) (FixedIP, error) {
 	case wanted != "":
 		return FixedIP{}, badRequest("floatingip", "Port %s does not have fixed ip %s", port.ID, wanted)
 	case len(candidates) == 0:
-		return FixedIP{}, badRequest("floatingip", "Cannot add floating IP to port %s that has no fixed IPv4 addresses", port.ID)
+		return FixedIP{}, badRequest("floatingip",
+			"Cannot add floating IP to port %s that has no fixed IPv4 addresses", port.ID)
 	}
+
 	return FixedIP{}, badRequest("floatingip",
-		"Port %s has multiple fixed IPv4 addresses.  Must provide a specific IPv4 address when assigning a floating IP", port.ID)
+		"Port %s has multiple fixed IPv4 addresses.  Must provide a specific IPv4 address when assigning a floating IP",
+		port.ID)
 }

@@ -46,15 +46,17 @@ func (c *Cloud) SecurityGroups() []SecurityGroup {
 	return each(groups, func(g *SecurityGroup) SecurityGroup { return clone(*c.withRules(g)) })
 }
 
-func (c *Cloud) groups() collection[SecurityGroup, *SecurityGroup] {
-	return collection[SecurityGroup, *SecurityGroup]{
+func (c *Cloud) groups() neutronCollection[SecurityGroup, *SecurityGroup] {
+	return neutronCollection[SecurityGroup, *SecurityGroup]{
 		cloud: c, name: "security_group", table: &c.neutron.groups,
-		missing: [2]string{"SecurityGroupNotFound", "Security group %s does not exist"},
-		quota:   func() int { return c.opts.Quotas.SecurityGroups },
-		view:    c.withRules, create: c.createGroup, remove: c.removeGroup,
+		notFoundType:   "SecurityGroupNotFound",
+		notFoundFormat: "Security group %s does not exist",
+		quota:          func() int { return c.opts.Quotas.SecurityGroups },
+		view:           c.withRules, create: c.createGroup, remove: c.removeGroup,
 		update: func(_ *call, old, group *SecurityGroup, _ attributes) error {
 			if (old.Name == defaultGroupName) != (group.Name == defaultGroupName) {
-				return refuseAs(http.StatusConflict, "SecurityGroupCannotUpdateDefault", "Updating default security group not allowed.")
+				return refuseAs(http.StatusConflict, "SecurityGroupCannotUpdateDefault",
+					"Updating default security group not allowed.")
 			}
 			if old.Stateful != group.Stateful && c.groupInUse(group) {
 				return refuseAs(http.StatusConflict, "SecurityGroupInUse", "Security Group %s in use.", group.ID)
@@ -64,18 +66,19 @@ func (c *Cloud) groups() collection[SecurityGroup, *SecurityGroup] {
 	}
 }
 
-func (c *Cloud) rules() collection[SecurityGroupRule, *SecurityGroupRule] {
-	return collection[SecurityGroupRule, *SecurityGroupRule]{
+func (c *Cloud) rules() neutronCollection[SecurityGroupRule, *SecurityGroupRule] {
+	return neutronCollection[SecurityGroupRule, *SecurityGroupRule]{
 		cloud: c, name: kindRule, table: &c.neutron.rules,
-		missing: [2]string{"SecurityGroupRuleNotFound", "Security group rule %s does not exist"},
-		quota:   func() int { return c.opts.Quotas.SecurityGroupRules },
-		create:  c.createRule, filter: c.ruleFilter,
+		notFoundType:   "SecurityGroupRuleNotFound",
+		notFoundFormat: "Security group rule %s does not exist",
+		quota:          func() int { return c.opts.Quotas.SecurityGroupRules },
+		create:         c.createRule, filter: c.ruleFilter,
 		beforeDelete: func(r *call, rule *SecurityGroupRule) error {
-			return c.lockRules(r, c.neutron.groups.need(rule.SecurityGroupID), "deleted")
+			return c.lockRules(r, c.neutron.groups.mustGet(rule.SecurityGroupID), "deleted")
 		},
 		remove: func(rule *SecurityGroupRule) error {
 			c.neutron.rules.remove(rule.ID)
-			c.revise(&c.neutron.groups.need(rule.SecurityGroupID).Standard)
+			c.bumpRevision(&c.neutron.groups.mustGet(rule.SecurityGroupID).Standard)
 			return nil
 		},
 	}
@@ -92,12 +95,15 @@ func (c *Cloud) withRules(group *SecurityGroup) *SecurityGroup {
 }
 
 func (c *Cloud) defaultGroup(projectID string) *SecurityGroup {
-	return c.neutron.groups.first(func(g *SecurityGroup) bool { return g.ProjectID == projectID && g.Name == defaultGroupName })
+	return c.neutron.groups.first(func(g *SecurityGroup) bool {
+		return g.ProjectID == projectID && g.Name == defaultGroupName
+	})
 }
 
 func (c *Cloud) addDefaultGroup(projectID string) {
-	group := c.storeGroup(&SecurityGroup{Standard: c.newStandard(projectID), Name: defaultGroupName, Stateful: !c.opts.StatelessGroups})
+	group := &SecurityGroup{Standard: c.newStandard(projectID), Name: defaultGroupName, Stateful: !c.opts.StatelessGroups}
 	group.Description = "Default security group"
+	c.storeGroup(group)
 	c.allowAll(group, "ingress", group.ID)
 }
 
@@ -122,7 +128,8 @@ func (c *Cloud) createGroup(r *call, attrs attributes) (*SecurityGroup, error) {
 		return nil, err
 	}
 	if strings.EqualFold(group.Name, defaultGroupName) {
-		return nil, refuseAs(http.StatusConflict, "SecurityGroupDefaultAlreadyExists", "Default security group already exists.")
+		return nil, refuseAs(http.StatusConflict, "SecurityGroupDefaultAlreadyExists",
+			"Default security group already exists.")
 	}
 	if err := c.rules().checkQuota(group.ProjectID, 2); err != nil {
 		return nil, err
@@ -138,11 +145,12 @@ func (c *Cloud) groupInUse(group *SecurityGroup) bool {
 func (c *Cloud) checkOneKindOfGroup(port *Port) error {
 	kinds := map[bool]bool{}
 	for _, id := range port.SecurityGroups {
-		kinds[c.neutron.groups.need(id).Stateful] = true
+		kinds[c.neutron.groups.mustGet(id).Stateful] = true
 	}
 	if len(kinds) > 1 {
 		return refuseAs(http.StatusConflict, "SecurityGroupConflict",
-			"Error Cannot apply both stateful and stateless security groups on the same port at the same time while attempting the operation.")
+			"Error Cannot apply both stateful and stateless security groups on the same port at the same time while "+
+				"attempting the operation.")
 	}
 	return nil
 }
@@ -152,8 +160,10 @@ func (c *Cloud) removeGroup(group *SecurityGroup) error {
 		return refuseAs(http.StatusConflict, "SecurityGroupInUse", "Security Group %s in use.", group.ID)
 	}
 	if group.Name == defaultGroupName {
-		return refuseAs(http.StatusConflict, "SecurityGroupCannotRemoveDefault", "Insufficient rights for removing default security group.")
+		return refuseAs(http.StatusConflict, "SecurityGroupCannotRemoveDefault",
+			"Insufficient rights for removing default security group.")
 	}
+
 	for _, rule := range c.neutron.rules.rows {
 		if rule.SecurityGroupID == group.ID || rule.RemoteGroupID == group.ID {
 			c.neutron.rules.remove(rule.ID)
@@ -168,6 +178,7 @@ func (c *Cloud) createRule(r *call, attrs attributes) (*SecurityGroupRule, error
 	if err := c.rules().fill(r, rule, attrs); err != nil {
 		return nil, err
 	}
+
 	group, err := c.groups().find(r, rule.SecurityGroupID)
 	if err != nil {
 		return nil, err
@@ -175,6 +186,7 @@ func (c *Cloud) createRule(r *call, attrs attributes) (*SecurityGroupRule, error
 	if _, err := c.groups().find(r, rule.RemoteGroupID); err != nil && rule.RemoteGroupID != "" {
 		return nil, err
 	}
+
 	rule.Protocol = strings.ToLower(rule.Protocol)
 	if err := rule.checkPorts(); err != nil {
 		return nil, err
@@ -185,13 +197,17 @@ func (c *Cloud) createRule(r *call, attrs attributes) (*SecurityGroupRule, error
 	if err := c.lockRules(r, group, "created"); err != nil {
 		return nil, err
 	}
-	if twin := first(c.rulesOf(group.ID), func(r *SecurityGroupRule) bool { return r.effect() == rule.effect() }); twin != nil {
-		if twin.requestID == rule.requestID {
-			return nil, refuseAs(http.StatusConflict, "DuplicateSecurityGroupRuleInPost", "Duplicate Security Group Rule in POST.")
+
+	existing := first(c.rulesOf(group.ID), func(r *SecurityGroupRule) bool { return r.effect() == rule.effect() })
+	if existing != nil {
+		if existing.requestID == rule.requestID {
+			return nil, refuseAs(http.StatusConflict, "DuplicateSecurityGroupRuleInPost",
+				"Duplicate Security Group Rule in POST.")
 		}
-		return nil, refuseAs(http.StatusConflict, "SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", twin.ID)
+		return nil, refuseAs(http.StatusConflict, "SecurityGroupRuleExists",
+			"Security group rule already exists. Rule id is %s.", existing.ID)
 	}
-	c.revise(&group.Standard)
+	c.bumpRevision(&group.Standard)
 	return c.neutron.rules.add(rule.ID, rule), nil
 }
 
@@ -211,13 +227,16 @@ func (r *SecurityGroupRule) checkPorts() error {
 	number, known := r.protocolNumber()
 	switch {
 	case !known:
-		return refuseAs(http.StatusBadRequest, "SecurityGroupRuleInvalidProtocol", "Security group rule protocol %s not supported.", r.Protocol)
+		return refuseAs(http.StatusBadRequest, "SecurityGroupRuleInvalidProtocol",
+			"Security group rule protocol %s not supported.", r.Protocol)
 	case r.PortRangeMin == 0 && r.PortRangeMax == 0, number == "1", number == "58":
 		return nil
 	case number == "":
-		return refuseAs(http.StatusBadRequest, "SecurityGroupProtocolRequiredWithPorts", "Must also specify protocol if port range is given.")
+		return refuseAs(http.StatusBadRequest, "SecurityGroupProtocolRequiredWithPorts",
+			"Must also specify protocol if port range is given.")
 	case r.PortRangeMin == 0 || r.PortRangeMin > r.PortRangeMax:
-		return refuseAs(http.StatusBadRequest, "SecurityGroupInvalidPortRange", "For TCP/UDP protocols, port_range_min must be <= port_range_max")
+		return refuseAs(http.StatusBadRequest, "SecurityGroupInvalidPortRange",
+			"For TCP/UDP protocols, port_range_min must be <= port_range_max")
 	}
 	return nil
 }
@@ -248,5 +267,7 @@ func (r *SecurityGroupRule) effect() [7]string {
 		prefix = ""
 	}
 	number, _ := r.protocolNumber()
-	return [7]string{r.Direction, r.EtherType, number, strconv.Itoa(r.PortRangeMin), strconv.Itoa(r.PortRangeMax), prefix, r.RemoteGroupID}
+	return [7]string{
+		r.Direction, r.EtherType, number, strconv.Itoa(r.PortRangeMin), strconv.Itoa(r.PortRangeMax), prefix, r.RemoteGroupID,
+	}
 }

@@ -19,10 +19,12 @@ func (c *Cloud) checkInterface(router *Router, subnet *Subnet) error {
 	if c.interfaceOn(router, subnet.ID) != nil {
 		return badRequest("router", "Router already has a port on subnet %s", subnet.ID)
 	}
-	if other := c.neutron.subnets.first(func(s *Subnet) bool {
+	other := c.neutron.subnets.first(func(s *Subnet) bool {
 		return s.prefix.Overlaps(subnet.prefix) && c.interfaceOn(router, s.ID) != nil
-	}); other != nil {
-		return badRequest("router", "Cidr %s of subnet %s overlaps with cidr %s of subnet %s", subnet.CIDR, subnet.ID, other.CIDR, other.ID)
+	})
+	if other != nil {
+		return badRequest("router",
+			"Cidr %s of subnet %s overlaps with cidr %s of subnet %s", subnet.CIDR, subnet.ID, other.CIDR, other.ID)
 	}
 	return nil
 }
@@ -69,10 +71,12 @@ func (c *Cloud) addInterface(r *call, router *Router) (reply, error) {
 	case request.PortID != "":
 		return c.addInterfaceByPort(r, router, request.PortID)
 	}
+
 	subnet, err := c.subnets().find(r, request.SubnetID)
 	if err != nil {
 		return reply{}, err
 	}
+
 	port, err := c.connect(router, subnet)
 	if err != nil {
 		return reply{}, err
@@ -87,16 +91,19 @@ func (c *Cloud) addInterfaceByPort(r *call, router *Router, portID string) (repl
 		return reply{}, err
 	case port.DeviceID != "":
 		return reply{}, refuseAs(http.StatusConflict, "PortInUse",
-			"Unable to complete operation on port %s for network %s. Port already has an attached device %s.", port.ID, port.NetworkID, port.DeviceID)
+			"Unable to complete operation on port %s for network %s. Port already has an attached device %s.",
+			port.ID, port.NetworkID, port.DeviceID)
 	case len(port.FixedIPs) == 0:
 		return reply{}, badRequest("router", "Router port must have at least one fixed IP")
 	}
-	subnet := c.neutron.subnets.need(port.FixedIPs[0].SubnetID)
+
+	subnet := c.neutron.subnets.mustGet(port.FixedIPs[0].SubnetID)
 	if err := c.checkInterface(router, subnet); err != nil {
 		return reply{}, err
 	}
+
 	port.DeviceID, port.DeviceOwner, port.Status = router.ID, ownerRouterInterface, statusActive
-	c.revise(&port.Standard)
+	c.bumpRevision(&port.Standard)
 	return showInterface(router, port, subnet)
 }
 
@@ -109,14 +116,19 @@ func (c *Cloud) interfaceSubnet(r *call, router *Router) (*Subnet, error) {
 	case request.PortID == "":
 		return c.subnets().find(r, request.SubnetID)
 	}
-	port := first(c.portsOf(router.ID, ownerRouterInterface), func(p *Port) bool { return p.ID == request.PortID && len(p.FixedIPs) > 0 })
+
+	port := first(c.portsOf(router.ID, ownerRouterInterface), func(p *Port) bool {
+		return p.ID == request.PortID && len(p.FixedIPs) > 0
+	})
 	switch {
 	case port == nil:
-		return nil, refuseAs(http.StatusNotFound, "RouterInterfaceNotFound", "Router %s does not have an interface with id %s", router.ID, request.PortID)
+		return nil, refuseAs(http.StatusNotFound, "RouterInterfaceNotFound",
+			"Router %s does not have an interface with id %s", router.ID, request.PortID)
 	case request.SubnetID != "" && request.SubnetID != port.FixedIPs[0].SubnetID:
-		return nil, refuseAs(http.StatusBadRequest, "SubnetMismatchForPort", "Subnet on port %s does not match the requested subnet %s.", port.ID, request.SubnetID)
+		return nil, refuseAs(http.StatusBadRequest, "SubnetMismatchForPort",
+			"Subnet on port %s does not match the requested subnet %s.", port.ID, request.SubnetID)
 	}
-	return c.neutron.subnets.need(port.FixedIPs[0].SubnetID), nil
+	return c.neutron.subnets.mustGet(port.FixedIPs[0].SubnetID), nil
 }
 
 // removeInterface deletes the port, even one that the user made.
@@ -125,14 +137,18 @@ func (c *Cloud) removeInterface(r *call, router *Router) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
+
 	port := c.interfaceOn(router, subnet.ID)
 	inside := func(address string) bool { return subnet.prefix.Contains(netip.MustParseAddr(address)) }
+	needsInterface := func(f *FloatingIP) bool { return f.RouterID == router.ID && inside(f.FixedIPAddress) }
 	const inUse = "Router interface for subnet %s on router %s cannot be deleted, as it is required by one or more %s."
 	switch {
 	case port == nil:
-		return reply{}, refuseAs(http.StatusNotFound, "RouterInterfaceNotFoundForSubnet", "Router %s has no interface on subnet %s", router.ID, subnet.ID)
-	case c.neutron.floatingIPs.first(func(f *FloatingIP) bool { return f.RouterID == router.ID && inside(f.FixedIPAddress) }) != nil:
-		return reply{}, refuseAs(http.StatusConflict, "RouterInterfaceInUseByFloatingIP", inUse, subnet.ID, router.ID, "floating IPs")
+		return reply{}, refuseAs(http.StatusNotFound, "RouterInterfaceNotFoundForSubnet",
+			"Router %s has no interface on subnet %s", router.ID, subnet.ID)
+	case c.neutron.floatingIPs.first(needsInterface) != nil:
+		return reply{}, refuseAs(http.StatusConflict, "RouterInterfaceInUseByFloatingIP",
+			inUse, subnet.ID, router.ID, "floating IPs")
 	case slices.ContainsFunc(router.Routes, func(route Route) bool { return inside(route.NextHop) }):
 		return reply{}, refuseAs(http.StatusConflict, "RouterInterfaceInUseByRoute", inUse, subnet.ID, router.ID, "routes")
 	}

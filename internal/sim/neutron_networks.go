@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -63,7 +62,8 @@ type SubnetSpec struct {
 // AddNetwork adds a network.
 func (c *Cloud) AddNetwork(spec NetworkSpec) Network {
 	defer c.lock()()
-	network := must(c.createNetwork(c.callerIn(spec.ProjectID), attributesOf(object{"name": spec.Name})))
+	attrs := attributesOf(object{"name": spec.Name})
+	network := must(c.createNetwork(c.callerIn(spec.ProjectID), attrs))
 	network.External, network.Shared, network.Tags = spec.External, spec.Shared, slices.Clone(spec.Tags)
 	return clone(*network)
 }
@@ -71,33 +71,37 @@ func (c *Cloud) AddNetwork(spec NetworkSpec) Network {
 // AddSubnet adds a subnet.
 func (c *Cloud) AddSubnet(spec SubnetSpec) Subnet {
 	defer c.lock()()
-	subnet := must(c.createSubnet(c.callerIn(c.neutron.networks.need(spec.NetworkID).ProjectID), attributesOf(object{
+	r := c.callerIn(c.neutron.networks.mustGet(spec.NetworkID).ProjectID)
+	subnet := must(c.createSubnet(r, attributesOf(object{
 		"name": spec.Name, "network_id": spec.NetworkID, "cidr": spec.CIDR, "ip_version": ipVersion(spec.CIDR),
 	})))
 	subnet.Tags = slices.Clone(spec.Tags)
 	if spec.RouterID != "" {
-		must(c.connect(c.neutron.routers.need(spec.RouterID), subnet))
+		must(c.connect(c.neutron.routers.mustGet(spec.RouterID), subnet))
 	}
 	return clone(*subnet)
 }
 
-func (c *Cloud) networks() collection[Network, *Network] {
-	return collection[Network, *Network]{
+func (c *Cloud) networks() neutronCollection[Network, *Network] {
+	return neutronCollection[Network, *Network]{
 		cloud: c, name: "network", table: &c.neutron.networks,
-		missing: [2]string{"NetworkNotFound", "Network %s could not be found."},
-		shared:  func(n *Network) bool { return n.Shared || n.External },
-		quota:   func() int { return c.opts.Quotas.Networks },
-		create:  c.createNetwork, remove: c.removeNetwork,
+		notFoundType:   "NetworkNotFound",
+		notFoundFormat: "Network %s could not be found.",
+		shared:         func(n *Network) bool { return n.Shared || n.External },
+		quota:          func() int { return c.opts.Quotas.Networks },
+		create:         c.createNetwork, remove: c.removeNetwork,
 	}
 }
 
-func (c *Cloud) subnets() collection[Subnet, *Subnet] {
-	return collection[Subnet, *Subnet]{
+func (c *Cloud) subnets() neutronCollection[Subnet, *Subnet] {
+	return neutronCollection[Subnet, *Subnet]{
 		cloud: c, name: "subnet", table: &c.neutron.subnets,
-		missing: [2]string{"SubnetNotFound", "Subnet %s could not be found."},
+		notFoundType:   "SubnetNotFound",
+		notFoundFormat: "Subnet %s could not be found.",
 		shared: func(s *Subnet) bool {
-			network := c.neutron.networks.need(s.NetworkID)
-			return network.Shared || network.External && c.opts.ShowExternalSubnets
+			network := c.neutron.networks.mustGet(s.NetworkID)
+			shownAsExternal := network.External && c.opts.ShowExternalSubnets
+			return network.Shared || shownAsExternal
 		},
 		quota:  func() int { return c.opts.Quotas.Subnets },
 		create: c.createSubnet, remove: c.removeSubnet,
@@ -110,7 +114,8 @@ func (c *Cloud) createNetwork(r *call, attrs attributes) (*Network, error) {
 	if err := c.networks().fill(r, network, attrs); err != nil {
 		return nil, err
 	}
-	if (network.External || network.Shared) && !r.token.admin {
+	needsAdmin := network.External || network.Shared
+	if needsAdmin && !r.token.admin {
 		return nil, disallowed("rule:create_network")
 	}
 	return c.neutron.networks.add(network.ID, network), nil
@@ -129,7 +134,7 @@ func (c *Cloud) removeNetwork(network *Network) error {
 }
 
 func (c *Cloud) subnetsOf(network *Network) []*Subnet {
-	return each(network.SubnetIDs, c.neutron.subnets.need)
+	return each(network.SubnetIDs, c.neutron.subnets.mustGet)
 }
 
 func (c *Cloud) createSubnet(r *call, attrs attributes) (*Subnet, error) {
@@ -137,6 +142,7 @@ func (c *Cloud) createSubnet(r *call, attrs attributes) (*Subnet, error) {
 	if err := c.subnets().fill(r, subnet, attrs); err != nil {
 		return nil, err
 	}
+
 	network, err := c.networks().find(r, subnet.NetworkID)
 	if err != nil {
 		return nil, err
@@ -144,12 +150,17 @@ func (c *Cloud) createSubnet(r *call, attrs attributes) (*Subnet, error) {
 	if !r.owns(network.ProjectID) {
 		return nil, disallowed("rule:create_subnet")
 	}
-	if err := cmp.Or(subnet.checkNameservers(), subnet.layOut(attrs.has("gateway_ip"))); err != nil {
+	if err := subnet.checkNameservers(); err != nil {
+		return nil, err
+	}
+	if err := subnet.layOut(attrs.has("gateway_ip")); err != nil {
 		return nil, err
 	}
 	if first(c.subnetsOf(network), func(s *Subnet) bool { return s.prefix.Overlaps(subnet.prefix) }) != nil {
-		return nil, invalidInput("Requested subnet with cidr: %s for network: %s overlaps with another subnet", subnet.CIDR, network.ID)
+		return nil, invalidInput("Requested subnet with cidr: %s for network: %s overlaps with another subnet",
+			subnet.CIDR, network.ID)
 	}
+
 	c.loseOverlappedSubnets(r, network, subnet)
 	network.SubnetIDs = append(network.SubnetIDs, subnet.ID)
 	return c.neutron.subnets.add(subnet.ID, subnet), nil
@@ -162,8 +173,10 @@ func (s *Subnet) checkNameservers() error {
 			return invalidFor("dns_nameservers", server, "is not a valid nameserver")
 		}
 	}
+
 	if _, twice := duplicate(s.DNSNameservers); twice {
-		return refuse(http.StatusBadRequest, "Invalid input for dns_nameservers. Reason: Duplicate nameserver '%s'.", strings.Join(s.DNSNameservers, ", "))
+		return refuse(http.StatusBadRequest,
+			"Invalid input for dns_nameservers. Reason: Duplicate nameserver '%s'.", strings.Join(s.DNSNameservers, ", "))
 	}
 	if len(s.DNSNameservers) > most {
 		return refuseAs(http.StatusBadRequest, "DNSNameServersExhausted",
@@ -177,7 +190,7 @@ func (c *Cloud) removeSubnet(subnet *Subnet) error {
 		return refuseAs(http.StatusConflict, "SubnetInUse",
 			"Unable to complete operation on subnet %s: One or more ports have an IP allocation from this subnet.", subnet.ID)
 	}
-	network := c.neutron.networks.need(subnet.NetworkID)
+	network := c.neutron.networks.mustGet(subnet.NetworkID)
 	network.SubnetIDs = where(network.SubnetIDs, func(id string) bool { return id != subnet.ID })
 	c.neutron.subnets.remove(subnet.ID)
 	return nil

@@ -70,7 +70,8 @@ type PortSpec struct {
 // AddPort adds a port that is not plugged in, to the seeded project.
 func (c *Cloud) AddPort(spec PortSpec) Port {
 	defer c.lock()()
-	return clone(*c.addPort("", spec))
+	port := c.addPort("", spec)
+	return clone(*port)
 }
 
 // Ports returns the ports of all projects, oldest first.
@@ -82,40 +83,53 @@ func (c *Cloud) Ports() []Port {
 // Port returns a port that must exist.
 func (c *Cloud) Port(id string) Port {
 	defer c.lock()()
-	return clone(*c.neutron.ports.need(id))
+	return clone(*c.neutron.ports.mustGet(id))
 }
 
 func (c *Cloud) addPort(projectID string, spec PortSpec) *Port {
 	if spec.NetworkID == "" && len(spec.FixedIPs) > 0 && spec.FixedIPs[0].SubnetID != "" {
-		spec.NetworkID = c.neutron.subnets.need(spec.FixedIPs[0].SubnetID).NetworkID
+		spec.NetworkID = c.neutron.subnets.mustGet(spec.FixedIPs[0].SubnetID).NetworkID
 	}
-	network := c.neutron.networks.need(cmp.Or(spec.NetworkID, c.seed.NetworkID))
+	network := c.neutron.networks.mustGet(cmp.Or(spec.NetworkID, c.seed.NetworkID))
 	if spec.FixedIPs == nil {
 		spec.FixedIPs = []FixedIP{{}}
 	}
+
 	r := c.callerIn(projectID)
 	r.token.admin = true // any network will do
 	port := must(c.createPort(r, attributesOf(object{
-		"name": spec.Name, "network_id": network.ID, "fixed_ips": spec.FixedIPs, "port_security_enabled": !spec.NoPortSecurity,
+		"name":                  spec.Name,
+		"network_id":            network.ID,
+		"fixed_ips":             spec.FixedIPs,
+		"port_security_enabled": !spec.NoPortSecurity,
 	})))
+
 	port.Status = cmp.Or(spec.Status, statusDown)
 	if len(spec.SubPorts) > 0 {
 		port.TrunkDetails = &TrunkDetails{TrunkID: c.newID()}
 	}
+
 	for i, subSpec := range spec.SubPorts {
 		sub := c.addPort(projectID, subSpec)
-		sub.DeviceID, sub.DeviceOwner, sub.Status = port.TrunkDetails.TrunkID, "trunk:subport", cmp.Or(subSpec.Status, statusActive)
-		port.TrunkDetails.SubPorts = append(port.TrunkDetails.SubPorts, SubPort{sub.ID, sub.MACAddress, "vlan", 100 + i})
+		sub.DeviceID, sub.DeviceOwner = port.TrunkDetails.TrunkID, "trunk:subport"
+		sub.Status = cmp.Or(subSpec.Status, statusActive)
+		port.TrunkDetails.SubPorts = append(port.TrunkDetails.SubPorts, SubPort{
+			PortID:           sub.ID,
+			MACAddress:       sub.MACAddress,
+			SegmentationType: "vlan",
+			SegmentationID:   100 + i,
+		})
 	}
 	return port
 }
 
-func (c *Cloud) ports() collection[Port, *Port] {
-	return collection[Port, *Port]{
+func (c *Cloud) ports() neutronCollection[Port, *Port] {
+	return neutronCollection[Port, *Port]{
 		cloud: c, name: "port", table: &c.neutron.ports,
-		missing: [2]string{"PortNotFound", "Port %s could not be found."},
-		quota:   func() int { return c.opts.Quotas.Ports },
-		filter:  portFilter, create: c.createPort, update: c.updatePort, remove: c.removePort,
+		notFoundType:   "PortNotFound",
+		notFoundFormat: "Port %s could not be found.",
+		quota:          func() int { return c.opts.Quotas.Ports },
+		filter:         portFilter, create: c.createPort, update: c.updatePort, remove: c.removePort,
 	}
 }
 
@@ -129,6 +143,7 @@ func portFilter(key string, values []string) func(*Port) bool {
 		name, text, _ := strings.Cut(value, "=")
 		wanted[name] = append(wanted[name], text)
 	}
+
 	matches := func(name string, test func(string) bool) bool {
 		return wanted[name] == nil || slices.ContainsFunc(wanted[name], test)
 	}
@@ -151,6 +166,7 @@ func (c *Cloud) createPort(r *call, attrs attributes) (*Port, error) {
 	if err := c.ports().fill(r, port, attrs); err != nil {
 		return nil, err
 	}
+
 	network, err := c.networks().find(r, port.NetworkID)
 	if err != nil {
 		return nil, err
@@ -167,6 +183,7 @@ func (c *Cloud) createPort(r *call, attrs attributes) (*Port, error) {
 	if err := c.checkPortSecurity(r, port, nil); err != nil {
 		return nil, err
 	}
+
 	wanted := port.FixedIPs
 	if !attrs.given("fixed_ips") {
 		wanted = c.defaultAddresses(network, 4, 6)
@@ -176,7 +193,7 @@ func (c *Cloud) createPort(r *call, attrs attributes) (*Port, error) {
 
 func (c *Cloud) storePort(port *Port, wanted []FixedIP) error {
 	port.FixedIPs = nil
-	if err := c.readdress(port, wanted); err != nil {
+	if err := c.setFixedIPs(port, wanted); err != nil {
 		return err
 	}
 	c.neutron.ports.add(port.ID, port)
@@ -201,7 +218,7 @@ func (c *Cloud) updatePort(r *call, old, port *Port, attrs attributes) error {
 	}
 	wanted := port.FixedIPs
 	port.FixedIPs = old.FixedIPs
-	return c.readdress(port, wanted)
+	return c.setFixedIPs(port, wanted)
 }
 
 // checkPortSecurity checks a port's groups and address pairs. It may keep the groups it had.
@@ -212,9 +229,14 @@ func (c *Cloud) checkPortSecurity(r *call, port *Port, had []string) error {
 			return err
 		}
 	}
-	if err := cmp.Or(c.checkOneKindOfGroup(port), c.checkAddressPairs(port)); err != nil {
+
+	if err := c.checkOneKindOfGroup(port); err != nil {
 		return err
 	}
+	if err := c.checkAddressPairs(port); err != nil {
+		return err
+	}
+
 	switch {
 	case port.PortSecurityEnabled:
 		return nil
@@ -231,11 +253,14 @@ func (c *Cloud) checkPortSecurity(r *call, port *Port, had []string) error {
 	return nil
 }
 
+// checkAddressPairs also gives the port's own MAC address to the pairs that name none.
 func (c *Cloud) checkAddressPairs(port *Port) error {
 	pairs := slices.Clone(port.AllowedAddressPairs)
 	if limit := c.opts.Quotas.AddressPairs; exceeds(len(pairs), limit) {
-		return refuseAs(http.StatusBadRequest, "AllowedAddressPairExhausted", "The number of allowed address pair exceeds the maximum %d.", limit)
+		return refuseAs(http.StatusBadRequest, "AllowedAddressPairExhausted",
+			"The number of allowed address pair exceeds the maximum %d.", limit)
 	}
+
 	for i, pair := range pairs {
 		if pair.IPAddress == "" {
 			return refuseAs(http.StatusBadRequest, "AllowedAddressPairsMissingIP", "AllowedAddressPair must contain ip_address")
@@ -245,6 +270,7 @@ func (c *Cloud) checkAddressPairs(port *Port) error {
 		}
 		pairs[i].MACAddress = cmp.Or(pair.MACAddress, port.MACAddress)
 	}
+
 	if pair, twice := duplicate(pairs); twice {
 		return refuseAs(http.StatusBadRequest, "DuplicateAddressPairInRequest",
 			"Request contains duplicate address pair: mac_address %s ip_address %s.", pair.MACAddress, pair.IPAddress)
@@ -265,9 +291,9 @@ func (c *Cloud) removePort(port *Port) error {
 func (c *Cloud) dropPort(port *Port) {
 	for _, ip := range c.floatingIPsOn(port.ID) {
 		ip.detach()
-		c.revise(&ip.Standard)
+		c.bumpRevision(&ip.Standard)
 	}
-	c.mark(port.FixedIPs, false)
+	c.markTaken(port.FixedIPs, false)
 	c.neutron.ports.remove(port.ID)
 }
 

@@ -41,29 +41,31 @@ type RouterSpec struct{ Name, ProjectID, ExternalNetworkID string }
 func (c *Cloud) AddRouter(spec RouterSpec) Router {
 	defer c.lock()()
 	attrs := attributesOf(object{"name": spec.Name, "external_gateway_info": object{"network_id": spec.ExternalNetworkID}})
-	return clone(*must(c.createRouter(c.callerIn(spec.ProjectID), attrs)))
+	router := must(c.createRouter(c.callerIn(spec.ProjectID), attrs))
+	return clone(*router)
 }
 
 // Router returns a router that must exist.
 func (c *Cloud) Router(id string) Router {
 	defer c.lock()()
-	return clone(*c.neutron.routers.need(id))
+	return clone(*c.neutron.routers.mustGet(id))
 }
 
 // AddRoutes adds static routes to a router.
 func (c *Cloud) AddRoutes(routerID string, routes ...Route) {
 	defer c.lock()()
-	router := c.neutron.routers.need(routerID)
+	router := c.neutron.routers.mustGet(routerID)
 	check(c.setRoutes(router, withRoutes(router.Routes, routes)))
-	c.revise(&router.Standard)
+	c.bumpRevision(&router.Standard)
 }
 
-func (c *Cloud) routers() collection[Router, *Router] {
-	return collection[Router, *Router]{
+func (c *Cloud) routers() neutronCollection[Router, *Router] {
+	return neutronCollection[Router, *Router]{
 		cloud: c, name: "router", table: &c.neutron.routers,
-		missing: [2]string{"RouterNotFound", "Router %s could not be found"},
-		quota:   func() int { return c.opts.Quotas.Routers },
-		create:  c.createRouter, update: c.updateRouter, remove: c.removeRouter,
+		notFoundType:   "RouterNotFound",
+		notFoundFormat: "Router %s could not be found",
+		quota:          func() int { return c.opts.Quotas.Routers },
+		create:         c.createRouter, update: c.updateRouter, remove: c.removeRouter,
 	}
 }
 
@@ -71,8 +73,11 @@ func (c *Cloud) routeRouterActions(s *service) {
 	action := func(h func(*call, *Router) (reply, error)) handler { return c.routers().writing("update", h) }
 	s.handle("PUT /v2.0/routers/{id}/add_router_interface", action(c.addInterface))
 	s.handle("PUT /v2.0/routers/{id}/remove_router_interface", action(c.removeInterface))
-	s.handle("PUT /v2.0/routers/{id}/add_extraroutes", c.ifExtension("extraroute-atomic", action(c.changeRoutes(withRoutes))))
-	s.handle("PUT /v2.0/routers/{id}/remove_extraroutes", c.ifExtension("extraroute-atomic", action(c.changeRoutes(withoutRoutes))))
+	atomic := func(combine func(have, sent []Route) []Route) handler {
+		return c.ifExtension("extraroute-atomic", action(c.changeRoutes(combine)))
+	}
+	s.handle("PUT /v2.0/routers/{id}/add_extraroutes", atomic(withRoutes))
+	s.handle("PUT /v2.0/routers/{id}/remove_extraroutes", atomic(withoutRoutes))
 }
 
 func (c *Cloud) createRouter(r *call, attrs attributes) (*Router, error) {
@@ -105,7 +110,8 @@ func (g *Gateway) network() string {
 // gatewayPolicy refuses the parts of a gateway that Neutron's default policy leaves to administrators.
 func (c *Cloud) gatewayPolicy(r *call, gateway attributes) error {
 	for _, name := range []string{"enable_snat", "external_fixed_ips"} {
-		if gateway.has(name) && !r.token.admin && (name == "enable_snat" || !c.opts.AllowGatewayAddress) {
+		needsAdmin := name == "enable_snat" || !c.opts.AllowGatewayAddress
+		if gateway.has(name) && needsAdmin && !r.token.admin {
 			verb := map[string]string{http.MethodPost: "create", http.MethodPut: "update"}[r.Method]
 			return disallowed("rule:" + verb + "_router:external_gateway_info:" + name)
 		}
@@ -120,15 +126,21 @@ func (c *Cloud) setGateway(r *call, router *Router, old *Gateway, attrs attribut
 	if err := c.gatewayPolicy(r, sent); err != nil {
 		return err
 	}
+
 	id, wanted := router.Gateway.network(), router.Gateway
-	if id == old.network() && (!sent.has("external_fixed_ips") || id == "" || slices.Equal(wanted.ExternalFixedIPs, old.ExternalFixedIPs)) {
+	keepsAddresses := func() bool {
+		return !sent.has("external_fixed_ips") || id == "" || slices.Equal(wanted.ExternalFixedIPs, old.ExternalFixedIPs)
+	}
+	if id == old.network() && keepsAddresses() {
 		router.Gateway = old
 		return nil
 	}
 	if c.neutron.floatingIPs.first(func(f *FloatingIP) bool { return f.RouterID == router.ID }) != nil {
-		return refuseAs(http.StatusConflict, "RouterExternalGatewayInUseByFloatingIp", "Gateway cannot be updated for router %s, "+
-			"since a gateway to external network %s is required by one or more floating IPs.", router.ID, old.network())
+		return refuseAs(http.StatusConflict, "RouterExternalGatewayInUseByFloatingIp",
+			"Gateway cannot be updated for router %s, "+
+				"since a gateway to external network %s is required by one or more floating IPs.", router.ID, old.network())
 	}
+
 	replaced := c.portsOf(router.ID, ownerRouterGateway)
 	router.Gateway = nil
 	if id != "" {
@@ -143,8 +155,13 @@ func (c *Cloud) setGateway(r *call, router *Router, old *Gateway, attrs attribut
 		if err != nil {
 			return err
 		}
-		router.Gateway = &Gateway{id, wanted.EnableSNAT || !sent.has("enable_snat"), port.FixedIPs}
+		router.Gateway = &Gateway{
+			NetworkID:        id,
+			EnableSNAT:       wanted.EnableSNAT || !sent.has("enable_snat"),
+			ExternalFixedIPs: port.FixedIPs,
+		}
 	}
+
 	for _, port := range replaced {
 		c.dropPort(port)
 	}

@@ -27,7 +27,7 @@ func (c *Cloud) changeRoutes(combine func(have, sent []Route) []Route) func(*cal
 		if err := c.setRoutes(router, combine(router.Routes, sent.Routes)); err != nil {
 			return reply{}, err
 		}
-		c.revise(&router.Standard)
+		c.bumpRevision(&router.Standard)
 		return okay(object{"router": c.routers().show(router)})
 	}
 }
@@ -56,16 +56,19 @@ func (c *Cloud) setRoutes(router *Router, routes []Route) error {
 		return refuseAs(http.StatusBadRequest, "RoutesExhausted",
 			"Unable to complete operation for %s. The number of routes exceeds the maximum %d.", router.ID, limit)
 	}
+
 	var own []FixedIP
 	for _, port := range c.neutron.ports.where(func(p *Port) bool { return p.DeviceID == router.ID }) {
 		own = append(own, port.FixedIPs...)
 	}
+
 	for _, route := range routes {
 		if cause := c.nextHopFault(own, netip.MustParseAddr(route.NextHop)); cause != "" {
 			return refuseAs(http.StatusBadRequest, "InvalidRoutes",
 				"Invalid format for routes: [{'destination': '%s', 'nexthop': '%s'}], %s", route.Destination, route.NextHop, cause)
 		}
 	}
+
 	router.Routes = slices.SortedFunc(slices.Values(routes), func(a, b Route) int {
 		return cmp.Or(strings.Compare(a.Destination, b.Destination), strings.Compare(a.NextHop, b.NextHop))
 	})
@@ -74,8 +77,9 @@ func (c *Cloud) setRoutes(router *Router, routes []Route) error {
 
 // nextHopFault says why a router with these addresses cannot use a next hop, if it cannot.
 func (c *Cloud) nextHopFault(own []FixedIP, hop netip.Addr) string {
+	reachesHop := func(ip FixedIP) bool { return c.neutron.subnets.mustGet(ip.SubnetID).prefix.Contains(hop) }
 	switch {
-	case !slices.ContainsFunc(own, func(ip FixedIP) bool { return c.neutron.subnets.need(ip.SubnetID).prefix.Contains(hop) }):
+	case !slices.ContainsFunc(own, reachesHop):
 		return "the nexthop is not connected with router"
 	case slices.ContainsFunc(own, func(ip FixedIP) bool { return ip.IPAddress == hop.String() }):
 		return "the nexthop is used by router"

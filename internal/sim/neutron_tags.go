@@ -22,7 +22,7 @@ func (c *Cloud) setTags(s *Standard, tags []string) error {
 		return invalidInput("Duplicate items in the list")
 	}
 	s.Tags = slices.Sorted(slices.Values(tags))
-	c.revise(s)
+	c.bumpRevision(s)
 	return nil
 }
 
@@ -31,7 +31,7 @@ func (c *Cloud) replaceTags(r *call, s *Standard) (reply, error) {
 	if !ok {
 		return reply{}, invalidInput("Invalid tags body")
 	}
-	return reply{http.StatusOK, object{"tags": tags}}, c.setTags(s, tags)
+	return reply{status: http.StatusOK, body: object{"tags": tags}}, c.setTags(s, tags)
 }
 
 func (c *Cloud) addTag(r *call, s *Standard) (reply, error) {

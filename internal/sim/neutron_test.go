@@ -13,7 +13,7 @@ const (
 		{"destination": "fd00:244::/64", "nexthop": "fd00:10::5"}]}}`
 )
 
-func TestNeutronQuotas(t *testing.T) {
+func TestNeutronRefusesWhatExceedsAQuota(t *testing.T) {
 	c := newClient(t, sim.Options{Quotas: sim.Quotas{FloatingIPs: 1, SecurityGroups: 1, Routes: 2}})
 	seed := c.Seed()
 	c.AddFloatingIP(sim.FloatingIPSpec{ProjectID: c.AddProject("other").ID})
@@ -26,9 +26,10 @@ func TestNeutronQuotas(t *testing.T) {
 	same(t, "routes after the refusal", len(c.Router(seed.RouterID).Routes), 1)
 }
 
-func TestMissingExtensions(t *testing.T) {
+func TestAMissingExtensionTakesItsRoutesAndAttributesAway(t *testing.T) {
 	c := newClient(t, sim.Options{Extensions: []string{"router", "extraroute"}})
-	router, port := "PUT /network/v2.0/routers/"+c.Seed().RouterID, "PUT /network/v2.0/ports/"+c.AddPort(sim.PortSpec{}).ID
+	router := "PUT /network/v2.0/routers/" + c.Seed().RouterID
+	port := "PUT /network/v2.0/ports/" + c.AddPort(sim.PortSpec{}).ID
 	c.expect(404, "", router+"/add_extraroutes", twoRoutes)
 	c.expect(200, "10.244.0.0/24", router, twoRoutes)
 	c.expect(400, "Unrecognized attribute(s) 'allowed_address_pairs'", port, `{"port": {"allowed_address_pairs": []}}`)
@@ -39,14 +40,15 @@ func TestFloatingAddressesRunOutAndComeRound(t *testing.T) {
 	c := newClient(t, sim.Options{})
 	small := c.AddNetwork(sim.NetworkSpec{External: true}).ID
 	c.AddSubnet(sim.SubnetSpec{NetworkID: small, CIDR: "192.0.2.0/29"})
-	c.expect(204, "", "DELETE /network/v2.0/floatingips/"+c.AddFloatingIP(sim.FloatingIPSpec{NetworkID: small}).ID, "")
+	released := c.AddFloatingIP(sim.FloatingIPSpec{NetworkID: small})
+	c.expect(204, "", "DELETE /network/v2.0/floatingips/"+released.ID, "")
 	for _, address := range []string{"192.0.2.3", "192.0.2.4", "192.0.2.5", "192.0.2.6", "192.0.2.2"} {
 		c.expect(201, address, newFloatingIP, onNetwork, small)
 	}
 	c.expect(409, "IpAddressGenerationFailure", newFloatingIP, onNetwork, small)
 }
 
-func TestLooserPolicies(t *testing.T) {
+func TestOptionsLoosenNeutronsPolicy(t *testing.T) {
 	c := newClient(t, sim.Options{ShowExternalSubnets: true, AllowFloatingIPAddress: true})
 	c.expect(200, "public-v4", "GET /network/v2.0/subnets/"+c.Seed().PublicSubnetID, "")
 	const chosen = `{"floatingip": {"floating_network_id": %q, "floating_ip_address": "198.18.7.7"}}`

@@ -5,15 +5,15 @@ import (
 	"net/http"
 )
 
-// allowance is one of Neutron's quotas, and how much of it a project uses.
-type allowance struct {
+// quotaUsage is one of Neutron's quotas, and how much of it a project uses.
+type quotaUsage struct {
 	name        string
 	limit, used int
 }
 
-func (k collection[T, P]) allowance(projectID string) allowance {
-	held := k.table.where(func(row *T) bool { return P(row).standard().ProjectID == projectID })
-	return allowance{k.name, k.quota(), len(held)}
+func (k neutronCollection[T, P]) quotaUsage(projectID string) quotaUsage {
+	owned := k.table.where(func(row *T) bool { return P(row).standard().ProjectID == projectID })
+	return quotaUsage{name: k.name, limit: k.quota(), used: len(owned)}
 }
 
 // getNeutronQuota serves a project's limits or, for the extension quota_details, its usage too.
@@ -24,13 +24,17 @@ func (c *Cloud) getNeutronQuota(details bool) handler {
 			return reply{}, refuseAs(http.StatusForbidden, "AdminRequired",
 				"User does not have admin privileges: Only admin is authorized to access quotas for another tenant.")
 		}
+
+		usages := append(c.lbaasQuotaUsages(id),
+			c.networks().quotaUsage(id), c.subnets().quotaUsage(id), c.routers().quotaUsage(id), c.ports().quotaUsage(id),
+			c.floatingIPs().quotaUsage(id), c.groups().quotaUsage(id), c.rules().quotaUsage(id),
+		)
 		shown := object{}
-		for _, a := range append(c.lbaasAllowances(id),
-			c.networks().allowance(id), c.subnets().allowance(id), c.routers().allowance(id), c.ports().allowance(id),
-			c.floatingIPs().allowance(id), c.groups().allowance(id), c.rules().allowance(id),
-		) {
-			if shown[a.name] = cmp.Or(a.limit, -1); details {
-				shown[a.name] = object{"limit": shown[a.name], "used": a.used, "reserved": 0}
+		for _, usage := range usages {
+			limit := cmp.Or(usage.limit, -1)
+			shown[usage.name] = limit
+			if details {
+				shown[usage.name] = object{"limit": limit, "used": usage.used, "reserved": 0}
 			}
 		}
 		return okay(object{"quota": shown})

@@ -75,11 +75,18 @@ func novaError(r *refusal) any {
 
 func (c *Cloud) novaVersion(r *call, legacy bool) object {
 	if legacy {
-		return object{"id": "v2.0", "status": "SUPPORTED", "version": "", "min_version": "", "links": []link{{"self", r.self + "/v2/"}}}
+		return object{
+			"id":          "v2.0",
+			"status":      "SUPPORTED",
+			"version":     "",
+			"min_version": "",
+			"links":       selfLink(r.self + "/v2/"),
+		}
 	}
+
 	return object{
 		"id": "v2.1", "status": "CURRENT", "version": "2." + strconv.Itoa(c.opts.Nova.Microversion), "min_version": "2.1",
-		"links": []link{{"self", r.self + "/v2.1/"}},
+		"links": selfLink(r.self + "/v2.1/"),
 	}
 }
 
@@ -92,13 +99,16 @@ func (c *Cloud) prepareNova(r *call) error {
 	if parts == nil {
 		return nil
 	}
+
 	version, project, rest := parts[1], parts[2], parts[3]
 	switch {
 	case project != "" && len(rest) <= 1:
 		return nil // no version document here
 	case project != "" && r.token != nil && project != r.project():
-		return refuse(http.StatusBadRequest, "Malformed request URL: URL's project_id '%s' doesn't match Context's project_id '%s'", project, r.project())
+		return refuse(http.StatusBadRequest,
+			"Malformed request URL: URL's project_id '%s' doesn't match Context's project_id '%s'", project, r.project())
 	}
+
 	r.URL.Path = "/v2.1" + rest
 	if version == "v2" {
 		return nil
@@ -115,14 +125,18 @@ func (c *Cloud) readNovaMicroversion(r *call) error {
 	if asked == "latest" {
 		asked = "2." + strconv.Itoa(newest)
 	}
+
 	major, digits, _ := strings.Cut(asked, ".")
 	minor, err := strconv.Atoi(digits)
 	switch {
 	case err != nil:
-		return refuse(http.StatusBadRequest, "API Version String %s is of invalid format. Must be of format MajorNum.MinorNum.", asked)
+		return refuse(http.StatusBadRequest,
+			"API Version String %s is of invalid format. Must be of format MajorNum.MinorNum.", asked)
 	case major != "2" || minor < 1 || minor > newest:
-		return refuse(http.StatusNotAcceptable, "Version %s is not supported by the API. Minimum is 2.1 and maximum is 2.%d.", asked, newest)
+		return refuse(http.StatusNotAcceptable,
+			"Version %s is not supported by the API. Minimum is 2.1 and maximum is 2.%d.", asked, newest)
 	}
+
 	r.minor = minor
 	r.header.Set("OpenStack-API-Version", "compute "+asked)
 	r.header.Set("X-OpenStack-Nova-API-Version", asked)
@@ -134,20 +148,23 @@ func novaBadMarker(marker string) error {
 }
 
 func novaLinks(r *call, kind, id string) []link {
-	return []link{{"self", r.self + "/v2.1/" + kind + "/" + id}, {"bookmark", r.self + "/" + kind + "/" + id}}
+	return []link{
+		{Rel: "self", Href: r.self + "/v2.1/" + kind + "/" + id},
+		{Rel: "bookmark", Href: r.self + "/" + kind + "/" + id},
+	}
 }
 
 // AddFlavor adds a flavor, making up its ID if it has none.
 func (c *Cloud) AddFlavor(flavor Flavor) Flavor {
 	defer c.lock()()
-	flavor.ID = cmp.Or(flavor.ID, c.newID())
+	flavor.ID = c.idOrNew(flavor.ID)
 	return *c.nova.flavors.add(flavor.ID, &flavor)
 }
 
 // DeleteFlavor deletes a flavor. Servers that use it keep running, and keep its ID.
 func (c *Cloud) DeleteFlavor(id string) {
 	defer c.lock()()
-	c.nova.flavors.remove(c.nova.flavors.need(id).ID)
+	c.nova.flavors.remove(c.nova.flavors.mustGet(id).ID)
 }
 
 func (c *Cloud) showFlavor(r *call, flavor *Flavor) object {

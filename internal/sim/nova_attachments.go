@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// An attachment is kept twice. Nova has its record from the start of an attach to the end of a detach;
-// Cinder shows its own only in between, so either can be left without the other.
+// Nova and Cinder each keep a record of an attachment. Nova has its own from the start of an attach to the end of
+// a detach. Cinder shows its own only while the attachment is complete, so either can exist without the other.
 
 func (c *Cloud) attachmentRoutes(s *service) {
 	s.handle("GET /v2.1/servers/{id}/os-volume_attachments", c.listAttachments)
@@ -19,14 +19,15 @@ func (c *Cloud) attachmentRoutes(s *service) {
 // AttachVolume attaches a volume at once, in both Nova and Cinder.
 func (c *Cloud) AttachVolume(serverID, volumeID string) {
 	defer c.lock()()
-	server, v := c.nova.servers.need(serverID), c.cinder.volumes.need(volumeID)
-	c.completeAttachment(v, server.ID, c.addMapping(server.ID, v.ID))
+	server, v := c.nova.servers.mustGet(serverID), c.cinder.volumes.mustGet(volumeID)
+	device := c.addMapping(server.ID, v.ID)
+	c.completeAttachment(v, server.ID, device)
 }
 
 // DeleteOnTermination has Nova delete an attached volume with its server, as a user can ask since microversion 2.79.
 func (c *Cloud) DeleteOnTermination(serverID, volumeID string) {
 	defer c.lock()()
-	server := c.nova.servers.need(serverID)
+	server := c.nova.servers.mustGet(serverID)
 	server.ownVolumes = append(server.ownVolumes, volumeID)
 }
 
@@ -63,12 +64,15 @@ func (c *Cloud) dropMapping(serverID, volumeID string) {
 }
 
 func (c *Cloud) completeAttachment(v *Volume, serverID, device string) {
-	v.Status, v.Attachments = volumeInUse, append(v.Attachments, VolumeAttachment{c.newID(), serverID, device})
+	attachment := VolumeAttachment{ID: c.newID(), ServerID: serverID, Device: device}
+	v.Status = volumeInUse
+	v.Attachments = append(v.Attachments, attachment)
 }
 
 func dropAttachment(v *Volume, serverID string) {
 	v.Attachments = where(v.Attachments, func(a VolumeAttachment) bool { return a.ServerID != serverID })
-	if v.Status = volumeInUse; len(v.Attachments) == 0 {
+	v.Status = volumeInUse
+	if len(v.Attachments) == 0 {
 		v.Status = volumeAvailable
 	}
 }
@@ -109,7 +113,9 @@ func (c *Cloud) attachable(r *call, action string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if slices.Contains([]string{statusBuild, statusError, "SUSPENDED"}, server.Status) || strings.HasPrefix(server.Status, "SHELVED") && r.minor < 20 {
+	neverAttaches := slices.Contains([]string{statusBuild, statusError, "SUSPENDED"}, server.Status)
+	shelvedOnOldAPI := strings.HasPrefix(server.Status, "SHELVED") && r.minor < 20
+	if neverAttaches || shelvedOnOldAPI {
 		return nil, server.wrongState(action)
 	}
 	return server, nil
@@ -123,6 +129,7 @@ func (c *Cloud) attachVolume(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
+
 	v, err := c.visibleVolume(r, request.VolumeID)
 	if err == nil {
 		err = c.checkAttach(r, server, v)
@@ -130,14 +137,16 @@ func (c *Cloud) attachVolume(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
+
 	device := c.addMapping(server.ID, v.ID)
 	v.Status = "reserved"
 	giveUp := func() {
 		dropAttachment(v, server.ID)
 		c.dropMapping(server.ID, v.ID)
 	}
-	c.work(WorkAttach, func() {
-		if c.completeAttachment(v, server.ID, device); c.nova.servers.get(server.ID) == nil {
+	c.startStorageWork(WorkAttach, func() {
+		c.completeAttachment(v, server.ID, device)
+		if c.nova.servers.get(server.ID) == nil {
 			giveUp()
 		}
 	}, giveUp)
@@ -145,22 +154,27 @@ func (c *Cloud) attachVolume(r *call) (reply, error) {
 }
 
 func (c *Cloud) checkAttach(r *call, server *Server, v *Volume) error {
-	holders := each(c.nova.servers.where(func(s *Server) bool { return slices.Contains(c.cinder.mappings[s.ID], v.ID) }),
-		func(s *Server) string { return s.ID })
+	servers := c.nova.servers.where(func(s *Server) bool { return slices.Contains(c.cinder.mappings[s.ID], v.ID) })
+	holders := each(servers, func(s *Server) string { return s.ID })
+	takesAnother := v.Status == volumeInUse && v.Multiattach
 	switch most := c.opts.Cinder.ServerDisks; {
 	case len(holders) > 0 && !v.Multiattach:
 		return invalidVolume("volume %s is already attached to instances: %s", v.ID, strings.Join(holders, " "))
 	case slices.Contains(holders, server.ID):
 		return invalidVolume("volume %s already attached", v.ID)
 	case exceeds(len(c.cinder.mappings[server.ID])+2, most):
-		return refuse(http.StatusForbidden, "The maximum allowed number of disk devices (%d) to attach to a single instance has been exceeded.", most)
+		return refuse(http.StatusForbidden,
+			"The maximum allowed number of disk devices (%d) to attach to a single instance has been exceeded.", most)
 	case v.Zone != server.Zone && !c.opts.Cinder.CrossZoneAttach:
-		return invalidVolume("Instance %s and volume %s are not in the same availability_zone. Instance is in %s. Volume is in %s",
+		return invalidVolume(
+			"Instance %s and volume %s are not in the same availability_zone. Instance is in %s. Volume is in %s",
 			server.ID, v.ID, server.Zone, v.Zone)
 	case v.Multiattach && r.minor < 60:
 		return refuse(http.StatusBadRequest, "Multiattach volumes are only supported starting with compute API version 2.60.")
-	case v.Status != volumeAvailable && (v.Status != volumeInUse || !v.Multiattach):
-		return inputRefused("Invalid volume: Volume %s status must be available or downloading to reserve, but the current status is %s.", v.ID, v.Status)
+	case v.Status != volumeAvailable && !takesAnother:
+		return inputRefused(
+			"Invalid volume: Volume %s status must be available or downloading to reserve, but the current status is %s.",
+			v.ID, v.Status)
 	}
 	return nil
 }
@@ -168,7 +182,8 @@ func (c *Cloud) checkAttach(r *call, server *Server, v *Volume) error {
 func (c *Cloud) detachVolume(r *call) (reply, error) {
 	server, err := c.attachable(r, "detach_volume")
 	v, missing := c.visibleVolume(r, r.PathValue("volume"))
-	switch err = cmp.Or(err, missing); {
+	err = cmp.Or(err, missing)
+	switch {
 	case err != nil:
 		return reply{}, err
 	case !slices.Contains(c.cinder.mappings[server.ID], v.ID):
@@ -177,10 +192,11 @@ func (c *Cloud) detachVolume(r *call) (reply, error) {
 		return reply{}, invalidVolume("Invalid input received: Invalid volume: Unable to detach volume. " +
 			"Volume status must be 'in-use' and attach_status must be 'attached' to detach.")
 	}
+
 	v.Status = "detaching"
-	c.work(WorkDetach, func() {
+	c.startStorageWork(WorkDetach, func() {
 		dropAttachment(v, server.ID)
-		c.work(WorkForget, func() { c.dropMapping(server.ID, v.ID) }, func() {})
+		c.startStorageWork(WorkForget, func() { c.dropMapping(server.ID, v.ID) }, func() {})
 	}, func() { v.Status = volumeInUse })
 	return reply{status: http.StatusAccepted}, nil
 }
@@ -193,11 +209,13 @@ func (c *Cloud) deleteCinderAttachment(r *call) (reply, error) {
 				continue
 			}
 			if slices.Contains(c.cinder.mappings[attachment.ServerID], v.ID) {
-				return reply{}, refuse(http.StatusConflict, "ConflictNovaUsingAttachment: Detach volume from instance %s using the Compute API", attachment.ServerID)
+				return reply{}, refuse(http.StatusConflict,
+					"ConflictNovaUsingAttachment: Detach volume from instance %s using the Compute API", attachment.ServerID)
 			}
 			dropAttachment(v, attachment.ServerID)
 			return okay(object{"attachments": []object{}})
 		}
 	}
-	return reply{}, refuse(http.StatusNotFound, "Volume attachment could not be found with filter: attachment_id = %s.", r.PathValue("id"))
+	return reply{}, refuse(http.StatusNotFound,
+		"Volume attachment could not be found with filter: attachment_id = %s.", r.PathValue("id"))
 }

@@ -24,6 +24,7 @@ func (c *Cloud) startBoot(server *Server, boot *bootRequest) {
 	if len(c.nova.faults) > 0 {
 		fault, c.nova.faults = c.nova.faults[0], c.nova.faults[1:]
 	}
+
 	building := func() bool {
 		return c.nova.servers.get(server.ID) != nil && server.Status == statusBuild && server.TaskState == ""
 	}
@@ -31,7 +32,8 @@ func (c *Cloud) startBoot(server *Server, boot *bootRequest) {
 		if !building() {
 			return
 		}
-		if server.Fault = fault; fault == "" {
+		server.Fault = fault
+		if fault == "" {
 			server.Fault = c.build(server, boot)
 		}
 		if server.Fault != "" {
@@ -40,6 +42,7 @@ func (c *Cloud) startBoot(server *Server, boot *bootRequest) {
 			c.setServerStatus(server, statusError)
 		}
 	})
+
 	c.after(c.opts.Durations.ServerBoot, func() {
 		if building() {
 			server.launched = true
@@ -48,11 +51,13 @@ func (c *Cloud) startBoot(server *Server, boot *bootRequest) {
 	})
 }
 
-// build returns the server's fault, if it has one.
+// build gives a server its host, ports and volumes. It returns the server's fault, or "" if all went well.
 func (c *Cloud) build(server *Server, boot *bootRequest) string {
-	if !c.schedule(server, boot.Zone) {
+	foundHost := c.schedule(server, boot.Zone)
+	if !foundHost {
 		return noValidHost
 	}
+
 	server.scheduled = true
 	aborted := "Build of instance " + server.ID + " aborted: "
 	for _, n := range boot.nics {
@@ -62,8 +67,10 @@ func (c *Cloud) build(server *Server, boot *bootRequest) string {
 		}
 		c.plug(server, port, statusDown)
 	}
+
 	for _, d := range boot.disks {
-		if refused, ok := errors.AsType[*refusal](c.makeDisk(server, d)); ok {
+		err := c.makeDisk(server, d)
+		if refused, ok := errors.AsType[*refusal](err); ok {
 			return aborted + refused.message
 		}
 	}
@@ -77,9 +84,10 @@ func (c *Cloud) portFor(server *Server, n nic, groupIDs []string) (*Port, error)
 			return nil, refuse(http.StatusConflict, "Port %s is gone or in use.", n.PortID)
 		}
 		server.broughtPorts = append(server.broughtPorts, port.ID)
-		c.revise(&port.Standard)
+		c.bumpRevision(&port.Standard)
 		return port, nil
 	}
+
 	wanted := object{"network_id": n.NetworkID}
 	if n.FixedIP != "" {
 		wanted["fixed_ips"] = []FixedIP{{IPAddress: n.FixedIP}}
@@ -98,7 +106,7 @@ func (c *Cloud) unplug(server *Server) {
 			continue
 		}
 		port.DeviceID, port.DeviceOwner, port.Status = "", "", statusDown
-		c.revise(&port.Standard)
+		c.bumpRevision(&port.Standard)
 	}
 }
 
@@ -112,8 +120,10 @@ func (c *Cloud) schedule(server *Server, zone string) bool {
 	for _, z := range where(c.nova.zones, func(z string) bool { return zone == "" || z == zone }) {
 		for i := range cmp.Or(c.opts.Nova.HostsPerZone, len(peers)+1) {
 			host := hostName(z, i)
-			score, fits := group.rate(len(where(peers, func(s *Server) bool { return s.Host == host })), len(peers))
-			if fits && (server.Host == "" || score > best) {
+			peersHere := where(peers, func(s *Server) bool { return s.Host == host })
+			score, fits := group.scoreHost(len(peersHere), len(peers))
+			isBetter := server.Host == "" || score > best
+			if fits && isBetter {
 				server.Zone, server.Host, best = z, host, score
 			}
 		}

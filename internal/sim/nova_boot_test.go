@@ -11,12 +11,15 @@ import (
 
 const (
 	nova       = "/compute/v2.1"
-	bootOnPort = `{"server": {"name": "a", "flavorRef": "2", "imageRef": %q, "networks": [{"port": %q}], "user_data": "/wA="}}`
+	bootOnPort = `{"server": {"name": "a", "flavorRef": "2", "imageRef": %q, "networks": [{"port": %q}],
+		"user_data": "/wA="}}`
 )
 
 func (c client) bootOnVolume(port string) string {
-	return c.create(nova+"/servers", `{"server": {"name": "a", "flavorRef": "2", "networks": [{"port": %q}], "block_device_mapping_v2": [{"uuid": %q,
-		"source_type": "image", "destination_type": "volume", "boot_index": 0, "volume_size": 10, "delete_on_termination": true}]}}`, port, c.Seed().UbuntuImageID)
+	const boot = `{"server": {"name": "a", "flavorRef": "2", "networks": [{"port": %q}],
+		"block_device_mapping_v2": [{"uuid": %q, "source_type": "image", "destination_type": "volume",
+			"boot_index": 0, "volume_size": 10, "delete_on_termination": true}]}}`
+	return c.create(nova+"/servers", boot, port, c.Seed().UbuntuImageID)
 }
 
 func TestARepeatedBootIsAcceptedAndFails(t *testing.T) {
@@ -25,12 +28,16 @@ func TestARepeatedBootIsAcceptedAndFails(t *testing.T) {
 	c.expect(202, "", "POST "+nova+"/servers", bootOnPort, c.Seed().ImageID, port)
 	c.create(nova+"/servers", bootOnPort, c.Seed().ImageID, port)
 	servers := c.Servers()
-	same(t, "outcome", []string{servers[0].Status, servers[1].Status, c.Port(port).DeviceID}, []string{"ACTIVE", "ERROR", servers[0].ID})
+	same(t, "outcome", []string{servers[0].Status, servers[1].Status, c.Port(port).DeviceID},
+		[]string{"ACTIVE", "ERROR", servers[0].ID})
 	same(t, "user-data", servers[0].UserData, []byte{0xff, 0})
 }
 
-func TestFailedBoots(t *testing.T) {
-	c := newClient(t, sim.Options{Cinder: sim.CinderOptions{Quotas: map[string]int{"gigabytes": 9}}, Nova: sim.NovaOptions{SoftDelete: true}})
+func TestAFailedBootGivesItsCauseAndLeavesNothing(t *testing.T) {
+	c := newClient(t, sim.Options{
+		Cinder: sim.CinderOptions{Quotas: map[string]int{"gigabytes": 9}},
+		Nova:   sim.NovaOptions{SoftDelete: true},
+	})
 	port := c.AddPort(sim.PortSpec{}).ID
 	before := c.Resources("")
 	c.FailNextBoot("Out of luck.")
@@ -41,18 +48,28 @@ func TestFailedBoots(t *testing.T) {
 		c.expect(204, "", "DELETE "+server, "")
 		c.Settle()
 	}
+
 	same(t, "the project, since what never ran is not soft-deleted", c.Resources(""), before)
-	c.expect(400, "Flavor's memory is too small", "POST "+nova+"/servers", `{"server": {"name": "a", "flavorRef": "1", "imageRef": %q}}`, c.Seed().UbuntuImageID)
-	c.expect(400, "is not active", "POST "+nova+"/servers", bootOnPort, c.AddImage(sim.Image{Status: "queued"}).ID, port)
-	c.expect(400, "smaller than the minimum size", "POST "+nova+"/servers", bootOnPort, c.AddImage(sim.Image{MinDisk: 21}).ID, port)
-	c.expect(400, "Can not find requested image", "POST "+nova+"/servers", bootOnPort, c.AddImage(sim.Image{ProjectID: c.AddProject("other").ID}).ID, port)
+	c.expect(400, "Flavor's memory is too small",
+		"POST "+nova+"/servers",
+		`{"server": {"name": "a", "flavorRef": "1", "imageRef": %q}}`, c.Seed().UbuntuImageID)
+
+	for phrase, image := range map[string]sim.Image{
+		"is not active":                 {Status: "queued"},
+		"smaller than the minimum size": {MinDisk: 21},
+		"Can not find requested image":  {ProjectID: c.AddProject("other").ID},
+	} {
+		imageID := c.AddImage(image).ID
+		c.expect(400, phrase, "POST "+nova+"/servers", bootOnPort, imageID, port)
+	}
 }
 
-func TestSoftDelete(t *testing.T) {
+func TestASoftDeletedServerKeepsItsPortAndVolumeUntilForced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newClient(t, sim.Options{Nova: sim.NovaOptions{SoftDelete: true}})
 		port := c.AddPort(sim.PortSpec{}).ID
-		before, id := c.Resources(""), c.bootOnVolume(port)
+		before := c.Resources("")
+		id := c.bootOnVolume(port)
 		server := nova + "/servers/" + id
 		for range 2 {
 			c.expect(204, "", "DELETE "+server, "")
@@ -60,6 +77,7 @@ func TestSoftDelete(t *testing.T) {
 			c.Settle()
 			c.expect(200, "SOFT_DELETED", "GET "+server, "")
 		}
+
 		c.expect(200, `"servers":[]`, "GET "+nova+"/servers?status=SOFT_DELETED", "")
 		c.expect(200, `"totalInstancesUsed":0`, "GET "+nova+"/limits", "")
 		same(t, "what it keeps", []string{c.Port(port).DeviceID, c.Volumes()[0].Status}, []string{id, "in-use"})
@@ -73,16 +91,20 @@ func TestSoftDelete(t *testing.T) {
 	})
 }
 
-func TestPlacement(t *testing.T) {
+func TestServersArePlacedByTheirGroupsPolicy(t *testing.T) {
 	for policy, want := range map[string][]string{
 		"anti-affinity": {"az1-host1", "az1-host2", "az2-host1", ""},
 		"affinity":      {"az1-host1", "az1-host1", "", "az1-host1"},
 	} {
-		c := newClient(t, sim.Options{Nova: sim.NovaOptions{HostsPerZone: 2}, Quotas: sim.Quotas{ServerGroupMembers: 4, ServerGroups: 1}})
+		c := newClient(t, sim.Options{
+			Nova:   sim.NovaOptions{HostsPerZone: 2},
+			Quotas: sim.Quotas{ServerGroupMembers: 4, ServerGroups: 1},
+		})
 		const newGroup = `{"server_group": {"name": "g", "policies": [%q]}}`
 		group := c.create(nova+"/os-server-groups", newGroup, policy)
 		c.expect(403, "too many server groups", "POST "+nova+"/os-server-groups", newGroup, policy)
-		const boot = `{"server": {"name": "a", "flavorRef": "1", "imageRef": %q, "availability_zone": %q}, "os:scheduler_hints": {"group": %q}}`
+		const boot = `{"server": {"name": "a", "flavorRef": "1", "imageRef": %q, "availability_zone": %q},
+			"os:scheduler_hints": {"group": %q}}`
 		var hosts []string
 		for i, zone := range []string{"az1", "az1", "az2", "az1"} {
 			c.create(nova+"/servers", boot, c.Seed().ImageID, zone, group)
@@ -95,15 +117,19 @@ func TestPlacement(t *testing.T) {
 }
 
 func TestComputeAndNetworkQuotas(t *testing.T) {
-	c := newClient(t, sim.Options{Quotas: sim.Quotas{Instances: 2, Cores: 2, RAM: 5000, KeyPairs: 1, Networks: 1, Subnets: 2, Routers: 1}})
+	c := newClient(t, sim.Options{
+		Quotas: sim.Quotas{Instances: 2, Cores: 2, RAM: 5000, KeyPairs: 1, Networks: 1, Subnets: 2, Routers: 1},
+	})
 	const boot = `{"server": {"name": "a", "flavorRef": %q, "imageRef": %q}}`
 	c.create(nova+"/servers", boot, "2", c.Seed().ImageID)
-	c.expect(403, "Quota exceeded for cores, ram: Requested 2, 4096, but already used 1, 2048 of 2, 5000 cores, ram", "POST "+nova+"/servers", boot, "3", c.Seed().ImageID)
+	c.expect(403, "Quota exceeded for cores, ram: Requested 2, 4096, but already used 1, 2048 of 2, 5000 cores, ram",
+		"POST "+nova+"/servers", boot, "3", c.Seed().ImageID)
 	c.create(nova+"/servers", boot, "1", c.Seed().ImageID)
 	c.expect(403, "instances", "POST "+nova+"/servers", boot, "1", c.Seed().ImageID)
 	c.expect(200, `"totalRAMUsed":2560`, "GET "+nova+"/limits", "")
 
-	const key = `{"keypair": {"name": %q, "public_key": "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"}}`
+	const key = `{"keypair": {"name": %q,
+		"public_key": "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"}}`
 	c.expect(200, "", "POST "+nova+"/os-keypairs", key, "a")
 	c.expect(403, "too many key pairs", "POST "+nova+"/os-keypairs", key, "b")
 	same(t, "key pairs", len(c.KeyPairs()), 1)
@@ -126,6 +152,7 @@ func TestImagesComeInPages(t *testing.T) {
 	for i := range 30 {
 		c.AddImage(sim.Image{Name: fmt.Sprint("image-", i)})
 	}
+
 	var sizes []int
 	for path := "/v2/images"; path != ""; {
 		page := decode[struct {

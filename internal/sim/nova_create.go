@@ -43,9 +43,22 @@ type nic struct {
 
 func serverSchema(r *call) novaSchema {
 	s := novaSchema{name: "server", required: []string{"name", "flavorRef"}, since: map[string]int{
-		"name": 0, "imageRef": 0, "flavorRef": 0, "availability_zone": 0, "metadata": 0, "key_name": 0, "user_data": 0,
-		"config_drive": 0, "security_groups": 0, "networks": 0, "block_device_mapping_v2": 0, "adminPass": 0, "OS-DCF:diskConfig": 0,
-		"description": 19, "tags": 52, "hostname": 90,
+		"name":                    0,
+		"imageRef":                0,
+		"flavorRef":               0,
+		"availability_zone":       0,
+		"metadata":                0,
+		"key_name":                0,
+		"user_data":               0,
+		"config_drive":            0,
+		"security_groups":         0,
+		"networks":                0,
+		"block_device_mapping_v2": 0,
+		"adminPass":               0,
+		"OS-DCF:diskConfig":       0,
+		"description":             19,
+		"tags":                    52,
+		"hostname":                90,
 	}}
 	if r.minor >= 37 {
 		s.required = append(s.required, "networks")
@@ -58,6 +71,7 @@ func (c *Cloud) createServer(r *call) (reply, error) {
 	if err := serverSchema(r).readBody(r, boot); err != nil {
 		return reply{}, err
 	}
+
 	for _, step := range []func(*call, *bootRequest) error{
 		checkBootText, c.checkBootNames, c.readDisks, c.readNICs, c.readSecurityGroups, c.checkServerQuota, c.readGroupHint,
 	} {
@@ -65,14 +79,23 @@ func (c *Cloud) createServer(r *call) (reply, error) {
 			return reply{}, err
 		}
 	}
+
 	server := c.newServer(ServerSpec{
-		Name: boot.Name, ProjectID: r.project(), Status: statusBuild, Zone: boot.Zone, FlavorID: boot.Flavor, Metadata: boot.Metadata,
+		Name:      boot.Name,
+		ProjectID: r.project(),
+		Status:    statusBuild,
+		Zone:      boot.Zone,
+		FlavorID:  boot.Flavor,
+		Metadata:  boot.Metadata,
 	})
-	server.UserData, server.ImageID, server.KeyName, server.GroupID = boot.userData, boot.Image, boot.KeyName, boot.groupID
+
+	server.UserData, server.ImageID = boot.userData, boot.Image
+	server.KeyName, server.GroupID = boot.KeyName, boot.groupID
 	server.Description, server.Tags, server.hostname = boot.Description, boot.Tags, boot.Hostname
 	server.ConfigDrive = strings.EqualFold(strings.Trim(string(boot.ConfigDrive), `"`), "true")
 	c.startBoot(server, boot)
-	return reply{http.StatusAccepted, object{"server": object{"id": server.ID, "links": novaLinks(r, "servers", server.ID)}}}, nil
+	shown := object{"id": server.ID, "links": novaLinks(r, "servers", server.ID)}
+	return reply{status: http.StatusAccepted, body: object{"server": shown}}, nil
 }
 
 func checkBootText(_ *call, boot *bootRequest) error {
@@ -85,11 +108,13 @@ func checkBootText(_ *call, boot *bootRequest) error {
 			return invalidField("tags", tag, "'"+tag+"' does not match '^[^,/]*$'")
 		}
 	}
+
 	if len(boot.Tags) > mostTags {
 		return invalidField("tags", strings.Join(boot.Tags, ", "), "The list is too long")
 	}
 	var err error
-	if boot.userData, err = base64.StdEncoding.DecodeString(boot.UserData); err != nil {
+	boot.userData, err = base64.StdEncoding.DecodeString(boot.UserData)
+	if err != nil {
 		return invalidField("user_data", boot.UserData, "'"+boot.UserData+"' is not a 'base64'")
 	}
 	return cmp.Or(checkLength("name", boot.Name, 1, 255), checkLength("description", boot.Description, 0, 255),
@@ -112,20 +137,24 @@ func (c *Cloud) readNICs(r *call, boot *bootRequest) error {
 	switch text := string(boot.Networks); {
 	case text == `"none"` && r.minor >= 37:
 		return nil
-	case text == "" || text == `"auto"` && r.minor >= 37:
+	case text == "", text == `"auto"` && r.minor >= 37:
 		usable := c.neutron.networks.where(func(n *Network) bool { return n.ProjectID == r.project() || n.Shared })
 		if len(usable) > 1 {
 			return refuse(http.StatusConflict, "Multiple possible networks found, use a Network ID to be more specific.")
 		}
 		boot.nics = each(usable, func(n *Network) nic { return nic{NetworkID: n.ID} })
-	case json.Unmarshal(boot.Networks, &boot.nics) != nil:
-		return invalidField("networks", text, "It is not of type 'array'")
+	default:
+		if err := json.Unmarshal(boot.Networks, &boot.nics); err != nil {
+			return invalidField("networks", text, "It is not of type 'array'")
+		}
 	}
+
 	for _, n := range boot.nics {
 		if err := c.checkNIC(r, n); err != nil {
 			return err
 		}
 	}
+
 	needed := len(where(boot.nics, func(n nic) bool { return n.PortID == "" }))
 	if needed > 0 && c.ports().checkQuota(r.project(), needed) != nil {
 		return refuse(http.StatusForbidden, "Maximum number of ports exceeded")
@@ -143,6 +172,7 @@ func (c *Cloud) checkNIC(r *call, n nic) error {
 		}
 		return nil
 	}
+
 	switch port, err := c.ports().find(r, n.PortID); {
 	case err != nil:
 		return refuse(http.StatusBadRequest, "Port id %s could not be found.", n.PortID)
@@ -158,13 +188,15 @@ func (c *Cloud) checkNIC(r *call, n nic) error {
 func (c *Cloud) readSecurityGroups(r *call, boot *bootRequest) error {
 	for _, wanted := range boot.SecurityGroups {
 		found := c.neutron.groups.where(func(g *SecurityGroup) bool {
-			return g.ProjectID == r.project() && (g.ID == wanted.Name || g.Name == wanted.Name)
+			isNamed := g.ID == wanted.Name || g.Name == wanted.Name
+			return isNamed && g.ProjectID == r.project()
 		})
 		switch {
 		case len(found) == 0:
 			return refuse(http.StatusBadRequest, "Unable to find security_group with name or id '%s'", wanted.Name)
 		case len(found) > 1:
-			return refuse(http.StatusConflict, "Multiple security_group matches found for name '%s', use an ID to be more specific.", wanted.Name)
+			return refuse(http.StatusConflict,
+				"Multiple security_group matches found for name '%s', use an ID to be more specific.", wanted.Name)
 		}
 		boot.groupIDs = append(boot.groupIDs, found[0].ID)
 	}

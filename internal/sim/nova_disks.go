@@ -39,7 +39,8 @@ func (c *Cloud) readDisks(r *call, boot *bootRequest) error {
 		}
 		boot.disks = append(boot.disks, d)
 	}
-	flavor := c.nova.flavors.need(boot.Flavor)
+
+	flavor := c.nova.flavors.mustGet(boot.Flavor)
 	switch roots := where(boot.disks, func(d disk) bool { return d.BootIndex == "0" }); {
 	case boot.Image == "" && len(boot.Mappings) == 0:
 		return refuse(http.StatusBadRequest, "Missing imageRef attribute")
@@ -55,8 +56,9 @@ func (c *Cloud) readDisks(r *call, boot *bootRequest) error {
 func (c *Cloud) checkDisk(r *call, d disk) error {
 	_, unknownType := c.volumeType(d.Type)
 	switch {
-	case d.Destination != "volume" || d.Source != "image" && d.Source != "blank":
-		return refuse(http.StatusNotImplemented, "The simulator maps only images and blanks to volumes, not %s to %s.", d.Source, d.Destination)
+	case d.Destination != "volume", d.Source != "image" && d.Source != "blank":
+		return refuse(http.StatusNotImplemented,
+			"The simulator maps only images and blanks to volumes, not %s to %s.", d.Source, d.Destination)
 	case d.Type != "" && unknownType != nil:
 		return refuse(http.StatusBadRequest, "Volume type %s could not be found.", d.Type)
 	case d.Source == "image" && c.visibleImage(r, d.ImageID) == nil:
@@ -85,7 +87,8 @@ func (c *Cloud) checkRootImage(r *call, id string, flavor *Flavor, volumeSize in
 		return refuse(http.StatusForbidden, "Only volume-backed servers are allowed for flavors with zero disk.")
 	case flavor.Disk == 0:
 	case image.Size > int64(flavor.Disk)*gib:
-		return refuse(http.StatusBadRequest, "Flavor's disk is too small for requested image. Flavor disk is %d bytes, image is %d bytes.",
+		return refuse(http.StatusBadRequest,
+			"Flavor's disk is too small for requested image. Flavor disk is %d bytes, image is %d bytes.",
 			int64(flavor.Disk)*gib, image.Size)
 	case image.MinDisk > flavor.Disk:
 		return refuse(http.StatusBadRequest, "Flavor's disk is smaller than the minimum size specified in image metadata. "+
@@ -100,15 +103,18 @@ func (c *Cloud) makeDisk(server *Server, d disk) error {
 	if c.opts.Cinder.CrossZoneAttach {
 		want.Zone = c.cinderZones()[0]
 	}
+
 	t := must(c.volumeType(cmp.Or(d.Type, "standard")))
 	if err := c.checkNewVolume(want, Volume{}, t); err != nil {
 		return err
 	}
+
 	v := c.newVolume(want, t)
 	device := c.addMapping(server.ID, v.ID)
 	if d.BootIndex == "0" {
 		device = "/dev/sda"
 	}
+
 	c.completeAttachment(v, server.ID, device)
 	if d.Delete {
 		server.ownVolumes = append(server.ownVolumes, v.ID)

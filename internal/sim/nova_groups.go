@@ -20,8 +20,8 @@ type ServerGroup struct {
 
 const antiAffinity = "anti-affinity"
 
-// rate says how well a host suits a new member, if here of all the members are on it.
-func (g *ServerGroup) rate(here, all int) (score int, fits bool) {
+// scoreHost says how well a host suits a new member. The group has all members, and here of them are on that host.
+func (g *ServerGroup) scoreHost(here, all int) (score int, fits bool) {
 	switch g.Policy {
 	case antiAffinity:
 		return -here, here < cmp.Or(g.MaxPerHost, 1)
@@ -62,6 +62,7 @@ func (c *Cloud) serverGroupRoutes(s *service) {
 			return h(r, group)
 		}
 	}
+
 	s.handle("GET /v2.1/os-server-groups", c.listServerGroups)
 	s.handle("POST /v2.1/os-server-groups", c.createServerGroup)
 	s.handle("GET /v2.1/os-server-groups/{id}", onGroup(func(r *call, g *ServerGroup) (reply, error) {
@@ -78,6 +79,7 @@ func (c *Cloud) showServerGroup(r *call, g *ServerGroup) object {
 	if r.minor >= 13 {
 		shown["project_id"], shown["user_id"] = g.ProjectID, g.userID
 	}
+
 	switch {
 	case r.minor < 64:
 		shown["policies"], shown["metadata"] = []string{g.Policy}, object{}
@@ -113,6 +115,7 @@ func readServerGroup(r *call) (*ServerGroup, error) {
 	if r.minor >= 64 {
 		schema.required[1] = "policy"
 	}
+
 	var request struct {
 		Name, Policy string
 		Policies     []string
@@ -120,16 +123,21 @@ func readServerGroup(r *call) (*ServerGroup, error) {
 			MaxPerHost int `json:"max_server_per_host"`
 		}
 	}
-	if err := cmp.Or(schema.readBody(r, &request), checkLength("name", request.Name, 1, 255)); err != nil {
+	if err := schema.readBody(r, &request); err != nil {
+		return nil, err
+	}
+	if err := checkLength("name", request.Name, 1, 255); err != nil {
 		return nil, err
 	}
 	if len(request.Policies) == 1 {
 		request.Policy = request.Policies[0]
 	}
+
 	known := []string{antiAffinity, "affinity"}
 	if r.minor >= 15 {
 		known = append(known, "soft-anti-affinity", "soft-affinity")
 	}
+
 	switch {
 	case !slices.Contains(known, request.Policy):
 		return nil, invalidField("policy", request.Policy, "'"+request.Policy+"' is not one of the policies")
@@ -147,6 +155,8 @@ func (c *Cloud) createServerGroup(r *call) (reply, error) {
 	if exceeds(len(c.serverGroupsOf(r.project()))+1, c.opts.Quotas.ServerGroups) {
 		return reply{}, refuse(http.StatusForbidden, "Quota exceeded, too many server groups.")
 	}
-	group.ID, group.ProjectID, group.userID = c.newID(), r.project(), r.token.userID
-	return okay(object{"server_group": c.showServerGroup(r, c.nova.groups.add(group.ID, group))})
+	group.ID = c.newID()
+	group.ProjectID, group.userID = r.project(), r.token.userID
+	c.nova.groups.add(group.ID, group)
+	return okay(object{"server_group": c.showServerGroup(r, group)})
 }

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"net/http"
 	"regexp"
 	"slices"
@@ -39,13 +38,15 @@ func (c *Cloud) keyPairRoutes(s *service) {
 			return h(r, key), nil
 		}
 	}
+
 	s.handle("GET /v2.1/os-keypairs", c.listKeyPairs)
 	s.handle("POST /v2.1/os-keypairs", c.importKeyPair)
 	s.handle("GET /v2.1/os-keypairs/{name}", onKey(func(r *call, key *KeyPair) reply {
-		return reply{http.StatusOK, showKeyPair(r, key, true)}
+		return reply{status: http.StatusOK, body: showKeyPair(r, key, true)}
 	}))
 	s.handle("DELETE /v2.1/os-keypairs/{name}", onKey(func(r *call, key *KeyPair) reply {
-		if c.nova.keyPairs.remove(key.key()); r.minor < 2 {
+		c.nova.keyPairs.remove(key.key())
+		if r.minor < 2 {
 			return reply{status: http.StatusAccepted}
 		}
 		return reply{status: http.StatusNoContent}
@@ -85,14 +86,28 @@ func (c *Cloud) importKeyPair(r *call) (reply, error) {
 		Name      string `json:"name"`
 		PublicKey string `json:"public_key"`
 	}
-	schema := novaSchema{name: "keypair", required: []string{"name", "public_key"}, since: map[string]int{"name": 0, "public_key": 0, "type": 2}}
-	if err := cmp.Or(schema.readBody(r, &request), checkLength("name", request.Name, 1, 255)); err != nil {
+	schema := novaSchema{
+		name:     "keypair",
+		required: []string{"name", "public_key"},
+		since:    map[string]int{"name": 0, "public_key": 0, "type": 2},
+	}
+	if err := schema.readBody(r, &request); err != nil {
 		return reply{}, err
 	}
+	if err := checkLength("name", request.Name, 1, 255); err != nil {
+		return reply{}, err
+	}
+
+	validName := keyPairName
+	if r.minor >= 92 {
+		validName = keyPairNameSince92
+	}
+
 	public, _, _, _, err := ssh.ParseAuthorizedKey([]byte(request.PublicKey)) //nolint:dogsled // only the key matters
 	switch {
-	case !keyPairName.MatchString(request.Name) && (r.minor < 92 || !keyPairNameSince92.MatchString(request.Name)):
-		return reply{}, refuse(http.StatusBadRequest, "An invalid 'name' value was provided. The name must be: Only expected characters")
+	case !validName.MatchString(request.Name):
+		return reply{}, refuse(http.StatusBadRequest,
+			"An invalid 'name' value was provided. The name must be: Only expected characters")
 	case exceeds(len(c.keyPairsOf(r.token.userID))+1, c.opts.Quotas.KeyPairs):
 		return reply{}, refuse(http.StatusForbidden, "Quota exceeded, too many key pairs.")
 	case err != nil:
@@ -100,9 +115,17 @@ func (c *Cloud) importKeyPair(r *call) (reply, error) {
 	case c.keyPairNamed(r, request.Name) != nil:
 		return reply{}, refuse(http.StatusConflict, "Key pair '%s' already exists.", request.Name)
 	}
-	key := &KeyPair{request.Name, r.token.userID, request.PublicKey, ssh.FingerprintLegacyMD5(public)}
-	if c.nova.keyPairs.add(key.key(), key); r.minor < 2 {
+
+	key := &KeyPair{
+		Name:        request.Name,
+		UserID:      r.token.userID,
+		PublicKey:   request.PublicKey,
+		Fingerprint: ssh.FingerprintLegacyMD5(public),
+	}
+
+	c.nova.keyPairs.add(key.key(), key)
+	if r.minor < 2 {
 		return okay(showKeyPair(r, key, true))
 	}
-	return reply{http.StatusCreated, showKeyPair(r, key, true)}, nil
+	return reply{status: http.StatusCreated, body: showKeyPair(r, key, true)}, nil
 }

@@ -31,8 +31,9 @@ func (c *Cloud) AddServer(spec ServerSpec) Server {
 	}
 	server := c.newServer(spec)
 	server.ImageID, server.Host, server.launched = c.seed.ImageID, hostName(server.Zone, 0), true
-	for _, port := range spec.Ports {
-		c.plug(server, c.addPort(server.ProjectID, port), port.Status)
+	for _, portSpec := range spec.Ports {
+		port := c.addPort(server.ProjectID, portSpec)
+		c.plug(server, port, portSpec.Status)
 	}
 	return c.serverSnapshot(server)
 }
@@ -40,7 +41,7 @@ func (c *Cloud) AddServer(spec ServerSpec) Server {
 // AttachPort plugs a new port into a server.
 func (c *Cloud) AttachPort(serverID string, spec PortSpec) Port {
 	defer c.lock()()
-	server := c.nova.servers.need(serverID)
+	server := c.nova.servers.mustGet(serverID)
 	port := c.addPort(server.ProjectID, spec)
 	c.plug(server, port, spec.Status)
 	return clone(*port)
@@ -50,14 +51,14 @@ func (c *Cloud) AttachPort(serverID string, spec PortSpec) Port {
 // that is off go DOWN, and they come back with ACTIVE.
 func (c *Cloud) SetServerStatus(id, status string) {
 	defer c.lock()()
-	c.setServerStatus(c.nova.servers.need(id), status)
+	c.setServerStatus(c.nova.servers.mustGet(id), status)
 }
 
 // DeleteServer deletes a server at once, with its ports but for those made in advance. Their floating
 // IPs stay allocated.
 func (c *Cloud) DeleteServer(id string) {
 	defer c.lock()()
-	c.dropServer(c.nova.servers.need(id))
+	c.dropServer(c.nova.servers.mustGet(id))
 }
 
 // Servers returns the servers of all projects, oldest first.
@@ -68,16 +69,17 @@ func (c *Cloud) Servers() []Server {
 
 func (c *Cloud) serverSnapshot(s *Server) Server {
 	snapshot := clone(*s)
-	snapshot.PortIDs, snapshot.FixedIPs = each(c.serverPorts(s), func(p *Port) string { return p.ID }), c.serverIPs(s)
+	snapshot.PortIDs = each(c.serverPorts(s), func(p *Port) string { return p.ID })
+	snapshot.FixedIPs = c.serverIPs(s)
 	return snapshot
 }
 
 func (c *Cloud) newServer(spec ServerSpec) *Server {
 	server := &Server{
-		ID: cmp.Or(spec.ID, c.newID()), Name: spec.Name, ProjectID: c.memberOf(spec.ProjectID).projectID,
+		ID: c.idOrNew(spec.ID), Name: spec.Name, ProjectID: c.memberToken(spec.ProjectID).projectID,
 		Status: cmp.Or(spec.Status, statusActive), Zone: cmp.Or(spec.Zone, c.nova.zones[0]),
-		Flavor: *c.nova.flavors.need(cmp.Or(spec.FlavorID, "2")), Metadata: maps.Clone(spec.Metadata),
-		AccessIPv4: spec.AccessIPv4, AccessIPv6: spec.AccessIPv6, Created: c.stamp(), Updated: c.stamp(),
+		Flavor: *c.nova.flavors.mustGet(cmp.Or(spec.FlavorID, "2")), Metadata: maps.Clone(spec.Metadata),
+		AccessIPv4: spec.AccessIPv4, AccessIPv6: spec.AccessIPv6, Created: c.timestamp(), Updated: c.timestamp(),
 	}
 	if !slices.Contains(c.nova.zones, server.Zone) {
 		c.nova.zones = append(c.nova.zones, server.Zone)
@@ -91,7 +93,7 @@ func (c *Cloud) plug(server *Server, port *Port, status string) {
 }
 
 func (c *Cloud) setServerStatus(server *Server, status string) {
-	server.Status, server.Updated = status, c.stamp()
+	server.Status, server.Updated = status, c.timestamp()
 	for _, port := range c.serverPorts(server) {
 		switch status {
 		case "SHUTOFF", "SHELVED", "SHELVED_OFFLOADED", "SUSPENDED", statusSoftDeleted:
@@ -140,6 +142,7 @@ func (c *Cloud) serverAction(r *call, server *Server) (reply, error) {
 	if json.Unmarshal(r.body, &action) != nil || len(action) != 1 {
 		return reply{}, refuse(http.StatusBadRequest, "Malformed request body")
 	}
+
 	switch {
 	case action.has("forceDelete"):
 		c.terminate(server)
@@ -165,7 +168,7 @@ func (c *Cloud) switchPower(server *Server, action, from, to string) (reply, err
 // SetConsoleOutput sets what a server has written to its console.
 func (c *Cloud) SetConsoleOutput(serverID, text string) {
 	defer c.lock()()
-	c.nova.servers.need(serverID).console = text
+	c.nova.servers.mustGet(serverID).console = text
 }
 
 // controlCharacters are taken out of console output: all but tab and newline.
@@ -180,6 +183,7 @@ func consoleOutput(r *call, server *Server) (reply, error) {
 	case server.Host == "":
 		return reply{}, refuse(http.StatusConflict, "Instance %s is not ready", server.ID)
 	}
+
 	lines := strings.Split(server.console, "\n")
 	if length >= 0 {
 		lines = lines[max(0, len(lines)-length):]

@@ -9,8 +9,13 @@ import (
 
 // computeUsage counts servers in any status but SOFT_DELETED.
 func (c *Cloud) computeUsage(projectID string) (instances, cores, ram int) {
-	for _, s := range c.nova.servers.where(func(s *Server) bool { return s.ProjectID == projectID && s.Status != statusSoftDeleted }) {
-		instances, cores, ram = instances+1, cores+s.Flavor.VCPUs, ram+s.Flavor.RAM
+	for _, s := range c.nova.servers.rows {
+		if s.ProjectID != projectID || s.Status == statusSoftDeleted {
+			continue
+		}
+		instances++
+		cores += s.Flavor.VCPUs
+		ram += s.Flavor.RAM
 	}
 	return instances, cores, ram
 }
@@ -29,21 +34,29 @@ func (c *Cloud) getLimits(r *call) (reply, error) {
 }
 
 func (c *Cloud) checkServerQuota(r *call, boot *bootRequest) error {
-	q, flavor := c.opts.Quotas, c.nova.flavors.need(boot.Flavor)
+	q, flavor := c.opts.Quotas, c.nova.flavors.mustGet(boot.Flavor)
 	instances, cores, ram := c.computeUsage(r.project())
 	type demand struct {
 		name              string
 		more, used, limit int
 	}
-	over := where([]demand{{"cores", flavor.VCPUs, cores, q.Cores}, {"instances", 1, instances, q.Instances}, {"ram", flavor.RAM, ram, q.RAM}},
-		func(d demand) bool { return exceeds(d.used+d.more, d.limit) })
+	demands := []demand{
+		{name: "cores", more: flavor.VCPUs, used: cores, limit: q.Cores},
+		{name: "instances", more: 1, used: instances, limit: q.Instances},
+		{name: "ram", more: flavor.RAM, used: ram, limit: q.RAM},
+	}
+
+	over := where(demands, func(d demand) bool { return exceeds(d.used+d.more, d.limit) })
 	if over == nil {
 		return nil
 	}
+
 	list := func(number func(demand) int) string {
 		return strings.Join(each(over, func(d demand) string { return strconv.Itoa(number(d)) }), ", ")
 	}
 	return refuse(http.StatusForbidden, "Quota exceeded for %s: Requested %s, but already used %s of %s %[1]s",
 		strings.Join(each(over, func(d demand) string { return d.name }), ", "),
-		list(func(d demand) int { return d.more }), list(func(d demand) int { return d.used }), list(func(d demand) int { return d.limit }))
+		list(func(d demand) int { return d.more }),
+		list(func(d demand) int { return d.used }),
+		list(func(d demand) int { return d.limit }))
 }

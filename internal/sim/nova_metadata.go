@@ -31,7 +31,9 @@ func (c *Cloud) metadataRoutes(s *service) {
 	s.handle("GET"+path, c.onServer(func(_ *call, server *Server) (reply, error) {
 		return okay(object{"metadata": merged(server.Metadata, nil)})
 	}))
-	s.handle("POST"+path, c.onServer(func(r *call, server *Server) (reply, error) { return server.writeMetadata(r, server.Metadata) }))
+	s.handle("POST"+path, c.onServer(func(r *call, server *Server) (reply, error) {
+		return server.writeMetadata(r, server.Metadata)
+	}))
 	s.handle("PUT"+path, c.onServer(func(r *call, server *Server) (reply, error) { return server.writeMetadata(r, nil) }))
 	s.handle("GET"+path+"/{key}", c.onMetadataItem(func(server *Server, key string) (reply, error) {
 		return okay(object{"meta": object{key: server.Metadata[key]}})
@@ -41,8 +43,10 @@ func (c *Cloud) metadataRoutes(s *service) {
 		if _, ok := item[r.PathValue("key")]; !ok || len(item) != 1 {
 			return reply{}, refuse(http.StatusBadRequest, "Request body and URI mismatch")
 		}
-		return reply{http.StatusOK, object{"meta": item}}, server.setMetadata("update metadata", merged(server.Metadata, item))
+		err := server.setMetadata("update metadata", merged(server.Metadata, item))
+		return reply{status: http.StatusOK, body: object{"meta": item}}, err
 	}))
+
 	s.handle("DELETE"+path+"/{key}", c.onMetadataItem(func(server *Server, key string) (reply, error) {
 		rest := maps.Clone(server.Metadata)
 		delete(rest, key)
@@ -66,7 +70,7 @@ func (s *Server) writeMetadata(r *call, keep map[string]string) (reply, error) {
 		return reply{}, invalidField("metadata", string(r.body), "It is not an object of strings")
 	}
 	all := merged(keep, items)
-	return reply{http.StatusOK, object{"metadata": all}}, s.setMetadata("update metadata", all)
+	return reply{status: http.StatusOK, body: object{"metadata": all}}, s.setMetadata("update metadata", all)
 }
 
 // setMetadata is refused while a server builds, and in ERROR.

@@ -26,17 +26,22 @@ func (s novaSchema) read(r *call, raw json.RawMessage, value any) error {
 	if json.Unmarshal(raw, &attrs) != nil || attrs == nil {
 		return invalidField(s.name, string(raw), "It is not of type 'object'")
 	}
+
 	for _, name := range s.required {
 		if !attrs.has(name) {
 			return invalidField(s.name, string(raw), "'"+name+"' is a required property")
 		}
 	}
+
 	for _, name := range slices.Sorted(maps.Keys(attrs)) {
 		since, known := s.since[name]
-		if until, ends := s.until[name]; !known || r.minor < since || ends && r.minor > until {
+		until, ends := s.until[name]
+		removed := ends && r.minor > until
+		if !known || r.minor < since || removed {
 			return invalidField(s.name, string(raw), "Additional properties are not allowed ('"+name+"' was unexpected)")
 		}
 	}
+
 	if json.Unmarshal(raw, value) != nil {
 		return invalidField(s.name, string(raw), "A property is of the wrong type")
 	}

@@ -41,7 +41,7 @@ type Server struct {
 
 	scheduled, launched bool
 	console, hostname   string
-	// broughtPorts outlive the server; ownVolumes do not.
+	// broughtPorts were made before the server and outlive it. ownVolumes are deleted with it.
 	broughtPorts, ownVolumes []string
 }
 
@@ -80,9 +80,14 @@ func (c *Cloud) getServer(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
+
 	shown := c.showServer(r, server)
 	if r.minor >= 71 { // lists leave this out
-		shown["server_groups"] = append([]string{}, where([]string{server.GroupID}, func(id string) bool { return c.nova.groups.get(id) != nil })...)
+		groupIDs := []string{}
+		if c.nova.groups.get(server.GroupID) != nil {
+			groupIDs = append(groupIDs, server.GroupID)
+		}
+		shown["server_groups"] = groupIDs
 	}
 	return okay(object{"server": shown})
 }
@@ -92,13 +97,15 @@ func (c *Cloud) listServers(show func(*call, *Server) object) handler {
 	return func(r *call) (reply, error) {
 		all := r.token.admin && r.URL.Query().Has("all_tenants")
 		rows := c.nova.servers.where(func(s *Server) bool {
-			return (all || s.ProjectID == r.project()) && s.Status != statusSoftDeleted
+			visible := all || s.ProjectID == r.project()
+			return visible && s.Status != statusSoftDeleted
 		})
 		slices.Reverse(rows)
 		return listing[Server]{
 			plural: "servers", badMarker: novaBadMarker,
 			filter: func(key string, values []string) (func(*Server) bool, error) {
-				if keep := tagFilter(key, values, func(s *Server) []string { return s.Tags }); keep != nil && r.minor >= 26 {
+				keep := tagFilter(key, values, func(s *Server) []string { return s.Tags })
+				if keep != nil && r.minor >= 26 {
 					return keep, nil
 				}
 				return c.serverFilter(key, values)
@@ -120,7 +127,8 @@ func (c *Cloud) serverFilter(key string, values []string) (func(*Server) bool, e
 	case "name", "ip":
 		pattern, err := regexp.Compile("(?i)" + last)
 		if err != nil {
-			return nil, refuse(http.StatusBadRequest, "Invalid input for query parameters %s. Value: %s. '%s' is not a 'regex'", key, last, last)
+			return nil, refuse(http.StatusBadRequest,
+				"Invalid input for query parameters %s. Value: %s. '%s' is not a 'regex'", key, last, last)
 		}
 		if key == "ip" {
 			return func(s *Server) bool { return slices.ContainsFunc(c.serverIPs(s), pattern.MatchString) }, nil
@@ -136,24 +144,31 @@ func briefServer(r *call, s *Server) object {
 
 func (c *Cloud) showServer(r *call, s *Server) object {
 	shown := c.nova.dialect.render(s)
-	shown["links"], shown["user_id"], shown["key_name"] = novaLinks(r, "servers", s.ID), c.seed.UserID, orNull(s.KeyName)
-	if shown["image"] = ""; s.ImageID != "" {
+	shown["links"] = novaLinks(r, "servers", s.ID)
+	shown["user_id"], shown["key_name"] = c.seed.UserID, orNull(s.KeyName)
+	shown["image"], shown["config_drive"] = "", ""
+	if s.ImageID != "" {
 		shown["image"] = object{"id": s.ImageID, "links": novaLinks(r, "images", s.ImageID)[1:]}
 	}
-	if shown["config_drive"] = ""; s.ConfigDrive {
+	if s.ConfigDrive {
 		shown["config_drive"] = "True"
 	}
+
 	// A list has no fault for a server that never reached a host: Nova looks for it in the wrong database.
-	if s.Status == statusError && s.Fault != "" && (s.scheduled || r.PathValue("id") != "") {
+	findsFault := s.scheduled || r.PathValue("id") != ""
+	if s.Status == statusError && s.Fault != "" && findsFault {
 		shown["fault"] = object{"code": http.StatusInternalServerError, "message": s.Fault, "created": shown["updated"]}
 	}
+
 	shown["addresses"] = c.serverAddresses(s)
-	shown["os-extended-volumes:volumes_attached"] = append([]object{}, each(c.attachedVolumes(s), func(v object) object {
+	volumes := c.attachedVolumes(s)
+	for _, v := range volumes {
 		if r.minor >= 3 {
 			v["delete_on_termination"] = slices.ContainsFunc(s.ownVolumes, func(id string) bool { return id == v["id"] })
 		}
-		return v
-	})...)
+	}
+
+	shown["os-extended-volumes:volumes_attached"] = volumes
 	shown["OS-EXT-STS:vm_state"], shown["OS-EXT-STS:power_state"] = serverStates(s.Status)
 	shown["OS-EXT-STS:task_state"] = orNull(s.TaskState)
 	shown["flavor"] = object{"id": s.Flavor.ID, "links": novaLinks(r, "flavors", s.Flavor.ID)[1:]}
@@ -171,9 +186,16 @@ func (s *Server) showByMicroversion(r *call, shown object) {
 	if r.minor >= 26 {
 		shown["tags"] = append([]string{}, s.Tags...)
 	}
+
 	if f := s.Flavor; r.minor >= 47 {
 		shown["flavor"] = object{
-			"original_name": f.Name, "vcpus": f.VCPUs, "ram": f.RAM, "disk": f.Disk, "ephemeral": 0, "swap": 0, "extra_specs": object{},
+			"original_name": f.Name,
+			"vcpus":         f.VCPUs,
+			"ram":           f.RAM,
+			"disk":          f.Disk,
+			"ephemeral":     0,
+			"swap":          0,
+			"extra_specs":   object{},
 		}
 	}
 	if r.minor >= 90 {
@@ -225,18 +247,19 @@ func (c *Cloud) serverIPs(s *Server) []string {
 	return addresses
 }
 
-// serverAddresses is encoded by hand, because a map would put the networks in a helpful order.
+// serverAddresses encodes its JSON object itself. A map would sort the networks by name, which Nova does not do.
 func (c *Cloud) serverAddresses(s *Server) json.RawMessage {
 	var names []string
 	entries := map[string][]object{}
 	for _, port := range c.serverPorts(s) {
-		network := c.neutron.networks.need(port.NetworkID)
+		network := c.neutron.networks.mustGet(port.NetworkID)
 		name := cmp.Or(network.Name, network.ID)
 		if _, seen := entries[name]; !seen {
 			names = append(names, name)
 		}
 		entries[name] = append(entries[name], c.portAddresses(port)...)
 	}
+
 	if c.opts.Shuffle {
 		c.random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 	}
@@ -253,6 +276,7 @@ func (c *Cloud) portAddresses(port *Port) []object {
 			"addr": address, "version": ipVersion(address), "OS-EXT-IPS:type": kind, "OS-EXT-IPS-MAC:mac_addr": port.MACAddress,
 		})
 	}
+
 	for _, ip := range port.FixedIPs {
 		add("fixed", ip.IPAddress)
 		for _, floating := range c.floatingIPsOn(port.ID) {

@@ -20,14 +20,15 @@ func (c client) serverNames(query string) []string {
 		for _, server := range page.Servers {
 			names = append(names, server.Name)
 		}
-		if path = ""; len(page.Links) > 0 {
+		path = ""
+		if len(page.Links) > 0 {
 			path = strings.TrimPrefix(page.Links[0].Href, sim.BaseURL)
 		}
 	}
 	return names
 }
 
-func TestUnhelpfulLists(t *testing.T) {
+func TestListsCanIgnoreFiltersAndShuffleYetPageCompletely(t *testing.T) {
 	c := newClient(t, sim.Options{})
 	var all []string
 	for i := range 9 {
@@ -40,20 +41,26 @@ func TestUnhelpfulLists(t *testing.T) {
 	if a, b := c.serverNames(""), c.serverNames(""); slices.Equal(a, b) {
 		t.Errorf("two shuffled lists are both %v", a)
 	}
+
 	for _, size := range []int{1, 2, 3, 9, 10} {
 		c.Configure(func(o *sim.Options) { o.PageSize = size })
 		same(t, fmt.Sprint("all pages of ", size), slices.Sorted(slices.Values(c.serverNames("name=node-1"))), all)
 	}
 }
 
-func TestAServerWithATrunk(t *testing.T) {
+func TestOnlyNeutronKnowsOfATrunksSubports(t *testing.T) {
 	c := newClient(t, sim.Options{})
-	storage := c.AddSubnet(sim.SubnetSpec{NetworkID: c.AddNetwork(sim.NetworkSpec{Name: "storage"}).ID, CIDR: "10.5.0.0/24"})
-	server := c.AddServer(sim.ServerSpec{Name: "a", Ports: []sim.PortSpec{{SubPorts: []sim.PortSpec{{NetworkID: storage.NetworkID}}}}})
+	network := c.AddNetwork(sim.NetworkSpec{Name: "storage"})
+	storage := c.AddSubnet(sim.SubnetSpec{NetworkID: network.ID, CIDR: "10.5.0.0/24"})
+	server := c.AddServer(sim.ServerSpec{
+		Name:  "a",
+		Ports: []sim.PortSpec{{SubPorts: []sim.PortSpec{{NetworkID: storage.NetworkID}}}},
+	})
 	sub := c.Port(c.Port(server.PortIDs[0]).TrunkDetails.SubPorts[0].PortID)
 	same(t, "subport", []string{sub.DeviceOwner, sub.FixedIPs[0].IPAddress}, []string{"trunk:subport", "10.5.0.2"})
 	c.expect(200, sub.ID, "GET /network/v2.0/ports?device_id="+server.ID, "")
-	if answer := c.expect(200, "10.0.0.2", "GET /compute/v2.1/servers/"+server.ID, ""); strings.Contains(answer, "storage") {
+	answer := c.expect(200, "10.0.0.2", "GET /compute/v2.1/servers/"+server.ID, "")
+	if strings.Contains(answer, "storage") {
 		t.Errorf("Nova knows of the subport: %s", answer)
 	}
 	c.AttachPort(server.ID, sim.PortSpec{FixedIPs: []sim.FixedIP{{SubnetID: storage.ID}}})

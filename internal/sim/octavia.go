@@ -21,7 +21,8 @@ type Provisioned struct {
 	CreatedAt          time.Time `json:"created_at"`
 	UpdatedAt          time.Time `json:"updated_at" sim:"null"`
 
-	held bool // its status was forced, so work in progress leaves it alone
+	// statusForced is set by SetProvisioningStatus. Work in progress then leaves the status alone.
+	statusForced bool
 }
 
 func (p *Provisioned) provisioned() *Provisioned { return p }
@@ -34,8 +35,9 @@ type octaviaState struct {
 	loadBalancers table[LoadBalancer]
 	flavors       []object
 	zones         []object
-	fates         map[Operation][]fate
-	busyUntil     time.Time
+	// outcomes has, for each kind of operation, how the next ones are to end.
+	outcomes  map[Operation][]Outcome
+	busyUntil time.Time
 }
 
 // Minor versions of the API that brought a value or a parameter. Fields say theirs in a tag.
@@ -56,16 +58,18 @@ func (c *Cloud) octaviaMinor() int {
 func (c *Cloud) octaviaService() *service {
 	d := &c.octavia.dialect
 	d.timeFormat, d.minor, d.reject = "2006-01-02T15:04:05", c.octaviaMinor, rejectOctavia
-	c.octavia.fates = map[Operation][]fate{}
+	c.octavia.outcomes = map[Operation][]Outcome{}
 	s := &service{name: Octavia, project: "octavia", errorBody: octaviaError, prepare: func(r *call) error {
 		if rest, ok := strings.CutPrefix(r.URL.Path, "/v2.0/"); ok {
 			r.URL.Path = "/v2/" + rest
 		}
 		return checkOctaviaRole(r)
 	}}
+
 	s.open("GET /{$}", c.octaviaVersions)
 	s.handle("GET /v2/lbaas/providers", func(*call) (reply, error) {
-		return okay(object{"providers": each(c.opts.Providers, func(name string) object { return object{"name": name, "description": ""} })})
+		show := func(name string) object { return object{"name": name, "description": ""} }
+		return okay(object{"providers": each(c.opts.Providers, show)})
 	})
 	s.handle("GET /v2/lbaas/flavors", func(*call) (reply, error) {
 		return okay(object{"flavors": append([]object{}, c.octavia.flavors...)})
@@ -86,7 +90,7 @@ func (c *Cloud) octaviaService() *service {
 func (c *Cloud) octaviaVersions(r *call) (reply, error) {
 	versions := make([]object, c.octaviaMinor()+1)
 	for minor := range versions {
-		versions[minor] = object{"id": "v2." + strconv.Itoa(minor), "status": "SUPPORTED", "links": []link{{"self", r.self + "/v2"}}}
+		versions[minor] = object{"id": "v2." + strconv.Itoa(minor), "status": "SUPPORTED", "links": selfLink(r.self + "/v2")}
 	}
 	versions[len(versions)-1]["status"] = "CURRENT"
 	return okay(object{"versions": versions})
@@ -100,24 +104,32 @@ func octaviaError(r *refusal) any {
 	return object{"faultcode": code, "faultstring": r.message, "debuginfo": nil}
 }
 
-// Kinds of refusal. Octavia does not show them, but Neutron LBaaS words each in its own way.
+// Kinds of refusal. Octavia does not show them. Neutron LBaaS, which shares Octavia's code here, goes by the kind
+// to word the refusal in its own way.
 const (
-	malformed      = "malformed" // it comes before Octavia has done anything
+	malformed      = "malformed" // the request failed the schema, before Octavia did anything
 	refusedBusy    = "busy"
 	refusedMissing = "missing"
 	refusedForeign = "foreign"
 	refusedFull    = "full"
 )
 
-func rejectOctavia(f flaw) error {
+func rejectOctavia(f badAttribute) error {
 	switch f.kind {
-	case flawMissing:
-		return refuseAs(http.StatusBadRequest, malformed, "Invalid input for field/attribute %s. Value: 'None'. Mandatory field missing.", f.name)
-	case flawInvalid:
-		return refuseAs(http.StatusBadRequest, malformed, "Invalid input for field/attribute %s. Value: '%s'. %s", f.name, f.value, f.cause)
+	case attributeMissing:
+		return refuseAs(http.StatusBadRequest, malformed,
+			"Invalid input for field/attribute %s. Value: 'None'. Mandatory field missing.", f.name)
+	case attributeInvalid:
+		return refuseAs(http.StatusBadRequest, malformed,
+			"Invalid input for field/attribute %s. Value: '%s'. %s", f.name, f.value, f.cause)
 	default:
 		return refuseAs(http.StatusBadRequest, malformed, "Unknown attribute for argument: %s", f.name)
 	}
+}
+
+// invalidValue refuses the value of one attribute.
+func invalidValue(name, value, cause string) error {
+	return rejectOctavia(badAttribute{kind: attributeInvalid, name: name, value: value, cause: cause})
 }
 
 func validationFailure(format string, args ...any) error {
@@ -132,10 +144,11 @@ const policyForbids = "Policy does not allow this request to be performed."
 
 func forbidden() error { return refuse(http.StatusForbidden, policyForbids) }
 
-// checkValueAge refuses a value that the API's version does not know yet.
-func (c *Cloud) checkValueAge(attribute, value string) error {
-	if since := map[string]int{"SOURCE_IP_PORT": sinceSourceIPPort, "PROXYV2": sinceProxyV2, "SCTP": sinceSCTP}[value]; since > c.octaviaMinor() {
-		return rejectOctavia(flaw{flawInvalid, attribute, value, "Value should be one of the supported values"})
+// checkValueVersion refuses a value that the API's version does not know yet.
+func (c *Cloud) checkValueVersion(attribute, value string) error {
+	since := map[string]int{"SOURCE_IP_PORT": sinceSourceIPPort, "PROXYV2": sinceProxyV2, "SCTP": sinceSCTP}
+	if since[value] > c.octaviaMinor() {
+		return invalidValue(attribute, value, "Value should be one of the supported values")
 	}
 	return nil
 }
@@ -153,14 +166,16 @@ func (c *Cloud) getOctaviaQuota(r *call) (reply, error) {
 
 // partsIn returns a project's load balancers and all their children.
 func (c *Cloud) partsIn(projectID string) []part {
-	var held []part
-	for _, lb := range c.octavia.loadBalancers.where(func(lb *LoadBalancer) bool { return lb.ProjectID == projectID }) {
-		held = append(held, lb.parts()...)
+	var parts []part
+	for _, lb := range c.octavia.loadBalancers.rows {
+		if lb.ProjectID == projectID {
+			parts = append(parts, lb.parts()...)
+		}
 	}
-	return held
+	return parts
 }
 
-// checkOctaviaQuota refuses new parts that a project has no room for once others have gone.
+// checkOctaviaQuota refuses the added parts if they would exceed a quota. The parts in gone no longer count.
 func (c *Cloud) checkOctaviaQuota(projectID string, added []part, gone ...part) error {
 	counts := map[string]int{}
 	for _, p := range append(c.partsIn(projectID), added...) {
@@ -168,11 +183,24 @@ func (c *Cloud) checkOctaviaQuota(projectID string, added []part, gone ...part) 
 			counts[title(p)]++
 		}
 	}
+
 	q := c.opts.Quotas
-	limits := map[string]int{"Load Balancer": q.LoadBalancers, "Listener": q.Listeners, "Pool": q.Pools, "Member": q.Members, "Health Monitor": q.Monitors}
+	limits := map[string]int{
+		"Load Balancer":  q.LoadBalancers,
+		"Listener":       q.Listeners,
+		"Pool":           q.Pools,
+		"Member":         q.Members,
+		"Health Monitor": q.Monitors,
+	}
+
 	for _, kind := range each(added, title) {
 		if exceeds(counts[kind], limits[kind]) {
-			return refuseAs(http.StatusForbidden, refusedFull, "Quota has been met for resources: %s", kind)
+			return &refusal{
+				status:       http.StatusForbidden,
+				kind:         refusedFull,
+				message:      "Quota has been met for resources: " + kind,
+				subjectTitle: kind,
+			}
 		}
 	}
 	return nil

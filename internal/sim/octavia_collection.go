@@ -12,8 +12,8 @@ type octaviaResource[T any] interface {
 	part
 }
 
-// family gives one kind of Octavia resource its list, get, create, update and delete.
-type family[T any, P octaviaResource[T]] struct {
+// octaviaCollection gives one kind of Octavia resource its list, get, create, update and delete.
+type octaviaCollection[T any, P octaviaResource[T]] struct {
 	cloud *Cloud
 	name  string // singular, as in a body
 	// path is that of the list, below /v2/lbaas.
@@ -31,7 +31,7 @@ type family[T any, P octaviaResource[T]] struct {
 	remove func(*call, *T) error
 }
 
-func (k family[T, P]) route(s *service) {
+func (k octaviaCollection[T, P]) route(s *service) {
 	path := "/v2/lbaas" + k.path
 	s.handle("GET "+path, k.list)
 	s.handle("POST "+path, k.post)
@@ -44,7 +44,7 @@ func (k family[T, P]) route(s *service) {
 	}))
 }
 
-func (k family[T, P]) all(r *call) []*T {
+func (k octaviaCollection[T, P]) all(r *call) []*T {
 	var rows []*T
 	for _, lb := range k.cloud.octavia.loadBalancers.rows {
 		rows = append(rows, k.of(r, lb)...)
@@ -53,18 +53,25 @@ func (k family[T, P]) all(r *call) []*T {
 }
 
 // find does not hide that another project's resource exists, and neither does Octavia.
-func (k family[T, P]) find(r *call, id string) (*T, error) {
+func (k octaviaCollection[T, P]) find(r *call, id string) (*T, error) {
 	row := first(k.all(r), func(row *T) bool { return P(row).provisioned().ID == id })
 	switch {
 	case row == nil:
-		return nil, refuseAs(http.StatusNotFound, refusedMissing, "%s %s not found.", title(P(row)), id)
+		kind := title(P(row))
+		return nil, &refusal{
+			status:       http.StatusNotFound,
+			kind:         refusedMissing,
+			message:      kind + " " + id + " not found.",
+			subjectTitle: kind,
+			subjectID:    id,
+		}
 	case !r.owns(P(row).provisioned().ProjectID):
 		return nil, refuseAs(http.StatusForbidden, refusedForeign, policyForbids)
 	}
 	return row, nil
 }
 
-func (k family[T, P]) onOne(h func(*call, *T) (reply, error)) handler {
+func (k octaviaCollection[T, P]) onOne(h func(*call, *T) (reply, error)) handler {
 	return func(r *call) (reply, error) {
 		row, err := k.find(r, r.PathValue("id"))
 		if err != nil {
@@ -74,7 +81,7 @@ func (k family[T, P]) onOne(h func(*call, *T) (reply, error)) handler {
 	}
 }
 
-func (k family[T, P]) show(row *T) object {
+func (k octaviaCollection[T, P]) show(row *T) object {
 	shown := k.cloud.octavia.dialect.render(row)
 	if k.relations != nil {
 		k.relations(row, shown)
@@ -82,7 +89,7 @@ func (k family[T, P]) show(row *T) object {
 	return shown
 }
 
-func (k family[T, P]) list(r *call) (reply, error) {
+func (k octaviaCollection[T, P]) list(r *call) (reply, error) {
 	if k.parent != nil {
 		if err := k.parent(r); err != nil {
 			return reply{}, err
@@ -91,10 +98,13 @@ func (k family[T, P]) list(r *call) (reply, error) {
 	if project := r.URL.Query().Get("project_id"); project != "" && !r.owns(project) {
 		return reply{}, forbidden()
 	}
+
 	rows := where(k.all(r), func(row *T) bool { return r.owns(P(row).provisioned().ProjectID) })
-	slices.SortStableFunc(rows, func(a, b *T) int { return P(a).provisioned().CreatedAt.Compare(P(b).provisioned().CreatedAt) })
+	slices.SortStableFunc(rows, func(a, b *T) int {
+		return P(a).provisioned().CreatedAt.Compare(P(b).provisioned().CreatedAt)
+	})
 	return listing[T]{
-		plural: k.name + "s", filter: k.filter, show: withFields(r, k.show), forgetful: true,
+		plural: k.name + "s", filter: k.filter, show: withFields(r, k.show), linksDropFilters: true,
 		id: func(row *T) string { return P(row).provisioned().ID },
 		badMarker: func(marker string) error {
 			return refuse(http.StatusBadRequest, "Supplied pagination marker '%s' is not valid.", marker)
@@ -102,12 +112,14 @@ func (k family[T, P]) list(r *call) (reply, error) {
 	}.serve(k.cloud, r, rows)
 }
 
-func (k family[T, P]) filter(key string, values []string) (func(*T) bool, error) {
+func (k octaviaCollection[T, P]) filter(key string, values []string) (func(*T) bool, error) {
 	keep := tagFilter(key, values, func(row *T) []string { return P(row).provisioned().Tags })
 	if keep != nil && k.cloud.octaviaMinor() >= sinceTags {
 		return keep, nil
 	}
-	keep = attributeFilter[T](&k.cloud.octavia.dialect, strings.Replace(key, "load_balancer_id", "loadbalancer_id", 1), values)
+
+	attribute := strings.Replace(key, "load_balancer_id", "loadbalancer_id", 1)
+	keep = attributeFilter[T](&k.cloud.octavia.dialect, attribute, values)
 	switch {
 	case keep == nil:
 		return nil, refuse(http.StatusBadRequest, "One or more arguments are either duplicate or invalid")
@@ -117,15 +129,15 @@ func (k family[T, P]) filter(key string, values []string) (func(*T) bool, error)
 	return keep, nil
 }
 
-func (k family[T, P]) attributes(r *call) (attributes, error) {
+func (k octaviaCollection[T, P]) attributes(r *call) (attributes, error) {
 	attrs, ok := unwrap[attributes](r, k.name)
 	if !ok {
-		return nil, rejectOctavia(flaw{kind: flawMissing, name: k.name})
+		return nil, rejectOctavia(badAttribute{kind: attributeMissing, name: k.name})
 	}
 	return attrs, nil
 }
 
-func (k family[T, P]) post(r *call) (reply, error) {
+func (k octaviaCollection[T, P]) post(r *call) (reply, error) {
 	attrs, err := k.attributes(r)
 	if err != nil {
 		return reply{}, err
@@ -135,16 +147,17 @@ func (k family[T, P]) post(r *call) (reply, error) {
 		return reply{}, err
 	}
 	if lb, ok := any(row).(*LoadBalancer); ok {
-		return reply{http.StatusCreated, object{k.name: k.cloud.showTree(lb)}}, nil
+		return reply{status: http.StatusCreated, body: object{k.name: k.cloud.showTree(lb)}}, nil
 	}
-	return reply{http.StatusCreated, object{k.name: k.show(row)}}, nil
+	return reply{status: http.StatusCreated, body: object{k.name: k.show(row)}}, nil
 }
 
-func (k family[T, P]) put(r *call, row *T) (reply, error) {
+func (k octaviaCollection[T, P]) put(r *call, row *T) (reply, error) {
 	attrs, err := k.attributes(r)
 	if err != nil {
 		return reply{}, err
 	}
+
 	changed := *row
 	if err := k.cloud.octavia.dialect.amend(&changed, attrs); err != nil {
 		return reply{}, err
@@ -162,7 +175,7 @@ func (k family[T, P]) put(r *call, row *T) (reply, error) {
 func (c *Cloud) fillPart(p part, projectID string, attrs attributes) error {
 	*p.provisioned() = Provisioned{
 		ID: c.newID(), ProjectID: projectID, AdminStateUp: true,
-		ProvisioningStatus: pendingCreate, OperatingStatus: "OFFLINE", CreatedAt: c.stamp(),
+		ProvisioningStatus: pendingCreate, OperatingStatus: "OFFLINE", CreatedAt: c.timestamp(),
 	}
 	if err := c.octavia.dialect.fill(p, attrs); err != nil {
 		return err
@@ -176,7 +189,7 @@ func (c *Cloud) fillPart(p part, projectID string, attrs attributes) error {
 func checkTags(tags []string) error {
 	for _, tag := range tags {
 		if cause := (field{}).checkString(tag); cause != "" {
-			return rejectOctavia(flaw{flawInvalid, "tags", tag, cause})
+			return invalidValue("tags", tag, cause)
 		}
 	}
 	return nil

@@ -15,7 +15,8 @@ const (
 // subnetID is the subnet that a member names, or else the VIP's.
 func (m *Member) subnetID() string { return cmp.Or(m.SubnetID, m.pool.lb.VIPSubnetID) }
 
-// updateHealth sets the operating status of the members that finished work on a part concerns.
+// updateHealth follows finished work on a part, which had this PENDING status. It sets the operating status of the
+// members that the work concerns.
 // Nothing is probed here, so a member that a monitor can reach is ONLINE.
 func (c *Cloud) updateHealth(p part, status string) {
 	switch subject := p.(type) {
@@ -87,7 +88,10 @@ func (lb *LoadBalancer) Backends(l *Listener) []string {
 		}
 	}
 
-	return slices.Sorted(slices.Values(each(members, func(m *Member) string {
-		return netip.AddrPortFrom(netip.MustParseAddr(m.Address), uint16(m.ProtocolPort)).String() //nolint:gosec // a port number
-	})))
+	backends := each(members, func(m *Member) string {
+		port := uint16(m.ProtocolPort) //nolint:gosec // a port number
+		return netip.AddrPortFrom(netip.MustParseAddr(m.Address), port).String()
+	})
+	slices.Sort(backends)
+	return backends
 }

@@ -12,20 +12,22 @@ import (
 // Listener is an Octavia listener.
 type Listener struct {
 	Provisioned
-	Description            string            `json:"description" sim:"post,put"`
-	LoadBalancerID         string            `json:"loadbalancer_id" sim:"post,hide,uuid"`
-	Protocol               string            `json:"protocol" sim:"post,need,in=TCP|HTTP|HTTPS|TERMINATED_HTTPS|UDP|SCTP"`
-	ProtocolPort           int               `json:"protocol_port" sim:"post,need,min=1,max=65535"`
-	DefaultPoolID          string            `json:"default_pool_id" sim:"post,put,null,uuid"`
+	Description    string `json:"description" sim:"post,put"`
+	LoadBalancerID string `json:"loadbalancer_id" sim:"post,hide,uuid"`
+	Protocol       string `json:"protocol" sim:"post,need,in=TCP|HTTP|HTTPS|TERMINATED_HTTPS|UDP|SCTP"`
+	ProtocolPort   int    `json:"protocol_port" sim:"post,need,min=1,max=65535"`
+	DefaultPoolID  string `json:"default_pool_id" sim:"post,put,null,uuid"`
+
 	ConnectionLimit        int               `json:"connection_limit" sim:"post,put,min=-1"`
 	InsertHeaders          map[string]string `json:"insert_headers" sim:"post,put"`
 	DefaultTLSContainerRef string            `json:"default_tls_container_ref" sim:"post,put,null"`
 	SNIContainerRefs       []string          `json:"sni_container_refs" sim:"post,put"`
-	TimeoutClientData      int               `json:"timeout_client_data" sim:"post,put,min=0,max=2147483647,since=1"`
-	TimeoutMemberConnect   int               `json:"timeout_member_connect" sim:"post,put,min=0,max=2147483647,since=1"`
-	TimeoutMemberData      int               `json:"timeout_member_data" sim:"post,put,min=0,max=2147483647,since=1"`
-	TimeoutTCPInspect      int               `json:"timeout_tcp_inspect" sim:"post,put,min=0,max=2147483647,since=1"`
 	AllowedCIDRs           []string          `json:"allowed_cidrs" sim:"post,put,null,since=12"`
+
+	TimeoutClientData    int `json:"timeout_client_data" sim:"post,put,min=0,max=2147483647,since=1"`
+	TimeoutMemberConnect int `json:"timeout_member_connect" sim:"post,put,min=0,max=2147483647,since=1"`
+	TimeoutMemberData    int `json:"timeout_member_data" sim:"post,put,min=0,max=2147483647,since=1"`
+	TimeoutTCPInspect    int `json:"timeout_tcp_inspect" sim:"post,put,min=0,max=2147483647,since=1"`
 
 	lb *LoadBalancer
 }
@@ -47,32 +49,32 @@ func transportOf(protocol string) string {
 	return protocolTCP
 }
 
-func (c *Cloud) listeners() family[Listener, *Listener] {
-	return family[Listener, *Listener]{
+func (c *Cloud) listeners() octaviaCollection[Listener, *Listener] {
+	return octaviaCollection[Listener, *Listener]{
 		cloud: c, name: "listener", path: "/listeners",
 		of: func(_ *call, lb *LoadBalancer) []*Listener { return lb.Listeners },
 		relations: func(l *Listener, shown object) {
 			shown["loadbalancers"], shown["l7policies"] = references(l.lb), []object{}
 		},
 		create: c.createListener, update: c.updateListener,
-		remove: func(_ *call, l *Listener) error { return c.commit(l.lb, nil, l, pendingDelete) },
+		remove: func(_ *call, l *Listener) error { return c.changeChild(l.lb, nil, l, pendingDelete) },
 	}
 }
 
-// commit starts work on one child, unless its load balancer is busy.
-func (c *Cloud) commit(lb *LoadBalancer, parents []part, child part, status string) error {
-	if err := mutable(lb); err != nil {
+// changeChild starts work on one child, unless its load balancer is busy.
+func (c *Cloud) changeChild(lb *LoadBalancer, parents []part, child part, status string) error {
+	if err := checkMutable(lb); err != nil {
 		return err
 	}
 	if status != pendingCreate {
-		c.enter(child, status)
+		c.setPartStatus(child, status)
 	}
 	c.change(lb, parents, child)
 	return nil
 }
 
-// parentID reads the ID of the resource that a create is aimed at; empty if there is none.
-func parentID(attrs attributes, name string) string {
+// stringAttribute returns an attribute that is a string, or "" if it is absent or of another type.
+func stringAttribute(attrs attributes, name string) string {
 	var id string
 	_ = json.Unmarshal(attrs[name], &id)
 	return id
@@ -84,7 +86,7 @@ func (c *Cloud) newListener(lb *LoadBalancer, attrs attributes) (*Listener, erro
 	if err := c.fillPart(listener, lb.ProjectID, attrs); err != nil {
 		return nil, err
 	}
-	return listener, c.checkValueAge("protocol", listener.Protocol)
+	return listener, c.checkValueVersion("protocol", listener.Protocol)
 }
 
 func (l *Listener) restoreDefaults(unset func(name string) bool) {
@@ -101,50 +103,65 @@ func (l *Listener) restoreDefaults(unset func(name string) bool) {
 
 func (c *Cloud) createListener(r *call, attrs attributes) (*Listener, error) {
 	if !attrs.given("loadbalancer_id") {
-		return nil, rejectOctavia(flaw{kind: flawMissing, name: "loadbalancer_id"})
+		return nil, rejectOctavia(badAttribute{kind: attributeMissing, name: "loadbalancer_id"})
 	}
-	lb, err := c.loadBalancers().find(r, parentID(attrs, "loadbalancer_id"))
+	lb, err := c.loadBalancers().find(r, stringAttribute(attrs, "loadbalancer_id"))
 	if err != nil {
 		return nil, err
 	}
+
 	var pool attributes // Octavia accepts this outside a populated create, but makes no pool of it
-	if err := take(attrs, "default_pool", &pool); err != nil {
+	if err := takeAttribute(attrs, "default_pool", &pool); err != nil {
 		return nil, err
 	}
+
 	listener, err := c.newListener(lb, attrs)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(c.checkOctaviaQuota(lb.ProjectID, []part{listener}), mutable(lb), c.checkListener(r, listener, attrs)); err != nil {
+	if err := cmp.Or(c.checkOctaviaQuota(lb.ProjectID, []part{listener}), checkMutable(lb)); err != nil {
+		return nil, err
+	}
+	if err := c.checkListener(r, listener, attrs); err != nil {
 		return nil, err
 	}
 	if err := listener.checkPoolAtCreation(); err != nil {
 		return nil, err
 	}
 	lb.Listeners = append(lb.Listeners, listener)
-	return listener, c.commit(lb, nil, listener, pendingCreate)
+	return listener, c.changeChild(lb, nil, listener, pendingCreate)
 }
 
 func (c *Cloud) updateListener(r *call, listener, changed *Listener, attrs attributes) error {
 	changed.restoreDefaults(func(name string) bool { return attrs.has(name) && !attrs.given(name) })
-	if err := cmp.Or(c.checkListener(r, changed, attrs), mutable(listener.lb)); err != nil {
+	if err := c.checkListener(r, changed, attrs); err != nil {
+		return err
+	}
+	if err := checkMutable(listener.lb); err != nil {
 		return err
 	}
 	*listener = *changed
-	return c.commit(listener.lb, nil, listener, pendingUpdate)
+	return c.changeChild(listener.lb, nil, listener, pendingUpdate)
 }
 
+// checkListener also brings the allowed CIDRs into their normal form.
 func (c *Cloud) checkListener(r *call, l *Listener, attrs attributes) error {
 	if err := cmp.Or(l.checkPool(), l.checkHeaders(), c.checkTLS(r, l, attrs)); err != nil {
 		return err
 	}
-	if other := first(l.lb.Listeners, func(other *Listener) bool {
-		return other.ID != l.ID && other.ProtocolPort == l.ProtocolPort && transportOf(other.Protocol) == transportOf(l.Protocol)
-	}); other != nil {
+	other := first(l.lb.Listeners, func(other *Listener) bool {
+		samePort := other.ProtocolPort == l.ProtocolPort && transportOf(other.Protocol) == transportOf(l.Protocol)
+		return other.ID != l.ID && samePort
+	})
+	if other != nil {
 		return refuse(http.StatusConflict,
-			"Another Listener on this Load Balancer is already using protocol %s and protocol_port %d", other.Protocol, l.ProtocolPort)
+			"Another Listener on this Load Balancer is already using protocol %s and protocol_port %d",
+			other.Protocol, l.ProtocolPort)
 	}
-	return cmp.Or(c.checkCIDRs(l), l.checkProvider())
+	if err := c.checkCIDRs(l); err != nil {
+		return err
+	}
+	return l.checkProvider()
 }
 
 func (l *Listener) checkPool() error {
@@ -159,15 +176,17 @@ func (l *Listener) checkPool() error {
 }
 
 func (l *Listener) accepts(pool *Pool) error {
-	if !slices.Contains(map[string][]string{
+	poolProtocols := map[string][]string{
 		protocolTCP:        {protocolHTTP, protocolHTTPS, "PROXY", "PROXYV2", protocolTCP},
 		protocolHTTP:       {protocolHTTP, "PROXY", "PROXYV2"},
 		protocolHTTPS:      {protocolHTTPS, "PROXY", "PROXYV2", protocolTCP},
 		protocolTerminated: {protocolHTTP, "PROXY", "PROXYV2"},
 		protocolUDP:        {protocolUDP},
 		protocolSCTP:       {protocolSCTP},
-	}[l.Protocol], pool.Protocol) {
-		return validationFailure("The pool protocol '%s' is invalid while the listener protocol is '%s'.", pool.Protocol, l.Protocol)
+	}
+	if !slices.Contains(poolProtocols[l.Protocol], pool.Protocol) {
+		return validationFailure("The pool protocol '%s' is invalid while the listener protocol is '%s'.",
+			pool.Protocol, l.Protocol)
 	}
 	return nil
 }
@@ -185,17 +204,20 @@ func (l *Listener) checkHeaders() error {
 }
 
 func (c *Cloud) checkTLS(r *call, l *Listener, attrs attributes) error {
-	refs := where(append([]string{l.DefaultTLSContainerRef}, l.SNIContainerRefs...), func(ref string) bool { return ref != "" })
+	refs := append([]string{l.DefaultTLSContainerRef}, l.SNIContainerRefs...)
+	refs = where(refs, func(ref string) bool { return ref != "" })
 	switch {
 	case refs != nil && transportOf(l.Protocol) != protocolTCP:
 		return validationFailure("%s protocol listener does not support TLS.", l.Protocol)
 	case refs != nil && l.Protocol != protocolTerminated:
 		return validationFailure("Certificate container references are not allowed on %s protocol listeners.", l.Protocol)
 	case refs == nil && l.Protocol == protocolTerminated:
-		return validationFailure("An SNI or default certificate container reference must be provided for %s protocol listeners.", l.Protocol)
+		return validationFailure(
+			"An SNI or default certificate container reference must be provided for %s protocol listeners.", l.Protocol)
 	case c.opts.ExternalCertificates, !attrs.has("default_tls_container_ref") && !attrs.has("sni_container_refs"):
 		return nil
 	}
+
 	for _, ref := range refs {
 		if !c.canReadCertificate(r, ref) {
 			return refuse(http.StatusBadRequest, "Could not retrieve certificate: ['%s']", ref)
@@ -204,11 +226,14 @@ func (c *Cloud) checkTLS(r *call, l *Listener, attrs attributes) error {
 	return nil
 }
 
-// checkCIDRs compares with the primary VIP only in the first version that has additional ones.
+// checkCIDRs refuses an allowed CIDR of an IP family that no VIP has, and masks and sorts the others. Before
+// version 2.27, only the family of the primary VIP counts.
 func (c *Cloud) checkCIDRs(l *Listener) error {
 	versions := []int{ipVersion(l.lb.VIPAddress)}
 	if c.octaviaMinor() >= sinceMixedCIDRs {
-		versions = append(versions, each(l.lb.AdditionalVIPs, func(vip AdditionalVIP) int { return ipVersion(vip.IPAddress) })...)
+		for _, vip := range l.lb.AdditionalVIPs {
+			versions = append(versions, ipVersion(vip.IPAddress))
+		}
 	}
 
 	var masked []string
@@ -216,7 +241,7 @@ func (c *Cloud) checkCIDRs(l *Listener) error {
 		prefix, err := netip.ParsePrefix(cidr)
 		switch {
 		case err != nil:
-			return rejectOctavia(flaw{flawInvalid, "allowed_cidrs", cidr, "Value should be IPv4 or IPv6 CIDR format"})
+			return invalidValue("allowed_cidrs", cidr, "Value should be IPv4 or IPv6 CIDR format")
 		case slices.Contains(versions, ipVersion(cidr)):
 		case c.octaviaMinor() >= sinceMixedCIDRs:
 			return validationFailure("CIDR %s IP version incompatible with all VIPs IP version.", cidr)

@@ -26,7 +26,7 @@ type LoadBalancer struct {
 	Pools             []*Pool         `json:"pools" sim:"hide"`
 
 	ownsPort bool
-	work     *work
+	work     *octaviaWork
 }
 
 // LoadBalancers returns the load balancers of all projects with their children, oldest first.
@@ -38,7 +38,7 @@ func (c *Cloud) LoadBalancers() []LoadBalancer {
 // LoadBalancer returns a load balancer that must exist.
 func (c *Cloud) LoadBalancer(id string) LoadBalancer {
 	defer c.lock()()
-	return clone(*c.octavia.loadBalancers.need(id))
+	return clone(*c.octavia.loadBalancers.mustGet(id))
 }
 
 // Listener returns the listener with a protocol and port, or nil.
@@ -62,8 +62,8 @@ func (lb *LoadBalancer) parts() []part {
 	return parts
 }
 
-func (c *Cloud) loadBalancers() family[LoadBalancer, *LoadBalancer] {
-	return family[LoadBalancer, *LoadBalancer]{
+func (c *Cloud) loadBalancers() octaviaCollection[LoadBalancer, *LoadBalancer] {
+	return octaviaCollection[LoadBalancer, *LoadBalancer]{
 		cloud: c, name: "loadbalancer", path: "/loadbalancers",
 		of: func(_ *call, lb *LoadBalancer) []*LoadBalancer { return []*LoadBalancer{lb} },
 		relations: func(lb *LoadBalancer, shown object) {
@@ -81,6 +81,7 @@ func (c *Cloud) showTree(lb *LoadBalancer) object {
 		delete(full, "loadbalancers")
 		return full
 	})...)
+
 	shown["pools"] = append([]object{}, each(lb.Pools, func(pool *Pool) object {
 		full := c.pools().show(pool)
 		full["members"] = append([]object{}, each(pool.Members, c.members().show)...)
@@ -91,12 +92,12 @@ func (c *Cloud) showTree(lb *LoadBalancer) object {
 	return shown
 }
 
-// take moves a nested value out of a request's attributes.
-func take(attrs attributes, name string, value any) error {
+// takeAttribute moves a nested value out of a request's attributes.
+func takeAttribute(attrs attributes, name string, value any) error {
 	raw := attrs[name]
 	delete(attrs, name)
 	if raw != nil && json.Unmarshal(raw, value) != nil {
-		return rejectOctavia(flaw{flawInvalid, name, string(raw), "Wrong type"})
+		return invalidValue(name, string(raw), "Wrong type")
 	}
 	return nil
 }
@@ -104,8 +105,13 @@ func take(attrs attributes, name string, value any) error {
 func (c *Cloud) createLoadBalancer(r *call, attrs attributes) (*LoadBalancer, error) {
 	lb := &LoadBalancer{Provider: c.opts.DefaultProvider}
 	var listeners, pools []attributes
-	err := cmp.Or(take(attrs, "listeners", &listeners), take(attrs, "pools", &pools), c.fillPart(lb, r.project(), attrs))
-	if err = cmp.Or(err, c.checkLoadBalancer(r, lb), c.checkOctaviaQuota(lb.ProjectID, []part{lb})); err != nil {
+	listenersErr := takeAttribute(attrs, "listeners", &listeners)
+	poolsErr := takeAttribute(attrs, "pools", &pools)
+	fillErr := c.fillPart(lb, r.project(), attrs)
+	if err := cmp.Or(listenersErr, poolsErr, fillErr); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(c.checkLoadBalancer(r, lb), c.checkOctaviaQuota(lb.ProjectID, []part{lb})); err != nil {
 		return nil, err
 	}
 	if c.opts.SerialProvider && len(listeners)+len(pools) > 0 {
@@ -114,14 +120,20 @@ func (c *Cloud) createLoadBalancer(r *call, attrs attributes) (*LoadBalancer, er
 	if err := c.allocateVIP(r, lb); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(c.populate(r, lb, listeners, pools), c.checkOctaviaQuota(lb.ProjectID, lb.parts())); err != nil {
+
+	err := c.populate(r, lb, listeners, pools)
+	if err == nil {
+		err = c.checkOctaviaQuota(lb.ProjectID, lb.parts())
+	}
+
+	if err != nil {
 		// Octavia makes the VIP port before it looks at what the children mean, and does not take it back.
 		if refused, ok := errors.AsType[*refusal](err); ok && refused.kind == malformed {
 			c.releaseVIP(lb)
 		}
 		return nil, err
 	}
-	c.start(lb, CreateLoadBalancer, &work{subjects: lb.parts()})
+	c.startOctaviaWork(lb, CreateLoadBalancer, &octaviaWork{subjects: lb.parts()})
 	return c.octavia.loadBalancers.add(lb.ID, lb), nil
 }
 
@@ -145,22 +157,22 @@ func (c *Cloud) checkLoadBalancer(r *call, lb *LoadBalancer) error {
 func (c *Cloud) populate(r *call, lb *LoadBalancer, listeners, pools []attributes) error {
 	poolNames := make([]string, len(listeners))
 	for i, listener := range listeners {
-		var pool attributes
-		if err := take(listener, "default_pool", &pool); err != nil {
+		pool, name, err := takeDefaultPool(listener)
+		if err != nil {
 			return err
 		}
-		if pool != nil && (json.Unmarshal(pool["name"], &poolNames[i]) != nil || poolNames[i] == "") {
-			return validationFailure("Pools must be named when creating a fully populated loadbalancer.")
-		}
+		poolNames[i] = name
 		if len(pool) > 1 {
 			pools = append(pools, pool)
 		}
 	}
+
 	for _, attrs := range pools {
 		if err := c.populatePool(r, lb, attrs); err != nil {
 			return err
 		}
 	}
+
 	if _, twice := duplicate(each(lb.Pools, func(p *Pool) string { return p.Name })); twice {
 		return validationFailure("Pool names must be unique when creating a fully populated loadbalancer.")
 	}
@@ -172,22 +184,42 @@ func (c *Cloud) populate(r *call, lb *LoadBalancer, listeners, pools []attribute
 	return nil
 }
 
+// takeDefaultPool moves the default pool out of the attributes of a listener in a populated create.
+// The pool is nil if the listener has none.
+func takeDefaultPool(listener attributes) (pool attributes, name string, err error) {
+	if err := takeAttribute(listener, "default_pool", &pool); err != nil {
+		return nil, "", err
+	}
+	name = stringAttribute(pool, "name")
+	if pool != nil && name == "" {
+		return nil, "", validationFailure("Pools must be named when creating a fully populated loadbalancer.")
+	}
+	return pool, name, nil
+}
+
 func (c *Cloud) populatePool(r *call, lb *LoadBalancer, attrs attributes) error {
 	var members []attributes
 	var monitor attributes
-	if err := cmp.Or(take(attrs, "members", &members), take(attrs, "healthmonitor", &monitor)); err != nil {
+	if err := takeAttribute(attrs, "members", &members); err != nil {
 		return err
 	}
+	if err := takeAttribute(attrs, "healthmonitor", &monitor); err != nil {
+		return err
+	}
+
 	pool, err := c.newPool(lb, attrs)
 	if err != nil {
 		return err
 	}
+
 	lb.Pools = append(lb.Pools, pool)
 	if monitor != nil {
-		if pool.Monitor, err = c.newMonitor(pool, monitor); err != nil {
+		pool.Monitor, err = c.newMonitor(pool, monitor)
+		if err != nil {
 			return err
 		}
 	}
+
 	for _, attrs := range members {
 		member, err := c.newMember(r, pool, attrs)
 		if err = cmp.Or(err, member.checkUnique(pool.Members)); err != nil {
@@ -206,6 +238,7 @@ func (c *Cloud) populateListener(r *call, lb *LoadBalancer, attrs attributes, po
 		}
 		attrs["default_pool_id"] = must(json.Marshal(pool.ID))
 	}
+
 	listener, err := c.newListener(lb, attrs)
 	if err != nil {
 		return err
@@ -218,7 +251,12 @@ func (c *Cloud) populateListener(r *call, lb *LoadBalancer, attrs attributes, po
 }
 
 func invalidState(lb *LoadBalancer) error {
-	return refuseAs(http.StatusConflict, refusedBusy, "Invalid state %s of loadbalancer resource %s", lb.ProvisioningStatus, lb.ID)
+	return &refusal{
+		status:    http.StatusConflict,
+		kind:      refusedBusy,
+		message:   "Invalid state " + lb.ProvisioningStatus + " of loadbalancer resource " + lb.ID,
+		subjectID: lb.ID,
+	}
 }
 
 func (c *Cloud) updateLoadBalancer(_ *call, lb, changed *LoadBalancer, _ attributes) error {
@@ -226,8 +264,8 @@ func (c *Cloud) updateLoadBalancer(_ *call, lb, changed *LoadBalancer, _ attribu
 		return invalidState(lb)
 	}
 	*lb = *changed
-	c.enter(lb, pendingUpdate)
-	c.start(lb, ChangeLoadBalancer, &work{subjects: []part{lb}})
+	c.setPartStatus(lb, pendingUpdate)
+	c.startOctaviaWork(lb, ChangeLoadBalancer, &octaviaWork{subjects: []part{lb}})
 	return nil
 }
 
@@ -239,7 +277,7 @@ func (c *Cloud) removeLoadBalancer(r *call, lb *LoadBalancer) error {
 	case lb.ProvisioningStatus != statusActive && lb.ProvisioningStatus != statusError:
 		return invalidState(lb)
 	}
-	c.enter(lb, pendingDelete)
-	c.start(lb, DeleteLoadBalancer, &work{subjects: []part{lb}})
+	c.setPartStatus(lb, pendingDelete)
+	c.startOctaviaWork(lb, DeleteLoadBalancer, &octaviaWork{subjects: []part{lb}})
 	return nil
 }

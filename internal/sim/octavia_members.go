@@ -23,8 +23,8 @@ type Member struct {
 	pool *Pool
 }
 
-func (c *Cloud) members() family[Member, *Member] {
-	return family[Member, *Member]{
+func (c *Cloud) members() octaviaCollection[Member, *Member] {
+	return octaviaCollection[Member, *Member]{
 		cloud: c, name: "member", path: "/pools/{pool}/members",
 		of: func(r *call, lb *LoadBalancer) []*Member {
 			if pool := lb.Pool(r.PathValue("pool")); pool != nil {
@@ -37,11 +37,12 @@ func (c *Cloud) members() family[Member, *Member] {
 			return err
 		},
 		create: c.createMember, update: c.updateMember,
-		remove: func(_ *call, m *Member) error { return c.commitBelow(m.pool, m, pendingDelete) },
+		remove: func(_ *call, m *Member) error { return c.changePoolChild(m.pool, m, pendingDelete) },
 	}
 }
 
-// newMember returns a member even with an error.
+// newMember builds a member from a request. The member is never nil, so that callers can combine further checks
+// of it with the error.
 func (c *Cloud) newMember(r *call, pool *Pool, attrs attributes) (*Member, error) {
 	member := &Member{Weight: 1, pool: pool}
 	if err := c.fillPart(member, pool.ProjectID, attrs); err != nil {
@@ -67,14 +68,17 @@ func (m *Member) checkMonitorAddress() error {
 	return err
 }
 
-// twin returns the one among others with the same address and port, or nil.
-func (m *Member) twin(others []*Member) *Member {
-	return first(others, func(other *Member) bool { return other.Address == m.Address && other.ProtocolPort == m.ProtocolPort })
+// sameEndpointIn returns the one among others with the same address and port, or nil.
+func (m *Member) sameEndpointIn(others []*Member) *Member {
+	return first(others, func(other *Member) bool {
+		return other.Address == m.Address && other.ProtocolPort == m.ProtocolPort
+	})
 }
 
 func (m *Member) checkUnique(others []*Member) error {
-	if m.twin(others) != nil {
-		return refuse(http.StatusConflict, "Another member on this pool is already using ip %s on protocol_port %d", m.Address, m.ProtocolPort)
+	if m.sameEndpointIn(others) != nil {
+		return refuse(http.StatusConflict,
+			"Another member on this pool is already using ip %s on protocol_port %d", m.Address, m.ProtocolPort)
 	}
 	return nil
 }
@@ -84,24 +88,31 @@ func (c *Cloud) createMember(r *call, attrs attributes) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	member, err := c.newMember(r, pool, attrs)
-	err = cmp.Or(err, c.checkOctaviaQuota(pool.ProjectID, []part{member}), mutable(pool, pool.lb), member.checkUnique(pool.Members))
+	err = cmp.Or(
+		err,
+		c.checkOctaviaQuota(pool.ProjectID, []part{member}),
+		checkMutable(pool, pool.lb),
+		member.checkUnique(pool.Members),
+	)
 	if err != nil {
 		return nil, err
 	}
 	pool.Members = append(pool.Members, member)
-	return member, c.commitBelow(pool, member, pendingCreate)
+	return member, c.changePoolChild(pool, member, pendingCreate)
 }
 
 func (c *Cloud) updateMember(_ *call, member, changed *Member, attrs attributes) error {
 	if attrs.has("weight") && !attrs.given("weight") {
 		changed.Weight = 1
 	}
-	if err := cmp.Or(changed.checkMonitorAddress(), mutable(member.pool, member.pool.lb), changed.checkProvider()); err != nil {
+	err := cmp.Or(changed.checkMonitorAddress(), checkMutable(member.pool, member.pool.lb), changed.checkProvider())
+	if err != nil {
 		return err
 	}
 	*member = *changed
-	return c.commitBelow(member.pool, member, pendingUpdate)
+	return c.changePoolChild(member.pool, member, pendingUpdate)
 }
 
 // replaceMembers serves the batch update, which knows members by address and port.
@@ -110,26 +121,32 @@ func (c *Cloud) replaceMembers(r *call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
+
 	batch, ok := unwrap[[]attributes](r, "members")
 	if !ok {
-		return reply{}, rejectOctavia(flaw{kind: flawMissing, name: "members"})
+		return reply{}, rejectOctavia(badAttribute{kind: attributeMissing, name: "members"})
 	}
+
 	wanted, err := c.readBatch(r, pool, batch)
 	if err != nil {
 		return reply{}, err
 	}
-	added := where(wanted, func(m *Member) bool { return m.twin(pool.Members) == nil })
-	gone := where(pool.Members, func(m *Member) bool { return m.twin(wanted) == nil })
+
+	added := where(wanted, func(m *Member) bool { return m.sameEndpointIn(pool.Members) == nil })
+	gone := where(pool.Members, func(m *Member) bool { return m.sameEndpointIn(wanted) == nil })
 	if additive, _ := strconv.ParseBool(r.URL.Query().Get("additive_only")); additive {
 		gone = nil
 	}
 	if err := c.checkOctaviaQuota(pool.ProjectID, asParts(added), asParts(gone)...); err != nil {
 		return reply{}, err
 	}
-	subjects := slices.Concat(added, gone, c.overwriteMembers(pool, wanted, batch))
+
+	updated := c.overwriteMembers(pool, wanted, batch)
+	subjects := slices.Concat(added, gone, updated)
 	for _, member := range gone {
-		c.enter(member, pendingDelete)
+		c.setPartStatus(member, pendingDelete)
 	}
+
 	pool.Members = append(pool.Members, added...)
 	if len(subjects) > 0 {
 		c.change(pool.lb, pool.locked(), asParts(subjects)...)
@@ -149,7 +166,8 @@ func (c *Cloud) readBatch(r *call, pool *Pool, batch []attributes) ([]*Member, e
 		}
 		wanted = append(wanted, member)
 	}
-	if err := mutable(pool, pool.lb); err != nil {
+
+	if err := checkMutable(pool, pool.lb); err != nil {
 		return nil, err
 	}
 	if c.opts.SerialProvider {
@@ -163,19 +181,20 @@ func (c *Cloud) readBatch(r *call, pool *Pool, batch []attributes) ([]*Member, e
 func (c *Cloud) overwriteMembers(pool *Pool, wanted []*Member, batch []attributes) []*Member {
 	var updated []*Member
 	for i, sent := range wanted {
-		old := sent.twin(pool.Members)
+		old := sent.sameEndpointIn(pool.Members)
 		if old == nil {
 			continue
 		}
 		old.Weight, old.Backup, old.AdminStateUp = sent.Weight, sent.Backup, sent.AdminStateUp
-		old.MonitorAddress, old.MonitorPort, old.SubnetID = sent.MonitorAddress, sent.MonitorPort, cmp.Or(sent.SubnetID, old.SubnetID)
+		old.MonitorAddress, old.MonitorPort = sent.MonitorAddress, sent.MonitorPort
+		old.SubnetID = cmp.Or(sent.SubnetID, old.SubnetID)
 		if batch[i].has("name") {
 			old.Name = sent.Name
 		}
 		if batch[i].has("tags") {
 			old.Tags = sent.Tags
 		}
-		c.enter(old, pendingUpdate)
+		c.setPartStatus(old, pendingUpdate)
 		updated = append(updated, old)
 	}
 	return updated

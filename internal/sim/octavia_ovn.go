@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// This file holds the habits of the ovn provider, as of its release 8.0.0.
+// This file holds the quirks of the ovn provider, as of its release 8.0.0.
 
 const (
 	ovnVIPPrefix   = "ovn-lb-vip-"
@@ -22,7 +22,8 @@ type ovnTask struct {
 	status string
 }
 
-// startOVN has the first task take the time of the write, and each further one that of a change.
+// startOVN runs the tasks one after the other. The first is done after takes, and each further one after the
+// duration of a change.
 func (c *Cloud) startOVN(lb *LoadBalancer, tasks []ovnTask, takes time.Duration) {
 	if len(tasks) == 0 {
 		return
@@ -40,7 +41,7 @@ func (c *Cloud) startOVN(lb *LoadBalancer, tasks []ovnTask, takes time.Duration)
 func ovnTasks(subjects []part) []ovnTask {
 	var tasks, memberDeletes []ovnTask
 	for _, p := range subjects {
-		task := ovnTask{p, p.provisioned().ProvisioningStatus}
+		task := ovnTask{part: p, status: p.provisioned().ProvisioningStatus}
 		switch subject := p.(type) {
 		case *Pool:
 			tasks = append(tasks, subject.ovnTasks(task.status)...)
@@ -65,15 +66,16 @@ func ovnTasks(subjects []part) []ovnTask {
 func (p *Pool) ovnTasks(status string) []ovnTask {
 	var monitor []ovnTask
 	if p.Monitor != nil {
-		monitor = []ovnTask{{p.Monitor, status}}
+		monitor = []ovnTask{{part: p.Monitor, status: status}}
 	}
 
-	own := []ovnTask{{p, status}}
+	own := []ovnTask{{part: p, status: status}}
 	switch status {
 	case pendingCreate:
 		return append(own, monitor...)
 	case pendingDelete:
-		return slices.Concat(monitor, each(p.Members, func(m *Member) ovnTask { return ovnTask{m, status} }), own)
+		members := each(p.Members, func(m *Member) ovnTask { return ovnTask{part: m, status: status} })
+		return slices.Concat(monitor, members, own)
 	default:
 		return own
 	}
@@ -88,19 +90,19 @@ func (c *Cloud) runOVNTask(lb *LoadBalancer, task ovnTask) {
 	pool, isPool := task.part.(*Pool)
 
 	switch {
-	case state.held:
+	case state.statusForced:
 	case task.status == pendingDelete:
-		c.discard(lb, task.part)
+		c.removePart(lb, task.part)
 	case isPool && task.status == pendingUpdate && pool.lastPut.persistence && !pool.lastPut.adminState:
-		c.enter(pool, statusError)
+		c.setPartStatus(pool, statusError)
 	default:
-		c.enter(task.part, statusActive)
+		c.setPartStatus(task.part, statusActive)
 	}
 	c.updateHealth(task.part, task.status)
 
 	for _, p := range reported {
-		if !p.provisioned().held {
-			c.enter(p, statusActive)
+		if !p.provisioned().statusForced {
+			c.setPartStatus(p, statusActive)
 		}
 	}
 }
@@ -141,7 +143,9 @@ func (p *Pool) siblings() []*Pool {
 func (c *Cloud) probeOVN(m *Member) {
 	subnet := c.neutron.subnets.get(m.subnetID())
 	hasPort := subnet != nil && slices.ContainsFunc(c.neutron.ports.rows, func(port *Port) bool {
-		return slices.ContainsFunc(port.FixedIPs, func(ip FixedIP) bool { return ip.SubnetID == subnet.ID && ip.IPAddress == m.Address })
+		return slices.ContainsFunc(port.FixedIPs, func(ip FixedIP) bool {
+			return ip.SubnetID == subnet.ID && ip.IPAddress == m.Address
+		})
 	})
 	if !hasPort {
 		m.OperatingStatus = statusError
@@ -154,13 +158,14 @@ func (c *Cloud) probeOVN(m *Member) {
 	if len(c.portsOf(name, ovnProbeOwner)) > 0 {
 		return
 	}
+
 	port, err := c.servicePort(m.ProjectID, subnet.NetworkID, ovnProbeOwner, name, []FixedIP{{SubnetID: subnet.ID}})
 	if err == nil {
 		port.Name, port.Status = name, statusDown
 	}
 }
 
-// setLostProbe reaches the monitored members that share the entry of this one's address.
+// setLostProbe sets LostProbe on the monitored members that share the probe entry of this member's address.
 func (m *Member) setLostProbe(lost bool) {
 	for _, pool := range m.pool.siblings() {
 		for _, other := range pool.Members {
@@ -181,12 +186,14 @@ func (c *Cloud) dropProbePorts() {
 			}
 		}
 	}
-	for _, port := range c.neutron.ports.where(func(p *Port) bool { return p.DeviceOwner == ovnProbeOwner && !inUse[p.DeviceID] }) {
+	unused := c.neutron.ports.where(func(p *Port) bool { return p.DeviceOwner == ovnProbeOwner && !inUse[p.DeviceID] })
+	for _, port := range unused {
 		c.dropPort(port)
 	}
 }
 
-// allocateOVNPorts makes a port for each VIP. The provider disregards vip_port_id, and so finds that port's address taken.
+// allocateOVNPorts makes a port for each VIP. The provider disregards vip_port_id, so a request that names a port
+// fails because that port has the address.
 func (c *Cloud) allocateOVNPorts(lb *LoadBalancer, wanted []FixedIP) error {
 	var ports []*Port
 	for i, ip := range wanted {
@@ -207,14 +214,17 @@ func (c *Cloud) allocateOVNPorts(lb *LoadBalancer, wanted []FixedIP) error {
 
 	lb.VIPPortID, lb.VIPAddress, lb.ownsPort = ports[0].ID, ports[0].FixedIPs[0].IPAddress, true
 	lb.AdditionalVIPs = each(ports[1:], func(port *Port) AdditionalVIP {
-		return AdditionalVIP{port.FixedIPs[0].SubnetID, port.FixedIPs[0].IPAddress, port.ID}
+		return AdditionalVIP{SubnetID: port.FixedIPs[0].SubnetID, IPAddress: port.FixedIPs[0].IPAddress, PortID: port.ID}
 	})
 	return nil
 }
 
-// checkPoolAtCreation fails as Octavia's API mostly does when a new listener names its pool, and another has its port number.
+// checkPoolAtCreation reproduces a bug of Octavia's API. It mostly answers 500 when a new listener names its pool,
+// and another listener has the same port number.
 func (l *Listener) checkPoolAtCreation() error {
-	sharesPort := slices.ContainsFunc(l.lb.Listeners, func(other *Listener) bool { return other.ProtocolPort == l.ProtocolPort })
+	sharesPort := slices.ContainsFunc(l.lb.Listeners, func(other *Listener) bool {
+		return other.ProtocolPort == l.ProtocolPort
+	})
 	if sharesPort && l.DefaultPoolID != "" {
 		return refuse(http.StatusInternalServerError, "'NoneType' object has no attribute 'ip_address'")
 	}

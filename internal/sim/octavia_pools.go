@@ -8,10 +8,12 @@ import (
 // Pool is an Octavia pool with its members and monitor.
 type Pool struct {
 	Provisioned
-	Description        string              `json:"description" sim:"post,put"`
-	LoadBalancerID     string              `json:"loadbalancer_id" sim:"post,hide,uuid"`
-	Protocol           string              `json:"protocol" sim:"post,need,in=TCP|HTTP|HTTPS|PROXY|PROXYV2|UDP|SCTP"`
-	Algorithm          string              `json:"lb_algorithm" sim:"post,put,need,in=ROUND_ROBIN|LEAST_CONNECTIONS|SOURCE_IP|SOURCE_IP_PORT"`
+	Description    string `json:"description" sim:"post,put"`
+	LoadBalancerID string `json:"loadbalancer_id" sim:"post,hide,uuid"`
+	Protocol       string `json:"protocol" sim:"post,need,in=TCP|HTTP|HTTPS|PROXY|PROXYV2|UDP|SCTP"`
+
+	Algorithm string `json:"lb_algorithm" sim:"post,put,need,in=ROUND_ROBIN|LEAST_CONNECTIONS|SOURCE_IP|SOURCE_IP_PORT"`
+
 	SessionPersistence *SessionPersistence `json:"session_persistence" sim:"post,put"`
 	Members            []*Member           `json:"members" sim:"hide"`
 	Monitor            *Monitor            `json:"healthmonitor" sim:"hide"`
@@ -33,8 +35,8 @@ func (p *Pool) listeners() []*Listener {
 	return where(p.lb.Listeners, func(l *Listener) bool { return l.DefaultPoolID == p.ID })
 }
 
-func (c *Cloud) pools() family[Pool, *Pool] {
-	return family[Pool, *Pool]{
+func (c *Cloud) pools() octaviaCollection[Pool, *Pool] {
+	return octaviaCollection[Pool, *Pool]{
 		cloud: c, name: "pool", path: "/pools",
 		of: func(_ *call, lb *LoadBalancer) []*Pool { return lb.Pools },
 		relations: func(p *Pool, shown object) {
@@ -45,7 +47,7 @@ func (c *Cloud) pools() family[Pool, *Pool] {
 			}
 		},
 		create: c.createPool, update: c.updatePool,
-		remove: func(_ *call, p *Pool) error { return c.commit(p.lb, asParts(p.listeners()), p, pendingDelete) },
+		remove: func(_ *call, p *Pool) error { return c.changeChild(p.lb, asParts(p.listeners()), p, pendingDelete) },
 	}
 }
 
@@ -58,7 +60,7 @@ func (c *Cloud) newPool(lb *LoadBalancer, attrs attributes) (*Pool, error) {
 }
 
 func (c *Cloud) checkPool(pool *Pool) error {
-	return cmp.Or(c.checkValueAge("protocol", pool.Protocol), c.checkValueAge("lb_algorithm", pool.Algorithm),
+	return cmp.Or(c.checkValueVersion("protocol", pool.Protocol), c.checkValueVersion("lb_algorithm", pool.Algorithm),
 		pool.checkPersistence(), pool.checkProvider())
 }
 
@@ -67,22 +69,23 @@ func (p *Pool) checkPersistence() error {
 	switch {
 	case sp == nil:
 	case sp.Type != "SOURCE_IP" && sp.Type != "HTTP_COOKIE" && sp.Type != "APP_COOKIE":
-		return rejectOctavia(flaw{flawInvalid, "type", sp.Type, "Value should be one of: SOURCE_IP, HTTP_COOKIE, APP_COOKIE"})
+		return invalidValue("type", sp.Type, "Value should be one of: SOURCE_IP, HTTP_COOKIE, APP_COOKIE")
 	case datagrams && sp.Type != "SOURCE_IP":
 		return validationFailure("Session persistence of type %s is not supported for UDP/SCTP protocol pools.", sp.Type)
-	case !datagrams && (sp.Timeout != 0 || sp.Granularity != ""):
+	case !datagrams && sp.Timeout != 0, !datagrams && sp.Granularity != "":
 		return validationFailure("persistence_timeout and persistence_granularity is only for UDP and SCTP protocol pools.")
 	case sp.CookieName != "" && sp.Type != "APP_COOKIE":
 		return validationFailure(`Field "cookie_name" can only be specified with session persistence of type "APP_COOKIE".`)
 	case sp.CookieName == "" && sp.Type == "APP_COOKIE":
-		return validationFailure(`Field "cookie_name" must be specified when using the "APP_COOKIE" session persistence type.`)
+		return validationFailure(
+			`Field "cookie_name" must be specified when using the "APP_COOKIE" session persistence type.`)
 	}
 	return nil
 }
 
 // poolParents finds the load balancer of a new pool, and its listener if it has one.
 func (c *Cloud) poolParents(r *call, attrs attributes) (*LoadBalancer, *Listener, error) {
-	lbID, listenerID := parentID(attrs, "loadbalancer_id"), parentID(attrs, "listener_id")
+	lbID, listenerID := stringAttribute(attrs, "loadbalancer_id"), stringAttribute(attrs, "listener_id")
 	delete(attrs, "listener_id")
 	if lbID == "" && listenerID == "" {
 		return nil, nil, validationFailure("Must provide at least one of: loadbalancer_id, listener_id")
@@ -91,6 +94,7 @@ func (c *Cloud) poolParents(r *call, attrs attributes) (*LoadBalancer, *Listener
 		lb, err := c.loadBalancers().find(r, lbID)
 		return lb, nil, err
 	}
+
 	listener, err := c.listeners().find(r, listenerID)
 	switch {
 	case err != nil:
@@ -106,6 +110,7 @@ func (c *Cloud) createPool(r *call, attrs attributes) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	// Octavia accepts these outside a populated create, but makes nothing of them.
 	delete(attrs, "members")
 	delete(attrs, "healthmonitor")
@@ -113,14 +118,16 @@ func (c *Cloud) createPool(r *call, attrs attributes) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(listener.checkVacant(pool), c.checkOctaviaQuota(lb.ProjectID, []part{pool}), mutable(lb)); err != nil {
+
+	err = cmp.Or(listener.checkVacant(pool), c.checkOctaviaQuota(lb.ProjectID, []part{pool}), checkMutable(lb))
+	if err != nil {
 		return nil, err
 	}
 	if listener != nil {
 		listener.DefaultPoolID = pool.ID
 	}
 	lb.Pools = append(lb.Pools, pool)
-	return pool, c.commit(lb, asParts(pool.listeners()), pool, pendingCreate)
+	return pool, c.changeChild(lb, asParts(pool.listeners()), pool, pendingCreate)
 }
 
 // checkVacant checks that a listener, if there is one, can take a new pool.
@@ -139,21 +146,21 @@ func (c *Cloud) updatePool(_ *call, pool, changed *Pool, attrs attributes) error
 		changed.SessionPersistence = nil
 	}
 	changed.Algorithm = cmp.Or(changed.Algorithm, pool.Algorithm)
-	if err := cmp.Or(c.checkPool(changed), mutable(pool.lb)); err != nil {
+	if err := cmp.Or(c.checkPool(changed), checkMutable(pool.lb)); err != nil {
 		return err
 	}
 	*pool = *changed
 	pool.lastPut.persistence, pool.lastPut.adminState = attrs.has("session_persistence"), attrs.has("admin_state_up")
-	return c.commit(pool.lb, asParts(pool.listeners()), pool, pendingUpdate)
+	return c.changeChild(pool.lb, asParts(pool.listeners()), pool, pendingUpdate)
 }
 
 // locked lists what work on a pool's members or monitor locks, beside the load balancer.
 func (p *Pool) locked() []part { return append(asParts(p.listeners()), p) }
 
-// commitBelow is commit for a member or monitor, whose pool must not be busy either.
-func (c *Cloud) commitBelow(pool *Pool, child part, status string) error {
-	if err := mutable(pool); err != nil {
+// changePoolChild is commit for a member or monitor, whose pool must not be busy either.
+func (c *Cloud) changePoolChild(pool *Pool, child part, status string) error {
+	if err := checkMutable(pool); err != nil {
 		return err
 	}
-	return c.commit(pool.lb, pool.locked(), child, status)
+	return c.changeChild(pool.lb, pool.locked(), child, status)
 }

@@ -13,7 +13,8 @@ func notImplemented(lb *LoadBalancer, cause string) error {
 }
 
 func unsupported(lb *LoadBalancer, format string, args ...any) error {
-	return refuse(http.StatusNotImplemented, "Provider '%s' does not support a requested option: %s", lb.Provider, fmt.Sprintf(format, args...))
+	return refuse(http.StatusNotImplemented,
+		"Provider '%s' does not support a requested option: %s", lb.Provider, fmt.Sprintf(format, args...))
 }
 
 func (c *Cloud) checkProvider(lb *LoadBalancer) error {
@@ -53,7 +54,8 @@ func (p *Pool) checkProvider() error {
 	case ovn && p.Algorithm != "SOURCE_IP_PORT":
 		return unsupported(p.lb, "OVN provider does not support %s algorithm", p.Algorithm)
 	case ovn && p.SessionPersistence != nil && p.SessionPersistence.Type != "SOURCE_IP":
-		return unsupported(p.lb, "OVN provider does not support %s session persistence. Only SOURCE_IP type is supported.", p.SessionPersistence.Type)
+		return unsupported(p.lb,
+			"OVN provider does not support %s session persistence. Only SOURCE_IP type is supported.", p.SessionPersistence.Type)
 	}
 	return checkOVNProtocol(p.lb, p.Protocol)
 }
@@ -71,13 +73,16 @@ func (m *Member) checkProvider() error {
 	lb, version := m.pool.lb, ipVersion(m.Address)
 	reachable := ipVersion(lb.VIPAddress) == version ||
 		slices.ContainsFunc(lb.AdditionalVIPs, func(vip AdditionalVIP) bool { return ipVersion(vip.IPAddress) == version })
+	monitoredElsewhere := m.MonitorPort != 0 || m.MonitorAddress != ""
 	switch ovn := lb.Provider == providerOVN; {
-	case ovn && (m.MonitorPort != 0 || m.MonitorAddress != ""):
+	case ovn && monitoredElsewhere:
 		return unsupported(lb, "OVN Load Balancer does not support different member monitor address or port.")
 	case ovn && !reachable:
 		return unsupported(lb, "OVN provider does not support mixing IPv4/IPv6 configuration within the same Load Balancer.")
 	case !reachable && transportOf(m.pool.Protocol) != protocolTCP:
-		return unsupported(lb, "This provider doesn't support mixing IPv4 and IPv6 addresses for its VIP and members in %s load balancers.", m.pool.Protocol)
+		return unsupported(lb,
+			"This provider doesn't support mixing IPv4 and IPv6 addresses for its VIP and members in %s load balancers.",
+			m.pool.Protocol)
 	}
 	return nil
 }

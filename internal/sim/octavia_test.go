@@ -19,7 +19,8 @@ const (
 
 func (c client) createLoadBalancer(status int, phrase, more string) string {
 	c.t.Helper()
-	answer := c.expect(status, phrase, "POST "+lbaas+"/loadbalancers", `{"loadbalancer": {"vip_subnet_id": %q %s}}`, c.Seed().SubnetID, more)
+	answer := c.expect(status, phrase, "POST "+lbaas+"/loadbalancers",
+		`{"loadbalancer": {"vip_subnet_id": %q %s}}`, c.Seed().SubnetID, more)
 	return decode[struct{ LoadBalancer struct{ ID string } }](c.t, answer).LoadBalancer.ID
 }
 
@@ -58,7 +59,7 @@ func TestWorkTakesTime(t *testing.T) {
 	})
 }
 
-func TestFailedWork(t *testing.T) {
+func TestFailedWorkLeavesItsSubjectInError(t *testing.T) {
 	c := newClient(t, sim.Options{})
 	c.FailNext(sim.CreateLoadBalancer)
 	broken := c.activeLoadBalancer(onePool).ID
@@ -78,7 +79,7 @@ func TestFailedWork(t *testing.T) {
 	same(t, "after a failed change", c.statuses(lb.ID), "[ACTIVE ACTIVE ACTIVE ERROR]")
 }
 
-func TestStalledWork(t *testing.T) {
+func TestStalledWorkStaysPendingUntilReleased(t *testing.T) {
 	c := newClient(t, sim.Options{})
 	c.StallNext(sim.CreateLoadBalancer)
 	lb := c.activeLoadBalancer(onePool)
@@ -106,7 +107,8 @@ func TestOlderVersionsRefuseNewerFields(t *testing.T) {
 		6:  `, "flavor_id": "` + c.AddLoadBalancerFlavor("f") + `"`,
 		12: listener(`"protocol": "TCP", "allowed_cidrs": ["10.0.0.0/8"]`),
 		14: `, "availability_zone": "z"`,
-		16: `, "pools": [{"protocol": "UDP", "lb_algorithm": "ROUND_ROBIN", "healthmonitor": {"type": "HTTP", "delay": 1, "timeout": 1, "max_retries": 1}}]`,
+		16: `, "pools": [{"protocol": "UDP", "lb_algorithm": "ROUND_ROBIN",
+			"healthmonitor": {"type": "HTTP", "delay": 1, "timeout": 1, "max_retries": 1}}]`,
 		22: `, "pools": [{"protocol": "PROXYV2", "lb_algorithm": "ROUND_ROBIN"}]`,
 		23: listener(`"protocol": "SCTP"`),
 		26: `, "additional_vips": [{"subnet_id": "` + c.Seed().SubnetV6ID + `"}]`,
@@ -118,7 +120,7 @@ func TestOlderVersionsRefuseNewerFields(t *testing.T) {
 	}
 }
 
-func TestOVNLimits(t *testing.T) {
+func TestOVNRefusesWhatItDoesNotSupport(t *testing.T) {
 	c := newClient(t, sim.Options{DefaultProvider: "ovn"})
 	pool := func(more string) string {
 		return `, "pools": [{"protocol": "TCP", "lb_algorithm": "SOURCE_IP_PORT"` + more + `}]`
@@ -127,15 +129,16 @@ func TestOVNLimits(t *testing.T) {
 	for phrase, more := range map[string]string{
 		"ROUND_ROBIN algorithm": onePool,
 		"HTTP protocol":         `, "listeners": [{"protocol": "HTTP", "protocol_port": 1}]`,
-		"allowed_cidrs":         `, "listeners": [{"protocol": "TCP", "protocol_port": 1, "allowed_cidrs": ["10.0.0.0/8"]}]`,
-		"HTTP health monitor":   pool(`, "healthmonitor": {"type": "HTTP", "delay": 1, "timeout": 1, "max_retries": 1}`),
-		"mixing":                pool(`, "members": [{"address": "fd00::1", "protocol_port": 1}]`),
+		"allowed_cidrs": `, "listeners": [{"protocol": "TCP", "protocol_port": 1,
+			"allowed_cidrs": ["10.0.0.0/8"]}]`,
+		"HTTP health monitor": pool(`, "healthmonitor": {"type": "HTTP", "delay": 1, "timeout": 1, "max_retries": 1}`),
+		"mixing":              pool(`, "members": [{"address": "fd00::1", "protocol_port": 1}]`),
 	} {
 		c.createLoadBalancer(501, phrase, more)
 	}
 }
 
-func TestSerialProvider(t *testing.T) {
+func TestASerialProviderRefusesPopulatedCreatesAndBatches(t *testing.T) {
 	c := newClient(t, sim.Options{})
 	pool := c.activeLoadBalancer(onePool).Pools[0].ID
 	c.Configure(func(o *sim.Options) { o.SerialProvider = true })
@@ -156,7 +159,8 @@ func TestOctaviaQuotas(t *testing.T) {
 func TestCertificatesMustBeReadable(t *testing.T) {
 	c := newClient(t, sim.Options{})
 	terminating := func(secret sim.Secret) string {
-		return `, "listeners": [{"protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": "` + secret.Ref(sim.BaseURL) + `"}]`
+		return `, "listeners": [{"protocol": "TERMINATED_HTTPS", "protocol_port": 443,
+			"default_tls_container_ref": "` + secret.Ref(sim.BaseURL) + `"}]`
 	}
 	own, foreign := c.AddContainer(sim.Secret{}), c.AddSecret(sim.Secret{ProjectID: c.AddProject("other").ID})
 	c.createLoadBalancer(201, "", terminating(own))

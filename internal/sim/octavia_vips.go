@@ -43,6 +43,7 @@ func (c *Cloud) allocateVIP(r *call, lb *LoadBalancer) error {
 	if lb.Provider == providerOVN {
 		allocate = c.allocateOVNPorts
 	}
+
 	err := allocate(lb, wanted)
 	if neutron, refused := errors.AsType[*refusal](err); refused {
 		return refuse(http.StatusInternalServerError, "Provider '%s' reports error: %s", lb.Provider, neutron.message)
@@ -66,7 +67,11 @@ func (c *Cloud) allocateSharedPort(lb *LoadBalancer, wanted []FixedIP) error {
 	lb.AdditionalVIPs = nil
 	for _, ip := range port.FixedIPs {
 		if ip.SubnetID != lb.VIPSubnetID {
-			lb.AdditionalVIPs = append(lb.AdditionalVIPs, AdditionalVIP{ip.SubnetID, ip.IPAddress, port.ID})
+			lb.AdditionalVIPs = append(lb.AdditionalVIPs, AdditionalVIP{
+				SubnetID:  ip.SubnetID,
+				IPAddress: ip.IPAddress,
+				PortID:    port.ID,
+			})
 		}
 	}
 	return nil
@@ -86,7 +91,8 @@ func (c *Cloud) newVIPPort(lb *LoadBalancer, owner, deviceID string, wanted []Fi
 
 // releaseVIP leaves a floating IP allocated, and a port that the user brought in place.
 func (c *Cloud) releaseVIP(lb *LoadBalancer) {
-	for _, id := range append(each(lb.AdditionalVIPs, func(vip AdditionalVIP) string { return vip.PortID }), lb.VIPPortID) {
+	portIDs := each(lb.AdditionalVIPs, func(vip AdditionalVIP) string { return vip.PortID })
+	for _, id := range append(portIDs, lb.VIPPortID) {
 		if port := c.neutron.ports.get(id); port != nil && lb.ownsPort {
 			c.dropPort(port)
 		}
@@ -102,6 +108,7 @@ func (c *Cloud) locateVIP(r *call, lb *LoadBalancer) error {
 		}
 		lb.VIPAddress = address.String()
 	}
+
 	switch {
 	case lb.VIPPortID != "":
 		return c.locateByPort(r, lb)
@@ -110,6 +117,7 @@ func (c *Cloud) locateVIP(r *call, lb *LoadBalancer) error {
 	case lb.VIPSubnetID == "":
 		return validationFailure("VIP must contain one of: vip_port_id, vip_network_id, vip_subnet_id.")
 	}
+
 	subnet, err := c.subnets().find(r, lb.VIPSubnetID)
 	if err != nil {
 		return missingSubresource("Subnet", lb.VIPSubnetID)
@@ -121,7 +129,7 @@ func (c *Cloud) locateVIP(r *call, lb *LoadBalancer) error {
 func parseAddress(attribute, text string) (netip.Addr, error) {
 	address, err := netip.ParseAddr(text)
 	if err != nil {
-		return address, rejectOctavia(flaw{flawInvalid, attribute, text, "Value should be IPv4 or IPv6 format"})
+		return address, invalidValue(attribute, text, "Value should be IPv4 or IPv6 format")
 	}
 	return address, nil
 }
@@ -131,9 +139,14 @@ func (c *Cloud) locateByPort(r *call, lb *LoadBalancer) error {
 	if err != nil {
 		return missingSubresource("Port", lb.VIPPortID)
 	}
+
 	ips := where(port.FixedIPs, func(ip FixedIP) bool {
-		return ip.SubnetID == lb.VIPSubnetID || lb.VIPSubnetID == "" && (lb.VIPAddress == "" || lb.VIPAddress == ip.IPAddress)
+		if lb.VIPSubnetID != "" {
+			return ip.SubnetID == lb.VIPSubnetID
+		}
+		return lb.VIPAddress == "" || lb.VIPAddress == ip.IPAddress
 	})
+
 	switch {
 	case port.DeviceID != "":
 		return validationFailure("Port %s is already used by device %s ", port.ID, port.DeviceID)
@@ -153,6 +166,7 @@ func (c *Cloud) locateByNetwork(r *call, lb *LoadBalancer) error {
 	if err != nil {
 		return missingSubresource("Network", lb.VIPNetworkID)
 	}
+
 	subnets := c.subnetsOf(network)
 	switch {
 	case lb.VIPSubnetID != "" && !slices.Contains(network.SubnetIDs, lb.VIPSubnetID):

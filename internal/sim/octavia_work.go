@@ -22,33 +22,26 @@ const (
 	DeleteLoadBalancer
 )
 
-// fate is how a piece of work ends.
-type fate int
-
-const (
-	succeeds fate = iota
-	fails
-	stalls
-)
-
-// work is what one write has left to do. A load balancer has at most one.
-type work struct {
-	fate fate
-	// subjects are being created, changed or deleted; bystanders are only locked meanwhile.
-	subjects, bystanders []part
+// octaviaWork is what one write has left to do. A load balancer has at most one.
+type octaviaWork struct {
+	outcome Outcome
+	// subjects are being created, changed or deleted.
+	subjects []part
+	// parents are only PENDING_UPDATE meanwhile, and so refuse other writes.
+	parents []part
 }
 
 // FailNext makes the next operation of a kind end in ERROR. After a failed change to a child it is the
 // child that is in ERROR, and the load balancer is ACTIVE again. Each call spoils one more operation.
-func (c *Cloud) FailNext(op Operation) { c.doom(op, fails) }
+func (c *Cloud) FailNext(op Operation) { c.queueOutcome(op, Fails) }
 
 // StallNext makes the next operation of a kind stay PENDING until SetProvisioningStatus makes its
 // load balancer ACTIVE.
-func (c *Cloud) StallNext(op Operation) { c.doom(op, stalls) }
+func (c *Cloud) StallNext(op Operation) { c.queueOutcome(op, Stalls) }
 
-func (c *Cloud) doom(op Operation, f fate) {
+func (c *Cloud) queueOutcome(op Operation, outcome Outcome) {
 	defer c.lock()()
-	c.octavia.fates[op] = append(c.octavia.fates[op], f)
+	c.octavia.outcomes[op] = append(c.octavia.outcomes[op], outcome)
 }
 
 // SetProvisioningStatus forces a status, such as ERROR or PENDING_UPDATE, on a load balancer,
@@ -57,7 +50,7 @@ func (c *Cloud) doom(op Operation, f fate) {
 func (c *Cloud) SetProvisioningStatus(id, status string) {
 	defer c.lock()()
 	lb, p := c.needPart(id)
-	c.force(lb, p, status)
+	c.forceStatus(lb, p, status)
 }
 
 // Step finishes the next piece of work at once, where Settle finishes all. It reports whether there was one.
@@ -70,83 +63,88 @@ func (c *Cloud) Step() bool {
 	return true
 }
 
-func (c *Cloud) force(lb *LoadBalancer, p part, status string) {
+func (c *Cloud) forceStatus(lb *LoadBalancer, p part, status string) {
 	if p == part(lb) && lb.work != nil {
-		lb.work.fate = stalls
+		lb.work.outcome = Stalls
 		if status == statusActive {
-			lb.held, lb.work.fate = false, succeeds
-			c.finish(lb)
+			lb.statusForced, lb.work.outcome = false, Succeeds
+			c.finishOctaviaWork(lb)
 		}
 	}
-	c.enter(p, status)
-	p.provisioned().held = status != statusActive
+	c.setPartStatus(p, status)
+	p.provisioned().statusForced = status != statusActive
 }
 
-func (c *Cloud) enter(p part, status string) {
+func (c *Cloud) setPartStatus(p part, status string) {
 	state := p.provisioned()
-	state.ProvisioningStatus, state.UpdatedAt, state.held = status, c.stamp(), false
+	state.ProvisioningStatus, state.UpdatedAt, state.statusForced = status, c.timestamp(), false
 }
 
-// start sets work going whose subjects already have their PENDING status.
-func (c *Cloud) start(lb *LoadBalancer, op Operation, w *work) {
-	if queue := c.octavia.fates[op]; len(queue) > 0 {
-		w.fate, c.octavia.fates[op] = queue[0], queue[1:]
+// startOctaviaWork queues the end of some work, whose subjects already have their PENDING status.
+func (c *Cloud) startOctaviaWork(lb *LoadBalancer, op Operation, w *octaviaWork) {
+	if queue := c.octavia.outcomes[op]; len(queue) > 0 {
+		w.outcome, c.octavia.outcomes[op] = queue[0], queue[1:]
 	}
-	for _, p := range w.bystanders {
-		if !p.provisioned().held {
-			c.enter(p, pendingUpdate)
+	for _, p := range w.parents {
+		if !p.provisioned().statusForced {
+			c.setPartStatus(p, pendingUpdate)
 		}
 	}
+
 	d := c.opts.Durations
 	takes := []time.Duration{d.LoadBalancerCreate, d.LoadBalancerChange, d.LoadBalancerDelete}[op]
 	if d.OneWorker {
 		takes += max(c.octavia.busyUntil.Sub(c.now), 0)
 		c.octavia.busyUntil = c.now.Add(takes)
 	}
-	if lb.Provider == providerOVN && w.fate == succeeds {
+	if lb.Provider == providerOVN && w.outcome == Succeeds {
 		c.startOVN(lb, ovnTasks(w.subjects), takes)
 		return
 	}
 
 	lb.work = w
 	c.after(takes, func() {
-		if lb.work == w && w.fate != stalls {
-			c.finish(lb)
+		if lb.work == w && w.outcome != Stalls {
+			c.finishOctaviaWork(lb)
 		}
 	})
 }
 
 // change starts work on children, which locks the load balancer and the given parents.
 func (c *Cloud) change(lb *LoadBalancer, parents []part, subjects ...part) {
-	c.start(lb, ChangeLoadBalancer, &work{subjects: subjects, bystanders: append(slices.Clone(parents), lb)})
+	c.startOctaviaWork(lb, ChangeLoadBalancer, &octaviaWork{
+		subjects: subjects,
+		parents:  append(slices.Clone(parents), lb),
+	})
 }
 
-func (c *Cloud) finish(lb *LoadBalancer) {
+func (c *Cloud) finishOctaviaWork(lb *LoadBalancer) {
 	w := lb.work
 	lb.work = nil
 	for _, p := range w.subjects {
 		state := p.provisioned()
 		switch status := state.ProvisioningStatus; {
-		case state.held:
-		case w.fate == fails:
-			c.enter(p, statusError)
+		case state.statusForced:
+		case w.outcome == Fails:
+			c.setPartStatus(p, statusError)
 		case status == pendingDelete:
-			c.discard(lb, p)
+			c.removePart(lb, p)
 			c.updateHealth(p, status)
 		default:
-			c.enter(p, statusActive)
+			c.setPartStatus(p, statusActive)
 			c.updateHealth(p, status)
 		}
 	}
-	for _, p := range w.bystanders {
-		if !p.provisioned().held {
-			c.enter(p, statusActive)
+
+	for _, p := range w.parents {
+		if !p.provisioned().statusForced {
+			c.setPartStatus(p, statusActive)
 		}
 	}
 }
 
-// discard removes a part. A listener's pool outlives it; a pool takes its members and monitor along.
-func (c *Cloud) discard(lb *LoadBalancer, p part) {
+// removePart removes a part. A listener's pool outlives it; a pool takes its members and monitor along.
+func (c *Cloud) removePart(lb *LoadBalancer, p part) {
 	switch gone := p.(type) {
 	case *LoadBalancer:
 		c.releaseVIP(lb)
@@ -167,11 +165,16 @@ func (c *Cloud) discard(lb *LoadBalancer, p part) {
 	}
 }
 
-// mutable refuses a write below the first of the parts that is not ACTIVE.
-func mutable(parts ...part) error {
+// checkMutable refuses a write below the first of the parts that is not ACTIVE.
+func checkMutable(parts ...part) error {
 	for _, p := range parts {
 		if state := p.provisioned(); state.ProvisioningStatus != statusActive {
-			return refuseAs(http.StatusConflict, refusedBusy, "%s %s is immutable and cannot be updated.", title(p), state.ID)
+			return &refusal{
+				status:    http.StatusConflict,
+				kind:      refusedBusy,
+				message:   title(p) + " " + state.ID + " is immutable and cannot be updated.",
+				subjectID: state.ID,
+			}
 		}
 	}
 	return nil

@@ -32,8 +32,8 @@ type Options struct {
 	// Shuffle varies the order of lists, and of the networks in a server's addresses.
 	Shuffle bool
 	// ReadLag makes a service's GETs and HEADs show the cloud as it was that long ago, while writes act on the
-	// present. What a test adds to the scene lags too, so set the scene first and the lag afterwards, with
-	// Configure: no read shows a time before the cloud had any lag.
+	// present. What a test adds with AddServer and the like lags too, so add that first and set the lag afterwards,
+	// with Configure: no read shows a time before the cloud had any lag.
 	ReadLag map[Service]time.Duration
 	// SwiftIgnoresIfNoneMatch lets a conditional create overwrite an object, as Ceph's Swift API does.
 	SwiftIgnoresIfNoneMatch bool
@@ -51,7 +51,7 @@ type Options struct {
 	AllowGatewayAddress bool
 	// StatelessGroups makes a security group stateless unless its request says otherwise. The default groups too.
 	StatelessGroups bool
-	// ContrailPlugin gives Neutron the habits of Contrail. See Contrail for the whole profile.
+	// ContrailPlugin gives Neutron the quirks of Contrail. See Contrail for the whole profile.
 	ContrailPlugin bool
 
 	// OctaviaVersion is the newest API version; "2.26" by default.

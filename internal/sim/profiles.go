@@ -19,7 +19,8 @@ func NoLoadBalancers() Options { return Options{Catalog: Without(Octavia)} }
 
 // LBaaS is a cloud without Octavia whose Neutron has the last form of LBaaS v2, with shared pools.
 func LBaaS() Options {
-	return Options{Catalog: Without(Octavia), Extensions: append(DefaultExtensions(), extensionLBaaS, extensionSharedPools, extensionRetriesDown)}
+	extensions := append(DefaultExtensions(), extensionLBaaS, extensionSharedPools, extensionRetriesDown)
+	return Options{Catalog: Without(Octavia), Extensions: extensions}
 }
 
 // EarlyLBaaS is LBaaS in its first form, where a pool belongs to a listener.
@@ -32,8 +33,9 @@ func EarlyLBaaS() Options {
 // Each write takes Latency.Write, 20 ms by default. Of rule writes to one group that overlap, all
 // but the first are refused; of subnets made on one network meanwhile, all but the last are lost.
 func Contrail() Options {
-	return Options{Catalog: Without(Octavia), ContrailPlugin: true, Extensions: append(ExtensionsWithout(
-		"standard-attr-tag", "filter-validation", "extraroute-atomic", "quota_details", "revision-if-match", "standard-attr-revisions",
-		"stateful-security-group",
-	), extensionLBaaS)}
+	extensions := ExtensionsWithout(
+		"standard-attr-tag", "filter-validation", "extraroute-atomic", "quota_details", "revision-if-match",
+		"standard-attr-revisions", "stateful-security-group",
+	)
+	return Options{Catalog: Without(Octavia), ContrailPlugin: true, Extensions: append(extensions, extensionLBaaS)}
 }

@@ -15,13 +15,14 @@ type Resource struct {
 // by kind, name and ID. It has the key pairs of the project's users, and containers but not their objects.
 func (c *Cloud) Resources(projectID string) []Resource {
 	defer c.lock()()
-	projectID = c.memberOf(projectID).projectID
+	projectID = c.memberToken(projectID).projectID
 	var all []Resource
 	add := func(kind, owner, id, name string) {
 		if owner == projectID {
-			all = append(all, Resource{kind, id, name})
+			all = append(all, Resource{Kind: kind, ID: id, Name: name})
 		}
 	}
+
 	c.computeResources(add)
 	c.storageResources(add)
 	c.networks().resources(add)
@@ -34,6 +35,7 @@ func (c *Cloud) Resources(projectID string) []Resource {
 	for _, p := range c.partsIn(projectID) {
 		add(lbaasName(title(p)), projectID, p.provisioned().ID, p.provisioned().Name)
 	}
+
 	for _, cred := range c.keystone.credentials.rows {
 		add("application_credential", cred.ProjectID, cred.ID, cred.Name)
 	}
@@ -45,7 +47,7 @@ func (c *Cloud) Resources(projectID string) []Resource {
 
 type addResource func(kind, projectID, id, name string)
 
-func (k collection[T, P]) resources(add addResource) {
+func (k neutronCollection[T, P]) resources(add addResource) {
 	for _, row := range k.table.rows {
 		name, _ := k.cloud.neutron.dialect.render(row)["name"].(string) // rules and floating IPs have none
 		add(k.name, P(row).standard().ProjectID, P(row).standard().ID, name)
@@ -59,11 +61,13 @@ func (c *Cloud) computeResources(add addResource) {
 	for _, g := range c.nova.groups.rows {
 		add("server_group", g.ProjectID, g.ID, g.Name)
 	}
+
 	for _, k := range c.nova.keyPairs.rows {
-		for _, projectID := range c.keystone.users.need(k.UserID).ProjectIDs {
+		for _, projectID := range c.keystone.users.mustGet(k.UserID).ProjectIDs {
 			add("keypair", projectID, k.Name, k.Name)
 		}
 	}
+
 	for _, i := range c.images.rows {
 		add("image", i.ProjectID, i.ID, i.Name)
 	}
@@ -73,13 +77,15 @@ func (c *Cloud) storageResources(add addResource) {
 	for _, v := range c.cinder.volumes.rows {
 		add("volume", v.ProjectID, v.ID, v.Name)
 	}
-	for kind, copies := range map[string][]*Snapshot{"snapshot": c.cinder.snapshots.rows, "backup": c.cinder.backups.rows} {
+	copiesByKind := map[string][]*Snapshot{"snapshot": c.cinder.snapshots.rows, "backup": c.cinder.backups.rows}
+	for kind, copies := range copiesByKind {
 		for _, s := range copies {
 			add(kind, s.ProjectID, s.ID, s.Name)
 		}
 	}
-	for _, box := range c.containers.rows {
-		add("container", box.ProjectID, box.Name, box.Name)
+
+	for _, container := range c.containers.rows {
+		add("container", container.ProjectID, container.Name, container.Name)
 	}
 	for _, s := range c.secrets.rows {
 		add("secret", s.ProjectID, s.ID, s.Name)

@@ -32,12 +32,13 @@ func TestResourcesHasEveryKindOfOneProject(t *testing.T) {
 		}
 		return strings.Join(slices.Compact(found), " ")
 	}
-	same(t, "kinds", kinds(""), "application_credential container floatingip healthmonitor listener loadbalancer member network pool port "+
-		"router security_group security_group_rule server server_group subnet volume")
+
+	same(t, "kinds", kinds(""), "application_credential container floatingip healthmonitor listener loadbalancer "+
+		"member network pool port router security_group security_group_rule server server_group subnet volume")
 	same(t, "kinds in a new project", kinds(c.AddProject("other").ID), "security_group security_group_rule")
 }
 
-func TestLatency(t *testing.T) {
+func TestLatencyDelaysAnswersAndAnAbandonedWriteStillActs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newClient(t, sim.Options{Latency: sim.Latency{Read: time.Second, Write: time.Minute}})
 		start := time.Now()
@@ -47,9 +48,11 @@ func TestLatency(t *testing.T) {
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		request, _ := http.NewRequestWithContext(ctx, http.MethodPost, sim.BaseURL+neutron+"/networks", strings.NewReader(`{"network": {"name": "abandoned"}}`))
+		request, _ := http.NewRequestWithContext(ctx, http.MethodPost, sim.BaseURL+neutron+"/networks",
+			strings.NewReader(`{"network": {"name": "abandoned"}}`))
 		request.Header.Set("X-Auth-Token", c.token)
-		if _, err := c.RoundTrip(request); !errors.Is(err, context.DeadlineExceeded) { //nolint:bodyclose // there is none
+		_, err := c.RoundTrip(request) //nolint:bodyclose // there is none
+		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v, want a time-out", err)
 		}
 		c.expect(200, "abandoned", "GET "+neutron+"/networks", "")

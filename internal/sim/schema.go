@@ -46,25 +46,25 @@ type dialect struct {
 	// minor, if set, gives the minor version that since= is compared with.
 	minor func() int
 	// reject words a fault in a request's attributes.
-	reject  func(flaw) error
+	reject  func(badAttribute) error
 	schemas sync.Map // reflect.Type to []field
 }
 
-// flaw is a fault in one attribute of a request.
-type flaw struct {
-	kind         flawKind
+// badAttribute is a fault in one attribute of a request.
+type badAttribute struct {
+	kind         badAttributeKind
 	name         string
 	value, cause string
 }
 
-type flawKind int
+type badAttributeKind int
 
 const (
-	flawUnknown flawKind = iota
-	flawNotInPost
-	flawNotInPut
-	flawMissing
-	flawInvalid
+	attributeUnknown badAttributeKind = iota
+	attributeNotInPost
+	attributeNotInPut
+	attributeMissing
+	attributeInvalid
 )
 
 func (d *dialect) fields(t reflect.Type) []field {
@@ -93,7 +93,7 @@ func parseFields(t reflect.Type) []field {
 			key, value, _ := strings.Cut(tag, "=")
 			tags[key] = value
 		}
-		fields = append(fields, field{name, f.Index, tags})
+		fields = append(fields, field{name: name, index: f.Index, tags: tags})
 	}
 	return fields
 }
@@ -120,6 +120,7 @@ func (d *dialect) render(resource any) object {
 			shown[f.name] = d.renderValue(v)
 		}
 	}
+
 	if project, ok := shown["project_id"]; ok {
 		shown["tenant_id"] = project
 	}
@@ -157,7 +158,7 @@ func (a attributes) has(name string) bool { return a[name] != nil }
 // given is has, but takes null for absent.
 func (a attributes) given(name string) bool { return a.has(name) && string(a[name]) != "null" }
 
-// attributesOf is how the methods that set up a scene pass through the API's own checks.
+// attributesOf makes a request's attributes, so that the set-up methods pass through the API's own checks.
 // Empty strings are left out.
 func attributesOf(values object) attributes {
 	attrs := attributes{}
@@ -173,15 +174,18 @@ func attributesOf(values object) attributes {
 func unwrap[T any](r *call, key string) (T, bool) {
 	var envelope attributes
 	var value T
-	ok := json.Unmarshal(r.body, &envelope) == nil && envelope.given(key) && json.Unmarshal(envelope[key], &value) == nil
-	return value, ok
+	if err := json.Unmarshal(r.body, &envelope); err != nil || !envelope.given(key) {
+		return value, false
+	}
+	err := json.Unmarshal(envelope[key], &value)
+	return value, err == nil
 }
 
 // fill sets the fields of a new resource. One that is sent as null keeps its default.
 func (d *dialect) fill(resource any, attrs attributes) error {
 	for _, f := range d.fields(reflect.TypeOf(resource).Elem()) {
 		if f.is("need") && !attrs.given(f.name) {
-			return d.reject(flaw{kind: flawMissing, name: f.name})
+			return d.reject(badAttribute{kind: attributeMissing, name: f.name})
 		}
 	}
 	return d.assign(resource, attrs, "post")
@@ -198,16 +202,22 @@ func (d *dialect) assign(resource any, attrs attributes, verb string) error {
 		f, ok := d.field(value.Type(), strings.Replace(name, "tenant_id", "project_id", 1))
 		switch {
 		case !ok:
-			return d.reject(flaw{kind: flawUnknown, name: name})
+			return d.reject(badAttribute{kind: attributeUnknown, name: name})
 		case !f.is(verb) && verb == "post":
-			return d.reject(flaw{kind: flawNotInPost, name: name})
+			return d.reject(badAttribute{kind: attributeNotInPost, name: name})
 		case !f.is(verb):
-			return d.reject(flaw{kind: flawNotInPut, name: name})
+			return d.reject(badAttribute{kind: attributeNotInPut, name: name})
 		case verb == "post" && !attrs.given(name):
 			continue
 		}
-		if cause := f.set(value.FieldByIndex(f.index), attrs[name]); cause != "" {
-			return d.reject(flaw{flawInvalid, name, strings.Trim(string(attrs[name]), `"`), cause})
+		cause := f.set(value.FieldByIndex(f.index), attrs[name])
+		if cause != "" {
+			return d.reject(badAttribute{
+				kind:  attributeInvalid,
+				name:  name,
+				value: strings.Trim(string(attrs[name]), `"`),
+				cause: cause,
+			})
 		}
 	}
 	return nil
@@ -219,6 +229,7 @@ func (f field) set(v reflect.Value, raw json.RawMessage) string {
 	if string(raw) == "null" {
 		return ""
 	}
+
 	text := string(raw)
 	if v.Kind() == reflect.Int || v.Kind() == reflect.Bool {
 		text = strings.Trim(text, `"`) // the services convert "80" and "true"
@@ -226,7 +237,9 @@ func (f field) set(v reflect.Value, raw json.RawMessage) string {
 	if json.Unmarshal([]byte(text), v.Addr().Interface()) != nil {
 		return "Wrong type"
 	}
-	switch v = reflect.Indirect(v); {
+
+	v = reflect.Indirect(v)
+	switch {
 	case v.Kind() == reflect.String:
 		return f.checkString(v.String())
 	case v.Kind() == reflect.Int && f.is("min") && int(v.Int()) < f.number("min"):

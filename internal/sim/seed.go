@@ -21,7 +21,7 @@ type Seed struct {
 // Seed returns the IDs and names of what the cloud started with.
 func (c *Cloud) Seed() Seed { return c.seed }
 
-func (c *Cloud) plant() {
+func (c *Cloud) addSeed() {
 	s := &c.seed
 	s.ProjectName, s.Username, s.Password = "demo", "demo", "demo-secret"
 	s.ProjectID = c.AddProject(s.ProjectName).ID
@@ -34,8 +34,19 @@ func (c *Cloud) plant() {
 
 	s.RouterID = c.AddRouter(RouterSpec{Name: "router", ExternalNetworkID: s.PublicNetworkID}).ID
 	s.NetworkID = c.AddNetwork(NetworkSpec{Name: "private"}).ID
-	s.SubnetID = c.AddSubnet(SubnetSpec{Name: "private-v4", NetworkID: s.NetworkID, CIDR: "10.0.0.0/20", RouterID: s.RouterID}).ID
-	s.SubnetV6ID = c.AddSubnet(SubnetSpec{Name: "private-v6", NetworkID: s.NetworkID, CIDR: "fd00:10::/64", RouterID: s.RouterID}).ID
+	s.SubnetID = c.AddSubnet(SubnetSpec{
+		Name:      "private-v4",
+		NetworkID: s.NetworkID,
+		CIDR:      "10.0.0.0/20",
+		RouterID:  s.RouterID,
+	}).ID
+
+	s.SubnetV6ID = c.AddSubnet(SubnetSpec{
+		Name:      "private-v6",
+		NetworkID: s.NetworkID,
+		CIDR:      "fd00:10::/64",
+		RouterID:  s.RouterID,
+	}).ID
 
 	s.ImageID = c.AddImage(Image{Name: "tiny", Size: 4096}).ID
 	s.UbuntuImageID = c.AddImage(Image{
@@ -55,12 +66,14 @@ func AuthURL(baseURL string) string { return baseURL + "/identity/v3" }
 // [LoadBalancer] section, so more keys can be appended.
 func (c *Cloud) CloudConf(baseURL string) string {
 	s := c.seed
-	return c.cloudConf(baseURL, fmt.Sprintf("username=%s\npassword=%s\ntenant-id=%s\ndomain-name=Default", s.Username, s.Password, s.ProjectID))
+	return c.cloudConf(baseURL,
+		fmt.Sprintf("username=%s\npassword=%s\ntenant-id=%s\ndomain-name=Default", s.Username, s.Password, s.ProjectID))
 }
 
 // CloudConfFor is CloudConf with an application credential in place of the password.
 func (c *Cloud) CloudConfFor(baseURL string, cred ApplicationCredential) string {
-	return c.cloudConf(baseURL, fmt.Sprintf("application-credential-id=%s\napplication-credential-secret=%s", cred.ID, cred.Secret))
+	return c.cloudConf(baseURL,
+		fmt.Sprintf("application-credential-id=%s\napplication-credential-secret=%s", cred.ID, cred.Secret))
 }
 
 func (c *Cloud) cloudConf(baseURL, credentials string) string {

@@ -50,7 +50,7 @@ type call struct {
 	token   *token        // nil without a valid one
 	minor   int           // the microversion asked for
 	arrival uint64        // the cloud's count of writes when work on the request began
-	listing time.Duration // what the items of its answer take
+	listing time.Duration // the latency that the items of its answer add
 	fault   Fault
 	byHand  bool // it comes from Do, so it reads the present state
 	reply   reply
@@ -77,13 +77,15 @@ type reply struct {
 	body   any
 }
 
-func okay(body any) (reply, error) { return reply{http.StatusOK, body}, nil }
+func okay(body any) (reply, error) { return reply{status: http.StatusOK, body: body}, nil }
 func noContent() (reply, error)    { return reply{status: http.StatusNoContent}, nil }
 
 // refusal is an error that a service reports. Only Neutron shows its kind.
 type refusal struct {
 	status        int
 	kind, message string
+	// subjectTitle and subjectID say which part of a load balancer is refused, so that LBaaS can reword the refusal.
+	subjectTitle, subjectID string
 }
 
 func (r *refusal) Error() string { return fmt.Sprintf("%d %s", r.status, r.message) }
@@ -93,7 +95,7 @@ func refuse(status int, format string, args ...any) error {
 }
 
 func refuseAs(status int, kind, format string, args ...any) error {
-	return &refusal{status, kind, fmt.Sprintf(format, args...)}
+	return &refusal{status: status, kind: kind, message: fmt.Sprintf(format, args...)}
 }
 
 // routed lets a ServeMux carry the call to its handler, and discards the mux's own answers.
@@ -108,9 +110,15 @@ func (r routed) WriteHeader(status int) {
 	case r.service.name == Neutron:
 		r.err = refuse(http.StatusNotFound, "The resource could not be found.")
 	case r.service.name == Octavia: // its web framework answers, in a form of its own
-		r.reply = reply{http.StatusNotFound, json.RawMessage(`{"code": 404, "title": "Not Found", "description": ""}`)}
+		r.reply = reply{
+			status: http.StatusNotFound,
+			body:   json.RawMessage(`{"code": 404, "title": "Not Found", "description": ""}`),
+		}
 	default: // the web framework answers, not the service
-		r.reply = reply{http.StatusNotFound, plainText("404 Not Found\n\nThe resource could not be found.\n\n   ")}
+		r.reply = reply{
+			status: http.StatusNotFound,
+			body:   plainText("404 Not Found\n\nThe resource could not be found.\n\n   "),
+		}
 	}
 }
 
@@ -126,8 +134,9 @@ func (s *service) open(pattern string, h handler) {
 // handle adds a route that needs a token. Outside Keystone an unscoped one is refused, except that
 // Neutron's reads and Nova's server lists answer as for a project that has nothing.
 func (s *service) handle(pattern string, h handler) {
-	anyScope := s.name == Keystone || s.name == Neutron && strings.HasPrefix(pattern, "GET ") ||
-		pattern == "GET /v2.1/servers" || pattern == "GET /v2.1/servers/detail"
+	isNeutronRead := s.name == Neutron && strings.HasPrefix(pattern, "GET ")
+	isServerList := pattern == "GET /v2.1/servers" || pattern == "GET /v2.1/servers/detail"
+	anyScope := s.name == Keystone || isNeutronRead || isServerList
 	s.open(pattern, func(r *call) (reply, error) {
 		switch {
 		case r.token == nil:
@@ -143,7 +152,9 @@ func (s *service) handle(pattern string, h handler) {
 // answer runs the call through its service and words any error.
 func (s *service) answer(r *call) reply {
 	if s.prepare != nil {
-		r.err = cmp.Or(s.prepare(r), r.err)
+		if err := s.prepare(r); err != nil {
+			r.err = err
+		}
 	}
 	if r.err == nil {
 		r.URL.Path, r.URL.RawPath = cmp.Or(strings.TrimSuffix(r.URL.Path, "/"), "/"), ""
@@ -152,12 +163,13 @@ func (s *service) answer(r *call) reply {
 	if r.err == nil {
 		return r.reply
 	}
+
 	failure := &refusal{status: http.StatusInternalServerError, message: r.err.Error()}
 	errors.As(r.err, &failure)
 	if failure.status == http.StatusUnauthorized && s.name != Swift {
-		return reply{failure.status, keystoneError(failure)} // Keystone's middleware answers for all
+		return reply{status: failure.status, body: keystoneError(failure)} // Keystone's middleware answers for all
 	}
-	return reply{failure.status, s.errorBody(failure)}
+	return reply{status: failure.status, body: s.errorBody(failure)}
 }
 
 // project is the project that the caller's token is scoped to.
@@ -165,7 +177,8 @@ func (r *call) project() string { return r.token.projectID }
 
 // owns reports whether the caller may act on what belongs to a project.
 func (r *call) owns(projectID string) bool {
-	return r.token.admin || projectID != "" && r.project() == projectID
+	inProject := projectID != "" && r.project() == projectID
+	return inProject || r.token.admin
 }
 
 // link is a reference from one document to another.
@@ -173,3 +186,6 @@ type link struct {
 	Rel  string `json:"rel"`
 	Href string `json:"href"`
 }
+
+// selfLink is the list of links of a document that links only to itself.
+func selfLink(href string) []link { return []link{{Rel: "self", Href: href}} }

@@ -26,10 +26,10 @@ type Container struct {
 // Containers returns the containers of all projects with their objects, oldest first.
 func (c *Cloud) Containers() []Container {
 	defer c.lock()()
-	return each(c.containers.rows, func(box *Container) Container {
-		snapshot := clone(*box)
+	return each(c.containers.rows, func(container *Container) Container {
+		snapshot := clone(*container)
 		snapshot.Objects = map[string][]byte{}
-		for name, o := range box.objects {
+		for name, o := range container.objects {
 			if !o.expiredBy(c.now) {
 				snapshot.Objects[name] = []byte(o.content)
 			}
@@ -74,51 +74,58 @@ func prepareSwift(r *call) error {
 const plainRefusal = "plain"
 
 func swiftError(status int) error {
-	return refuse(status, "%s", map[int]string{
-		http.StatusUnauthorized:        "This server could not verify that you are authorized to access the document you requested.",
+	const notAuthorized = "This server could not verify that you are authorized to access the document you requested."
+	messages := map[int]string{
+		http.StatusUnauthorized:        notAuthorized,
 		http.StatusForbidden:           "Access was denied to this resource.",
 		http.StatusNotFound:            "The resource could not be found.",
 		http.StatusMethodNotAllowed:    "The method is not allowed for this resource.",
 		http.StatusConflict:            "There was a conflict when trying to complete your request.",
 		http.StatusPreconditionFailed:  "A precondition for this request was not met.",
 		http.StatusUnprocessableEntity: "Unable to process the contained instructions",
-	}[status])
+	}
+	return refuse(status, "%s", messages[status])
 }
 
 func (c *Cloud) serveSwift(r *call) (reply, error) {
 	parts := append(strings.SplitN(r.PathValue("rest"), "/", 3), "", "")
-	path := swiftPath{parts[0], parts[1], parts[2]}
-	box := c.containers.get(path.key())
+	path := swiftPath{projectID: parts[0], container: parts[1], object: parts[2]}
+	container := c.containers.get(path.key())
 	switch own := r.token != nil && r.project() == path.projectID; {
-	case own, box != nil && box.admits(r, path):
+	case own, container != nil && container.admits(r, path):
 	case r.token == nil:
 		return reply{}, swiftError(http.StatusUnauthorized)
 	default:
 		return reply{}, swiftError(http.StatusForbidden)
 	}
+
 	switch {
 	case path.container == "":
 		return c.serveAccount(r, path)
 	case path.object == "" && r.Method == http.MethodPut:
-		return c.putContainer(r, path, box)
-	case box == nil:
+		return c.putContainer(r, path, container)
+	case container == nil:
 		return reply{}, swiftError(http.StatusNotFound)
 	case path.object == "":
-		return c.serveContainer(r, path, box)
+		return c.serveContainer(r, path, container)
 	}
-	return c.serveObject(r, path, box)
+	return c.serveObject(r, path, container)
 }
 
 func (r *call) reads() bool { return Request{Method: r.Method}.IsRead() }
 
 // admits reports whether the read list lets in somebody from outside the project.
-func (box *Container) admits(r *call, path swiftPath) bool {
-	list := strings.Split(box.Read, ",")
-	public := slices.Contains(list, ".r:*") && (path.object != "" || slices.Contains(list, ".rlistings"))
-	return r.reads() && (public || r.token != nil && slices.ContainsFunc(list, func(entry string) bool {
+func (container *Container) admits(r *call, path swiftPath) bool {
+	list := strings.Split(container.Read, ",")
+	mayList := slices.Contains(list, ".rlistings")
+	public := slices.Contains(list, ".r:*") && (path.object != "" || mayList)
+	granted := r.token != nil && slices.ContainsFunc(list, func(entry string) bool {
 		project, user, _ := strings.Cut(entry, ":")
-		return (project == "*" || project == r.project()) && (user == "*" || user == r.token.userID)
-	}))
+		projectMatches := project == "*" || project == r.project()
+		userMatches := user == "*" || user == r.token.userID
+		return projectMatches && userMatches
+	})
+	return r.reads() && (public || granted)
 }
 
 func (c *Cloud) serveAccount(r *call, path swiftPath) (reply, error) {
@@ -126,38 +133,41 @@ func (c *Cloud) serveAccount(r *call, path swiftPath) (reply, error) {
 		return reply{}, swiftError(http.StatusMethodNotAllowed)
 	}
 	entries := map[string]object{}
-	for _, box := range c.containers.where(func(box *Container) bool { return box.ProjectID == path.projectID }) {
-		entries[box.Name] = object{"name": box.Name, "count": len(box.objects), "bytes": box.bytes()}
+	owned := c.containers.where(func(container *Container) bool { return container.ProjectID == path.projectID })
+	for _, container := range owned {
+		entries[container.Name] = object{"name": container.Name, "count": len(container.objects), "bytes": container.bytes()}
 	}
 	r.header.Set("X-Account-Container-Count", strconv.Itoa(len(entries)))
 	return c.swiftListing(r, entries)
 }
 
-func (c *Cloud) putContainer(r *call, path swiftPath, box *Container) (reply, error) {
+func (c *Cloud) putContainer(r *call, path swiftPath, container *Container) (reply, error) {
 	const longest = 256
 	if len(path.container) > longest {
-		return reply{}, refuseAs(http.StatusBadRequest, plainRefusal, "Container name length of %d longer than %d", len(path.container), longest)
+		return reply{}, refuseAs(http.StatusBadRequest, plainRefusal,
+			"Container name length of %d longer than %d", len(path.container), longest)
 	}
+
 	status := http.StatusAccepted
-	if box == nil {
+	if container == nil {
 		status = http.StatusCreated
-		box = c.containers.add(path.key(), &Container{
+		container = c.containers.add(path.key(), &Container{
 			Name: path.container, ProjectID: path.projectID, metadata: http.Header{}, objects: map[string]*storedObject{},
 		})
 	}
-	box.update(r.Header)
+	container.update(r.Header)
 	return reply{status: status}, nil
 }
 
 // update changes only what a request mentions. An empty value removes it.
-func (box *Container) update(header http.Header) {
-	for name, list := range map[string]*string{"Container-Read": &box.Read, "Container-Write": &box.Write} {
+func (container *Container) update(header http.Header) {
+	for name, list := range map[string]*string{"Container-Read": &container.Read, "Container-Write": &container.Write} {
 		if header["X-"+name] != nil || header["X-Remove-"+name] != nil {
 			*list = strings.ReplaceAll(header.Get("X-"+name), " ", "")
 		}
 	}
-	maps.Copy(box.metadata, headersFrom(header, "X-Container-Meta-"))
-	maps.DeleteFunc(box.metadata, func(name string, values []string) bool {
+	maps.Copy(container.metadata, headersFrom(header, "X-Container-Meta-"))
+	maps.DeleteFunc(container.metadata, func(name string, values []string) bool {
 		return values[0] == "" || header["X-Remove"+strings.TrimPrefix(name, "X")] != nil
 	})
 }
@@ -168,20 +178,20 @@ func headersFrom(header http.Header, prefix string) http.Header {
 	return found
 }
 
-func (box *Container) bytes() (sum int) {
-	for _, o := range box.objects {
+func (container *Container) bytes() (sum int) {
+	for _, o := range container.objects {
 		sum += len(o.content)
 	}
 	return sum
 }
 
-func (c *Cloud) serveContainer(r *call, path swiftPath, box *Container) (reply, error) {
-	maps.DeleteFunc(box.objects, func(_ string, o *storedObject) bool { return o.expiredBy(c.now.Add(-expirerLag)) })
+func (c *Cloud) serveContainer(r *call, path swiftPath, container *Container) (reply, error) {
+	maps.DeleteFunc(container.objects, func(_ string, o *storedObject) bool { return o.expiredBy(c.now.Add(-expirerLag)) })
 	switch {
 	case r.Method == http.MethodPost:
-		box.update(r.Header)
+		container.update(r.Header)
 		return noContent()
-	case r.Method == http.MethodDelete && len(box.objects) > 0:
+	case r.Method == http.MethodDelete && len(container.objects) > 0:
 		return reply{}, swiftError(http.StatusConflict)
 	case r.Method == http.MethodDelete:
 		c.containers.remove(path.key())
@@ -189,16 +199,18 @@ func (c *Cloud) serveContainer(r *call, path swiftPath, box *Container) (reply, 
 	case !r.reads():
 		return reply{}, swiftError(http.StatusMethodNotAllowed)
 	}
-	maps.Copy(r.header, box.metadata.Clone())
-	r.header.Set("X-Container-Object-Count", strconv.Itoa(len(box.objects)))
-	r.header.Set("X-Container-Bytes-Used", strconv.Itoa(box.bytes()))
-	for name, list := range map[string]string{"X-Container-Read": box.Read, "X-Container-Write": box.Write} {
-		if list != "" && r.token != nil && r.project() == box.ProjectID {
+
+	maps.Copy(r.header, container.metadata.Clone())
+	r.header.Set("X-Container-Object-Count", strconv.Itoa(len(container.objects)))
+	r.header.Set("X-Container-Bytes-Used", strconv.Itoa(container.bytes()))
+	for name, list := range map[string]string{"X-Container-Read": container.Read, "X-Container-Write": container.Write} {
+		if list != "" && r.token != nil && r.project() == container.ProjectID {
 			r.header.Set(name, list)
 		}
 	}
+
 	entries := map[string]object{}
-	for name, o := range box.objects {
+	for name, o := range container.objects {
 		entries[name] = object{
 			"name": name, "bytes": len(o.content), "hash": o.etag, "content_type": o.contentType,
 			"last_modified": o.modified.UTC().Format("2006-01-02T15:04:05.000000"),
@@ -215,6 +227,7 @@ func (c *Cloud) swiftListing(r *call, entries map[string]object) (reply, error) 
 	if err != nil {
 		limit = c.opts.PageSize // Swift disregards a limit that is no number
 	}
+
 	prefix, marker := query.Get("prefix"), query.Get("marker")
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
@@ -231,11 +244,14 @@ func (c *Cloud) swiftListing(r *call, entries map[string]object) (reply, error) 
 	names = where(slices.Compact(names), func(name string) bool { return name != marker && !r.fault.omits(name) })
 	names = names[:min(limit, len(names))]
 
-	if asJSON := query.Get("format") == "json" || strings.HasPrefix(r.Header.Get("Accept"), "application/json"); asJSON && r.Method == http.MethodGet {
+	asJSON := query.Get("format") == "json" || strings.HasPrefix(r.Header.Get("Accept"), "application/json")
+	if asJSON && r.Method == http.MethodGet {
 		r.header.Set("Content-Type", "application/json; charset=utf-8")
 		return okay(append([]object{}, each(names, func(name string) object { return entries[name] })...))
 	}
-	if r.header.Set("Content-Type", "text/plain; charset=utf-8"); len(names) == 0 || r.Method == http.MethodHead {
+
+	r.header.Set("Content-Type", "text/plain; charset=utf-8")
+	if len(names) == 0 || r.Method == http.MethodHead {
 		return noContent()
 	}
 	return okay(plainText(strings.Join(names, "\n") + "\n"))

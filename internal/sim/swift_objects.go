@@ -24,15 +24,16 @@ func (o *storedObject) expiredBy(now time.Time) bool {
 	return !o.expires.IsZero() && !now.Before(o.expires)
 }
 
-func (c *Cloud) serveObject(r *call, path swiftPath, box *Container) (reply, error) {
-	o := box.objects[path.object]
+func (c *Cloud) serveObject(r *call, path swiftPath, container *Container) (reply, error) {
+	o := container.objects[path.object]
 	exists := o != nil && !o.expiredBy(c.now)
 	if r.Method == http.MethodDelete {
-		delete(box.objects, path.object)
+		delete(container.objects, path.object)
 	}
+
 	switch {
 	case r.Method == http.MethodPut:
-		return c.putObject(r, box, path.object, exists)
+		return c.putObject(r, container, path.object, exists)
 	case !exists:
 		return reply{}, swiftError(http.StatusNotFound)
 	case r.Method == http.MethodDelete:
@@ -42,6 +43,7 @@ func (c *Cloud) serveObject(r *call, path swiftPath, box *Container) (reply, err
 	case !r.reads():
 		return reply{}, swiftError(http.StatusMethodNotAllowed)
 	}
+
 	maps.Copy(r.header, o.metadata.Clone())
 	o.stampReply(r)
 	r.header.Set("Content-Type", o.contentType)
@@ -58,7 +60,7 @@ func (o *storedObject) stampReply(r *call) {
 }
 
 // putObject disregards If-Match, as Swift does: there is no compare-and-swap.
-func (c *Cloud) putObject(r *call, box *Container, name string, exists bool) (reply, error) {
+func (c *Cloud) putObject(r *call, container *Container, name string, exists bool) (reply, error) {
 	const longest = 1024
 	o := &storedObject{
 		content: string(r.body), etag: fmt.Sprintf("%x", md5.Sum(r.body)), //nolint:gosec // see the import
@@ -68,11 +70,14 @@ func (c *Cloud) putObject(r *call, box *Container, name string, exists bool) (re
 	if c.opts.SwiftIgnoresIfNoneMatch {
 		condition = ""
 	}
-	switch err := c.describeObject(r, o); {
+
+	err := c.describeObject(r, o)
+	switch {
 	case condition != "" && condition != "*":
 		return reply{}, refuseAs(http.StatusBadRequest, plainRefusal, "If-None-Match only supports *")
 	case len(name) > longest:
-		return reply{}, refuseAs(http.StatusBadRequest, plainRefusal, "Object name length of %d longer than %d", len(name), longest)
+		return reply{}, refuseAs(http.StatusBadRequest, plainRefusal,
+			"Object name length of %d longer than %d", len(name), longest)
 	case err != nil:
 		return reply{}, err
 	case condition == "*" && exists:
@@ -80,7 +85,8 @@ func (c *Cloud) putObject(r *call, box *Container, name string, exists bool) (re
 	case claimed != "" && !strings.EqualFold(claimed, o.etag):
 		return reply{}, swiftError(http.StatusUnprocessableEntity)
 	}
-	box.objects[name] = o
+
+	container.objects[name] = o
 	o.stampReply(r)
 	return reply{status: http.StatusCreated}, nil
 }
@@ -99,7 +105,8 @@ func (c *Cloud) describeObject(r *call, o *storedObject) error {
 		if name == "X-Delete-After" {
 			seconds += c.now.Unix()
 		}
-		if expires = time.Unix(seconds, 0); !expires.After(c.now) {
+		expires = time.Unix(seconds, 0)
+		if !expires.After(c.now) {
 			return refuseAs(http.StatusBadRequest, plainRefusal, "%s in past", name)
 		}
 	}

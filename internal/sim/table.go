@@ -23,8 +23,8 @@ func (t *table[T]) add(id string, row *T) *T {
 // get returns nil for an unknown ID.
 func (t *table[T]) get(id string) *T { return t.byID[id] }
 
-// need is get for the methods that set up a scene.
-func (t *table[T]) need(id string) *T {
+// mustGet is get for an ID that must exist. It panics otherwise.
+func (t *table[T]) mustGet(id string) *T {
 	row := t.byID[id]
 	if row == nil {
 		panic(fmt.Sprintf("sim: no %T has the ID %q", row, id))
@@ -48,6 +48,7 @@ func (t *table[T]) snapshot() []T {
 	return each(t.rows, func(row *T) T { return clone(*row) })
 }
 
+// where returns the items for which keep is true, or nil if there are none.
 func where[T any](items []T, keep func(T) bool) []T {
 	var kept []T
 	for _, item := range items {
@@ -58,6 +59,7 @@ func where[T any](items []T, keep func(T) bool) []T {
 	return kept
 }
 
+// first returns the first item that matches, or nil.
 func first[T any](items []*T, match func(*T) bool) *T {
 	if i := slices.IndexFunc(items, match); i >= 0 {
 		return items[i]
@@ -65,6 +67,7 @@ func first[T any](items []*T, match func(*T) bool) *T {
 	return nil
 }
 
+// each converts every item. It returns nil for no items.
 func each[T, U any](items []T, convert func(T) U) []U {
 	var converted []U
 	for _, item := range items {

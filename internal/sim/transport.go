@@ -54,7 +54,7 @@ func (c *Cloud) Do(projectID string, name Service, method, path, body string) (s
 	request := must(http.NewRequestWithContext(context.Background(), method, BaseURL+"/"+string(name)+path, nil))
 	r := c.newCall(request, BaseURL, []byte(body))
 	defer c.lock()()
-	r.token, r.arrival, r.byHand = c.memberOf(projectID), c.writes, true
+	r.token, r.arrival, r.byHand = c.memberToken(projectID), c.writes, true
 	return c.perform(r)
 }
 
@@ -65,6 +65,7 @@ func (c *Cloud) exchange(w http.ResponseWriter, request *http.Request, base stri
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return err
 	}
+
 	r := c.newCall(request, base, body)
 	entry := r.logEntry()
 	defer func() { c.record(entry) }()
@@ -74,19 +75,32 @@ func (c *Cloud) exchange(w http.ResponseWriter, request *http.Request, base stri
 	if err := fault.beforeActing(ctx); err != nil {
 		return err
 	}
+
 	status, answer := fault.Status, []byte(fault.Body)
 	if status == 0 {
-		err = interrupt(ctx, c.arrive(r, entry), false)
+		latency := c.arrive(r, entry)
+		// The cloud acts even if the client gives up during the latency.
+		err = delayOrDrop(ctx, latency, false)
 		status, answer = c.performWithToken(r)
 	}
+
 	entry.Status = status
-	if err := cmp.Or(err, interrupt(ctx, r.listing, false), fault.beforeReplying(ctx)); err != nil {
+	if err != nil {
 		return err
 	}
+
+	if err := delayOrDrop(ctx, r.listing, false); err != nil {
+		return err
+	}
+	if err := fault.beforeReplying(ctx); err != nil {
+		return err
+	}
+
 	maps.Copy(w.Header(), r.header)
 	if len(answer) > 0 && json.Valid(answer) && r.header.Get("Content-Type") == "" {
 		w.Header().Set("Content-Type", "application/json")
 	}
+
 	for name, values := range fault.Header {
 		w.Header()[http.CanonicalHeaderKey(name)] = values
 	}
@@ -101,7 +115,8 @@ func (c *Cloud) exchange(w http.ResponseWriter, request *http.Request, base stri
 // arrive notes that work on a request begins, and returns how long it takes.
 func (c *Cloud) arrive(r *call, entry Request) time.Duration {
 	defer c.lockToRead()()
-	if r.arrival = c.writes; entry.IsRead() {
+	r.arrival = c.writes
+	if entry.IsRead() {
 		return c.opts.Latency.Read
 	}
 	return c.opts.Latency.Write
@@ -122,7 +137,8 @@ func readBody(r *http.Request) ([]byte, error) {
 func (c *Cloud) newCall(request *http.Request, base string, body []byte) *call {
 	r := &call{Request: request.Clone(request.Context()), base: base, body: body, header: http.Header{}}
 	name, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	if r.service = first(c.services, func(s *service) bool { return s.name == Service(name) }); r.service != nil {
+	r.service = first(c.services, func(s *service) bool { return s.name == Service(name) })
+	if r.service != nil {
 		r.URL.Path = "/" + rest
 	}
 	return r
@@ -160,6 +176,7 @@ func (c *Cloud) perform(r *call) (int, []byte) {
 	if text, ok := result.body.(plainText); ok || result.body == nil {
 		return result.status, []byte(text)
 	}
+
 	var answer bytes.Buffer
 	encoder := json.NewEncoder(&answer)
 	encoder.SetEscapeHTML(false)

@@ -44,6 +44,7 @@ func ByHand(t testing.TB, cloud *sim.Cloud, service sim.Service, method, path, b
 	if status >= http.StatusBadRequest {
 		t.Fatalf("%s %s %s: %d %s", service, method, path, status, answer)
 	}
+
 	cloud.Settle()
 	var envelope map[string]struct{ ID string }
 	if json.Unmarshal(answer, &envelope) == nil {
@@ -57,7 +58,9 @@ func ByHand(t testing.TB, cloud *sim.Cloud, service sim.Service, method, path, b
 // Match selects requests by service, method and a part of the path. An empty value matches all.
 func Match(service sim.Service, method, pathPart string) func(sim.Request) bool {
 	return func(r sim.Request) bool {
-		return (service == "" || r.Service == service) && (method == "" || r.Method == method) && strings.Contains(r.Path, pathPart)
+		serviceMatches := service == "" || r.Service == service
+		methodMatches := method == "" || r.Method == method
+		return serviceMatches && methodMatches && strings.Contains(r.Path, pathPart)
 	}
 }
 
@@ -74,5 +77,11 @@ func Always(match func(sim.Request) bool, fault sim.Fault) sim.Hook {
 // Nth is a hook that gives the fault to one matching request, counting from 1.
 func Nth(n int, match func(sim.Request) bool, fault sim.Fault) sim.Hook {
 	var seen atomic.Int64
-	return Always(func(r sim.Request) bool { return match(r) && seen.Add(1) == int64(n) }, fault)
+	isNth := func(r sim.Request) bool {
+		if !match(r) {
+			return false
+		}
+		return seen.Add(1) == int64(n)
+	}
+	return Always(isNth, fault)
 }
