@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -116,33 +117,18 @@ func TestCases(t *testing.T) {
 }
 
 func waysToSave() map[string]func(string) string {
-	ends := func(end string) func(string) string {
-		return strings.NewReplacer("\r\n", end, "\n", end).Replace
-	}
-	wide := func(mark string, unit func(rune) []byte) func(string) string {
-		return func(text string) string {
-			var data []byte
-			for _, c := range mark + strings.TrimPrefix(text, "\ufeff") {
-				data = append(data, unit(c)...)
-			}
-			return string(data)
-		}
-	}
-	little := func(c rune) []byte { return []byte{byte(c), byte(c >> 8)} }
+	marked := func(text string) string { return byteOrderMark + strings.TrimPrefix(text, byteOrderMark) }
 	indent := regexp.MustCompile(`(?m)^(export)? +`)
 	return map[string]func(string) string{
 		"as it is":         func(text string) string { return text },
-		"BOM":              func(text string) string { return "\ufeff" + text },
+		"BOM":              func(text string) string { return byteOrderMark + text },
 		"no last line end": func(text string) string { return strings.TrimRight(text, "\r\n") },
 		"Latin-1 comment":  func(text string) string { return "# Z\xfcrich\n" + text },
-		"CRLF":             ends("\r\n"),
-		"CR CRLF":          ends("\r\r\n"),
-		"CR":               ends("\r"),
-		"trailing blanks":  ends("  \n"),
-		"UTF-16LE":         wide("\ufeff", little),
-		"UTF-16LE no BOM":  wide("", little),
-		"UTF-16BE":         wide("\ufeff", func(c rune) []byte { return []byte{byte(c >> 8), byte(c)} }),
-		"UTF-32LE":         wide("\ufeff", func(c rune) []byte { return append(little(c), 0, 0) }),
+		"CRLF":             func(text string) string { return withLineEnds(text, "\r\n") },
+		"CR CRLF":          func(text string) string { return withLineEnds(text, "\r\r\n") },
+		"trailing blanks":  func(text string) string { return withLineEnds(text, "  \n") },
+		"UTF-16LE":         func(text string) string { return inUTF16(marked(text), binary.LittleEndian) },
+		"UTF-16BE":         func(text string) string { return inUTF16(marked(text), binary.BigEndian) },
 		"no-break indent": func(text string) string {
 			return indent.ReplaceAllStringFunc(text, strings.NewReplacer(" ", "\u00a0").Replace)
 		},

@@ -100,7 +100,6 @@ func TestConfKeysAndLines(t *testing.T) {
 		{"repeated key", conf + "username=b", has("username", "b").warns("line 3")},
 		{"secret on its own line", conf + "hush-tail\nhush==", has().warns("f:7:", "f:8:")},
 		{"secret below its key", confWithoutSecret + "password=\nhush=1", refused("no credential")},
-		{"mixed line ends", conf + "region=a\rca-file=b\n", has("region", "aca-file=b").warns("f:7", "carriage return")},
 		{"joined files", conf + "\ufeff[Route]\nrouter-id=a", has("[Route] router-id", "a")},
 		{"secret joined to its key", confWithoutSecret + "passwordhush", refused("f:6: password", "needs an =")},
 		{"colon", confWithoutSecret + "password: hush", refused("f:6: password", "key = value")},

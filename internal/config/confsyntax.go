@@ -43,7 +43,7 @@ var (
 
 // parseConf returns the headers and assignments of a cloud.conf, and one fault for each line that it cannot read.
 func parseConf(path, text string) (parsed []confLine, faults []error) {
-	lines := strings.Split(strings.ReplaceAll(text, "\r", ""), "\n")
+	lines := strings.Split(text, "\n")
 	for i := 0; i < len(lines) && len(faults) < maxWarnings; {
 		line, used, err := parseConfLine(lines[i:], Origin{File: path, Line: i + 1})
 		if err != nil {

@@ -1,85 +1,71 @@
 package config
 
 import (
-	"bytes"
-	"fmt"
-	"regexp"
-	"strings"
-	"unicode/utf8"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
 
-	"golang.org/x/text/encoding"
-	utf16 "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"cleat/internal/fault"
 )
 
-// readText returns a file's content as UTF-8 with "\n" line ends.
+// MaxFileSize is the limit of every file that cleat reads settings, certificates or keys from.
+const MaxFileSize = 1 << 20
+
+// pipeTimeout is how long a pipe or a device may take to end.
+const pipeTimeout = 3 * time.Second
+
+// ErrTooLarge is the cause for input past MaxFileSize.
+var ErrTooLarge = fault.Errorf("it is larger than 1 MiB, too large for a configuration file").WithFix("check the path")
+
+// ReadFile is ReadAll for a path that a user gives, which may name a device or a pipe that never ends.
+func ReadFile(path string) ([]byte, error) {
+	data, err := readLimited(path)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
+	}
+	return data, nil
+}
+
+func readLimited(path string) ([]byte, error) {
+	// Without O_NONBLOCK, opening a FIFO waits for a writer for ever.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) //nolint:gosec // the user names the file
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+
+	_ = file.SetReadDeadline(time.Now().Add(pipeTimeout)) // regular files take no deadline and need none
+	data, err := ReadAll(file)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, fault.Errorf("the pipe or device did not end within %s", pipeTimeout).WithFix("give a regular file")
+	}
+	return data, err
+}
+
+// ReadAll reads a user's text file, and returns it as DecodeText does. It stops reading at MaxFileSize.
+func ReadAll(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
+	if len(data) > MaxFileSize {
+		return nil, ErrTooLarge
+	}
+	if err != nil {
+		return nil, err
+	}
+	return DecodeText(data)
+}
+
+// readText reads a file of settings, and returns its text with "\n" line ends.
 func (r *reader) readText(path string) (string, error) {
-	data, err := ReadFile(path)
+	text, err := ReadFile(path)
 	if err != nil {
 		return "", err
 	}
 	r.config.Files = append(r.config.Files, path)
-	return r.decode(path, data)
-}
-
-func (r *reader) decode(path string, data []byte) (string, error) {
-	if wide, unit := wideEncoding(data); wide != nil {
-		decoded, err := wide.NewDecoder().Bytes(data)
-		if err != nil || len(data)%unit != 0 || bytes.ContainsRune(decoded, utf8.RuneError) {
-			return "", fmt.Errorf("%s: is damaged or cut short; save it again as UTF-8", path)
-		}
-		data = decoded
-	}
-	lines := splitLines(strings.TrimLeft(string(data), "\ufeff"))
-	for i, line := range lines {
-		at := Origin{File: path, Line: i + 1}
-		if strings.Contains(line, "\x00") {
-			return "", at.errorf("has a NUL byte, so the file is half-written or is not text")
-		}
-		if strings.Contains(strings.TrimSpace(line), "\r") {
-			r.warn(at.errorf("has a carriage return in its middle").WithFix("save the file with one kind of line end"))
-		}
-		if !utf8.ValidString(line) {
-			lines[i], _, _ = strings.Cut(strings.ToValidUTF8(line, "\x00"), "\x00")
-			if !inComment.MatchString(lines[i]) {
-				at.Key = keyOnLine(line)
-				return "", at.errorf("is not UTF-8").WithFix("save the file as UTF-8")
-			}
-		}
-	}
-	return strings.Join(lines, "\n"), nil
-}
-
-var (
-	inComment      = regexp.MustCompile(`^\s*[#;]|^[^"']*("[^"]*"|'[^']*')?\s+#`)
-	headerEndsInCR = regexp.MustCompile(`(?m)(^|\r)\[\pL+\]\r+\pL`)
-)
-
-// splitLines takes a lone CR for a line end only where the file has no other, or cannot be
-// read otherwise: elsewhere, cloud.conf's syntax drops it.
-func splitLines(text string) []string {
-	if !strings.Contains(strings.TrimRight(text, "\r\n"), "\n") || headerEndsInCR.MatchString(text) {
-		text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
-	}
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
-		lines[i] = strings.TrimRight(line, "\r")
-	}
-	return lines
-}
-
-// wideEncoding recognises UTF-16 and UTF-32, with the size of their code unit.
-func wideEncoding(data []byte) (encoding.Encoding, int) {
-	switch {
-	case len(data) < 4:
-		return nil, 1
-	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
-		return utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), 4
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), bytes.HasPrefix(data, []byte("\xfe\xff")),
-		data[0] != 0 && data[1] == 0 && data[2] != 0 && data[3] == 0:
-		return utf16.UTF16(utf16.LittleEndian, utf16.UseBOM), 2
-	case data[0] == 0 && data[1] != 0 && data[2] == 0 && data[3] != 0:
-		return utf16.UTF16(utf16.BigEndian, utf16.UseBOM), 2
-	}
-	return nil, 1
+	return settingsText(path, string(text))
 }

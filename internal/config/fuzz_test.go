@@ -2,6 +2,7 @@ package config
 
 import (
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -49,17 +50,24 @@ func readWithGcfg(text string) (file gcfgFile, accepted bool) {
 	return file, err == nil
 }
 
+// refusedCharacter matches a CR inside a line, and U+FFFD.
+var refusedCharacter = regexp.MustCompile(`\r[^\r\n]|\x{fffd}`)
+
 // compareWithGcfg reports whether gcfg accepts the text, and if so demands the same values.
 func compareWithGcfg(t *testing.T, text string) bool {
 	t.Helper()
 	want, accepted := readWithGcfg(text)
-	// To gcfg, a file whose lines end in CR is one line, which cannot hold a credential.
-	if !accepted || len(splitLines(text)) != strings.Count(text, "\n")+1 {
+	if !accepted {
 		return false
 	}
+	// gcfg drops a CR inside a line and keeps U+FFFD, where cleat asks for the file to be saved again.
+	decoded, err := settingsText("f", text)
+	if err != nil && refusedCharacter.MatchString(text) {
+		return false
+	}
+
 	// Bad values of the keys that gcfgFile lacks are beyond this comparison.
 	r := newReader(nil, sectionLoadBalancer, sectionNetworking, sectionRoute, sectionBlockStorage, sectionMetadata)
-	decoded, err := r.decode("f", []byte(text))
 	if err == nil {
 		err = r.readConf("f", decoded)
 	}

@@ -19,7 +19,14 @@ var (
 
 // yamlError words a syntax error afresh, since the library's text may quote a secret.
 func yamlError(path, text string, err error) error {
+	// The encoding is the cause to name if it is wrong, since the line may then look right in an editor.
 	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if err := checkEncoding(Origin{File: path, Line: i + 1}, strings.TrimRight(line, "\r")); err != nil {
+			return err
+		}
+	}
+
 	at := Origin{File: path, Line: faultyLine(lines, err)}
 	line := lines[at.Line-1]
 	at.Key = keyOnLine(line)

@@ -106,7 +106,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		windows, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(replaced("\n", "\r\n"))
 		ok(r.t, err)
 		for _, same := range []string{
-			r.conf, windows, "\ufeff" + r.conf, replaced("\n", "\r\n"), replaced("\n", "\r"), replaced("=", "\t= ", "\n", " \t\n  "),
+			r.conf, windows, "\ufeff" + r.conf, replaced("\n", "\r\n"), replaced("=", "\t= ", "\n", " \t\n  "),
 			replaced("[Global]", "[GLOBAL]", "auth-url", "Auth_URL", "region=", "Region="),
 		} {
 			r.run(same).finds().says("login.user", checkup.OK, "rené")

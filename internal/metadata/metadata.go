@@ -3,7 +3,6 @@
 package metadata
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -106,11 +105,12 @@ var serverID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 // parse reads meta_data.json. Its errors continue a sentence about the document, and quote nothing of it
 // but the ID: it may hold the server's password.
 func parse(document []byte) (Identity, error) {
-	if !utf8.Valid(document) {
+	document, err := config.DecodeText(document)
+	if err != nil || !utf8.Valid(document) {
 		return Identity{}, errors.New("is not UTF-8 text")
 	}
 	var identity Identity
-	err := json.Unmarshal(bytes.TrimPrefix(document, []byte("\uFEFF")), &identity)
+	err = json.Unmarshal(document, &identity)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return Identity{}, fmt.Errorf("stops being JSON at byte %d of %d", syntax.Offset, len(document))
 	}
