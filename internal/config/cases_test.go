@@ -3,56 +3,11 @@ package config
 import (
 	"encoding/binary"
 	"encoding/json"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 )
-
-// want is what a load must give, in the form of testdata/cases/*/want.json.
-type want struct {
-	Args     []string          `json:"args"`
-	Settings map[string]string `json:"settings"`
-	Warnings []string          `json:"warning_mentions"`
-	Error    []string          `json:"error_mentions"`
-}
-
-// secretMark is in the secrets of these tests, and must be in no message.
-var secretMark = regexp.MustCompile(`(?i)made.?up|hush`)
-
-func (w want) check(t *testing.T, got *Config, err error) {
-	t.Helper()
-	if (err != nil) != (w.Error != nil) {
-		t.Fatalf("error = %v, want one that mentions %q", err, w.Error)
-	}
-	if err != nil {
-		checkMessage(t, err.Error(), w.Error)
-		return
-	}
-	checkMessage(t, strings.Join(got.Warnings, "\n"), w.Warnings)
-	texts := map[string]string{}
-	for _, s := range got.RevealedSettings() {
-		texts[strings.TrimPrefix(s.Name(), "[Global] ")] = s.Value
-	}
-	for name, text := range w.Settings {
-		if got, ok := texts[name]; !ok || got != text {
-			t.Errorf("%s = %q, want %q", name, got, text)
-		}
-	}
-}
-
-func checkMessage(t *testing.T, message string, mentions []string) {
-	t.Helper()
-	for _, mention := range mentions {
-		if !strings.Contains(message, mention) {
-			t.Errorf("%q does not mention %q", message, mention)
-		}
-	}
-	if secretMark.MatchString(message) {
-		t.Errorf("%q holds a secret", message)
-	}
-}
 
 func caseDirs(tb testing.TB) []string {
 	tb.Helper()
@@ -67,31 +22,7 @@ func caseInput(dir string) string {
 	return firstExisting([]string{dir + "/cloud.conf", dir + "/clouds.yaml", dir + "/openrc.sh"})
 }
 
-func mustRead(tb testing.TB, path string) string {
-	tb.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	return string(data)
-}
-
-// writeFiles puts the files in a new working directory.
-func writeFiles(t testing.TB, files map[string]string) {
-	t.Helper()
-	t.Chdir(t.TempDir())
-	for path, text := range files {
-		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-}
-
-// TestCases reads each case in each of the ways that an editor may have saved it.
-func TestCases(t *testing.T) {
+func TestSampleFilesGiveTheSameResultHoweverTheyAreSaved(t *testing.T) {
 	for _, dir := range caseDirs(t) {
 		var w want
 		if err := json.Unmarshal([]byte(mustRead(t, dir+"/want.json")), &w); err != nil {

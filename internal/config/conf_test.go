@@ -6,47 +6,13 @@ import (
 )
 
 const (
-	confWithoutSecret = "[Global]\nauth-url=https://keystone.example.test/v3\nusername=k8s\ntenant-name=shop\ndomain-name=Default\n"
+	confWithoutSecret = "[Global]\nauth-url=https://keystone.example.test/v3\n" +
+		"username=k8s\ntenant-name=shop\ndomain-name=Default\n"
 	// conf has six lines.
 	conf = confWithoutSecret + "password=hush\n"
 )
 
-func has(pairs ...string) want {
-	w := want{Settings: map[string]string{}}
-	for i := 0; i < len(pairs); i += 2 {
-		w.Settings[pairs[i]] = pairs[i+1]
-	}
-	return w
-}
-
-func (w want) warns(mentions ...string) want {
-	w.Warnings = mentions
-	return w
-}
-
-func refused(mentions ...string) want { return want{Error: mentions} }
-
-type fileTest struct {
-	name, text string
-	want       want
-}
-
-// testFiles loads each text from a file named f. A test that wants no warning must get none.
-func testFiles(t *testing.T, tests []fileTest) {
-	t.Helper()
-	for _, test := range tests {
-		t.Run(test.name, func(t *testing.T) {
-			writeFiles(t, map[string]string{"f": test.text})
-			got, err := Load(Source{Path: "f"})
-			test.want.check(t, got, err)
-			if err == nil && test.want.Warnings == nil && got.Warnings != nil {
-				t.Errorf("unwanted warnings: %q", got.Warnings)
-			}
-		})
-	}
-}
-
-func TestConfValues(t *testing.T) {
+func TestAConfValueIsReadAsMeantOrGetsAMessage(t *testing.T) {
 	password := func(text string) string { return confWithoutSecret + "password" + text + "\n" }
 	testFiles(t, []fileTest{
 		{"comment sign", password("=hush#hush"), has("password", "hush").warns("f:6: password", "double quotes")},
@@ -56,7 +22,11 @@ func TestConfValues(t *testing.T) {
 		{"inner quotes", password(`=hush"a"b`), has("password", "hushab").warns("password")},
 		{"typographic secret", password("=“hush”"), has("password", "“hush”").warns("password", "quotes")},
 		{"typographic region", conf + "region=“One”", has("region", "One").warns("f:7: region")},
-		{"quoted network", conf + "[Networking]\npublic-network-name='a'", has("[Networking] public-network-name", `"'a'"`).warns("quotes")},
+		{
+			"quoted network",
+			conf + "[Networking]\npublic-network-name='a'",
+			has("[Networking] public-network-name", `"'a'"`).warns("quotes"),
+		},
 		{"no-break spaces around =", password("\u00a0=\u00a0hush"), has("password", "hush")},
 		{"no-break space after a secret", password("=hush\u00a0"), has("password", "hush\u00a0").warns("no-break")},
 		{"no-break space after a name", conf + "region=One\u00a0", has("region", "One").warns("no-break")},
@@ -66,13 +36,24 @@ func TestConfValues(t *testing.T) {
 		{"joined line", password("=hush\\\nregion=x"), has("password", "hushregion=x").warns("password", "joins")},
 		{"Latin-1 secret", password("=hush\xe9"), refused("f:6: password", "UTF-8")},
 		{"Latin-1 secret with a comment sign", password("=\"hush #\xe9\""), refused("f:6: password", "UTF-8")},
-		{"bare seconds", conf + "[LoadBalancer]\nmonitor-delay=7", has("[LoadBalancer] monitor-delay", "7s").warns("write 7s")},
+		{
+			"bare seconds",
+			conf + "[LoadBalancer]\nmonitor-delay=7",
+			has("[LoadBalancer] monitor-delay", "7s").warns("write 7s"),
+		},
 		{"inexact tls-insecure", conf + "tls-insecure=True", has("tls-insecure", "false").warns("tls-insecure")},
 		{"zero timeout", conf + "[Metadata]\nrequest-timeout=0", has("[Metadata] request-timeout", "1m0s")},
-		{"own metadata keys", conf + "[Metadata]\nservice-url=https://m.example.test\nca-file=a\nconfig-drive=b\nservice-timeout=2s", has(
-			"[Metadata] service-url", "https://m.example.test", "[Metadata] ca-file", "a", "ca-file", "",
-			"[Metadata] config-drive", "b", "[Metadata] service-timeout", "2s")},
-		{"bad search order", conf + "[Metadata]\nsearch-order=configdrive", has().warns("f:8: search-order", `"configdrive"`)},
+		{
+			"own metadata keys",
+			conf + "[Metadata]\nservice-url=https://m.example.test\nca-file=a\nconfig-drive=b\nservice-timeout=2s",
+			has("[Metadata] service-url", "https://m.example.test", "[Metadata] ca-file", "a", "ca-file", "",
+				"[Metadata] config-drive", "b", "[Metadata] service-timeout", "2s"),
+		},
+		{
+			"bad search order",
+			conf + "[Metadata]\nsearch-order=configdrive",
+			has().warns("f:8: search-order", `"configdrive"`),
+		},
 		{"sort order", conf + "[Networking]\naddress-sort-order=10.0.0.1/8, x fd00::/8",
 			has("[Networking] address-sort-order", "10.0.0.0/8, fd00::/8").warns("item 2")},
 		{"bad bool", conf + "[LoadBalancer]\nenabled=maybe", refused("f:8: enabled", `"maybe"`)},
@@ -85,17 +66,29 @@ func TestConfValues(t *testing.T) {
 	})
 }
 
-func TestConfKeysAndLines(t *testing.T) {
+func TestAMistypedConfKeyOrLineIsNamed(t *testing.T) {
 	testFiles(t, []fileTest{
 		{"misspelt key", conf + "regoin=x", has().warns("f:7: regoin", "did you mean region?")},
 		{"key of clouds.yaml", conf + "region_name=x", has("region", "").warns("did you mean region?")},
-		{"misspelt secret key", confWithoutSecret + "pasword=hush", refused("no credential", "f:6: pasword", "did you mean password?")},
+		{
+			"misspelt secret key",
+			confWithoutSecret + "pasword=hush",
+			refused("no credential", "f:6: pasword", "did you mean password?"),
+		},
 		{"key in the wrong section", conf + "subnet-id=x", has().warns("belongs in [LoadBalancer]")},
 		{"far key", conf + "colour=x", has().warns("f:7: colour")},
 		{"retired key", conf + "[LoadBalancer]\nuse-octavia=true", has().warns("use-octavia", "no longer")},
-		{"misspelt section", conf + "[LoadBalancers]\nenabled=no", has("[LoadBalancer] enabled", "true").warns("did you mean [LoadBalancer]?")},
+		{
+			"misspelt section",
+			conf + "[LoadBalancers]\nenabled=no",
+			has("[LoadBalancer] enabled", "true").warns("did you mean [LoadBalancer]?"),
+		},
 		{"class without a name", conf + "[LoadBalancerClass]\nsubnet-id=x", has().warns("needs a name")},
-		{"typographic class", conf + "[LoadBalancerClass “a”]\nsubnet-id=x", has(`[LoadBalancerClass "a"] subnet-id`, "x")},
+		{
+			"typographic class",
+			conf + "[LoadBalancerClass “a”]\nsubnet-id=x",
+			has(`[LoadBalancerClass "a"] subnet-id`, "x"),
+		},
 		{"alias and key", conf + "project_name=other", has("tenant-name", "shop").warns("f:7: project_name")},
 		{"repeated key", conf + "username=b", has("username", "b").warns("line 3")},
 		{"secret on its own line", conf + "hush-tail\nhush==", has().warns("f:7:", "f:8:")},
@@ -112,7 +105,7 @@ func TestConfKeysAndLines(t *testing.T) {
 	})
 }
 
-func TestIncompleteCredentials(t *testing.T) {
+func TestAnIncompleteCredentialIsRefusedWithTheMissingKey(t *testing.T) {
 	global := func(lines ...string) string {
 		return "[Global]\nauth-url=https://keystone.example.test/v3\n" + strings.Join(lines, "\n")
 	}
@@ -127,9 +120,42 @@ func TestIncompleteCredentials(t *testing.T) {
 		{"trustee", global("trust-id=a", "trustee-id=b", "trustee-password=hush"), has("trustee-id", "b")},
 		{"credential without secret", global("application-credential-id=a"), refused("application-credential-secret")},
 		{"secret without credential", global("application-credential-secret=hush"), refused("application-credential-id")},
-		{"named credential without user", global("application-credential-name=a", "application-credential-secret=hush"), refused("username")},
+		{
+			"named credential without user",
+			global("application-credential-name=a", "application-credential-secret=hush"),
+			refused("username"),
+		},
 		{"password and credential", conf + "application-credential-id=a", has().warns("password comes first")},
 		{"half a client certificate", conf + "cert-file=missing.pem", has().warns("key-file")},
 		{"own domain wins", conf + "tenant-domain-name=b\ndomain-id=c", has("tenant-domain-id", "").warns("f:8: domain-id")},
+	})
+}
+
+func TestAnEmptyTextCountsAsUnset(t *testing.T) {
+	const internalNames = "[Networking] internal-network-name"
+	testFiles(t, []fileTest{
+		{"internal network", conf + "[Networking]\ninternal-network-name=\"\"", has(internalNames, "")},
+		{"public network", conf + "[Networking]\npublic-network-name=", has("[Networking] public-network-name", "")},
+		{"beside a name", conf + "[Networking]\ninternal-network-name=a\ninternal-network-name=", has(internalNames, `"a"`)},
+		{"algorithm", conf + "[LoadBalancer]\nlb-method=\"\"", has("[LoadBalancer] lb-method", "ROUND_ROBIN")},
+		{
+			"suffix",
+			conf + "[LoadBalancer]\ningress-hostname-suffix=\"\"",
+			has("[LoadBalancer] ingress-hostname-suffix", "nip.io"),
+		},
+		{"endpoint type", conf + "os-endpoint-type=\"\"", has("os-endpoint-type", "public")},
+	})
+}
+
+func TestAMistypedRequestForInternalLoadBalancersIsRefused(t *testing.T) {
+	const public = "public addresses"
+	testFiles(t, []fileTest{
+		{"typo", conf + "[LoadBalancer]\ninternal-ib=true", refused("f:8: internal-ib", public, "internal-lb = true")},
+		{"another word", conf + "[LoadBalancer]\ninternal=true", refused("f:8", public)},
+		{"wrong section", conf + "internal-lb=true", refused("f:7", public, "[LoadBalancer]")},
+		{"misspelt section", conf + "[LoadBalancers]\ninternal-lb=true", refused("f:8", public)},
+		{"right", conf + "[LoadBalancer]\ninternal_lb=true", has("[LoadBalancer] internal-lb", "true")},
+		{"also right", conf + "internal-lb=true\n[LoadBalancer]\ninternal-lb=false", has().warns("f:7")},
+		{"turned off", conf + "[LoadBalancer]\ninternal-ib=false", has().warns("internal-lb")},
 	})
 }

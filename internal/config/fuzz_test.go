@@ -45,8 +45,10 @@ func readWithGcfg(text string) (file gcfgFile, accepted bool) {
 	lb := &file.LoadBalancer
 	lb.Enabled, lb.Shared, lb.Retries, lb.Delay.Duration = true, 2, 1, 5*time.Second
 	err := gcfg.FatalOnly(gcfg.ReadStringInto(&file, text))
-	delete(file.LoadBalancerClass, "")                                                                             // no Service can choose it
-	file.Networking.Names = slices.DeleteFunc(file.Networking.Names, func(name string) bool { return name == "" }) // empty means unset
+
+	// To cleat, a class without a name cannot be chosen, and an empty network name means unset.
+	delete(file.LoadBalancerClass, "")
+	file.Networking.Names = slices.DeleteFunc(file.Networking.Names, func(name string) bool { return name == "" })
 	return file, err == nil
 }
 
@@ -114,7 +116,9 @@ func randomConf(random *rand.Rand) string {
 			{"[LoadBalancer]", "monitor-delay", pick("1m30s", `"1.5s"`, "0", "7")},
 		}
 		line := lines[random.IntN(len(lines))]
-		file.WriteString(line[0] + pick("\n", "\r\n", "\n\n  ") + line[1] + pick("=", " = ", "\t=", "=", " #") + line[2] + pick("\n", "\r\n", " # x\n"))
+		file.WriteString(line[0] + pick("\n", "\r\n", "\n\n  "))
+		file.WriteString(line[1] + pick("=", " = ", "\t=", "=", " #"))
+		file.WriteString(line[2] + pick("\n", "\r\n", " # x\n"))
 	}
 	return file.String()
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-func TestFilesThatAreNoConfiguration(t *testing.T) {
+func TestAFileThatIsNoConfigurationIsRefused(t *testing.T) {
 	testFiles(t, []fileTest{
 		{"empty", "", refused("f: is empty")},
 		{"comments", "# soon\n\n", refused("f: is empty")},
@@ -38,7 +38,7 @@ func TestFileCutBeforeItsSecretIsRefused(t *testing.T) {
 	}
 }
 
-func TestSpecialFiles(t *testing.T) {
+func TestDevicesPipesAndFoldersAreRefusedWithoutHanging(t *testing.T) {
 	writeFiles(t, nil)
 	for _, name := range []string{"unopened", "stalled"} {
 		if err := syscall.Mkfifo(name, 0o600); err != nil {
@@ -58,19 +58,22 @@ func TestSpecialFiles(t *testing.T) {
 	}
 }
 
-func TestLoadFiles(t *testing.T) {
+func TestSeveralFilesAreMergedKeyByKey(t *testing.T) {
 	writeFiles(t, map[string]string{
-		"a": conf + "region=one\n[BlockStorage]\nrescan-on-resize=true\nnode-volume-attach-limit=1\n[LoadBalancer]\nenabled=x\n",
-		"b": "[Global]\npassword=hush2\n[BlockStorage]\nnode-volume-attach-limit=2\n" + strings.Replace(conf, "]", ` "x"]`, 1),
+		"a": conf + "region=one\n[BlockStorage]\nrescan-on-resize=true\nnode-volume-attach-limit=1\n" +
+			"[LoadBalancer]\nenabled=x\n",
+		"b": "[Global]\npassword=hush2\n[BlockStorage]\nnode-volume-attach-limit=2\n" +
+			strings.Replace(conf, "]", ` "x"]`, 1),
 		"c": "[BlockStorage]\nignore-volume-az=true\n",
 		"y": cloud,
 	})
 	got, err := LoadFiles([]string{"a", "b"}, "", nil)
-	has("password", "hush2", "region", "one", "[BlockStorage] rescan-on-resize", "true", "[BlockStorage] node-volume-attach-limit", "2").check(t, got, err)
+	has("password", "hush2", "region", "one",
+		"[BlockStorage] rescan-on-resize", "true", "[BlockStorage] node-volume-attach-limit", "2").check(t, got, err)
 	if diff := cmp.Diff([]string{"a", "b"}, got.Files); diff != "" {
 		t.Error(diff)
 	}
-	if origin := got.Origins["[Global] password"]; origin != (Origin{"b", 2, "password"}) {
+	if origin := got.Origins["[Global] password"]; origin != (Origin{File: "b", Line: 2, Key: "password"}) {
 		t.Errorf("the password's origin is %v", origin)
 	}
 	got, err = LoadFiles([]string{"a", "b"}, "x", nil)
@@ -85,7 +88,7 @@ func TestLoadFiles(t *testing.T) {
 	has("password", "", "[BlockStorage] ignore-volume-az", "true").warns("missing").check(t, got, err)
 }
 
-func TestChanged(t *testing.T) {
+func TestChangedNamesExactlyTheSettingsThatDiffer(t *testing.T) {
 	before, after := Defaults(), Defaults()
 	if names := Changed(before, after); names != nil {
 		t.Errorf("equal settings differ in %q", names)
@@ -101,7 +104,7 @@ func TestChanged(t *testing.T) {
 	}
 }
 
-func TestMethodOrder(t *testing.T) {
+func TestLoginMethodsHaveAFixedPrecedence(t *testing.T) {
 	for global, method := range map[Global]Method{
 		{TrustID: "a", Token: "b", Password: "c"}:     MethodTrust,
 		{Token: "b", Password: "c"}:                   MethodToken,
@@ -115,7 +118,7 @@ func TestMethodOrder(t *testing.T) {
 	}
 }
 
-func TestNearest(t *testing.T) {
+func TestNearestSuggestsOnlyCloseWords(t *testing.T) {
 	known := []string{"region", "user-id", "username", "RegionOne", "key"}
 	for word, near := range map[string]string{
 		"regoin": "region", "USER_NAME": "username", "regionone": "RegionOne", "kye": "key", "colour": "", "": "", "x": "",

@@ -39,14 +39,26 @@ func TestOpenrcGivesWhatAShellWould(t *testing.T) {
 	testFiles(t, tests)
 }
 
-func TestOpenrcFaults(t *testing.T) {
+func TestAnOpenrcValueInDoubtGetsAMessage(t *testing.T) {
 	password := func(text string) string { return openrcWithoutSecret + "export OS_PASSWORD" + text + "\n" }
 	testFiles(t, []fileTest{
 		{"command", password("=`echo hush`"), refused("f:3: OS_PASSWORD", "command")},
-		{"prompt", openrcWithoutSecret + `[ -z "$OS_PASSWORD" ] && read -rsp "Password: " OS_PASSWORD`, refused("f:3: OS_PASSWORD", "prompt")},
-		{"prompt that is not reached", openrc + `if [ -z "$OS_PASSWORD" ]; then read -s OS_PASSWORD; fi`, has("password", "hush")},
+		{
+			"prompt",
+			openrcWithoutSecret + `[ -z "$OS_PASSWORD" ] && read -rsp "Password: " OS_PASSWORD`,
+			refused("f:3: OS_PASSWORD", "prompt"),
+		},
+		{
+			"prompt that is not reached",
+			openrc + `if [ -z "$OS_PASSWORD" ]; then read -s OS_PASSWORD; fi`,
+			has("password", "hush"),
+		},
 		{"unknown condition", openrc + "if [ -f x ]; then export OS_CACERT=x; fi", refused("f:4: OS_CACERT", "condition")},
-		{"command for what is not needed", openrc + "export OS_TOKEN=$(x) OS_PROJECT_NAME=$(y) PS1=$(z)", has("token", "").warns("OS_TOKEN", "OS_PROJECT_NAME")},
+		{
+			"command for what is not needed",
+			openrc + "export OS_TOKEN=$(x) OS_PROJECT_NAME=$(y) PS1=$(z)",
+			has("token", "").warns("OS_TOKEN", "OS_PROJECT_NAME"),
+		},
 		{"dollar", password(`="hush$hush"`), has("password", "hush").warns("f:3: OS_PASSWORD", "single quotes")},
 		{"process ID", password("=hush$$"), refused("f:3: OS_PASSWORD", "single quotes")},
 		{"semicolon", password("=hush;hush"), has("password", "hush").warns("f:3: OS_PASSWORD")},
@@ -58,10 +70,18 @@ func TestOpenrcFaults(t *testing.T) {
 		{"unclosed quote", password("=\"hush\nexport OS_REGION_NAME=\"a\""), refused("f:3: OS_PASSWORD")},
 		{"bracket", password("=hush(hush"), refused("f:3: OS_PASSWORD")},
 		{"PowerShell", `$env:OS_PASSWORD="hush"`, refused("f:1: OS_PASSWORD", "Windows")},
-		{"misspelt variable", openrc + "export OS_REGOIN_NAME=a OS_IMAGE_API_VERSION=2", has().warns("did you mean OS_REGION_NAME?")},
+		{
+			"misspelt variable",
+			openrc + "export OS_REGOIN_NAME=a OS_IMAGE_API_VERSION=2",
+			has().warns("did you mean OS_REGION_NAME?"),
+		},
 		{"sourced file", openrc + ". ./other", has().warns("f:4", "not followed")},
 		{"recursion", openrc + "f() { f; f; }; f", has()},
-		{"doubling", openrc + "A=a\n" + strings.Repeat("A=$A$A\n", 99) + "OS_REGION_NAME=$A", refused("OS_REGION_NAME", "too long")},
+		{
+			"doubling",
+			openrc + "A=a\n" + strings.Repeat("A=$A$A\n", 99) + "OS_REGION_NAME=$A",
+			refused("OS_REGION_NAME", "too long"),
+		},
 		{"deep nesting", openrc + strings.Repeat("$(", 20000), refused("f:4")},
 	})
 }

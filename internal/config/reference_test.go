@@ -29,7 +29,8 @@ func TestReferenceIsCurrent(t *testing.T) {
 func reference() string {
 	var page strings.Builder
 	page.WriteString("<!-- Generated from internal/config/table.go by: make generate -->\n\n" +
-		"# Settings\n\nEvery key that cleat reads from cloud.conf. [Configuration](../configuration.md) has the syntax and the other kinds of file.\n")
+		"# Settings\n\nEvery key that cleat reads from cloud.conf. " +
+		"[Configuration](../configuration.md) has the syntax and the other kinds of file.\n")
 	class := new(LoadBalancerClass).section()
 	class.name = namedSection(class.name, "name")
 	for _, s := range append(Defaults().sections(), class) {

@@ -50,12 +50,13 @@ func TestYAMLPastALimitOrMistypedIsRefusedWithItsCause(t *testing.T) {
 
 func TestYAMLWithinTheLimitsIsAccepted(t *testing.T) {
 	for name, text := range map[string]string{
-		"empty":                       "",
-		"keys at the limit":           repeatLines(maxYAMLKeys, "k%d: v"),
-		"no-break space in a block":   "content: |\n  a:\u00a0b\n",
-		"no-break space within text":  "a: 10\u00a0GiB\n",
-		"many aliases of a long text": "a: &a " + strings.Repeat("x", 500_000) + "\nb: [" + strings.Repeat("*a,", 50_000) + "]\n",
-		"alias":                       "a: &a {b: c}\nd: {<<: *a, b: e}\n",
+		"empty":                      "",
+		"keys at the limit":          repeatLines(maxYAMLKeys, "k%d: v"),
+		"no-break space in a block":  "content: |\n  a:\u00a0b\n",
+		"no-break space within text": "a: 10\u00a0GiB\n",
+		"many aliases of a long text": "a: &a " + strings.Repeat("x", 500_000) +
+			"\nb: [" + strings.Repeat("*a,", 50_000) + "]\n",
+		"alias": "a: &a {b: c}\nd: {<<: *a, b: e}\n",
 	} {
 		if err := CheckYAML("f", text); err != nil {
 			t.Errorf("%s: %v", name, err)
@@ -66,7 +67,11 @@ func TestYAMLWithinTheLimitsIsAccepted(t *testing.T) {
 func TestLargeCloudsYAMLIsRefusedWithItsLine(t *testing.T) {
 	testFiles(t, []fileTest{
 		{"early error", earlyError(990), refused("f:", "not valid YAML")},
-		{"early tab", cloud + "\tregion_name: r\n" + repeatLines(990, "    k%d: "+strings.Repeat("v", 90)), refused("f:9", "tab")},
+		{
+			"early tab",
+			cloud + "\tregion_name: r\n" + repeatLines(990, "    k%d: "+strings.Repeat("v", 90)),
+			refused("f:9", "tab"),
+		},
 		{"aliases", cloud + aliasBomb(), refused("100000")},
 		{"dense block", cloud + "x: {" + strings.Repeat("z,", 500_000), refused("100000 lines, commas")},
 	})
@@ -113,7 +118,8 @@ func BenchmarkInput(b *testing.B) {
 
 func TestADeeplyNestedOpenrcIsRefusedUnparsed(t *testing.T) {
 	writeFiles(t, map[string]string{"f": openrc + strings.Repeat("(", 1001)})
-	if _, err := Load(Source{Path: "f"}); err == nil || !strings.Contains(err.Error(), "more than 1,000 opening brackets") {
+	_, err := Load(Source{Path: "f"})
+	if err == nil || !strings.Contains(err.Error(), "more than 1,000 opening brackets") {
 		t.Errorf("got %v; want the limit named", err)
 	}
 }

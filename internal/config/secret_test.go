@@ -28,31 +28,20 @@ func TestNoSecretIsShownWhereverItIsWritten(t *testing.T) {
 		"key as the metadata's CA": conf + "[Metadata]\nca-file=" + quoted(keyPEM),
 		"password in auth-url":     conf + "auth-url=https://k8s:hush@keystone.example.test/v3",
 		"lines that ran together":  conf + "region=One token=hush",
-		"secret in place of an ID": "[Global]\nauth-url=https://k.example.test\napplication-credential-secret=x\napplication-credential-id=" + keyBody,
+		"secret in place of an ID": "[Global]\nauth-url=https://k.example.test\n" +
+			"application-credential-secret=x\napplication-credential-id=" + keyBody,
 	} {
 		t.Run(name, func(t *testing.T) {
 			writeFiles(t, map[string]string{"f": text})
 			loaded, err := Load(Source{Path: "f"})
 			shown := fmt.Sprint(err)
 			if err == nil {
-				shown = fmt.Sprint(loaded.Settings(), loaded.Warnings, loaded.SecretFiles(), loaded.Global.KeyFile, loaded.Global.CertFile)
+				shown = fmt.Sprint(loaded.Settings(), loaded.Warnings, loaded.SecretFiles(),
+					loaded.Global.KeyFile, loaded.Global.CertFile)
 			}
 			if strings.Contains(shown, "hush") || strings.Contains(shown, "LS0tLS1C") {
 				t.Errorf("the secret is in: %s", shown)
 			}
 		})
 	}
-}
-
-func TestAMistypedRequestForInternalLoadBalancersIsRefused(t *testing.T) {
-	const public = "public addresses"
-	testFiles(t, []fileTest{
-		{"typo", conf + "[LoadBalancer]\ninternal-ib=true", refused("f:8: internal-ib", public, "internal-lb = true")},
-		{"another word", conf + "[LoadBalancer]\ninternal=true", refused("f:8", public)},
-		{"wrong section", conf + "internal-lb=true", refused("f:7", public, "[LoadBalancer]")},
-		{"misspelt section", conf + "[LoadBalancers]\ninternal-lb=true", refused("f:8", public)},
-		{"right", conf + "[LoadBalancer]\ninternal_lb=true", has("[LoadBalancer] internal-lb", "true")},
-		{"also right", conf + "internal-lb=true\n[LoadBalancer]\ninternal-lb=false", has().warns("f:7")},
-		{"turned off", conf + "[LoadBalancer]\ninternal-ib=false", has().warns("internal-lb")},
-	})
 }
