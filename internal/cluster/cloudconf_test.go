@@ -4,6 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"cleat/internal/cluster/addons"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/spec"
@@ -17,59 +20,157 @@ import (
 // runOn returns a Run that has a login and no cluster.
 func runOn(t *testing.T, cloud *sim.Cloud) *Run {
 	t.Helper()
-	settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, cloud.CloudConf(simtest.Serve(t, cloud)))})
+	settings := loadConf(t, cloud.CloudConf(simtest.Serve(t, cloud)))
+	client, err := openstack.Connect(t.Context(), settings, openstack.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &Run{Options: Options{Login: settings.Global}}
-	if r.Cloud, err = openstack.Connect(t.Context(), settings, openstack.Options{}); err != nil {
+	t.Cleanup(client.Close)
+	return &Run{Options: Options{Login: settings.Global, Cloud: client}}
+}
+
+// loadConf reads a cloud.conf as the cluster's controller would.
+func loadConf(t *testing.T, text string) *config.Config {
+	t.Helper()
+	settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, text)})
+	if err != nil {
+		t.Fatalf("%v, in:\n%s", err, text)
+	}
+	return settings
+}
+
+func givenCredential() *config.Global {
+	return &config.Global{ApplicationCredentialID: "id", ApplicationCredentialSecret: "word"}
+}
+
+// withLogin returns a cloud.conf after cleat has put a login into it.
+func withLogin(t *testing.T, r *Run, text string, login *config.Global) string {
+	t.Helper()
+	conf, err := config.ParseConfFile(addons.ConfigKey, []byte(text))
+	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(r.Cloud.Close)
-	return r
+	if err := r.editConf(conf, secretPlan{}, login); err != nil {
+		t.Fatal(err)
+	}
+	return conf.String()
+}
+
+// newClusterConf returns the cloud.conf that a new cluster gets.
+func newClusterConf(t *testing.T, r *Run, layout state.Layout, login *config.Global) string {
+	t.Helper()
+	secret, err := r.newSecret(t.Context(), layout)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return withLogin(t, r, string(secret.Data[addons.ConfigKey]), login)
+}
+
+func TestANewCredentialLeavesNothingOfTheOldOne(t *testing.T) {
+	byName := &config.Global{ApplicationCredentialName: "name", UserID: "user", ApplicationCredentialSecret: `a"b\#`}
+	for name, old := range map[string]string{
+		"password":         "username=stale\npassword=stale\ndomain-name=stale\ntenant-name=stale\n",
+		"token":            "token=stale\ntenant-id=stale\n",
+		"trust":            "trust-id=stale\ntrustee-id=stale\ntrustee-password=stale\nuser-id=stale\n",
+		"aliases":          "project-name=stale\nproject_domain_id=stale\nuser_domain_name=stale\n",
+		"other spellings":  "Application_Credential_ID=stale\n\tAPPLICATION-CREDENTIAL-SECRET\u00a0= stale\n",
+		"by name":          "application-credential-name=stale\napplication-credential-secret=stale\nusername=stale\n",
+		"quotes":           "password = \"stale \\\" [x]\" # stale\n",
+		"continued line":   "password=stale\\\n[stale]\n",
+		"repeated key":     "application-credential-secret=stale\napplication-credential-secret=stale2\n",
+		"repeated section": "password=stale\n[Route]\n[ global ]\npassword=stale\napplication-credential-id=stale\n",
+		"CRLF":             "username=stale\r\npassword=stale\r\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			checkLoginIsReplaced(t, old, givenCredential())
+			checkLoginIsReplaced(t, old, byName)
+		})
+	}
+}
+
+// checkLoginIsReplaced puts a login into a cloud.conf whose [Global] has the old lines.
+func checkLoginIsReplaced(t *testing.T, old string, login *config.Global) {
+	t.Helper()
+	const (
+		authURL = "https://keystone.example.test"
+		start   = "# The operator's note\n[Global]\nauth-url=" + authURL + "\n"
+		others  = "[Global \"west\"]\npassword=theirs\n[LoadBalancer]\nsubnet-id = a ; why\n"
+	)
+	text := withLogin(t, &Run{}, start+old+others, login)
+
+	want := *login
+	want.AuthURL, want.EndpointType = authURL, "public"
+	if got := loadConf(t, text); got.Global != want || got.Warnings != nil {
+		t.Errorf("the login is %+v, with the warnings %q", got.Global, got.Warnings)
+	}
+	if strings.Contains(text, "stale") || !strings.HasPrefix(text, start) || !strings.HasSuffix(text, others) {
+		t.Errorf("want no stale line, and the other lines untouched, in:\n%s", text)
+	}
+	if again := withLogin(t, &Run{}, text, login); again != text {
+		t.Errorf("a second edit gave:\n%s", again)
+	}
+}
+
+func TestOnlyALoginThatCleatIssuedIsRenewed(t *testing.T) {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{issuedAnnotation: "issued"}}}
+	for lines, want := range map[string]bool{
+		"Application_Credential_ID = issued":                             true,
+		"#application-credential-id=issued\napplication-credential-id=x": false,
+		"application-credential-id=issued\npassword=theirs":              false,
+		"[Global \"west\"]\napplication-credential-id=issued":            false,
+	} {
+		secret.Data = map[string][]byte{addons.ConfigKey: []byte("[Global]\n" + lines)}
+		conf, err := parseCloudConf(secret)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := usesIssuedCredential(secret, conf.Settings().Global); got != want {
+			t.Errorf("got %t for %q", got, lines)
+		}
+	}
 }
 
 func TestServicesGetAProviderThatTheCloudHas(t *testing.T) {
+	const ovn, amphora, f5 = `{"name": "ovn"}`, `{"name": "amphora"}`, `{"name": "f5"}`
 	cloud := sim.New(sim.Options{})
 	r := runOn(t, cloud)
 	for name, test := range map[string]struct {
-		offered, inSpec, want string
-		managesGroups         bool
+		offered       []string
+		inSpec, want  string
+		managesGroups bool
 	}{
-		"amphora":           {offered: `{"name": "ovn"}, {"name": "amphora"}`, want: "amphora"},
-		"only ovn":          {offered: `{"name": "ovn"}`, want: "ovn", managesGroups: true},
-		"only another":      {offered: `{"name": "f5"}`, want: "f5"},
-		"several others":    {offered: `{"name": "f5"}, {"name": "ovn"}`, want: "", managesGroups: true},
-		"the spec's choice": {offered: `{"name": "ovn"}, {"name": "amphora"}`, inSpec: "ovn", want: "ovn", managesGroups: true},
+		"amphora":           {offered: []string{ovn, amphora}, want: "amphora"},
+		"only ovn":          {offered: []string{ovn}, want: "ovn", managesGroups: true},
+		"only another":      {offered: []string{f5}, want: "f5"},
+		"several others":    {offered: []string{f5, ovn}, want: "", managesGroups: true},
+		"the spec's choice": {offered: []string{ovn, amphora}, inSpec: "ovn", want: "ovn", managesGroups: true},
 	} {
-		cloud.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", "/providers"), sim.Fault{Status: 200, Body: `{"providers": [` + test.offered + `]}`}))
-		secret, err := r.newSecret(t.Context(), state.Layout{Exposure: spec.None, Octavia: true, API: spec.API{Provider: test.inSpec}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		conf := withCredential(string(secret.Data[addons.ConfigKey]), config.Global{ApplicationCredentialID: "id", ApplicationCredentialSecret: "word"})
-		settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, conf)})
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := settings.LoadBalancer; got.Provider != test.want || got.ManageSecurityGroups != test.managesGroups {
-			t.Errorf("%s: the provider is %q, and manage-security-groups %t", name, got.Provider, got.ManageSecurityGroups)
+		answer := sim.Fault{Status: 200, Body: `{"providers": [` + strings.Join(test.offered, ", ") + `]}`}
+		cloud.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", "/providers"), answer))
+		layout := state.Layout{Exposure: spec.None, Octavia: true, API: spec.API{Provider: test.inSpec}}
+
+		got := loadConf(t, newClusterConf(t, r, layout, givenCredential())).LoadBalancer
+		if got.Provider != test.want || got.ManageSecurityGroups != test.managesGroups {
+			t.Errorf("%s: the provider is %q, and manage-security-groups %t",
+				name, got.Provider, got.ManageSecurityGroups)
 		}
 	}
 }
 
-func TestAnotherUsersCredentialHasEndedOnlyIfKeystoneSaysSo(t *testing.T) {
+func TestAnotherUsersCredentialIsGoneOnlyIfKeystoneSaysSo(t *testing.T) {
 	cloud := sim.New(sim.Options{})
 	r := runOn(t, cloud)
 	builder := cloud.AddUser(sim.User{Name: "builder", ProjectIDs: []string{cloud.Seed().ProjectID}})
 	issued := cloud.AddApplicationCredential(sim.ApplicationCredential{UserID: builder.ID})
-	record := &state.Record{Resources: map[string]state.Resource{"application-credential/" + builder.ID: {ID: issued.ID}}}
-	conf := withCredential("", config.Global{ApplicationCredentialID: issued.ID, ApplicationCredentialSecret: config.Secret(issued.Secret)})
+	resources := map[string]state.Resource{"application-credential/" + builder.ID: {ID: issued.ID}}
+	record := &state.Record{Resources: resources}
+	login := config.Global{ApplicationCredentialID: issued.ID, ApplicationCredentialSecret: config.Secret(issued.Secret)}
 	check := func(when string, want bool) {
-		if got := r.hasEnded(t.Context(), record, issued.ID, conf); got != want {
+		if got := r.isCredentialGone(t.Context(), record, login); got != want {
 			t.Errorf("%s: got %t", when, got)
 		}
 	}
+
 	check("while it works", false)
 	cloud.DeleteApplicationCredential(issued.ID)
 	check("once it is deleted", true)
@@ -78,52 +179,60 @@ func TestAnotherUsersCredentialHasEndedOnlyIfKeystoneSaysSo(t *testing.T) {
 }
 
 func TestTheClusterGetsTheOperatorsEndpointOverrides(t *testing.T) {
-	overrides := config.EndpointOverrides{LoadBalancer: "https://lb.example.test", BlockStorage: "https://disks.example.test/v3/%(project_id)s"}
+	overrides := config.EndpointOverrides{
+		LoadBalancer: "https://lb.example.test",
+		BlockStorage: "https://disks.example.test/v3/%(project_id)s",
+	}
 	r := &Run{Options: Options{Login: config.Global{AuthURL: "https://keystone.example.test", Overrides: overrides}}}
-	secret, err := r.newSecret(t.Context(), state.Layout{})
-	if err != nil {
-		t.Fatal(err)
-	}
 
-	text := withCredential(string(secret.Data["cloud.conf"]), config.Global{ApplicationCredentialID: "id", ApplicationCredentialSecret: "word"})
-	settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, text)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	if settings.Global.Overrides != overrides {
-		t.Errorf("the cluster has %+v, want %+v", settings.Global.Overrides, overrides)
+	got := loadConf(t, newClusterConf(t, r, state.Layout{}, givenCredential())).Global.Overrides
+	if got != overrides {
+		t.Errorf("the cluster has %+v, want %+v", got, overrides)
 	}
 }
 
 func TestThePlanNamesEachOverrideAndTunnelsStayOnTheWorkstation(t *testing.T) {
-	const remote, mine, theirs = "https://keystone.example.test", "https://mine.example.test", "https://theirs.example.test"
+	const (
+		remote = "https://keystone.example.test"
+		mine   = "https://mine.example.test"
+		theirs = "https://theirs.example.test"
+		local  = "https://127.0.0.1:9876"
+	)
 	for name, test := range map[string]struct{ keystone, operators, given, want, warning string }{
-		"the operator's":      {remote, mine, "", mine, "gets load-balancer-endpoint-override = " + mine + " from your login"},
-		"the given file's":    {remote, mine, theirs, theirs, theirs + " from --cluster-cloud-config"},
-		"a tunnel":            {remote, "https://localhost:9876", "", "", "does not get"},
-		"a tunnel over IPv6":  {remote, "https://[::1]:9876/%(project_id)s", "", "", "does not get"},
-		"a given tunnel":      {remote, mine, "https://127.0.0.1:9876", mine, "does not get"},
-		"a cloud on loopback": {"https://127.0.0.1:5000", "https://127.0.0.1:9876", "", "https://127.0.0.1:9876", "from your login"},
+		"the operator's": {
+			keystone: remote, operators: mine,
+			want: mine, warning: "gets load-balancer-endpoint-override = " + mine + " from your login",
+		},
+		"the given file's": {
+			keystone: remote, operators: mine, given: theirs,
+			want: theirs, warning: theirs + " from --cluster-cloud-config",
+		},
+		"a tunnel": {keystone: remote, operators: "https://localhost:9876", warning: "does not get"},
+		"a tunnel over IPv6": {
+			keystone: remote, operators: "https://[::1]:9876/%(project_id)s",
+			warning: "does not get",
+		},
+		"a given tunnel": {keystone: remote, operators: mine, given: local, want: mine, warning: "does not get"},
+		"a cloud on loopback": {
+			keystone: "https://127.0.0.1:5000", operators: local,
+			want: local, warning: "from your login",
+		},
 	} {
-		given := &config.Global{ApplicationCredentialID: "id", ApplicationCredentialSecret: "word"}
+		given := givenCredential()
+		given.Overrides.LoadBalancer = test.given
 		r := &Run{Options: Options{Login: config.Global{AuthURL: test.keystone}, Credential: given}}
-		r.Login.Overrides.LoadBalancer, given.Overrides.LoadBalancer = test.operators, test.given
+		r.Login.Overrides.LoadBalancer = test.operators
+
 		plan := &infra.Plan{}
 		r.checkOverrides(plan, true)
 		if !strings.Contains(strings.Join(plan.Warnings, "\n"), test.warning) {
 			t.Errorf("%s: the plan says %q", name, plan.Warnings)
 		}
 
-		secret, err := r.newSecret(t.Context(), state.Layout{})
-		if err != nil {
-			t.Fatal(err)
-		}
-		text := r.editConf(string(secret.Data[addons.ConfigKey]), secretPlan{}, given)
-		settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, text)})
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := settings.Global.Overrides.LoadBalancer; got != test.want || r.editConf(text, secretPlan{}, given) != text {
+		text := newClusterConf(t, r, state.Layout{}, given)
+		got := loadConf(t, text).Global.Overrides.LoadBalancer
+		again := withLogin(t, r, text, given)
+		if got != test.want || again != text {
 			t.Errorf("%s: the cluster has %q, want %q and no further change in:\n%s", name, got, test.want, text)
 		}
 	}

@@ -3,7 +3,8 @@
 //
 // A load starts in load.go. table.go declares every key, and field.go parses their values. Each kind of source has a
 // reader of its own: conf.go for cloud.conf, clouds.go for clouds.yaml, openrc.go for openrc files, and environment.go
-// for the OS_* variables. All four yield the keys of [Global], which credential.go checks.
+// for the OS_* variables. All four yield the keys of [Global], which credential.go checks. confedit.go edits a
+// cloud.conf.
 package config
 
 import (

@@ -13,6 +13,8 @@ type confLine struct {
 
 	value
 	shape valueShape
+	// lineCount is more than 1 if a backslash continues the value on the next line.
+	lineCount int
 }
 
 func (l confLine) isHeader() bool { return l.section != "" }
@@ -50,6 +52,7 @@ func parseConf(path, text string) (parsed []confLine, faults []error) {
 			faults = append(faults, err)
 		}
 		if line != nil {
+			line.lineCount = used
 			parsed = append(parsed, *line)
 		}
 		i += max(used, 1)
