@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"cleat/internal/fault"
 	"cleat/internal/metadata/image"
 )
 
@@ -21,15 +22,24 @@ const driveLabel = "config-2"
 // errNoDrive marks a disk that could be read and holds no config drive.
 var errNoDrive = errors.New("not a config drive")
 
-// tree is the content of a config drive.
+// tree is the content of a config drive: a filesystem in an image, or a folder.
 type tree interface {
 	Folders(name string) ([]string, error)
 	ReadFile(name string, limit uint32) ([]byte, error)
 }
 
-// readPath reads a folder, a block device or an image. With byLabel, only a filesystem labelled config-2 counts;
-// without, the label matters only for choosing among partitions.
-func readPath(name string, byLabel bool) (Identity, error) {
+// labelRule says which filesystems count as a config drive.
+type labelRule int
+
+const (
+	// labelRequired takes only a filesystem that is labelled config-2.
+	labelRequired labelRule = iota
+	// labelOptional also takes a filesystem with any label, if it fills the disk.
+	labelOptional
+)
+
+// readPath reads a folder, a block device or an image.
+func readPath(name string, rule labelRule) (Identity, error) {
 	info, err := os.Stat(name)
 	if err != nil {
 		return Identity{}, explainOpen(err)
@@ -40,71 +50,91 @@ func readPath(name string, byLabel bool) (Identity, error) {
 	if !isDisk(info.Mode()) {
 		return Identity{}, fmt.Errorf("%w: it is no block device, image or folder", errNoDrive)
 	}
+
 	// Without O_NONBLOCK, opening a CD drive may close its tray and wait.
 	file, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) //nolint:gosec // reading it is the point
 	if err != nil {
 		return Identity{}, explainOpen(err)
 	}
 	defer func() { _ = file.Close() }()
+
 	size, err := file.Seek(0, io.SeekEnd) // a device's size is not in its status
 	if err != nil {
 		return Identity{}, err
 	}
-	return readDisk(io.NewSectionReader(file, 0, size), byLabel)
+	return readDisk(io.NewSectionReader(file, 0, size), rule)
 }
 
 func isDisk(mode fs.FileMode) bool { return mode.IsRegular() || mode.Type() == fs.ModeDevice }
 
-// explainOpen drops the path, which callers give.
+// explainOpen drops the path from an error, since callers add it, and says what to do if access is denied.
 func explainOpen(err error) error {
 	if withPath, ok := errors.AsType[*fs.PathError](err); ok {
 		err = withPath.Err
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w: let this user read it", err)
+		return fault.Wrap(err).WithFix("let this user read it")
 	}
 	return err
 }
 
-func readDisk(disk *io.SectionReader, byLabel bool) (Identity, error) {
-	volumes, err := image.Volumes(disk)
-	var found []finding
+// readDisk reads the filesystem that fills a disk, or else each partition that is labelled config-2.
+func readDisk(disk *io.SectionReader, rule labelRule) (Identity, error) {
+	volumes, diskErr := image.Volumes(disk)
+	var partitions []driveResult
 	for _, volume := range volumes {
-		if strings.EqualFold(volume.Label, driveLabel) || !byLabel && volume.Partition == 0 {
-			f := finding{place: fmt.Sprintf("partition %d", volume.Partition)}
-			if f.identity, f.err = readTree(volume); volume.Partition == 0 {
-				return f.identity, f.err
-			}
-			found = append(found, f)
+		hasLabel := strings.EqualFold(volume.Label, driveLabel)
+		labelSuits := hasLabel || rule == labelOptional
+		switch {
+		case volume.Partition == 0 && labelSuits:
+			return readTree(volume)
+		case hasLabel:
+			identity, err := readTree(volume)
+			place := fmt.Sprintf("partition %d", volume.Partition)
+			partitions = append(partitions, driveResult{place: place, identity: identity, err: err})
 		}
 	}
-	switch {
-	case len(found) > 0:
-		return agree(found)
-	case err != nil && (!byLabel || !errors.Is(err, image.ErrDamaged)): // other disks' faults are not our concern
-		return Identity{}, err
-	default:
-		return Identity{}, fmt.Errorf("%w: it holds no ISO 9660 or FAT filesystem labelled %s", errNoDrive, driveLabel)
+	if len(partitions) > 0 {
+		return commonIdentity(partitions)
 	}
+
+	// In a search of all disks, a damaged one without the label is simply not the config drive.
+	isUnrelatedDamage := rule == labelRequired && errors.Is(diskErr, image.ErrDamaged)
+	if diskErr != nil && !isUnrelatedDamage {
+		return Identity{}, diskErr
+	}
+	return Identity{}, fmt.Errorf("%w: it holds no ISO 9660 or FAT filesystem labelled %s", errNoDrive, driveLabel)
 }
 
 // datedFolder also matches the underscores that plain ISO 9660 has in place of hyphens.
 var datedFolder = regexp.MustCompile(`^\d{4}[-_]\d\d[-_]\d\d$`)
 
+// newestVersion returns the name of the folder in openstack/ that has the newest version of the metadata.
+func newestVersion(drive tree) (string, error) {
+	folders, err := drive.Folders("openstack")
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", errors.New("it has no folder named openstack, so it is damaged or not the top of a config drive")
+	}
+	if err != nil {
+		return "", err
+	}
+
+	isNoVersion := func(name string) bool { return !strings.EqualFold(name, "latest") && !datedFolder.MatchString(name) }
+	versions := slices.DeleteFunc(folders, isNoVersion)
+	if len(versions) == 0 {
+		return "", fmt.Errorf("%w: its folder openstack has neither latest nor a dated folder", image.ErrDamaged)
+	}
+	return slices.Max(versions), nil // "latest" sorts after any date
+}
+
 // readTree reads the newest version only. An older one is no stand-in for a damaged one, since it may say less.
 func readTree(drive tree) (Identity, error) {
-	versions, err := drive.Folders("openstack")
-	if errors.Is(err, fs.ErrNotExist) {
-		return Identity{}, errors.New("it has no folder named openstack, so it is damaged or not the top of a config drive")
-	}
+	version, err := newestVersion(drive)
 	if err != nil {
 		return Identity{}, err
 	}
-	versions = slices.DeleteFunc(versions, func(v string) bool { return !strings.EqualFold(v, "latest") && !datedFolder.MatchString(v) })
-	if len(versions) == 0 {
-		return Identity{}, fmt.Errorf("%w: its folder openstack has neither latest nor a dated folder", image.ErrDamaged)
-	}
-	name := path.Join("openstack", slices.Max(versions), "meta_data.json") // letters sort after digits
+
+	name := path.Join("openstack", version, "meta_data.json")
 	document, err := drive.ReadFile(name, maxDocument)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Identity{}, fmt.Errorf("%w: %s is missing", image.ErrDamaged, name)
@@ -112,6 +142,7 @@ func readTree(drive tree) (Identity, error) {
 	if err != nil {
 		return Identity{}, err
 	}
+
 	identity, err := parse(document)
 	if err != nil {
 		return Identity{}, fmt.Errorf("%w: %s %w", image.ErrDamaged, name, err)
@@ -127,7 +158,8 @@ func (f folder) Folders(name string) ([]string, error) {
 	entries, err := os.ReadDir(directory)
 	var names []string
 	for _, entry := range entries {
-		if info, err := os.Stat(filepath.Join(directory, entry.Name())); err == nil && info.IsDir() { // follows links
+		info, err := os.Stat(filepath.Join(directory, entry.Name())) // unlike entry.IsDir, this follows links
+		if err == nil && info.IsDir() {
 			names = append(names, entry.Name())
 		}
 	}

@@ -24,15 +24,16 @@ func readDrive(t *testing.T, name string) (Identity, error) {
 }
 
 func readBytes(disk []byte) (Identity, error) {
-	return readDisk(io.NewSectionReader(bytes.NewReader(disk), 0, int64(len(disk))), false)
+	return readDisk(io.NewSectionReader(bytes.NewReader(disk), 0, int64(len(disk))), labelOptional)
 }
 
-func TestS5DriveIsReadWithoutMountOrBlkid(t *testing.T) {
+func TestDriveIsReadWithoutMountOrBlkid(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	iso, esp := novaISO(t, "config-2", usual()), fatOf(t, 12, "EFI", files{latest: document(otherID)})
+	rockRidge := isoOf(t, iso9660.FinalizeOptions{VolumeIdentifier: "config-2", RockRidge: true}, usual())
 	for name, disk := range map[string][]byte{
 		"ISO as Nova writes it":   iso,
-		"ISO with Rock Ridge":     isoOf(t, iso9660.FinalizeOptions{VolumeIdentifier: "config-2", RockRidge: true}, usual()),
+		"ISO with Rock Ridge":     rockRidge,
 		"ISO with another label":  novaISO(t, "cdrom", usual()),
 		"FAT12":                   fatOf(t, 12, "config-2", usual()),
 		"FAT16":                   fatOf(t, 16, "CONFIG-2", usual()),
@@ -42,8 +43,10 @@ func TestS5DriveIsReadWithoutMountOrBlkid(t *testing.T) {
 		"MBR":                     partitioned(t, 0, esp, fatOf(t, 12, "CONFIG-2", usual())),
 		"beside a damaged volume": partitioned(t, 512, novaISO(t, "config-2", files{latest: "{"}), iso),
 		"dated folders only": novaISO(t, "config-2", files{
-			"openstack/2012-08-10/meta_data.json": document(otherID), "openstack/2020-10-14/meta_data.json": document(ownID),
-			"openstack/2018-08-27/meta_data.json": document(otherID), "openstack/content/0000": "a file",
+			"openstack/2012-08-10/meta_data.json": document(otherID),
+			"openstack/2020-10-14/meta_data.json": document(ownID),
+			"openstack/2018-08-27/meta_data.json": document(otherID),
+			"openstack/content/0000":              "a file",
 		}),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -58,19 +61,22 @@ func TestS5DriveIsReadWithoutMountOrBlkid(t *testing.T) {
 }
 
 // go-diskfs garbles the Joliet names inside folders, so whole drives with only Joliet are left to the end-to-end tests.
-func TestJolietNames(t *testing.T) {
+func TestJolietNamesAreRead(t *testing.T) {
 	disk := isoOf(t, iso9660.FinalizeOptions{Joliet: true}, files{"a long name.json": "text"})
 	volumes, err := image.Volumes(io.NewSectionReader(bytes.NewReader(disk), 0, int64(len(disk))))
 	check(t, err)
-	if got, err := volumes[0].ReadFile("a long name.json", 4); string(got) != "text" {
+	got, err := volumes[0].ReadFile("a long name.json", 4)
+	if string(got) != "text" {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
 
-func TestDamagedDrives(t *testing.T) {
-	iso, fat := novaISO(t, "config-2", files{latest: document(ownID)}), fatOf(t, 16, "config-2", files{latest: document(ownID)})
+func TestADamagedDriveGivesOnlyAnError(t *testing.T) {
+	iso := novaISO(t, "config-2", files{latest: document(ownID)})
+	fat := fatOf(t, 16, "config-2", files{latest: document(ownID)})
 	content, slot := bytes.Index(iso, []byte(`{"uuid"`)), bytes.Index(fat, []byte("META_D~1JSO"))
-	link := int(binary.LittleEndian.Uint16(fat[14:]))*512 + 2*int(binary.LittleEndian.Uint16(fat[slot+26:])) // the file's first in the table
+	table := int(binary.LittleEndian.Uint16(fat[14:])) * 512
+	link := table + 2*int(binary.LittleEndian.Uint16(fat[slot+26:])) // the table's entry for the file's first cluster
 	const primary = 16 * 2048
 	for name, disk := range map[string][]byte{
 		"ISO cut in the file":        iso[:content+100],
@@ -88,7 +94,9 @@ func TestDamagedDrives(t *testing.T) {
 		"FAT chain to a free place":  patched(fat, link, 0, 0),
 		"FAT with a huge file":       patched(fat, slot+28, 0xFF, 0xFF, 0xFF, 0xFF),
 		"no version":                 novaISO(t, "config-2", files{"openstack/content/0000": "a file"}),
-		"latest without the file":    novaISO(t, "config-2", files{"openstack/latest/user_data": "x", "openstack/2012-08-10/meta_data.json": document(ownID)}),
+		"latest without the file": novaISO(t, "config-2", files{
+			"openstack/latest/user_data": "x", "openstack/2012-08-10/meta_data.json": document(ownID),
+		}),
 	} {
 		t.Run(name, func(t *testing.T) {
 			file := save(t, t.TempDir(), "drive", disk)
@@ -98,7 +106,7 @@ func TestDamagedDrives(t *testing.T) {
 	}
 }
 
-func TestPathsThatAreNoDrive(t *testing.T) {
+func TestAPathThatIsNoDriveIsNamedWithItsSetting(t *testing.T) {
 	top := t.TempDir()
 	check(t, syscall.Mkfifo(filepath.Join(top, "pipe"), 0o600))
 	check(t, os.MkdirAll(filepath.Join(top, "odd/openstack/latest"), 0o700))
@@ -117,7 +125,7 @@ func TestPathsThatAreNoDrive(t *testing.T) {
 	}
 }
 
-func TestDocuments(t *testing.T) {
+func TestADocumentGivesAWholeIdentityOrAnErrorWithoutSecrets(t *testing.T) {
 	for _, text := range []string{"\uFEFF" + document(ownID) + "\r\n", document(strings.ToUpper(ownID))} {
 		got, err := readDrive(t, folderOf(t, files{latest: text}))
 		wantIdentity(t, SourceConfigDrive, got, err)
@@ -136,7 +144,8 @@ func TestDocuments(t *testing.T) {
 		document("00000000-0000-0000-0000-000000000000"): "not the UUID of a server",
 	} {
 		got, err := parse([]byte(text))
-		if wantError(t, got, err, want); strings.Contains(err.Error(), "hunter2") {
+		wantError(t, got, err, want)
+		if strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("the error quotes the document: %v", err)
 		}
 	}
@@ -145,7 +154,8 @@ func TestDocuments(t *testing.T) {
 func smallDisks(t testing.TB) [][]byte {
 	iso, fat := novaISO(t, "config-2", usual()), fatOf(t, 12, "config-2", usual())
 	rockRidge := isoOf(t, iso9660.FinalizeOptions{VolumeIdentifier: "config-2", RockRidge: true}, usual())
-	return [][]byte{iso, fat, rockRidge, partitioned(t, 512, iso), partitioned(t, 0, fat), fatOf(t, 32, "config-2", usual())[:mib]}
+	fat32Start := fatOf(t, 32, "config-2", usual())[:mib]
+	return [][]byte{iso, fat, rockRidge, partitioned(t, 512, iso), partitioned(t, 0, fat), fat32Start}
 }
 
 // usedOffsets returns the places in a disk that are neither blank nor padding of the document.
@@ -158,8 +168,8 @@ func usedOffsets(disk []byte) (offsets []int) {
 	return offsets
 }
 
-// survives checks that a disk gives a whole identity or an error, for little memory.
-func survives(t *testing.T, disk []byte) error {
+// readSafely checks that a disk gives a whole identity or an error, for little memory.
+func readSafely(t *testing.T, disk []byte) error {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	got, err := readBytes(disk)
@@ -176,14 +186,15 @@ func survives(t *testing.T, disk []byte) error {
 func TestCorruptedDrivesCostLittle(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for i, disk := range smallDisks(t) {
-		check(t, survives(t, disk))
+		check(t, readSafely(t, disk))
 		offsets, damaged := usedOffsets(disk), 0
 		for range 400 {
 			at := offsets[random.IntN(len(offsets))]
 			field := disk[at:min(at+1+random.IntN(4), len(disk))]
 			saved := bytes.Clone(field)
 			copy(field, bytes.Repeat([]byte{[]byte{0, 1, 0x7F, 0xFF}[random.IntN(4)]}, 4))
-			if errors.Is(survives(t, disk), image.ErrDamaged) {
+			err := readSafely(t, disk)
+			if errors.Is(err, image.ErrDamaged) {
 				damaged++
 			}
 			copy(field, saved)
@@ -210,7 +221,7 @@ func FuzzDrive(f *testing.F) {
 			at := offsets[i][int(binary.LittleEndian.Uint16(edits))%len(offsets[i])]
 			disk[(at+int(edits[2]%16))%len(disk)] = edits[3]
 		}
-		_ = survives(t, disk[:max(len(disk)-16*int(cut), 0)])
+		_ = readSafely(t, disk[:max(len(disk)-16*int(cut), 0)])
 	})
 }
 

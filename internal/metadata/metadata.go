@@ -14,12 +14,22 @@ import (
 	"unicode/utf8"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 )
 
 // The sources, as [Metadata] search-order names them.
 const (
 	SourceConfigDrive = "configDrive"
 	SourceService     = "metadataService"
+)
+
+// The settings that errors name.
+const (
+	settingSearchOrder    = "[Metadata] search-order"
+	settingConfigDrive    = "[Metadata] config-drive"
+	settingServiceURL     = "[Metadata] service-url"
+	settingServiceTimeout = "[Metadata] service-timeout"
+	settingCAFile         = "[Metadata] ca-file"
 )
 
 // maxDocument is far above what Nova's quotas let meta_data.json grow to.
@@ -53,24 +63,17 @@ func Read(ctx context.Context, settings config.Metadata) (Identity, error) {
 	return read(ctx, settings, "/dev")
 }
 
+// read is Read, with the folder in which to look for disks.
 func read(ctx context.Context, settings config.Metadata, deviceFolder string) (Identity, error) {
+	order := cmp.Or(settings.SearchOrder, config.Defaults().Metadata.SearchOrder)
 	var failures []error
-	for _, source := range sources(cmp.Or(settings.SearchOrder, config.Defaults().Metadata.SearchOrder)) {
-		var identity Identity
-		var err error
-		switch {
-		case ctx.Err() != nil:
-			err = ctx.Err()
-		case source == SourceConfigDrive && settings.ConfigDrive != "":
-			identity, err = readNamedDrive(ctx, settings.ConfigDrive)
-		case source == SourceConfigDrive:
-			identity, err = searchDrive(ctx, deviceFolder)
-		case source == SourceService:
-			identity, err = askService(ctx, settings)
-		default:
-			failures = append(failures, fmt.Errorf("  %w; correct [Metadata] search-order", CheckSearchOrder(source)))
+	for _, source := range sources(order) {
+		if err := CheckSearchOrder(source); err != nil {
+			failures = append(failures, fmt.Errorf("  %w", fault.Wrap(err).WithSetting(settingSearchOrder)))
 			continue
 		}
+
+		identity, err := readSource(ctx, source, settings, deviceFolder)
 		if err == nil {
 			identity.Source = source
 			return identity, nil
@@ -78,6 +81,19 @@ func read(ctx context.Context, settings config.Metadata, deviceFolder string) (I
 		failures = append(failures, fmt.Errorf("  %s: %w", source, err))
 	}
 	return Identity{}, fmt.Errorf("no source gave this server's identity:\n%w", errors.Join(failures...))
+}
+
+func readSource(ctx context.Context, source string, settings config.Metadata, deviceFolder string) (Identity, error) {
+	switch {
+	case ctx.Err() != nil:
+		return Identity{}, ctx.Err()
+	case source == SourceService:
+		return askService(ctx, settings)
+	case settings.ConfigDrive != "":
+		return readNamedDrive(ctx, settings.ConfigDrive)
+	default:
+		return searchDrive(ctx, deviceFolder)
+	}
 }
 
 // CheckSearchOrder refuses a list that names anything but the two sources.
@@ -90,10 +106,12 @@ func CheckSearchOrder(order string) error {
 	return nil
 }
 
+// sources splits a search order, and drops repeated names.
 func sources(order string) []string {
 	var all []string
 	for source := range strings.SplitSeq(order, ",") {
-		if source = strings.TrimSpace(source); !slices.Contains(all, source) {
+		source = strings.TrimSpace(source)
+		if !slices.Contains(all, source) {
 			all = append(all, source)
 		}
 	}
@@ -109,22 +127,26 @@ func parse(document []byte) (Identity, error) {
 	if err != nil || !utf8.Valid(document) {
 		return Identity{}, errors.New("is not UTF-8 text")
 	}
+
 	var identity Identity
 	err = json.Unmarshal(document, &identity)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return Identity{}, fmt.Errorf("stops being JSON at byte %d of %d", syntax.Offset, len(document))
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return Identity{}, fmt.Errorf("has the wrong kind of value for %s", cmp.Or(mismatch.Field, "the whole document"))
+		field := cmp.Or(mismatch.Field, "the whole document")
+		return Identity{}, fmt.Errorf("has the wrong kind of value for %s", field)
 	}
 	if err != nil {
 		return Identity{}, fmt.Errorf("cannot be decoded: %w", err)
 	}
+
 	identity.UUID = strings.ToLower(identity.UUID)
+	isAllZeros := strings.Trim(identity.UUID, "0-") == ""
 	switch {
 	case identity.UUID == "":
 		return Identity{}, errors.New("has no uuid")
-	case !serverID.MatchString(identity.UUID) || strings.Trim(identity.UUID, "0-") == "":
+	case !serverID.MatchString(identity.UUID) || isAllZeros:
 		return Identity{}, fmt.Errorf("has the uuid %.60q, which is not the UUID of a server", identity.UUID)
 	}
 	if identity.Devices == nil {

@@ -11,51 +11,63 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"cleat/internal/fault"
 )
 
 const (
 	// driveTimeout bounds the wait for a disk whose storage has gone away.
 	driveTimeout = 10 * time.Second
-	maxReasons   = 3
+	// maxReasons is how many unreadable drives an error names.
+	maxReasons = 3
 )
 
-// finding is the result of reading one place.
-type finding struct {
+// driveResult is the result of reading one disk, partition or folder.
+type driveResult struct {
 	place    string
 	identity Identity
 	err      error
 }
 
+// readNamedDrive reads the drive that [Metadata] config-drive names.
 func readNamedDrive(ctx context.Context, name string) (Identity, error) {
-	identity, err := agree(readAll(ctx, []string{name}, func(name string) (Identity, error) { return readPath(name, false) }))
+	results := readConcurrently(ctx, []string{name}, func(name string) (Identity, error) {
+		return readPath(name, labelOptional)
+	})
+	identity, err := commonIdentity(results)
 	if err != nil {
-		return Identity{}, fmt.Errorf("%w; check [Metadata] config-drive", err)
+		return Identity{}, fault.Wrap(err).WithSetting(settingConfigDrive).WithFix("check %s", settingConfigDrive)
 	}
 	return identity, nil
 }
 
-// searchDrive reads the label of each disk. udev's link alone would not do: of two disks with one label it leads to
-// the later, which may be a volume with a copy of another server's drive.
+// searchDrive finds the config drive by reading the label of each disk. udev's link by label would not be enough: of
+// two disks with one label it leads to the later, which may be a volume with a copy of another server's drive.
 func searchDrive(ctx context.Context, deviceFolder string) (Identity, error) {
-	names, err := disks(deviceFolder)
+	disks, err := listDisks(deviceFolder)
 	if err != nil {
 		return Identity{}, fmt.Errorf("look for disks: %w", err)
 	}
-	links := filepath.Join(deviceFolder, "disk", "by-label")
-	places := append([]string{filepath.Join(links, driveLabel), filepath.Join(links, strings.ToUpper(driveLabel))}, names...)
-	found := readAll(ctx, places, func(name string) (Identity, error) { return readPath(name, true) })
-	found = slices.DeleteFunc(found, func(f finding) bool { return errors.Is(f.err, errNoDrive) || errors.Is(f.err, fs.ErrNotExist) })
-	if len(found) > 0 {
-		return agree(found)
+	byLabel := filepath.Join(deviceFolder, "disk", "by-label")
+	links := []string{filepath.Join(byLabel, driveLabel), filepath.Join(byLabel, strings.ToUpper(driveLabel))}
+
+	results := readConcurrently(ctx, slices.Concat(links, disks), func(name string) (Identity, error) {
+		return readPath(name, labelRequired)
+	})
+	isNoDrive := func(r driveResult) bool { return errors.Is(r.err, errNoDrive) || errors.Is(r.err, fs.ErrNotExist) }
+	results = slices.DeleteFunc(results, isNoDrive)
+	if len(results) == 0 {
+		const fix = "create the server with a config drive and show this process the host's %s, or set %s"
+		notFound := fault.Errorf("none of the %d disks in %s is labelled %s", len(disks), deviceFolder, driveLabel)
+		return Identity{}, notFound.WithSetting(settingConfigDrive).WithFix(fix, deviceFolder, settingConfigDrive)
 	}
-	return Identity{}, fmt.Errorf("none of the %d disks in %s is labelled %s; create the server with a config drive and show this process "+
-		"the host's %s, or set [Metadata] config-drive", len(names), deviceFolder, driveLabel, deviceFolder)
+	return commonIdentity(results)
 }
 
 // neverDrive matches floppies, memory and network disks, which can be slow to answer.
 var neverDrive = regexp.MustCompile(`^(fd|ram|zram|nbd|rbd|drbd)\d`)
 
-func disks(deviceFolder string) ([]string, error) {
+func listDisks(deviceFolder string) ([]string, error) {
 	entries, err := os.ReadDir(deviceFolder)
 	var names []string
 	for _, entry := range entries {
@@ -66,65 +78,80 @@ func disks(deviceFolder string) ([]string, error) {
 	return names, err
 }
 
-// readAll reads the places at once. A read of a disk cannot be interrupted, so one that takes too long is left behind.
-func readAll(ctx context.Context, names []string, read func(name string) (Identity, error)) []finding {
+// readConcurrently reads all the places at the same time. A read of a disk cannot be interrupted, so one that takes too
+// long counts as failed, and its goroutine is left behind.
+func readConcurrently(ctx context.Context, places []string, read func(string) (Identity, error)) []driveResult {
 	ctx, cancel := context.WithTimeoutCause(ctx, driveTimeout, fmt.Errorf("no answer within %s", driveTimeout))
 	defer cancel()
-	found := make([]finding, len(names))
-	results := make([]chan finding, len(names))
-	for i, name := range names {
-		results[i] = make(chan finding, 1)
+
+	pending := make([]chan driveResult, len(places))
+	for i, place := range places {
+		pending[i] = make(chan driveResult, 1)
 		go func() {
-			identity, err := read(name)
-			results[i] <- finding{name, identity, err}
+			identity, err := read(place)
+			pending[i] <- driveResult{place: place, identity: identity, err: err}
 		}()
 	}
-	for i, name := range names {
-		result := results[i]
-		select {
-		case found[i] = <-result:
-		case <-ctx.Done():
-			if found[i] = (finding{place: name, err: context.Cause(ctx)}); len(result) > 0 {
-				found[i] = <-result
-			}
-		}
+
+	results := make([]driveResult, len(places))
+	for i, place := range places {
+		results[i] = awaitResult(ctx, place, pending[i])
 	}
-	return found
+	return results
 }
 
-// agree returns the identity that all readable drives give. A volume may carry a copy of another server's drive,
-// and nothing tells which is the true one.
-func agree(found []finding) (Identity, error) {
-	var first *finding
-	for i, f := range found {
+// awaitResult returns a result that has arrived even if ctx has ended, so that one stuck disk does not hide the others.
+func awaitResult(ctx context.Context, place string, pending <-chan driveResult) driveResult {
+	select {
+	case result := <-pending:
+		return result
+	case <-ctx.Done():
+	}
+	if len(pending) > 0 {
+		return <-pending
+	}
+	return driveResult{place: place, err: context.Cause(ctx)}
+}
+
+// commonIdentity returns the identity that all readable drives give. If two differ it believes neither: a volume may
+// carry a copy of another server's drive, and nothing tells which is the true one.
+func commonIdentity(results []driveResult) (Identity, error) {
+	var first *driveResult
+	for i, result := range results {
 		switch {
-		case f.err != nil:
+		case errors.As(result.err, new(*conflictError)): // two partitions of one disk differ
+			return Identity{}, fmt.Errorf("%s: %w", result.place, result.err)
+		case result.err != nil:
 		case first == nil:
-			first = &found[i]
-		case f.identity.UUID != first.identity.UUID:
-			return Identity{}, &rivalsError{*first, f}
+			first = &results[i]
+		case result.identity.UUID != first.identity.UUID:
+			return Identity{}, fault.Wrap(&conflictError{first: *first, second: result}).
+				WithSetting(settingConfigDrive).
+				WithFix("name the device of the right one in %s", settingConfigDrive)
 		}
-		if _, rivals := errors.AsType[*rivalsError](f.err); rivals {
-			return Identity{}, fmt.Errorf("%s: %w", f.place, f.err)
-		}
 	}
-	if first != nil {
-		return first.identity, nil
+	if first == nil {
+		return Identity{}, joinFailures(results)
 	}
-	err := fmt.Errorf("%s: %w", found[0].place, found[0].err)
-	for _, f := range found[1:min(len(found), maxReasons)] {
-		err = fmt.Errorf("%w; %s: %w", err, f.place, f.err)
-	}
-	if len(found) > maxReasons {
-		err = fmt.Errorf("%w; and %d more", err, len(found)-maxReasons)
-	}
-	return Identity{}, err
+	return first.identity, nil
 }
 
-// rivalsError tells of two config drives that describe different servers.
-type rivalsError [2]finding
+// joinFailures gives the reasons of the first few of some failed reads, in one line.
+func joinFailures(failed []driveResult) error {
+	err := fmt.Errorf("%s: %w", failed[0].place, failed[0].err)
+	for _, result := range failed[1:min(len(failed), maxReasons)] {
+		err = fmt.Errorf("%w; %s: %w", err, result.place, result.err)
+	}
+	if len(failed) > maxReasons {
+		err = fmt.Errorf("%w; and %d more", err, len(failed)-maxReasons)
+	}
+	return err
+}
 
-func (e *rivalsError) Error() string {
-	return fmt.Sprintf("%s is the config drive of server %s, but %s is that of server %s: name the device of the right one in [Metadata] config-drive",
-		e[0].place, e[0].identity.UUID, e[1].place, e[1].identity.UUID)
+// conflictError tells of two config drives that describe different servers.
+type conflictError struct{ first, second driveResult }
+
+func (e *conflictError) Error() string {
+	return fmt.Sprintf("%s is the config drive of server %s, but %s is that of server %s",
+		e.first.place, e.first.identity.UUID, e.second.place, e.second.identity.UUID)
 }

@@ -23,7 +23,7 @@ func devices(t *testing.T, disks map[string][]byte, links map[string]string) str
 	return dev
 }
 
-func TestSearchForDrive(t *testing.T) {
+func TestTheSearchFindsOnlyAnUnambiguousDrive(t *testing.T) {
 	own, other := novaISO(t, "config-2", usual()), novaISO(t, "config-2", files{latest: document(otherID)})
 	upper, unlabelled := fatOf(t, 12, "CONFIG-2", usual()), novaISO(t, "data", files{latest: document(otherID)})
 	type disks = map[string][]byte
@@ -59,7 +59,8 @@ func TestSearchForDrive(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, err := read(t.Context(), config.Metadata{SearchOrder: SourceConfigDrive}, devices(t, c.disks, c.links))
+			dev := devices(t, c.disks, c.links)
+			got, err := read(t.Context(), config.Metadata{SearchOrder: SourceConfigDrive}, dev)
 			if c.want == nil {
 				wantIdentity(t, SourceConfigDrive, got, err)
 			} else {
@@ -69,7 +70,7 @@ func TestSearchForDrive(t *testing.T) {
 	}
 }
 
-func TestDiskThatNeverAnswers(t *testing.T) {
+func TestADiskThatNeverAnswersIsPassedOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
@@ -79,9 +80,9 @@ func TestDiskThatNeverAnswers(t *testing.T) {
 			}
 			return identityFrom(""), nil
 		}
-		got, err := agree(readAll(t.Context(), []string{"stuck", "sound"}, read))
+		got, err := commonIdentity(readConcurrently(t.Context(), []string{"stuck", "sound"}, read))
 		wantIdentity(t, "", got, err)
-		got, err = agree(readAll(t.Context(), []string{"stuck"}, read))
+		got, err = commonIdentity(readConcurrently(t.Context(), []string{"stuck"}, read))
 		wantError(t, got, err, "stuck: no answer within 10s")
 	})
 }

@@ -13,8 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"cleat/internal/config"
-	"cleat/internal/sleep"
+	"cleat/internal/fault"
 )
 
 const (
@@ -30,8 +32,8 @@ func (e statusError) Error() string {
 	return strings.TrimSpace(fmt.Sprintf("it answered %d %s", int(e), http.StatusText(int(e))))
 }
 
-// brief reports whether the service may answer a moment later. Neutron's proxy answers so while Nova is busy.
-func (e statusError) brief() bool {
+// isTemporary reports whether another attempt may succeed. Neutron's proxy gives such answers while Nova is busy.
+func (e statusError) isTemporary() bool {
 	return e == http.StatusTooManyRequests || e >= http.StatusInternalServerError
 }
 
@@ -44,39 +46,49 @@ func askService(ctx context.Context, settings config.Metadata) (Identity, error)
 	if err != nil {
 		return Identity{}, err
 	}
+
 	limit := cmp.Or(max(settings.ServiceTimeout, 0), config.Defaults().Metadata.ServiceTimeout)
 	tooSlow := fmt.Errorf("no answer within %s", limit)
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, tooSlow)
 	defer cancel()
 
-	document, err := fetchPatiently(ctx, client, target)
+	document, err := fetchWithRetries(ctx, client, target)
 	if err != nil {
-		return Identity{}, fmt.Errorf("get %s: %w; %s", target.Redacted(), err, serviceFix(err, tooSlow))
+		return Identity{}, withServiceFix(fmt.Errorf("get %s: %w", target.Redacted(), err), tooSlow)
 	}
 	identity, err := parse(document)
 	if err != nil {
-		return Identity{}, fmt.Errorf("%s %w; check that [Metadata] service-url leads to OpenStack's metadata service", target.Redacted(), err)
+		return Identity{}, fault.Errorf("%s %w", target.Redacted(), err).
+			WithSetting(settingServiceURL).
+			WithFix("check that %s leads to OpenStack's metadata service", settingServiceURL)
 	}
 	return identity, nil
 }
 
-func serviceFix(err, tooSlow error) string {
+// withServiceFix adds the likeliest fix to the error of a failed request. tooSlow is the cause of a time-out.
+func withServiceFix(err, tooSlow error) error {
 	switch {
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return "check the host's name and that [Metadata] ca-file holds the CA that signed its certificate"
+		return fault.Wrap(err).WithSetting(settingCAFile).
+			WithFix("check the host's name and that %s holds the CA that signed its certificate", settingCAFile)
 	case errors.Is(err, tooSlow):
-		return "check that this network reaches [Metadata] service-url, or raise [Metadata] service-timeout"
+		return fault.Wrap(err).WithSetting(settingServiceURL).
+			WithFix("check that this network reaches %s, or raise %s", settingServiceURL, settingServiceTimeout)
 	default:
-		return "check [Metadata] service-url, or give the server a config drive"
+		return fault.Wrap(err).WithSetting(settingServiceURL).
+			WithFix("check %s, or give the server a config drive", settingServiceURL)
 	}
 }
 
-// documentURL also accepts a base that has some or all of the document's path already.
+// documentURL returns the URL of meta_data.json. The base may have some or all of the document's path already.
 func documentURL(base string) (*url.URL, error) {
 	target, err := url.Parse(base)
-	if err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "" {
-		return nil, errors.New("[Metadata] service-url is not a URL such as http://HOST or https://[ADDRESS]:PORT")
+	if err != nil || !isWebURL(target) {
+		return nil, fault.Errorf("%s is not a URL", settingServiceURL).
+			WithSetting(settingServiceURL).
+			WithFix("write it as http://HOST or https://[ADDRESS]:PORT")
 	}
+
 	prefix := strings.TrimRight(target.Path, "/")
 	for _, tail := range []string{servicePath, "/openstack/latest", "/openstack"} {
 		if before, found := strings.CutSuffix(prefix, tail); found {
@@ -88,6 +100,11 @@ func documentURL(base string) (*url.URL, error) {
 	return target, nil
 }
 
+func isWebURL(target *url.URL) bool {
+	knownScheme := target.Scheme == "http" || target.Scheme == "https"
+	return knownScheme && target.Hostname() != ""
+}
+
 // serviceClient uses no proxy and follows no redirect. The service knows its caller by the source address,
 // so through either it could describe another server.
 func serviceClient(caFile string) (*http.Client, error) {
@@ -95,11 +112,15 @@ func serviceClient(caFile string) (*http.Client, error) {
 	if caFile != "" {
 		certificates, err := config.ReadFile(caFile)
 		if err != nil {
-			return nil, fmt.Errorf("[Metadata] ca-file: %w", err)
+			return nil, fault.Errorf("%s: %w", settingCAFile, err).
+				WithSetting(settingCAFile).
+				WithFix("give the path of a readable file")
 		}
 		trust.RootCAs = x509.NewCertPool()
 		if !trust.RootCAs.AppendCertsFromPEM(certificates) {
-			return nil, fmt.Errorf("[Metadata] ca-file %s holds no PEM certificate", caFile)
+			return nil, fault.Errorf("%s %s holds no PEM certificate", settingCAFile, caFile).
+				WithSetting(settingCAFile).
+				WithFix("give a file of PEM certificates, saved as UTF-8")
 		}
 	}
 	return &http.Client{
@@ -108,16 +129,22 @@ func serviceClient(caFile string) (*http.Client, error) {
 	}, nil
 }
 
-func fetchPatiently(ctx context.Context, client *http.Client, target *url.URL) ([]byte, error) {
-	for attempt := 1; ; attempt++ {
-		document, err := fetch(ctx, client, target)
-		if status, ok := errors.AsType[statusError](err); !ok || !status.brief() || attempt == serviceAttempts {
-			return document, err
-		}
-		if sleep.For(ctx, servicePause) != nil {
-			return nil, err
-		}
+// fetchWithRetries asks again while the service is busy. It returns the result of the last attempt.
+func fetchWithRetries(ctx context.Context, client *http.Client, target *url.URL) ([]byte, error) {
+	var document []byte
+	var lastErr error
+	isFinal := func(ctx context.Context) (bool, error) {
+		document, lastErr = fetch(ctx, client, target)
+		status, answered := errors.AsType[statusError](lastErr)
+		return !answered || !status.isTemporary(), nil
 	}
+
+	backoff := wait.Backoff{Duration: servicePause, Steps: serviceAttempts}
+	err := wait.ExponentialBackoffWithContext(ctx, backoff, isFinal)
+	if err != nil {
+		return nil, cmp.Or(lastErr, context.Cause(ctx)) // lastErr is nil only if ctx ended before the first attempt
+	}
+	return document, lastErr
 }
 
 func fetch(ctx context.Context, client *http.Client, target *url.URL) ([]byte, error) {
@@ -127,9 +154,11 @@ func fetch(ctx context.Context, client *http.Client, target *url.URL) ([]byte, e
 	}
 	answer, err := client.Do(request)
 	if err != nil {
-		return nil, cmp.Or(context.Cause(ctx), errors.Unwrap(err), err) // the wrapper only repeats the URL
+		// The *url.Error around the cause only repeats the URL.
+		return nil, cmp.Or(context.Cause(ctx), errors.Unwrap(err), err)
 	}
 	defer func() { _ = answer.Body.Close() }()
+
 	if answer.StatusCode != http.StatusOK {
 		return nil, statusError(answer.StatusCode)
 	}

@@ -39,15 +39,20 @@ func serve(t *testing.T, handler http.Handler) (string, *atomic.Int32) {
 
 func silent(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 
+func unavailable(w http.ResponseWriter, _ *http.Request) {
+	w.WriteHeader(http.StatusServiceUnavailable)
+}
+
 func ask(t *testing.T, settings config.Metadata) (Identity, error) {
 	settings.SearchOrder = SourceService
 	return read(t.Context(), settings, t.TempDir())
 }
 
-func TestServiceURLs(t *testing.T) {
+func TestServiceURLMayHaveAnyPartOfTheDocumentsPath(t *testing.T) {
 	plain, _ := serve(t, nova(document(ownID)))
 	prefixed, _ := serve(t, http.StripPrefix("/metadata", nova(document(ownID))))
-	for _, base := range []string{plain, plain + "/", plain + "/openstack/", plain + "/" + latest, prefixed + "/metadata"} {
+	bases := []string{plain, plain + "/", plain + "/openstack/", plain + "/" + latest, prefixed + "/metadata"}
+	for _, base := range bases {
 		got, err := ask(t, config.Metadata{ServiceURL: base})
 		wantIdentity(t, SourceService, got, err)
 	}
@@ -57,7 +62,7 @@ func TestServiceURLs(t *testing.T) {
 	}
 }
 
-func TestS5ServiceOverHTTPS(t *testing.T) {
+func TestServiceIsReachedOverHTTPSWithItsOwnCA(t *testing.T) {
 	// A machine without IPv6 can still be called by the IPv6 spelling of its IPv4 loopback address.
 	server := httptest.NewUnstartedServer(nova(document(ownID)))
 	if listener, err := net.Listen("tcp", "[::1]:0"); err == nil {
@@ -83,22 +88,35 @@ func TestS5ServiceOverHTTPS(t *testing.T) {
 	}
 }
 
-func TestServiceFaults(t *testing.T) {
+func TestABadAnswerOfTheServiceIsNamedWithItsSetting(t *testing.T) {
+	t.Parallel()
 	for want, handler := range map[string]http.HandlerFunc{
 		"it answered 404 Not Found":   http.NotFound,
-		"503 Service Unavailable":     func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
+		"503 Service Unavailable":     unavailable,
 		"stops being JSON at byte 1 ": nova("<html>Sign in</html>"),
 		"it is longer than":           nova(strings.Repeat(" ", maxDocument) + document(ownID)),
 	} {
 		base, _ := serve(t, handler)
 		got, err := ask(t, config.Metadata{ServiceURL: strings.Replace(base, "//", "//user:hunter2@", 1)})
-		if wantError(t, got, err, want, "[Metadata] service-url"); strings.Contains(err.Error(), "hunter2") {
+		wantError(t, got, err, want, "[Metadata] service-url")
+		if strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("the error shows the URL's password: %v", err)
 		}
 	}
 }
 
+func TestAServiceThatStaysBusyIsAskedThreeTimes(t *testing.T) {
+	t.Parallel()
+	base, calls := serve(t, http.HandlerFunc(unavailable))
+	got, err := ask(t, config.Metadata{ServiceURL: base})
+	wantError(t, got, err, "503")
+	if calls.Load() != 3 {
+		t.Errorf("the service was asked %d times", calls.Load())
+	}
+}
+
 func TestBusyServiceIsAskedAgain(t *testing.T) {
+	t.Parallel()
 	var refused atomic.Bool
 	base, _ := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !refused.Swap(true) {
@@ -111,7 +129,7 @@ func TestBusyServiceIsAskedAgain(t *testing.T) {
 	wantIdentity(t, SourceService, got, err)
 }
 
-func TestF10NeverAnotherServersIdentity(t *testing.T) {
+func TestNoProxyOrRedirectGivesAnotherServersIdentity(t *testing.T) {
 	proxy, proxied := serve(t, nova(document(otherID)))
 	for _, name := range []string{"HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY"} {
 		t.Setenv(name, proxy)
@@ -139,7 +157,7 @@ func TestF10NeverAnotherServersIdentity(t *testing.T) {
 	wantError(t, got, err, `"i-0000002a", which is not the UUID of a server`)
 }
 
-func TestF33MetadataIsHardToReach(t *testing.T) {
+func TestSourcesAreAskedInOrderUntilOneAnswers(t *testing.T) {
 	base, calls := serve(t, http.HandlerFunc(silent))
 	dev := devices(t, map[string][]byte{"sr0": novaISO(t, "config-2", usual())}, nil)
 	settings := config.Metadata{ServiceURL: base, ServiceTimeout: 50 * time.Millisecond}
@@ -165,6 +183,7 @@ func TestF33MetadataIsHardToReach(t *testing.T) {
 
 func TestServiceStandsInForDamagedDrive(t *testing.T) {
 	base, _ := serve(t, nova(document(ownID)))
-	got, err := read(t.Context(), config.Metadata{ServiceURL: base, ConfigDrive: folderOf(t, files{latest: "{"})}, t.TempDir())
+	settings := config.Metadata{ServiceURL: base, ConfigDrive: folderOf(t, files{latest: "{"})}
+	got, err := read(t.Context(), settings, t.TempDir())
 	wantIdentity(t, SourceService, got, err)
 }

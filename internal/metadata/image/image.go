@@ -10,10 +10,11 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 )
 
-// maxDirectory is FAT's own limit of 65536 entries. Those of a config drive fill a sector or two.
+// maxDirectory is the size in bytes of FAT's largest directory, of 65536 entries. A config drive's are far smaller.
 const maxDirectory = 2 << 20
 
 // ErrDamaged marks a filesystem that contradicts itself or is cut short.
@@ -38,10 +39,11 @@ type format interface {
 	content(file entry) ([]byte, error)
 }
 
+// entry is a file or a directory.
 type entry struct {
 	name  string
 	isDir bool
-	start uint32 // a block or a cluster
+	start uint32 // the first block in ISO 9660, the first cluster in FAT
 	size  uint32
 }
 
@@ -55,10 +57,12 @@ func Volumes(disk *io.SectionReader) ([]Volume, error) {
 	if whole != nil {
 		return []Volume{*whole}, nil
 	}
+
 	parts, err := partitions(disk)
 	var volumes []Volume
 	for _, part := range parts {
-		volume, openErr := open(io.NewSectionReader(disk, part.offset, min(part.size, disk.Size()-part.offset)))
+		size := min(part.size, disk.Size()-part.offset)
+		volume, openErr := open(io.NewSectionReader(disk, part.offset, size))
 		if openErr != nil && err == nil {
 			err = fmt.Errorf("partition %d: %w", part.number, openErr)
 		}
@@ -73,7 +77,8 @@ func Volumes(disk *io.SectionReader) ([]Volume, error) {
 // open returns nil if the disk holds neither kind of filesystem.
 func open(disk *io.SectionReader) (*Volume, error) {
 	// FAT comes first: formatting as FAT may leave an old ISO's descriptors in place, while an ISO overwrites sector 0.
-	if volume, err := openFAT(disk); volume != nil || err != nil {
+	volume, err := openFAT(disk)
+	if volume != nil || err != nil {
 		return volume, err
 	}
 	return openISO(disk)
@@ -114,21 +119,22 @@ func (v Volume) ReadFile(name string, limit uint32) ([]byte, error) {
 	return data, nil
 }
 
+// find walks from the root to a directory or a file.
 func (v Volume) find(name string, wantDir bool) (entry, error) {
 	current, parts := v.root, strings.Split(name, "/")
-next:
 	for i, part := range parts {
 		entries, err := v.format.list(current)
 		if err != nil {
 			return entry{}, fmt.Errorf("list /%s: %w", path.Join(parts[:i]...), err)
 		}
-		for _, e := range entries {
-			if strings.EqualFold(e.name, part) && e.isDir == (wantDir || i < len(parts)-1) {
-				current = e
-				continue next
-			}
+
+		mustBeDir := wantDir || i < len(parts)-1
+		matches := func(e entry) bool { return strings.EqualFold(e.name, part) && e.isDir == mustBeDir }
+		found := slices.IndexFunc(entries, matches)
+		if found < 0 {
+			return entry{}, fmt.Errorf("%s: %w", name, fs.ErrNotExist)
 		}
-		return entry{}, fmt.Errorf("%s: %w", name, fs.ErrNotExist)
+		current = entries[found]
 	}
 	return current, nil
 }
@@ -139,7 +145,8 @@ func readAt(disk *io.SectionReader, offset, length int64) ([]byte, error) {
 		return nil, damagedf("it ends at byte %d, but %d bytes are needed at byte %d", disk.Size(), length, offset)
 	}
 	data := make([]byte, length)
-	if n, err := disk.ReadAt(data, offset); n < len(data) {
+	n, err := disk.ReadAt(data, offset)
+	if n < len(data) {
 		return nil, fmt.Errorf("read at byte %d: %w", offset, err)
 	}
 	return data, nil

@@ -11,13 +11,17 @@ import (
 // Offsets and values are those of ECMA-119.
 const (
 	isoSector          = 2048
-	isoFirstDescriptor = 16
+	isoFirstDescriptor = 16 // the sector of the first volume descriptor
 	isoMaxDescriptors  = 32
-	isoPrimary         = 1
-	isoSupplementary   = 2
-	isoTerminator      = 255
-	isoRoot            = 156
-	isoRecordHeader    = 33
+
+	// The types of volume descriptor.
+	isoPrimary       = 1
+	isoSupplementary = 2
+	isoTerminator    = 255
+
+	isoRoot         = 156 // the offset of the root directory's record in a descriptor
+	isoNameLength   = 32  // the offset of the name's length in a directory record
+	isoRecordHeader = 33  // the size of a directory record up to its name
 )
 
 // iso reads Rock Ridge names, or else the Joliet tree, or else plain names. That is also Linux's order.
@@ -26,13 +30,16 @@ type iso struct {
 	joliet bool
 }
 
+// openISO returns nil if the disk holds no ISO 9660 filesystem.
 func openISO(disk *io.SectionReader) (*Volume, error) {
 	primary, joliet, err := isoDescriptors(disk)
 	if primary == nil {
 		return nil, err
 	}
-	// Rock Ridge announces itself right after the name in the root's first record.
-	mark, err := peek(disk, int64(isoExtent(primary[isoRoot:]).start)*isoSector+isoRecordHeader+1, 2)
+
+	// Rock Ridge is marked by "SP", right after the one-byte name in the root directory's first record.
+	rootOffset := int64(isoExtent(primary[isoRoot:]).start) * isoSector
+	mark, err := peek(disk, rootOffset+isoRecordHeader+1, 2)
 	if err != nil {
 		return nil, err
 	}
@@ -40,12 +47,14 @@ func openISO(disk *io.SectionReader) (*Volume, error) {
 	if joliet != nil && string(mark) != "SP" {
 		f.joliet, tree = true, joliet
 	}
+
 	if blockSize := binary.LittleEndian.Uint16(tree[128:]); blockSize != isoSector {
 		return nil, damagedf("its ISO 9660 blocks have %d bytes, not %d", blockSize, isoSector)
 	}
 	return &Volume{Label: trimLabel(primary[40:72]), format: f, root: isoExtent(tree[isoRoot:])}, nil
 }
 
+// isoDescriptors returns the primary volume descriptor and that of the Joliet tree. Either is nil if it is missing.
 func isoDescriptors(disk *io.SectionReader) (primary, joliet []byte, err error) {
 	for i := range int64(isoMaxDescriptors) {
 		offset := (isoFirstDescriptor + i) * isoSector
@@ -91,6 +100,7 @@ func (f iso) list(directory entry) ([]entry, error) {
 	if len(data) == 0 || data[0] == 0 {
 		return nil, damagedf("the folder at block %d is blank", directory.start)
 	}
+
 	var entries []entry
 	for at := 0; at < len(data); {
 		length := int(data[at])
@@ -98,12 +108,17 @@ func (f iso) list(directory entry) ([]entry, error) {
 			at += isoSector - at%isoSector
 			continue
 		}
-		if length <= isoRecordHeader || at+length > len(data) || isoRecordHeader+int(data[at+32]) > length {
+		recordFits := length > isoRecordHeader && at+length <= len(data)
+		if !recordFits || isoRecordHeader+int(data[at+isoNameLength]) > length {
 			return nil, damagedf("the folder at block %d has a malformed record", directory.start)
 		}
 		record := data[at : at+length]
 		at += length
-		if e := isoExtent(record); record[32] > 1 || record[isoRecordHeader] > 1 { // not "." or ".."
+
+		// The names of "." and ".." are the single bytes 0 and 1.
+		isDotOrDotDot := record[isoNameLength] <= 1 && record[isoRecordHeader] <= 1
+		if !isDotOrDotDot {
+			e := isoExtent(record)
 			e.name = f.name(record)
 			entries = append(entries, e)
 		}
@@ -112,14 +127,16 @@ func (f iso) list(directory entry) ([]entry, error) {
 }
 
 func (f iso) name(record []byte) string {
-	end := isoRecordHeader + int(record[32])
+	end := isoRecordHeader + int(record[isoNameLength])
 	name := string(record[isoRecordHeader:end])
+	systemUse := record[min(end+end%2, len(record)):] // it starts at an even offset
 	if f.joliet {
-		name = string(utf16.Decode(units(record[isoRecordHeader:end], binary.BigEndian)))
-	} else if long := rockRidgeName(record[min(end+end%2, len(record)):]); long != "" {
+		name = string(utf16.Decode(utf16Units(record[isoRecordHeader:end], binary.BigEndian)))
+	} else if long := rockRidgeName(systemUse); long != "" {
 		return long
 	}
-	name, _, _ = strings.Cut(name, ";")
+
+	name, _, _ = strings.Cut(name, ";") // drops the version, as in "NAME.;1"
 	return strings.TrimSuffix(name, ".")
 }
 
@@ -141,8 +158,8 @@ func rockRidgeName(area []byte) string {
 	return string(name)
 }
 
-// units splits UTF-16 text.
-func units(text []byte, order binary.ByteOrder) []uint16 {
+// utf16Units splits UTF-16 text into its code units.
+func utf16Units(text []byte, order binary.ByteOrder) []uint16 {
 	all := make([]uint16, len(text)/2)
 	for i := range all {
 		all[i] = order.Uint16(text[2*i:])

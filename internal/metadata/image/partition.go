@@ -35,34 +35,43 @@ func partitions(disk *io.SectionReader) ([]partition, error) {
 // gptPartitions ignores the checksums: what a partition holds is checked when it is read.
 func gptPartitions(disk *io.SectionReader, header []byte, sector int64) ([]partition, error) {
 	sectors := disk.Size() / sector
-	sectorAt := func(field []byte) int64 { return int64(min(binary.LittleEndian.Uint64(field), 1<<48)) } //nolint:gosec // bounded
-	table, count, stride := sectorAt(header[72:])*sector, binary.LittleEndian.Uint32(header[80:]), binary.LittleEndian.Uint32(header[84:])
+	table := sectorNumber(header[72:]) * sector
+	count := binary.LittleEndian.Uint32(header[80:])
+	stride := binary.LittleEndian.Uint32(header[84:])
 	if stride < gptEntry {
 		return nil, damagedf("its partition table has entries of %d bytes", stride)
 	}
+
 	var all []partition
-	var beyond error
+	var outsideErr error
 	for i := range int(min(count, maxPartitions)) {
 		record, err := readAt(disk, table+int64(i)*int64(stride), gptEntry)
 		if err != nil {
 			return all, err
 		}
-		switch first, last := sectorAt(record[32:]), sectorAt(record[40:]); {
-		case [16]byte(record) == [16]byte{}: // unused
+		switch first, last := sectorNumber(record[32:]), sectorNumber(record[40:]); {
+		case [16]byte(record) == [16]byte{}: // an entry without a type is unused
 		case first >= sectors || last < first:
-			beyond = damagedf("partition %d lies outside the disk", i+1)
+			outsideErr = damagedf("partition %d lies outside the disk", i+1)
 		default:
-			all = append(all, partition{i + 1, first * sector, (last - first + 1) * sector})
+			all = append(all, partition{number: i + 1, offset: first * sector, size: (last - first + 1) * sector})
 		}
 	}
-	return all, beyond
+	return all, outsideErr
 }
 
+// sectorNumber reads a GPT's 64-bit field, capped so that it cannot overflow when multiplied by a sector's size.
+func sectorNumber(field []byte) int64 {
+	return int64(min(binary.LittleEndian.Uint64(field), 1<<48)) //nolint:gosec // bounded
+}
+
+// mbrSlot is one of the four entries of a boot record.
 type mbrSlot struct {
 	kind         byte
 	offset, size int64
 }
 
+// extended reports whether the slot holds further partitions in place of a filesystem.
 func (s mbrSlot) extended() bool { return s.kind == 0x05 || s.kind == 0x0F || s.kind == 0x85 }
 
 // readMBR returns the slots of a boot record. All are empty if there is none at the offset.
@@ -82,37 +91,41 @@ func readMBR(disk *io.SectionReader, offset int64) (slots [mbrSlots]mbrSlot, err
 	return slots, nil
 }
 
+// mbrPartitions returns the primary partitions, and then the logical ones.
 func mbrPartitions(disk *io.SectionReader) ([]partition, error) {
 	var all []partition
-	var beyond error
+	var outsideErr error
 	add := func(number int, base int64, slot mbrSlot) {
 		switch {
 		case slot.kind == 0 || slot.extended():
 		case base+slot.offset >= disk.Size():
-			beyond = damagedf("partition %d lies outside the disk", number)
+			outsideErr = damagedf("partition %d lies outside the disk", number)
 		default:
-			all = append(all, partition{number, base + slot.offset, slot.size})
+			all = append(all, partition{number: number, offset: base + slot.offset, size: slot.size})
 		}
 	}
+
 	primary, err := readMBR(disk, 0)
-	var container int64
+	var extendedStart int64
 	for i, slot := range primary {
 		add(i+1, 0, slot)
 		if slot.extended() {
-			container = slot.offset
+			extendedStart = slot.offset
 		}
 	}
+
 	// Each logical partition has a boot record of its own, which points to the next.
-	for number, at := mbrSlots+1, container; at > 0 && number <= maxPartitions; number++ {
+	for number, at := mbrSlots+1, extendedStart; at > 0 && number <= maxPartitions; number++ {
 		var slots [mbrSlots]mbrSlot
 		slots, err = readMBR(disk, at)
 		add(number, at, slots[0])
-		if at = container + slots[1].offset; !slots[1].extended() {
+		if !slots[1].extended() {
 			break
 		}
+		at = extendedStart + slots[1].offset
 	}
 	if err != nil {
 		return all, err
 	}
-	return all, beyond
+	return all, outsideErr
 }

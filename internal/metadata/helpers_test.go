@@ -31,7 +31,8 @@ const (
 
 // document is long enough to need several clusters.
 func document(id string) string {
-	return `{"uuid": "` + id + `", "random_seed": "` + strings.Repeat("A", 5000) + `", "name": "Worker 1", "availability_zone": "az-2",
+	return `{"uuid": "` + id + `", "random_seed": "` + strings.Repeat("A", 5000) + `",
+	"name": "Worker 1", "availability_zone": "az-2",
 	"devices": [{"type": "disk", "serial": "b2d7", "bus": "scsi", "address": "0:0:0:1", "tags": ["logs"]}]}`
 }
 
@@ -158,8 +159,9 @@ func partitioned(t testing.TB, sector int, contents ...[]byte) []byte {
 		if sector == 0 {
 			table := mbr.Table{LogicalSectorSize: 512, PhysicalSectorSize: 512}
 			for i := range contents {
-				table.Partitions = append(table.Partitions,
-					&mbr.Partition{Index: i + 1, Type: mbr.Linux, Start: uint32((i + 1) * slotSize / 512), Size: slotSize / 512})
+				table.Partitions = append(table.Partitions, &mbr.Partition{
+					Index: i + 1, Type: mbr.Linux, Start: uint32((i + 1) * slotSize / 512), Size: slotSize / 512,
+				})
 			}
 			check(t, table.Write(target, size))
 			return
@@ -167,7 +169,8 @@ func partitioned(t testing.TB, sector int, contents ...[]byte) []byte {
 		table := gpt.Table{LogicalSectorSize: sector, PhysicalSectorSize: sector, ProtectiveMBR: true}
 		for i := range contents {
 			table.Partitions = append(table.Partitions, &gpt.Partition{
-				Index: i + 1, Type: gpt.LinuxFilesystem, Start: uint64((i + 1) * slotSize / sector), End: uint64((i+2)*slotSize/sector - 1),
+				Index: i + 1, Type: gpt.LinuxFilesystem,
+				Start: uint64((i + 1) * slotSize / sector), End: uint64((i+2)*slotSize/sector - 1),
 			})
 		}
 		check(t, table.Write(target, size))
