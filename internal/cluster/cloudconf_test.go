@@ -6,9 +6,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
 
 	"cleat/internal/cluster/addons"
 	"cleat/internal/cluster/infra"
+	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
@@ -126,6 +128,34 @@ func TestOnlyALoginThatCleatIssuedIsRenewed(t *testing.T) {
 		}
 		if got := usesIssuedCredential(secret, conf.Settings().Global); got != want {
 			t.Errorf("got %t for %q", got, lines)
+		}
+	}
+}
+
+func TestASecretThatCannotBeEditedStopsOnlyAnUpdateThatMustChangeIt(t *testing.T) {
+	const cloudsYAML, broken = "clouds:\n  a: {}\n", "[Global]\npassword = \"stale\n"
+	for name, test := range map[string]struct {
+		text      string
+		given     *config.Global
+		wantError string
+	}{
+		"a clouds.yaml":                  {text: cloudsYAML},
+		"a clouds.yaml and a credential": {text: cloudsYAML, given: givenCredential(), wantError: "not a cloud.conf"},
+		// The volume driver is not installed, so ignore-volume-az is due to be set.
+		"a syntax error": {text: broken, wantError: "cloud-config: cloud.conf:2: password"},
+	} {
+		secret := &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: addons.Namespace, Name: addons.SecretName, ResourceVersion: "1"},
+			Data:       map[string][]byte{addons.ConfigKey: []byte(test.text)},
+		}
+		r := &Run{Options: Options{Credential: test.given}, kube: &kube.Client{Interface: fake.NewClientset(secret)}}
+
+		plan, err := r.planSecret(t.Context(), &state.Record{})
+		if plan.write || (err != nil) != (test.wantError != "") {
+			t.Errorf("%s: got %+v and error %v", name, plan, err)
+		}
+		if err != nil && !strings.Contains(err.Error(), test.wantError) {
+			t.Errorf("%s: the error lacks %q: %v", name, test.wantError, err)
 		}
 	}
 }
