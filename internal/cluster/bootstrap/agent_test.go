@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -41,10 +42,15 @@ fi
 echo "ran apt-get $*"`,
 }
 
+// pythonPath finds the interpreter itself, since a wrapper on the PATH would not work with the stand-ins' PATH.
+var pythonPath = sync.OnceValues(func() ([]byte, error) {
+	return exec.Command("python3", "-c", "import sys; print(sys.executable, end='')").Output()
+})
+
 // install returns the console of a server that has these further commands, and whose repositories have these keys.
 func install(t *testing.T, s Server, commands, keys map[string]string) string {
 	t.Helper()
-	python, err := exec.Command("python3", "-c", "import sys; print(sys.executable, end='')").Output()
+	python, err := pythonPath()
 	if err != nil {
 		t.Skip("this needs python3:", err)
 	}
@@ -71,26 +77,36 @@ func install(t *testing.T, s Server, commands, keys map[string]string) string {
 	if err != nil {
 		t.Fatalf("%v:\n%s", err, console)
 	}
-	if source, _ := os.ReadFile(filepath.Join(folder, "source.list")); len(source) > 0 && !strings.HasPrefix(string(source), "deb [signed-by="+folder+"/keyring] ") {
+	source, _ := os.ReadFile(filepath.Join(folder, "source.list"))
+	if len(source) > 0 && !strings.HasPrefix(string(source), "deb [signed-by="+folder+"/keyring] ") {
 		t.Errorf("apt's source does not insist on the key: %s", source)
 	}
 	return string(console)
 }
 
 func TestAStaleReleaseKeyIsReplacedByALaterMinorsOrNamed(t *testing.T) {
+	t.Parallel()
 	const installed = "kubeadm=1.34.1-*"
 	for name, test := range map[string]struct {
 		keys             map[string]string
 		packageKey, want string
 	}{
-		"a good key":             {keys: map[string]string{"1.34": "renewed", "1.35": "stale"}, want: installed},
-		"a later minor's":        {keys: map[string]string{"1.34": "stale", "1.35": "stale", "1.37": "renewed"}, want: installed},
-		"none that is good":      {keys: map[string]string{"1.34": "stale", "1.35": "stale"}, want: "signing key has probably expired"},
-		"the spec's own is kept": {keys: map[string]string{"1.34": "renewed", "1.35": "renewed"}, packageKey: "stale", want: "bootstrap.packageKey has expired"},
-		"out of reach":           {keys: map[string]string{"1.35": "renewed"}, want: "FAILED: apt-helper"},
+		"a good key":      {keys: map[string]string{"1.34": "renewed", "1.35": "stale"}, want: installed},
+		"a later minor's": {keys: map[string]string{"1.34": "stale", "1.35": "stale", "1.37": "renewed"}, want: installed},
+		"none that is good": {
+			keys: map[string]string{"1.34": "stale", "1.35": "stale"},
+			want: "signing key has probably expired",
+		},
+		"the spec's own is kept": {
+			keys:       map[string]string{"1.34": "renewed", "1.35": "renewed"},
+			packageKey: "stale",
+			want:       "bootstrap.packageKey has expired",
+		},
+		"out of reach": {keys: map[string]string{"1.35": "renewed"}, want: "FAILED: apt-helper"},
 	} {
 		s := worker()
-		s.Cluster.Bootstrap.PackageRepository, s.Cluster.Bootstrap.PackageKey = "https://me:hunter2@repo/v{minor}/", test.packageKey
+		s.Cluster.Bootstrap.PackageRepository = "https://me:hunter2@repo/v{minor}/"
+		s.Cluster.Bootstrap.PackageKey = test.packageKey
 		console := install(t, s, nil, test.keys)
 		wrongEnd := strings.Contains(console, "FAILED") == (test.want == installed)
 		if wrongEnd || !strings.Contains(console, test.want) || strings.Contains(console, "hunter2") {
@@ -100,13 +116,17 @@ func TestAStaleReleaseKeyIsReplacedByALaterMinorsOrNamed(t *testing.T) {
 }
 
 func TestEachVersionGetsWhatItsKubeadmDemands(t *testing.T) {
+	t.Parallel()
 	for _, test := range []struct{ version, inImage, containerd, want string }{
-		{"1.31.9", "1.31.9", "1.7.24", "iptables conntrack\n"},
-		{"1.31.9", "1.34.1", "1.7.24", "FAILED: the image has kubeadm 1.34.1"},
-		{"1.32.0", "1.32.0", "1.7.24", "installing nothing\n"},
-		{"1.37.3", "1.37.3", "1.7.24", "installing nothing\n"},
-		{"1.38.0", "1.38.0", "1.7.24~ds1", "FAILED: this server has containerd 1.7.24~ds1, but Kubernetes 1.38.0 needs containerd 2"},
-		{"1.38.0", "1.38.0", "v2.2.1", "installing nothing\n"},
+		{version: "1.31.9", inImage: "1.31.9", containerd: "1.7.24", want: "iptables conntrack\n"},
+		{version: "1.31.9", inImage: "1.34.1", containerd: "1.7.24", want: "FAILED: the image has kubeadm 1.34.1"},
+		{version: "1.32.0", inImage: "1.32.0", containerd: "1.7.24", want: "installing nothing\n"},
+		{version: "1.37.3", inImage: "1.37.3", containerd: "1.7.24", want: "installing nothing\n"},
+		{
+			version: "1.38.0", inImage: "1.38.0", containerd: "1.7.24~ds1",
+			want: "FAILED: this server has containerd 1.7.24~ds1, but Kubernetes 1.38.0 needs containerd 2",
+		},
+		{version: "1.38.0", inImage: "1.38.0", containerd: "v2.2.1", want: "installing nothing\n"},
 	} {
 		s := worker()
 		s.Cluster.KubernetesVersion = test.version
@@ -114,7 +134,8 @@ func TestEachVersionGetsWhatItsKubeadmDemands(t *testing.T) {
 			"kubeadm": "echo v" + test.inImage, "kubelet": "echo Kubernetes v" + test.inImage,
 			"containerd": "echo containerd github.com/containerd/containerd/v2 " + test.containerd + " abc123",
 		}, nil)
-		if !strings.Contains(console, test.want) || strings.Contains(console, "FAILED") != strings.Contains(test.want, "FAILED") {
+		wrongEnd := strings.Contains(console, "FAILED") != strings.Contains(test.want, "FAILED")
+		if wrongEnd || !strings.Contains(console, test.want) {
 			t.Errorf("%+v gives:\n%s", test, console)
 		}
 	}

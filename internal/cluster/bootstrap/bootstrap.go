@@ -123,13 +123,15 @@ func render(s Server) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+
+	encode := base64.StdEncoding.EncodeToString
 	document, err := marshalYAML(cloudConfig{
 		// At each boot cloud-init copies the server's metadata, key included, to a file that every user may read.
 		Boot: [][]string{{"chmod", "-f", "600", "/run/cloud-init/instance-data.json"}},
 		Files: []cloudFile{
-			{agentPath, "0700", "gz+b64", base64.StdEncoding.EncodeToString(compress(agent))},
-			{"/etc/systemd/system/" + unitName, "0644", "", unit},
-			{sealedPath, "0600", "b64", base64.StdEncoding.EncodeToString(sealed)},
+			{Path: agentPath, Mode: "0700", Encoding: "gz+b64", Content: encode(compress(agent))},
+			{Path: "/etc/systemd/system/" + unitName, Mode: "0644", Content: unit},
+			{Path: sealedPath, Mode: "0600", Encoding: "b64", Content: encode(sealed)},
 		},
 		Run: [][]string{{"systemctl", "enable", "--now", "--no-block", unitName}},
 	})

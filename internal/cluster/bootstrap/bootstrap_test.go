@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -29,12 +30,24 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// sharedKeys are those of most tests' clusters, since making an RSA key is slow.
+var sharedKeys = sync.OnceValue(func() *pki.Bundle { return must(pki.New()) })
+
 func worker() Server {
 	return Server{
-		Cluster: &spec.Cluster{Name: "prod.example", KubernetesVersion: "1.34.1", Network: spec.Network{PodCIDR: "10.244.0.0/16", ServiceCIDR: "10.96.0.0/16"}},
-		Group:   spec.Group{Role: spec.Worker}, Name: "prod-a",
-		Address: netip.MustParseAddr("10.0.0.5"), Subnet: netip.MustParsePrefix("10.0.0.0/24"), Endpoint: netip.MustParseAddrPort("10.0.0.2:443"),
-		PKI: must(pki.New()), Token: "abcdef.0123456789secret", Key: strings.Repeat("5a", 32),
+		Cluster: &spec.Cluster{
+			Name:              "prod.example",
+			KubernetesVersion: "1.34.1",
+			Network:           spec.Network{PodCIDR: "10.244.0.0/16", ServiceCIDR: "10.96.0.0/16"},
+		},
+		Group:    spec.Group{Role: spec.Worker},
+		Name:     "prod-a",
+		Address:  netip.MustParseAddr("10.0.0.5"),
+		Subnet:   netip.MustParsePrefix("10.0.0.0/24"),
+		Endpoint: netip.MustParseAddrPort("10.0.0.2:443"),
+		PKI:      sharedKeys(),
+		Token:    "abcdef.0123456789secret",
+		Key:      strings.Repeat("5a", 32),
 	}
 }
 
@@ -62,7 +75,7 @@ func readConfig(t *testing.T, userData []byte) (config cloudConfig) {
 	return config
 }
 
-func TestFirstServerConfiguration(t *testing.T) {
+func TestTheFirstServerGetsTheWholeConfigurationOfKubeadm(t *testing.T) {
 	s := controlPlane(true)
 	s.Name, s.Cluster.Name, s.PublicAddress = "1e3", "no", netip.MustParseAddr("198.18.0.9")
 	s.Cluster.API.ExtraNames, s.Cluster.Bootstrap.ImageRegistry = []string{"*.example.org"}, "mirror.example:5000/k8s"
@@ -117,19 +130,23 @@ controllerManager:
 }
 
 func TestOnlyControlPlaneServersGetKeysAndJoinEtcd(t *testing.T) {
+	wants := map[spec.Role]string{
+		spec.Worker:       "0 keys, 0 taints, API { 0}",
+		spec.ControlPlane: "4 keys, 1 taints, API {10.0.0.5 6443}",
+	}
 	for _, s := range []Server{worker(), controlPlane(false)} {
 		files := opened(s)
 		var join joinConfig
 		if err := yaml.Unmarshal([]byte(files[KubeadmConfigPath]), &join); err != nil {
 			t.Fatal(err)
 		}
-		if found := join.Discovery.Token; found.Token != s.Token || found.Endpoint != "10.0.0.2:443" || !slices.Equal(found.Pins, []string{must(s.PKI.CA.Pin())}) {
+		found, pins := join.Discovery.Token, []string{must(s.PKI.CA.Pin())}
+		if found.Token != s.Token || found.Endpoint != "10.0.0.2:443" || !slices.Equal(found.Pins, pins) {
 			t.Errorf("%s: discovery is %+v", s.Group.Role, found)
 		}
 		keys := strings.Count(strings.Join(slices.Collect(maps.Values(files)), ""), "PRIVATE KEY-----") / 2
 		got := fmt.Sprintf("%d keys, %d taints, API %v", keys, len(join.Node.Taints), join.ControlPlane.Local)
-		want := map[spec.Role]string{spec.Worker: "0 keys, 0 taints, API { 0}", spec.ControlPlane: "4 keys, 1 taints, API {10.0.0.5 6443}"}[s.Group.Role]
-		if got != want {
+		if want := wants[s.Group.Role]; got != want {
 			t.Errorf("%s: %s, want %s", s.Group.Role, got, want)
 		}
 	}
@@ -138,7 +155,8 @@ func TestOnlyControlPlaneServersGetKeysAndJoinEtcd(t *testing.T) {
 func TestKubeletGetsOnlyLabelsThatItMaySet(t *testing.T) {
 	got := must(kubeletLabels(map[string]string{
 		"tier": "no", "example.org/empty": "", "notk8s.io/a": "1", "kubernetes.io": "2", "node.kubernetes.io/pool": "3",
-		"node-role.kubernetes.io/node": "", "node-restriction.kubernetes.io/safe": "x", "k8s.io/a": "x", "kops.k8s.io/instancegroup": "x",
+		"node-role.kubernetes.io/node": "", "node-restriction.kubernetes.io/safe": "x",
+		"k8s.io/a": "x", "kops.k8s.io/instancegroup": "x",
 	}))
 	if want := "example.org/empty=,kubernetes.io=2,node.kubernetes.io/pool=3,notk8s.io/a=1,tier=no"; got != want {
 		t.Errorf("got %s, want %s", got, want)
@@ -149,8 +167,11 @@ func TestKubeletGetsOnlyLabelsThatItMaySet(t *testing.T) {
 func TestAllThatDiffersBetweenServersIsSealed(t *testing.T) {
 	rich := controlPlane(false)
 	rich.Name, rich.Token, rich.Key = "other", "zzzzzz.zzzzzzzzzzzzzzzz", strings.Repeat("c3", 32)
+	rich.PKI = must(pki.New())
 	rich.Cluster.Bootstrap = spec.Bootstrap{
-		Proxy: "http://me:hunter2@proxy", PackageRepository: "https://me:hunter2@repo", Files: []spec.File{{Path: "/hunter2", Content: "hunter2"}},
+		Proxy:             "http://me:hunter2@proxy",
+		PackageRepository: "https://me:hunter2@repo",
+		Files:             []spec.File{{Path: "/hunter2", Content: "hunter2"}},
 	}
 	var readable []string
 	for _, s := range []Server{worker(), controlPlane(true), rich} {
@@ -166,7 +187,8 @@ func TestAllThatDiffersBetweenServersIsSealed(t *testing.T) {
 	if len(slices.Compact(readable)) != 1 {
 		t.Errorf("the readable parts differ:\n%s", strings.Join(readable, "\n"))
 	}
-	if text := fmt.Sprintf("%v %+v %#v", rich, rich, &rich); strings.Contains(text, "zzz") || strings.Contains(text, "c3c3") {
+	text := fmt.Sprintf("%v %+v %#v", rich, rich, &rich)
+	if strings.Contains(text, "zzz") || strings.Contains(text, "c3c3") {
 		t.Errorf("a Server prints as %s", text)
 	}
 }
@@ -178,7 +200,7 @@ func TestSealOpensOnlyUnchangedAndWithItsKey(t *testing.T) {
 			t.Errorf("the key %q opens it", key)
 		}
 	}
-	sealed := must(seal([]file{{"/a", 0o600, "text"}}, s.Key))
+	sealed := must(seal([]file{secretFile("/a", "text")}, s.Key))
 	for i := range sealed {
 		changed := slices.Clone(sealed)
 		changed[i] ^= 1
@@ -188,7 +210,8 @@ func TestSealOpensOnlyUnchangedAndWithItsKey(t *testing.T) {
 			}
 		}
 	}
-	if other := must(seal([]file{{"/a", 0o600, "next"}}, s.Key)); bytes.HasPrefix(other, sealed[:len(saltMagic)+saltSize]) {
+	other := must(seal([]file{secretFile("/a", "next")}, s.Key))
+	if bytes.HasPrefix(other, sealed[:len(saltMagic)+saltSize]) {
 		t.Error("two contents share a key stream")
 	}
 }
@@ -209,7 +232,9 @@ func TestRenderIsRepeatableAndLeavesRoom(t *testing.T) {
 func TestFilesArriveUnchangedAndWin(t *testing.T) {
 	s := worker()
 	long := "/srv/it's $here/ü\n" + strings.Repeat("x", 200)
-	s.Cluster.Bootstrap.Files = []spec.File{{Path: long, Content: awkward}, {Path: "/etc/modules-load.d/cleat.conf"}, {Path: containerdConfig}}
+	s.Cluster.Bootstrap.Files = []spec.File{
+		{Path: long, Content: awkward}, {Path: "/etc/modules-load.d/cleat.conf"}, {Path: containerdConfig},
+	}
 	if files := opened(s); files[long] != awkward || files["/etc/modules-load.d/cleat.conf"] != "" {
 		t.Errorf("the files are %q", files)
 	}
@@ -222,7 +247,8 @@ func TestEachExtraCAHasItsOwnFile(t *testing.T) {
 	s := worker()
 	s.Cluster.Bootstrap.ExtraCA = "# ours\n" + s.PKI.CA.Public + s.PKI.EtcdCA.Public
 	files := opened(s)
-	if files["/usr/local/share/ca-certificates/cleat-1.crt"] != s.PKI.CA.Public || files["/usr/local/share/ca-certificates/cleat-2.crt"] != s.PKI.EtcdCA.Public {
+	const folder = "/usr/local/share/ca-certificates/"
+	if files[folder+"cleat-1.crt"] != s.PKI.CA.Public || files[folder+"cleat-2.crt"] != s.PKI.EtcdCA.Public {
 		t.Errorf("the files are %q", files)
 	}
 }
@@ -230,7 +256,8 @@ func TestEachExtraCAHasItsOwnFile(t *testing.T) {
 // systemd reads double quotes in an environment file as a shell does.
 func TestProxyStaysText(t *testing.T) {
 	s := worker()
-	s.Cluster.Bootstrap.Proxy, s.Cluster.Bootstrap.NoProxy = "http://me:$HOME`id`\"'\\%41\nx=y@proxy:3128", []string{".example.org"}
+	s.Cluster.Bootstrap.Proxy = "http://me:$HOME`id`\"'\\%41\nx=y@proxy:3128"
+	s.Cluster.Bootstrap.NoProxy = []string{".example.org"}
 	got := map[string]string{}
 	for _, line := range must(syntax.NewParser().Parse(strings.NewReader(opened(s)[proxyPath]), "")).Stmts {
 		assignment := line.Cmd.(*syntax.CallExpr).Assigns[0]
@@ -260,23 +287,28 @@ func TestRepositoryIsOneWord(t *testing.T) {
 
 func TestBadInputIsRefusedWithoutShowingSecrets(t *testing.T) {
 	for want, change := range map[string]func(*Server){
-		"DNS label":         func(s *Server) { s.Name = "a b" },
-		"address":           func(s *Server) { s.Address = netip.Addr{} },
-		"first server":      func(s *Server) { s.First = true },
-		"bootstrap token":   func(s *Server) { s.Token = "hunter2" },
-		"64 hex digits":     func(s *Server) { s.Key = "hunter2" },
-		"1.31.0":            func(s *Server) { s.Cluster.KubernetesVersion = "1.30.9" },
-		`label "a"`:         func(s *Server) { s.Group.Labels = map[string]string{"a": "b --anonymous-auth"} },
-		`taint "a=b"`:       func(s *Server) { s.Group.Taints = []string{"a=b"} },
-		`taint "a b:`:       func(s *Server) { s.Group.Taints = []string{"a b:NoSchedule"} },
-		"packageRepository": func(s *Server) { s.Cluster.Bootstrap.PackageRepository = "http://me:hunter2@repo/\ndeb http://other" },
-		"extraCA":           func(s *Server) { s.Cluster.Bootstrap.ExtraCA = "/etc/ca.pem" },
-		"absolute":          func(s *Server) { s.Cluster.Bootstrap.Files = []spec.File{{Path: "a"}} },
-		"octal":             func(s *Server) { s.Cluster.Bootstrap.Files = []spec.File{{Path: "/a", Mode: "rw", Content: "hunter2"}} },
+		"DNS label":       func(s *Server) { s.Name = "a b" },
+		"address":         func(s *Server) { s.Address = netip.Addr{} },
+		"first server":    func(s *Server) { s.First = true },
+		"bootstrap token": func(s *Server) { s.Token = "hunter2" },
+		"64 hex digits":   func(s *Server) { s.Key = "hunter2" },
+		"1.31.0":          func(s *Server) { s.Cluster.KubernetesVersion = "1.30.9" },
+		`label "a"`:       func(s *Server) { s.Group.Labels = map[string]string{"a": "b --anonymous-auth"} },
+		`taint "a=b"`:     func(s *Server) { s.Group.Taints = []string{"a=b"} },
+		`taint "a b:`:     func(s *Server) { s.Group.Taints = []string{"a b:NoSchedule"} },
+		"extraCA":         func(s *Server) { s.Cluster.Bootstrap.ExtraCA = "/etc/ca.pem" },
+		"absolute":        func(s *Server) { s.Cluster.Bootstrap.Files = []spec.File{{Path: "a"}} },
+		"packageRepository": func(s *Server) {
+			s.Cluster.Bootstrap.PackageRepository = "http://me:hunter2@repo/\ndeb http://other"
+		},
+		"octal": func(s *Server) {
+			s.Cluster.Bootstrap.Files = []spec.File{{Path: "/a", Mode: "rw", Content: "hunter2"}}
+		},
 	} {
 		s := worker()
 		change(&s)
-		if _, err := Render(s); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		_, err := Render(s)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want an error about %s", err, want)
 		}
 	}

@@ -16,13 +16,14 @@ import (
 
 	"cleat/internal/cluster/pki"
 	"cleat/internal/cluster/spec"
+	"cleat/internal/fault"
 )
 
 const (
 	defaultRepository = "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/"
 	containerdConfig  = "/etc/containerd/config.toml"
 	proxyPath         = "/etc/cleat/proxy.env"
-	// laterMinors is four years of Kubernetes' releases.
+	// laterMinors is how many later minor versions' repositories a server knows: four years of Kubernetes' releases.
 	laterMinors = 12
 )
 
@@ -31,6 +32,12 @@ type file struct {
 	mode    int64
 	content string
 }
+
+// publicFile is a file that every user of the server may read.
+func publicFile(path, content string) file { return file{path: path, mode: 0o644, content: content} }
+
+// secretFile is a file that only root may read.
+func secretFile(path, content string) file { return file{path: path, mode: 0o600, content: content} }
 
 // settings is what agent.py needs to know.
 type settings struct {
@@ -72,13 +79,15 @@ func (s Server) files() ([]file, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	files := []file{
-		{KubeadmConfigPath, 0o600, string(kubeadm)},
-		{settingsPath, 0o600, string(settings)},
-		{"/etc/modules-load.d/cleat.conf", 0o644, "overlay\nbr_netfilter\n"},
-		{"/etc/sysctl.d/99-cleat.conf", 0o644, "net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1\nnet.bridge.bridge-nf-call-ip6tables = 1\n"},
-		// This holds at every boot, wherever the swap comes from.
-		{"/etc/systemd/system/kubelet.service.d/20-cleat.conf", 0o644, "[Service]\nExecStartPre=/sbin/swapoff --all\n"},
+		secretFile(KubeadmConfigPath, string(kubeadm)),
+		secretFile(settingsPath, string(settings)),
+		publicFile("/etc/modules-load.d/cleat.conf", "overlay\nbr_netfilter\n"),
+		publicFile("/etc/sysctl.d/99-cleat.conf",
+			"net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1\nnet.bridge.bridge-nf-call-ip6tables = 1\n"),
+		// The kubelet refuses to run with swap. This turns it off at every boot, wherever it comes from.
+		publicFile("/etc/systemd/system/kubelet.service.d/20-cleat.conf", "[Service]\nExecStartPre=/sbin/swapoff --all\n"),
 	}
 	if s.controlPlane() {
 		files = append(files, pkiFiles(s.PKI)...)
@@ -99,13 +108,23 @@ func (s Server) settings(extra []file) ([]byte, error) {
 	for _, f := range extra {
 		paths = append(paths, f.path)
 	}
+
 	return json.Marshal(settings{
-		Name: s.Name, First: s.First, ControlPlane: s.controlPlane(), Version: s.version(),
-		Endpoint: s.Endpoint.String(), CA: s.PKI.CA.Public, TokenID: tokenID,
-		Repository: repositories[0], LaterRepositories: repositories[1:],
-		PackageKey: s.Cluster.Bootstrap.PackageKey, Registry: s.registry(), Proxy: s.proxy(),
-		OwnContainerd: slices.ContainsFunc(extra, func(f file) bool { return f.path == containerdConfig }),
-		Passwords:     passwords(s.Cluster.Bootstrap), SpecFiles: paths,
+		Name:              s.Name,
+		First:             s.First,
+		ControlPlane:      s.controlPlane(),
+		Version:           s.version(),
+		Endpoint:          s.Endpoint.String(),
+		CA:                s.PKI.CA.Public,
+		TokenID:           tokenID,
+		Repository:        repositories[0],
+		LaterRepositories: repositories[1:],
+		PackageKey:        s.Cluster.Bootstrap.PackageKey,
+		Registry:          s.registry(),
+		Proxy:             s.proxy(),
+		OwnContainerd:     slices.Contains(paths, containerdConfig),
+		Passwords:         passwords(s.Cluster.Bootstrap),
+		SpecFiles:         paths,
 	})
 }
 
@@ -114,15 +133,18 @@ func (s Server) settings(extra []file) ([]byte, error) {
 func (s Server) repositories() ([]string, error) {
 	v, err := version.ParseSemantic(s.version())
 	if err != nil || v.LessThan(version.MustParseSemantic("1.31.0")) {
-		return nil, fmt.Errorf("kubernetesVersion is %q: write a version like 1.34.1, from 1.31.0 on", s.Cluster.KubernetesVersion)
+		return nil, fault.Errorf("kubernetesVersion is %q", s.Cluster.KubernetesVersion).
+			WithSetting("kubernetesVersion").WithFix("write a version like 1.34.1, from 1.31.0 on")
 	}
+
 	text := cmp.Or(s.Cluster.Bootstrap.PackageRepository, defaultRepository)
 	var urls []string
 	for minor := v.Minor(); minor <= v.Minor()+laterMinors; minor++ {
 		u, err := url.Parse(strings.ReplaceAll(text, "{minor}", fmt.Sprintf("%d.%d", v.Major(), minor)))
 		if err != nil || u.Scheme == "" || u.Opaque != "" || strings.ContainsAny(text, "?#") {
 			// The URL may hold a password, so neither it nor the parser's error is shown.
-			return nil, errors.New("bootstrap.packageRepository is not the URL of a folder: write it like " + defaultRepository)
+			return nil, fault.Errorf("bootstrap.packageRepository is not the URL of a folder").
+				WithSetting("bootstrap.packageRepository").WithFix("write it like %s", defaultRepository)
 		}
 		urls = append(urls, strings.TrimRight(u.String(), "/")+"/")
 	}
@@ -131,14 +153,14 @@ func (s Server) repositories() ([]string, error) {
 
 func pkiFiles(b *pki.Bundle) []file {
 	return []file{
-		{PKIDir + "/ca.crt", 0o644, b.CA.Public},
-		{PKIDir + "/ca.key", 0o600, b.CA.Key},
-		{PKIDir + "/front-proxy-ca.crt", 0o644, b.FrontProxyCA.Public},
-		{PKIDir + "/front-proxy-ca.key", 0o600, b.FrontProxyCA.Key},
-		{PKIDir + "/etcd/ca.crt", 0o644, b.EtcdCA.Public},
-		{PKIDir + "/etcd/ca.key", 0o600, b.EtcdCA.Key},
-		{PKIDir + "/sa.pub", 0o644, b.ServiceAccount.Public},
-		{PKIDir + "/sa.key", 0o600, b.ServiceAccount.Key},
+		publicFile(PKIDir+"/ca.crt", b.CA.Public),
+		secretFile(PKIDir+"/ca.key", b.CA.Key),
+		publicFile(PKIDir+"/front-proxy-ca.crt", b.FrontProxyCA.Public),
+		secretFile(PKIDir+"/front-proxy-ca.key", b.FrontProxyCA.Key),
+		publicFile(PKIDir+"/etcd/ca.crt", b.EtcdCA.Public),
+		secretFile(PKIDir+"/etcd/ca.key", b.EtcdCA.Key),
+		publicFile(PKIDir+"/sa.pub", b.ServiceAccount.Public),
+		secretFile(PKIDir+"/sa.key", b.ServiceAccount.Key),
 	}
 }
 
@@ -148,7 +170,7 @@ func trustFiles(bundle string) ([]file, error) {
 	for block, rest := pem.Decode([]byte(bundle)); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
 			name := fmt.Sprintf("/usr/local/share/ca-certificates/cleat-%d.crt", len(files)+1)
-			files = append(files, file{name, 0o644, string(pem.EncodeToMemory(block))})
+			files = append(files, publicFile(name, string(pem.EncodeToMemory(block))))
 		}
 	}
 	if bundle != "" && len(files) == 0 {
@@ -164,11 +186,16 @@ func (s Server) proxy() map[string]string {
 	if b.Proxy == "" {
 		return nil
 	}
-	direct := []string{"localhost", "127.0.0.1", ".svc", ".cluster.local", s.Endpoint.Addr().String(), s.Cluster.Network.PodCIDR, s.Cluster.Network.ServiceCIDR}
+
+	direct := []string{
+		"localhost", "127.0.0.1", ".svc", ".cluster.local",
+		s.Endpoint.Addr().String(), s.Cluster.Network.PodCIDR, s.Cluster.Network.ServiceCIDR,
+	}
 	if s.Subnet.IsValid() {
 		direct = append(direct, s.Subnet.String())
 	}
-	return map[string]string{"http_proxy": b.Proxy, "https_proxy": b.Proxy, "no_proxy": strings.Join(append(direct, b.NoProxy...), ",")}
+	direct = append(direct, b.NoProxy...)
+	return map[string]string{"http_proxy": b.Proxy, "https_proxy": b.Proxy, "no_proxy": strings.Join(direct, ",")}
 }
 
 func (s Server) proxyFiles() []file {
@@ -183,8 +210,8 @@ func (s Server) proxyFiles() []file {
 		fmt.Fprintf(&text, "%s=\"%s\"\n", name, quote.Replace(proxy[name]))
 	}
 	return []file{
-		{proxyPath, 0o600, text.String()},
-		{"/etc/systemd/system/containerd.service.d/20-cleat.conf", 0o644, "[Service]\nEnvironmentFile=" + proxyPath + "\n"},
+		secretFile(proxyPath, text.String()),
+		publicFile("/etc/systemd/system/containerd.service.d/20-cleat.conf", "[Service]\nEnvironmentFile="+proxyPath+"\n"),
 	}
 }
 
@@ -196,9 +223,10 @@ func extraFiles(given []spec.File) ([]file, error) {
 		}
 		mode, err := strconv.ParseUint(cmp.Or(f.Mode, "0644"), 8, 12)
 		if err != nil {
-			return nil, fmt.Errorf("bootstrap.files: the mode of %q is %q: write it in octal, like 0644", f.Path, f.Mode)
+			return nil, fault.Errorf("bootstrap.files: the mode of %q is %q", f.Path, f.Mode).
+				WithSetting("bootstrap.files").WithFix("write it in octal, like 0644")
 		}
-		files = append(files, file{path.Clean(f.Path), int64(mode), f.Content})
+		files = append(files, file{path: path.Clean(f.Path), mode: int64(mode), content: f.Content})
 	}
 	return files, nil
 }

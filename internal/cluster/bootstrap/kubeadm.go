@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -9,6 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	kubelet "k8s.io/kubelet/pkg/apis"
+
+	"cleat/internal/fault"
 )
 
 const (
@@ -96,22 +99,31 @@ type (
 	}
 )
 
+// kubeadmConfig returns the configuration of kubeadm init for the first server, and of kubeadm join for all others.
 func (s Server) kubeadmConfig() ([]byte, error) {
 	node, err := s.registration()
 	if err != nil {
 		return nil, err
 	}
-	local := localAPI{s.Address.String(), apiPort}
+
+	local := localAPI{Address: s.Address.String(), Port: apiPort}
 	if s.First {
-		// The phase that publishes cluster-info insists on making a token. This one is random, is shown to nobody
-		// and expires at once, whereupon the controller manager deletes it.
-		return marshalYAML(initConfig{kind{kubeadmAPI, "InitConfiguration"}, []initToken{{TTL: "1s"}}, local, node}, s.clusterConfig())
+		initial := initConfig{
+			kind: kind{APIVersion: kubeadmAPI, Kind: "InitConfiguration"},
+			// The phase that publishes cluster-info insists on making a token. This one is random, is shown to nobody
+			// and expires at once, whereupon the controller manager deletes it.
+			Tokens: []initToken{{TTL: "1s"}},
+			Local:  local,
+			Node:   node,
+		}
+		return marshalYAML(initial, s.clusterConfig())
 	}
+
 	pin, err := s.PKI.CA.Pin()
 	if err != nil {
 		return nil, err
 	}
-	join := joinConfig{kind: kind{kubeadmAPI, "JoinConfiguration"}, Node: node}
+	join := joinConfig{kind: kind{APIVersion: kubeadmAPI, Kind: "JoinConfiguration"}, Node: node}
 	discovery := &join.Discovery.Token
 	discovery.Endpoint, discovery.Token, discovery.Pins = s.Endpoint.String(), s.Token, []string{pin}
 	if s.controlPlane() {
@@ -123,8 +135,11 @@ func (s Server) kubeadmConfig() ([]byte, error) {
 // clusterConfig is kept by the cluster, and servers that join later read it from there.
 func (s Server) clusterConfig() clusterConfig {
 	c := clusterConfig{
-		kind: kind{kubeadmAPI, "ClusterConfiguration"},
-		Name: s.Cluster.Name, Version: "v" + s.version(), Endpoint: s.Endpoint.String(), Registry: s.registry(),
+		kind:     kind{APIVersion: kubeadmAPI, Kind: "ClusterConfiguration"},
+		Name:     s.Cluster.Name,
+		Version:  "v" + s.version(),
+		Endpoint: s.Endpoint.String(),
+		Registry: s.registry(),
 	}
 	if c.Registry != "" {
 		// Left alone, kubeadm would shorten coredns/coredns to coredns, which a mirror does not have.
@@ -136,7 +151,7 @@ func (s Server) clusterConfig() clusterConfig {
 		c.APIServer.Names = []string{s.PublicAddress.String()}
 	}
 	c.APIServer.Names = append(c.APIServer.Names, s.Cluster.API.ExtraNames...)
-	c.ControllerManager.Arguments = []argument{{"cloud-provider", "external"}}
+	c.ControllerManager.Arguments = []argument{{Name: "cloud-provider", Value: "external"}}
 	return c
 }
 
@@ -154,15 +169,19 @@ func (s Server) registry() string { return strings.TrimRight(s.Cluster.Bootstrap
 
 func (s Server) registration() (registration, error) {
 	node := registration{Name: s.Name, Socket: "unix:///run/containerd/containerd.sock", Arguments: []argument{
-		{"cloud-provider", "external"}, {"provider-id", unknownProviderID}, {"node-ip", s.Address.String()},
+		{Name: "cloud-provider", Value: "external"},
+		{Name: "provider-id", Value: unknownProviderID},
+		{Name: "node-ip", Value: s.Address.String()},
 	}}
+
 	labels, err := kubeletLabels(s.Group.Labels)
 	if err != nil {
 		return node, err
 	}
 	if labels != "" {
-		node.Arguments = append(node.Arguments, argument{"node-labels", labels})
+		node.Arguments = append(node.Arguments, argument{Name: "node-labels", Value: labels})
 	}
+
 	taints := s.Group.Taints
 	if s.controlPlane() && !slices.Contains(taints, controlPlaneTaint) {
 		taints = append([]string{controlPlaneTaint}, taints...)
@@ -185,7 +204,8 @@ func kubeletLabels(labels map[string]string) (string, error) {
 			return "", fmt.Errorf("label %q: %w", key, err)
 		}
 		domain, _, prefixed := strings.Cut(key, "/")
-		reserved := prefixed && (strings.HasSuffix("."+domain, ".kubernetes.io") || strings.HasSuffix("."+domain, ".k8s.io"))
+		inKubernetesDomain := strings.HasSuffix("."+domain, ".kubernetes.io") || strings.HasSuffix("."+domain, ".k8s.io")
+		reserved := prefixed && inKubernetesDomain
 		if !reserved || kubelet.IsKubeletLabel(key) {
 			pairs = append(pairs, key+"="+labels[key])
 		}
@@ -197,18 +217,20 @@ func parseTaint(text string) (taint, error) {
 	pair, effect, _ := strings.Cut(text, ":")
 	key, value, _ := strings.Cut(pair, "=")
 	if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect) {
-		return taint{}, fmt.Errorf("taint %q: end it with :NoSchedule, :PreferNoSchedule or :NoExecute", text)
+		return taint{}, fault.Errorf("taint %q", text).WithFix("end it with :NoSchedule, :PreferNoSchedule or :NoExecute")
 	}
 	if err := checkPair(key, value); err != nil {
 		return taint{}, fmt.Errorf("taint %q: %w", text, err)
 	}
-	return taint{key, value, effect}, nil
+	return taint{Key: key, Value: value, Effect: effect}, nil
 }
 
-// checkPair matters because kubeadm puts labels and taints on the kubelet's command line, unquoted.
+// checkPair validates the key and the value of a label or a taint, which kubeadm puts on the kubelet's command line
+// without quotes.
 func checkPair(key, value string) error {
-	if faults := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...); len(faults) > 0 {
-		return fmt.Errorf("%s", strings.Join(faults, "; "))
+	problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value))
+	if len(problems) > 0 {
+		return errors.New(strings.Join(problems, "; "))
 	}
 	return nil
 }

@@ -98,7 +98,8 @@ func pack(files []file) ([]byte, error) {
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)
 	for _, f := range files {
-		if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: f.path, Mode: f.mode, Size: int64(len(f.content))}); err != nil {
+		header := &tar.Header{Typeflag: tar.TypeReg, Name: f.path, Mode: f.mode, Size: int64(len(f.content))}
+		if err := archive.WriteHeader(header); err != nil {
 			return nil, fmt.Errorf("pack the file %q: %w", f.path, err)
 		}
 		if _, err := io.WriteString(archive, f.content); err != nil {
@@ -115,7 +116,8 @@ func unpack(packed []byte) (map[string]string, error) {
 		return nil, err
 	}
 	files := map[string]string{}
-	for archive := tar.NewReader(plain); ; {
+	archive := tar.NewReader(plain)
+	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return files, nil

@@ -13,7 +13,7 @@ import (
 // "}" or "true", would leave no log readable. agent.py has the same limit.
 const minSecretLine = 8
 
-// passwords returns those in the spec's URLs, both as written and decoded.
+// passwords returns the passwords in the spec's URLs, both as written and decoded.
 func passwords(b spec.Bootstrap) (found []string) {
 	for _, text := range []string{b.Proxy, b.PackageRepository} {
 		_, rest, _ := strings.Cut(text, "://")
@@ -31,12 +31,14 @@ func passwords(b spec.Bootstrap) (found []string) {
 	return found
 }
 
-// Redactor hides the spec's passwords, the lines of its files, and further secrets, in text that came from a server or a pod.
+// Redactor hides secrets in text that came from a server or a pod: the spec's passwords, the lines of its files, and
+// any further ones.
 func Redactor(b spec.Bootstrap, further ...string) *strings.Replacer {
 	secrets := slices.Concat(passwords(b), further)
 	for _, file := range b.Files {
 		for line := range strings.Lines(file.Content) {
-			if line = strings.TrimSpace(line); len(line) >= minSecretLine {
+			line = strings.TrimSpace(line)
+			if len(line) >= minSecretLine {
 				secrets = append(secrets, line)
 			}
 		}

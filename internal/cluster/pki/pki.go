@@ -61,12 +61,15 @@ func New() (*Bundle, error) {
 
 func newAuthority(name string) (Pair, error) {
 	return sign(&x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotAfter: time.Now().Add(authorityLife), IsCA: true, BasicConstraintsValid: true,
-		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		Subject:               pkix.Name{CommonName: name},
+		NotAfter:              time.Now().Add(authorityLife),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}, nil, nil)
 }
 
-// newSigningKey is RSA because some who verify service account tokens know only RS256.
+// newSigningKey makes the key that signs service account tokens. It is RSA because some verifiers know only RS256.
 func newSigningKey() (Pair, error) {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	if err != nil {
@@ -120,8 +123,10 @@ func (p Pair) Client(user, group string, life time.Duration) (Pair, error) {
 		return Pair{}, fmt.Errorf("read the CA's key: %w", err)
 	}
 	return sign(&x509.Certificate{
-		Subject: pkix.Name{CommonName: user, Organization: []string{group}}, NotAfter: time.Now().Add(life),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		Subject:     pkix.Name{CommonName: user, Organization: []string{group}},
+		NotAfter:    time.Now().Add(life),
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}, issuer, key)
 }
 

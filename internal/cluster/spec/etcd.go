@@ -19,15 +19,16 @@ func KubeadmEtcd(kubernetesVersion string) string {
 	}
 }
 
-// checkEtcdVersion keeps to kubeadm's minor version of etcd, for which it writes the flags. So etcd can neither skip
+// checkEtcdVersion allows only the minor version of etcd for which kubeadm writes the flags. So etcd can neither skip
 // nor go back a minor version unless Kubernetes does.
 func (c *Cluster) checkEtcdVersion(p *Problems) {
-	kubeadms := Minor(KubeadmEtcd(c.KubernetesVersion))
+	kubeadmMinor := Minor(KubeadmEtcd(c.KubernetesVersion))
 	switch {
 	case c.EtcdVersion == "":
 	case !etcdVersion.MatchString(c.EtcdVersion):
 		p.Addf("etcdVersion is %q: give all three numbers, like 3.6.11", c.EtcdVersion)
-	case Minor(c.EtcdVersion) != kubeadms:
-		p.Addf("etcdVersion is %s, but Kubernetes %s goes with etcd 3.%d: remove etcdVersion", c.EtcdVersion, c.KubernetesVersion, kubeadms)
+	case Minor(c.EtcdVersion) != kubeadmMinor:
+		p.Addf("etcdVersion is %s, but Kubernetes %s goes with etcd 3.%d: remove etcdVersion",
+			c.EtcdVersion, c.KubernetesVersion, kubeadmMinor)
 	}
 }

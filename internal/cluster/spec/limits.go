@@ -1,12 +1,10 @@
 package spec
 
 import (
-	"fmt"
-	"strings"
-
 	"go.yaml.in/yaml/v3"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 )
 
 // The limits of a spec, beside those of config.CheckYAML.
@@ -17,16 +15,11 @@ const (
 	maxServers = 10_000
 )
 
-// The limits of what is reported about it.
-const (
-	maxProblems      = 100
-	maxProblemLength = 600
-)
-
 // parseWithinLimits returns the first document of a text that is cheap to decode and to check.
 func parseWithinLimits(text []byte) (*yaml.Node, error) {
 	if len(text) > maxSize {
-		return nil, fmt.Errorf("the spec is larger than %d MiB: let the servers fetch large files from a mirror", maxSize>>20)
+		return nil, fault.Errorf("the spec is larger than %d MiB", maxSize>>20).
+			WithFix("let the servers fetch large files from a mirror")
 	}
 	if err := config.CheckYAML("the spec", string(text)); err != nil {
 		return nil, err
@@ -48,7 +41,8 @@ func measure(node *yaml.Node) (size int, err error) {
 		node = node.Alias
 	}
 	if node.Kind == yaml.SequenceNode && len(node.Content) > maxItems {
-		return 0, fmt.Errorf("line %d starts a list of %d items, where at most %d are read: remove some", line, len(node.Content), maxItems)
+		return 0, fault.Errorf("line %d starts a list of %d items, where at most %d are read",
+			line, len(node.Content), maxItems).WithFix("remove some")
 	}
 
 	size = len(node.Value)
@@ -59,19 +53,9 @@ func measure(node *yaml.Node) (size int, err error) {
 		}
 		size += below
 		if size > maxSize {
-			return 0, fmt.Errorf("line %d takes the spec past %d MiB, counting what each alias stands for: repeat less", child.Line, maxSize>>20)
+			return 0, fault.Errorf("line %d takes the spec past %d MiB, counting what each alias stands for",
+				child.Line, maxSize>>20).WithFix("repeat less")
 		}
 	}
 	return size, nil
-}
-
-// shortened cuts the middle out of each problem that quotes a long value, which keeps its field and its fix.
-func (p Problems) shortened() Problems {
-	const half = maxProblemLength / 2
-	for i, text := range p {
-		if len(text) > maxProblemLength {
-			p[i] = strings.ToValidUTF8(text[:half]+"…"+text[len(text)-half:], "")
-		}
-	}
-	return p
 }

@@ -16,7 +16,8 @@ func numbered(format string, n int) string {
 }
 
 func withLabels(groups, each int) string {
-	return minimal + numbered("  - name: g%d\n    count: 0\n    flavor: x\n    labels:\n"+numbered("      l%d: v\n", each), groups)
+	labels := numbered("      l%d: v\n", each)
+	return minimal + numbered("  - name: g%d\n    count: 0\n    flavor: x\n    labels:\n"+labels, groups)
 }
 
 func withFiles(n, size int) string {
@@ -30,20 +31,27 @@ func specsPastALimit() map[string]refusedSpec {
 	for i := 1; i < 12; i++ {
 		laughs += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 9))
 	}
+	manyLabels := "  - {name: a, count: 0, flavor: x, labels: {" + numbered("l%d: v, ", 70_000) + "}}"
+	longAlias := "zones: [&z " + strings.Repeat("z", 200_000) + strings.Repeat(", *z", 900) + "]"
+	deepNesting := "zones: " + strings.Repeat("[", 5000) + strings.Repeat("]", 5000)
+	manyServers := numbered("  - {name: g%d, count: 5000, flavor: x}\n", 3) + "network: {podCIDR: 11.0.0.0/8}"
+	denseBlock := "api: {" + strings.Repeat("z,", 500_000)
+	longValue := "api: {loadBalancer: " + strings.Repeat("x", 200_000) + "}"
+
 	return map[string]refusedSpec{
-		"one key 3000 times": {minimal + strings.Repeat("image: abc\n", 3000), "at most 1000"},
-		"one key 900 times":  {minimal + strings.Repeat("image: abc\n", 900), `repeats the key "image"`},
-		"70000 labels":       {minimal + "  - {name: a, count: 0, flavor: x, labels: {" + numbered("l%d: v, ", 70_000) + "}}", "at most 1000"},
-		"many full groups":   {withLabels(60, 1000), "past 100000 keys and values"},
-		"a long list":        {minimal + "zones: [" + numbered("z%d, ", 1001) + "]", "a list of 1001 items"},
-		"the densest block":  {minimal + "api: {" + strings.Repeat("z,", 500_000), "more than 100000 lines, commas"},
-		"a large file":       {withFiles(1, 1<<20), "larger than 1 MiB"},
-		"nested aliases":     {minimal + laughs, "counting what each alias stands for"},
-		"a long alias":       {minimal + "zones: [&z " + strings.Repeat("z", 200_000) + strings.Repeat(", *z", 900) + "]", "past 1 MiB, counting"},
-		"deep nesting":       {minimal + "zones: " + strings.Repeat("[", 5000) + strings.Repeat("]", 5000), "levels deep"},
-		"too many servers":   {minimal + numbered("  - {name: g%d, count: 5000, flavor: x}\n", 3) + "network: {podCIDR: 11.0.0.0/8}", "at most 10000"},
-		"many faults":        {strings.ReplaceAll(withLabels(20, 1000), " l1", " _1"), "and more"},
-		"a long fault":       {minimal + "api: {loadBalancer: " + strings.Repeat("x", 200_000) + "}", "use auto, public"},
+		"one key 3000 times": {text: minimal + strings.Repeat("image: abc\n", 3000), want: "at most 1000"},
+		"one key 900 times":  {text: minimal + strings.Repeat("image: abc\n", 900), want: `repeats the key "image"`},
+		"70000 labels":       {text: minimal + manyLabels, want: "at most 1000"},
+		"many full groups":   {text: withLabels(60, 1000), want: "past 100000 keys and values"},
+		"a long list":        {text: minimal + "zones: [" + numbered("z%d, ", 1001) + "]", want: "a list of 1001 items"},
+		"the densest block":  {text: minimal + denseBlock, want: "more than 100000 lines, commas"},
+		"a large file":       {text: withFiles(1, 1<<20), want: "larger than 1 MiB"},
+		"nested aliases":     {text: minimal + laughs, want: "counting what each alias stands for"},
+		"a long alias":       {text: minimal + longAlias, want: "past 1 MiB, counting"},
+		"deep nesting":       {text: minimal + deepNesting, want: "levels deep"},
+		"too many servers":   {text: minimal + manyServers, want: "at most 10000"},
+		"many faults":        {text: strings.ReplaceAll(withLabels(20, 1000), " l1", " _1"), want: "and more"},
+		"a long fault":       {text: minimal + longValue, want: "use auto, public"},
 	}
 }
 

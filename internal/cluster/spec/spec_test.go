@@ -53,14 +53,20 @@ func TestABadSpecIsRefusedByName(t *testing.T) {
 		minimal + "bootstrap: {proxy: 'user:hunter2@proxy'}":                 "bootstrap.proxy is not a URL",
 		minimal + "ssh: {publicKey: 'PRIVATE KEY hunter2'}":                  "not one OpenSSH public key",
 	} {
-		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		_, err := Parse([]byte(text))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("want %q and no secret, got %v for:\n%s", want, err, text)
 		}
 	}
 }
 
 func FuzzAnAcceptedSpecCanBeStored(f *testing.F) {
-	for _, seed := range []string{minimal, "\ufeff" + strings.ReplaceAll(minimal, "\n", "\r\n"), "---\n" + minimal + "---\n", minimal + "ssh: {access: []}"} {
+	for _, seed := range []string{
+		minimal,
+		"\ufeff" + strings.ReplaceAll(minimal, "\n", "\r\n"),
+		"---\n" + minimal + "---\n",
+		minimal + "ssh: {access: []}",
+	} {
 		if _, err := Parse([]byte(seed)); err != nil {
 			f.Errorf("%v in %q", err, seed)
 		}

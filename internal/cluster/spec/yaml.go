@@ -12,12 +12,13 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 )
 
 // Parse reads a spec, fills in its defaults and checks it. The error holds every fault.
 func Parse(text []byte) (*Cluster, error) { return parse(text, checkNumbers, checkBlankRestrictions) }
 
-// ParseStored is Parse for a spec that has been saved. It leaves out the checks that only guard against a slip in an edit.
+// ParseStored is Parse for a spec that has been saved. It leaves out the checks that only catch a slip in an edit.
 func ParseStored(text []byte) (*Cluster, error) { return parse(text, checkNumbers) }
 
 func parse(text []byte, checks ...func(*yaml.Node) Problems) (*Cluster, error) {
@@ -75,7 +76,8 @@ func checkBlankRestrictions(document *yaml.Node) (p Problems) {
 	}
 	_ = document.Decode(&written) // it has been decoded once
 	check := func(name string, value yaml.Node, fix string) {
-		if value.Kind == yaml.ScalarNode && (value.ShortTag() == "!!null" || value.Value == "") {
+		isBlank := value.ShortTag() == "!!null" || value.Value == ""
+		if value.Kind == yaml.ScalarNode && isBlank {
 			p.Addf("line %d: %s has no value: %s", value.Line, name, fix)
 		}
 	}
@@ -114,30 +116,37 @@ func decode(text []byte) (*Cluster, *yaml.Node, error) {
 			return &c, document, nil
 		}
 		if err != nil || rest.Content[0].Tag != "!!null" {
-			return nil, nil, errors.New("there is more than one YAML document: a spec is one, with its groups under \"groups\"")
+			return nil, nil, errors.New(`there is more than one YAML document: a spec is one, with its groups under "groups"`)
 		}
 	}
 }
 
-// checkHeader comes first, because the fields of another format would only give a list of unknown ones.
+// checkHeader checks apiVersion and kind. It runs before the rest is decoded, since a file of another format would
+// only give a list of unknown fields.
 func checkHeader(document *yaml.Node) error {
 	var header struct {
 		APIVersion string `yaml:"apiVersion"`
 		Kind       string `yaml:"kind"`
 	}
-	switch err := document.Decode(&header); {
-	case err != nil:
+	if err := document.Decode(&header); err != nil {
 		return reword(err)
+	}
+
+	switch {
 	case strings.HasPrefix(header.APIVersion, "kops"):
-		return errors.New("this is a spec of kops, which cleat does not read: pass your kops flags to \"cleat create cluster --dry-run\" to get one of cleat's")
+		return fault.Errorf("this is a spec of kops, which cleat does not read").
+			WithFix(`pass your kops flags to "cleat create cluster --dry-run" to get one of cleat's`)
 	case header.APIVersion != APIVersion && strings.HasPrefix(header.APIVersion, "cleat/"):
-		return fmt.Errorf("apiVersion is %.40q, but this cleat reads only %q: use a newer cleat", header.APIVersion, APIVersion)
+		return fault.Errorf("apiVersion is %.40q, but this cleat reads only %q", header.APIVersion, APIVersion).
+			WithFix("use a newer cleat")
 	case header.APIVersion != APIVersion || header.Kind != Kind:
-		return fmt.Errorf("a spec starts with \"apiVersion: %s\" and \"kind: %s\", but this has %.40q and %.40q", APIVersion, Kind, header.APIVersion, header.Kind)
+		return fmt.Errorf(`a spec starts with "apiVersion: %s" and "kind: %s", but this has %.40q and %.40q`,
+			APIVersion, Kind, header.APIVersion, header.Kind)
 	}
 	return nil
 }
 
+// The YAML library gives its findings only as text, which these patterns take apart.
 var (
 	unknownField = regexp.MustCompile(`(?s)^(line \d+): field (.*) not found in type spec\.(\w+)$`)
 	wrongType    = regexp.MustCompile(`(?s)^(line \d+): cannot unmarshal .* into (\S+)$`)
@@ -150,7 +159,8 @@ var (
 func reword(err error) error {
 	failure, ok := errors.AsType[*yaml.TypeError](err)
 	if !ok {
-		return errors.New("a value does not fit its tag (!!), a key is not text, a merge (<<) is not of a block, or aliases are used too often: write the values out")
+		return fault.Errorf("a value does not fit its tag (!!), a key is not text, a merge (<<) is not of a block, " +
+			"or aliases are used too often").WithFix("write the values out")
 	}
 
 	var problems Problems
@@ -171,7 +181,8 @@ func rewordLine(line string) string {
 
 	where, name, known := m[1], m[2], fieldsOf(reflect.TypeFor[Cluster](), m[3])
 	if !fieldName.MatchString(name) {
-		return fmt.Sprintf("%s: unknown field; check the indentation and the space after the colon; the fields here are %s", where, strings.Join(known, ", "))
+		return fmt.Sprintf("%s: unknown field; check the indentation and the space after the colon; the fields here are %s",
+			where, strings.Join(known, ", "))
 	}
 	if near := config.Nearest(name, known); near != "" {
 		return fmt.Sprintf("%s: unknown field %q; did you mean %q?", where, name, near)
@@ -219,7 +230,9 @@ func (c *Cluster) YAML() ([]byte, error) {
 	var text bytes.Buffer
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
-	if err := errors.Join(encoder.Encode(c), encoder.Close()); err != nil {
+	encodeErr := encoder.Encode(c)
+	closeErr := encoder.Close()
+	if err := errors.Join(encodeErr, closeErr); err != nil {
 		return nil, fmt.Errorf("write the spec: %w", err)
 	}
 	return text.Bytes(), nil

@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"cleat/internal/cluster/spec"
+	"cleat/internal/fault"
 )
 
-// graceTime is what a write gets after the run was interrupted.
+// graceTime is how long a write may go on after the run was interrupted.
 const graceTime = 20 * time.Second
 
 // Cluster is one cluster's stored state. It takes the lock at its first write, so a run that changes nothing
@@ -30,24 +31,29 @@ type Cluster struct {
 
 	// writing guards the rest, and is a channel so that waiting for it counts as idle under testing/synctest.
 	writing chan struct{}
-	lease   lease
+	// lease is nil until this run has taken the cluster's lock.
+	lease lease
 	// stored is the files as the store has them, and content is the same after unsealing.
 	stored, content files
 	identity        identity
-	// key is nil for a plain state. pending and specRevision are those of header.
-	key          *sealKey
+	// key is nil for a plain state.
+	key *sealKey
+	// pending and specRevision are written to the header of each sealed file, which describes them.
 	pending      map[string]string
 	specRevision int
-	specIsOld    bool
+	// specIsOld is set if the stored spec is older than the one that the record knows.
+	specIsOld bool
 }
 
 // Mark is the cluster's name with its ID. It is in the names of the cluster's resources, because names are the only
 // label that every cloud keeps.
 func (c *Cluster) Mark() string { return c.Name + "-" + c.Record().ID }
 
+// where returns the location of one of the cluster's files, for messages.
 func (c *Cluster) where(file string) string { return c.store.location + "/" + c.Name + "/" + file }
 
-// put replaces a file. A record that was missing is created instead, in case it was only denied.
+// put replaces a file. A state.json that was not found at the start is written only if it is still missing, since
+// Swift may have wrongly denied that it exists.
 func (c *Cluster) put(ctx context.Context, file string, content []byte) error {
 	if file == recordFile && !c.stored.has(file) {
 		return c.write(ctx, file, content, c.store.create)
@@ -55,9 +61,13 @@ func (c *Cluster) put(ctx context.Context, file string, content []byte) error {
 	return c.write(ctx, file, content, c.store.write)
 }
 
-// write finishes even if the run is interrupted, or the ID of what was just created would be lost.
-func (c *Cluster) write(ctx context.Context, file string, content []byte, send func(context.Context, string, []byte) error) error {
-	ctx, cancel := outliving(ctx)
+// writeFunc is a backend's write or create.
+type writeFunc func(ctx context.Context, name string, data []byte) error
+
+// write seals and stores a file. It finishes even if the run is interrupted, or the ID of a resource that was just
+// created would be lost.
+func (c *Cluster) write(ctx context.Context, file string, content []byte, send writeFunc) error {
+	ctx, cancel := withGraceTime(ctx)
 	defer cancel()
 
 	stored, err := c.storedForm(file, content)
@@ -74,6 +84,7 @@ func (c *Cluster) write(ctx context.Context, file string, content []byte, send f
 	return nil
 }
 
+// storedForm returns a file's content as it is stored: sealed, unless the state is plain.
 func (c *Cluster) storedForm(file string, content []byte) ([]byte, error) {
 	if c.key == nil {
 		return content, nil
@@ -98,8 +109,8 @@ func (c *Cluster) remove(ctx context.Context, file string) error {
 	return nil
 }
 
-// outliving returns a context that ends graceTime after ctx does.
-func outliving(ctx context.Context) (context.Context, func()) {
+// withGraceTime returns a context that ends graceTime after ctx does.
+func withGraceTime(ctx context.Context) (context.Context, func()) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
 		select {
@@ -108,7 +119,10 @@ func outliving(ctx context.Context) (context.Context, func()) {
 		case <-later.Done():
 		}
 	})
-	return later, func() { stop(); cancel() }
+	return later, func() {
+		stop()
+		cancel()
+	}
 }
 
 // Record returns a copy of the record as it is now.
@@ -140,7 +154,8 @@ func (c *Cluster) hold(ctx context.Context) error {
 		return err
 	}
 	if err := c.checkUnchanged(ctx); err != nil {
-		return errors.Join(err, lease.release(context.WithoutCancel(ctx)))
+		releaseErr := lease.release(context.WithoutCancel(ctx))
+		return errors.Join(err, releaseErr)
 	}
 	c.lease = lease
 	return nil
@@ -153,7 +168,7 @@ func (c *Cluster) checkUnchanged(ctx context.Context) error {
 	}
 	for _, file := range stateFiles() {
 		if now.has(file) != c.stored.has(file) || !bytes.Equal(now[file], c.stored[file]) {
-			return fmt.Errorf("another run changed %s meanwhile: run this command again", c.where(file))
+			return fault.Errorf("another run changed %s meanwhile", c.where(file)).WithFix(fixRunAgain)
 		}
 	}
 	return nil
@@ -167,11 +182,13 @@ func (c *Cluster) Change(ctx context.Context, change func(*Record)) error {
 
 	c.writing <- struct{}{}
 	defer func() { <-c.writing }()
+
 	record := c.Record()
 	text, err := encode(record)
 	if err != nil || bytes.Equal(text, c.content[recordFile]) {
 		return err
 	}
+
 	if err := c.hold(ctx); err != nil {
 		return err
 	}
@@ -188,11 +205,12 @@ func (c *Cluster) Replace(ctx context.Context, text []byte) error {
 		return err
 	}
 	if parsed.Name != c.Name {
-		return fmt.Errorf("the name cannot change from %s to %s: create another cluster", c.Name, parsed.Name)
+		return fault.Errorf("the name cannot change from %s to %s", c.Name, parsed.Name).WithFix("create another cluster")
 	}
 	if conflicts := c.Record().Conflicts(parsed); len(conflicts) > 0 {
 		return conflicts
 	}
+
 	if err := c.Seal(ctx); err != nil {
 		return err
 	}
@@ -200,8 +218,9 @@ func (c *Cluster) Replace(ctx context.Context, text []byte) error {
 		return nil
 	}
 
-	// The record gives up the address first, so that no failure leaves it both named and releasable.
-	if c.Record().pins(parsed) {
+	// A floating IP that the spec names is never released. The record stops listing it as the cluster's own before the
+	// spec is saved, so that no failure leaves an address that the spec names and a delete would release.
+	if c.Record().pinsAllocatedAddress(parsed) {
 		err := c.Change(ctx, func(r *Record) {
 			delete(r.Resources, "floating-ip")
 			r.Layout.API.FloatingIP = parsed.API.FloatingIP
@@ -210,6 +229,7 @@ func (c *Cluster) Replace(ctx context.Context, text []byte) error {
 			return err
 		}
 	}
+
 	if err := c.saveSpec(ctx, text); err != nil {
 		return err
 	}
@@ -246,7 +266,7 @@ func (c *Cluster) Forget(ctx context.Context) error {
 		return err
 	}
 	for _, file := range []string{secretsFile, specFile, identityFile, recordFile} {
-		removing, cancel := outliving(ctx)
+		removing, cancel := withGraceTime(ctx)
 		err := c.remove(removing, file)
 		cancel()
 		if err != nil {
@@ -262,7 +282,7 @@ func (c *Cluster) Close(ctx context.Context) error {
 	if c.lease == nil {
 		return nil
 	}
-	ctx, cancel := outliving(ctx)
+	ctx, cancel := withGraceTime(ctx)
 	defer cancel()
 	lease := c.lease
 	c.lease = nil

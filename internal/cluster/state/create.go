@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"cleat/internal/cluster/spec"
+	"cleat/internal/fault"
 )
 
 // Create saves a new cluster's spec as it is written, with new keys and a new ID. It never replaces a spec or keys.
@@ -26,41 +27,51 @@ func (s *Store) Create(ctx context.Context, text []byte) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, c.Close(ctx)) }()
+	defer func() {
+		closeErr := c.Close(ctx)
+		err = errors.Join(err, closeErr)
+	}()
 
-	if err := c.clearRemains(ctx); err != nil {
+	if err := c.clearLeftovers(ctx); err != nil {
 		return err
 	}
 	return c.writeNew(ctx, text)
 }
 
+// checkPassphrase fails if a new state in this store must be sealed, and there is no passphrase.
 func (s *Store) checkPassphrase() error {
 	switch {
 	case s.HasPassphrase():
 		return nil
 	case s.Shared():
-		return fmt.Errorf("a new state in %s needs a passphrase, since every member and credential of the project can read and write it: "+
-			"set %s to a long random one, and keep that safe", s, PassphraseVariable)
+		return fault.Errorf(
+			"a new state in %s needs a passphrase, since every member and credential of the project can read and write it", s,
+		).WithFix("set %s to a long random one, and keep that safe", PassphraseVariable)
 	case s.options.RequireSealed:
-		return fmt.Errorf("%s is set, so a new state needs a passphrase: set %s", RequireSealedVariable, PassphraseVariable)
+		return fault.Errorf("%s is set, so a new state needs a passphrase", RequireSealedVariable).
+			WithFix("set %s", PassphraseVariable)
 	}
 	return nil
 }
 
-// clearRemains fails unless the name is free, and removes what a create or a delete that was cut short has left.
-func (c *Cluster) clearRemains(ctx context.Context) error {
+// clearLeftovers fails unless the name is free, and removes the files that an interrupted create or delete has left.
+func (c *Cluster) clearLeftovers(ctx context.Context) error {
 	old := c.store.newCluster(c.Name)
 	err := old.read(ctx)
 	switch {
 	case old.stored.has(specFile):
-		return fmt.Errorf("cluster %s exists in %s: change it with \"cleat edit cluster\" or \"cleat replace -f\"", c.Name, c.store)
+		return fault.Errorf("cluster %s exists in %s", c.Name, c.store).
+			WithFix(`change it with "cleat edit cluster" or "cleat replace -f"`)
 	case err != nil:
 		return err
-	case !old.vacant():
-		return fmt.Errorf("%s is missing, but the files beside it hold keys or may list cloud resources: put the spec back with "+
-			"\"cleat replace -f\", use \"cleat delete cluster\", or choose another name", c.where(specFile))
+	case !old.hasOnlyLeftovers():
+		path := c.where(specFile)
+		return fault.Errorf("%s is missing, but the files beside it hold keys or may list cloud resources", path).
+			WithFix(`put the spec back with "cleat replace -f", use "cleat delete cluster", or choose another name`)
 	}
-	if err := c.store.missing(ctx, c.Name); !errors.Is(err, ErrNoCluster) {
+
+	// The folder may still be that of a cluster of kops.
+	if err := c.store.explainMissing(ctx, c.Name); !errors.Is(err, ErrNoCluster) {
 		return err
 	}
 
@@ -75,6 +86,7 @@ func (c *Cluster) clearRemains(ctx context.Context) error {
 	return nil
 }
 
+// writeNew makes a cluster's ID and keys, and writes all of its files.
 func (c *Cluster) writeNew(ctx context.Context, text []byte) error {
 	random := make([]byte, 6)
 	_, _ = rand.Read(random) // never fails
@@ -87,6 +99,7 @@ func (c *Cluster) writeNew(ctx context.Context, text []byte) error {
 	if err != nil {
 		return fmt.Errorf("make the keys of %s: %w", c.Name, err)
 	}
+
 	record, recordErr := encode(Record{Version: formatVersion, Name: c.Name, ID: id, MarksKeptAddresses: true})
 	known, identityErr := encode(identity{Version: formatVersion, Name: c.Name, ID: id})
 	if err := errors.Join(recordErr, identityErr); err != nil {
@@ -100,7 +113,7 @@ func (c *Cluster) writeNew(ctx context.Context, text []byte) error {
 			return err
 		}
 		if file == recordFile {
-			c.dropNote(ctx) // of an earlier cluster of this name
+			c.dropNote(ctx) // this machine may have a note about an earlier cluster of this name
 		}
 	}
 	c.noteSealed(ctx)

@@ -3,8 +3,8 @@ package state
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"fmt"
+
+	"cleat/internal/fault"
 )
 
 // The limits of one stored file. A state.json with the most servers that a spec allows stays well below each.
@@ -14,10 +14,18 @@ const (
 	maxMachines = 20_000
 )
 
+// The fixes that many of this package's errors share.
+const (
+	fixRestore  = "restore it from a backup"
+	fixRunAgain = "run this command again"
+)
+
 var (
-	errDamaged  = errors.New("it is damaged: restore it from a backup")
-	errTooLarge = fmt.Errorf("it is larger than %d MiB, the limit of a state's file: restore it from a backup", maxFileSize>>20)
-	errTooMany  = fmt.Errorf("it has more than %d values or %d servers, the limits of a state's file: restore it from a backup", maxValues, maxMachines)
+	errDamaged  = fault.Errorf("it is damaged").WithFix(fixRestore)
+	errTooLarge = fault.Errorf("it is larger than %d MiB, the limit of a state's file", maxFileSize>>20).
+			WithFix(fixRestore)
+	errTooMany = fault.Errorf("it has more than %d values or %d servers, the limits of a state's file",
+		maxValues, maxMachines).WithFix(fixRestore)
 )
 
 func encode(value any) ([]byte, error) {
@@ -35,7 +43,7 @@ func versionOf(stored []byte) (int, error) {
 		Version  int        `json:"version"`
 		Machines []struct{} `json:"machines"`
 	}
-	if json.Unmarshal(stored, &outline) != nil || outline.Version < 1 {
+	if err := json.Unmarshal(stored, &outline); err != nil || outline.Version < 1 {
 		return 0, errDamaged
 	}
 	if len(outline.Machines) > maxMachines {
@@ -52,14 +60,14 @@ func decode(stored []byte, into any) error {
 		return err
 	}
 	if version > formatVersion {
-		return newerFormat(version)
+		return errNewerFormat(version)
 	}
-	if json.Unmarshal(stored, into) != nil {
+	if err := json.Unmarshal(stored, into); err != nil {
 		return errDamaged
 	}
 	return nil
 }
 
-func newerFormat(version int) error {
-	return fmt.Errorf("it has format version %d, which this cleat does not read: use a newer cleat", version)
+func errNewerFormat(version int) error {
+	return fault.Errorf("it has format version %d, which this cleat does not read", version).WithFix("use a newer cleat")
 }

@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"github.com/google/renameio/v2"
+
+	"cleat/internal/fault"
 )
 
 // folder is a store on this machine. Its lock is the kernel's, so it ends with the process that holds it.
@@ -20,14 +22,14 @@ func (f folder) read(_ context.Context, name string) ([]byte, error) {
 	return readBounded(f.path(name))
 }
 
-// readBounded also ends for a device or a pipe.
+// readBounded reads a regular file of limited size. It refuses a device or a pipe, whose read might never end.
 func readBounded(path string) ([]byte, error) {
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
 		return nil, err
 	case !info.Mode().IsRegular():
-		return nil, errors.New("it is not a regular file: restore it from a backup")
+		return nil, fault.Errorf("it is not a regular file").WithFix(fixRestore)
 	case info.Size() > maxFileSize:
 		return nil, errTooLarge
 	}
@@ -36,7 +38,8 @@ func readBounded(path string) ([]byte, error) {
 
 func (f folder) readState(ctx context.Context, cluster string) (files, error) {
 	found := files{}
-	return found, readPresent(ctx, f, cluster, found)
+	err := readPresent(ctx, f, cluster, found)
+	return found, err
 }
 
 // create needs no check of its own, since neither a folder's reads nor its lock can be wrong.
@@ -50,9 +53,12 @@ func (folder) account(context.Context) (string, error) { return "", nil }
 
 func (f folder) write(_ context.Context, name string, data []byte) error {
 	target := f.path(name)
-	if err := renameio.WriteFile(target, data, 0o600, renameio.WithTempDir(filepath.Dir(target)), renameio.WithStaticPermissions(0o600)); err != nil {
+	err := renameio.WriteFile(target, data, 0o600,
+		renameio.WithTempDir(filepath.Dir(target)), renameio.WithStaticPermissions(0o600))
+	if err != nil {
 		return err
 	}
+
 	dir, err := os.Open(filepath.Dir(target))
 	if err != nil {
 		return err
@@ -70,7 +76,7 @@ func (f folder) remove(_ context.Context, name string) error {
 
 func (f folder) list(context.Context) ([]string, error) {
 	if _, err := os.ReadDir(f.root); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err // Glob hides it
+		return nil, err // Glob would take a folder that it cannot read for an empty one
 	}
 	return fs.Glob(os.DirFS(f.root), "*/*")
 }
@@ -87,11 +93,14 @@ func (f folder) lock(_ context.Context, name string, by Holder) (lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = held.file.Truncate(0); err == nil {
+
+	err = held.file.Truncate(0)
+	if err == nil {
 		_, err = held.file.Write(content)
 	}
 	if err != nil {
-		return nil, errors.Join(err, held.file.Close())
+		closeErr := held.file.Close()
+		return nil, errors.Join(err, closeErr)
 	}
 	return held, nil
 }
@@ -105,39 +114,46 @@ func (f folder) breakLock(ctx context.Context, name string) (Holder, error) {
 	return parseHolder(content), held.release(ctx)
 }
 
+// fileLock is the lease of a folder: an open file on which this process holds the kernel's lock.
 type fileLock struct{ file *os.File }
 
+// lockPath takes the kernel's lock on a file without waiting. flags are added to those with which it is opened.
 func lockPath(path string, flags int) (fileLock, error) {
 	for {
 		file, err := os.OpenFile(path, os.O_RDWR|flags, 0o600) //nolint:gosec // the operator names the store
 		if err != nil {
 			return fileLock{}, err
 		}
-		held := fileLock{file}
-		if err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil && held.checkLinked() == nil { //nolint:gosec // a descriptor fits
+
+		held := fileLock{file: file}
+		err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) //nolint:gosec // a descriptor fits
+		if err == nil && held.checkLinked() == nil {
 			return held, nil
 		}
+
 		_ = file.Close()
 		if errors.Is(err, syscall.EWOULDBLOCK) {
 			content, _ := readBounded(path)
-			return fileLock{}, &lockedError{parseHolder(content), "that process is running; wait for it, or end it"}
+			return fileLock{}, fault.Errorf("it is held by %s: that process is running", parseHolder(content)).
+				WithFix("wait for it, or end it")
 		}
 		if err != nil {
 			return fileLock{}, err
 		}
-		// The last holder removed the file between the two calls.
+		// The last holder removed the file after it was opened here, so the lock must be taken on a new one.
 	}
 }
 
 func (l fileLock) check(context.Context) error { return l.checkLinked() }
 
+// checkLinked fails if the locked file is no longer the one at its path.
 func (l fileLock) checkLinked() error {
 	mine, err := l.file.Stat()
 	if err != nil {
 		return err
 	}
 	if current, err := os.Stat(l.file.Name()); err != nil || !os.SameFile(mine, current) {
-		return errors.New("the lock " + l.file.Name() + " was removed, so another run may be at work: run this command again")
+		return fault.Errorf("the lock %s was removed, so another run may be at work", l.file.Name()).WithFix(fixRunAgain)
 	}
 	return nil
 }

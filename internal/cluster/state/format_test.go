@@ -43,7 +43,8 @@ func TestVersion1OpensWhole(t *testing.T) {
 		}
 	}
 	holder, found, err := store.Unlock(t.Context(), "sample")
-	if want := `"cleat update cluster" (process 7 of "ops" on "laptop", since 2026-01-02T03:04:05Z)`; err != nil || !found || holder.String() != want {
+	want := `"cleat update cluster" (process 7 of "ops" on "laptop", since 2026-01-02T03:04:05Z)`
+	if err != nil || !found || holder.String() != want {
 		t.Errorf("the lock is %s: %v", holder, err)
 	}
 }
@@ -86,7 +87,7 @@ func TestVersion2OpensWhole(t *testing.T) {
 	}
 }
 
-func TestVersion1OfTheIdentityAndOfTheNote(t *testing.T) {
+func TestVersion1OfTheIdentityAndOfTheNoteStillOpen(t *testing.T) {
 	store := sampleStore(t, "")
 	store.options.Notes = t.TempDir()
 	c := must(store.Load(t.Context(), "sample"))(t)
@@ -107,13 +108,18 @@ func TestVersion1KeepsItsDefaults(t *testing.T) {
 	c := must(sampleStore(t, "").Load(t.Context(), "sealed"))(t).Spec
 	network := spec.Network{Subnet: "private-v4", PodCIDR: "10.244.0.0/16", ServiceCIDR: "10.96.0.0/12"}
 	group := spec.Group{Name: "nodes", Role: spec.Worker, Count: 2, Flavor: "m1.small", Image: "ubuntu-24.04"}
-	if diff := cmp.Diff(network, c.Network) + cmp.Diff(spec.API{LoadBalancer: spec.Auto, Access: []string{"0.0.0.0/0"}}, c.API) + cmp.Diff(group, c.Groups[1]); diff != "" {
+	api := spec.API{LoadBalancer: spec.Auto, Access: []string{"0.0.0.0/0"}}
+	if diff := cmp.Diff(network, c.Network) + cmp.Diff(api, c.API) + cmp.Diff(group, c.Groups[1]); diff != "" {
 		t.Error(diff)
 	}
 }
 
 func TestSealedSecretsNeedTheirPassphrase(t *testing.T) {
-	for passphrase, want := range map[string]string{"sample": "", "": "set " + PassphraseVariable, "wrong": "the passphrase does not open it"} {
+	for passphrase, want := range map[string]string{
+		"sample": "",
+		"":       "set " + PassphraseVariable,
+		"wrong":  "the passphrase does not open it",
+	} {
 		secrets, err := must(sampleStore(t, passphrase).Load(t.Context(), "sealed"))(t).Secrets(t.Context())
 		if want != "" {
 			wantError(t, err, want)

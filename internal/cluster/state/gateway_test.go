@@ -13,7 +13,7 @@ var gatewayPage = sim.Fault{Status: http.StatusOK, Body: "<html><body>Down for m
 
 func TestAGatewaysPageIsNotTakenForADamagedFile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, cloud := carelessStore(t)
+		store, cloud := storeIgnoringIfNoneMatch(t)
 		cloud.SetHook(simtest.Always(readOf(recordFile), gatewayPage))
 		wantError(t, errOf(store.Load(t.Context(), "dev")), "any gateway in front of it")
 	})
@@ -21,7 +21,7 @@ func TestAGatewaysPageIsNotTakenForADamagedFile(t *testing.T) {
 
 func TestAWriteThatAGatewayAnswersIsRepeated(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, cloud := carelessStore(t)
+		store, cloud := storeIgnoringIfNoneMatch(t)
 		cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Swift, http.MethodPut, recordFile), gatewayPage))
 		ok(t, with(t, store, "dev", func(c *Cluster) error {
 			return c.Change(t.Context(), func(r *Record) { r.Initialised = true })

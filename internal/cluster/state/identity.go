@@ -2,7 +2,8 @@ package state
 
 import (
 	"context"
-	"fmt"
+
+	"cleat/internal/fault"
 )
 
 // identity is the stored format of the file of that name: enough to find the cluster's resources in the cloud when
@@ -15,7 +16,7 @@ type identity struct {
 	Region    string `json:"region,omitempty"`
 }
 
-// readIdentity fills in c.identity, which keeps an empty ID if nothing but state.json has it.
+// readIdentity fills in c.identity. Without an identity file, only a sealed state's key tells the ID.
 func (c *Cluster) readIdentity() error {
 	if !c.content.has(identityFile) {
 		if c.key != nil {
@@ -25,17 +26,19 @@ func (c *Cluster) readIdentity() error {
 	}
 
 	if err := decode(c.content[identityFile], &c.identity); err != nil {
-		return fmt.Errorf("read %s: %w, or remove it", c.where(identityFile), err)
+		return fault.Errorf("read %s: %w", c.where(identityFile), err).WithFix("or remove it")
 	}
 	if c.identity.Name != c.Name {
-		return c.copyOf(identityFile, c.identity.Name)
+		return c.errCopyOf(identityFile, c.identity.Name)
 	}
 	return nil
 }
 
 // saveIdentity brings the identity file up to date with a record.
 func (c *Cluster) saveIdentity(ctx context.Context, record *Record) error {
-	wanted := identity{Version: formatVersion, Name: c.Name, ID: record.ID, ProjectID: record.ProjectID, Region: record.Region}
+	wanted := identity{
+		Version: formatVersion, Name: c.Name, ID: record.ID, ProjectID: record.ProjectID, Region: record.Region,
+	}
 	if record.ProjectID == "" {
 		wanted.ProjectID, wanted.Region = c.identity.ProjectID, c.identity.Region
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"cleat/internal/cluster/spec"
+	"cleat/internal/fault"
 )
 
 var (
@@ -20,13 +21,14 @@ var (
 
 // Load reads a cluster. The caller must Close it.
 func (s *Store) Load(ctx context.Context, name string) (*Cluster, error) {
-	c, err := s.load(ctx, name, (*Cluster).vacant)
+	c, err := s.load(ctx, name, (*Cluster).hasOnlyLeftovers)
 	if err != nil {
 		return nil, err
 	}
 	if c.record == nil || c.record.Lost {
-		return nil, fmt.Errorf("%s is missing or was lost, and %w: restore it from a backup, even an old one, or use \"cleat delete cluster\"; "+
-			"if this is only a spec, move it out of the store and use \"cleat create -f\"", c.where(recordFile), ErrRecordLost)
+		return nil, fault.Errorf("%s is missing or was lost, and %w", c.where(recordFile), ErrRecordLost).
+			WithFix(`restore it from a backup, even an old one, or use "cleat delete cluster"; ` +
+				`if this is only a spec, move it out of the store and use "cleat create -f"`)
 	}
 	return c, nil
 }
@@ -35,14 +37,21 @@ func (s *Store) Load(ctx context.Context, name string) (*Cluster, error) {
 // It opens what is left of a Forget that was cut short too, so that it can be finished.
 // id is used only if the state no longer has the cluster's ID, and may be empty.
 func (s *Store) LoadToDelete(ctx context.Context, name, id string) (*Cluster, error) {
-	c, err := s.load(ctx, name, func(c *Cluster) bool { return c.vacant() && !c.HalfForgotten() })
+	c, err := s.load(ctx, name, func(c *Cluster) bool { return c.hasOnlyLeftovers() && !c.HalfForgotten() })
 	if err != nil {
 		return nil, err
 	}
 	if c.record == nil {
 		known := c.identity
-		c.record = &Record{Version: formatVersion, Name: name, ID: cmp.Or(known.ID, id), ProjectID: known.ProjectID, Region: known.Region, Lost: true}
-		c.record = c.record.Clone()
+		standIn := Record{
+			Version:   formatVersion,
+			Name:      name,
+			ID:        cmp.Or(known.ID, id),
+			ProjectID: known.ProjectID,
+			Region:    known.Region,
+			Lost:      true,
+		}
+		c.record = standIn.Clone() // a clone has maps that can be written to
 	}
 	if c.record.ID == "" {
 		return nil, fmt.Errorf("%s is missing, and %w", c.where(recordFile), ErrIDUnknown)
@@ -52,7 +61,7 @@ func (s *Store) LoadToDelete(ctx context.Context, name, id string) (*Cluster, er
 
 // Secrets reads the keys of a cluster that may have lost its other files.
 func (s *Store) Secrets(ctx context.Context, name string) (*Secrets, error) {
-	c, err := s.load(ctx, name, (*Cluster).vacant)
+	c, err := s.load(ctx, name, (*Cluster).hasOnlyLeftovers)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +78,7 @@ func (s *Store) load(ctx context.Context, name string, isAbsent func(*Cluster) b
 		return nil, err
 	}
 	if isAbsent(c) {
-		return nil, s.missing(ctx, name)
+		return nil, s.explainMissing(ctx, name)
 	}
 	if err := c.checkNote(ctx); err != nil {
 		return nil, err
@@ -117,26 +126,28 @@ func (c *Cluster) readRecord() error {
 	}
 	switch {
 	case errors.Is(err, errDamaged):
-		return fmt.Errorf("read %s: %w; if there is none, remove the file, and \"cleat delete cluster\" still works", c.where(recordFile), err)
+		return fault.Errorf("read %s: %w", c.where(recordFile), err).
+			WithFix(`if there is none, remove the file, and "cleat delete cluster" still works`)
 	case err != nil:
 		return fmt.Errorf("read %s: %w", c.where(recordFile), err)
 	case record.Name != c.Name:
-		return c.copyOf(recordFile, record.Name)
+		return c.errCopyOf(recordFile, record.Name)
 	case c.identity.ID != "" && c.identity.ID != record.ID:
-		return fmt.Errorf("%s has the ID %q, and the file %s beside it %q, so one is of an earlier cluster of this name: restore or remove that one",
-			c.where(recordFile), record.ID, identityFile, c.identity.ID)
+		return fault.Errorf("%s has the ID %q, and the file %s beside it %q, so one is of an earlier cluster of this name",
+			c.where(recordFile), record.ID, identityFile, c.identity.ID).WithFix("restore or remove that one")
 	}
 	c.record = record.Clone()
 	return nil
 }
 
-func (c *Cluster) copyOf(file, original string) error {
-	return fmt.Errorf("%s is the state of cluster %.100q, and lists that one's resources: if this folder is a copy, remove it, "+
-		"and use \"cleat create -f\" with the spec", c.where(file), original)
+func (c *Cluster) errCopyOf(file, original string) error {
+	return fault.Errorf("%s is the state of cluster %.100q, and lists that one's resources", c.where(file), original).
+		WithFix(`if this folder is a copy, remove it, and use "cleat create -f" with the spec`)
 }
 
-// vacant reports whether there is nothing but the remains of a create or a delete that was cut short.
-func (c *Cluster) vacant() bool {
+// hasOnlyLeftovers reports whether the store has nothing of the cluster, or only what an interrupted create or
+// delete has left.
+func (c *Cluster) hasOnlyLeftovers() bool {
 	if c.stored.has(specFile) || c.stored.has(secretsFile) {
 		return false
 	}
@@ -147,7 +158,7 @@ func (c *Cluster) vacant() bool {
 	return !listsResources && c.identity.ProjectID == ""
 }
 
-// HalfForgotten reports whether the state was read after Forget had removed the spec and the keys, and before it ended.
+// HalfForgotten reports whether the state is that of an interrupted Forget, which had removed the spec and the keys.
 func (c *Cluster) HalfForgotten() bool {
 	return !c.stored.has(specFile) && !c.stored.has(secretsFile) && c.record != nil && c.record.Deleting
 }
@@ -156,11 +167,12 @@ func (c *Cluster) parseSpec() {
 	c.Text = c.content[specFile]
 	switch {
 	case !c.content.has(specFile):
-		c.SpecErr = fmt.Errorf("%w, since %s is missing: restore it, or save one with \"cleat replace -f\"", ErrSpecLost, c.where(specFile))
+		c.SpecErr = fault.Errorf("%w, since %s is missing", ErrSpecLost, c.where(specFile)).
+			WithFix(`restore it, or save one with "cleat replace -f"`)
 		return
 	case c.specIsOld:
-		c.SpecErr = fmt.Errorf("%w, since someone has put back an older %s: check and save it with \"cleat edit cluster\", "+
-			"or save another with \"cleat replace -f\"", ErrSpecLost, c.where(specFile))
+		c.SpecErr = fault.Errorf("%w, since someone has put back an older %s", ErrSpecLost, c.where(specFile)).
+			WithFix(`check and save it with "cleat edit cluster", or save another with "cleat replace -f"`)
 		return
 	}
 
@@ -169,6 +181,7 @@ func (c *Cluster) parseSpec() {
 		err = fmt.Errorf("it names the cluster %s", parsed.Name)
 	}
 	if err != nil {
+		// The fix comes first here, since the cause may be a list of many lines.
 		c.SpecErr = fmt.Errorf("%s is not valid, so correct it with \"cleat edit cluster\": %w", c.where(specFile), err)
 		return
 	}

@@ -28,7 +28,8 @@ func (h Holder) String() string {
 	if h.Run == "" {
 		return "another run"
 	}
-	return fmt.Sprintf("%.200q (process %d of %.200q on %.200q, since %s)", h.Command, h.PID, h.User, h.Host, h.Since.Format(time.RFC3339))
+	return fmt.Sprintf("%.200q (process %d of %.200q on %.200q, since %s)",
+		h.Command, h.PID, h.User, h.Host, h.Since.Format(time.RFC3339))
 }
 
 // parseHolder gives the zero Holder for what it cannot read, which is still a lock.
@@ -44,16 +45,13 @@ type lease interface {
 	release(ctx context.Context) error
 }
 
-type lockedError struct {
-	holder Holder
-	fix    string
-}
-
-func (e *lockedError) Error() string { return fmt.Sprintf("it is held by %s: %s", e.holder, e.fix) }
-
+// acquire takes the lock of the named cluster.
 func (s *Store) acquire(ctx context.Context, name string) (lease, error) {
 	holder := s.options.Holder
-	holder.Version, holder.Since, holder.Run = formatVersion, time.Now().UTC().Truncate(time.Second), rand.Text()
+	holder.Version = formatVersion
+	holder.Since = time.Now().UTC().Truncate(time.Second)
+	holder.Run = rand.Text()
+
 	lease, err := s.lock(ctx, name+"/"+lockFile, holder)
 	if err != nil {
 		return nil, fmt.Errorf("take the lock of cluster %s in %s: %w", name, s, err)

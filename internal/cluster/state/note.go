@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/google/renameio/v2"
+
+	"cleat/internal/fault"
 )
 
 // sealedNote is how this machine remembers that a cluster is sealed. Whoever can write to the store can replace all
@@ -33,11 +35,13 @@ func (c *Cluster) notePath(ctx context.Context) (string, error) {
 	return filepath.Join(c.store.options.Notes, place, c.Name+".json"), nil
 }
 
-// checkNote refuses a state that has replaced the sealed one which this machine knows, and notes one that is new to it.
+// checkNote refuses a state that has replaced the sealed one which this machine knows. It writes the note of a sealed
+// state that is new to this machine.
 func (c *Cluster) checkNote(ctx context.Context) error {
 	if c.key == nil && c.store.options.RequireSealed {
-		return fmt.Errorf("the state of cluster %s in %s is not sealed, which %s forbids: if it once was, someone has replaced it, "+
-			"so restore it from a backup", c.Name, c.store, RequireSealedVariable)
+		return fault.Errorf("the state of cluster %s in %s is not sealed, which %s forbids",
+			c.Name, c.store, RequireSealedVariable,
+		).WithFix("if it once was, someone has replaced it, so restore it from a backup")
 	}
 	path, err := c.notePath(ctx)
 	if err != nil || path == "" {
@@ -58,22 +62,25 @@ func (c *Cluster) checkNote(ctx context.Context) error {
 	case err != nil:
 		return fmt.Errorf("read %s, the note that cluster %s is sealed: %w", path, c.Name, err)
 	case c.key == nil:
-		return fmt.Errorf("the state of cluster %s in %s was sealed and now is not, so %w: restore it from a backup; "+
-			"only if you put this plain copy there yourself, remove %s", c.Name, c.store, ErrTampered, path)
+		return fault.Errorf("the state of cluster %s in %s was sealed and now is not, so %w", c.Name, c.store, ErrTampered).
+			WithFix("restore it from a backup; only if you put this plain copy there yourself, remove %s", path)
 	case c.key.id != note.ID:
-		return fmt.Errorf("cluster %s in %s had the ID %s and now has %s: if it was deleted and created again, remove %s; otherwise %w, "+
-			"so restore it from a backup", c.Name, c.store, note.ID, c.key.id, path, ErrTampered)
+		return fault.Errorf("cluster %s in %s had the ID %s and now has %s, so it was deleted and created again, or %w",
+			c.Name, c.store, note.ID, c.key.id, ErrTampered,
+		).WithFix("if it was created again, remove %s; otherwise restore it from a backup", path)
 	}
 	return nil
 }
 
-// noteSealed only warns, so that a machine with a read-only home can still work.
+// noteSealed writes the note of a sealed state. A failure is only a warning, so that a machine with a read-only home
+// can still work.
 func (c *Cluster) noteSealed(ctx context.Context) {
 	if c.key == nil {
 		return
 	}
 	if err := c.writeNote(ctx); err != nil {
-		c.warn(fmt.Errorf("this machine cannot note that cluster %s is sealed (%w): set %s=true", c.Name, err, RequireSealedVariable))
+		c.warn(fault.Errorf("this machine cannot note that cluster %s is sealed (%w)", c.Name, err).
+			WithFix("set %s=true", RequireSealedVariable))
 	}
 }
 
@@ -92,7 +99,7 @@ func (c *Cluster) writeNote(ctx context.Context) error {
 	return renameio.WriteFile(path, text, 0o600)
 }
 
-// dropNote leaves a note that it cannot remove, whose path the next command then names.
+// dropNote removes the cluster's note. It ignores a failure, since the next command that meets the note names its path.
 func (c *Cluster) dropNote(ctx context.Context) {
 	path, err := c.notePath(ctx)
 	if err != nil || path == "" {

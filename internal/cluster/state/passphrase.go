@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 
 	"filippo.io/age"
 	"filippo.io/age/armor"
+
+	"cleat/internal/fault"
 )
 
 // The environment variables of a state's sealing.
@@ -40,9 +41,10 @@ func encryptWithPassphrase(plain []byte, options Options) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = writer.Write(plain)
-	err = errors.Join(err, writer.Close(), text.Close())
-	return encrypted.Bytes(), err
+	_, writeErr := writer.Write(plain)
+	closeErr := writer.Close()
+	armorErr := text.Close()
+	return encrypted.Bytes(), errors.Join(writeErr, closeErr, armorErr)
 }
 
 // decryptWithPassphrase keeps age's words out of its errors, since they quote what anyone may have written.
@@ -52,16 +54,17 @@ func decryptWithPassphrase(encrypted []byte, passphrase string) ([]byte, error) 
 	}
 	identity, err := age.NewScryptIdentity(passphrase)
 	if err != nil {
-		return nil, errors.New("it is encrypted: set " + PassphraseVariable)
+		return nil, fault.Errorf("it is encrypted").WithFix("set %s", PassphraseVariable)
 	}
 	identity.SetMaxWorkFactor(workFactor)
 
 	reader, err := age.Decrypt(armor.NewReader(bytes.NewReader(encrypted)), identity)
 	if errors.As(err, new(*age.NoIdentityMatchError)) {
-		return nil, errors.New("the passphrase does not open it: correct " + PassphraseVariable + ", or if that is right, restore the state from a backup")
+		return nil, fault.Errorf("the passphrase does not open it").
+			WithFix("correct %s, or if that is right, restore the state from a backup", PassphraseVariable)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("it is damaged, or asks for a scrypt work factor above %d: restore it from a backup", workFactor)
+		return nil, fault.Errorf("it is damaged, or asks for a scrypt work factor above %d", workFactor).WithFix(fixRestore)
 	}
 	plain, err := io.ReadAll(reader)
 	if err != nil {

@@ -9,7 +9,8 @@ import (
 	"cleat/internal/cluster/spec"
 )
 
-// This file is the stored format of state.json. Any change but a new optional field needs a new version and a migration.
+// formatVersion is the version of state.json, whose stored format this file defines. Any change but a new optional
+// field needs a new version and a migration.
 const formatVersion = 1
 
 // Record is what cleat knows about a cluster that it could not learn from the cloud.
@@ -67,7 +68,7 @@ type Layout struct {
 	NetworkID  string `json:"networkID,omitempty"`
 	SubnetID   string `json:"subnetID,omitempty"`
 	RouterID   string `json:"routerID,omitempty"`
-	// FrontPortID is the port that the floating IP is for.
+	// FrontPortID is the port to which the floating IP is attached.
 	FrontPortID string `json:"frontPortID,omitempty"`
 	// Subnet is the range of SubnetID.
 	Subnet netip.Prefix `json:"subnet,omitzero"`
@@ -86,7 +87,7 @@ func (l Layout) HasFloatingIP() bool { return l.Exposure != spec.Internal && !l.
 // Resource is one that the cluster has created, or may have.
 type Resource struct {
 	ID string `json:"id,omitempty"`
-	// Unanswered counts the creates whose outcome is unknown. Only while it is above zero does a name prove ownership.
+	// Unanswered counts the creates whose outcome is unknown. Only while there is one does a name prove ownership.
 	Unanswered int `json:"unanswered,omitempty"`
 	// Sent is when the last of those was sent, if the cloud may still be at work on it.
 	Sent time.Time `json:"sent,omitzero"`
@@ -136,6 +137,9 @@ type Machine struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 }
 
+// IsControlPlane reports whether the machine runs an API server and a member of etcd.
+func (m Machine) IsControlPlane() bool { return m.Role == spec.ControlPlane }
+
 // Inputs are what a server was made from and cannot change without a replacement.
 type Inputs struct {
 	KubernetesVersion string          `json:"kubernetesVersion"`
@@ -160,23 +164,27 @@ func (r *Record) Machine(name string) *Machine {
 	return nil
 }
 
-// Edit changes one resource's entry, and drops it if that leaves neither an ID nor a doubt.
+// Edit changes one resource's entry. It drops an entry that is left with neither an ID nor a create in doubt.
 func (r *Record) Edit(key string, change func(*Resource)) {
 	entry := r.Resources[key]
-	if change(&entry); entry.Unanswered == 0 {
+	change(&entry)
+	if entry.Unanswered == 0 {
 		entry.Sent = time.Time{}
 	}
-	if entry.ID == "" && entry.Unanswered == 0 && entry.Before == nil {
-		delete(r.Resources, key)
-	} else {
+
+	mayExist := entry.ID != "" || entry.Unanswered != 0 || entry.Before != nil
+	if mayExist {
 		r.Resources[key] = entry
+	} else {
+		delete(r.Resources, key)
 	}
 }
 
 // Clone copies all that is ever changed in place.
 func (r *Record) Clone() *Record {
 	clone := *r
-	clone.Resources, clone.Serials, clone.Machines = map[string]Resource{}, map[string]int{}, slices.Clone(r.Machines)
+	clone.Machines = slices.Clone(r.Machines)
+	clone.Resources, clone.Serials = map[string]Resource{}, map[string]int{}
 	maps.Copy(clone.Resources, r.Resources)
 	maps.Copy(clone.Serials, r.Serials)
 	return &clone

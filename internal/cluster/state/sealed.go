@@ -7,7 +7,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
+
+	"cleat/internal/fault"
 )
 
 // This file is the stored format of a sealed file. A change to it needs a new version and a migration.
@@ -75,7 +76,7 @@ func openSealKey(encrypted, passphrase string) (*sealKey, error) {
 	}
 
 	var content keyContent
-	if json.Unmarshal(text, &content) != nil || len(content.Key) != keySize {
+	if err := json.Unmarshal(text, &content); err != nil || len(content.Key) != keySize {
 		return nil, errDamaged
 	}
 	return content.sealKey(encrypted)
@@ -113,16 +114,16 @@ func (k *sealKey) open(file string, sealed *sealedFile) ([]byte, error) {
 	}
 	content, err := k.aead.Open(nil, nil, sealed.Data, additional)
 	if err != nil {
-		return nil, tampered("it has been changed since it was sealed")
+		return nil, errTamperedWith("it has been changed since it was sealed")
 	}
 	if sealed.File != file {
-		return nil, tampered("it is a copy of " + sealed.File)
+		return nil, errTamperedWith("it is a copy of " + sealed.File)
 	}
 	return content, nil
 }
 
-func tampered(evidence string) error {
-	return fmt.Errorf("%s, so %w: restore the file from a backup, or remove it", evidence, ErrTampered)
+func errTamperedWith(evidence string) error {
+	return fault.Errorf("%s, so %w", evidence, ErrTampered).WithFix("restore the file from a backup, or remove it")
 }
 
 // parseSealed returns nil for a plain file. A plain spec has no version of this kind, even if it is written as JSON.
@@ -135,11 +136,11 @@ func parseSealed(stored []byte) (*sealedFile, error) {
 		return nil, nil
 	}
 	if version > sealedVersion {
-		return nil, newerFormat(version)
+		return nil, errNewerFormat(version)
 	}
 
 	var sealed sealedFile
-	if json.Unmarshal(stored, &sealed) != nil || sealed.Key == "" {
+	if err := json.Unmarshal(stored, &sealed); err != nil || sealed.Key == "" {
 		return nil, errDamaged
 	}
 	return &sealed, nil

@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+
+	"cleat/internal/fault"
 )
 
 // Sealed reports whether all of the state is encrypted and authenticated.
@@ -25,7 +27,7 @@ func (c *Cluster) Seal(ctx context.Context) error {
 }
 
 func (c *Cluster) seal(ctx context.Context) error {
-	// Secrets that are encrypted already also prove that the passphrase is not mistyped.
+	// If the secrets are encrypted by themselves already, opening them proves that the passphrase is not mistyped.
 	if _, err := c.secrets(); err != nil {
 		return err
 	}
@@ -108,7 +110,7 @@ func (c *Cluster) unseal() error {
 			continue
 		}
 		if c.key != nil && c.pending[file] != digest(c.stored[file]) {
-			return fmt.Errorf("read %s: %w", c.where(file), tampered("it is not sealed, though the files beside it are"))
+			return fmt.Errorf("read %s: %w", c.where(file), errTamperedWith("it is not sealed, though the files beside it are"))
 		}
 		c.content[file] = c.stored[file]
 	}
@@ -129,8 +131,8 @@ func (c *Cluster) openKey() (map[string]*sealedFile, error) {
 		case first == "":
 			first = file
 		case parsed.Key != sealed[first].Key:
-			return nil, fmt.Errorf("%s and %s have different keys, so %w: one is another cluster's, or was changed; restore it from a backup",
-				c.where(first), file, ErrTampered)
+			return nil, fault.Errorf("%s and %s have different keys, so %w: one is another cluster's, or was changed",
+				c.where(first), file, ErrTampered).WithFix(fixRestore)
 		}
 		sealed[file] = parsed
 	}
@@ -143,7 +145,7 @@ func (c *Cluster) openKey() (map[string]*sealedFile, error) {
 		return nil, fmt.Errorf("read %s: %w", c.where(first), err)
 	}
 	if key.name != c.Name {
-		return nil, c.copyOf(first, key.name)
+		return nil, c.errCopyOf(first, key.name)
 	}
 	c.key = key
 	return sealed, nil

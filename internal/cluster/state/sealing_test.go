@@ -20,7 +20,8 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-const specWithSecrets = specText + "bootstrap: {proxy: 'http://user:hunter2@proxy', files: [{path: /token, content: hunter3}]}\n"
+const specWithSecrets = specText +
+	"bootstrap: {proxy: 'http://user:hunter2@proxy', files: [{path: /token, content: hunter3}]}\n"
 
 func folderStore(t *testing.T, passphrase string) *Store {
 	t.Helper()
@@ -60,13 +61,17 @@ func with(t *testing.T, store *Store, name string, do func(*Cluster) error) erro
 	if err != nil {
 		return err
 	}
-	return errors.Join(do(c), c.Close(t.Context()))
+	err = do(c)
+	closeErr := c.Close(t.Context())
+	return errors.Join(err, closeErr)
 }
 
 func wantSameState(t *testing.T, want, got *Cluster) {
 	t.Helper()
 	describe := func(c *Cluster) []string {
-		return []string{string(c.Text), string(must(encode(c.Record()))(t)), string(must(encode(must(c.Secrets(t.Context()))(t)))(t))}
+		record := must(encode(c.Record()))(t)
+		secrets := must(encode(must(c.Secrets(t.Context()))(t)))(t)
+		return []string{string(c.Text), string(record), string(secrets)}
 	}
 	if diff := cmp.Diff(describe(want), describe(got)); diff != "" {
 		t.Errorf("the state differs (-want +got):\n%s", diff)
@@ -102,11 +107,15 @@ func TestAPassphraseHidesAllOfTheState(t *testing.T) {
 	store := folderStore(t, passphrase)
 	wantAllSealed(t, created(t, store, "dev"))
 	ok(t, with(t, store, "dev", func(c *Cluster) error {
-		return errors.Join(c.Change(t.Context(), setRegion("hunter4")), c.Replace(t.Context(), []byte(specWithSecrets+"# hunter5\n")))
+		ok(t, c.Change(t.Context(), setRegion("hunter4")))
+		return c.Replace(t.Context(), []byte(specWithSecrets+"# hunter5\n"))
 	}))
 	wantAllSealed(t, storedFiles(t, store, "dev"))
 
-	for given, want := range map[string]string{"": "set " + PassphraseVariable, "wrong": "the passphrase does not open it"} {
+	for given, want := range map[string]string{
+		"":      "set " + PassphraseVariable,
+		"wrong": "the passphrase does not open it",
+	} {
 		store.options.Passphrase = given
 		wantError(t, errOf(store.Load(t.Context(), "dev")), want)
 	}
@@ -210,12 +219,14 @@ func (c *crashing) create(ctx context.Context, name string, data []byte) error {
 }
 
 func crashingAfter(writes int, store *Store) *Store {
-	return &Store{backend: &crashing{store.backend, writes}, options: store.options, location: store.location}
+	dying := &crashing{backend: store.backend, writesLeft: writes}
+	return &Store{backend: dying, options: store.options, location: store.location}
 }
 
 func TestVersion1IsSealedWholeThroughACrashAtEachWrite(t *testing.T) {
 	// The sample with encrypted secrets would cost a second of scrypt for each look at it.
-	cheap := must(encryptWithPassphrase(must(os.ReadFile("testdata/v1/sample/secrets"))(t), Options{Passphrase: "sample", WorkFactor: 1}))(t)
+	secrets := must(os.ReadFile("testdata/v1/sample/secrets"))(t)
+	cheap := must(encryptWithPassphrase(secrets, Options{Passphrase: "sample", WorkFactor: 1}))(t)
 	seal := func(c *Cluster) error { return c.Seal(t.Context()) }
 
 	for _, changed := range []files{{}, {secretsFile: cheap}} {
@@ -256,21 +267,27 @@ func TestAStateIsNotCalledSealedWhileItAdmitsPlainFiles(t *testing.T) {
 func TestEncryptedSecretsOfVersion1AreSealedOnlyWithTheirOwnPassphrase(t *testing.T) {
 	store := sampleStore(t, "mistyped")
 	plain := storedFiles(t, store, "sealed")
-	wantError(t, with(t, store, "sealed", func(c *Cluster) error { return c.Seal(t.Context()) }), "the passphrase does not open it")
+	err := with(t, store, "sealed", func(c *Cluster) error { return c.Seal(t.Context()) })
+	wantError(t, err, "the passphrase does not open it")
 	if !maps.EqualFunc(plain, storedFiles(t, store, "sealed"), bytes.Equal) {
 		t.Error("the state has changed")
 	}
 
 	store.options.Passphrase = "sample"
 	before := must(store.Load(t.Context(), "sealed"))(t)
-	ok(t, errors.Join(before.Replace(t.Context(), before.Text), before.Close(t.Context())))
+	ok(t, before.Replace(t.Context(), before.Text))
+	ok(t, before.Close(t.Context()))
 	wantAllSealed(t, storedFiles(t, store, "sealed"))
 	wantSameState(t, before, must(store.Load(t.Context(), "sealed"))(t))
 }
 
 func TestSealingLeavesNoPlainVersionsInSwift(t *testing.T) {
 	plain := created(t, folderStore(t, ""), "dev")
-	for header, value := range map[string]string{"X-Versions-Location": "old", "X-History-Location": "old", "X-Versions-Enabled": "True"} {
+	for header, value := range map[string]string{
+		"X-Versions-Location": "old",
+		"X-History-Location":  "old",
+		"X-Versions-Enabled":  "True",
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			store, cloud := swiftStore(t)
 			simtest.ByHand(t, cloud, sim.Swift, http.MethodPut, "/v1/AUTH_"+cloud.Seed().ProjectID+"/box", "")
@@ -301,6 +318,7 @@ func TestAFileCannotAskForMoreScrypt(t *testing.T) {
 	store := sampleStore(t, passphrase)
 	putFiles(t, store, "sample", files{secretsFile: costly.Bytes()})
 	wantError(t, errOf(must(store.Load(t.Context(), "sample"))(t).Secrets(t.Context())), "work factor above 18")
-	putFiles(t, store, "sample", files{recordFile: must(encode(sealedFile{header: header{Version: 2}, Key: costly.String()}))(t)})
+	record := must(encode(sealedFile{header: header{Version: 2}, Key: costly.String()}))(t)
+	putFiles(t, store, "sample", files{recordFile: record})
 	wantError(t, errOf(store.Load(t.Context(), "sample")), "work factor above 18")
 }

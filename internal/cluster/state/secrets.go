@@ -12,6 +12,7 @@ import (
 	"filippo.io/age/armor"
 
 	"cleat/internal/cluster/pki"
+	"cleat/internal/fault"
 )
 
 // Secrets are the cluster's keys. They never change, and hold no cloud credential.
@@ -62,7 +63,8 @@ func (c *Cluster) Secrets(context.Context) (*Secrets, error) {
 
 func (c *Cluster) secrets() (*Secrets, error) {
 	if !c.content.has(secretsFile) {
-		return nil, fmt.Errorf("%s is missing, and the cluster's keys cannot be made again: restore it from a backup", c.where(secretsFile))
+		return nil, fault.Errorf("%s is missing, and the cluster's keys cannot be made again", c.where(secretsFile)).
+			WithFix(fixRestore)
 	}
 
 	// In a state that is not sealed, this one file may be encrypted by itself.
@@ -76,7 +78,8 @@ func (c *Cluster) secrets() (*Secrets, error) {
 
 	var secrets Secrets
 	err := decode(c.content[secretsFile], &secrets)
-	if err == nil && (secrets.PKI == nil || secrets.Seed == "") {
+	isIncomplete := secrets.PKI == nil || secrets.Seed == ""
+	if err == nil && isIncomplete {
 		err = errDamaged
 	}
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"cleat/internal/cluster/spec"
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
@@ -50,7 +51,7 @@ type backend interface {
 	remove(ctx context.Context, name string) error
 	// list returns the names of the files in the top folders.
 	list(ctx context.Context) ([]string, error)
-	// lock fails with *lockedError if another has it.
+	// lock fails at once, and names the holder, if another run has the lock.
 	lock(ctx context.Context, name string, by Holder) (lease, error)
 	// breakLock returns the former holder, or fs.ErrNotExist.
 	breakLock(ctx context.Context, name string) (Holder, error)
@@ -88,26 +89,41 @@ type Store struct {
 // Open takes a folder's path, file://PATH or swift://CONTAINER[/PREFIX]. It reads and creates nothing.
 func Open(location string, options Options) (*Store, error) {
 	scheme, rest, isURL := strings.Cut(location, "://")
+	looksLikeURL := strings.HasPrefix(location, "swift:") || strings.Contains(location, ":/")
 	switch {
-	case !isURL && (strings.HasPrefix(location, "swift:") || strings.Contains(location, ":/")):
-		return nil, fmt.Errorf("the state store %q is neither a folder nor swift://CONTAINER[/PREFIX]: write two slashes", location)
-	case !isURL || scheme == "file":
-		if isURL {
-			location = rest
-		}
-		root, err := filepath.Abs(location)
-		if err != nil || location == "" {
-			return nil, fmt.Errorf("the state store %q is not a folder's path", location)
-		}
-		return &Store{folder{root}, options, root}, nil
+	case !isURL && looksLikeURL:
+		return nil, fault.Errorf("the state store %q is neither a folder nor swift://CONTAINER[/PREFIX]", location).
+			WithFix("write two slashes")
+	case !isURL:
+		return openFolder(location, options)
+	case scheme == "file":
+		return openFolder(rest, options)
 	case scheme == "swift":
-		parts := strings.FieldsFunc(rest, func(r rune) bool { return r == '/' })
-		if len(parts) == 0 || strings.HasPrefix(rest, "/") || slices.Contains(parts, ".") || slices.Contains(parts, "..") {
-			return nil, fmt.Errorf("the state store %q is not of the form swift://CONTAINER[/PREFIX]", location)
-		}
-		return &Store{&swift{cloud: options.Cloud, container: parts[0], prefix: path.Join(parts[1:]...)}, options, "swift://" + path.Join(parts...)}, nil
+		return openSwift(rest, options)
 	}
-	return nil, fmt.Errorf("a state store in %s:// is not supported: use a folder or swift://CONTAINER[/PREFIX]", url.PathEscape(scheme))
+	return nil, fault.Errorf("a state store in %s:// is not supported", url.PathEscape(scheme)).
+		WithFix("use a folder or swift://CONTAINER[/PREFIX]")
+}
+
+func openFolder(location string, options Options) (*Store, error) {
+	root, err := filepath.Abs(location)
+	if err != nil || location == "" {
+		return nil, fmt.Errorf("the state store %q is not a folder's path", location)
+	}
+	return &Store{backend: folder{root: root}, options: options, location: root}, nil
+}
+
+// openSwift takes the part of the location after swift://.
+func openSwift(rest string, options Options) (*Store, error) {
+	parts := strings.FieldsFunc(rest, func(r rune) bool { return r == '/' })
+	hasContainer := len(parts) > 0 && !strings.HasPrefix(rest, "/")
+	hasDots := slices.Contains(parts, ".") || slices.Contains(parts, "..")
+	if !hasContainer || hasDots {
+		return nil, fmt.Errorf("the state store %q is not of the form swift://CONTAINER[/PREFIX]", "swift://"+rest)
+	}
+
+	container := &swift{cloud: options.Cloud, container: parts[0], prefix: path.Join(parts[1:]...)}
+	return &Store{backend: container, options: options, location: "swift://" + path.Join(parts...)}, nil
 }
 
 // String is the store's location in its one spelling.
@@ -142,7 +158,8 @@ func (s *Store) listNames(ctx context.Context) ([]string, error) {
 	var names []string
 	for _, file := range files {
 		name, base, _ := strings.Cut(file, "/")
-		if (base == specFile || base == secretsFile) && spec.CheckName(name) == nil {
+		makesACluster := base == specFile || base == secretsFile
+		if makesACluster && spec.CheckName(name) == nil {
 			names = append(names, name)
 		}
 	}
@@ -153,15 +170,19 @@ func (s *Store) listNames(ctx context.Context) ([]string, error) {
 // ErrNoCluster marks a name that the store does not have.
 var ErrNoCluster = errors.New("no cluster")
 
-func (s *Store) missing(ctx context.Context, name string) error {
+// explainMissing returns the error for a name that the store has no cluster of. It is ErrNoCluster unless the name
+// is that of a cluster of kops.
+func (s *Store) explainMissing(ctx context.Context, name string) error {
 	if _, err := s.read(ctx, name+"/"+kopsFile); err == nil {
-		return fmt.Errorf("%s in %s is a cluster of kops, which cleat does not take over: use kops for it, or choose another name", name, s)
+		return fault.Errorf("%s in %s is a cluster of kops, which cleat does not take over", name, s).
+			WithFix("use kops for it, or choose another name")
 	}
-	hint := "create it with \"cleat create cluster\""
-	if names, _ := s.listNames(ctx); len(names) > 0 {
-		hint = "it has " + strings.Join(names, ", ")
+
+	names, _ := s.listNames(ctx)
+	if len(names) > 0 {
+		return fmt.Errorf("%w named %s in %s: it has %s", ErrNoCluster, name, s, strings.Join(names, ", "))
 	}
-	return fmt.Errorf("%w named %s in %s: %s", ErrNoCluster, name, s, hint)
+	return fault.Errorf("%w named %s in %s", ErrNoCluster, name, s).WithFix(`create it with "cleat create cluster"`)
 }
 
 // readPresent adds to found those of a cluster's files that it lacks and that one read shows.

@@ -59,7 +59,10 @@ func swiftStore(t *testing.T) (*Store, *sim.Cloud) {
 	client := must(openstack.Connect(t.Context(), settings, openstack.Options{Transport: cloud}))(t)
 	t.Cleanup(client.Close)
 	connect := func(context.Context) (*openstack.Client, error) { return client, nil }
-	return must(Open("swift://box/a b/%?#", Options{Cloud: connect, Passphrase: passphrase, WorkFactor: 1, Holder: Holder{Command: "cleat update cluster"}}))(t), cloud
+	options := Options{
+		Cloud: connect, Passphrase: passphrase, WorkFactor: 1, Holder: Holder{Command: "cleat update cluster"},
+	}
+	return must(Open("swift://box/a b/%?#", options))(t), cloud
 }
 
 // inBubble runs a subtest in which waiting costs nothing.
@@ -70,11 +73,12 @@ func inBubble(t *testing.T, name string, test func(*testing.T)) {
 
 func setRegion(region string) func(*Record) { return func(r *Record) { r.Region = region } }
 
-func TestLifeOfAStoredCluster(t *testing.T) {
+func TestAClusterIsCreatedLockedChangedAndForgottenInEitherStore(t *testing.T) {
 	for name, open := range map[string]func(*testing.T) *Store{
 		"swift": func(t *testing.T) *Store { store, _ := swiftStore(t); return store },
 		"folder": func(t *testing.T) *Store {
-			return must(Open("file://"+t.TempDir()+"/new [store]", Options{Holder: Holder{Command: "cleat update cluster"}}))(t)
+			options := Options{Holder: Holder{Command: "cleat update cluster"}}
+			return must(Open("file://"+t.TempDir()+"/new [store]", options))(t)
 		},
 	} {
 		inBubble(t, name, func(t *testing.T) {
@@ -116,26 +120,31 @@ func TestAFolderIsPrivateAndAPassphraseSealsTheKeys(t *testing.T) {
 		return err
 	}))
 	secrets := must(must(store.Load(t.Context(), "dev"))(t).Secrets(t.Context()))(t)
-	if printed := fmt.Sprintf("%v %+v %#v %s", secrets, *secrets, secrets.PKI, secrets.PKI.CA); strings.Contains(printed, "KEY") || strings.Contains(printed, secrets.Seed) {
+	printed := fmt.Sprintf("%v %+v %#v %s", secrets, *secrets, secrets.PKI, secrets.PKI.CA)
+	if strings.Contains(printed, "KEY") || strings.Contains(printed, secrets.Seed) {
 		t.Error("printing shows a secret")
 	}
 }
 
 func TestWhatIsNotCleatsIsNotOverwritten(t *testing.T) {
+	const content = `{"version": 1, "name": "dev", "id": "x", "resources": {"network": {"id": "n"}}}`
 	for file, want := range map[string]string{kopsFile: "a cluster of kops", recordFile: "may list cloud resources"} {
 		root := t.TempDir()
 		ok(t, os.Mkdir(filepath.Join(root, "dev"), 0o700))
-		ok(t, os.WriteFile(filepath.Join(root, "dev", file), []byte(`{"version": 1, "name": "dev", "id": "x", "resources": {"network": {"id": "n"}}}`), 0o600))
+		ok(t, os.WriteFile(filepath.Join(root, "dev", file), []byte(content), 0o600))
 		wantError(t, must(Open(root, Options{}))(t).Create(t.Context(), []byte(specText)), want)
 	}
-	for _, location := range []string{"s3://bucket", "swift:/box", "swift://", "swift:///x", "swift://box/../x", "file://"} {
+	for _, location := range []string{
+		"s3://bucket", "swift:/box", "swift://", "swift:///x", "swift://box/../x", "file://",
+	} {
 		wantError(t, errOf(Open(location, Options{})), "state store")
 	}
 }
 
 func TestAPublicContainerGetsNoKeys(t *testing.T) {
 	store, cloud := swiftStore(t)
-	request := must(http.NewRequest(http.MethodPut, sim.BaseURL+"/object-store/v1/AUTH_"+cloud.Seed().ProjectID+"/box", http.NoBody))(t)
+	container := sim.BaseURL + "/object-store/v1/AUTH_" + cloud.Seed().ProjectID + "/box"
+	request := must(http.NewRequest(http.MethodPut, container, http.NoBody))(t)
 	request.Header = http.Header{"X-Auth-Token": {cloud.Token()}, "X-Container-Read": {".r:*"}}
 	cloud.ServeHTTP(httptest.NewRecorder(), request)
 	wantError(t, store.Create(t.Context(), []byte(specText)), "anyone can read container box")

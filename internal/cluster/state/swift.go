@@ -2,18 +2,20 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
-	"cleat/internal/sleep"
 )
 
 // swift is a store in an object container. Swift has no compare-and-swap, so its lock is advisory.
@@ -44,7 +46,7 @@ func (s *swift) readState(ctx context.Context, cluster string) (files, error) {
 	found := files{}
 	readRest := func(ctx context.Context) (bool, error) {
 		err := readPresent(ctx, s, cluster, found)
-		// A plain state may be older than the identity file.
+		// Only a sealed state must have an identity file. A plain one may have been stored without it.
 		sealed, _ := parseSealed(found[recordFile])
 		lacksIdentity := sealed != nil && !found.has(identityFile)
 		return found.has(specFile) && found.has(recordFile) && found.has(secretsFile) && !lacksIdentity, err
@@ -66,7 +68,8 @@ func (s *swift) readState(ctx context.Context, cluster string) (files, error) {
 		})
 	}
 	if err == nil && verdict.Doubt != "" {
-		err = fmt.Errorf("%s: Swift lists this object but denies that it exists: try again later, and if that lasts, tell the cloud's operator", verdict.Doubt)
+		err = fault.Errorf("%s: Swift lists this object but denies that it exists", verdict.Doubt).
+			WithFix("try again later, and if that lasts, tell the cloud's operator")
 	}
 	return found, err
 }
@@ -82,7 +85,8 @@ func (s *swift) create(ctx context.Context, name string, data []byte) error {
 	if readErr == nil && bytes.Equal(stored, data) {
 		return nil
 	}
-	return fmt.Errorf("it exists, though Swift has just denied that, so it is left as it is: run this command again (%w)", err)
+	return fault.Errorf("it exists, though Swift has just denied that, so it is left as it is (%w)", err).
+		WithFix(fixRunAgain)
 }
 
 func (s *swift) write(ctx context.Context, name string, data []byte) error {
@@ -91,7 +95,7 @@ func (s *swift) write(ctx context.Context, name string, data []byte) error {
 
 func (s *swift) put(ctx context.Context, object openstack.NewObject) error {
 	object.Container, object.Name = s.container, s.object(object.Name)
-	return s.repeat(ctx, func(cloud *openstack.Client) error { return cloud.PutObject(ctx, object) })
+	return s.retryWrite(ctx, func(cloud *openstack.Client) error { return cloud.PutObject(ctx, object) })
 }
 
 // remove returns once a read agrees. A delete may be denied for what exists, and in a container with versioning it
@@ -109,26 +113,33 @@ func (s *swift) remove(ctx context.Context, name string) error {
 		return inventory.Verdict{Doubt: "Swift still serves it"}, err
 	})
 	if err == nil && !verdict.Gone {
-		return fmt.Errorf("%s after its deletion: run this command again, with the container's versioning off if it has any", verdict.Doubt)
+		return fault.Errorf("%s after its deletion", verdict.Doubt).
+			WithFix("run this command again, with the container's versioning off if it has any")
 	}
 	return err
 }
 
 func (s *swift) sendDelete(ctx context.Context, name string) error {
-	return s.repeat(ctx, func(cloud *openstack.Client) error { return cloud.DeleteObject(ctx, s.container, s.object(name)) })
+	return s.retryWrite(ctx, func(cloud *openstack.Client) error {
+		return cloud.DeleteObject(ctx, s.container, s.object(name))
+	})
 }
 
-// repeat sends a write again if its outcome is unknown. Each of them is safe to repeat.
-func (s *swift) repeat(ctx context.Context, write func(*openstack.Client) error) error {
+// retryWrite sends a write up to four times while its outcome is unknown, and returns the error of the last attempt.
+// Each of this store's writes is safe to repeat.
+func (s *swift) retryWrite(ctx context.Context, write func(*openstack.Client) error) error {
 	cloud, err := s.cloud(ctx)
 	if err != nil {
 		return err
 	}
-	for pause := time.Second; ; pause *= 2 {
-		if err = write(cloud); !openstack.IsUncertain(err) || pause > 4*time.Second || sleep.For(ctx, pause) != nil {
-			return err
-		}
-	}
+
+	lastErr := context.Cause(ctx) // the result if ctx has ended before the first attempt
+	backoff := wait.Backoff{Duration: time.Second, Factor: 2, Steps: 4}
+	waitErr := wait.ExponentialBackoffWithContext(ctx, backoff, func(context.Context) (bool, error) {
+		lastErr = write(cloud)
+		return !openstack.IsUncertain(lastErr), nil
+	})
+	return cmp.Or(lastErr, waitErr)
 }
 
 func (s *swift) list(ctx context.Context) ([]string, error) {
@@ -165,16 +176,19 @@ func (s *swift) prepare(ctx context.Context) error {
 		reader = strings.TrimSpace(reader)
 		anyReferrer := strings.HasPrefix(reader, ".r:") && !strings.HasPrefix(reader, ".r:-")
 		if reader == "*:*" || anyReferrer {
-			return fmt.Errorf("anyone can read container %s (its read ACL is %q), and it would hold the cluster's keys: "+
-				"use another, or make it private with \"swift post --read-acl ''\"", s.container, container.Readers)
+			return fault.Errorf("anyone can read container %s (its read ACL is %q), and it would hold the cluster's keys",
+				s.container, container.Readers).WithFix(`use another, or make it private with "swift post --read-acl ''"`)
 		}
 	}
 	return nil
 }
 
-// createContainer reads the container back, since one that was wrongly denied keeps its settings.
-func (s *swift) createContainer(ctx context.Context, cloud *openstack.Client) (container openstack.Container, err error) {
-	err = s.repeat(ctx, func(cloud *openstack.Client) error { return cloud.CreateContainer(ctx, s.container) })
+// createContainer creates the container and reads it back. If it existed and Swift had wrongly denied that, it keeps
+// its access list, which the caller must check.
+func (s *swift) createContainer(
+	ctx context.Context, cloud *openstack.Client,
+) (container openstack.Container, err error) {
+	err = s.retryWrite(ctx, func(cloud *openstack.Client) error { return cloud.CreateContainer(ctx, s.container) })
 	if err != nil {
 		return container, err
 	}
@@ -194,9 +208,10 @@ func (s *swift) checkReplacesInPlace(ctx context.Context) error {
 	if err != nil || container.Versioning == "" {
 		return err
 	}
-	return fmt.Errorf("container %s keeps the old versions of its objects (%s), so the plain files would stay readable: "+
-		"turn its versioning off, delete the old versions of this cluster's files, and run this command again; "+
-		"versioning can then be turned back on", s.container, container.Versioning)
+	return fault.Errorf("container %s keeps the old versions of its objects (%s), so the plain files would stay readable",
+		s.container, container.Versioning,
+	).WithFix("turn its versioning off, delete the old versions of this cluster's files, and run this command again; " +
+		"versioning can then be turned back on")
 }
 
 func (s *swift) account(ctx context.Context) (string, error) {

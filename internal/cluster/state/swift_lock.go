@@ -3,11 +3,13 @@ package state
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 	"cleat/internal/sleep"
@@ -19,15 +21,17 @@ const (
 	renewEvery = 20 * time.Second
 	// leaseMargin is how long before its expiry a lock is no longer relied on.
 	leaseMargin = 30 * time.Second
-	// rivalTime is what a rival that has found no lock is given to write its own.
-	rivalTime = 2 * time.Second
+	// competitorTime is how long another run that has found no lock is given to write its own.
+	competitorTime = 2 * time.Second
 )
 
 // swiftLease is a lock object that this run has written.
 type swiftLease struct {
 	*swift
-	object  openstack.NewObject
-	run     string
+	object openstack.NewObject
+	// run is the Holder.Run by which this run knows its own lock.
+	run string
+	// stop ends the renewals, and stopped is closed once they have ended.
 	stop    func()
 	stopped chan struct{}
 
@@ -45,9 +49,14 @@ func (s *swift) lock(ctx context.Context, name string, by Holder) (lease, error)
 	if err != nil {
 		return nil, err
 	}
-	l := &swiftLease{swift: s, object: openstack.NewObject{Name: name, Data: content, Life: leaseLife}, run: by.Run, stopped: make(chan struct{})}
+	l := &swiftLease{
+		swift:   s,
+		object:  openstack.NewObject{Name: name, Data: content, Life: leaseLife},
+		run:     by.Run,
+		stopped: make(chan struct{}),
+	}
 
-	// There are two looks, since one denial proves nothing.
+	// The lock is looked for twice, since Swift may wrongly deny an object once.
 	if err := l.checkFree(ctx); err != nil {
 		return nil, err
 	}
@@ -60,29 +69,31 @@ func (s *swift) lock(ctx context.Context, name string, by Holder) (lease, error)
 	}
 
 	// An interruption must not leave a lock that this run does not know it has.
-	taking, cancel := outliving(ctx)
+	taking, cancel := withGraceTime(ctx)
 	defer cancel()
 	if err := l.take(taking); err != nil {
 		return nil, err
 	}
+
 	ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go l.keep(ctx)
+	go l.renewUntilStopped(ctx)
 	return l, nil
 }
 
 func (l *swiftLease) checkFree(ctx context.Context) error {
 	holder, found, err := l.holder(ctx)
 	if found {
-		return heldBy(holder)
+		return errHeldBy(holder)
 	}
 	return err
 }
 
-func heldBy(holder Holder) error {
-	return &lockedError{holder, fmt.Sprintf("wait for it; if it has died, the lock expires within %s, or \"cleat unlock cluster\" clears it now", leaseLife)}
+func errHeldBy(holder Holder) error {
+	return fault.Errorf("it is held by %s", holder).
+		WithFix(`wait for it; if it has died, the lock expires within %s, or "cleat unlock cluster" clears it now`, leaseLife)
 }
 
-// take writes the lock, and returns once it is sure that no rival has it.
+// take writes the lock, and returns once it is sure that no other run has it.
 func (l *swiftLease) take(ctx context.Context) error {
 	exclusive := l.object
 	exclusive.Exclusive = true
@@ -95,26 +106,26 @@ func (l *swiftLease) take(ctx context.Context) error {
 		return err
 	}
 
-	// Reading it back settles a lost reply, and waits out reads that are behind.
+	// Reading the lock back tells whose write has won, even if a reply was lost, and waits out reads that are behind.
 	var holder Holder
 	var found bool
 	err = inventory.AwaitCreated(ctx, "the lock", func(ctx context.Context) (_ bool, err error) {
 		holder, found, err = l.holder(ctx)
 		if conditionIgnored {
-			return holder.Run == l.run, err // a rival's may be one that this write has replaced
+			return holder.Run == l.run, err // another run's lock may be a stale read of what this write has replaced
 		}
 		return found, err
 	})
 	if err != nil && found {
-		return heldBy(holder)
+		return errHeldBy(holder)
 	}
 	if err != nil {
 		return err
 	}
 
-	// A rival may have found no lock until just now. Its write then replaces this one, and takes as long to show.
+	// Another run may have found no lock until just now. Its write then replaces this one, and takes as long to show.
 	if conditionIgnored {
-		if err := sleep.For(ctx, time.Since(l.renewed)+rivalTime); err != nil {
+		if err := sleep.For(ctx, time.Since(l.renewed)+competitorTime); err != nil {
 			return err
 		}
 		holder, err = l.confirmedHolder(ctx)
@@ -123,7 +134,7 @@ func (l *swiftLease) take(ctx context.Context) error {
 		}
 	}
 	if holder.Run != l.run {
-		return heldBy(holder)
+		return errHeldBy(holder)
 	}
 	return nil
 }
@@ -139,7 +150,7 @@ func (s *swift) breakLock(ctx context.Context, name string) (Holder, error) {
 	return holder, s.remove(ctx, name)
 }
 
-// readLock takes whatever is stored under a lock's name for a lock.
+// readLock reads a lock once. Whatever is stored under its name counts as a lock, even if it names no holder.
 func (s *swift) readLock(ctx context.Context, name string) (holder Holder, found bool, err error) {
 	content, err := s.read(ctx, name)
 	switch {
@@ -151,7 +162,7 @@ func (s *swift) readLock(ctx context.Context, name string) (holder Holder, found
 	return parseHolder(content), err == nil, err
 }
 
-// confirmedLock is readLock that does not believe one denial.
+// confirmedLock is readLock that asks again before it believes that there is no lock.
 func (s *swift) confirmedLock(ctx context.Context, name string) (holder Holder, found bool, err error) {
 	_, err = inventory.Absence(ctx, func(ctx context.Context) (_ bool, err error) {
 		holder, found, err = s.readLock(ctx, name)
@@ -164,7 +175,7 @@ func (l *swiftLease) holder(ctx context.Context) (holder Holder, found bool, err
 	return l.readLock(ctx, l.object.Name)
 }
 
-// confirmedHolder is the zero value if there is no lock.
+// confirmedHolder returns who holds the lock, or the zero value if nobody does.
 func (l *swiftLease) confirmedHolder(ctx context.Context) (Holder, error) {
 	holder, _, err := l.confirmedLock(ctx, l.object.Name)
 	return holder, err
@@ -182,15 +193,20 @@ func (l *swiftLease) verify(ctx context.Context) error {
 	return errLockTaken
 }
 
-func (l *swiftLease) keep(ctx context.Context) {
+// renewUntilStopped keeps the lock from expiring, until ctx ends or the lock is lost.
+func (l *swiftLease) renewUntilStopped(ctx context.Context) {
 	defer close(l.stopped)
-	for l.checkRenewed() == nil {
-		if sleep.For(ctx, renewEvery) != nil {
-			return
-		}
+	if l.checkRenewed() != nil {
+		return
+	}
+
+	const immediate, sliding = false, true
+	pause := wait.Backoff{Duration: renewEvery}.DelayFunc()
+	_ = pause.Until(ctx, immediate, sliding, func(ctx context.Context) (isLost bool, err error) {
 		// A renewal is finished even if the run ends, or it could land after the release.
 		l.renew(context.WithoutCancel(ctx))
-	}
+		return l.checkRenewed() != nil, nil
+	})
 }
 
 func (l *swiftLease) renew(ctx context.Context) {
@@ -222,18 +238,21 @@ func (l *swiftLease) check(ctx context.Context) error {
 	return l.checkRenewed()
 }
 
+// checkRenewed fails if the lock was taken away, or is so near its expiry that another run may soon have it.
 func (l *swiftLease) checkRenewed() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// Round(0) compares wall clocks, which go on while a laptop sleeps.
-	if !errors.Is(l.failure, errLockTaken) && time.Since(l.renewed.Round(0)) < leaseLife-leaseMargin {
+	isFresh := time.Since(l.renewed.Round(0)) < leaseLife-leaseMargin
+	if isFresh && !errors.Is(l.failure, errLockTaken) {
 		return nil
 	}
 	cause := l.failure
 	if cause == nil {
 		cause = errors.New("it was not renewed in time")
 	}
-	return fmt.Errorf("this run has lost the cluster's lock (%w), so another may be at work: run this command again", cause)
+	return fault.Errorf("this run has lost the cluster's lock (%w), so another may be at work", cause).
+		WithFix(fixRunAgain)
 }
 
 // release waits until reads show the lock gone. They then show all of this run's writes to the next command.
@@ -248,7 +267,7 @@ func (l *swiftLease) release(ctx context.Context) error {
 		return err
 	}
 
-	// A lock that stays expires by itself.
+	// The outcome is ignored, since a lock that stays expires by itself.
 	_, _ = inventory.AwaitVerdict(ctx, func(ctx context.Context) (inventory.Verdict, error) {
 		holder, _, err := l.holder(ctx)
 		if holder.Run == l.run {

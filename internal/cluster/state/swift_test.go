@@ -19,8 +19,8 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-// carelessStore is a Swift that ignores If-None-Match, with the cluster dev.
-func carelessStore(t *testing.T) (*Store, *sim.Cloud) {
+// storeIgnoringIfNoneMatch is a Swift that ignores If-None-Match, with the cluster dev.
+func storeIgnoringIfNoneMatch(t *testing.T) (*Store, *sim.Cloud) {
 	t.Helper()
 	store, cloud := swiftStore(t)
 	cloud.Configure(func(o *sim.Options) { o.SwiftIgnoresIfNoneMatch = true })
@@ -57,7 +57,7 @@ func hiding(unlisted bool, hidden ...string) sim.Hook {
 
 func TestALiveLockIsRefusedWhereIfNoneMatchIsIgnored(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, cloud := carelessStore(t)
+		store, cloud := storeIgnoringIfNoneMatch(t)
 		first, second := loaded(t, store), loaded(t, store)
 		ok(t, first.Hold(t.Context()))
 		wantError(t, second.Change(t.Context(), setRegion("two")), "held by")
@@ -69,28 +69,34 @@ func TestALiveLockIsRefusedWhereIfNoneMatchIsIgnored(t *testing.T) {
 	})
 }
 
+// countHolders has each run try to take the lock, one headStart after the other, and counts those that get it.
+func countHolders(ctx context.Context, runs []*Cluster, headStart time.Duration) int32 {
+	var holders atomic.Int32
+	var group sync.WaitGroup
+	for _, run := range runs {
+		group.Go(func() {
+			if err := run.Hold(ctx); err == nil {
+				holders.Add(1)
+			}
+		})
+		time.Sleep(headStart)
+	}
+	group.Wait()
+	return holders.Load()
+}
+
 func TestOfTwoRunsThatStartTogetherOneGetsTheLock(t *testing.T) {
 	for _, lag := range []time.Duration{0, 3 * time.Second} {
 		for _, headStart := range []time.Duration{0, 150 * time.Millisecond, 2900 * time.Millisecond} {
 			inBubble(t, fmt.Sprint(lag, headStart), func(t *testing.T) {
-				store, cloud := carelessStore(t)
+				store, cloud := storeIgnoringIfNoneMatch(t)
 				runs := []*Cluster{loaded(t, store), loaded(t, store)}
 				lagBy(cloud, lag)
-				cloud.SetHook(simtest.Always(simtest.Match(sim.Swift, http.MethodPut, ""), sim.Fault{Delay: 400 * time.Millisecond}))
+				slowWrite := sim.Fault{Delay: 400 * time.Millisecond}
+				cloud.SetHook(simtest.Always(simtest.Match(sim.Swift, http.MethodPut, ""), slowWrite))
 
-				var holders atomic.Int32
-				var group sync.WaitGroup
-				for _, run := range runs {
-					group.Go(func() {
-						if run.Hold(t.Context()) == nil {
-							holders.Add(1)
-						}
-					})
-					time.Sleep(headStart)
-				}
-				group.Wait()
-				if holders.Load() != 1 {
-					t.Errorf("%d runs hold the lock", holders.Load())
+				if holders := countHolders(t.Context(), runs, headStart); holders != 1 {
+					t.Errorf("%d runs hold the lock", holders)
 				}
 			})
 		}
@@ -99,7 +105,7 @@ func TestOfTwoRunsThatStartTogetherOneGetsTheLock(t *testing.T) {
 
 func TestARunThatHasLostItsLockWritesNothingMore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, cloud := carelessStore(t)
+		store, cloud := storeIgnoringIfNoneMatch(t)
 		c := loaded(t, store)
 		ok(t, c.Hold(t.Context()))
 		putFiles(t, store, "dev", files{lockFile: must(encode(Holder{Run: "another"}))(t)})
@@ -139,7 +145,7 @@ func TestCreateNeverReplacesAClustersKeys(t *testing.T) {
 		"the lock is denied too":          {hook: hiding(true, "")},
 	} {
 		inBubble(t, name, func(t *testing.T) {
-			store, cloud := carelessStore(t)
+			store, cloud := storeIgnoringIfNoneMatch(t)
 			cloud.Configure(func(o *sim.Options) { o.SwiftIgnoresIfNoneMatch = !test.honours })
 			before := storedFiles(t, store, "dev")
 
@@ -168,7 +174,7 @@ func TestACreateThatIsCutShortCanBeFinished(t *testing.T) {
 
 func TestADeniedRecordIsNotTakenForLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, cloud := carelessStore(t)
+		store, cloud := storeIgnoringIfNoneMatch(t)
 		cloud.SetHook(simtest.Nth(1, readOf(recordFile), sim.Fault{Deny: true}))
 		ok(t, errOf(store.Load(t.Context(), "dev")))
 		cloud.SetHook(hiding(false, recordFile))
@@ -178,7 +184,7 @@ func TestADeniedRecordIsNotTakenForLost(t *testing.T) {
 
 func TestOneEmptyListingHidesNoCluster(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, cloud := carelessStore(t)
+		store, cloud := storeIgnoringIfNoneMatch(t)
 		cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Swift, http.MethodGet, ""), sim.Fault{EmptyList: true}))
 		if names := must(store.Names(t.Context()))(t); len(names) != 1 {
 			t.Errorf("it lists %q", names)
@@ -189,7 +195,7 @@ func TestOneEmptyListingHidesNoCluster(t *testing.T) {
 func TestOneDenialOfTheIdentityFileStopsNoRun(t *testing.T) {
 	for read := 1; read <= 2; read++ {
 		inBubble(t, fmt.Sprint("read ", read), func(t *testing.T) {
-			store, cloud := carelessStore(t)
+			store, cloud := storeIgnoringIfNoneMatch(t)
 			cloud.SetHook(simtest.Nth(read, readOf(identityFile), sim.Fault{Deny: true}))
 			ok(t, with(t, store, "dev", func(c *Cluster) error { return c.Change(t.Context(), setRegion("one")) }))
 		})
@@ -198,7 +204,7 @@ func TestOneDenialOfTheIdentityFileStopsNoRun(t *testing.T) {
 
 func TestAStateWhoseDeleteIsDeniedIsNotCalledDeleted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, cloud := carelessStore(t)
+		store, cloud := storeIgnoringIfNoneMatch(t)
 		forget := func(c *Cluster) error { return c.Forget(t.Context()) }
 		cloud.SetHook(simtest.Always(simtest.Match(sim.Swift, http.MethodDelete, secretsFile), sim.Fault{Deny: true}))
 		wantError(t, with(t, store, "dev", forget), "still serves it")
@@ -223,7 +229,8 @@ func TestAClusterWhoseRecordIsLostOpensOnlyToBeDeleted(t *testing.T) {
 		if r := c.Record(); r.ID != id || r.ProjectID != "p" || r.Region != "r" || !r.Lost || !c.MayHaveResources() {
 			t.Errorf("it has %+v", r)
 		}
-		ok(t, errors.Join(c.Forget(ctx), c.Close(ctx)))
+		ok(t, c.Forget(ctx))
+		ok(t, c.Close(ctx))
 		if left := must(store.list(ctx))(t); len(left) > 0 {
 			t.Errorf("these stay: %q", left)
 		}
@@ -248,12 +255,14 @@ func TestVersion1GetsACopyOfItsIDAtItsNextWrite(t *testing.T) {
 
 func TestAStoredFilePastALimitIsRefused(t *testing.T) {
 	store, cloud := swiftStore(t)
-	cloud.SetHook(simtest.Always(readOf(specFile), sim.Fault{Status: http.StatusOK, Body: strings.Repeat("x", maxFileSize+1)}))
+	tooLarge := sim.Fault{Status: http.StatusOK, Body: strings.Repeat("x", maxFileSize+1)}
+	cloud.SetHook(simtest.Always(readOf(specFile), tooLarge))
 	wantError(t, errOf(store.Load(t.Context(), "dev")), "larger than 32 MiB")
 
 	store = sampleStore(t, "")
 	for _, machines := range []int{maxMachines, maxValues} {
-		putFiles(t, store, "sample", files{recordFile: []byte(`{"version": 1, "machines": [` + strings.Repeat("{},", machines) + "{}]}")})
+		record := `{"version": 1, "machines": [` + strings.Repeat("{},", machines) + "{}]}"
+		putFiles(t, store, "sample", files{recordFile: []byte(record)})
 		wantError(t, errOf(store.Load(t.Context(), "sample")), "the limits of a state's file")
 	}
 	ok(t, store.remove(t.Context(), "sample/"+recordFile))
