@@ -3,30 +3,44 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/config"
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
 // connectAs logs in with an application credential, and reaches the cloud as the operator does.
 func (r *Run) connectAs(ctx context.Context, credential config.Global) (*openstack.Client, error) {
-	l := r.Login
-	return openstack.Connect(ctx, &config.Config{Global: config.Global{
-		ApplicationCredentialID: credential.ApplicationCredentialID, ApplicationCredentialSecret: credential.ApplicationCredentialSecret,
-		ApplicationCredentialName: credential.ApplicationCredentialName, UserID: credential.UserID,
-		AuthURL: l.AuthURL, Overrides: l.Overrides, Region: l.Region, EndpointType: l.EndpointType,
-		CAFile: l.CAFile, CAFileContents: l.CAFileContents, CertFile: l.CertFile, KeyFile: l.KeyFile, TLSInsecure: l.TLSInsecure,
-		CertFileContents: l.CertFileContents, KeyFileContents: l.KeyFileContents,
-	}}, openstack.Options{UserAgent: "cleat-provisioner", Proxy: r.Proxy})
+	login := r.Login
+	global := config.Global{
+		ApplicationCredentialID:     credential.ApplicationCredentialID,
+		ApplicationCredentialName:   credential.ApplicationCredentialName,
+		ApplicationCredentialSecret: credential.ApplicationCredentialSecret,
+		UserID:                      credential.UserID,
+
+		AuthURL:      login.AuthURL,
+		Overrides:    login.Overrides,
+		Region:       login.Region,
+		EndpointType: login.EndpointType,
+
+		CAFile:           login.CAFile,
+		CAFileContents:   login.CAFileContents,
+		CertFile:         login.CertFile,
+		CertFileContents: login.CertFileContents,
+		KeyFile:          login.KeyFile,
+		KeyFileContents:  login.KeyFileContents,
+		TLSInsecure:      login.TLSInsecure,
+	}
+	options := openstack.Options{UserAgent: "cleat-provisioner", Proxy: r.Proxy, Transport: r.cloudTransport}
+	return openstack.Connect(ctx, &config.Config{Global: global}, options)
 }
 
 // tryCredential fails if a credential cannot log in, or if a service that the cluster uses refuses it what the
-// operator's login may read. balancers says whether the cluster uses Octavia.
+// operator's login may read. loadBalancers says whether the cluster uses Octavia.
 func (r *Run) tryCredential(ctx context.Context, credential config.Global, loadBalancers bool) error {
 	cloud, err := r.connectAs(ctx, credential)
 	if err != nil {
@@ -38,24 +52,35 @@ func (r *Run) tryCredential(ctx context.Context, credential config.Global, loadB
 	if loadBalancers {
 		services = append(services, openstack.Octavia)
 	}
-	return errors.Join(inventory.Each(services, func(service openstack.Service) error {
-		refusal := cloud.TryRead(ctx, service)
-		if !openstack.Is(refusal, openstack.Denied) || r.Cloud.TryRead(ctx, service) != nil {
-			return nil
-		}
-		role := "the role that this service asks for"
-		if service == openstack.Octavia {
-			role = "the role load-balancer_member"
-		}
-		return fmt.Errorf("%w: it has the roles %s, so give its user %s in project %s",
-			refusal, strings.Join(cloud.Login().Roles, ", "), role, cloud.Login().ProjectName)
-	})...)
+	refusals := inventory.Each(services, func(service openstack.Service) error {
+		return r.tryService(ctx, cloud, service)
+	})
+	return errors.Join(refusals...)
 }
 
-// verifyIssuedCredential tries the credential that cleat has just made. That lacks an administrator's role, which may be the only
-// one of the operator's that a service accepts.
+// tryService fails if a service denies the cluster's client a read that it allows the operator.
+func (r *Run) tryService(ctx context.Context, cloud *openstack.Client, service openstack.Service) error {
+	refusal := cloud.TryRead(ctx, service)
+	if !openstack.Is(refusal, openstack.Denied) {
+		return nil
+	}
+	if err := r.Cloud.TryRead(ctx, service); err != nil {
+		return nil // the credential's roles are not what is wrong
+	}
+
+	role := "the role that this service asks for"
+	if service == openstack.Octavia {
+		role = "the role load-balancer_member"
+	}
+	login := cloud.Login()
+	return fault.Errorf("%w: it has the roles %s", refusal, strings.Join(login.Roles, ", ")).
+		WithFix("give its user %s in project %s", role, login.ProjectName)
+}
+
+// verifyIssuedCredential tries the credential that cleat has just made. That credential lacks the administrator's
+// role, which may be the only one of the operator's roles that a service accepts.
 func (r *Run) verifyIssuedCredential(ctx context.Context, credential config.Global, loadBalancers bool) error {
-	// Not every replica of Keystone may know it yet.
+	// A failed login is repeated, since not every replica of Keystone may know the credential yet.
 	err := kube.RetryFor(ctx, inventory.MaxLag, func() error {
 		err := r.tryCredential(ctx, credential, loadBalancers)
 		if openstack.Is(err, openstack.Denied) {
@@ -64,17 +89,20 @@ func (r *Run) verifyIssuedCredential(ctx context.Context, credential config.Glob
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("the cluster's new application credential does not work: %w; then run this command again, which makes another", err)
+		return fault.Errorf("the cluster's new application credential does not work: %w", err).
+			WithFix("then run this command again, which makes another")
 	}
 	return nil
 }
 
-// checkGivenCredential only warns, since the operator may have left out a role on purpose.
+// checkGivenCredential warns if the credential of --cluster-cloud-config lacks a role. It is no problem of the plan,
+// since the operator may have left the role out on purpose.
 func (r *Run) checkGivenCredential(ctx context.Context, plan *infra.Plan) {
 	if r.Credential == nil {
 		return
 	}
 	if err := r.tryCredential(ctx, *r.Credential, true); err != nil {
-		plan.Warnf("the credential of --cluster-cloud-config cannot do all that the cluster may need: %v; then make a new one", err)
+		plan.Warnf("the credential of --cluster-cloud-config cannot do all that the cluster may need: %v; "+
+			"then make a new one", err)
 	}
 }

@@ -12,10 +12,11 @@ import (
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 )
 
-// askTime is how long a delete tries to reach the Kubernetes API. It must also work for a cluster that is dead.
-const askTime = 15 * time.Second
+// deleteAPITime is how long a delete tries to reach the Kubernetes API. It is short, since the cluster may be dead.
+const deleteAPITime = 15 * time.Second
 
 // Teardown returns what plans and runs the deletion of the cluster's resources.
 func (r *Run) Teardown(withVolumes bool) *infra.Teardown {
@@ -35,12 +36,15 @@ func (r *Run) Delete(ctx context.Context, teardown *infra.Teardown, plan *infra.
 	return left, r.cluster.Forget(ctx)
 }
 
-// askWhatToKeep needs the cluster's keys but not its spec, which may be broken.
+// askWhatToKeep asks the Kubernetes API which volumes, snapshots and addresses must outlive the cluster. It needs the
+// cluster's keys but not its spec, which may be broken.
 func (r *Run) askWhatToKeep(ctx context.Context, layout state.Layout) (answer infra.APIAnswer, err error) {
 	server := r.URL(layout)
 	if server == "" {
-		return answer, fmt.Errorf("%w, since its address is unknown: name it with --api-server", infra.ErrAPISilent)
+		return answer, fault.Errorf("%w, since its address is unknown", infra.ErrAPISilent).
+			WithFix("name it with --api-server")
 	}
+
 	secrets, err := r.cluster.Secrets(ctx)
 	if errors.Is(err, fs.ErrNotExist) {
 		return answer, fmt.Errorf("%w without the cluster's keys: %w", infra.ErrAPISilent, err)
@@ -48,28 +52,31 @@ func (r *Run) askWhatToKeep(ctx context.Context, layout state.Layout) (answer in
 	if err != nil {
 		return answer, err
 	}
-	client, err := kube.Connect(server, secrets.PKI, r.Proxy)
+	client, err := r.newClient(server, secrets.PKI)
 	if err != nil {
 		return answer, err
 	}
 
 	// An API server that is not ready may still answer the lists, so any status shows that it is worth asking.
-	err = kube.RetryFor(ctx, askTime, func() error {
-		if err := client.Ping(ctx); !errors.As(err, new(*apierrors.StatusError)) {
-			return err
+	err = kube.RetryFor(ctx, deleteAPITime, func() error {
+		err := client.Ping(ctx)
+		if errors.As(err, new(*apierrors.StatusError)) {
+			return nil
 		}
-		return nil
+		return err
 	})
 	if err != nil {
-		return answer, fmt.Errorf("%w at %s (%w): if it runs, check that api.access admits this machine, or use --api-server", infra.ErrAPISilent, server, err)
+		return answer, fault.Errorf("%w at %s (%w)", infra.ErrAPISilent, server, err).
+			WithFix("if it runs, check that api.access admits this machine, or use --api-server")
 	}
 
-	err = kube.RetryFor(ctx, askTime, func() (err error) {
+	err = kube.RetryFor(ctx, deleteAPITime, func() (err error) {
 		answer, err = readWhatToKeep(ctx, client)
 		return err
 	})
 	if err != nil {
-		return answer, fmt.Errorf("%w: repair the Kubernetes API at %s, or stop the control plane's servers to go on without it", err, server)
+		return answer, fault.Wrap(err).
+			WithFix("repair the Kubernetes API at %s, or stop the control plane's servers to go on without it", server)
 	}
 	return answer, nil
 }

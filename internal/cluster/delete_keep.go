@@ -30,6 +30,7 @@ type snapshotPointer struct {
 	Handle string `json:"snapshotHandle"`
 }
 
+// readWhatToKeep lists the Services, the claims of the volumes, and the volumes and snapshots that are retained.
 func readWhatToKeep(ctx context.Context, client *kube.Client) (infra.APIAnswer, error) {
 	answer := infra.APIAnswer{Claims: map[string]string{}, Retained: map[string]string{}}
 	services, err := client.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
@@ -62,6 +63,7 @@ func readWhatToKeep(ctx context.Context, client *kube.Client) (infra.APIAnswer, 
 	return answer, nil
 }
 
+// noteVolume adds a PersistentVolume to the answer, if it is one of Cinder's.
 func noteVolume(answer infra.APIAnswer, volume *corev1.PersistentVolume) {
 	var id string
 	switch source := volume.Spec; {
@@ -86,7 +88,8 @@ func noteVolume(answer infra.APIAnswer, volume *corev1.PersistentVolume) {
 const cinderDriver = "cinder.csi.openstack.org"
 
 func listSnapshotContents(ctx context.Context, client *kube.Client) ([]snapshotContent, error) {
-	body, err := client.CoreV1().RESTClient().Get().AbsPath(snapshotContentsPath).SetHeader("Accept", "application/json").DoRaw(ctx)
+	request := client.CoreV1().RESTClient().Get().AbsPath(snapshotContentsPath).SetHeader("Accept", "application/json")
+	body, err := request.DoRaw(ctx)
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}

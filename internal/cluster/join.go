@@ -5,215 +5,250 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"sync/atomic"
 	"time"
-	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"cleat/internal/cluster/bootstrap"
-	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
-	"cleat/internal/cluster/spec"
+	"cleat/internal/cluster/rollout"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 	"cleat/internal/graph"
 	"cleat/internal/inventory"
 )
 
+// A server boots with a bootstrap token in its user-data, and waits until the cluster knows that token. So cleat
+// decides when a server joins: it creates the token's Secret, waits for the Node, and deletes the Secret again.
+
 const (
-	consoleLines = 30
-	// maxConsoles keeps an error readable when a whole group fails in the same way.
-	maxConsoles = 2
-	// tokenMargin allows for a server's clock, and for a join that starts at the last moment.
+	// maxConsoleLogs keeps an error readable when a whole group fails in the same way.
+	maxConsoleLogs = 2
+	// tokenMargin lengthens a token's life, for a server whose clock is ahead or that starts at the last moment.
 	tokenMargin = 15 * time.Minute
-	// joinGrace is what a control plane join that an earlier run began gets, before it counts as failed.
-	joinGrace = 2 * time.Minute
+	// earlierJoinTime is how long a control plane join that an earlier run began gets, before it counts as failed.
+	earlierJoinTime = 2 * time.Minute
+	// oneLookTime is enough for one list of the Nodes.
+	oneLookTime = 2 * time.Second
 )
 
-// joiner lets servers into the cluster.
+var errNoNode = errors.New("it has no Node")
+
+// joiner has servers join the cluster. Its methods run concurrently, one for each server.
 type joiner struct {
 	*Run
-	nodes    *inventory.Poller[*corev1.Node]
-	consoles chan struct{}
+	// nodes lists the Nodes once for all who wait.
+	nodes       *inventory.Poller[*corev1.Node]
+	failedJoins atomic.Int32
 }
 
-// joinAll lets in every server that is not yet serving: workers at once, and the control plane one by one, since
-// etcd takes one new member at a time.
-func (r *Run) joinAll(ctx context.Context, leaving []string) error {
-	newcomers := r.machines(func(m state.Machine) bool {
-		return !m.Stage.Reached(state.Serving) && !slices.Contains(leaving, m.Name)
+// joinAll has every server join that is neither serving nor retiring, and waits until each is Ready.
+func (r *Run) joinAll(ctx context.Context, retiring []string) error {
+	joining := r.machines(func(m state.Machine) bool {
+		return !m.Stage.Reached(state.Serving) && !slices.Contains(retiring, m.Name)
 	})
-	if len(newcomers) == 0 {
+	if len(joining) == 0 {
 		return nil
 	}
 	if err := r.cluster.Hold(ctx); err != nil {
 		return err
 	}
-	polling, stop := context.WithCancel(ctx)
-	defer stop()
-	client := r.kube
-	j := &joiner{r, inventory.NewPoller(polling, func(ctx context.Context, _ []string) (map[string]*corev1.Node, error) { return client.Nodes(ctx) }),
-		make(chan struct{}, maxConsoles)}
-	var tasks []graph.Task
-	var founder, last []string
-	for _, m := range newcomers {
-		if m.First {
-			founder = []string{"join " + m.Name}
-		}
-	}
-	for _, m := range newcomers {
-		join := graph.Task{Name: "join " + m.Name, Waits: true, Run: func(ctx context.Context) error { return j.join(ctx, m) }}
-		if !m.Stage.Reached(state.Joined) {
-			if !m.First {
-				join.Needs = founder
-			}
-			if !m.First && m.Role == spec.ControlPlane {
-				join.Needs, last = slices.Concat(founder, last), []string{join.Name}
-			}
-			tasks = append(tasks, join)
-		}
-		tasks = append(tasks, graph.Task{
-			Name: "await Node " + m.Name, Needs: []string{join.Name}, Waits: true, Run: func(ctx context.Context) error { return j.awaitReady(ctx, m) },
-		})
-	}
-	if err := graph.Run(ctx, tasks, 1, r.Report); err != nil || !slices.ContainsFunc(newcomers, isControlPlane) {
+
+	polling, stopPolling := context.WithCancel(ctx)
+	defer stopPolling()
+	client := r.kube // convergeCloud replaces r.kube while the poller may still run
+	listNodes := func(ctx context.Context, _ []string) (map[string]*corev1.Node, error) { return client.Nodes(ctx) }
+	j := &joiner{Run: r, nodes: inventory.NewPoller(polling, listNodes)}
+
+	if err := graph.Run(ctx, j.tasks(joining), 1, r.Report); err != nil {
 		return err
 	}
-	return r.rebuild(ctx) // the new control plane servers become members of the load balancer
+	if !slices.ContainsFunc(joining, state.Machine.IsControlPlane) {
+		return nil
+	}
+	return r.convergeCloud(ctx) // the new control plane servers become members of the load balancer
 }
 
-func isControlPlane(m state.Machine) bool { return m.Role == spec.ControlPlane }
+// tasks returns for each machine its join, unless that is done, and the wait for its Node to be Ready.
+func (j *joiner) tasks(joining []state.Machine) []graph.Task {
+	joinTask := func(machine string) string { return "join " + machine }
+	joinsAfter := rollout.JoinsAfter(joining)
 
-// awaitNode waits for a check of a machine's Node to pass, and returns the check's last complaint.
-func (j *joiner) awaitNode(ctx context.Context, m state.Machine, limit time.Duration, check func(*corev1.Node) error) error {
-	limited, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	serverID, complaint := infra.ServerID(j.cluster.Record(), m.Name), errors.New("it has no Node")
-	for limited.Err() == nil {
-		_, _, err := j.nodes.Wait(limited, m.Name, func(node *corev1.Node, _ bool) bool {
-			if complaint = errors.New("it has no Node"); kube.RunsOn(node, serverID) {
-				complaint = check(node)
-			} else if node != nil {
-				complaint = fmt.Errorf("a Node of that name has the provider ID %q, which is not this server's: delete that Node", node.Spec.ProviderID)
+	var tasks []graph.Task
+	for _, m := range joining {
+		if !m.Stage.Reached(state.Joined) {
+			var needs []string
+			for _, earlier := range joinsAfter[m.Name] {
+				needs = append(needs, joinTask(earlier))
 			}
-			return complaint == nil
-		})
-		if err == nil {
-			return nil
+			tasks = append(tasks, graph.Task{
+				Name:  joinTask(m.Name),
+				Needs: needs,
+				Waits: true,
+				Run:   func(ctx context.Context) error { return j.join(ctx, m) },
+			})
 		}
-		if limited.Err() == nil {
-			complaint = err
+
+		tasks = append(tasks, graph.Task{
+			Name:  "await Node " + m.Name,
+			Needs: []string{joinTask(m.Name)},
+			Waits: true,
+			Run:   func(ctx context.Context) error { return j.awaitReady(ctx, m) },
+		})
+	}
+	return tasks
+}
+
+// join lets one server in, and then takes away its token and the key of its user-data, which any of its pods can read.
+func (j *joiner) join(ctx context.Context, m state.Machine) error {
+	if !m.First {
+		if err := j.invite(ctx, m); err != nil {
+			return err
 		}
 	}
-	return complaint
+
+	joinErr := j.awaitJoined(ctx, m, j.Wait)
+	if ctx.Err() != nil {
+		return context.Cause(ctx) // the token stays until it expires, so that the join can finish
+	}
+	tokenErr := j.deleteToken(ctx, m.Name)
+	if joinErr != nil {
+		failure := j.describeFailedJoin(ctx, m, joinErr)
+		return errors.Join(failure, tokenErr)
+	}
+	if tokenErr != nil {
+		return tokenErr
+	}
+
+	group, _ := j.cluster.Spec.Group(m.Group)
+	if err := kube.Retry(ctx, func() error { return j.kube.Label(ctx, m.Name, group.Labels) }); err != nil {
+		return err
+	}
+	if err := j.infra.WithdrawKey(ctx, m.Name); err != nil {
+		return err
+	}
+	return j.advance(ctx, m.Name, state.Joined)
 }
 
+// invite makes a server's token valid, unless the server has joined with the token of an earlier run.
+func (j *joiner) invite(ctx context.Context, m state.Machine) error {
+	if m.IsControlPlane() {
+		joined := j.awaitEarlierJoin(ctx, m)
+		if joined {
+			return nil
+		}
+		if err := j.prepareControlPlaneJoin(ctx, m); err != nil {
+			return err
+		}
+	}
+
+	// The stage is stored first, since the server may be in the cluster from the moment that its token is valid.
+	if err := j.advance(ctx, m.Name, state.Invited); err != nil {
+		return err
+	}
+	return kube.Retry(ctx, func() error {
+		return j.kube.CreateToken(ctx, m.Name, j.secrets.Token(m.Name), j.Wait+tokenMargin)
+	})
+}
+
+// awaitEarlierJoin gives a control plane join that an earlier run began the time to finish, and reports whether it
+// has. Starting anew would remove the etcd member that this join is setting up.
+func (j *joiner) awaitEarlierJoin(ctx context.Context, m state.Machine) (joined bool) {
+	if m.Stage != state.Invited {
+		return false
+	}
+
+	limit := oneLookTime
+	hasToken, err := j.kube.HasToken(ctx, j.secrets.Token(m.Name))
+	mayBeJoining := hasToken || err != nil
+	if mayBeJoining {
+		limit = max(limit, min(j.Wait, earlierJoinTime))
+	}
+	return j.awaitJoined(ctx, m, limit) == nil
+}
+
+func (r *Run) deleteToken(ctx context.Context, machine string) error {
+	return kube.Retry(ctx, func() error { return r.kube.DeleteToken(ctx, r.secrets.Token(machine)) })
+}
+
+// awaitJoined waits until kubeadm has finished on a server.
 func (j *joiner) awaitJoined(ctx context.Context, m state.Machine, limit time.Duration) error {
 	return j.awaitNode(ctx, m, limit, func(node *corev1.Node) error {
-		if _, marked := node.Labels[kube.ControlPlaneLabel]; m.Role == spec.ControlPlane && !marked {
+		if m.IsControlPlane() && !kube.IsControlPlane(node) {
 			return errors.New("it has a Node, but kubeadm has not finished with its control plane")
 		}
 		return nil
 	})
 }
 
-func (j *joiner) join(ctx context.Context, m state.Machine) error {
-	token := j.secrets.Token(m.Name)
-	if !m.First {
-		if err := j.invite(ctx, m); err != nil {
-			return err
-		}
-	}
-	failure := j.awaitJoined(ctx, m, j.Wait)
-	if ctx.Err() != nil {
-		return context.Cause(ctx) // the token stays until it expires, so that the join can finish
-	}
-	err := kube.Retry(ctx, func() error { return j.kube.Withdraw(ctx, token) })
-	if failure != nil {
-		console := ""
-		select {
-		case j.consoles <- struct{}{}:
-			console = j.console(ctx, m.Name)
-		default:
-		}
-		return errors.Join(fmt.Errorf("server %s has not joined after %s: %w. %s%s",
-			infra.ServerID(j.cluster.Record(), m.Name), j.Wait, failure, wayOut(m), console), err)
-	}
-	group, _ := j.cluster.Spec.Group(m.Group)
-	if err == nil {
-		err = kube.Retry(ctx, func() error { return j.kube.Label(ctx, m.Name, group.Labels) })
-	}
-	if err == nil {
-		err = j.infra.WithdrawKey(ctx, m.Name)
-	}
-	if err != nil {
-		return err
-	}
-	return j.advance(ctx, m.Name, state.Joined)
-}
-
-// wayOut is the remedy for a server that has not come to work.
-func wayOut(m state.Machine) string {
-	if m.First {
-		return "Correct the cause and run this command again; if it lies in this first server, delete the cluster and create it anew."
-	}
-	return "Correct the cause and run this command again, which replaces the server if its spec has changed or you have deleted it."
-}
-
-// invite gives a server its token, unless an earlier run's invitation has got it in.
-func (j *joiner) invite(ctx context.Context, m state.Machine) error {
-	token := j.secrets.Token(m.Name)
-	if m.Role == spec.ControlPlane {
-		if m.Stage == state.Invited {
-			grace := 2 * time.Second // one look
-			if invited, err := j.kube.Invited(ctx, token); invited || err != nil {
-				grace = max(grace, min(j.Wait, joinGrace))
-			}
-			if j.awaitJoined(ctx, m, grace) == nil {
-				return nil
-			}
-		}
-		if err := j.prepareControlPlane(ctx, m); err != nil {
-			return err
-		}
-	}
-	if err := j.advance(ctx, m.Name, state.Invited); err != nil {
-		return err
-	}
-	return kube.Retry(ctx, func() error { return j.kube.Invite(ctx, m.Name, token, j.Wait+tokenMargin) })
-}
-
+// awaitReady waits until a server that has joined can take pods, and records it as serving.
 func (j *joiner) awaitReady(ctx context.Context, m state.Machine) error {
-	err := j.awaitNode(ctx, m, j.Wait, func(node *corev1.Node) error {
-		if err := kube.Unfit(node); err != nil || m.Role != spec.ControlPlane {
-			return err
-		}
-		return j.kube.ServesAPI(ctx, m.Name)
-	})
+	err := j.awaitNode(ctx, m, j.Wait, func(node *corev1.Node) error { return checkNodeWorks(ctx, j.kube, m, node) })
 	if err != nil {
-		return fmt.Errorf("after %s %w: %s. %s", j.Wait, err, j.addonHint(ctx), wayOut(m))
+		hint := j.notReadyHint(ctx)
+		return fault.Errorf("after %s %w: %s", j.Wait, err, hint).WithFix("%s", fixForFailedServer(m))
 	}
 	return j.advance(ctx, m.Name, state.Serving)
 }
 
-// console returns the end of a server's console log as the last part of an error.
-func (r *Run) console(ctx context.Context, machine string) string {
-	log, err := r.infra.ConsoleLog(ctx, machine, consoleLines)
-	if err != nil {
-		return fmt.Sprintf(" Its console log could not be read: %v", err)
-	}
-	log = strings.Map(func(c rune) rune {
-		if c != '\n' && unicode.IsControl(c) {
-			return -1 // a console must not steer the reader's terminal
-		}
-		return c
-	}, log)
-	_, tokenSecret, _ := strings.Cut(r.secrets.Token(machine), ".")
-	log = bootstrap.Redactor(r.cluster.Spec.Bootstrap, tokenSecret, r.secrets.Key(machine)).Replace(log)
+// awaitNode waits until a machine has a Node that passes a check. When the time is up it returns the last failure.
+func (j *joiner) awaitNode(
+	ctx context.Context, m state.Machine, limit time.Duration, check func(*corev1.Node) error,
+) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 
-	lines := strings.Split(strings.TrimSpace(log), "\n")
-	if lines[0] == "" {
-		return " Its console log is empty, so check that the image boots on this cloud"
+	serverID, lastErr := j.serverID(m.Name), errNoNode
+	passes := func(node *corev1.Node, _ bool) bool {
+		lastErr = checkNodeIsOfServer(node, serverID)
+		if lastErr == nil {
+			lastErr = check(node)
+		}
+		return lastErr == nil
 	}
-	return " The console log of " + machine + " ends:\n    | " + strings.Join(lines[max(len(lines)-consoleLines, 0):], "\n    | ")
+
+	// The poller gives up after a few failed lists, but the API may be down for longer while a control plane joins.
+	for ctx.Err() == nil {
+		_, _, err := j.nodes.Wait(ctx, m.Name, passes)
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() == nil {
+			lastErr = err
+		}
+	}
+	return lastErr
+}
+
+func checkNodeIsOfServer(node *corev1.Node, serverID string) error {
+	if node == nil {
+		return errNoNode
+	}
+	if !kube.RunsOn(node, serverID) {
+		return fault.Errorf("a Node of that name has the provider ID %q, which is not this server's", node.Spec.ProviderID).
+			WithFix("delete that Node")
+	}
+	return nil
+}
+
+// describeFailedJoin adds the fix to the reason why a server has not joined, and for the first few its console log.
+func (j *joiner) describeFailedJoin(ctx context.Context, m state.Machine, reason error) error {
+	var console string
+	failures := j.failedJoins.Add(1)
+	if failures <= maxConsoleLogs {
+		console = j.consoleExcerpt(ctx, m.Name)
+	}
+
+	failure := fault.Errorf("server %s has not joined after %s: %w", j.serverID(m.Name), j.Wait, reason).
+		WithFix("%s", fixForFailedServer(m))
+	return fmt.Errorf("%w.%s", failure, console)
+}
+
+// fixForFailedServer says what to do about a server that has not joined, or has not become Ready.
+func fixForFailedServer(m state.Machine) string {
+	const again = "correct the cause and run this command again"
+	if m.First {
+		return again + "; if it lies in this first server, delete the cluster and create it anew"
+	}
+	return again + ", which replaces the server if its spec has changed or you have deleted it"
 }

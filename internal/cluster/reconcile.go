@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -12,94 +11,33 @@ import (
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 )
 
-// The record may be a backup, and the cloud may deny a server that runs. So the live Nodes are consulted before a
-// plan is made, and again before a server is deleted.
+// The record may have been restored from a backup, and the cloud may say that a running server is gone. Either could
+// get a server deleted with its pods on it. So infra has the live Nodes consulted before it makes a plan (reconcile),
+// and again before it deletes a server (checkHasNoNode).
 
-var errAPINotAsked = errors.New("--wait-for infrastructure keeps cleat from the Kubernetes API: run this without it")
-
-// request is that of every build. replace names a machine that is to get a successor, or is empty.
-func (r *Run) request(replace string) infra.Request {
-	return infra.Request{Secrets: r.secrets, Replace: replace, Reconcile: r.reconcile, CheckRelease: r.checkRelease}
-}
-
-// planBuild plans the cloud's side, and reports each server that the run would refuse to delete as a problem.
-func (r *Run) planBuild(ctx context.Context, replace string) (*infra.Plan, error) {
-	plan, err := r.infra.PlanBuild(ctx, r.request(replace))
-	if err != nil || !plan.Record.Initialised {
-		return plan, err
-	}
-	released := slices.DeleteFunc(slices.Clone(plan.Record.Machines), func(m state.Machine) bool { return !isReleasedServer(plan.Record, m) })
-	if len(released) == 0 || mayRepairAPI(plan) {
-		return plan, nil
-	}
-	_, _, err = r.liveNodes(ctx, plan.Record)
-	if err != nil {
-		for _, m := range released {
-			plan.Problems.Addf("%v", errMayHaveNode(m, err))
-		}
-	}
-	return plan, nil
-}
-
-// mayRepairAPI reports whether a plan changes the way to the API, which may then answer only once the plan has run.
-// checkRelease still guards each server.
-func mayRepairAPI(plan *infra.Plan) bool {
-	onTheWay := []string{"floating IP", "load balancer", "listener", "pool", "member", "rules of"}
-	return slices.ContainsFunc(plan.Changes, func(c infra.Change) bool {
-		return (c.Action == infra.Create || c.Action == infra.Update) && slices.Contains(onTheWay, c.Kind)
-	})
-}
-
-func isReleasedServer(record *state.Record, m state.Machine) bool {
+// awaitsDeletion reports whether a machine is out of the cluster, and its server still exists.
+func awaitsDeletion(record *state.Record, m state.Machine) bool {
 	return m.Stage == state.Released && infra.ServerID(record, m.Name) != ""
-}
-
-func errMayHaveNode(m state.Machine, cause error) error {
-	return fmt.Errorf("server %s is not deleted, since it may have a Node with pods, and %w", m.Name, cause)
-}
-
-// liveNodes reads the Nodes at the address that a record has, over a connection of its own.
-func (r *Run) liveNodes(ctx context.Context, record *state.Record) (*kube.Client, map[string]*corev1.Node, error) {
-	if r.InfrastructureOnly {
-		return nil, nil, errAPINotAsked
-	}
-	address := r.URL(record.Layout)
-	if address == "" {
-		return nil, nil, errors.New("the Kubernetes API has no address")
-	}
-	client, err := kube.Connect(address, r.secrets.PKI, r.Proxy)
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := client.Ping(ctx); err != nil {
-		return nil, nil, unreachableAt(address, err)
-	}
-	nodes, err := client.Nodes(ctx)
-	return client, nodes, err
-}
-
-// nodeOf returns a machine's Node, or nil. A Node of that name whose provider ID is another server's is not the machine's.
-func nodeOf(nodes map[string]*corev1.Node, record *state.Record, name string) *corev1.Node {
-	node, serverID := nodes[name], infra.ServerID(record, name)
-	if node == nil || serverID == "" || node.Spec.ProviderID == "" || kube.RunsOn(node, serverID) {
-		return node
-	}
-	return nil
 }
 
 // hasVanished reports whether a machine had a server, which the cloud now says is gone.
 func hasVanished(record *state.Record, m state.Machine) bool {
-	return infra.ServerID(record, m.Name) == "" && m.Stage != state.Planned && m.Stage != state.Released
+	shouldHaveServer := m.Stage != state.Planned && m.Stage != state.Released
+	return shouldHaveServer && infra.ServerID(record, m.Name) == ""
 }
 
-// needsReconciling reports whether the Nodes could change what is planned from a record. A cluster that is not
-// initialised has let no server in, and may have no API yet.
+// needsReconciling reports whether the Nodes could change what is planned from a record.
 func needsReconciling(record *state.Record) bool {
 	return slices.ContainsFunc(record.Machines, func(m state.Machine) bool {
+		if awaitsDeletion(record, m) {
+			return true
+		}
+		// A cluster that is not initialised has let no server in, and may have no API yet.
 		inDoubt := !m.Stage.Reached(state.Serving) || m.Inputs.KubernetesVersion == "" || hasVanished(record, m)
-		return isReleasedServer(record, m) || (record.Initialised && inDoubt)
+		return record.Initialised && inDoubt
 	})
 }
 
@@ -110,37 +48,52 @@ func (r *Run) reconcile(ctx context.Context, record *state.Record) error {
 	}
 	client, nodes, err := r.liveNodes(ctx, record)
 	if err != nil {
-		return context.Cause(ctx) // a build may be what repairs the API; every removal asks again
+		// The plan may be what repairs the API, so only an interruption stops it. Every removal asks again.
+		return context.Cause(ctx)
 	}
 
 	for i := range record.Machines {
 		m := &record.Machines[i]
 		node := nodeOf(nodes, record, m.Name)
-		switch {
-		case node == nil:
-		case hasVanished(record, *m):
-			if err := r.checkVanished(ctx, client, node); err != nil {
-				return err
-			}
-			noteNode(m, node)
-		case infra.ServerID(record, m.Name) != "":
-			record.Initialised = true
-			noteNode(m, node)
-			if m.Stage == state.Joined && isWorking(ctx, client, *m, node) {
-				m.Stage = state.Serving // or a changed spec would replace it as one that has never been Ready
-			}
+		if node == nil {
+			continue
+		}
+		if err := r.reconcileMachine(ctx, client, record, m, node); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// isWorking reports whether a machine's Node is Ready, and on the control plane its API server too.
-func isWorking(ctx context.Context, client *kube.Client, m state.Machine, node *corev1.Node) bool {
-	return kube.Unfit(node) == nil && (!isControlPlane(m) || client.ServesAPI(ctx, m.Name) == nil)
+// reconcileMachine corrects a machine that has a Node.
+func (r *Run) reconcileMachine(
+	ctx context.Context, client *kube.Client, record *state.Record, m *state.Machine, node *corev1.Node,
+) error {
+	if hasVanished(record, *m) {
+		if err := r.checkKubeletIsSilent(ctx, client, node); err != nil {
+			return err
+		}
+		recordNode(m, node)
+		return nil
+	}
+	if infra.ServerID(record, m.Name) == "" {
+		return nil
+	}
+
+	record.Initialised = true
+	recordNode(m, node)
+
+	// A machine that is not recorded as Serving counts as never Ready, and is replaced as soon as its spec changes.
+	if m.Stage == state.Joined {
+		if err := checkNodeWorks(ctx, client, *m, node); err == nil {
+			m.Stage = state.Serving
+		}
+	}
+	return nil
 }
 
-// noteNode corrects a machine that has a Node.
-func noteNode(m *state.Machine, node *corev1.Node) {
+// recordNode moves a machine to a stage that it cannot leave without a drain, and fills in a version that is unknown.
+func recordNode(m *state.Machine, node *corev1.Node) {
 	if m.Stage == state.Released {
 		m.Stage = state.Leaving
 	} else if !m.Stage.Reached(state.Invited) {
@@ -153,43 +106,55 @@ func noteNode(m *state.Machine, node *corev1.Node) {
 	}
 }
 
-// checkVanished refuses to believe that a Node's server is gone while its kubelet reports.
-func (r *Run) checkVanished(ctx context.Context, client *kube.Client, node *corev1.Node) error {
-	if r.silent[node.UID] {
+// checkKubeletIsSilent refuses to believe that a Node's server is gone while its kubelet reports.
+func (r *Run) checkKubeletIsSilent(ctx context.Context, client *kube.Client, node *corev1.Node) error {
+	if r.silentKubelets[node.UID] {
 		return nil
 	}
-	reports, err := client.KubeletReports(ctx, node)
+
+	isAlive, err := client.KubeletIsAlive(ctx, node)
 	if err != nil {
 		return err
 	}
-	if reports {
-		return fmt.Errorf("the cloud says that the server of Node %s is gone, but its kubelet still reports, so the Node stays: "+
-			"run this command again, and tell the cloud's operator if it stays so", node.Name)
+	if isAlive {
+		return fault.Errorf(
+			"the cloud says that the server of Node %s is gone, but its kubelet still reports, so the Node stays", node.Name,
+		).WithFix("run this command again, and tell the cloud's operator if it stays so")
 	}
-	r.silent[node.UID] = true
+
+	r.silentKubelets[node.UID] = true
 	return nil
 }
 
-// checkRelease lets a server be deleted only if it has no Node.
-func (r *Run) checkRelease(ctx context.Context, m state.Machine) error {
+// checkHasNoNode lets a server be deleted only if it has no Node. While the API does not answer, that is taken for
+// granted only in a cluster that was never initialised.
+func (r *Run) checkHasNoNode(ctx context.Context, m state.Machine) error {
 	record := r.cluster.Record()
 	if infra.ServerID(record, m.Name) == "" {
 		return nil
 	}
 
+	worthRetrying := record.Initialised && !r.InfrastructureOnly
 	var nodes map[string]*corev1.Node
 	err := kube.Retry(ctx, func() (err error) {
 		_, nodes, err = r.liveNodes(ctx, record)
-		if err != nil && (r.InfrastructureOnly || !record.Initialised) {
+		if err != nil && !worthRetrying {
 			return kube.Permanent(err)
 		}
 		return err
 	})
-	if err != nil && record.Initialised {
+
+	mayHaveNode := err != nil && record.Initialised
+	if mayHaveNode {
 		return errMayHaveNode(m, err)
 	}
 	if nodeOf(nodes, record, m.Name) != nil {
-		return fmt.Errorf("server %s is not deleted, since it has a Node: run this command again, which drains it first", m.Name)
+		return fault.Errorf("server %s is not deleted, since it has a Node", m.Name).
+			WithFix("run this command again, which drains it first")
 	}
 	return nil
+}
+
+func errMayHaveNode(m state.Machine, cause error) error {
+	return fmt.Errorf("server %s is not deleted, since it may have a Node with pods, and %w", m.Name, cause)
 }

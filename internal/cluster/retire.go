@@ -3,196 +3,247 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
+	"cleat/internal/cluster/quorum"
+	"cleat/internal/cluster/rollout"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 	"cleat/internal/sleep"
 )
 
-// connectionTime is what the connections through a drained worker get to end. It is the controller's own default.
-const connectionTime = time.Minute
+// A server is retired in this order: its Node is cordoned and drained, it leaves the load balancers, a control plane
+// server leaves etcd, the Node is deleted, and only then the server.
 
-// sortLeavers tells the machines that serve nobody from those that must wait for their successors.
-func (r *Run) sortLeavers(ctx context.Context, names []string) (dead, alive []state.Machine, err error) {
+// connectionDrainTime is how long the connections through a drained worker get to end. It is the controller's default.
+const connectionDrainTime = time.Minute
+
+// planRetirement sorts the named machines by whether anything depends on them.
+func (r *Run) planRetirement(ctx context.Context, names []string) (rollout.Retirement, error) {
+	var retirement rollout.Retirement
 	record := r.cluster.Record()
 	for _, name := range names {
 		m := *record.Machine(name)
-		serving, err := r.isServing(ctx, m)
-		if err != nil {
-			return nil, nil, err
-		}
-		if serving {
-			alive = append(alive, m)
-		} else {
-			dead = append(dead, m)
+		inService, err := r.isInService(ctx, m)
+		switch {
+		case err != nil:
+			return rollout.Retirement{}, err
+		case inService:
+			retirement.InService = append(retirement.InService, m)
+		default:
+			retirement.OutOfService = append(retirement.OutOfService, m)
 		}
 	}
-	return dead, alive, nil
+	return retirement, nil
 }
 
-// isServing goes by a machine's Node and etcd member, since it may have come further than the record says.
-func (r *Run) isServing(ctx context.Context, m state.Machine) (bool, error) {
+// isInService goes by a machine's Node and etcd member, since it may have come further than the record says.
+func (r *Run) isInService(ctx context.Context, m state.Machine) (bool, error) {
 	node, err := r.readNode(ctx, m.Name)
 	if err != nil {
 		return false, err
 	}
+
 	if hasVanished(r.cluster.Record(), m) {
-		return false, r.checkDead(ctx, m, node)
+		if node != nil {
+			if err := r.checkKubeletIsSilent(ctx, r.kube, node); err != nil {
+				return false, err
+			}
+		}
+		return false, r.checkEtcdMemberIsSilent(ctx, m)
 	}
-	hasWorked := m.Stage == state.Serving || m.First
-	works := node != nil && kube.Unfit(node) == nil
-	if m.Stage == state.Leaving || (!hasWorked && !works) {
+
+	nodeIsReady := node != nil && kube.CheckUsable(node) == nil
+	if !rollout.MayBeInService(m, nodeIsReady) {
 		return false, nil
 	}
-	if !isControlPlane(m) {
+	if !m.IsControlPlane() {
 		return true, nil
 	}
 
-	// etcd takes no new member while an old one is down, so such a one cannot wait for its successor.
-	all, complaint := r.members(ctx, func(all kube.Members) error {
-		member, found := memberOf(all, m)
+	// etcd takes no new member while an old one is down, so a server whose member is down must leave first.
+	return r.hasHealthyEtcdMember(ctx, m)
+}
+
+func (r *Run) hasHealthyEtcdMember(ctx context.Context, m state.Machine) (bool, error) {
+	members, err := r.awaitEtcd(ctx, func(members quorum.Members) error {
+		member, found := members.OfServer(m.Name, m.Address)
 		if !found {
 			return errors.New("it is no member")
 		}
-		return member.Fault
+		return member.Err
 	})
-	if all == nil {
-		return false, complaint
+	if members == nil {
+		return false, err
 	}
-	return complaint == nil, nil
+	return err == nil, nil
 }
 
-// checkDead refuses to believe that a server is gone while its kubelet or its etcd member answers. node may be nil.
-func (r *Run) checkDead(ctx context.Context, m state.Machine, node *corev1.Node) error {
-	if node != nil {
-		if err := r.checkVanished(ctx, r.kube, node); err != nil {
-			return err
-		}
-	}
-	if !isControlPlane(m) {
+// checkEtcdMemberIsSilent refuses to believe that a server is gone while its etcd member answers.
+func (r *Run) checkEtcdMemberIsSilent(ctx context.Context, m state.Machine) error {
+	if !m.IsControlPlane() {
 		return nil
 	}
-	_, err := r.members(ctx, func(all kube.Members) error {
-		if member, found := memberOf(all, m); found && member.Fault == nil {
-			return fmt.Errorf("the cloud says that server %s is gone, but its etcd member answers, so the member stays: tell the cloud's operator", m.Name)
+	_, err := r.awaitEtcd(ctx, func(members quorum.Members) error {
+		member, found := members.OfServer(m.Name, m.Address)
+		if found && member.Healthy() {
+			return fault.Errorf(
+				"the cloud says that server %s is gone, but its etcd member answers, so the member stays", m.Name,
+			).WithFix("tell the cloud's operator")
 		}
 		return nil
 	})
 	return err
 }
 
-// retireDead first cordons the workers that leave later too, since they would get the pods of the dead.
-func (r *Run) retireDead(ctx context.Context, dead, alive []state.Machine) error {
-	if len(dead) == 0 {
+// retireOutOfService retires the machines on which nothing depends.
+func (r *Run) retireOutOfService(ctx context.Context, retirement rollout.Retirement) error {
+	if len(retirement.OutOfService) == 0 {
 		return nil
 	}
-	laterWorkers := slices.DeleteFunc(slices.Clone(alive), isControlPlane)
-	if err := r.cordonStep(ctx, slices.Concat(dead, laterWorkers)); err != nil {
+	if err := r.cordon(ctx, retirement.CordonFirst()); err != nil {
 		return err
 	}
-	return r.retire(ctx, dead, false)
+	return r.retire(ctx, retirement.OutOfService, r.checkEtcdCanSpare)
 }
 
-func (r *Run) retireAlive(ctx context.Context, alive []state.Machine) error {
-	if len(alive) == 0 {
+// retireInService retires the machines that had to wait until the new ones were Ready.
+func (r *Run) retireInService(ctx context.Context, retirement rollout.Retirement) error {
+	if len(retirement.InService) == 0 {
 		return nil
 	}
-	if err := r.cordonStep(ctx, alive); err != nil {
+	if err := r.cordon(ctx, retirement.InService); err != nil {
 		return err
 	}
-	return r.retire(ctx, alive, true)
+	return r.retire(ctx, retirement.InService, r.checkEtcdAndAPICanSpare)
 }
 
-func (r *Run) cordonStep(ctx context.Context, machines []state.Machine) error {
-	return r.step(ctx, "cordon "+strings.Join(namesOf(machines), ", "), func(ctx context.Context) error { return r.cordon(ctx, machines) })
+// controlPlaneGuard fails if the cluster cannot do without a control plane machine. It runs before the drain.
+type controlPlaneGuard func(context.Context, state.Machine) error
+
+func (r *Run) checkEtcdCanSpare(ctx context.Context, m state.Machine) error {
+	_, err := r.awaitRemovable(ctx, memberOf(m))
+	return err
 }
 
-// retire drains cordoned machines one by one, takes them out of the cluster, and then deletes the servers of all that are out.
-func (r *Run) retire(ctx context.Context, machines []state.Machine, serving bool) (err error) {
-	var workers []state.Machine
+func (r *Run) checkEtcdAndAPICanSpare(ctx context.Context, m state.Machine) error {
+	if err := r.checkEtcdCanSpare(ctx, m); err != nil {
+		return err
+	}
+	return r.infra.AwaitMembers(ctx, rollout.TakeOverAPI(r.cluster.Record().Machines, m.Name))
+}
+
+// retire takes cordoned machines out of the cluster, and deletes their servers. After a failure it drains no more
+// machines, but finishes with those that are drained, since they have no way back.
+func (r *Run) retire(ctx context.Context, machines []state.Machine, guard controlPlaneGuard) error {
+	drainedWorkers, drainErr := r.drainInTurn(ctx, machines, guard)
+
+	var removeErr, deleteErr error
+	if len(drainedWorkers) > 0 && ctx.Err() == nil {
+		removeErr = r.removeWorkers(ctx, drainedWorkers)
+	}
+
+	released := r.machines(func(m state.Machine) bool { return m.Stage == state.Released })
+	if len(released) > 0 && ctx.Err() == nil {
+		deleteErr = r.convergeCloud(ctx)
+	}
+	return errors.Join(drainErr, removeErr, deleteErr)
+}
+
+// drainInTurn drains machines one by one, and returns the workers that are drained, even with an error. A control
+// plane machine is also removed at once, since the guard of the next one must see etcd without it.
+func (r *Run) drainInTurn(
+	ctx context.Context, machines []state.Machine, guard controlPlaneGuard,
+) (workers []state.Machine, err error) {
 	for _, m := range machines {
-		err = r.empty(ctx, m, serving)
-		if err == nil && isControlPlane(m) {
-			err = r.release(ctx, m) // before the next, whose drain counts on the quorum
-		} else if err == nil {
+		if err := r.drainStep(ctx, m, guard); err != nil {
+			return workers, err
+		}
+		if !m.IsControlPlane() {
 			workers = append(workers, m)
+			continue
 		}
-		if err != nil {
-			break
+
+		// This takes the server out of the API's load balancer, or moves the floating IP to its replacement.
+		if err := r.convergeCloud(ctx); err != nil {
+			return workers, err
+		}
+		if err := r.removeFromCluster(ctx, m); err != nil {
+			return workers, err
 		}
 	}
-	if len(workers) > 0 && ctx.Err() == nil {
-		err = errors.Join(err, r.releaseWorkers(ctx, workers))
-	}
-	if ctx.Err() == nil && len(r.machines(func(m state.Machine) bool { return m.Stage == state.Released })) > 0 {
-		err = errors.Join(err, r.rebuild(ctx))
-	}
-	return err
+	return workers, nil
 }
 
-// empty also drains a machine that the record calls drained, since its Node may have been opened again.
-func (r *Run) empty(ctx context.Context, m state.Machine, serving bool) error {
-	if m.Stage == state.Leaving && infra.ServerID(r.cluster.Record(), m.Name) == "" {
+// drainStep also drains a machine that the record calls drained, since its Node may have been uncordoned since.
+func (r *Run) drainStep(ctx context.Context, m state.Machine, guard controlPlaneGuard) error {
+	serverIsGone := m.Stage == state.Leaving && r.serverID(m.Name) == ""
+	if serverIsGone {
 		return nil
 	}
+
 	return r.step(ctx, "drain "+m.Name, func(ctx context.Context) error {
-		if err := r.checkDispensable(ctx, m, serving); err != nil {
-			return err
+		if m.IsControlPlane() {
+			if err := guard(ctx, m); err != nil {
+				return err
+			}
 		}
 		return r.drain(ctx, m)
 	})
 }
 
-// releaseWorkers first gives the Services' load balancers time to stop using drained workers.
-func (r *Run) releaseWorkers(ctx context.Context, workers []state.Machine) error {
+// removeWorkers takes drained workers out of the Services' load balancers, and then out of the cluster.
+func (r *Run) removeWorkers(ctx context.Context, workers []state.Machine) error {
 	err := r.step(ctx, "leave the Services' load balancers", func(ctx context.Context) error {
-		var busy bool
-		err := kube.Retry(ctx, func() error {
-			nodes, err := r.kube.Nodes(ctx)
-			if err != nil {
-				return err
-			}
-			record := r.cluster.Record()
-			names := slices.DeleteFunc(namesOf(workers), func(name string) bool { return nodeOf(nodes, record, name) == nil })
-			busy, err = r.kube.LeaveLoadBalancers(ctx, nodes, names)
-			return err
-		})
-		if err != nil || !busy {
-			return err
-		}
-		return sleep.For(ctx, min(r.DrainTime, connectionTime))
+		return r.leaveLoadBalancers(ctx, workers)
 	})
+	if err != nil {
+		return err
+	}
+
 	for _, m := range workers {
-		if err == nil {
-			err = r.release(ctx, m)
+		if err := r.removeFromCluster(ctx, m); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-// release follows the drain, which needs the server's API server, since that ends with its etcd member.
-func (r *Run) release(ctx context.Context, m state.Machine) error {
-	if isControlPlane(m) {
-		if err := r.rebuild(ctx); err != nil { // it leaves the load balancer, or hands over the floating IP
+// leaveLoadBalancers stops new connections through these workers, and gives the open ones time to end.
+func (r *Run) leaveLoadBalancers(ctx context.Context, workers []state.Machine) error {
+	var mayHaveConnections bool
+	err := kube.Retry(ctx, func() error {
+		nodes, err := r.kube.Nodes(ctx)
+		if err != nil {
 			return err
 		}
+
+		record := r.cluster.Record()
+		names := slices.DeleteFunc(namesOf(workers), func(name string) bool { return nodeOf(nodes, record, name) == nil })
+		mayHaveConnections, err = r.kube.LeaveLoadBalancers(ctx, nodes, names)
+		return err
+	})
+	if err != nil || !mayHaveConnections {
+		return err
 	}
+	return sleep.For(ctx, min(r.DrainTime, connectionDrainTime))
+}
+
+// removeFromCluster deletes a machine's token, etcd member and Node, and records that its server may be deleted. The
+// machine must be drained first, since its API server stops working with its etcd member.
+func (r *Run) removeFromCluster(ctx context.Context, m state.Machine) error {
 	return r.step(ctx, "remove "+m.Name+" from the cluster", func(ctx context.Context) error {
-		err := kube.Retry(ctx, func() error { return r.kube.Withdraw(ctx, r.secrets.Token(m.Name)) })
-		if err == nil && isControlPlane(m) {
-			err = r.removeMembers(ctx, func(all kube.Members) (kube.Member, bool) { return memberOf(all, m) })
+		if err := r.deleteToken(ctx, m.Name); err != nil {
+			return err
 		}
-		if err == nil {
-			err = r.deleteNode(ctx, m.Name)
+		if m.IsControlPlane() {
+			if err := r.removeEtcdMembers(ctx, memberOf(m)); err != nil {
+				return err
+			}
 		}
-		if err != nil {
+		if err := r.deleteNode(ctx, m.Name); err != nil {
 			return err
 		}
 		return r.advance(ctx, m.Name, state.Released)
@@ -205,27 +256,4 @@ func (r *Run) deleteNode(ctx context.Context, name string) error {
 		return err
 	}
 	return kube.Retry(ctx, func() error { return r.kube.DeleteNode(ctx, node) })
-}
-
-// checkDispensable refuses to start on a control plane server without which etcd or the API would fail.
-func (r *Run) checkDispensable(ctx context.Context, m state.Machine, serving bool) error {
-	if !isControlPlane(m) {
-		return nil
-	}
-	_, err := r.members(ctx, func(all kube.Members) error {
-		if member, found := memberOf(all, m); found {
-			return all.CheckRemoval(member)
-		}
-		return nil
-	})
-	if err != nil || !serving {
-		return err
-	}
-	heirs := r.machines(func(other state.Machine) bool { return other.Replaces == m.Name })
-	if len(heirs) == 0 {
-		heirs = r.machines(func(other state.Machine) bool {
-			return isControlPlane(other) && other.Name != m.Name && other.Stage == state.Serving
-		})
-	}
-	return r.infra.AwaitMembers(ctx, heirs)
 }

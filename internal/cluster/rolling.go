@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"cleat/internal/cluster/infra"
+	"cleat/internal/cluster/rollout"
 	"cleat/internal/cluster/spec"
-	"cleat/internal/cluster/state"
 	"cleat/internal/sleep"
 )
 
@@ -23,113 +23,136 @@ type Rolling struct {
 	Pauses map[spec.Role]time.Duration
 }
 
-func (o Rolling) covers(group string, role spec.Role) bool {
-	return (len(o.Groups) == 0 || slices.Contains(o.Groups, group)) && (len(o.Roles) == 0 || slices.Contains(o.Roles, role))
-}
-
-// force marks the servers to replace, unless a forced update that was cut short has left some marked.
-func (o Rolling) force(record *state.Record, retiring []string) {
-	if !o.Force || slices.ContainsFunc(record.Machines, func(m state.Machine) bool { return m.Forced && o.covers(m.Group, m.Role) }) {
-		return
-	}
-	for i, m := range record.Machines {
-		if o.covers(m.Group, m.Role) && m.Stage == state.Serving && !slices.Contains(retiring, m.Name) {
-			record.Machines[i].Forced = true
-		}
-	}
-}
-
-// due returns the servers to replace, the control plane first.
-func (o Rolling) due(plan *infra.Plan) (due []infra.Outdated) {
-	for _, role := range []spec.Role{spec.ControlPlane, spec.Worker} {
-		for _, m := range plan.Record.Machines {
-			if m.Role != role || !o.covers(m.Group, m.Role) || m.Stage.Reached(state.Leaving) || slices.Contains(plan.Retire, m.Name) {
-				continue
-			}
-			if i := slices.IndexFunc(plan.Outdated, func(found infra.Outdated) bool { return found.Name == m.Name }); i >= 0 {
-				due = append(due, plan.Outdated[i])
-			} else if m.Forced {
-				due = append(due, infra.Outdated{Name: m.Name, Group: m.Group, Role: m.Role, Reasons: []string{"--force"}})
-			}
-		}
-	}
-	// etcd takes no new member while one is down, so the failed come first.
-	rank := func(server infra.Outdated) int {
-		return map[bool]int{true: -1}[server.Role == spec.ControlPlane && slices.Contains(server.Reasons, infra.InError)]
-	}
-	slices.SortStableFunc(due, func(a, b infra.Outdated) int { return rank(a) - rank(b) })
-	return due
-}
-
-// PlanRolling says what RollingUpdate would do: all that Update would, and then the replacements. It writes nothing.
+// PlanRolling says what RollingUpdate would do: all that Update would, and then the replacements, which the plan's
+// Outdated lists in order. It writes nothing.
 func (r *Run) PlanRolling(ctx context.Context, o Rolling) (*infra.Plan, error) {
-	if err := r.unlock(ctx); err != nil {
+	if err := r.loadSecrets(ctx); err != nil {
 		return nil, err
 	}
 	if !r.cluster.Record().Initialised {
 		return nil, errNotBuilt(r.cluster)
 	}
-	plan, err := r.planBuild(ctx, "")
+
+	plan, err := r.planCloud(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range o.Groups {
 		if _, found := r.cluster.Spec.Group(name); !found {
-			plan.Problems.Addf("--instance-group is %q, which the spec does not have: \"cleat get groups\" lists them", name)
+			plan.Problems.Addf(`--instance-group is %q, which the spec does not have: "cleat get groups" lists them`, name)
 		}
 	}
 	if err := r.planKubernetes(ctx, plan); err != nil {
 		return nil, err
 	}
-	o.force(plan.Record, plan.Retire)
-	behind := slices.ContainsFunc(plan.Record.Machines, func(m state.Machine) bool {
-		return isControlPlane(m) && !o.covers(m.Group, m.Role) && spec.Minor(m.Inputs.KubernetesVersion) < spec.Minor(r.cluster.Spec.KubernetesVersion)
-	})
-	tried := map[string]bool{}
-	plan.Outdated = o.due(plan)
+
+	scope := rollout.Scope{Groups: o.Groups, Roles: o.Roles}
+	if o.Force {
+		for _, name := range scope.ToForce(plan.Record.Machines, plan.Retire) {
+			plan.Record.Machine(name).Forced = true
+		}
+	}
+	plan.Outdated = serversToReplace(plan, scope)
+	if err := r.checkReplacements(ctx, plan, scope); err != nil {
+		return nil, err
+	}
+
 	leaving := slices.Clone(plan.Retire)
 	for _, server := range plan.Outdated {
 		leaving = append(leaving, server.Name)
 		plan.Changes = append(plan.Changes, infra.Change{
-			Action: actionReplace, Kind: "server", Name: server.Name, ID: infra.ServerID(plan.Record, server.Name), Detail: strings.Join(server.Reasons, ", "),
+			Action: actionReplace,
+			Kind:   "server",
+			Name:   server.Name,
+			ID:     infra.ServerID(plan.Record, server.Name),
+			Detail: strings.Join(server.Reasons, ", "),
 		})
-		if behind {
-			plan.Problems.Addf("no node may run a later minor version than the control plane: update group %q first", r.cluster.Spec.ControlPlane().Name)
-		}
-		if !tried[server.Group] { // one more server of the group must fit
-			tried[server.Group] = true
-			trial, err := r.infra.PlanBuild(ctx, r.request(server.Name))
-			if err != nil {
-				return nil, err
-			}
-			for _, problem := range trial.Problems {
-				plan.Problems.Addf("%s", problem)
-			}
-		}
 	}
 	r.planLosses(ctx, plan, leaving)
 	return plan, nil
 }
 
-// RollingUpdate replaces one server at a time. Its successor serves before it is drained.
+// serversToReplace returns the outdated and the forced servers in a scope, in the order of their replacement.
+func serversToReplace(plan *infra.Plan, scope rollout.Scope) (servers []infra.Outdated) {
+	reasons := map[string][]string{}
+	for _, server := range plan.Outdated {
+		reasons[server.Name] = server.Reasons
+	}
+
+	var candidates []rollout.Candidate
+	for _, m := range plan.Record.Machines {
+		candidates = append(candidates, rollout.Candidate{
+			Machine:  m,
+			Outdated: len(reasons[m.Name]) > 0,
+			InError:  slices.Contains(reasons[m.Name], infra.InError),
+			Retiring: slices.Contains(plan.Retire, m.Name),
+		})
+	}
+
+	for _, name := range scope.Replacements(candidates) {
+		m := plan.Record.Machine(name)
+		server := infra.Outdated{Name: name, Group: m.Group, Role: m.Role, Reasons: reasons[name]}
+		if len(server.Reasons) == 0 {
+			server.Reasons = []string{"--force"}
+		}
+		servers = append(servers, server)
+	}
+	return servers
+}
+
+// checkReplacements adds to a plan the problems that its replacements would meet later, such as a full quota.
+func (r *Run) checkReplacements(ctx context.Context, plan *infra.Plan, scope rollout.Scope) error {
+	wanted := r.cluster.Spec
+	if len(plan.Outdated) > 0 && scope.LeavesControlPlaneBehind(plan.Record.Machines, wanted.KubernetesVersion) {
+		plan.Problems.Addf("no node may run a later minor version than the control plane: update group %q first",
+			wanted.ControlPlane().Name)
+	}
+
+	// A group has at most one extra server at a time, so a plan for its first replacement stands for all of them.
+	planned := map[string]bool{}
+	for _, server := range plan.Outdated {
+		if planned[server.Group] {
+			continue
+		}
+		planned[server.Group] = true
+
+		trial, err := r.infra.PlanBuild(ctx, r.replaceRequest(server.Name))
+		if err != nil {
+			return err
+		}
+		for _, problem := range trial.Problems {
+			plan.Problems.Addf("%s", problem)
+		}
+	}
+	return nil
+}
+
+// RollingUpdate replaces one server at a time. Each replacement is Ready before the old server is drained.
 func (r *Run) RollingUpdate(ctx context.Context, plan *infra.Plan, o Rolling) (*Health, error) {
-	if err := r.converge(ctx, plan, r.request("")); err != nil {
+	if err := r.converge(ctx, plan, r.buildRequest()); err != nil {
 		return nil, err
 	}
+
 	for i, server := range plan.Outdated {
-		request := r.request(server.Name)
-		step, err := r.infra.PlanBuild(ctx, request)
-		if err == nil {
-			err = r.converge(ctx, step, request)
-		}
-		if err != nil {
+		if err := r.replace(ctx, server.Name); err != nil {
 			return nil, err
 		}
-		if i+1 < len(plan.Outdated) {
-			if err := sleep.For(ctx, o.Pauses[server.Role]); err != nil {
-				return nil, err
-			}
+		if i == len(plan.Outdated)-1 {
+			break
+		}
+		if err := sleep.For(ctx, o.Pauses[server.Role]); err != nil {
+			return nil, err
 		}
 	}
 	return r.awaitHealth(ctx)
+}
+
+// replace has a new server join in place of a machine, and retires the machine.
+func (r *Run) replace(ctx context.Context, machine string) error {
+	request := r.replaceRequest(machine)
+	plan, err := r.infra.PlanBuild(ctx, request)
+	if err != nil {
+		return err
+	}
+	return r.converge(ctx, plan, request)
 }

@@ -2,43 +2,30 @@ package cluster_test
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"cleat/internal/cluster"
 	"cleat/internal/cluster/infra"
-	"cleat/internal/cluster/pki"
+	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
 	"cleat/internal/graph"
 	"cleat/internal/localkube"
-	"cleat/internal/localkube/kubetest"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
-	"cleat/internal/sim/simtest"
-	"cleat/internal/sleep"
 )
 
 const (
@@ -46,8 +33,8 @@ const (
 	system      = metav1.NamespaceSystem
 )
 
-// scene is a cluster on the simulator, with a real API server. The test does the work of its kubelets and of its
-// controller manager.
+// scene is a cluster on the simulator. Its Kubernetes API is a real API server (newScene), or is in memory for tests
+// under testing/synctest (newMemoryScene).
 type scene struct {
 	t       *testing.T
 	cloud   *sim.Cloud
@@ -56,16 +43,23 @@ type scene struct {
 	store   *state.Store
 	spec    *spec.Cluster
 	options cluster.Options
+	// cloudOptions say how the simulator is reached.
+	cloudOptions openstack.Options
 
 	// apiDown makes the API fail for cleat, and rolloutsStalled keeps new pods of add-ons from getting available.
 	apiDown, rolloutsStalled atomic.Bool
-	// evictions counts the requests to evict a pod, and openAtEviction those that came while a Node in leavers was open.
+	// evictions counts the requests to evict a pod, and openAtEviction those that came while a Node in leaving was open.
 	evictions, openAtEviction atomic.Int32
-	leavers                   atomic.Pointer[[]string]
+	leaving                   atomic.Pointer[[]string]
+
+	// These are set only in memory.
+	events  *eventLog
+	etcd    *memoryEtcd
+	servers *guests
 }
 
-// newScene builds the cloud's side of a cluster with one control plane server. No server has joined.
-func newScene(t *testing.T, workers int, changes ...func(*spec.Cluster)) *scene {
+// baseScene has a cloud, an empty state store, and the spec of a cluster with one control plane server.
+func baseScene(t *testing.T, workers int, changes []func(*spec.Cluster)) *scene {
 	t.Helper()
 	s := &scene{t: t, cloud: sim.New(sim.Options{}), folder: t.TempDir(), spec: &spec.Cluster{
 		APIVersion: spec.APIVersion, Kind: spec.Kind, Name: clusterName, KubernetesVersion: "1.34.3",
@@ -78,16 +72,18 @@ func newScene(t *testing.T, workers int, changes ...func(*spec.Cluster)) *scene 
 	for _, change := range changes {
 		change(s.spec)
 	}
-	settings := must(config.Load(config.Source{Path: simtest.ConfigFile(t, s.cloud.CloudConf(simtest.Serve(t, s.cloud)))}))(t)
-	s.options = cluster.Options{Login: settings.Global, Wait: time.Minute, DrainTime: time.Minute, Report: func(graph.Event) {}}
-	s.options.Cloud = must(openstack.Connect(t.Context(), settings, openstack.Options{}))(t)
-	t.Cleanup(s.options.Cloud.Close)
 
+	s.options = cluster.Options{Wait: time.Minute, DrainTime: time.Minute, Report: func(graph.Event) {}}
 	s.store = must(state.Open(s.folder, state.Options{}))(t)
-	s.ok(s.store.Create(t.Context(), must(s.spec.YAML())(t)))
-	s.startAPI()
-	s.ok(s.update(infrastructureOnly))
 	return s
+}
+
+// logIn makes a login the operator's.
+func (s *scene) logIn(settings *config.Config) {
+	s.t.Helper()
+	s.options.Login = settings.Global
+	s.options.Cloud = must(openstack.Connect(s.t.Context(), settings, s.cloudOptions))(s.t)
+	s.t.Cleanup(s.options.Cloud.Close)
 }
 
 func infrastructureOnly(o *cluster.Options) { o.InfrastructureOnly = true }
@@ -96,109 +92,48 @@ func infrastructureOnly(o *cluster.Options) { o.InfrastructureOnly = true }
 func (s *scene) join() *scene {
 	s.t.Helper()
 	for _, server := range s.cloud.Servers() {
-		node := localkube.NewNode(server.Name, "")
-		node.Spec = corev1.NodeSpec{ProviderID: "openstack:///" + server.ID}
-		if strings.Contains(server.Name, "control-plane") {
-			node.Labels["node-role.kubernetes.io/control-plane"] = ""
-			s.addPod(server.Name, metav1.ObjectMeta{
-				Namespace: system, Name: "kube-apiserver-" + server.Name, Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "static"},
-			})
-		}
+		node := s.newNode(server)
 		must(s.client.CoreV1().Nodes().Create(s.t.Context(), node, metav1.CreateOptions{}))(s.t)
 	}
 	s.ok(s.update())
 	return s
 }
 
-// startAPI puts the API server behind a certificate from the cluster's own authority, which cleat insists on.
-func (s *scene) startAPI() {
-	t, api := s.t, kubetest.Start(s.t)
-	unlimited := rest.CopyConfig(api.Config)
-	unlimited.QPS = -1
-	s.client = must(kubernetes.NewForConfig(unlimited))(t)
-	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(api.Config.Host))(t))
-	proxy.Transport = must(rest.TransportFor(api.Config))(t)
+// newNode returns a server's Node, Ready and initialised. On the control plane it adds the static pods too.
+func (s *scene) newNode(server sim.Server) *corev1.Node {
+	node := localkube.NewNode(server.Name, "")
+	node.Spec = corev1.NodeSpec{ProviderID: "openstack:///" + server.ID}
+	if !strings.Contains(server.Name, "control-plane") {
+		return node
+	}
 
-	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.apiDown.Load() {
-			http.Error(w, "down", http.StatusBadGateway)
-			return
-		}
-		if strings.HasSuffix(r.URL.Path, "/eviction") {
-			s.noteEviction()
-		}
-		proxy.ServeHTTP(w, r)
-	}))
-	s.ok(s.with(func(ctx context.Context, stored *state.Cluster) error {
-		front.TLS = &tls.Config{Certificates: []tls.Certificate{serverCertificate(t, must(stored.Secrets(ctx))(t).PKI)}}
-		return nil
-	}))
-	front.StartTLS()
-	t.Cleanup(front.Close)
-	s.options.APIServer = front.URL
-
-	var running sync.WaitGroup
-	running.Go(func() {
-		for sleep.For(t.Context(), 200*time.Millisecond) == nil {
-			s.actAsCluster(t.Context())
-		}
-	})
-	t.Cleanup(running.Wait)
-}
-
-func serverCertificate(t *testing.T, keys *pki.Bundle) tls.Certificate {
-	issuer := must(tls.X509KeyPair([]byte(keys.CA.Public), []byte(keys.CA.Key)))(t)
-	pair := must(keys.CA.Client("api", "api", time.Hour))(t)
-	certificate := must(tls.X509KeyPair([]byte(pair.Public), []byte(pair.Key)))(t)
-	template := &x509.Certificate{DNSNames: []string{"kubernetes"}, NotAfter: time.Now().Add(time.Hour)}
-	signed := must(x509.CreateCertificate(rand.Reader, template, issuer.Leaf, certificate.Leaf.PublicKey, issuer.PrivateKey))(t)
-	return tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: certificate.PrivateKey}
+	node.Labels[kube.ControlPlaneLabel] = ""
+	for _, component := range []string{"kube-apiserver", "etcd"} {
+		s.addPod(server.Name, metav1.ObjectMeta{
+			Namespace:   system,
+			Name:        component + "-" + server.Name,
+			Labels:      map[string]string{"component": component, "tier": "control-plane"},
+			Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "static"},
+		})
+	}
+	return node
 }
 
 func (s *scene) noteEviction() {
 	s.evictions.Add(1)
-	if leavers := s.leavers.Load(); leavers != nil && !slices.Equal(s.cordoned(), *leavers) {
+	if leaving := s.leaving.Load(); leaving != nil && !slices.Equal(s.cordoned(), *leaving) {
 		s.openAtEviction.Add(1)
 	}
 }
 
-// actAsCluster ends evicted pods and completes rollouts. What fails is tried again in the next pass.
-func (s *scene) actAsCluster(ctx context.Context) {
-	pods, podsErr := s.client.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
-	sets, setsErr := s.client.AppsV1().DaemonSets(system).List(ctx, metav1.ListOptions{})
-	deployments, err := s.client.AppsV1().Deployments(system).List(ctx, metav1.ListOptions{})
-	if errors.Join(podsErr, setsErr, err) != nil {
-		return
-	}
-	for _, pod := range pods.Items {
-		if pod.DeletionTimestamp != nil {
-			_ = s.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0))
-		}
-	}
-	if s.rolloutsStalled.Load() {
-		return
-	}
-	for _, set := range sets.Items {
-		if set.Status.ObservedGeneration < set.Generation {
-			set.Status = appsv1.DaemonSetStatus{
-				ObservedGeneration: set.Generation, DesiredNumberScheduled: 1, CurrentNumberScheduled: 1, UpdatedNumberScheduled: 1, NumberReady: 1, NumberAvailable: 1,
-			}
-			_, _ = s.client.AppsV1().DaemonSets(system).UpdateStatus(ctx, &set, metav1.UpdateOptions{})
-		}
-	}
-	for _, d := range deployments.Items {
-		if n := *d.Spec.Replicas; d.Status.ObservedGeneration < d.Generation {
-			d.Status = appsv1.DeploymentStatus{ObservedGeneration: d.Generation, Replicas: n, UpdatedReplicas: n, ReadyReplicas: n, AvailableReplicas: n}
-			_, _ = s.client.AppsV1().Deployments(system).UpdateStatus(ctx, &d, metav1.UpdateOptions{})
-		}
-	}
-}
-
+// with runs one command's work on the stored cluster.
 func (s *scene) with(do func(context.Context, *state.Cluster) error) error {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	defer cancel()
 	stored := must(s.store.Load(ctx, clusterName))(s.t)
-	return errors.Join(do(ctx, stored), stored.Close(ctx))
+	err := do(ctx, stored)
+	closeErr := stored.Close(ctx)
+	return errors.Join(err, closeErr)
 }
 
 func (s *scene) run(changes []func(*cluster.Options), do func(context.Context, *cluster.Run) error) error {
@@ -265,21 +200,27 @@ func (s *scene) backUp() (restore func()) {
 func (s *scene) addPod(node string, meta metav1.ObjectMeta, volumes ...corev1.Volume) {
 	s.t.Helper()
 	pods := s.client.CoreV1().Pods(meta.Namespace)
-	pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{NodeName: node, Volumes: volumes, Containers: []corev1.Container{{Name: "main", Image: "none"}}}}
+	pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
+		NodeName: node, Volumes: volumes, Containers: []corev1.Container{{Name: "main", Image: "none"}},
+	}}
 	pod = must(pods.Create(s.t.Context(), pod, metav1.CreateOptions{}))(s.t)
-	pod.Status.Phase, pod.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	pod.Status.Phase = corev1.PodRunning
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	must(pods.UpdateStatus(s.t.Context(), pod, metav1.UpdateOptions{}))(s.t)
 }
 
 func (s *scene) cordoned() (names []string) {
-	nodes, err := s.client.CoreV1().Nodes().List(s.t.Context(), metav1.ListOptions{FieldSelector: "spec.unschedulable=true"})
+	nodes, err := s.client.CoreV1().Nodes().List(s.t.Context(), metav1.ListOptions{})
 	if err != nil {
 		s.t.Error(err)
 		return nil
 	}
 	for _, node := range nodes.Items {
-		names = append(names, node.Name)
+		if node.Spec.Unschedulable {
+			names = append(names, node.Name)
+		}
 	}
+	slices.Sort(names)
 	return names
 }
 
@@ -294,25 +235,36 @@ func (s *scene) serverID(name string) string {
 	return ""
 }
 
-// wantWorkers checks that these workers, and no others, have a server and a Node.
+// wantWorkers checks that the first control plane server and these workers, and no others, have a server and a Node.
 func (s *scene) wantWorkers(numbers ...int) {
 	s.t.Helper()
-	want := []string{"dev-control-plane-1"}
+	want := []string{"control-plane-1"}
 	for _, number := range numbers {
-		want = append(want, fmt.Sprint("dev-nodes-", number))
+		want = append(want, fmt.Sprint("nodes-", number))
 	}
+	s.wantServers(want...)
+}
+
+// wantServers checks that these machines, and no others, have a server and a Node.
+func (s *scene) wantServers(want ...string) {
+	s.t.Helper()
 	var servers, nodes []string
 	for _, server := range s.cloud.Servers() {
-		servers = append(servers, server.Name)
+		servers = append(servers, short(server.Name))
 	}
-	slices.Sort(servers)
 	for _, node := range must(s.client.CoreV1().Nodes().List(s.t.Context(), metav1.ListOptions{}))(s.t).Items {
-		nodes = append(nodes, node.Name)
+		nodes = append(nodes, short(node.Name))
 	}
+
+	slices.Sort(servers)
+	slices.Sort(nodes)
 	if !slices.Equal(servers, want) || !slices.Equal(nodes, want) {
 		s.t.Fatalf("want %q, got the servers %q and the Nodes %q", want, servers, nodes)
 	}
 }
+
+// short returns a machine's name without the cluster's.
+func short(name string) string { return strings.TrimPrefix(name, clusterName+"-") }
 
 func (s *scene) ok(err error) {
 	s.t.Helper()

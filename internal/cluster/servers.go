@@ -8,6 +8,7 @@ import (
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
@@ -20,25 +21,29 @@ const (
 	statusMaxAge = 10 * time.Second
 )
 
-// serverStatuses returns Nova's status of each machine's server, by the machine's name. One that is in doubt has none.
+// serverStatuses returns Nova's status of each machine's server, by the machine's name. The status is empty for a
+// server that Nova does not show, but that is not proved to be gone.
 func (r *Run) serverStatuses(ctx context.Context) (map[string]string, error) {
 	if time.Since(r.statusesRead) < statusMaxAge {
 		return r.statuses, nil
 	}
+
 	cloud, err := r.login(ctx)
 	if err != nil {
 		return nil, err
 	}
 	record := r.cluster.Record()
 	if cloud.ProjectID() != record.ProjectID {
-		return nil, fmt.Errorf("the cluster is in project %s, but this login is for project %s", record.ProjectID, cloud.ProjectID())
+		return nil, fmt.Errorf("the cluster is in project %s, but this login is for project %s",
+			record.ProjectID, cloud.ProjectID())
 	}
 
-	listed := map[string]string{}
-	servers, err := cloud.ServersNamed(ctx, "^"+r.cluster.Spec.ShortName()+"-", func(openstack.Server) bool { return true })
+	namePattern := "^" + r.cluster.Spec.ShortName() + "-"
+	servers, err := cloud.ServersNamed(ctx, namePattern, func(openstack.Server) bool { return true })
 	if err != nil {
 		return nil, err
 	}
+	listed := map[string]string{}
 	for _, server := range servers {
 		listed[server.ID] = server.Status
 	}
@@ -59,6 +64,7 @@ func (r *Run) serverStatuses(ctx context.Context) (map[string]string, error) {
 	return statuses, nil
 }
 
+// unlistedStatus asks for a server that the list has left out, as it does with one that was renamed or deleted.
 func unlistedStatus(ctx context.Context, cloud *openstack.Client, id string) (string, error) {
 	server, err := cloud.Server(ctx, id)
 	if !openstack.Is(err, openstack.NotFound) {
@@ -71,38 +77,48 @@ func unlistedStatus(ctx context.Context, cloud *openstack.Client, id string) (st
 	return "", err
 }
 
-// notRunning says why a server with this status does not run, and the remedy. It returns nil if the server may run,
+// checkRunning says why a server with this status does not run, and what to do. It returns nil if the server may run,
 // as one in ERROR does after a failed migration.
-func notRunning(name, id, status string) error {
-	if status == statusGone || status == "SOFT_DELETED" {
-		return fmt.Errorf("server %s is %s: run \"cleat update cluster --yes\", which replaces it", name, status)
-	}
-	verb, stopped := map[string]string{
-		"SHUTOFF": "start", "PAUSED": "unpause", "SUSPENDED": "resume", "SHELVED": "unshelve", "SHELVED_OFFLOADED": "unshelve", "RESCUE": "unrescue",
-	}[status]
-	if !stopped {
+func checkRunning(name, id, status string) error {
+	notRunning := fault.Errorf("server %s is %s", name, status)
+
+	var verb string
+	switch status {
+	case statusGone, "SOFT_DELETED":
+		return notRunning.WithFix("%s, which replaces it", runUpdate)
+	case "SHUTOFF":
+		verb = "start"
+	case "PAUSED":
+		verb = "unpause"
+	case "SUSPENDED":
+		verb = "resume"
+	case "SHELVED", "SHELVED_OFFLOADED":
+		verb = "unshelve"
+	case "RESCUE":
+		verb = "unrescue"
+	default:
 		return nil
 	}
-	return fmt.Errorf("server %s is %s: run \"openstack server %s %s\"", name, status, verb, id)
+	return notRunning.WithFix(`run "openstack server %s %s"`, verb, id)
 }
 
 // stoppedServers returns a problem for each server that is to stay and does not run.
 func stoppedServers(record *state.Record, statuses map[string]string) (problems spec.Problems) {
 	for _, m := range record.Machines {
-		err := notRunning(m.Name, infra.ServerID(record, m.Name), statuses[m.Name])
-		if err != nil && !m.Stage.Reached(state.Leaving) {
-			problems.Addf("%v", err)
+		if !m.Stage.Reached(state.Leaving) {
+			problems.Add(checkRunning(m.Name, infra.ServerID(record, m.Name), statuses[m.Name]))
 		}
 	}
 	return problems
 }
 
-// checkServersRun is the verdict on a run that keeps away from the Kubernetes API.
+// checkServersRun stands in for the validation in a run that keeps away from the Kubernetes API.
 func (r *Run) checkServersRun(ctx context.Context) error {
 	statuses, err := r.serverStatuses(ctx)
 	if err != nil {
 		return fmt.Errorf("read the servers: %w", err)
 	}
+
 	record := r.cluster.Record()
 	problems := stoppedServers(record, statuses)
 	for _, m := range record.Machines {
@@ -110,8 +126,5 @@ func (r *Run) checkServersRun(ctx context.Context) error {
 			problems.Addf("server %s is in ERROR: \"cleat rolling-update cluster\" replaces it", m.Name)
 		}
 	}
-	if len(problems) > 0 {
-		return problems
-	}
-	return nil
+	return problems.Err()
 }

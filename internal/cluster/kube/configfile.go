@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"cleat/internal/fault"
 )
 
 // section is one of a kubeconfig's lists. Each item has a name, and its settings below the singular of the list's key.
@@ -28,13 +30,15 @@ func (s section) itemKey() string { return strings.TrimSuffix(string(s), "s") }
 // do not know, and its writer empties the file before it has the new text on disk.
 type configFile struct {
 	path string
-	// stored is nil if the file does not exist.
+	// stored is the text on disk. It is nil if the file does not exist.
 	stored []byte
-	// documents has at least one. kubectl reads only the first, whose top is root.
+	// documents holds the file's YAML documents, at least one. kubectl reads only the first, whose mapping is root.
 	documents []*yaml.Node
 	root      *yaml.Node
-	// private is set for a file that gets a key.
-	changed, private bool
+	// changed is set if the file has edits that are not saved.
+	changed bool
+	// private is set for a file that gets a key, and so must be readable by its owner alone.
+	private bool
 }
 
 // configFiles are in kubectl's order: of two entries with one name, the earlier counts.
@@ -47,7 +51,7 @@ func newConfigFile(path string) *configFile {
 	return &configFile{path: path, documents: []*yaml.Node{root}, root: root}
 }
 
-// configPaths follows kubectl's rules.
+// configPaths returns the files that kubectl would read: the one that is named, or those in KUBECONFIG, or the default.
 func configPaths(explicit string) ([]string, error) {
 	if explicit != "" {
 		return []string{explicit}, nil
@@ -58,16 +62,18 @@ func configPaths(explicit string) ([]string, error) {
 	}
 	home, err := os.UserHomeDir()
 	if err != nil {
-		return nil, fmt.Errorf("find the kubeconfig: %w: use --kubeconfig", err)
+		return nil, fault.Errorf("find the kubeconfig: %w", err).WithFix("use --kubeconfig")
 	}
 	return []string{filepath.Join(home, ".kube", "config")}, nil
 }
 
+// loadConfigFiles reads each file once, even if it is listed under several names.
 func loadConfigFiles(explicit string) (configFiles, error) {
 	paths, err := configPaths(explicit)
 	if err != nil {
 		return nil, err
 	}
+
 	var files configFiles
 	seen := map[string]bool{}
 	for _, path := range paths {
@@ -118,7 +124,7 @@ func (f *configFile) parse() error {
 		return errors.New("it is not a YAML mapping")
 	}
 	if kind := textOf(f.root, "kind"); kind != "" && kind != "Config" {
-		return fmt.Errorf("its kind is %.40q, where a kubeconfig has Config: check the path", kind)
+		return fault.Errorf("its kind is %.40q, where a kubeconfig has Config", kind).WithFix("check the path")
 	}
 	for _, s := range []section{clusters, users, contexts} {
 		if list := valueOf(f.root, string(s)); !isNull(list) && list.Kind != yaml.SequenceNode {
@@ -126,7 +132,8 @@ func (f *configFile) parse() error {
 		}
 	}
 	if f.root.Style == yaml.FlowStyle {
-		useBlockStyle(f.root) // it was JSON, and must not start like JSON now that it is YAML
+		// The file was JSON. kubectl would take it for JSON again if the YAML started with a brace.
+		useBlockStyle(f.root)
 	}
 	return nil
 }
@@ -163,12 +170,13 @@ func (files configFiles) edit(s section, name string, fallback *configFile) (*co
 	file, _ := files.find(s, name)
 	if file == nil {
 		file = fallback
-		item, list := &yaml.Node{Kind: yaml.MappingNode}, field(file.root, string(s), yaml.SequenceNode)
+		item := &yaml.Node{Kind: yaml.MappingNode}
+		list := ensureField(file.root, string(s), yaml.SequenceNode)
 		setText(item, "name", name)
 		list.Content, list.Style = append(list.Content, item), 0
 	}
 	file.changed = true
-	return file, field(file.item(s, name), s.itemKey(), yaml.MappingNode)
+	return file, ensureField(file.item(s, name), s.itemKey(), yaml.MappingNode)
 }
 
 func (f *configFile) item(s section, name string) *yaml.Node {
@@ -190,7 +198,9 @@ func (f *configFile) remove(s section, match func(name string, settings *yaml.No
 		return
 	}
 	before := len(list.Content)
-	list.Content = slices.DeleteFunc(list.Content, func(item *yaml.Node) bool { return match(textOf(item, "name"), valueOf(item, s.itemKey())) })
+	list.Content = slices.DeleteFunc(list.Content, func(item *yaml.Node) bool {
+		return match(textOf(item, "name"), valueOf(item, s.itemKey()))
+	})
 	f.changed = f.changed || len(list.Content) < before
 }
 
@@ -215,7 +225,7 @@ func (f *configFile) text() ([]byte, error) {
 	if err := encoder.Close(); err != nil {
 		return nil, err
 	}
-	// Another entry may have been an alias of one that is now removed.
+	// Parsing the result again catches an alias of an entry that is now removed.
 	return out.Bytes(), yaml.Unmarshal(out.Bytes(), &yaml.Node{})
 }
 

@@ -23,17 +23,25 @@ func (c *Client) Drain(ctx context.Context, name string, limit time.Duration, al
 	if err := RetryFor(ctx, limit, func() error { return c.evictAll(ctx, name, allow) }); err != nil {
 		return err
 	}
-	_ = RetryFor(ctx, min(limit, detachTime), func() error {
-		node, err := c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-		if err == nil && len(node.Status.VolumesAttached) > 0 && NotReady(node) == nil {
-			return errors.New("volumes are attached")
-		}
-		return ignoreNotFound(err)
-	})
+
+	// Volumes that stay attached do not fail the drain, so only an interruption is returned.
+	_ = RetryFor(ctx, min(limit, detachTime), func() error { return c.checkDetached(ctx, name) })
 	return context.Cause(ctx)
 }
 
-// evictAll makes one pass, and fails while any pod is left.
+// checkDetached fails while a Node has volumes attached that its kubelet can still unmount.
+func (c *Client) checkDetached(ctx context.Context, name string) error {
+	node, err := c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	if len(node.Status.VolumesAttached) > 0 && NotReady(node) == nil {
+		return errors.New("volumes are attached")
+	}
+	return nil
+}
+
+// evictAll asks once for the eviction of each pod of a Node, and fails while any pod is left.
 func (c *Client) evictAll(ctx context.Context, name string, allow Allow) error {
 	node, err := c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
@@ -43,26 +51,23 @@ func (c *Client) evictAll(ctx context.Context, name string, allow Allow) error {
 	if err != nil {
 		return err
 	}
-	for i := range pods { // a pod that names its Node starts there in spite of the cordon
-		for _, loss := range podLosses(&pods[i]) {
-			if err := allow.Check(loss); err != nil {
-				return Permanent(err)
-			}
-		}
+
+	// A pod that names its Node starts there in spite of the cordon, so each pass looks for new losses.
+	if err := allow.checkPods(pods); err != nil {
+		return Permanent(err)
 	}
 
 	var left []string
 	for _, pod := range pods {
-		why := "is still shutting down"
-		switch {
-		case staysOnNode(&pod):
+		if staysOnNode(&pod) || isAbandoned(&pod, node) {
 			continue
-		case pod.DeletionTimestamp == nil:
+		}
+
+		why := "is still shutting down"
+		if pod.DeletionTimestamp == nil {
 			if err := c.evict(ctx, &pod); err != nil {
-				why = "cannot be evicted: " + explain(err)
+				why = "cannot be evicted: " + withCauses(err)
 			}
-		case NotReady(node) != nil && time.Now().After(pod.DeletionTimestamp.Time):
-			continue // its time is up, and no kubelet will confirm its end
 		}
 		left = append(left, fmt.Sprintf("pod %s/%s %s", pod.Namespace, pod.Name, why))
 	}
@@ -72,8 +77,14 @@ func (c *Client) evictAll(ctx context.Context, name string, allow Allow) error {
 	return nil
 }
 
+// isAbandoned reports whether a deleted pod's grace period is over on a Node whose kubelet will never confirm its end.
+func isAbandoned(pod *corev1.Pod, node *corev1.Node) bool {
+	return pod.DeletionTimestamp != nil && time.Now().After(pod.DeletionTimestamp.Time) && NotReady(node) != nil
+}
+
 func (c *Client) podsOn(ctx context.Context, node string) ([]corev1.Pod, error) {
-	pods, err := c.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}
+	pods, err := c.CoreV1().Pods(metav1.NamespaceAll).List(ctx, onNode)
 	if err != nil {
 		return nil, fmt.Errorf("list the pods of Node %s: %w", node, err)
 	}
@@ -100,17 +111,20 @@ func hasFinished(pod *corev1.Pod) bool {
 
 func (c *Client) evict(ctx context.Context, pod *corev1.Pod) error {
 	eviction := &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}}, // its successor may have its name
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		// The UID spares a new pod of the same name, as a StatefulSet makes.
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}},
 	}
-	// The client would otherwise sit out each Retry-After, with the other pods waiting.
-	err := c.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+
+	// Without MaxRetries(0) the client would wait out a budget's Retry-After, and hold up the other pods.
+	err := c.CoreV1().RESTClient().Post().
+		Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
 		MaxRetries(0).Body(eviction).Do(ctx).Error()
 	return ignoreNotFound(err)
 }
 
-// explain adds the causes, which name the disruption budget.
-func explain(err error) string {
+// withCauses returns the message of a refused eviction with its causes, which name the disruption budget.
+func withCauses(err error) string {
 	text := strings.TrimSuffix(err.Error(), ".")
 	if failure, ok := errors.AsType[*apierrors.StatusError](err); ok && failure.ErrStatus.Details != nil {
 		for _, cause := range failure.ErrStatus.Details.Causes {

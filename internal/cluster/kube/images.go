@@ -19,32 +19,63 @@ type ImageChange struct {
 	Apply       func(context.Context) error
 }
 
-// retarget reports whether it changed the image. It leaves one that is not kubeadm's, and keeps the tag if there is no version.
-func retarget(pod *corev1.PodSpec, registry, path, version string) (image string, changed bool) {
-	container := &pod.Containers[0]
-	_, tag, kubeadms := strings.Cut(container.Image, path+":v")
+// wantedImage returns the image that a container of one of kubeadm's add-ons should run, and whether that differs from
+// the one it has. An image that is not kubeadm's is left alone, and without a version the tag stays.
+func wantedImage(container *corev1.Container, registry, path, version string) (image string, differs bool) {
+	_, tag, isKubeadms := strings.Cut(container.Image, path+":v")
 	image = cmp.Or(registry, kubeadmRegistry) + path + ":v" + cmp.Or(version, tag)
-	changed, container.Image = kubeadms && image != container.Image, image
-	return image, changed
+	return image, isKubeadms && image != container.Image
 }
 
 // OutdatedImages compares kube-proxy and CoreDNS with a registry, and kube-proxy with a version unless that is empty.
-// Either may be missing, since some replace them.
-func (c *Client) OutdatedImages(ctx context.Context, registry, version string) (changes []ImageChange, err error) {
-	daemonSets, deployments, options := c.AppsV1().DaemonSets(system), c.AppsV1().Deployments(system), metav1.UpdateOptions{FieldManager: fieldManager}
-	if proxy, err := daemonSets.Get(ctx, "kube-proxy", metav1.GetOptions{}); ignoreNotFound(err) != nil {
+// Either may be missing, since some clusters replace them with other programs.
+func (c *Client) OutdatedImages(ctx context.Context, registry, version string) ([]ImageChange, error) {
+	proxy, err := c.outdatedKubeProxy(ctx, registry, version)
+	if ignoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read kube-proxy: %w", err)
-	} else if err == nil {
-		if image, changed := retarget(&proxy.Spec.Template.Spec, registry, "/kube-proxy", version); changed {
-			changes = append(changes, ImageChange{"kube-proxy", image, func(ctx context.Context) error { _, err := daemonSets.Update(ctx, proxy, options); return err }})
-		}
 	}
+	dns, err := c.outdatedCoreDNS(ctx, registry)
+	return append(proxy, dns...), ignoreNotFound(err)
+}
+
+func (c *Client) outdatedKubeProxy(ctx context.Context, registry, version string) ([]ImageChange, error) {
+	daemonSets := c.AppsV1().DaemonSets(system)
+	proxy, err := daemonSets.Get(ctx, "kube-proxy", metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+
+	container := &proxy.Spec.Template.Spec.Containers[0]
+	image, differs := wantedImage(container, registry, "/kube-proxy", version)
+	if !differs {
+		return nil, nil
+	}
+
+	container.Image = image
+	apply := func(ctx context.Context) error {
+		_, err := daemonSets.Update(ctx, proxy, metav1.UpdateOptions{FieldManager: fieldManager})
+		return err
+	}
+	return []ImageChange{{Name: "kube-proxy", Image: image, Apply: apply}}, nil
+}
+
+func (c *Client) outdatedCoreDNS(ctx context.Context, registry string) ([]ImageChange, error) {
+	deployments := c.AppsV1().Deployments(system)
 	dns, err := deployments.Get(ctx, "coredns", metav1.GetOptions{})
 	if err != nil {
-		return changes, ignoreNotFound(err)
+		return nil, err
 	}
-	if image, changed := retarget(&dns.Spec.Template.Spec, registry, "/coredns/coredns", ""); changed {
-		changes = append(changes, ImageChange{"CoreDNS", image, func(ctx context.Context) error { _, err := deployments.Update(ctx, dns, options); return err }})
+
+	container := &dns.Spec.Template.Spec.Containers[0]
+	image, differs := wantedImage(container, registry, "/coredns/coredns", "")
+	if !differs {
+		return nil, nil
 	}
-	return changes, nil
+
+	container.Image = image
+	apply := func(ctx context.Context) error {
+		_, err := deployments.Update(ctx, dns, metav1.UpdateOptions{FieldManager: fieldManager})
+		return err
+	}
+	return []ImageChange{{Name: "CoreDNS", Image: image, Apply: apply}}, nil
 }

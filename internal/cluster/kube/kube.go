@@ -28,6 +28,9 @@ const (
 	// certificateLife is that of cleat's own certificates, which never leave memory.
 	certificateLife = 24 * time.Hour
 	requestTimeout  = 20 * time.Second
+	pingTimeout     = 5 * time.Second
+	// fieldManager is cleat's name in the managed fields of the objects that it writes.
+	fieldManager = "cleat-provisioner"
 
 	system = metav1.NamespaceSystem
 )
@@ -36,10 +39,10 @@ const (
 type Client struct {
 	kubernetes.Interface
 	Config *rest.Config
-	keys   *pki.Bundle
+	Etcd   Etcd
 }
 
-// Connect contacts nothing. Each Client has connections of its own.
+// Connect returns a client for the API at a URL, without contacting it. Each Client has connections of its own.
 func Connect(server string, keys *pki.Bundle, proxy func(*http.Request) (*url.URL, error)) (*Client, error) {
 	// The rights of system:masters need no binding, which a cluster that is being set up does not have yet.
 	admin, err := keys.CA.Client("cleat", "system:masters", certificateLife)
@@ -47,24 +50,39 @@ func Connect(server string, keys *pki.Bundle, proxy func(*http.Request) (*url.UR
 		return nil, err
 	}
 	if proxy == nil {
+		// client-go would take nil as a request to read the environment.
 		proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	}
-	config := &rest.Config{
-		Host: server, UserAgent: "cleat", Timeout: requestTimeout, QPS: 50, Burst: 100, Proxy: proxy, WarningHandler: rest.NoWarnings{},
-		TLSClientConfig: rest.TLSClientConfig{ServerName: serverName, CAData: []byte(keys.CA.Public), CertData: []byte(admin.Public), KeyData: []byte(admin.Key)},
-	}
+
 	dialer := connrotation.NewDialer((&net.Dialer{Timeout: requestTimeout}).DialContext)
-	config.Dial = dialer.DialContext
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return redialer{next, dialer} })
+	config := &rest.Config{
+		Host:           server,
+		UserAgent:      "cleat",
+		Timeout:        requestTimeout,
+		QPS:            50,
+		Burst:          100,
+		Proxy:          proxy,
+		Dial:           dialer.DialContext,
+		WarningHandler: rest.NoWarnings{},
+		TLSClientConfig: rest.TLSClientConfig{
+			ServerName: serverName,
+			CAData:     []byte(keys.CA.Public),
+			CertData:   []byte(admin.Public),
+			KeyData:    []byte(admin.Key),
+		},
+	}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return redialer{next: next, dialer: dialer} })
+
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, fmt.Errorf("make a client for %s: %w", server, err)
 	}
-	return &Client{client, config, keys}, nil
+	etcd := etcdTunnel{client: client, config: config, authority: keys.EtcdCA}
+	return &Client{Interface: client, Config: config, Etcd: etcd}, nil
 }
 
-// redialer drops the connections after a failure, so that the next request can reach another API server. One that
-// has lost its etcd member keeps its connections, and answers late or never.
+// redialer drops the connections after a failure, so that the load balancer can send the next request to another API
+// server. An API server that has lost its etcd member keeps its connections open, and answers late or never.
 type redialer struct {
 	next   http.RoundTripper
 	dialer *connrotation.Dialer
@@ -72,20 +90,26 @@ type redialer struct {
 
 func (r redialer) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := r.next.RoundTrip(request)
-	if err == nil && response.StatusCode >= http.StatusInternalServerError {
-		text, _ := io.ReadAll(response.Body) // what has come is all that the error will show
-		_ = response.Body.Close()
-		response.Body = io.NopCloser(bytes.NewReader(text))
-	} else if err == nil || errors.Is(err, context.Canceled) {
+	if err != nil {
+		if !errors.Is(err, context.Canceled) {
+			r.dialer.CloseAll()
+		}
 		return response, err
 	}
-	r.dialer.CloseAll()
-	return response, err
+
+	if response.StatusCode >= http.StatusInternalServerError {
+		// The body has the server's message, so as much of it as arrives is read before its connection is closed.
+		text, _ := io.ReadAll(response.Body)
+		_ = response.Body.Close()
+		response.Body = io.NopCloser(bytes.NewReader(text))
+		r.dialer.CloseAll()
+	}
+	return response, nil
 }
 
 // Ping succeeds once the API server is ready and has its system namespace.
 func (c *Client) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	for _, path := range []string{"/readyz", "/api/v1/namespaces/" + system} {
 		if err := c.CoreV1().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {

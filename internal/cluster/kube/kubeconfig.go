@@ -3,7 +3,6 @@ package kube
 import (
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"io"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"cleat/internal/cluster/pki"
+	"cleat/internal/fault"
 )
 
 // StandardOutput is the path that stands for Access.Output.
@@ -18,13 +18,16 @@ const StandardOutput = "-"
 
 // Access is a context for a kubeconfig.
 type Access struct {
-	// Name is the context's, unless another cluster has it. Mark is unique, and names the cluster and the user.
-	Name, Mark string
-	Server     string
+	// Name is the name of the context, unless another cluster's context has it.
+	Name string
+	// Mark is the cluster's name with its ID. It is unique, and names the kubeconfig's cluster and user.
+	Mark   string
+	Server string
 	// Tunnelled is set if Server's host may not be in the API's certificate.
 	Tunnelled bool
 	Keys      *pki.Bundle
-	Life      time.Duration
+	// Life is how long the administrator's certificate is valid.
+	Life time.Duration
 	// Switch makes it the current context even if it was there before.
 	Switch bool
 	// Output gets a kubeconfig of its own if the path is StandardOutput.
@@ -44,7 +47,8 @@ func Export(path string, a Access) (context, file string, err error) {
 	}
 	context, keyFile, err := a.mergeInto(files)
 	if err != nil {
-		return "", "", fmt.Errorf("the kubeconfig is left as it is: %w; or name another file in --kubeconfig", err)
+		return "", "", fault.Errorf("the kubeconfig is left as it is: %w", err).
+			WithFix("or name another file in --kubeconfig")
 	}
 
 	// The key comes first, so that a failure leaves no context without its user.
@@ -82,7 +86,7 @@ func (a Access) mergeInto(files configFiles) (context string, keyFile *configFil
 		return "", nil, err
 	}
 
-	home, cluster := files.edit(clusters, a.Mark, files.defaultFile())
+	clusterFile, cluster := files.edit(clusters, a.Mark, files.defaultFile())
 	setText(cluster, "server", a.Server)
 	setText(cluster, "certificate-authority-data", authority)
 	removeKeys(cluster, "certificate-authority", "insecure-skip-tls-verify", "tls-server-name")
@@ -90,7 +94,7 @@ func (a Access) mergeInto(files configFiles) (context string, keyFile *configFil
 		setText(cluster, "tls-server-name", serverName)
 	}
 
-	keyFile, user := files.edit(users, a.Mark, home)
+	keyFile, user := files.edit(users, a.Mark, clusterFile)
 	keyFile.private = true
 	setText(user, "client-certificate-data", base64.StdEncoding.EncodeToString([]byte(admin.Public)))
 	setText(user, "client-key-data", base64.StdEncoding.EncodeToString([]byte(admin.Key)))
@@ -98,7 +102,7 @@ func (a Access) mergeInto(files configFiles) (context string, keyFile *configFil
 
 	existing, _ := files.find(contexts, context)
 	if existing == nil {
-		_, added := files.edit(contexts, context, home)
+		_, added := files.edit(contexts, context, clusterFile)
 		setText(added, "cluster", a.Mark)
 		setText(added, "user", a.Mark)
 	}
@@ -112,11 +116,14 @@ func (a Access) mergeInto(files configFiles) (context string, keyFile *configFil
 func (a Access) checkMarkIsFree(files configFiles, authority string) error {
 	clusterFile, cluster := files.find(clusters, a.Mark)
 	if found := textOf(cluster, "certificate-authority-data"); found != "" && found != authority {
-		return fmt.Errorf("the cluster %s in %s has another certificate authority: rename or delete that entry", a.Mark, clusterFile.path)
+		return fault.Errorf("the cluster %s in %s has another certificate authority", a.Mark, clusterFile.path).
+			WithFix("rename or delete that entry")
 	}
+
 	userFile, user := files.find(users, a.Mark)
 	if userFile != nil && clusterFile == nil && !isIssuedBy(user, a.Keys.CA.Public) {
-		return fmt.Errorf("the user %s in %s is not of this cluster: rename or delete that entry", a.Mark, userFile.path)
+		return fault.Errorf("the user %s in %s is not of this cluster", a.Mark, userFile.path).
+			WithFix("rename or delete that entry")
 	}
 	return nil
 }
@@ -129,6 +136,7 @@ func isIssuedBy(user *yaml.Node, authority string) bool {
 	return errors.Join(decodeErr, parseErr, err) == nil && certificates[0].CheckSignatureFrom(issuers[0]) == nil
 }
 
+// contextName returns the first of Name and Mark that no other cluster's context has.
 func (a Access) contextName(files configFiles) (string, error) {
 	for _, name := range []string{a.Name, a.Mark} {
 		file, context := files.find(contexts, name)
@@ -136,7 +144,7 @@ func (a Access) contextName(files configFiles) (string, error) {
 			return name, nil
 		}
 	}
-	return "", errors.New("the contexts " + a.Name + " and " + a.Mark + " are both of other clusters: rename one")
+	return "", fault.Errorf("the contexts %s and %s are both of other clusters", a.Name, a.Mark).WithFix("rename one")
 }
 
 // Unexport removes what Export added for a cluster, and the contexts that point at it.
@@ -156,11 +164,15 @@ func Unexport(path, mark string) error {
 	for _, file := range files {
 		file.remove(contexts, func(name string, context *yaml.Node) bool {
 			isOurs := textOf(context, "cluster") == mark
-			removed[name] = removed[name] || isOurs
-			userIsShared = userIsShared || (!isOurs && textOf(context, "user") == mark)
+			if isOurs {
+				removed[name] = true
+			} else if textOf(context, "user") == mark {
+				userIsShared = true
+			}
 			return isOurs
 		})
 	}
+
 	for _, file := range files {
 		file.remove(clusters, func(name string, _ *yaml.Node) bool { return name == mark })
 		file.remove(users, func(name string, _ *yaml.Node) bool { return name == mark && !userIsShared })

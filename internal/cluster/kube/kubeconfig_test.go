@@ -47,7 +47,8 @@ func newAccess(t *testing.T) Access {
 
 func writeConfig(t *testing.T, text string, mode fs.FileMode) string {
 	path := filepath.Join(t.TempDir(), "config")
-	check(t, errors.Join(os.WriteFile(path, []byte(text), mode), os.Chmod(path, mode)))
+	check(t, os.WriteFile(path, []byte(text), mode))
+	check(t, os.Chmod(path, mode)) // in spite of the umask
 	return path
 }
 
@@ -116,15 +117,19 @@ func TestExportMakesTheFilePrivateAndKeepsItsLinkAndUnknownFields(t *testing.T) 
 }
 
 func TestExportRenewsTheKeyInTheListedFileThatHasIt(t *testing.T) {
-	access, first, second := newAccess(t), writeConfig(t, workConfig, 0o644), filepath.Join(t.TempDir(), "new", "config")
+	access := newAccess(t)
+	first, second := writeConfig(t, workConfig, 0o644), filepath.Join(t.TempDir(), "new", "config")
 	_, _, err := Export(second, access)
 	check(t, err)
 	before := readText(t, second)
 
-	t.Setenv("KUBECONFIG", strings.Join([]string{filepath.Join(t.TempDir(), "missing"), first, "", second}, string(filepath.ListSeparator)))
+	listed := []string{filepath.Join(t.TempDir(), "missing"), first, "", second}
+	t.Setenv("KUBECONFIG", strings.Join(listed, string(filepath.ListSeparator)))
 	_, file, err := Export("", access)
 	check(t, err)
-	if file != second || readText(t, second) == before || strings.Contains(readText(t, first), "client-key") || modeOf(t, first) != 0o644 {
+	secondIsRenewed := file == second && readText(t, second) != before
+	firstIsUntouched := !strings.Contains(readText(t, first), "client-key") && modeOf(t, first) == 0o644
+	if !secondIsRenewed || !firstIsUntouched {
 		t.Errorf("the key went to %s, and the first file is %v:\n%s", file, modeOf(t, first), readText(t, first))
 	}
 	merged, err := clientcmd.NewDefaultClientConfigLoadingRules().Load()
@@ -135,10 +140,14 @@ func TestExportRenewsTheKeyInTheListedFileThatHasIt(t *testing.T) {
 }
 
 func TestExportRefusesWhatItWouldDamage(t *testing.T) {
+	namesake := strings.ReplaceAll(workConfig, "work", "dev-01")
+	namesake = strings.Replace(namesake, "x-tool: unknown-field", "certificate-authority-data: b3RoZXI=", 1)
+	const bothContexts = "contexts: [{name: dev, context: {cluster: a}}, {name: dev-01, context: {cluster: b}}]"
+
 	for name, text := range map[string]string{
-		"another cluster of the same name": strings.Replace(strings.ReplaceAll(workConfig, "work", "dev-01"), "x-tool: unknown-field", "certificate-authority-data: b3RoZXI=", 1),
+		"another cluster of the same name": namesake,
 		"another user of the same name":    "users: [{name: dev-01, user: {token: their-key}}]",
-		"both names of the context taken":  "contexts: [{name: dev, context: {cluster: a}}, {name: dev-01, context: {cluster: b}}]",
+		"both names of the context taken":  bothContexts,
 		"a cluster's spec":                 "apiVersion: cleat/v1\nkind: Cluster\n",
 		"no kubeconfig":                    "their-key",
 		"users that are no list":           "users: {a: their-key}",

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"cleat/internal/fault"
 )
 
 // LossKind is a kind of thing that does not survive the removal of its Node.
@@ -24,7 +26,7 @@ const (
 	LocalVolume LossKind = "data of PersistentVolume"
 )
 
-// Loss is one thing that ends with a Node.
+// Loss is a pod or data that is lost when its Node is removed.
 type Loss struct {
 	Kind               LossKind
 	Name, Node, Detail string
@@ -39,16 +41,29 @@ type Allow struct {
 func (a Allow) Check(loss Loss) error {
 	switch {
 	case loss.Kind == UnmanagedPod && !a.UnmanagedPods:
-		return fmt.Errorf("pod %s on %s has no controller, so nothing would start it again: move or delete it, or add --delete-unmanaged-pods",
-			loss.Name, loss.Node)
+		return fault.Errorf("pod %s on %s has no controller, so nothing would start it again", loss.Name, loss.Node).
+			WithFix("move or delete it, or add --delete-unmanaged-pods")
 	case loss.Kind == LocalVolume && !a.LocalVolumes:
-		return fmt.Errorf("the data of PersistentVolume %s (%s) is on server %s, and would be deleted with it: "+
-			"move the data and delete the volume, or add --delete-local-volumes", loss.Name, loss.Detail, loss.Node)
+		return fault.Errorf("the data of PersistentVolume %s (%s) is on server %s, and would be deleted with it",
+			loss.Name, loss.Detail, loss.Node,
+		).WithFix("move the data and delete the volume, or add --delete-local-volumes")
 	}
 	return nil
 }
 
-// Losses returns what would end with these Nodes.
+// checkPods refuses the first loss among these pods that was not accepted.
+func (a Allow) checkPods(pods []corev1.Pod) error {
+	for i := range pods {
+		for _, loss := range podLosses(&pods[i]) {
+			if err := a.Check(loss); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Losses returns what would be lost with these Nodes.
 func (c *Client) Losses(ctx context.Context, nodes []*corev1.Node) ([]Loss, error) {
 	if len(nodes) == 0 {
 		return nil, nil
@@ -70,7 +85,8 @@ func (c *Client) Losses(ctx context.Context, nodes []*corev1.Node) ([]Loss, erro
 		for i := range volumes.Items {
 			volume := &volumes.Items[i]
 			if claim := volume.Spec.ClaimRef; claim != nil && isStoredOn(volume, node, pods) {
-				losses = append(losses, Loss{LocalVolume, volume.Name, node.Name, "claim " + claim.Namespace + "/" + claim.Name})
+				detail := "claim " + claim.Namespace + "/" + claim.Name
+				losses = append(losses, Loss{Kind: LocalVolume, Name: volume.Name, Node: node.Name, Detail: detail})
 			}
 		}
 	}
@@ -81,9 +97,10 @@ func podLosses(pod *corev1.Pod) (losses []Loss) {
 	if isStatic(pod) || hasFinished(pod) || pod.DeletionTimestamp != nil {
 		return nil
 	}
-	name := pod.Namespace + "/" + pod.Name
+
+	name, node := pod.Namespace+"/"+pod.Name, pod.Spec.NodeName
 	if metav1.GetControllerOf(pod) == nil {
-		losses = append(losses, Loss{UnmanagedPod, name, pod.Spec.NodeName, "it has no controller"})
+		losses = append(losses, Loss{Kind: UnmanagedPod, Name: name, Node: node, Detail: "it has no controller"})
 	}
 	if pod.Namespace == system && pod.Labels["app.kubernetes.io/name"] == "cleat" {
 		return losses // the volume driver's emptyDir holds only its socket
@@ -98,7 +115,7 @@ func podLosses(pod *corev1.Pod) (losses []Loss) {
 		}
 	}
 	if len(volumes) > 0 {
-		losses = append(losses, Loss{PodData, name, pod.Spec.NodeName, strings.Join(volumes, ", ")})
+		losses = append(losses, Loss{Kind: PodData, Name: name, Node: node, Detail: strings.Join(volumes, ", ")})
 	}
 	return losses
 }
@@ -113,7 +130,8 @@ func isStoredOn(volume *corev1.PersistentVolume, node *corev1.Node, pods []corev
 
 	matches, err := nodeaffinity.NewLazyErrorNodeSelector(affinity.Required).Match(node)
 	mayMatch := matches || err != nil
-	return mayMatch && (isPath || namesNode(affinity.Required, node))
+	isLocal := isPath || namesNode(affinity.Required, node)
+	return mayMatch && isLocal
 }
 
 func usesClaim(pod *corev1.Pod, claim *corev1.ObjectReference) bool {
@@ -126,8 +144,10 @@ func usesClaim(pod *corev1.Pod, claim *corev1.ObjectReference) bool {
 func namesNode(selector *corev1.NodeSelector, node *corev1.Node) bool {
 	for _, term := range selector.NodeSelectorTerms {
 		for _, requirement := range slices.Concat(term.MatchExpressions, term.MatchFields) {
-			isSingle := requirement.Operator == corev1.NodeSelectorOpIn && len(requirement.Values) == 1
-			if isSingle && (requirement.Values[0] == node.Name || requirement.Values[0] == node.Labels[corev1.LabelHostname]) {
+			if requirement.Operator != corev1.NodeSelectorOpIn || len(requirement.Values) != 1 {
+				continue
+			}
+			if value := requirement.Values[0]; value == node.Name || value == node.Labels[corev1.LabelHostname] {
 				return true
 			}
 		}

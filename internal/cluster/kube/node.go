@@ -19,6 +19,12 @@ import (
 // ControlPlaneLabel is set by kubeadm as the last step of a control plane server's join.
 const ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
 
+// IsControlPlane reports whether a Node has finished joining as a part of the control plane.
+func IsControlPlane(node *corev1.Node) bool {
+	_, hasLabel := node.Labels[ControlPlaneLabel]
+	return hasLabel
+}
+
 // Nodes returns the Nodes by name.
 func (c *Client) Nodes(ctx context.Context) (map[string]*corev1.Node, error) {
 	list, err := c.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
@@ -46,29 +52,34 @@ func NotReady(node *corev1.Node) error {
 		if condition.Status == corev1.ConditionTrue {
 			return nil
 		}
-		return fmt.Errorf("it is not Ready: %s", cmp.Or(strings.TrimSuffix(condition.Message, "."), "its kubelet gives no reason"))
+		reason := cmp.Or(strings.TrimSuffix(condition.Message, "."), "its kubelet gives no reason")
+		return fmt.Errorf("it is not Ready: %s", reason)
 	}
 	return errors.New("it is not Ready: its kubelet has not reported")
 }
 
-// Unfit says why a Node is not both Ready and initialised, or returns nil.
-func Unfit(node *corev1.Node) error {
+// CheckUsable fails unless a Node is Ready, and the cloud controller has initialised it.
+func CheckUsable(node *corev1.Node) error {
 	if err := NotReady(node); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }) {
+
+	marksUninitialised := func(t corev1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }
+	if slices.ContainsFunc(node.Spec.Taints, marksUninitialised) {
 		return errors.New("cleat's controller has not initialised it")
 	}
 	return nil
 }
 
-// ServesAPI fails unless the API server on a control plane Node is ready.
-func (c *Client) ServesAPI(ctx context.Context, node string) error {
+// CheckAPIServer fails unless the API server on a control plane Node is ready.
+func (c *Client) CheckAPIServer(ctx context.Context, node string) error {
 	pod, err := c.CoreV1().Pods(system).Get(ctx, "kube-apiserver-"+node, metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("its API server: %w", err)
 	}
-	if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
+
+	saysReady := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
+	if !slices.ContainsFunc(pod.Status.Conditions, saysReady) {
 		return errors.New("its API server is not ready")
 	}
 	return nil
@@ -83,12 +94,14 @@ type nodePatch struct {
 	} `json:"spec,omitzero"`
 }
 
+// patchNode changes a Node, if it is still there.
 func (c *Client) patchNode(ctx context.Context, name string, patch nodePatch) error {
 	text, err := json.Marshal(patch)
 	if err == nil {
-		_, err = c.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, text, metav1.PatchOptions{FieldManager: fieldManager})
+		options := metav1.PatchOptions{FieldManager: fieldManager}
+		_, err = c.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, text, options)
 	}
-	if err = ignoreNotFound(err); err != nil {
+	if ignoreNotFound(err) != nil {
 		return fmt.Errorf("change Node %s: %w", name, err)
 	}
 	return nil
@@ -104,28 +117,41 @@ func (c *Client) Label(ctx context.Context, name string, labels map[string]strin
 	return c.patchNode(ctx, name, patch)
 }
 
-// LeaveLoadBalancers asks the controller to send no new connections to the named Nodes. busy reports whether there may be any.
-func (c *Client) LeaveLoadBalancers(ctx context.Context, nodes map[string]*corev1.Node, names []string) (busy bool, err error) {
+// LeaveLoadBalancers asks the controller to send no new connections to the named Nodes. They may have open ones if
+// one of them is Ready and a Service has a load balancer.
+func (c *Client) LeaveLoadBalancers(
+	ctx context.Context, nodes map[string]*corev1.Node, names []string,
+) (mayHaveConnections bool, err error) {
 	for _, name := range names {
 		if err := c.Label(ctx, name, map[string]string{corev1.LabelNodeExcludeBalancers: "true"}); err != nil {
 			return false, err
 		}
-		busy = busy || nodes[name] != nil && NotReady(nodes[name]) == nil
 	}
-	if !busy {
+
+	isReady := func(name string) bool { return nodes[name] != nil && NotReady(nodes[name]) == nil }
+	if !slices.ContainsFunc(names, isReady) {
 		return false, nil
 	}
-	services, err := c.CoreV1().Services("").List(ctx, metav1.ListOptions{})
+
+	services, err := c.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return false, fmt.Errorf("list the Services: %w", err)
 	}
-	return slices.ContainsFunc(services.Items, func(s corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 }), nil
+	hasLoadBalancer := func(s corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 }
+	return slices.ContainsFunc(services.Items, hasLoadBalancer), nil
 }
 
-// Cordon closes a Node to new pods, or opens it again.
-func (c *Client) Cordon(ctx context.Context, name string, closed bool) error {
+// Cordon closes a Node to new pods.
+func (c *Client) Cordon(ctx context.Context, name string) error {
 	var patch nodePatch
-	patch.Spec.Unschedulable = &closed
+	patch.Spec.Unschedulable = new(true)
+	return c.patchNode(ctx, name, patch)
+}
+
+// Uncordon opens a Node to new pods again.
+func (c *Client) Uncordon(ctx context.Context, name string) error {
+	var patch nodePatch
+	patch.Spec.Unschedulable = new(false)
 	return c.patchNode(ctx, name, patch)
 }
 

@@ -3,11 +3,12 @@ package kube
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"cleat/internal/fault"
 )
 
 const (
@@ -25,9 +26,9 @@ func readRegular(path string) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case !info.Mode().IsRegular():
-		return nil, errors.New("it is not a regular file: for the standard output, use --kubeconfig -")
+		return nil, fault.Errorf("it is not a regular file").WithFix("for the standard output, use --kubeconfig -")
 	case info.Size() > maxConfigSize:
-		return nil, fmt.Errorf("it is larger than %d MiB: name another file in --kubeconfig", maxConfigSize>>20)
+		return nil, fault.Errorf("it is larger than %d MiB", maxConfigSize>>20).WithFix("name another file in --kubeconfig")
 	}
 	return os.ReadFile(path) //nolint:gosec // the user's own
 }
@@ -67,8 +68,8 @@ func replaceFile(path string, old, text []byte, private bool) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = os.MkdirAll(filepath.Dir(target), 0o700) //nolint:gosec // the user's own
-	case err == nil && (!info.Mode().IsRegular() || info.Mode()&0o200 == 0):
-		err = errors.New("it is read-only, or not a regular file: name another in --kubeconfig")
+	case err == nil && !isWritableFile(info):
+		err = fault.Errorf("it is read-only, or not a regular file").WithFix("name another in --kubeconfig")
 	}
 	if err != nil {
 		return err
@@ -77,7 +78,7 @@ func replaceFile(path string, old, text []byte, private bool) error {
 	// This is the lock that kubectl takes.
 	lock, err := os.OpenFile(path+".lock", os.O_CREATE|os.O_EXCL, 0) //nolint:gosec // the user's own
 	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%w: wait for the program that is changing it, or delete that lock", err)
+		return fault.Wrap(err).WithFix("wait for the program that is changing it, or delete that lock")
 	} else if err != nil {
 		return err
 	}
@@ -89,12 +90,17 @@ func replaceFile(path string, old, text []byte, private bool) error {
 		return err
 	}
 	if !bytes.Equal(now, old) {
-		return errors.New("another program has just changed it: run this command again")
+		return fault.Errorf("another program has just changed it").WithFix("run this command again")
 	}
 	return writeAndRename(target, text, info, private)
 }
 
-// writeAndRename takes the owner and the mode from replaced, which is nil for a new file.
+func isWritableFile(info fs.FileInfo) bool {
+	return info.Mode().IsRegular() && info.Mode()&0o200 != 0
+}
+
+// writeAndRename writes a temporary file and renames it to path. It takes the owner and the mode from replaced, which
+// is nil for a new file.
 func writeAndRename(path string, text []byte, replaced fs.FileInfo, private bool) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), ".cleat-kubeconfig-") // only its owner can read it
 	if err != nil {
@@ -102,16 +108,21 @@ func writeAndRename(path string, text []byte, replaced fs.FileInfo, private bool
 	}
 	defer os.Remove(draft.Name())
 
-	_, err = draft.Write(text)
+	_, writeErr := draft.Write(text)
+
+	var modeErr error
 	if replaced != nil {
 		if owner, ok := replaced.Sys().(*syscall.Stat_t); ok {
 			_ = draft.Chown(int(owner.Uid), int(owner.Gid)) // this matters under sudo, and only root may
 		}
 		if !private {
-			err = errors.Join(err, draft.Chmod(replaced.Mode().Perm()))
+			modeErr = draft.Chmod(replaced.Mode().Perm())
 		}
 	}
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+
+	syncErr := draft.Sync()
+	closeErr := draft.Close()
+	if err := errors.Join(writeErr, modeErr, syncErr, closeErr); err != nil {
 		return err
 	}
 	return os.Rename(draft.Name(), path) //nolint:gosec // the user's own

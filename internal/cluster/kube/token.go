@@ -11,43 +11,45 @@ import (
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 )
 
-// fieldManager is cleat's name in server-side apply.
-const fieldManager = "cleat-provisioner"
-
-func tokenName(token string) string {
+// tokenSecretName returns the name of the Secret by which Kubernetes knows a bootstrap token.
+func tokenSecretName(token string) string {
 	id, _, _ := strings.Cut(token, ".")
 	return "bootstrap-token-" + id
 }
 
-// Invite makes a server's bootstrap token valid for a time.
-func (c *Client) Invite(ctx context.Context, server, token string, life time.Duration) error {
+// CreateToken makes a server's bootstrap token valid for a time, which lets the server join.
+func (c *Client) CreateToken(ctx context.Context, server, token string, life time.Duration) error {
 	id, secret, _ := strings.Cut(token, ".")
-	data := map[string][]byte{}
-	for key, value := range map[string]string{
-		"description": "For server " + server + " to join; deleted when it has", "token-id": id, "token-secret": secret,
-		"expiration":                     time.Now().Add(life).UTC().Format(time.RFC3339),
-		"usage-bootstrap-authentication": "true", "usage-bootstrap-signing": "true",
-		"auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
-	} {
-		data[key] = []byte(value)
+	data := map[string][]byte{
+		"description":                    []byte("For server " + server + " to join; deleted when it has"),
+		"token-id":                       []byte(id),
+		"token-secret":                   []byte(secret),
+		"expiration":                     []byte(time.Now().Add(life).UTC().Format(time.RFC3339)),
+		"usage-bootstrap-authentication": []byte("true"),
+		"usage-bootstrap-signing":        []byte("true"),
+		"auth-extra-groups":              []byte("system:bootstrappers:kubeadm:default-node-token"),
 	}
-	object := applycorev1.Secret(tokenName(token), system).WithType(corev1.SecretTypeBootstrapToken).WithData(data)
-	if _, err := c.CoreV1().Secrets(system).Apply(ctx, object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true}); err != nil {
+
+	object := applycorev1.Secret(tokenSecretName(token), system).WithType(corev1.SecretTypeBootstrapToken).WithData(data)
+	options := metav1.ApplyOptions{FieldManager: fieldManager, Force: true}
+	if _, err := c.CoreV1().Secrets(system).Apply(ctx, object, options); err != nil {
 		return fmt.Errorf("create the join token of %s: %w", server, err)
 	}
 	return nil
 }
 
-// Invited reports whether a token exists.
-func (c *Client) Invited(ctx context.Context, token string) (bool, error) {
-	_, err := c.CoreV1().Secrets(system).Get(ctx, tokenName(token), metav1.GetOptions{})
+// HasToken reports whether the cluster knows a bootstrap token.
+func (c *Client) HasToken(ctx context.Context, token string) (bool, error) {
+	_, err := c.CoreV1().Secrets(system).Get(ctx, tokenSecretName(token), metav1.GetOptions{})
 	return err == nil, ignoreNotFound(err)
 }
 
-// Withdraw deletes a token.
-func (c *Client) Withdraw(ctx context.Context, token string) error {
-	if err := ignoreNotFound(c.CoreV1().Secrets(system).Delete(ctx, tokenName(token), metav1.DeleteOptions{})); err != nil {
-		return fmt.Errorf("delete the join token %s/%s: %w", system, tokenName(token), err)
+// DeleteToken ends a bootstrap token, if the cluster knows it.
+func (c *Client) DeleteToken(ctx context.Context, token string) error {
+	name := tokenSecretName(token)
+	err := c.CoreV1().Secrets(system).Delete(ctx, name, metav1.DeleteOptions{})
+	if ignoreNotFound(err) != nil {
+		return fmt.Errorf("delete the join token %s/%s: %w", system, name, err)
 	}
 	return nil
 }

@@ -28,6 +28,7 @@ func valueOf(mapping *yaml.Node, key string) *yaml.Node {
 	return mapping.Content[i+1]
 }
 
+// textOf returns the text below a key, or "".
 func textOf(mapping *yaml.Node, key string) string {
 	value := valueOf(mapping, key)
 	switch {
@@ -41,8 +42,8 @@ func textOf(mapping *yaml.Node, key string) string {
 
 func isNull(node *yaml.Node) bool { return node == nil || node.ShortTag() == "!!null" }
 
-// field returns the value below a key, and adds it if it is missing.
-func field(mapping *yaml.Node, key string, kind yaml.Kind) *yaml.Node {
+// ensureField returns the value below a key. It adds one that is missing, and empties one of another kind.
+func ensureField(mapping *yaml.Node, key string, kind yaml.Kind) *yaml.Node {
 	value := valueOf(mapping, key)
 	if value == nil {
 		value = &yaml.Node{Kind: kind}
@@ -57,7 +58,7 @@ func field(mapping *yaml.Node, key string, kind yaml.Kind) *yaml.Node {
 func setText(mapping *yaml.Node, key, text string) {
 	var encoded yaml.Node
 	_ = encoded.Encode(text) // every string can be encoded
-	value := field(mapping, key, yaml.ScalarNode)
+	value := ensureField(mapping, key, yaml.ScalarNode)
 	value.Tag, value.Style, value.Value = encoded.Tag, encoded.Style, encoded.Value
 }
 

@@ -6,16 +6,15 @@ import (
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-
-	"cleat/internal/localkube/kubetest"
+	"k8s.io/client-go/kubernetes/fake"
 )
 
 func TestAJoiningServerGetsItsOwnEtcdTagAndNotTheLastOnes(t *testing.T) {
-	client := &Client{Interface: kubernetes.NewForConfigOrDie(kubetest.Start(t).Config)}
+	client := &Client{Interface: fake.NewClientset()}
 	configMaps := client.CoreV1().ConfigMaps(system)
 	_, err := configMaps.Create(t.Context(), &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: "kubeadm-config"}, Data: map[string]string{"ClusterConfiguration": "etcd:\n  local:\n    dataDir: /var/lib/etcd\n"},
+		ObjectMeta: metav1.ObjectMeta{Name: "kubeadm-config"},
+		Data:       map[string]string{"ClusterConfiguration": "etcd:\n  local:\n    dataDir: /var/lib/etcd\n"},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		t.Fatal(err)

@@ -1,0 +1,153 @@
+package cluster
+
+import (
+	"context"
+
+	"cleat/internal/cluster/addons"
+	"cleat/internal/cluster/infra"
+	"cleat/internal/cluster/kube"
+	"cleat/internal/cluster/state"
+)
+
+func (r *Run) addonOptions(layout state.Layout) addons.Options {
+	c := r.cluster.Spec
+	return addons.Options{
+		ClusterName:       r.cluster.Mark(),
+		ClusterID:         r.cluster.Record().ID,
+		Image:             c.CleatImage,
+		Registry:          c.Bootstrap.ImageRegistry,
+		PodCIDR:           c.Network.PodCIDR,
+		Proxy:             c.Bootstrap.Proxy,
+		NoProxy:           c.Bootstrap.NoProxy,
+		ControlPlaneCount: c.ControlPlane().Count,
+		Volumes:           layout.Cinder,
+		VolumeType:        c.Storage.VolumeType,
+		IgnoreVolumeZone:  c.Storage.IgnoreVolumeZone,
+	}
+}
+
+// planAddons adds to a plan the add-ons that differ from their manifests, and the credential that they need.
+func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
+	outdated := []string{"the pod network, the cloud controller and the volume driver"}
+	secret := secretPlan{isNew: true, issue: true}
+	if plan.Record.Initialised {
+		var err error
+		outdated, secret, err = r.outdatedAddons(ctx, plan.Record)
+		if err != nil {
+			plan.Warnf("the add-ons were not compared: %v", err)
+		}
+	}
+
+	if secret.issue && r.Credential == nil {
+		change := infra.Change{Action: infra.Create, Kind: "application credential", Name: r.cluster.Mark()}
+		plan.Changes = append(plan.Changes, change)
+		if !r.Cloud.MayCreateCredentials() {
+			plan.Problems.Addf("the cluster needs an application credential of its own, " +
+				"which Keystone does not let this login create: " +
+				"log in with a password, or make one and name its clouds.yaml or cloud.conf in --cluster-cloud-config")
+		}
+	}
+	for _, name := range outdated {
+		plan.Changes = append(plan.Changes, infra.Change{Action: infra.Update, Kind: "add-on", Name: name})
+	}
+
+	r.checkLogin(plan)
+	r.checkOverrides(plan, secret.isNew)
+}
+
+// outdatedAddons connects to the API at the record's address, and names what an update would write there.
+func (r *Run) outdatedAddons(ctx context.Context, record *state.Record) (names []string, secret secretPlan, err error) {
+	address := r.URL(record.Layout)
+	r.kube, err = r.newClient(address, r.secrets.PKI)
+	if err == nil {
+		err = r.kube.Ping(ctx)
+	}
+	if err != nil {
+		return nil, secretPlan{}, errUnreachable(address, err)
+	}
+
+	secret, err = r.planSecret(ctx, record)
+	if err != nil {
+		return nil, secretPlan{}, err
+	}
+	images, err := r.outdatedImages(ctx)
+	if err != nil {
+		return nil, secretPlan{}, err
+	}
+
+	// If this comparison fails, the plan still lists the Secret and the images.
+	names, err = addons.Outdated(ctx, r.kube.Config, r.addonOptions(record.Layout))
+	if secret.write {
+		names = append(names, "Secret/"+addons.SecretName)
+	}
+	for _, change := range images {
+		names = append(names, change.Name+" to "+change.Image)
+	}
+	return names, secret, err
+}
+
+// installAddons writes the Secret with the cloud's credential, and then the add-ons that use it.
+func (r *Run) installAddons(ctx context.Context) error {
+	options := r.addonOptions(r.cluster.Record().Layout)
+
+	var secret secretPlan
+	var outdated []string
+	err := kube.Retry(ctx, func() (err error) {
+		secret, err = r.planSecret(ctx, r.cluster.Record())
+		if err != nil {
+			return err
+		}
+		outdated, err = addons.Outdated(ctx, r.kube.Config, options)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+
+	if secret.write {
+		err := r.step(ctx, "give the cluster its cloud credential", func(ctx context.Context) error {
+			return r.writeSecret(ctx, secret)
+		})
+		if err != nil {
+			return err
+		}
+	}
+
+	if len(outdated) == 0 {
+		return nil
+	}
+	return r.step(ctx, "install the add-ons", func(ctx context.Context) error {
+		return kube.Retry(ctx, func() error {
+			_, err := addons.Apply(ctx, r.kube.Config, options)
+			return err
+		})
+	})
+}
+
+// outdatedImages compares kube-proxy and CoreDNS with the spec. kube-proxy may not run ahead of any API server, so it
+// moves to the spec's version only once all of the control plane has it.
+func (r *Run) outdatedImages(ctx context.Context) ([]kube.ImageChange, error) {
+	version := r.cluster.Spec.KubernetesVersion
+	behind := r.machines(func(m state.Machine) bool {
+		return m.IsControlPlane() && m.Inputs.KubernetesVersion != version
+	})
+	if len(behind) > 0 {
+		version = ""
+	}
+	return r.kube.OutdatedImages(ctx, r.cluster.Spec.Bootstrap.ImageRegistry, version)
+}
+
+func (r *Run) updateImages(ctx context.Context) error {
+	return kube.Retry(ctx, func() error {
+		changes, err := r.outdatedImages(ctx)
+		if err != nil {
+			return err
+		}
+		for _, change := range changes {
+			if err := r.step(ctx, "update "+change.Name, change.Apply); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,107 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/fault"
+)
+
+// ControlPlane is what a control plane server takes from the cluster when it joins.
+type ControlPlane struct {
+	Version string
+	// Names are those of its certificate, beside kubeadm's own.
+	Names []string
+	// Registry is empty for kubeadm's default.
+	Registry string
+	// EtcdTag is that of etcd's image, and is empty for kubeadm's default.
+	EtcdTag string
+}
+
+// PrepareControlPlane edits the configuration that kubeadm has stored in the cluster, from which the next control
+// plane server takes its settings. It keeps whatever else is in it.
+func (c *Client) PrepareControlPlane(ctx context.Context, want ControlPlane) error {
+	const name, key = "kubeadm-config", "ClusterConfiguration"
+	if err := c.admitAPIServer(ctx); err != nil {
+		return err
+	}
+	stored, err := c.CoreV1().ConfigMaps(system).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("read ConfigMap %s/%s: %w", system, name, err)
+	}
+
+	var document yaml.Node
+	err = yaml.Unmarshal([]byte(stored.Data[key]), &document)
+	isMapping := err == nil && len(document.Content) == 1 && document.Content[0].Kind == yaml.MappingNode
+	if !isMapping {
+		return Permanent(fault.Errorf("%s in ConfigMap %s/%s is not a YAML mapping", key, system, name).WithFix("correct it"))
+	}
+
+	root := document.Content[0]
+	changed, err := want.applyTo(root)
+	if err != nil || !changed {
+		return err
+	}
+
+	text, err := yaml.Marshal(root)
+	if err == nil {
+		stored.Data[key] = string(text)
+		_, err = c.CoreV1().ConfigMaps(system).Update(ctx, stored, metav1.UpdateOptions{FieldManager: fieldManager})
+	}
+	if err != nil {
+		return fmt.Errorf("write ConfigMap %s/%s: %w", system, name, err)
+	}
+	return nil
+}
+
+// applyTo writes the settings into kubeadm's ClusterConfiguration, and reports whether any differed.
+func (p ControlPlane) applyTo(root *yaml.Node) (changed bool, err error) {
+	set := func(mapping *yaml.Node, key, value string) {
+		node := ensureField(mapping, key, yaml.ScalarNode)
+		changed = changed || node.Value != value
+		node.SetString(value)
+	}
+
+	registry := cmp.Or(p.Registry, kubeadmRegistry)
+	set(root, "kubernetesVersion", "v"+p.Version)
+	set(root, "imageRepository", registry)
+	dns := ensureField(root, "dns", yaml.MappingNode)
+	set(dns, "imageRepository", registry+"/coredns")
+
+	// The comparison keeps an empty tag out of a configuration that has none.
+	if p.EtcdTag != textOf(valueOf(valueOf(root, "etcd"), "local"), "imageTag") {
+		etcd := ensureField(root, "etcd", yaml.MappingNode)
+		localEtcd := ensureField(etcd, "local", yaml.MappingNode)
+		set(localEtcd, "imageTag", p.EtcdTag)
+	}
+
+	apiServer := ensureField(root, "apiServer", yaml.MappingNode)
+	names := ensureField(apiServer, "certSANs", yaml.SequenceNode)
+	if slices.EqualFunc(names.Content, p.Names, func(have *yaml.Node, name string) bool { return have.Value == name }) {
+		return changed, nil
+	}
+	return true, names.Encode(p.Names)
+}
+
+// admitAPIServer lets the API servers reach the kubelets. Later patch releases of kubeadm rely on this binding, but
+// only their init and upgrade create it, and cleat upgrades by joining.
+func (c *Client) admitAPIServer(ctx context.Context) error {
+	const name = "kubeadm:apiserver-kubelet-client"
+	binding := &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:kubelet-api-admin"},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "kube-apiserver-kubelet-client"}},
+	}
+	_, err := c.RbacV1().ClusterRoleBindings().Create(ctx, binding, metav1.CreateOptions{FieldManager: fieldManager})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("create ClusterRoleBinding %s: %w", name, err)
+	}
+	return nil
+}
