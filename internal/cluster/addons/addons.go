@@ -71,14 +71,16 @@ func Apply(ctx context.Context, config *rest.Config, o Options) ([]string, error
 }
 
 func (c change) apply(ctx context.Context) error {
-	if c.remove != "" {
-		options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &c.remove}}
+	if c.deleteUID != "" {
+		options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &c.deleteUID}}
 		if err := c.api.Delete(ctx, c.name, options); err != nil && !apierrors.IsNotFound(err) {
 			return fmt.Errorf("delete add-on %s: %w", c, err)
 		}
 	}
+
 	if c.write != nil {
-		if _, err := c.api.Apply(ctx, c.name, c.write, metav1.ApplyOptions{FieldManager: fieldManager, Force: true}); err != nil {
+		options := metav1.ApplyOptions{FieldManager: fieldManager, Force: true}
+		if _, err := c.api.Apply(ctx, c.name, c.write, options); err != nil {
 			return fmt.Errorf("apply add-on %s: %w", c, err)
 		}
 	}

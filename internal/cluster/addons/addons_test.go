@@ -43,8 +43,8 @@ func options() addons.Options {
 	}
 }
 
-// rig is a cluster, and a connection to it that counts writes.
-type rig struct {
+// testCluster is a cluster, and a connection to it that counts writes.
+type testCluster struct {
 	kubernetes.Interface
 	config *rest.Config
 	o      addons.Options
@@ -55,8 +55,8 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func newRig(cluster *localkube.Cluster) *rig {
-	r := &rig{Interface: cluster.Client, config: rest.CopyConfig(cluster.Config), o: options()}
+func newTestCluster(cluster *localkube.Cluster) *testCluster {
+	r := &testCluster{Interface: cluster.Client, config: rest.CopyConfig(cluster.Config), o: options()}
 	r.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {
 			if request.Method != http.MethodGet {
@@ -80,7 +80,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 }
 
 // converge returns what Apply wrote, having checked that Outdated foretold it and that a second pass writes nothing.
-func (r *rig) converge(t *testing.T) []string {
+func (r *testCluster) converge(t *testing.T) []string {
 	t.Helper()
 	r.writes = 0
 	outdated := must(addons.Outdated(t.Context(), r.config, r.o))(t)
@@ -98,19 +98,19 @@ func (r *rig) converge(t *testing.T) []string {
 	return applied
 }
 
-func (r *rig) wantWrites(t *testing.T, want ...string) {
+func (r *testCluster) wantWrites(t *testing.T, want ...string) {
 	t.Helper()
 	if diff := cmp.Diff(want, r.converge(t), cmpopts.SortSlices(strings.Compare), cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("writes (-want +got):\n%s", diff)
 	}
 }
 
-func (r *rig) deployment(t *testing.T, name string) *appsv1.Deployment {
+func (r *testCluster) deployment(t *testing.T, name string) *appsv1.Deployment {
 	t.Helper()
 	return must(r.AppsV1().Deployments(addons.Namespace).Get(t.Context(), path.Base(name), get))(t)
 }
 
-func (r *rig) pod(t *testing.T, name string) corev1.PodSpec {
+func (r *testCluster) pod(t *testing.T, name string) corev1.PodSpec {
 	t.Helper()
 	if strings.HasPrefix(name, "Deployment/") {
 		return r.deployment(t, name).Spec.Template.Spec
@@ -118,27 +118,34 @@ func (r *rig) pod(t *testing.T, name string) corev1.PodSpec {
 	return must(r.AppsV1().DaemonSets(addons.Namespace).Get(t.Context(), path.Base(name), get))(t).Spec.Template.Spec
 }
 
-func (r *rig) patchController(t *testing.T, kind types.PatchType, patch string) {
+func (r *testCluster) patchController(t *testing.T, kind types.PatchType, patch string) {
 	t.Helper()
-	must(r.AppsV1().Deployments(addons.Namespace).Patch(t.Context(), path.Base(controller), kind, []byte(patch), metav1.PatchOptions{}))(t)
+	deployments := r.AppsV1().Deployments(addons.Namespace)
+	must(deployments.Patch(t.Context(), path.Base(controller), kind, []byte(patch), metav1.PatchOptions{}))(t)
 }
 
-func (r *rig) class(t *testing.T) *storagev1.StorageClass {
+func (r *testCluster) class(t *testing.T) *storagev1.StorageClass {
 	t.Helper()
 	return must(r.StorageV1().StorageClasses().Get(t.Context(), path.Base(class), get))(t)
 }
 
 // The steps build on each other, as the updates of a cluster do.
-func TestLifeOfACluster(t *testing.T) {
+func TestEachChangeOfAClusterWritesOnlyTheAddonsThatItConcerns(t *testing.T) {
 	t.Parallel()
-	r := newRig(kubetest.Start(t))
+	r := newTestCluster(kubetest.Start(t))
 	for _, step := range []struct {
 		name string
 		run  func(*testing.T)
 	}{
-		{"without volumes", r.withoutVolumes}, {"with volumes", r.withVolumes}, {"image and registry", r.images},
-		{"volume type and zones", r.volumeType}, {"another default class", r.anotherDefault},
-		{"changes by others", r.drift}, {"proxy", r.proxy}, {"three control plane servers", r.grow},
+		{name: "without volumes", run: r.withoutVolumes},
+		{name: "on a new Node", run: r.startsOnANewNode},
+		{name: "with volumes", run: r.withVolumes},
+		{name: "image and registry", run: r.images},
+		{name: "volume type and zones", run: r.volumeType},
+		{name: "another default class", run: r.anotherDefault},
+		{name: "changes by others", run: r.drift},
+		{name: "proxy", run: r.proxy},
+		{name: "three control plane servers", run: r.grow},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -146,10 +153,11 @@ func TestLifeOfACluster(t *testing.T) {
 	}
 }
 
-func (r *rig) withoutVolumes(t *testing.T) {
+func (r *testCluster) withoutVolumes(t *testing.T) {
 	r.o.Volumes = false
 	applied := r.converge(t)
-	if !slices.Contains(applied, flannel) || !slices.Contains(applied, controller) || strings.Contains(strings.Join(applied, " "), "csi") {
+	hasDriver := strings.Contains(strings.Join(applied, " "), "csi")
+	if !slices.Contains(applied, flannel) || !slices.Contains(applied, controller) || hasDriver {
 		t.Errorf("applied %q", applied)
 	}
 	var network struct{ Network string }
@@ -159,32 +167,47 @@ func (r *rig) withoutVolumes(t *testing.T) {
 	}
 	pod := r.pod(t, controller)
 	for _, arg := range []string{
-		"--cluster-name=dev.k8s.local-$$(HOME)", "--cluster-id=1a2b3c", "--configure-cloud-routes=false", "--cluster-cidr=10.244.0.0/16",
+		"--cluster-name=dev.k8s.local-$$(HOME)", "--cluster-id=1a2b3c",
+		"--configure-cloud-routes=false", "--cluster-cidr=10.244.0.0/16",
 		"--cloud-config=" + path.Join(path.Dir(addons.CAPath), addons.ConfigKey),
 	} {
 		if !slices.Contains(pod.Containers[0].Args, arg) {
 			t.Errorf("the controller lacks %s: %q", arg, pod.Containers[0].Args)
 		}
 	}
-	if mount := pod.Containers[0].VolumeMounts[0]; pod.Volumes[0].Secret.SecretName != addons.SecretName || mount.MountPath != path.Dir(addons.CAPath) {
+	mount := pod.Containers[0].VolumeMounts[0]
+	if pod.Volumes[0].Secret.SecretName != addons.SecretName || mount.MountPath != path.Dir(addons.CAPath) {
 		t.Errorf("the controller mounts %v at %v", pod.Volumes[0], mount)
 	}
 	if replicas := *r.deployment(t, controller).Spec.Replicas; replicas != 1 {
 		t.Errorf("%d replicas for one server", replicas)
 	}
+}
+
+// startsOnANewNode checks the add-ons without which no Node gets Ready and initialised.
+func (r *testCluster) startsOnANewNode(t *testing.T) {
 	for _, name := range []string{controller, flannel} {
-		for _, taint := range []string{"node-role.kubernetes.io/control-plane", "node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized"} {
-			pod := r.pod(t, name)
-			if !pod.HostNetwork || !slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool {
-				return t.Operator == corev1.TolerationOpExists && t.Effect == "" && (t.Key == "" || t.Key == taint)
-			}) {
+		pod := r.pod(t, name)
+		for _, taint := range []string{
+			"node-role.kubernetes.io/control-plane",
+			"node.kubernetes.io/not-ready",
+			"node.cloudprovider.kubernetes.io/uninitialized",
+		} {
+			if !pod.HostNetwork || !tolerates(pod, taint) {
 				t.Errorf("%s cannot start on a new Node with the taint %s", name, taint)
 			}
 		}
 	}
 }
 
-func (r *rig) withVolumes(t *testing.T) {
+func tolerates(pod corev1.PodSpec, taint string) bool {
+	return slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool {
+		keyMatches := t.Key == "" || t.Key == taint
+		return keyMatches && t.Operator == corev1.TolerationOpExists && t.Effect == ""
+	})
+}
+
+func (r *testCluster) withVolumes(t *testing.T) {
 	r.o.Volumes = true
 	r.wantWrites(t, csiController, csiNode, class, "CSIDriver/cinder.csi.openstack.org",
 		"ServiceAccount/cleat-csi-controller", "Role/cleat-csi-controller", "RoleBinding/cleat-csi-controller",
@@ -193,16 +216,20 @@ func (r *rig) withVolumes(t *testing.T) {
 		t.Errorf("the class is %v", got)
 	}
 	pod := r.pod(t, csiController)
-	if !slices.Contains(pod.Containers[0].Args, "--cluster=1a2b3c") || !strings.Contains(pod.Affinity.NodeAffinity.String(), "control-plane") ||
-		strings.Contains(pod.String(), "snapshotter") {
+	hasClusterID := slices.Contains(pod.Containers[0].Args, "--cluster=1a2b3c")
+	isOnControlPlane := strings.Contains(pod.Affinity.NodeAffinity.String(), "control-plane")
+	if !hasClusterID || !isOnControlPlane || strings.Contains(pod.String(), "snapshotter") {
 		t.Errorf("the driver's controller is %v", pod)
 	}
-	if pod := r.pod(t, csiNode); slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Secret != nil }) || *pod.AutomountServiceAccountToken {
+
+	pod = r.pod(t, csiNode)
+	mountsSecret := slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Secret != nil })
+	if mountsSecret || *pod.AutomountServiceAccountToken {
 		t.Errorf("a node pod has a credential: %v", pod)
 	}
 }
 
-func (r *rig) images(t *testing.T) {
+func (r *testCluster) images(t *testing.T) {
 	r.o.Image = "images.test/cleat:2"
 	r.wantWrites(t, controller, csiController, csiNode)
 	r.o.Registry = "mirror.test:5000/k8s/"
@@ -210,15 +237,19 @@ func (r *rig) images(t *testing.T) {
 	for _, name := range []string{flannel, controller, csiController, csiNode} {
 		pod := r.pod(t, name)
 		for _, c := range slices.Concat(pod.InitContainers, pod.Containers) {
-			mirrored := strings.HasPrefix(c.Image, "mirror.test:5000/k8s/sig-storage/") || strings.HasPrefix(c.Image, "mirror.test:5000/k8s/flannel-io/")
-			if c.Name == "cleat" && c.Image != r.o.Image || c.Name != "cleat" && !mirrored {
+			isRight := strings.HasPrefix(c.Image, "mirror.test:5000/k8s/sig-storage/") ||
+				strings.HasPrefix(c.Image, "mirror.test:5000/k8s/flannel-io/")
+			if c.Name == "cleat" {
+				isRight = c.Image == r.o.Image
+			}
+			if !isRight {
 				t.Errorf("%s runs %s as %s", name, c.Image, c.Name)
 			}
 		}
 	}
 }
 
-func (r *rig) volumeType(t *testing.T) {
+func (r *testCluster) volumeType(t *testing.T) {
 	for _, name := range []string{"fast: \"ssd\"", "slow", ""} {
 		r.o.VolumeType = name
 		r.wantWrites(t, class)
@@ -238,8 +269,11 @@ func (r *rig) volumeType(t *testing.T) {
 	}
 }
 
-func (r *rig) anotherDefault(t *testing.T) {
-	other := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "nfs", Annotations: map[string]string{isDefault: "true"}}, Provisioner: "nfs.test"}
+func (r *testCluster) anotherDefault(t *testing.T) {
+	other := &storagev1.StorageClass{
+		ObjectMeta:  metav1.ObjectMeta{Name: "nfs", Annotations: map[string]string{isDefault: "true"}},
+		Provisioner: "nfs.test",
+	}
 	must(r.StorageV1().StorageClasses().Create(t.Context(), other, metav1.CreateOptions{}))(t)
 	r.wantWrites(t, class)
 	if r.class(t).Annotations[isDefault] == "true" {
@@ -247,7 +281,7 @@ func (r *rig) anotherDefault(t *testing.T) {
 	}
 }
 
-func (r *rig) drift(t *testing.T) {
+func (r *testCluster) drift(t *testing.T) {
 	if err := r.RbacV1().ClusterRoles().Delete(t.Context(), "flannel", metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)
 	}
@@ -272,7 +306,7 @@ func (r *rig) drift(t *testing.T) {
 	r.wantWrites(t)
 }
 
-func (r *rig) proxy(t *testing.T) {
+func (r *testCluster) proxy(t *testing.T) {
 	r.o.NoProxy = []string{".internal", "10.0.0.0/8"}
 	for _, password := range []string{"first-password", "second-password"} {
 		r.o.Proxy = "http://user:" + password + "@proxy.test:3128"
@@ -283,15 +317,16 @@ func (r *rig) proxy(t *testing.T) {
 		}
 		for _, name := range []string{controller, csiController} {
 			text := string(must(json.Marshal(r.deployment(t, name)))(t))
-			if strings.Contains(text, password) || !strings.Contains(text, `"$(KUBERNETES_SERVICE_HOST),.internal,10.0.0.0/8"`) ||
-				strings.Count(text, `"name":"HTTPS_PROXY"`) != 1 {
+			hasNoProxy := strings.Contains(text, `"$(KUBERNETES_SERVICE_HOST),.internal,10.0.0.0/8"`)
+			if strings.Contains(text, password) || !hasNoProxy || strings.Count(text, `"name":"HTTPS_PROXY"`) != 1 {
 				t.Errorf("%s is %s", name, text)
 			}
 		}
 	}
 	r.o.Proxy = ""
 	r.wantWrites(t, proxySecret, controller, csiController)
-	if _, err := r.CoreV1().Secrets(addons.Namespace).Get(t.Context(), path.Base(proxySecret), get); !apierrors.IsNotFound(err) {
+	_, err := r.CoreV1().Secrets(addons.Namespace).Get(t.Context(), path.Base(proxySecret), get)
+	if !apierrors.IsNotFound(err) {
 		t.Errorf("the proxy's Secret is left: %v", err)
 	}
 	if env := r.pod(t, controller).Containers[0].Env; len(env) != 1 || env[0].Name != "GODEBUG" {
@@ -299,7 +334,7 @@ func (r *rig) proxy(t *testing.T) {
 	}
 }
 
-func (r *rig) grow(t *testing.T) {
+func (r *testCluster) grow(t *testing.T) {
 	r.o.ControlPlaneCount = 3
 	r.wantWrites(t, controller, csiController)
 	if replicas := *r.deployment(t, controller).Spec.Replicas; replicas != 2 {

@@ -16,52 +16,72 @@ const (
 	volumeTypeParameter        = "type"
 )
 
-// compareClass never changes which class new claims get. Once cleat's class exists it is the operator's to edit, and
-// only its volume type follows the spec.
+// compareClass is compare for the StorageClass. It never changes which class new claims get. Once cleat's class exists
+// it is the operator's to edit, and only its volume type follows the spec.
 func (p *planner) compareClass(ctx context.Context, want *storagev1.StorageClass) (change, error) {
 	unchanged := change{kind: want.Kind, name: want.Name}
 	classes, err := p.client.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return unchanged, fmt.Errorf("list the StorageClasses: %w", err)
 	}
-	var have, otherDefault *storagev1.StorageClass
-	for i := range classes.Items {
-		class := &classes.Items[i]
-		if class.Name == want.Name {
-			have = class
-		} else if isDefault(class) && (otherDefault == nil || otherDefault.CreationTimestamp.Before(&class.CreationTimestamp)) {
-			otherDefault = class
-		}
-	}
 
+	have, otherDefault := findClasses(classes.Items, want.Name)
 	if have == nil {
 		if otherDefault == nil {
 			metav1.SetMetaDataAnnotation(&want.ObjectMeta, defaultClassAnnotation, "true")
 		}
-		return p.writing(want)
+		return p.changeToApply(want)
+	}
+	if !isManaged(have) {
+		return unchanged, nil
 	}
 
 	volumeType := want.Parameters[volumeTypeParameter]
-	retyped := have.Parameters[volumeTypeParameter] != volumeType
-	superseded := isDefault(have) && otherDefault != nil && !otherDefault.CreationTimestamp.Before(&have.CreationTimestamp)
-	if !isManaged(have) || (!retyped && !superseded) {
+	typeChanges := have.Parameters[volumeTypeParameter] != volumeType
+	hasNewerDefault := otherDefault != nil && !otherDefault.CreationTimestamp.Before(&have.CreationTimestamp)
+	isSuperseded := isDefault(have) && hasNewerDefault
+	if !typeChanges && !isSuperseded {
 		return unchanged, nil
 	}
 
 	edited := withVolumeType(have, volumeType)
 	edited.TypeMeta = want.TypeMeta
-	if superseded { // or the class would be the newest default once it is made again
-		for _, annotation := range []string{defaultClassAnnotation, betaDefaultClassAnnotation} {
-			if edited.Annotations[annotation] == "true" {
-				edited.Annotations[annotation] = "false"
-			}
-		}
+	if isSuperseded {
+		// If the class kept its mark, it would be the newest default as soon as it is created again.
+		unmarkDefault(edited)
 	}
-	c, err := p.writing(edited)
-	if retyped { // the parameters of a class cannot change; its volumes outlive it
-		c.remove = have.UID
+
+	c, err := p.changeToApply(edited)
+	if typeChanges {
+		// The parameters of a class cannot change, so it is deleted and created again. Its volumes outlive it.
+		c.deleteUID = have.UID
 	}
 	return c, err
+}
+
+// findClasses returns the class of that name, and the newest default class among the others. Either may be nil.
+func findClasses(classes []storagev1.StorageClass, name string) (named, otherDefault *storagev1.StorageClass) {
+	for i := range classes {
+		class := &classes[i]
+		if class.Name == name {
+			named = class
+			continue
+		}
+
+		isNewer := otherDefault == nil || otherDefault.CreationTimestamp.Before(&class.CreationTimestamp)
+		if isDefault(class) && isNewer {
+			otherDefault = class
+		}
+	}
+	return named, otherDefault
+}
+
+func unmarkDefault(class *storagev1.StorageClass) {
+	for _, annotation := range []string{defaultClassAnnotation, betaDefaultClassAnnotation} {
+		if class.Annotations[annotation] == "true" {
+			class.Annotations[annotation] = "false"
+		}
+	}
 }
 
 func isDefault(class *storagev1.StorageClass) bool {

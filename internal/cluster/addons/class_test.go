@@ -13,7 +13,7 @@ import (
 
 func TestUpdateKeepsWhatTheOperatorOwnsOrHasEdited(t *testing.T) {
 	t.Parallel()
-	r := newRig(kubetest.Start(t))
+	r := newTestCluster(kubetest.Start(t))
 	classes := r.StorageV1().StorageClasses()
 	reset := func(t *testing.T, existing ...*storagev1.StorageClass) {
 		t.Helper()
@@ -29,7 +29,10 @@ func TestUpdateKeepsWhatTheOperatorOwnsOrHasEdited(t *testing.T) {
 
 	for _, annotation := range []string{isDefault, "storageclass.beta.kubernetes.io/is-default-class"} {
 		t.Run("a default class that exists", func(t *testing.T) {
-			reset(t, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "keep", Annotations: map[string]string{annotation: "true"}}, Provisioner: "nfs.test"})
+			reset(t, &storagev1.StorageClass{
+				ObjectMeta:  metav1.ObjectMeta{Name: "keep", Annotations: map[string]string{annotation: "true"}},
+				Provisioner: "nfs.test",
+			})
 			if r.class(t).Annotations[isDefault] == "true" {
 				t.Errorf("cinder has taken the default from a class with %s", annotation)
 			}
@@ -45,7 +48,8 @@ func TestUpdateKeepsWhatTheOperatorOwnsOrHasEdited(t *testing.T) {
 
 		r.o.VolumeType = "fast"
 		r.wantWrites(t, class)
-		if got := r.class(t); got.Parameters["type"] != "fast" || got.Annotations[isDefault] != "false" || len(got.MountOptions) != 1 {
+		got := r.class(t)
+		if got.Parameters["type"] != "fast" || got.Annotations[isDefault] != "false" || len(got.MountOptions) != 1 {
 			t.Errorf("the class is %v", got)
 		}
 	})
@@ -70,7 +74,10 @@ func TestUpdateKeepsWhatTheOperatorOwnsOrHasEdited(t *testing.T) {
 		must(r.CoreV1().ConfigMaps(addons.Namespace).Update(t.Context(), settings, metav1.UpdateOptions{}))(t)
 		r.wantWrites(t)
 
-		theirs := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "cleat-proxy"}, StringData: map[string]string{"url": "theirs"}}
+		theirs := &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: "cleat-proxy"},
+			StringData: map[string]string{"url": "theirs"},
+		}
 		must(r.CoreV1().Secrets(addons.Namespace).Create(t.Context(), theirs, metav1.CreateOptions{}))(t)
 		r.o.Proxy = "http://proxy.test"
 		if names, err := addons.Apply(t.Context(), r.config, r.o); err == nil {

@@ -3,7 +3,6 @@ package addons
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,7 +18,7 @@ const csiControllerName = "cleat-csi-controller"
 // them, which they need to take up [BlockStorage] ignore-volume-az.
 const ignoreZoneAnnotation = "cleat.v1/ignore-volume-zone"
 
-// Inspect looks at the add-ons' objects other than the workloads, which are Unready's. It returns a line for each that
+// Inspect looks at the add-ons' objects, except the workloads, which Unready checks. It returns a line for each that
 // is missing, and a warning if the operator's own StorageClass keeps the spec from taking effect.
 func Inspect(ctx context.Context, config *rest.Config, o Options) (missing, warnings []string, err error) {
 	objects, err := render(o)
@@ -31,17 +30,19 @@ func Inspect(ctx context.Context, config *rest.Config, o Options) (missing, warn
 		return nil, nil, fmt.Errorf("connect to the Kubernetes API: %w", err)
 	}
 	cloudConfig := &corev1.Secret{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: SecretName},
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: SecretName},
 	}
 
 	for _, object := range append(withProxy(objects, o, nil), cloudConfig) {
-		c, err := p.writing(object)
+		c, err := p.changeToApply(object)
 		if err != nil {
 			return nil, nil, err
 		}
 		if c.kind == "Deployment" || c.kind == "DaemonSet" {
 			continue
 		}
+
 		have, err := c.api.Get(ctx, c.name, metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
@@ -51,27 +52,25 @@ func Inspect(ctx context.Context, config *rest.Config, o Options) (missing, warn
 		case c.kind == "StorageClass" && !isManaged(have):
 			volumeType, _, _ := unstructured.NestedString(have.Object, "parameters", volumeTypeParameter)
 			if o.VolumeType != "" && volumeType != o.VolumeType {
-				warnings = append(warnings, fmt.Sprintf("%s is not cleat's, so storage.volumeType has no effect: delete the class to have cleat make it again", c))
+				warnings = append(warnings, c.String()+" is not cleat's, so storage.volumeType has no effect: "+
+					"delete the class to have cleat make it again")
 			}
 		}
 	}
 	return missing, warnings, nil
 }
 
-// IgnoresVolumeZone returns the IgnoreVolumeZone with which the volume driver was installed, if it is.
-func IgnoresVolumeZone(ctx context.Context, client kubernetes.Interface) (ignores, installed bool, err error) {
+// IgnoresVolumeZone returns the IgnoreVolumeZone with which the volume driver was installed. known is false if the
+// driver is not installed, or somebody has removed its annotation.
+func IgnoresVolumeZone(ctx context.Context, client kubernetes.Interface) (ignores, known bool, err error) {
 	driver, err := client.AppsV1().Deployments(Namespace).Get(ctx, csiControllerName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return false, false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, false, fmt.Errorf("read add-on Deployment/%s: %w", csiControllerName, err)
 	}
-	pod := driver.Spec.Template
-	if value, marked := pod.Annotations[ignoreZoneAnnotation]; marked {
-		return value == "true", true, nil
-	}
 
-	// A driver without the annotation has --strict-topology unless it ignores zones.
-	isStrict := func(c corev1.Container) bool { return slices.Contains(c.Args, "--strict-topology") }
-	return !slices.ContainsFunc(pod.Spec.Containers, isStrict), true, nil
+	value, known := driver.Spec.Template.Annotations[ignoreZoneAnnotation]
+	return value == "true", known, nil
 }

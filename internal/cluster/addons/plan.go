@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -27,6 +26,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"cleat/internal/fault"
 )
 
 const (
@@ -35,14 +36,17 @@ const (
 	hashAnnotation = "cleat/applied"
 )
 
-var errForeign = errors.New("one of that name exists that cleat did not make, and it is not overwritten: delete or rename it")
+var errForeign = fault.Errorf("one of that name exists that cleat did not make, and it is not overwritten").
+	WithFix("delete or rename it")
 
 // change is what one object needs: a deletion, an apply, or one after the other.
 type change struct {
 	api        dynamic.ResourceInterface
 	kind, name string
-	remove     types.UID
-	write      *unstructured.Unstructured
+	// deleteUID, if set, is the UID of the object to delete.
+	deleteUID types.UID
+	// write, if set, is the object to apply.
+	write *unstructured.Unstructured
 }
 
 func (c change) String() string { return c.kind + "/" + c.name }
@@ -54,6 +58,7 @@ type planner struct {
 	types   managedfields.TypeConverter
 }
 
+// plan returns the changes that would bring the cluster's add-ons into line with their manifests.
 func plan(ctx context.Context, config *rest.Config, o Options) ([]change, error) {
 	objects, err := render(o)
 	if err != nil {
@@ -63,12 +68,14 @@ func plan(ctx context.Context, config *rest.Config, o Options) ([]change, error)
 	if err != nil {
 		return nil, fmt.Errorf("connect to the Kubernetes API: %w", err)
 	}
+
 	proxy, err := p.client.CoreV1().Secrets(Namespace).Get(ctx, proxySecretName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		proxy = nil
 	} else if err != nil {
 		return nil, fmt.Errorf("read add-on Secret/%s: %w", proxySecretName, err)
 	}
+
 	var changes []change
 	for _, object := range withProxy(objects, o, proxy) {
 		c, err := p.compare(ctx, object)
@@ -79,9 +86,12 @@ func plan(ctx context.Context, config *rest.Config, o Options) ([]change, error)
 			changes = append(changes, c)
 		}
 	}
-	if o.Proxy == "" && proxy != nil && proxy.Annotations[hashAnnotation] != "" {
+
+	proxyIsOurs := proxy != nil && proxy.Annotations[hashAnnotation] != ""
+	proxyIsUnused := o.Proxy == ""
+	if proxyIsOurs && proxyIsUnused {
 		secrets := p.objects.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(Namespace)
-		changes = append(changes, change{api: secrets, kind: "Secret", name: proxy.Name, remove: proxy.UID})
+		changes = append(changes, change{api: secrets, kind: "Secret", name: proxy.Name, deleteUID: proxy.UID})
 	}
 	return changes, nil
 }
@@ -100,23 +110,26 @@ func newPlanner(config *rest.Config) (*planner, error) {
 	return &planner{client: client, objects: objects, types: applyconfigurations.NewTypeConverter(scheme.Scheme)}, nil
 }
 
-// withProxy adds the proxy, if there is one. proxy is its Secret in the cluster, or nil.
-func withProxy(objects []runtime.Object, o Options, proxy *corev1.Secret) []runtime.Object {
-	if o.Proxy != "" {
-		proxy = proxySecret(o.Proxy, proxy)
-		objects = slices.Insert(objects, 0, runtime.Object(proxy))
+// withProxy adds the proxy's Secret to the objects and has the Deployments use it, if the options name a proxy.
+// stored is that Secret as the cluster has it, or nil.
+func withProxy(objects []runtime.Object, o Options, stored *corev1.Secret) []runtime.Object {
+	if o.Proxy == "" {
+		return objects
 	}
+
+	secret := proxySecret(o.Proxy, stored)
 	for _, object := range objects {
-		if deployment, ok := object.(*appsv1.Deployment); ok && o.Proxy != "" {
-			useProxy(&deployment.Spec.Template, proxy, o.NoProxy)
+		if deployment, ok := object.(*appsv1.Deployment); ok {
+			useProxy(&deployment.Spec.Template, secret, o.NoProxy)
 		}
 	}
-	return objects
+	return slices.Insert(objects, 0, runtime.Object(secret))
 }
 
 // resourceOf returns the API of an object's kind and namespace.
 func (p *planner) resourceOf(object *unstructured.Unstructured) dynamic.ResourceInterface {
-	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind()) // right for the built-in kinds of the manifests
+	// The guess is right for the built-in kinds of the manifests, and spares a request for discovery.
+	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
 	return p.objects.Resource(resource).Namespace(object.GetNamespace())
 }
 
@@ -125,10 +138,11 @@ func (p *planner) compare(ctx context.Context, object runtime.Object) (change, e
 	if class, ok := object.(*storagev1.StorageClass); ok {
 		return p.compareClass(ctx, class)
 	}
-	c, err := p.writing(object)
+	c, err := p.changeToApply(object)
 	if err != nil {
 		return c, err
 	}
+
 	want := c.write
 	have, err := c.api.Get(ctx, c.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -136,13 +150,15 @@ func (p *planner) compare(ctx context.Context, object runtime.Object) (change, e
 	} else if err != nil {
 		return c, err
 	}
+
 	if !madeByCleat(have) {
 		return c, errForeign
 	}
 	if mustReplace(want, have) {
-		c.remove = have.GetUID()
+		c.deleteUID = have.GetUID()
 		return c, nil
 	}
+
 	current, err := p.isCurrent(want, have)
 	if current {
 		c.write = nil
@@ -150,42 +166,48 @@ func (p *planner) compare(ctx context.Context, object runtime.Object) (change, e
 	return c, err
 }
 
-// writing returns the change that applies an object.
-func (p *planner) writing(object runtime.Object) (change, error) {
-	want, err := stamp(object)
+// changeToApply returns the change that applies an object.
+func (p *planner) changeToApply(object runtime.Object) (change, error) {
+	want, err := withHash(object)
 	if err != nil {
 		return change{kind: object.GetObjectKind().GroupVersionKind().Kind}, err
 	}
 	return change{api: p.resourceOf(want), kind: want.GetKind(), name: want.GetName(), write: want}, nil
 }
 
-// madeByCleat is also true of one of cleat's objects that somebody has edited, or restored from a copy.
+// madeByCleat reports whether an object is cleat's, even if somebody has edited it or restored it from a copy.
 func madeByCleat(object metav1.Object) bool {
 	return object.GetAnnotations()[hashAnnotation] != "" || isManaged(object)
 }
 
 // isManaged reports whether cleat has applied this very object, and not only one of which it is a copy.
 func isManaged(object metav1.Object) bool {
-	return slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == fieldManager })
+	return slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == fieldManager
+	})
 }
 
-// stamp turns an object into what is applied, with its hash.
-func stamp(object runtime.Object) (*unstructured.Unstructured, error) {
+// withHash returns an object in the form that is applied: without a status, and annotated with its own hash.
+func withHash(object runtime.Object) (*unstructured.Unstructured, error) {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 	if err != nil {
 		return nil, err
 	}
 	delete(fields, "status")
 	want := &unstructured.Unstructured{Object: fields}
+
 	hashed := want.DeepCopy()
 	if want.GetKind() == "Secret" {
-		delete(hashed.Object, "data") // proxyRevision stands for it
+		delete(hashed.Object, "data") // a hash would give away a weak password; proxyRevision changes with the data
 	}
 	text, err := json.Marshal(hashed)
 	if err != nil {
 		return nil, err
 	}
-	return want, unstructured.SetNestedField(fields, fmt.Sprintf("%x", sha256.Sum256(text)), "metadata", "annotations", hashAnnotation)
+
+	hash := fmt.Sprintf("%x", sha256.Sum256(text))
+	err = unstructured.SetNestedField(want.Object, hash, "metadata", "annotations", hashAnnotation)
+	return want, err
 }
 
 // mustReplace reports whether a field differs that the API server lets nobody change. Deleting an object of these
@@ -205,8 +227,9 @@ func mustReplace(want, have *unstructured.Unstructured) bool {
 	})
 }
 
-// isCurrent reports whether want is what was last applied, and nobody has changed a field of it since: whoever
-// changes or removes one takes it from its manager. So the server's defaults need not be known here.
+// isCurrent reports whether want is what was last applied, and nobody has changed a field of it since. Whoever changes
+// or removes a field takes it out of cleat's managed fields, so it is enough that cleat still manages them all.
+// Comparing the values would need the API server's defaults.
 func (p *planner) isCurrent(want, have *unstructured.Unstructured) (bool, error) {
 	if want.GetAnnotations()[hashAnnotation] != have.GetAnnotations()[hashAnnotation] {
 		return false, nil
@@ -214,6 +237,7 @@ func (p *planner) isCurrent(want, have *unstructured.Unstructured) (bool, error)
 	if want.GetKind() == "ConfigMap" {
 		return true, nil // settings such as Flannel's MTU are the operator's to edit
 	}
+
 	owned := &fieldpath.Set{}
 	for _, entry := range have.GetManagedFields() {
 		if entry.Manager == fieldManager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.FieldsV1 != nil {
@@ -222,6 +246,7 @@ func (p *planner) isCurrent(want, have *unstructured.Unstructured) (bool, error)
 			}
 		}
 	}
+
 	typed, err := p.types.ObjectToTyped(want)
 	if err != nil {
 		return false, err
@@ -230,6 +255,8 @@ func (p *planner) isCurrent(want, have *unstructured.Unstructured) (bool, error)
 	if err != nil {
 		return false, err
 	}
+
+	// The fields that identify an object have no manager.
 	unmanaged := fieldpath.NewSet(fieldpath.MakePathOrDie("apiVersion"), fieldpath.MakePathOrDie("kind"),
 		fieldpath.MakePathOrDie("metadata", "name"), fieldpath.MakePathOrDie("metadata", "namespace"))
 	return wanted.Leaves().Difference(unmanaged).Difference(owned).Empty(), nil

@@ -24,9 +24,11 @@ func proxySecret(url string, have *corev1.Secret) *corev1.Secret {
 		revision = have.Annotations[proxyRevision]
 	}
 	return &corev1.Secret{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: metav1.ObjectMeta{Name: proxySecretName, Namespace: Namespace, Annotations: map[string]string{proxyRevision: revision}},
-		Data:       map[string][]byte{proxyKey: []byte(url)},
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: proxySecretName, Namespace: Namespace, Annotations: map[string]string{proxyRevision: revision},
+		},
+		Data: map[string][]byte{proxyKey: []byte(url)},
 	}
 }
 
@@ -39,6 +41,7 @@ func useProxy(pod *corev1.PodTemplateSpec, secret *corev1.Secret, noProxy []stri
 	for _, host := range noProxy {
 		direct = append(direct, literal(host))
 	}
+
 	for i := range pod.Spec.Containers {
 		container := &pod.Spec.Containers[i]
 		if !slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == SecretName }) {

@@ -17,8 +17,8 @@ import (
 
 // rollout is how far a Deployment or DaemonSet has come.
 type rollout struct {
-	// seen is whether the counts are of the present spec.
-	seen                              bool
+	// observed is set if the counts are of the present spec.
+	observed                          bool
 	wanted, total, updated, available int32
 	selector                          *metav1.LabelSelector
 	// failure is why pods cannot be created.
@@ -32,13 +32,13 @@ func Unready(ctx context.Context, client kubernetes.Interface, o Options) ([]str
 	if err != nil {
 		return nil, err
 	}
-	kubeadms, err := kubeadmWorkloads(ctx, client)
+	ofKubeadm, err := kubeadmWorkloads(ctx, client)
 	if err != nil {
 		return nil, err
 	}
 
 	var lines []string
-	for _, object := range slices.Concat(objects, kubeadms) {
+	for _, object := range slices.Concat(objects, ofKubeadm) {
 		var name string
 		var state rollout
 		switch object := object.(type) {
@@ -51,15 +51,15 @@ func Unready(ctx context.Context, client kubernetes.Interface, o Options) ([]str
 		default:
 			continue
 		}
-		trouble := "not installed"
+		problem := "not installed"
 		if err == nil {
-			trouble, err = state.trouble(ctx, client)
+			problem, err = state.problem(ctx, client)
 		}
 		if err != nil && !apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("read add-on %s: %w", name, err)
 		}
-		if trouble != "" {
-			lines = append(lines, name+": "+trouble)
+		if problem != "" {
+			lines = append(lines, name+": "+problem)
 		}
 	}
 	return lines, nil
@@ -90,10 +90,12 @@ func deploymentRollout(ctx context.Context, client kubernetes.Interface, name st
 		return rollout{}, err
 	}
 	state := rollout{
-		seen: d.Status.ObservedGeneration >= d.Generation, selector: d.Spec.Selector,
-		// One that was scaled to nothing does not serve.
-		wanted: max(1, *cmp.Or(d.Spec.Replicas, new(int32))),
-		total:  d.Status.Replicas, updated: d.Status.UpdatedReplicas, available: d.Status.AvailableReplicas,
+		observed:  d.Status.ObservedGeneration >= d.Generation,
+		selector:  d.Spec.Selector,
+		wanted:    max(1, *cmp.Or(d.Spec.Replicas, new(int32))), // one that was scaled to nothing does not serve
+		total:     d.Status.Replicas,
+		updated:   d.Status.UpdatedReplicas,
+		available: d.Status.AvailableReplicas,
 	}
 	for _, condition := range d.Status.Conditions {
 		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
@@ -109,26 +111,31 @@ func daemonSetRollout(ctx context.Context, client kubernetes.Interface, name str
 		return rollout{}, err
 	}
 	return rollout{
-		seen: d.Status.ObservedGeneration >= d.Generation, selector: d.Spec.Selector,
-		wanted: max(1, d.Status.DesiredNumberScheduled),
-		total:  d.Status.CurrentNumberScheduled, updated: d.Status.UpdatedNumberScheduled, available: d.Status.NumberAvailable,
+		observed:  d.Status.ObservedGeneration >= d.Generation,
+		selector:  d.Spec.Selector,
+		wanted:    max(1, d.Status.DesiredNumberScheduled),
+		total:     d.Status.CurrentNumberScheduled,
+		updated:   d.Status.UpdatedNumberScheduled,
+		available: d.Status.NumberAvailable,
 	}, nil
 }
 
-// trouble is empty once the rollout is complete.
-func (r rollout) trouble(ctx context.Context, client kubernetes.Interface) (string, error) {
+// problem says what a rollout still lacks, and why. It returns "" once the rollout is complete.
+func (r rollout) problem(ctx context.Context, client kubernetes.Interface) (string, error) {
 	var line string
 	switch {
 	case r.available < r.wanted:
 		line = fmt.Sprintf("%d of %d pods are available", r.available, r.wanted)
-	case !r.seen:
+	case !r.observed:
 		line = "the last change is not yet rolled out"
 	case r.updated < max(r.wanted, r.total):
 		line = fmt.Sprintf("%d of %d pods are up to date", r.updated, max(r.wanted, r.total))
 	default:
 		return "", nil
 	}
-	pods, err := client.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(r.selector)})
+
+	ownPods := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(r.selector)}
+	pods, err := client.CoreV1().Pods(Namespace).List(ctx, ownPods)
 	if err != nil {
 		return "", err
 	}
@@ -138,14 +145,14 @@ func (r rollout) trouble(ctx context.Context, client kubernetes.Interface) (stri
 	return line, nil
 }
 
-// podsReason prefers a container's fault to a pod that is only waiting.
+// podsReason says why pods are not ready. It prefers a container that has failed to a pod that is only waiting.
 func podsReason(pods []corev1.Pod) string {
 	var waiting string
 	for _, pod := range pods {
 		for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-			reason, fault := containerReason(status)
+			reason, failed := containerReason(status)
 			line := fmt.Sprintf("pod %s, container %s: %s", pod.Name, status.Name, reason)
-			if fault {
+			if failed {
 				return line
 			} else if reason != "" {
 				waiting = cmp.Or(waiting, line)
@@ -160,7 +167,8 @@ func podsReason(pods []corev1.Pod) string {
 	return waiting
 }
 
-func containerReason(status corev1.ContainerStatus) (reason string, fault bool) {
+// containerReason says why a container is not ready, and whether that is a failure rather than a slow start.
+func containerReason(status corev1.ContainerStatus) (reason string, failed bool) {
 	waiting, ended := status.State.Waiting, status.State.Terminated
 	switch {
 	case status.Ready:

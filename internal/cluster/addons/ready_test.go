@@ -14,10 +14,10 @@ import (
 )
 
 // No controller manager or kubelet runs here, so the test writes the statuses that they would.
-func TestUnready(t *testing.T) {
+func TestAnAddonThatIsNotRolledOutIsNamedWithItsReason(t *testing.T) {
 	t.Parallel()
 	cluster := kubetest.Start(t)
-	r := newRig(cluster)
+	r := newTestCluster(cluster)
 	r.o.Volumes = false
 	ctx, apps, pods, update := t.Context(), r.AppsV1(), r.CoreV1().Pods(addons.Namespace), metav1.UpdateOptions{}
 	want := func(lines ...string) {
@@ -32,26 +32,35 @@ func TestUnready(t *testing.T) {
 
 	set := must(apps.DaemonSets(addons.Namespace).Get(ctx, path.Base(flannel), get))(t)
 	set.Status = appsv1.DaemonSetStatus{
-		ObservedGeneration: set.Generation, DesiredNumberScheduled: 2, CurrentNumberScheduled: 2, UpdatedNumberScheduled: 2, NumberReady: 2, NumberAvailable: 2,
+		ObservedGeneration:     set.Generation,
+		DesiredNumberScheduled: 2, CurrentNumberScheduled: 2, UpdatedNumberScheduled: 2, NumberReady: 2, NumberAvailable: 2,
 	}
 	must(apps.DaemonSets(addons.Namespace).UpdateStatus(ctx, set, update))(t)
 
 	d := r.deployment(t, controller)
-	pod := must(pods.Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p", Labels: d.Spec.Template.Labels}, Spec: d.Spec.Template.Spec}, metav1.CreateOptions{}))(t)
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "p", Labels: d.Spec.Template.Labels},
+		Spec:       d.Spec.Template.Spec,
+	}
+	pod = must(pods.Create(ctx, pod, metav1.CreateOptions{}))(t)
 	waiting := func(reason, message string, last *corev1.ContainerStateTerminated) corev1.PodStatus {
+		state := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}}
 		return corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{
-			Name: "cleat", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}},
+			Name:                 "cleat",
+			State:                state,
 			LastTerminationState: corev1.ContainerState{Terminated: last},
 		}}}
 	}
+	crash := &corev1.ContainerStateTerminated{ExitCode: 1, Message: "starting\ncleat: wrong region\n"}
+	crashing := waiting("CrashLoopBackOff", "back-off 10s", crash)
 	for reason, status := range map[string]corev1.PodStatus{
 		"pod p: Unschedulable: no free ports": {Conditions: []corev1.PodCondition{
 			{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: "Unschedulable", Message: "no free\nports"},
 		}},
 		"pod p, container cleat: ContainerCreating":              waiting("ContainerCreating", "", nil),
 		"pod p, container cleat: ImagePullBackOff: no such host": waiting("ImagePullBackOff", "no such host", nil),
-		"pod p, container cleat: CrashLoopBackOff: exit status 1: cleat: wrong region": waiting("CrashLoopBackOff", "back-off 10s",
-			&corev1.ContainerStateTerminated{ExitCode: 1, Message: "starting\ncleat: wrong region\n"}),
+
+		"pod p, container cleat: CrashLoopBackOff: exit status 1: cleat: wrong region": crashing,
 	} {
 		pod.Status = status
 		pod = must(pods.UpdateStatus(ctx, pod, update))(t)
@@ -63,7 +72,9 @@ func TestUnready(t *testing.T) {
 
 	report := func(total, updated int32) {
 		d := r.deployment(t, controller)
-		d.Status = appsv1.DeploymentStatus{ObservedGeneration: d.Generation, Replicas: total, UpdatedReplicas: updated, ReadyReplicas: 1, AvailableReplicas: 1}
+		d.Status = appsv1.DeploymentStatus{
+			ObservedGeneration: d.Generation, Replicas: total, UpdatedReplicas: updated, ReadyReplicas: 1, AvailableReplicas: 1,
+		}
 		must(apps.Deployments(addons.Namespace).UpdateStatus(ctx, d, update))(t)
 	}
 	report(1, 1)

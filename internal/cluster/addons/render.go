@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"cleat/deploy"
+	"cleat/internal/fault"
 )
 
 func (o Options) check() error {
@@ -26,7 +27,7 @@ func (o Options) check() error {
 		return errors.New("the add-ons need cleat's image, and the cluster's name and ID")
 	}
 	if pods, err := netip.ParsePrefix(o.PodCIDR); err != nil || !pods.Addr().Is4() {
-		return fmt.Errorf("the pod network's range is %q: use an IPv4 range such as 10.244.0.0/16", o.PodCIDR)
+		return fault.Errorf("the pod network's range is %q", o.PodCIDR).WithFix("use an IPv4 range such as 10.244.0.0/16")
 	}
 	return nil
 }
@@ -36,6 +37,7 @@ func render(o Options) ([]runtime.Object, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
+
 	files := []string{deploy.Flannel, deploy.Controller}
 	if o.Volumes {
 		files = append(files, deploy.CSI, deploy.StorageClass)
@@ -48,6 +50,7 @@ func render(o Options) ([]runtime.Object, error) {
 		}
 		objects = append(objects, found...)
 	}
+
 	for _, object := range objects {
 		o.fit(object)
 	}
@@ -79,6 +82,7 @@ func decode(file string) ([]runtime.Object, error) {
 	}
 }
 
+// fit changes an object of the manifests to suit the cluster.
 func (o Options) fit(object runtime.Object) {
 	switch object := object.(type) {
 	case *appsv1.Deployment:
@@ -87,7 +91,8 @@ func (o Options) fit(object runtime.Object) {
 			object.Spec.Replicas = new(int32(1))
 		}
 		if object.Name == csiControllerName {
-			metav1.SetMetaDataAnnotation(&object.Spec.Template.ObjectMeta, ignoreZoneAnnotation, strconv.FormatBool(o.IgnoreVolumeZone))
+			value := strconv.FormatBool(o.IgnoreVolumeZone)
+			metav1.SetMetaDataAnnotation(&object.Spec.Template.ObjectMeta, ignoreZoneAnnotation, value)
 		}
 		o.fitPod(&object.Spec.Template.Spec)
 	case *appsv1.DaemonSet:
@@ -127,9 +132,13 @@ func (o Options) args(given []string) []string {
 	var args []string
 	for _, arg := range given {
 		switch flag, _, _ := strings.Cut(arg, "="); flag {
-		case "--cluster-name": // flannel carries the pods' traffic, so the router needs no routes
-			args = append(args, flag+"="+literal(o.ClusterName), "--cluster-id="+literal(o.ClusterID), "--configure-cloud-routes=false")
-			args = append(args, "--cluster-cidr="+o.PodCIDR) // tells the rules for pods from those for clients
+		case "--cluster-name":
+			args = append(args,
+				flag+"="+literal(o.ClusterName),
+				"--cluster-id="+literal(o.ClusterID),
+				"--configure-cloud-routes=false", // Flannel carries the pods' traffic, so the router needs no routes
+				"--cluster-cidr="+o.PodCIDR,      // tells the security group rules for pods from those for clients
+			)
 		case "--cluster":
 			args = append(args, flag+"="+literal(o.ClusterID))
 		default:
