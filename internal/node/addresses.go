@@ -13,24 +13,30 @@ import (
 	"cleat/internal/openstack"
 )
 
-// addresses lists a server's addresses for a Node that has current now. The result does not depend on the order
-// in which the cloud lists anything. The first InternalIP is the load balancer member and the next hop of routes,
-// so the Node's present order stands, unless address-sort-order says otherwise.
-func addresses(server openstack.Server, interfaces inventory.Interfaces, settings config.Networking, current []v1.NodeAddress) []v1.NodeAddress {
+// addresses lists a server's addresses for a Node whose status now has current. The result does not depend on the order
+// in which the cloud lists anything. The first InternalIP is the load balancer member and the next hop of routes, so
+// the Node's present order is kept, unless address-sort-order says otherwise.
+func addresses(
+	server openstack.Server, interfaces inventory.Interfaces, settings config.Networking, current []v1.NodeAddress,
+) []v1.NodeAddress {
 	list := addressList{settings: settings}
+
 	byID := func(a, b openstack.Port) int { return cmp.Compare(a.ID, b.ID) }
 	for _, port := range slices.SortedFunc(slices.Values(interfaces.Ports), byID) {
-		if port.Status == "ACTIVE" {
-			for _, entry := range sortedEntries(nil, port) {
-				list.add(v1.NodeInternalIP, entry.Address)
-			}
+		if port.Status != "ACTIVE" {
+			continue
+		}
+		for _, entry := range sortedEntries(nil, port) {
+			list.add(v1.NodeInternalIP, entry.Address)
 		}
 	}
+
 	list.add(v1.NodeExternalIP, server.AccessIPv4)
 	list.add(v1.NodeExternalIP, server.AccessIPv6)
 	if hostname := server.Metadata["hostname"]; hostname != "" {
 		list.entries = append(list.entries, v1.NodeAddress{Type: v1.NodeHostName, Address: hostname})
 	}
+
 	networks := slices.AppendSeq(slices.Collect(maps.Keys(server.Addresses)), maps.Keys(interfaces.Subports))
 	slices.Sort(networks)
 	for _, network := range slices.Compact(networks) {
@@ -38,7 +44,9 @@ func addresses(server openstack.Server, interfaces inventory.Interfaces, setting
 			list.addOnNetwork(network, entry)
 		}
 	}
-	keepOrder(sortByPrefixes(list.entries, settings.AddressSortOrder), current)
+
+	unsorted := sortByPrefixes(list.entries, settings.AddressSortOrder)
+	keepOrder(unsorted, current)
 	return list.entries
 }
 
@@ -63,15 +71,18 @@ type addressList struct {
 
 func (l *addressList) add(kind v1.NodeAddressType, address netip.Addr) {
 	entry := v1.NodeAddress{Type: kind, Address: address.String()}
-	if address.IsValid() && (address.Is4() || !l.settings.IPv6SupportDisabled) && !slices.Contains(l.entries, entry) {
+	familyAllowed := address.Is4() || !l.settings.IPv6SupportDisabled
+	if address.IsValid() && familyAllowed && !slices.Contains(l.entries, entry) {
 		l.entries = append(l.entries, entry)
 	}
 }
 
 func (l *addressList) remove(address netip.Addr) {
-	l.entries = slices.DeleteFunc(l.entries, func(entry v1.NodeAddress) bool { return entry.Address == address.String() })
+	hasAddress := func(entry v1.NodeAddress) bool { return entry.Address == address.String() }
+	l.entries = slices.DeleteFunc(l.entries, hasAddress)
 }
 
+// addOnNetwork gives an address the type that the settings give its network, or drops it if they exclude that.
 func (l *addressList) addOnNetwork(network string, entry openstack.ServerAddress) {
 	switch internal := l.settings.InternalNetworkNames; {
 	case entry.Floating():
@@ -94,36 +105,48 @@ func keepOrder(entries, current []v1.NodeAddress) {
 		}
 		return len(current)
 	}
+
 	byType := map[v1.NodeAddressType][]v1.NodeAddress{}
 	byRank := func(a, b v1.NodeAddress) int { return cmp.Compare(rank(a), rank(b)) }
 	for _, entry := range slices.SortedStableFunc(slices.Values(entries), byRank) {
 		byType[entry.Type] = append(byType[entry.Type], entry)
 	}
+
+	// Each position keeps its type, and takes the next entry of that type.
 	for i, entry := range entries {
-		entries[i], byType[entry.Type] = byType[entry.Type][0], byType[entry.Type][1:]
+		entries[i] = byType[entry.Type][0]
+		byType[entry.Type] = byType[entry.Type][1:]
 	}
 }
 
 // sortByPrefixes moves the addresses inside the prefixes to the front, by prefix and then by number.
 // It returns the part of entries that follows them.
 func sortByPrefixes(entries []v1.NodeAddress, prefixes []netip.Prefix) []v1.NodeAddress {
-	key := func(entry v1.NodeAddress) (int, netip.Addr) {
-		if address, err := netip.ParseAddr(entry.Address); err == nil && entry.Type != v1.NodeHostName {
-			if i := slices.IndexFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(address) }); i >= 0 {
-				return i, address
-			}
-		}
-		return len(prefixes), netip.Addr{}
-	}
 	slices.SortStableFunc(entries, func(a, b v1.NodeAddress) int {
-		rankA, addressA := key(a)
-		rankB, addressB := key(b)
+		rankA, addressA := prefixRank(a, prefixes)
+		rankB, addressB := prefixRank(b, prefixes)
 		return cmp.Or(cmp.Compare(rankA, rankB), addressA.Compare(addressB))
 	})
+
 	for i, entry := range entries {
-		if rank, _ := key(entry); rank == len(prefixes) {
+		if rank, _ := prefixRank(entry, prefixes); rank == len(prefixes) {
 			return entries[i:]
 		}
 	}
 	return nil
+}
+
+// prefixRank returns the position of the first prefix that holds an entry, and its address. All other entries get
+// len(prefixes) and the zero address, so that sorting leaves them in their order.
+func prefixRank(entry v1.NodeAddress, prefixes []netip.Prefix) (int, netip.Addr) {
+	address, err := netip.ParseAddr(entry.Address)
+	if err != nil || entry.Type == v1.NodeHostName {
+		return len(prefixes), netip.Addr{}
+	}
+	for i, prefix := range prefixes {
+		if prefix.Contains(address) {
+			return i, address
+		}
+	}
+	return len(prefixes), netip.Addr{}
 }

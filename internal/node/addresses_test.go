@@ -84,7 +84,7 @@ func TestAddresses(t *testing.T) {
 }
 
 // addTrunkedServer adds a server with three ports, one of which carries a subport on the network "cluster".
-func (s *scene) addTrunkedServer() *v1.Node {
+func (s *rig) addTrunkedServer() *v1.Node {
 	port := func(name, cidr, address string) sim.PortSpec {
 		subnet := s.sim.AddSubnet(sim.SubnetSpec{NetworkID: s.sim.AddNetwork(sim.NetworkSpec{Name: name}).ID, CIDR: cidr})
 		return sim.PortSpec{FixedIPs: []sim.FixedIP{{SubnetID: subnet.ID, IPAddress: address}}}
@@ -97,8 +97,8 @@ func (s *scene) addTrunkedServer() *v1.Node {
 	return knownNode("web", "openstack:///"+server.ID)
 }
 
-func TestF11NodeAddressesNeitherShuffleNorGoMissing(t *testing.T) {
-	refresh := func(t *testing.T, s *scene) []v1.NodeAddress {
+func TestAddressesNeitherShuffleNorGoMissing(t *testing.T) {
+	refresh := func(t *testing.T, s *rig) []v1.NodeAddress {
 		node := s.addTrunkedServer()
 		first := s.metadata(node).NodeAddresses
 		for range 30 {
@@ -109,17 +109,18 @@ func TestF11NodeAddressesNeitherShuffleNorGoMissing(t *testing.T) {
 		}
 		return first
 	}
-	play(t, "all networks", sim.Options{Shuffle: true}, "", func(t *testing.T, s *scene) {
+	runSim(t, "all networks", sim.Options{Shuffle: true}, "", func(t *testing.T, s *rig) {
 		if got := refresh(t, s); len(got) != 4 || !slices.Contains(got, parseAddresses("I:10.3.0.5")[0]) {
 			t.Errorf("got %v, want three ports and the subport", got)
 		}
 	})
-	play(t, "internal network on a subport", sim.Options{Shuffle: true}, "[Networking]\ninternal-network-name=cluster\n", func(t *testing.T, s *scene) {
+	internalNetwork := "[Networking]\ninternal-network-name=cluster\n"
+	runSim(t, "internal network on a subport", sim.Options{Shuffle: true}, internalNetwork, func(t *testing.T, s *rig) {
 		if diff := cmp.Diff(parseAddresses("I:10.3.0.5"), refresh(t, s)); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)
 		}
 	})
-	play(t, "a failed read is an error", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "a failed read is an error", sim.Options{}, "", func(t *testing.T, s *rig) {
 		node := s.addTrunkedServer()
 		for _, path := range []string{"/ports", "/networks", "/servers"} {
 			time.Sleep(time.Minute)

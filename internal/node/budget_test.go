@@ -13,29 +13,31 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-func (s *scene) addStrangers(count int) {
+func (s *rig) addOtherServers(count int) {
 	for i := range count {
-		s.sim.AddServer(sim.ServerSpec{Name: fmt.Sprint("stranger-", i)})
+		s.sim.AddServer(sim.ServerSpec{Name: fmt.Sprint("other-", i)})
 	}
 }
 
 // wholeLists are the lists of servers that have no filter.
-func (s *scene) wholeLists() sim.Requests {
-	return s.sim.Requests().Where(simtest.Match(sim.Nova, "", "/servers/detail")).Where(func(r sim.Request) bool { return !r.Query.Has("name") })
+func (s *rig) wholeLists() sim.Requests {
+	lists := s.sim.Requests().Where(simtest.Match(sim.Nova, "", "/servers/detail"))
+	return lists.Where(func(r sim.Request) bool { return !r.Query.Has("name") })
 }
 
 func TestRequestBudgets(t *testing.T) {
-	play(t, "20 of 100 Nodes NotReady for a minute", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "20 of 100 Nodes NotReady for a minute", sim.Options{}, "", func(t *testing.T, s *rig) {
 		nodes, servers := s.addKnown(100)
 		time.AfterFunc(21*time.Second, func() { s.sim.SetServerStatus(servers[7].ID, "SHUTOFF") })
 		got := s.monitor(time.Minute, nodes[:20]...)
 		s.wantRequests(25)
-		if after, found := got.shutDown[nodes[7].Name]; !found || after > 51*time.Second || len(got.shutDown) != 1 {
+		after, found := got.shutDown[nodes[7].Name]
+		if !found || after > 51*time.Second || len(got.shutDown) != 1 {
 			t.Errorf("shut down: %v, want only %s, within 30 s of second 21", got.shutDown, nodes[7].Name)
 		}
 	})
-	play(t, "4 Nodes in a project of thousands", sim.Options{}, "", func(t *testing.T, s *scene) {
-		s.addStrangers(2000)
+	runSim(t, "4 Nodes in a project of thousands", sim.Options{}, "", func(t *testing.T, s *rig) {
+		s.addOtherServers(2000)
 		known, _ := s.addKnown(4)
 		for _, node := range known {
 			s.metadata(newNode(node.Name))
@@ -46,15 +48,18 @@ func TestRequestBudgets(t *testing.T) {
 			t.Errorf("listed the project:\n%v", lists)
 		}
 	})
-	play(t, "6 Nodes in a large project try one short list", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "6 Nodes in a large project try one short list", sim.Options{}, "", func(t *testing.T, s *rig) {
 		nodes, _ := s.addKnown(6)
-		s.addStrangers(600)
+		s.addOtherServers(600)
 		s.wantKept(30*time.Minute, nodes...)
 		if lists := s.wholeLists(); len(lists) != 1 || lists[0].Query.Get("limit") != "250" {
 			t.Errorf("want one list of 250, got:\n%v", lists)
 		}
 	})
-	play(t, "servers newer than the last list", sim.Options{}, "", func(_ *testing.T, s *scene) {
+}
+
+func TestManyNodesShareTheirReads(t *testing.T) {
+	runSim(t, "servers newer than the last list", sim.Options{}, "", func(_ *testing.T, s *rig) {
 		old, _ := s.addKnown(10)
 		s.wantKept(time.Second, old...)
 		added, _ := s.addKnown(50)
@@ -66,7 +71,7 @@ func TestRequestBudgets(t *testing.T) {
 		s.wantKept(time.Second, added...)
 		s.wantRequests(2)
 	})
-	play(t, "20 Nodes that match nothing", sim.Options{}, "", func(_ *testing.T, s *scene) {
+	runSim(t, "20 Nodes that match nothing", sim.Options{}, "", func(_ *testing.T, s *rig) {
 		s.addKnown(100)
 		var nodes []*v1.Node
 		for i := range 20 {
@@ -78,7 +83,10 @@ func TestRequestBudgets(t *testing.T) {
 		s.wantKept(10*time.Minute, nodes...)
 		s.wantRequests(20)
 	})
-	play(t, "a trickle of Nodes shares its reads of ports", sim.Options{}, "", func(_ *testing.T, s *scene) {
+}
+
+func TestNodesThatComeOneByOneShareTheirReads(t *testing.T) {
+	runSim(t, "a trickle of Nodes shares its reads of ports", sim.Options{}, "", func(_ *testing.T, s *rig) {
 		nodes, _ := s.addKnown(300)
 		var workers sync.WaitGroup
 		for _, node := range nodes {
@@ -91,7 +99,7 @@ func TestRequestBudgets(t *testing.T) {
 		workers.Wait()
 		s.wantRequests(15)
 	})
-	play(t, "Nodes that wait for a worker share the first list", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "Nodes that wait for a worker share the first list", sim.Options{}, "", func(t *testing.T, s *rig) {
 		var nodes []*v1.Node
 		_, servers := s.addKnown(100)
 		for _, server := range servers {
@@ -111,8 +119,8 @@ func TestRequestBudgets(t *testing.T) {
 }
 
 func TestNoNodeIsMatchedFromAListOlderThanItself(t *testing.T) {
-	play(t, "a server replaced under its name", sim.Options{}, "", func(t *testing.T, s *scene) {
-		s.crowd()
+	runSim(t, "a server replaced under its name", sim.Options{}, "", func(t *testing.T, s *rig) {
+		s.expectManyNodes()
 		for _, uid := range []types.UID{"first", "second", "third"} {
 			server, node := s.sim.AddServer(sim.ServerSpec{Name: "worker"}), newNode("worker")
 			node.UID = uid
@@ -127,7 +135,7 @@ func TestNoNodeIsMatchedFromAListOlderThanItself(t *testing.T) {
 }
 
 func TestServersAreReadSinglyWhenTheListFails(t *testing.T) {
-	play(t, "list down", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "list down", sim.Options{}, "", func(t *testing.T, s *rig) {
 		nodes, servers := s.addKnown(10)
 		s.sim.SetServerStatus(servers[9].ID, "SHUTOFF")
 		s.sim.SetHook(down(sim.Nova, "/servers/detail"))

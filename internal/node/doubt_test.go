@@ -9,7 +9,7 @@ import (
 )
 
 func TestAnEmptyListOfPortsDoesNotConfirmNovasDenial(t *testing.T) {
-	play(t, "", sim.Options{}, "", func(_ *testing.T, s *scene) {
+	runSim(t, "", sim.Options{}, "", func(_ *testing.T, s *rig) {
 		nodes, _ := s.addKnown(2)
 		s.sim.SetHook(simtest.Always(func(r sim.Request) bool { return r.Service != sim.Keystone }, sim.Fault{Deny: true}))
 		s.wantKept(5*time.Minute, nodes...)
@@ -18,7 +18,7 @@ func TestAnEmptyListOfPortsDoesNotConfirmNovasDenial(t *testing.T) {
 }
 
 func TestAnEmptyListOfPortsTakesNoAddressFromANode(t *testing.T) {
-	play(t, "", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "", sim.Options{}, "", func(t *testing.T, s *rig) {
 		nodes, _ := s.addKnown(1)
 		s.metadata(nodes[0])
 		s.sim.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", "/ports"), sim.Fault{EmptyList: true}))

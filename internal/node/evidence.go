@@ -23,27 +23,37 @@ type evidence struct {
 	addresses []netip.Addr
 }
 
+// evidenceOf takes the addresses from the kubelet's --node-ip or, without that, from the Node's status.
 func evidenceOf(node *v1.Node) evidence {
-	e := evidence{name: node.Name}
-	if id, err := uuid.Parse(strings.TrimSpace(node.Status.NodeInfo.SystemUUID)); err == nil && id != uuid.Nil && id != uuid.Max {
-		// SMBIOS before 2.6 left the byte order of the first three fields open.
-		swapped := id
-		slices.Reverse(swapped[0:4])
-		slices.Reverse(swapped[4:6])
-		slices.Reverse(swapped[6:8])
-		e.uuids = slices.Compact([]string{id.String(), swapped.String()})
-	}
+	e := evidence{name: node.Name, uuids: bothByteOrders(node.Status.NodeInfo.SystemUUID)}
 	for text := range strings.SplitSeq(node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr], ",") {
 		e.addAddress(text)
 	}
-	if len(e.addresses) == 0 {
-		for _, address := range node.Status.Addresses {
-			if address.Type == v1.NodeInternalIP || address.Type == v1.NodeExternalIP {
-				e.addAddress(address.Address)
-			}
+	if len(e.addresses) > 0 {
+		return e
+	}
+
+	for _, address := range node.Status.Addresses {
+		if address.Type == v1.NodeInternalIP || address.Type == v1.NodeExternalIP {
+			e.addAddress(address.Address)
 		}
 	}
 	return e
+}
+
+// bothByteOrders returns the server IDs that a system UUID may stand for, since SMBIOS before 2.6 left the byte order
+// of the first three fields open. It returns none for a UUID that is malformed or a placeholder.
+func bothByteOrders(systemUUID string) []string {
+	id, err := uuid.Parse(strings.TrimSpace(systemUUID))
+	if err != nil || id == uuid.Nil || id == uuid.Max {
+		return nil
+	}
+
+	swapped := id
+	slices.Reverse(swapped[0:4])
+	slices.Reverse(swapped[4:6])
+	slices.Reverse(swapped[6:8])
+	return slices.Compact([]string{id.String(), swapped.String()})
 }
 
 func (e *evidence) addAddress(text string) {
@@ -71,14 +81,16 @@ func (e evidence) fitsAddress(server openstack.Server) bool {
 	return false
 }
 
-// clue is one kind of evidence.
-type clue struct {
+// criterion is one kind of evidence.
+type criterion struct {
+	// subject names the evidence in a message.
 	subject string
-	known   bool
-	fits    func(openstack.Server) bool
+	// known is false if the Node does not report this kind.
+	known bool
+	fits  func(openstack.Server) bool
 }
 
-func (e evidence) clues() []clue {
+func (e evidence) criteria() []criterion {
 	systemUUID := "system UUID"
 	if len(e.uuids) > 0 {
 		systemUUID += " " + e.uuids[0] + " (in either byte order)"
@@ -87,32 +99,37 @@ func (e evidence) clues() []clue {
 	for _, address := range e.addresses {
 		fixedIP += " " + address.String()
 	}
-	return []clue{
-		{systemUUID, len(e.uuids) > 0, e.fitsUUID},
-		{fmt.Sprintf("name %q (as server name or host name)", e.name), true, e.fitsName},
-		{fixedIP, len(e.addresses) > 0, e.fitsAddress},
+	return []criterion{
+		{subject: systemUUID, known: len(e.uuids) > 0, fits: e.fitsUUID},
+		{subject: fmt.Sprintf("name %q (as server name or host name)", e.name), known: true, fits: e.fitsName},
+		{subject: fixedIP, known: len(e.addresses) > 0, fits: e.fitsAddress},
 	}
 }
 
-// choose returns the one server that fits every clue which fits any. The error is a *MatchError.
+// choose returns the one server that meets all criteria, leaving out those that no server meets. The error is a
+// *MatchError.
 func (e evidence) choose(servers map[string]openstack.Server) (openstack.Server, error) {
 	var tried []string
 	var common []openstack.Server
 	anyFit := false
-	for _, clue := range e.clues() {
-		fitting := filter(servers, clue.fits)
-		tried = append(tried, clue.describe(fitting))
+	for _, criterion := range e.criteria() {
+		fitting := filter(servers, criterion.fits)
+		tried = append(tried, criterion.describe(fitting))
 		switch {
 		case len(fitting) == 0:
 		case !anyFit:
 			common, anyFit = fitting, true
 		default:
-			common = slices.DeleteFunc(common, func(s openstack.Server) bool { return !clue.fits(s) })
+			common = slices.DeleteFunc(common, func(s openstack.Server) bool { return !criterion.fits(s) })
 		}
 	}
-	if exact := slices.DeleteFunc(slices.Clone(common), func(s openstack.Server) bool { return s.Name != e.name }); len(exact) > 0 {
+
+	// Among several that fit, a server with exactly the Node's name wins.
+	exact := slices.DeleteFunc(slices.Clone(common), func(s openstack.Server) bool { return s.Name != e.name })
+	if len(exact) > 0 {
 		common = exact
 	}
+
 	switch {
 	case len(common) == 1:
 		return common[0], nil
@@ -125,6 +142,7 @@ func (e evidence) choose(servers map[string]openstack.Server) (openstack.Server,
 	}
 }
 
+// filter returns the servers that keep accepts, in the order of their IDs.
 func filter(servers map[string]openstack.Server, keep func(openstack.Server) bool) []openstack.Server {
 	var kept []openstack.Server
 	for _, server := range servers {
@@ -136,7 +154,7 @@ func filter(servers map[string]openstack.Server, keep func(openstack.Server) boo
 	return kept
 }
 
-func (c clue) describe(fitting []openstack.Server) string {
+func (c criterion) describe(fitting []openstack.Server) string {
 	const shown = 3 // keeps an Event short
 	if !c.known {
 		return c.subject + ": the Node reports none"
@@ -183,7 +201,9 @@ func (e *MatchError) summary() string {
 
 func unmatched(reason, problem, nodeName string, tried []string) *MatchError {
 	return &MatchError{
-		Reason: reason, Problem: problem + " Node " + nodeName, Tried: tried,
+		Reason:  reason,
+		Problem: problem + " Node " + nodeName,
+		Tried:   tried,
 		Fix: "set the Node's spec.providerID (kubelet: --provider-id) to openstack:///SERVER_ID, " +
 			"or label it " + UnmanagedLabel + "=true if it is not a server of this project",
 	}

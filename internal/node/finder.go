@@ -22,18 +22,20 @@ type Finder struct {
 	cloud     *openstack.Client
 	servers   *inventory.Servers
 	region    string
-	sightings memory[sighting]
+	firstSeen memory[firstSeen]
 
-	mu    sync.Mutex
-	index *index // of the last list
+	mu sync.Mutex
+	// index is that of the last list of servers.
+	index *index
 }
 
-// sighting says which lists can decide a Node's match: those begun after since. Its server existed before the Node
-// did, so a list from after the Node was first seen has it, and thousands of Nodes can share one.
-type sighting struct {
+// firstSeen is when a Node without a provider ID was first seen with its present evidence. Its server existed before
+// it did, so every list of servers that was begun after that has the server, and thousands of Nodes can share one list.
+type firstSeen struct {
 	evidence evidence
-	since    time.Time
-	// tried is set if since is the end of an earlier match.
+	// since is moved to the end of each match, so that the next one needs a newer list.
+	since time.Time
+	// tried is set once a match has ended.
 	tried bool
 }
 
@@ -58,10 +60,12 @@ func (f *Finder) find(ctx context.Context, node *v1.Node, fresh inventory.Freshn
 	if node.Spec.ProviderID == "" {
 		return f.match(ctx, node, fresh.Pass)
 	}
+
 	id, err := ParseProviderID(node.Spec.ProviderID)
 	if err != nil {
 		return openstack.Server{}, &MatchError{
-			Reason: ReasonInvalidProviderID, Problem: err.Error(),
+			Reason:  ReasonInvalidProviderID,
+			Problem: err.Error(),
 			Fix: "correct the kubelet's --provider-id and delete the Node so that it registers again, " +
 				"or label it " + UnmanagedLabel + "=true",
 		}
@@ -75,26 +79,28 @@ func (f *Finder) Expect(node *v1.Node) {
 		return
 	}
 	if node.Spec.ProviderID == "" {
-		f.sight(node)
+		f.noteSeen(node)
 		f.servers.ExpectSearch(node.Name)
-	} else if id, err := ParseProviderID(node.Spec.ProviderID); err == nil {
+		return
+	}
+	if id, err := ParseProviderID(node.Spec.ProviderID); err == nil {
 		f.servers.Expect(id.ServerID)
 	}
 }
 
 func (f *Finder) forget(node *v1.Node) {
-	f.sightings.drop(node)
+	f.firstSeen.drop(node)
 	f.servers.Forget(node.Name)
 	if id, err := ParseProviderID(node.Spec.ProviderID); err == nil {
 		f.servers.Forget(id.ServerID)
 	}
 }
 
-func (f *Finder) sight(node *v1.Node) sighting {
+func (f *Finder) noteSeen(node *v1.Node) firstSeen {
 	e := evidenceOf(node)
-	return f.sightings.update(node, func(s *sighting) {
+	return f.firstSeen.update(node, func(s *firstSeen) {
 		if !e.equal(s.evidence) {
-			*s = sighting{evidence: e, since: time.Now()}
+			*s = firstSeen{evidence: e, since: time.Now()}
 		}
 	})
 }
@@ -108,27 +114,31 @@ func (f *Finder) indexOf(list *inventory.ServerList) *index {
 	return f.index
 }
 
-// match decides only on reads that are newer than the Node and than its last match, and on none if one fails:
-// a provider ID can never be changed.
+// match finds the server of a Node without a provider ID. The result may become the provider ID, which can never be
+// changed. So it uses only reads that are newer than the Node and than its last match, and fails if any read does.
 func (f *Finder) match(ctx context.Context, node *v1.Node, inPass bool) (openstack.Server, error) {
-	seen := f.sight(node)
-	e, oldest := seen.evidence, matchMemory
+	seen := f.noteSeen(node)
+	e := seen.evidence
+	defer func() { f.firstSeen.set(node, firstSeen{evidence: e, since: time.Now(), tried: true}) }()
+
+	fresh := inventory.Freshness{MaxAge: matchMemory, Pass: inPass}
 	if seen.tried {
-		oldest = maxAge
+		fresh.MaxAge = maxAge
 	}
-	defer func() { f.sightings.set(node, sighting{e, time.Now(), true}) }()
+
 	var servers map[string]openstack.Server
 	var err error
-	if list, listed := f.servers.ListForSearch(ctx, e.name, inventory.Freshness{MaxAge: oldest, Pass: inPass}, seen.since); listed {
+	list, listed := f.servers.ListForSearch(ctx, e.name, fresh, seen.since)
+	if listed {
 		servers = f.indexOf(list).candidates(e)
-		// A list may omit the server that the UUID names. Name and address together outweigh that doubt.
-		server, err := e.choose(servers)
-		if err == nil && (len(e.uuids) == 0 || e.fitsUUID(server) || (e.fitsName(server) && e.fitsAddress(server))) {
+		server, mismatch := e.choose(servers)
+		if mismatch == nil && e.isConclusiveFor(server) {
 			return server, nil
 		}
 	} else {
 		servers, err = f.search(ctx, e)
 	}
+
 	if err == nil {
 		err = f.addByUUID(ctx, servers, e)
 	}
@@ -136,6 +146,13 @@ func (f *Finder) match(ctx context.Context, node *v1.Node, inPass bool) (opensta
 		return openstack.Server{}, fmt.Errorf("find the server of Node %s: %w", e.name, err)
 	}
 	return e.choose(servers)
+}
+
+// isConclusiveFor reports whether a server that was chosen from a list can be taken without asking Nova for the system
+// UUID. The list may omit the server that the UUID names, but name and address together outweigh that doubt.
+func (e evidence) isConclusiveFor(server openstack.Server) bool {
+	fitsNameAndAddress := e.fitsName(server) && e.fitsAddress(server)
+	return len(e.uuids) == 0 || e.fitsUUID(server) || fitsNameAndAddress
 }
 
 // search asks for the servers that have the Node's name or one of its addresses.
@@ -148,37 +165,57 @@ func (f *Finder) search(ctx context.Context, e evidence) (map[string]openstack.S
 	for _, server := range named {
 		servers[server.ID] = server
 	}
+
 	ports, err := f.cloud.PortsWithAddresses(ctx, e.addresses...)
 	if err != nil && !errors.Is(err, openstack.ErrNoService) {
 		return nil, err
 	}
 	for _, port := range ports {
-		if _, known := servers[port.DeviceID]; known || port.DeviceID == "" || !strings.HasPrefix(port.DeviceOwner, "compute:") {
-			continue
-		}
-		// A shared network or an administrator's credential shows the ports of other projects too.
-		switch server, err := f.cloud.Server(ctx, port.DeviceID); {
-		case err == nil && server.ProjectID == f.cloud.ProjectID():
-			servers[server.ID] = server
-		case err != nil && !openstack.Is(err, openstack.NotFound) && !openstack.Is(err, openstack.Denied):
+		if err := f.addByPort(ctx, servers, port); err != nil {
 			return nil, err
 		}
 	}
 	return servers, nil
 }
 
+// addByPort adds the server that has a port to servers, if it is one of this project.
+func (f *Finder) addByPort(ctx context.Context, servers map[string]openstack.Server, port openstack.Port) error {
+	_, known := servers[port.DeviceID]
+	ofServer := port.DeviceID != "" && strings.HasPrefix(port.DeviceOwner, "compute:")
+	if known || !ofServer {
+		return nil
+	}
+
+	// A shared network or an administrator's credential shows the ports of other projects too.
+	server, err := f.cloud.Server(ctx, port.DeviceID)
+	if openstack.Is(err, openstack.NotFound) || openstack.Is(err, openstack.Denied) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if server.ProjectID == f.cloud.ProjectID() {
+		servers[server.ID] = server
+	}
+	return nil
+}
+
+// addByUUID adds the server that the system UUID names to servers, if there is one.
 func (f *Finder) addByUUID(ctx context.Context, servers map[string]openstack.Server, e evidence) error {
 	if len(filter(servers, e.fitsUUID)) > 0 {
 		return nil
 	}
+
 	for _, id := range e.uuids {
 		server, err := f.cloud.Server(ctx, id)
-		if err == nil {
-			servers[server.ID] = server
+		if openstack.Is(err, openstack.NotFound) {
+			continue
 		}
-		if !openstack.Is(err, openstack.NotFound) {
+		if err != nil {
 			return err
 		}
+		servers[server.ID] = server
+		break
 	}
 	return nil
 }

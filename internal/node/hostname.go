@@ -26,11 +26,13 @@ func hostnames(serverName string) (dotted, dashed string) {
 func couldBeNamed(serverName, nodeName string) bool {
 	dotted, dashed := hostnames(serverName)
 	for _, form := range []string{strings.ToLower(serverName), dotted, dashed} {
-		if form != "" && (nodeName == form || strings.HasPrefix(nodeName, form+".")) {
+		withOrWithoutDomain := nodeName == form || strings.HasPrefix(nodeName, form+".")
+		if form != "" && withOrWithoutDomain {
 			return true
 		}
 	}
-	short, _, _ := strings.Cut(dotted, ".")
+
+	short := firstLabel(dotted)
 	return short != "" && slices.Contains([]string{short, short + ".novalocal", short + ".openstacklocal"}, nodeName)
 }
 
@@ -39,10 +41,11 @@ func couldBeNamed(serverName, nodeName string) bool {
 func namePattern(nodeName string) string {
 	const (
 		gap = "[^a-zA-Z0-9]"
-		// longName and more letters may be the start of a name that Nova cut short.
+		// A label of longName or more letters may be only the start of a server's name, which Nova cut short.
 		longName = 32
 	)
-	label, _, _ := strings.Cut(nodeName, ".")
+	label := firstLabel(nodeName)
+
 	var pattern strings.Builder
 	pattern.WriteString("^")
 	for _, letter := range strings.Split(notInHostname.ReplaceAllString(label, ""), "") {

@@ -1,5 +1,3 @@
-// Package node ties Kubernetes Nodes to Nova servers: which server a Node is, its labels and addresses, and
-// whether it is shut off or gone. It never writes to the cloud, and calls a server gone only on proof.
 package node
 
 import (
@@ -27,7 +25,8 @@ func (p ProviderID) String() string { return scheme + "://" + p.Region + "/" + p
 func ParseProviderID(text string) (ProviderID, error) {
 	region, id, _ := strings.Cut(strings.TrimPrefix(text, scheme+"://"), "/")
 	if id == "" || strings.Contains(id, "/") {
-		return ProviderID{}, fmt.Errorf("provider ID %q is not of the form openstack:///SERVER_ID or openstack://REGION/SERVER_ID", text)
+		return ProviderID{}, fmt.Errorf(
+			"provider ID %q is not of the form openstack:///SERVER_ID or openstack://REGION/SERVER_ID", text)
 	}
 	if uuidForm.MatchString(id) {
 		id = strings.ToLower(id)

@@ -14,13 +14,15 @@ func TestParseProviderID(t *testing.T) {
 		"openstack://RegionOne/abc": {"RegionOne", "abc"},
 		"/abc":                      {"", "abc"},
 		"RegionOne/abc":             {"RegionOne", "abc"},
-		"openstack:///" + strings.ToUpper(strangeUUID): {"", strangeUUID},
+		"openstack:///" + strings.ToUpper(unknownUUID): {"", unknownUUID},
 	} {
 		if got, err := ParseProviderID(text); got != want || err != nil {
 			t.Errorf("ParseProviderID(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
-	for _, text := range []string{"", "abc", "openstack://abc", "openstack:///", "openstack:////abc", "aws:///abc", "openstack://a/b/c"} {
+	for _, text := range []string{
+		"", "abc", "openstack://abc", "openstack:///", "openstack:////abc", "aws:///abc", "openstack://a/b/c",
+	} {
 		if got, err := ParseProviderID(text); err == nil {
 			t.Errorf("ParseProviderID(%q) = %v, want an error", text, got)
 		}

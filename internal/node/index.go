@@ -17,7 +17,7 @@ type index struct {
 }
 
 func newIndex(list *inventory.ServerList) *index {
-	x := &index{list, map[string][]string{}, map[netip.Addr][]string{}}
+	x := &index{list: list, byLabel: map[string][]string{}, byAddress: map[netip.Addr][]string{}}
 	for id, server := range list.ByID {
 		dotted, dashed := hostnames(server.Name)
 		for _, form := range []string{strings.ToLower(server.Name), dotted, dashed} {
@@ -37,7 +37,7 @@ func firstLabel(name string) string {
 	return label
 }
 
-// candidates returns every server that fits a clue, and few others.
+// candidates returns every server that meets a criterion, and few others.
 func (x *index) candidates(e evidence) map[string]openstack.Server {
 	found := map[string]openstack.Server{}
 	add := func(ids []string) {
@@ -47,6 +47,7 @@ func (x *index) candidates(e evidence) map[string]openstack.Server {
 			}
 		}
 	}
+
 	add(e.uuids)
 	add(x.byLabel[firstLabel(e.name)])
 	for _, address := range e.addresses {

@@ -15,13 +15,14 @@ import (
 	cloudapi "k8s.io/cloud-provider/api"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
 const (
-	// A failed match stands for as long as matching has been failing, within these limits.
-	shortestMiss, longestMiss = 2 * time.Second, time.Minute
+	// A failed match is remembered for as long as matching has been failing, within these limits.
+	minMismatchMemory, maxMismatchMemory = 2 * time.Second, time.Minute
 	// matchMemory is how long the server of a Node without a provider ID is taken to stay the same.
 	matchMemory = time.Minute
 	// eventRepeat is the time after which an unchanged warning is given again, before its Event expires.
@@ -52,14 +53,16 @@ type Instances struct {
 	hadPorts memory[bool]
 }
 
+// lastMatch is the result of matching a Node without a provider ID: a serverID or a mismatch.
 type lastMatch struct {
 	evidence     evidence
 	serverID     string
-	miss         *MatchError
-	missingSince time.Time
-	until        time.Time
+	mismatch     *MatchError
+	failingSince time.Time
+	validUntil   time.Time
 }
 
+// warning is the last Event on a Node.
 type warning struct {
 	message string
 	given   time.Time
@@ -67,10 +70,14 @@ type warning struct {
 
 // NewInstances returns an Instances whose shared reads run under ctx.
 func NewInstances(ctx context.Context, options Options) *Instances {
-	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
 	return &Instances{
-		Finder: NewFinder(ctx, options.Cloud, options.Config.Global.Region), options: options,
-		flavors: inventory.NewFlavors(ctx, options.Cloud), interfaces: inventory.NewInterfaces(ctx, options.Cloud),
+		Finder:     NewFinder(ctx, options.Cloud, options.Config.Global.Region),
+		options:    options,
+		flavors:    inventory.NewFlavors(ctx, options.Cloud),
+		interfaces: inventory.NewInterfaces(ctx, options.Cloud),
 	}
 }
 
@@ -95,49 +102,58 @@ func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloud
 	case err != nil:
 		return nil, err
 	}
-	var kind string
+
+	var instanceType string
 	if uninitialized(node) { // labels are set only once
-		kind = i.instanceType(ctx, server.Flavor.ID)
+		instanceType = i.instanceType(ctx, server.Flavor.ID)
 	}
-	interfaces, err := i.interfaces.Get(ctx, server.ID)
-	if err != nil && !errors.Is(err, openstack.ErrNoService) {
-		return nil, fmt.Errorf("read the addresses of Node %s: %w", node.Name, err)
+	interfaces, err := i.readInterfaces(ctx, node, server)
+	if err != nil {
+		return nil, err
 	}
-	if len(interfaces[server.ID].Ports) > 0 {
-		i.hadPorts.set(node, true)
-	} else if len(server.Addresses) > 0 && i.hadPorts.get(node) {
-		return nil, fmt.Errorf("Node %s keeps its addresses: Neutron no longer lists a port of server %s, though Nova shows its addresses; "+ //nolint:staticcheck // a name
-			"if that lasts, tell the cloud's operator", node.Name, server.ID)
-	}
+
 	id := ProviderID{ServerID: server.ID}
 	if i.options.Regional {
 		id.Region = i.region
 	}
 	return &cloudprovider.InstanceMetadata{
 		ProviderID:    cmp.Or(node.Spec.ProviderID, id.String()),
-		InstanceType:  kind,
-		NodeAddresses: addresses(server, interfaces[server.ID], i.options.Config.Networking, node.Status.Addresses),
+		InstanceType:  instanceType,
+		NodeAddresses: addresses(server, interfaces, i.options.Config.Networking, node.Status.Addresses),
 		Zone:          LabelValue(server.Zone),
 		Region:        LabelValue(i.region),
 	}, nil
 }
 
-// InstanceShutdown reports whether a Node's server is known to be shut off.
-func (i *Instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
-	server, err := i.server(ctx, node, inventory.Freshness{MaxAge: maxAge})
-	if hasNoServer(err) || openstack.Is(err, openstack.NotFound) {
-		return false, nil
+// readInterfaces reads the ports of a Node's server. It fails if Neutron lists none where it once did, since such a
+// list may be wrongly empty, and the Node would lose the addresses that only Neutron knows.
+func (i *Instances) readInterfaces(
+	ctx context.Context, node *v1.Node, server openstack.Server,
+) (inventory.Interfaces, error) {
+	byServer, err := i.interfaces.Get(ctx, server.ID)
+	if err != nil && !errors.Is(err, openstack.ErrNoService) {
+		return inventory.Interfaces{}, fmt.Errorf("read the addresses of Node %s: %w", node.Name, err)
 	}
-	return server.Status == "SHUTOFF", err
+
+	interfaces := byServer[server.ID]
+	if len(interfaces.Ports) > 0 {
+		i.hadPorts.set(node, true)
+		return interfaces, nil
+	}
+	if len(server.Addresses) > 0 && i.hadPorts.get(node) {
+		return interfaces, fault.Errorf(
+			"Node %s keeps its addresses: Neutron no longer lists a port of server %s, though Nova shows its addresses",
+			node.Name, server.ID).
+			WithFix("if that lasts, tell the cloud's operator")
+	}
+	return interfaces, nil
 }
 
-// hasNoServer reports whether err says that a Node is tied to no server, which is no failure of the cloud.
-func hasNoServer(err error) bool {
-	return errors.Is(err, ErrLeftAlone) || errors.As(err, new(*MatchError))
-}
-
+// uninitialized reports whether a Node still has the taint with which its kubelet registered it.
 func uninitialized(node *v1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider })
+	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool {
+		return t.Key == cloudapi.TaintExternalCloudProvider
+	})
 }
 
 func (i *Instances) instanceType(ctx context.Context, flavorID string) string {
@@ -158,44 +174,54 @@ func (i *Instances) server(ctx context.Context, node *v1.Node, fresh inventory.F
 		find = i.recallOrMatch
 	}
 	server, err := find(ctx, node, fresh)
-	if miss, ok := errors.AsType[*MatchError](err); ok {
-		i.warn(node, miss.Reason, miss.Error())
+	if mismatch, ok := errors.AsType[*MatchError](err); ok {
+		i.warn(node, mismatch.Reason, mismatch.Error())
 	}
 	return server, err
 }
 
-func (i *Instances) recallOrMatch(ctx context.Context, node *v1.Node, fresh inventory.Freshness) (openstack.Server, error) {
-	i.Expect(node) // the demand stands while the answer comes from memory
-	e, last := evidenceOf(node), i.matches.get(node)
+// recallOrMatch is Finder.match, unless the last result for the same evidence is still valid.
+func (i *Instances) recallOrMatch(
+	ctx context.Context, node *v1.Node, fresh inventory.Freshness,
+) (openstack.Server, error) {
+	// A Node that is answered from memory still counts towards the choice between one list and single reads.
+	i.Expect(node)
+
+	e := evidenceOf(node)
+	last := i.matches.get(node)
 	if !e.equal(last.evidence) {
 		last = lastMatch{}
 	}
-	if time.Now().Before(last.until) {
-		if last.miss != nil {
-			return openstack.Server{}, last.miss
-		}
-		if !uninitialized(node) { // otherwise the answer may become the provider ID
-			return i.servers.Get(ctx, last.serverID, fresh)
-		}
+
+	valid := time.Now().Before(last.validUntil)
+	if valid && last.mismatch != nil {
+		return openstack.Server{}, last.mismatch
 	}
+	// The answer for an uninitialized Node becomes its provider ID, so it never comes from memory.
+	if valid && !uninitialized(node) {
+		return i.servers.Get(ctx, last.serverID, fresh)
+	}
+
 	server, err := i.match(ctx, node, fresh.Pass)
 	now := time.Now()
-	if miss, ok := errors.AsType[*MatchError](err); ok {
-		since := cmp.Or(last.missingSince, now)
-		stands := min(max(now.Sub(since), shortestMiss), longestMiss)
-		i.matches.set(node, lastMatch{evidence: e, miss: miss, missingSince: since, until: now.Add(stands)})
-	} else if err == nil {
-		i.matches.set(node, lastMatch{evidence: e, serverID: server.ID, until: now.Add(matchMemory)})
+	if err == nil {
+		i.matches.set(node, lastMatch{evidence: e, serverID: server.ID, validUntil: now.Add(matchMemory)})
+	}
+	if mismatch, ok := errors.AsType[*MatchError](err); ok {
+		since := cmp.Or(last.failingSince, now)
+		validUntil := now.Add(min(max(now.Sub(since), minMismatchMemory), maxMismatchMemory))
+		i.matches.set(node, lastMatch{evidence: e, mismatch: mismatch, failingSince: since, validUntil: validUntil})
 	}
 	return server, err
 }
 
-// warn records an Event on a Node, unless it was given just now.
+// warn records an Event on a Node, unless the same one was recorded within eventRepeat.
 func (i *Instances) warn(node *v1.Node, reason, message string) {
 	due := false
 	i.warnings.update(node, func(last *warning) {
-		if due = last.message != message || time.Since(last.given) >= eventRepeat; due {
-			*last = warning{message, time.Now()}
+		due = last.message != message || time.Since(last.given) >= eventRepeat
+		if due {
+			*last = warning{message: message, given: time.Now()}
 		}
 	})
 	if due {

@@ -23,8 +23,8 @@ func listsTake(d time.Duration) sim.Options {
 	return sim.Options{Latency: sim.Latency{PerItem: d / manyNodes}}
 }
 
-// announce does what the informer does at the start.
-func (s *scene) announce(nodes []*v1.Node) {
+// expectAll does what the informer does at the start.
+func (s *rig) expectAll(nodes []*v1.Node) {
 	for _, node := range nodes {
 		s.Expect(node)
 	}
@@ -32,11 +32,11 @@ func (s *scene) announce(nodes []*v1.Node) {
 }
 
 // eachNode takes Nodes as the library's controllers do, with the default number of workers.
-func (s *scene) eachNode(nodes []*v1.Node, do func(*v1.Node)) {
+func (s *rig) eachNode(nodes []*v1.Node, do func(*v1.Node)) {
 	workqueue.ParallelizeUntil(s.t.Context(), 128, len(nodes), func(i int) { do(nodes[i]) })
 }
 
-func (s *scene) shutDown(node *v1.Node) bool {
+func (s *rig) shutDown(node *v1.Node) bool {
 	off, err := s.InstanceShutdown(s.t.Context(), node)
 	if err != nil {
 		s.t.Errorf("Node %s: %v", node.Name, err)
@@ -44,7 +44,7 @@ func (s *scene) shutDown(node *v1.Node) bool {
 	return off
 }
 
-func (s *scene) wantLists(limit int) {
+func (s *rig) wantLists(limit int) {
 	s.t.Helper()
 	if lists := s.wholeLists(); len(lists) == 0 || len(lists) > limit {
 		s.t.Errorf("%d lists of the project, want 1 to %d", len(lists), limit)
@@ -52,18 +52,18 @@ func (s *scene) wantLists(limit int) {
 }
 
 func TestASlowListIsNotReadForEachFewNodes(t *testing.T) {
-	play(t, "addresses", listsTake(30*time.Second), "", func(_ *testing.T, s *scene) {
+	runSim(t, "addresses", listsTake(30*time.Second), "", func(_ *testing.T, s *rig) {
 		nodes, _ := s.addKnown(manyNodes)
-		s.announce(nodes)
+		s.expectAll(nodes)
 		s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
 		s.wantLists(1)
 	})
-	play(t, "shutdowns", listsTake(30*time.Second), "", func(t *testing.T, s *scene) {
+	runSim(t, "shutdowns", listsTake(30*time.Second), "", func(t *testing.T, s *rig) {
 		nodes, servers := s.addKnown(manyNodes)
 		for _, server := range servers {
 			s.sim.SetServerStatus(server.ID, "SHUTOFF")
 		}
-		s.announce(nodes)
+		s.expectAll(nodes)
 		s.eachNode(nodes, func(node *v1.Node) {
 			if !s.shutDown(node) {
 				t.Errorf("Node %s does not count as shut down", node.Name)
@@ -71,21 +71,21 @@ func TestASlowListIsNotReadForEachFewNodes(t *testing.T) {
 		})
 		s.wantLists(1)
 	})
-	play(t, "new Nodes", listsTake(70*time.Second), "", func(_ *testing.T, s *scene) {
+	runSim(t, "new Nodes", listsTake(70*time.Second), "", func(_ *testing.T, s *rig) {
 		nodes, _ := s.addKnown(manyNodes)
 		for i, node := range nodes {
 			nodes[i] = newNode(node.Name)
 		}
-		s.announce(nodes)
+		s.expectAll(nodes)
 		s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
 		s.wantLists(2)
 	})
-	play(t, "addresses of Nodes without a provider ID", listsTake(30*time.Second), "", func(_ *testing.T, s *scene) {
+	runSim(t, "addresses of Nodes without a provider ID", listsTake(30*time.Second), "", func(_ *testing.T, s *rig) {
 		nodes, _ := s.addKnown(manyNodes)
 		for _, node := range nodes {
 			node.Spec.ProviderID = ""
 		}
-		s.announce(nodes)
+		s.expectAll(nodes)
 		for range 2 {
 			s.sim.ResetRequests()
 			s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
@@ -93,9 +93,9 @@ func TestASlowListIsNotReadForEachFewNodes(t *testing.T) {
 			time.Sleep(5 * time.Minute)
 		}
 	})
-	play(t, "a caller who comes while it is read", listsTake(30*time.Second), "", func(t *testing.T, s *scene) {
+	runSim(t, "a caller who comes while it is read", listsTake(30*time.Second), "", func(t *testing.T, s *rig) {
 		nodes, _ := s.addKnown(manyNodes)
-		s.announce(nodes)
+		s.expectAll(nodes)
 		var first sync.WaitGroup
 		defer first.Wait()
 		first.Go(func() { s.shutDown(nodes[0]) })
@@ -105,19 +105,19 @@ func TestASlowListIsNotReadForEachFewNodes(t *testing.T) {
 		}
 		s.wantLists(1)
 	})
-	play(t, "a server that is gone", listsTake(30*time.Second), "", func(_ *testing.T, s *scene) {
+	runSim(t, "a server that is gone", listsTake(30*time.Second), "", func(_ *testing.T, s *rig) {
 		nodes, servers := s.addKnown(manyNodes)
 		s.sim.DeleteServer(servers[0].ID)
-		s.announce(nodes)
+		s.expectAll(nodes)
 		s.shutDown(nodes[0])
 		s.wantLists(1)
 	})
 }
 
 func TestASlowListHidesNoChangeForLong(t *testing.T) {
-	play(t, "a shutdown", listsTake(30*time.Second), "", func(t *testing.T, s *scene) {
+	runSim(t, "a shutdown", listsTake(30*time.Second), "", func(t *testing.T, s *rig) {
 		nodes, servers := s.addKnown(manyNodes)
-		s.announce(nodes)
+		s.expectAll(nodes)
 		s.shutDown(nodes[0])
 		s.sim.SetServerStatus(servers[0].ID, "SHUTOFF")
 		time.Sleep(maxAge)
@@ -125,7 +125,7 @@ func TestASlowListHidesNoChangeForLong(t *testing.T) {
 			t.Errorf("the shutdown is not seen %s after the end of the list", maxAge)
 		}
 	})
-	play(t, "a start, while the second page hangs", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "a start, while the second page hangs", sim.Options{}, "", func(t *testing.T, s *rig) {
 		nodes, servers := s.addKnown(1200)
 		setAll := func(status string) {
 			for _, server := range servers {
@@ -135,32 +135,36 @@ func TestASlowListHidesNoChangeForLong(t *testing.T) {
 		setAll("SHUTOFF")
 		s.sim.SetHook(simtest.Always(func(r sim.Request) bool { return r.Query.Has("marker") }, sim.Fault{Hang: true}))
 		time.AfterFunc(time.Second, func() { setAll("ACTIVE") })
-		s.announce(nodes)
+		s.expectAll(nodes)
 		if s.shutDown(nodes[600]) {
 			t.Error("the first page was used after minutes")
 		}
 		s.wantLists(4)
 	})
-	play(t, "an address, in the next pass", listsTake(100*time.Second), "", func(t *testing.T, s *scene) {
+	runSim(t, "an address, in the next pass", listsTake(100*time.Second), "", func(t *testing.T, s *rig) {
 		nodes, servers := s.addKnown(manyNodes)
-		s.announce(nodes)
+		s.expectAll(nodes)
 		s.metadata(nodes[0])
 		added := s.sim.AddFloatingIP(sim.FloatingIPSpec{PortID: servers[0].PortIDs[0]})
 		time.Sleep(5 * time.Minute)
-		s.announce(nodes)
-		if got := s.metadata(nodes[0]).NodeAddresses; !slices.Contains(got, v1.NodeAddress{Type: v1.NodeExternalIP, Address: added.FloatingIPAddress}) {
+		s.expectAll(nodes)
+		want := v1.NodeAddress{Type: v1.NodeExternalIP, Address: added.FloatingIPAddress}
+		if got := s.metadata(nodes[0]).NodeAddresses; !slices.Contains(got, want) {
 			t.Errorf("got %v, which lacks %s", got, added.FloatingIPAddress)
 		}
 	})
 }
 
+func quickReads() sim.Options {
+	return sim.Options{Latency: sim.Latency{Read: 50 * time.Millisecond, PerItem: time.Millisecond}}
+}
+
 func TestLaterPassesOverAllNodes(t *testing.T) {
-	quick := sim.Options{Latency: sim.Latency{Read: 50 * time.Millisecond, PerItem: time.Millisecond}}
 	// The demand of the workers alone does not justify a list of this project.
-	play(t, "share one list", quick, "", func(t *testing.T, s *scene) {
-		s.addStrangers(4000)
+	runSim(t, "share one list", quickReads(), "", func(t *testing.T, s *rig) {
+		s.addOtherServers(4000)
 		nodes, _ := s.addKnown(400)
-		s.announce(nodes)
+		s.expectAll(nodes)
 		for pass := range 2 {
 			s.sim.ResetRequests()
 			s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
@@ -175,9 +179,9 @@ func TestLaterPassesOverAllNodes(t *testing.T) {
 			t.Errorf("one Node between the passes made %d requests for lists", len(lists))
 		}
 	})
-	play(t, "read singly when the cluster has shrunk", quick, "", func(t *testing.T, s *scene) {
+	runSim(t, "read singly when the cluster has shrunk", quickReads(), "", func(t *testing.T, s *rig) {
 		nodes, _ := s.addKnown(400)
-		s.announce(nodes)
+		s.expectAll(nodes)
 		s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
 		for _, node := range nodes[4:] {
 			s.Forget(node)
@@ -189,9 +193,12 @@ func TestLaterPassesOverAllNodes(t *testing.T) {
 			t.Errorf("a pass over four Nodes made %d requests for lists", len(lists))
 		}
 	})
-	play(t, "ask singly for the servers that are gone", quick, "", func(t *testing.T, s *scene) {
+}
+
+func TestALaterPassAsksSinglyForServersThatAreGone(t *testing.T) {
+	runSim(t, "beside one list", quickReads(), "", func(t *testing.T, s *rig) {
 		nodes, servers := s.addKnown(manyNodes)
-		s.announce(nodes)
+		s.expectAll(nodes)
 		s.eachNode(nodes, func(node *v1.Node) { s.metadata(node) })
 		for i := 0; i < manyNodes; i += 100 {
 			s.sim.DeleteServer(servers[i].ID)
@@ -204,7 +211,8 @@ func TestLaterPassesOverAllNodes(t *testing.T) {
 				missing.Add(1)
 			}
 		})
-		if s.wantLists(1); missing.Load() != manyNodes/100 {
+		s.wantLists(1)
+		if missing.Load() != manyNodes/100 {
 			t.Errorf("%d servers were missed, want %d", missing.Load(), manyNodes/100)
 		}
 	})

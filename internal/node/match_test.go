@@ -14,6 +14,7 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 	cloudapi "k8s.io/cloud-provider/api"
 
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
 )
@@ -23,9 +24,10 @@ const (
 	alphaSwapped = "44332211-6655-8847-99aa-bbccddeeff00"
 )
 
-func (s *scene) addServersToMatch() {
+func (s *rig) addServersToMatch() {
 	for i, name := range []string{"alpha", "Beta_1.example.org", "twin", "twin", "Case", "case", "Pair", "PAIR"} {
-		spec := sim.ServerSpec{Name: name, Ports: []sim.PortSpec{{FixedIPs: []sim.FixedIP{{IPAddress: fmt.Sprint("10.0.1.", i)}}}}}
+		ports := []sim.PortSpec{{FixedIPs: []sim.FixedIP{{IPAddress: fmt.Sprint("10.0.1.", i)}}}}
+		spec := sim.ServerSpec{Name: name, Ports: ports}
 		if i == 0 {
 			spec.ID = alphaID
 		}
@@ -34,7 +36,7 @@ func (s *scene) addServersToMatch() {
 	s.sim.AddPort(sim.PortSpec{FixedIPs: []sim.FixedIP{{IPAddress: "10.0.2.1"}}})
 }
 
-func TestS3ANodeMayHaveAnyName(t *testing.T) {
+func TestANodeMayHaveAnyName(t *testing.T) {
 	tests := []struct {
 		name, node, uuid, nodeIP, statusIP string
 		server                             int    // index among addServersToMatch
@@ -43,7 +45,7 @@ func TestS3ANodeMayHaveAnyName(t *testing.T) {
 		{name: "system UUID", node: "other", uuid: strings.ToUpper(alphaID)},
 		{name: "swapped system UUID", node: "other", uuid: alphaSwapped},
 		{name: "name", node: "alpha"},
-		{name: "name, with a system UUID of something else", node: "alpha", uuid: strangeUUID},
+		{name: "name, with a system UUID of something else", node: "alpha", uuid: unknownUUID},
 		{name: "host name", node: "beta-1-example-org.novalocal", server: 1},
 		{name: "short host name", node: "beta-1", server: 1},
 		{name: "node IP", node: "other", nodeIP: "10.0.1.1,fd00::1", server: 1},
@@ -57,40 +59,54 @@ func TestS3ANodeMayHaveAnyName(t *testing.T) {
 		{name: "UUID against name", node: "beta-1", uuid: alphaID, reason: ReasonConflict},
 		{name: "UUID against name and address", node: "beta-1", uuid: alphaID, nodeIP: "10.0.1.1", reason: ReasonConflict},
 		{name: "name against address", node: "alpha", nodeIP: "10.0.1.1", reason: ReasonConflict},
-		{name: "nothing fits", node: "alph", uuid: strangeUUID, nodeIP: "10.0.2.1", reason: ReasonNoServer},
+		{name: "nothing fits", node: "alph", uuid: unknownUUID, nodeIP: "10.0.2.1", reason: ReasonNoServer},
 		{name: "nonsense", node: "other", uuid: "../flavors", nodeIP: "a&b", reason: ReasonNoServer},
 	}
 	for _, mode := range []string{"singly", "from a list", "with filters ignored"} {
 		for _, test := range tests {
-			play(t, mode+"/"+test.name, sim.Options{IgnoreFilters: mode == "with filters ignored", PageSize: 3}, "", func(t *testing.T, s *scene) {
+			options := sim.Options{IgnoreFilters: mode == "with filters ignored", PageSize: 3}
+			runSim(t, mode+"/"+test.name, options, "", func(t *testing.T, s *rig) {
 				s.addServersToMatch()
 				if mode == "from a list" {
-					s.crowd()
+					s.expectManyNodes()
 				}
 				node := newNode(test.node)
 				node.Status.NodeInfo.SystemUUID = test.uuid
 				node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr] = test.nodeIP
 				node.Status.Addresses = parseAddresses("I:" + test.statusIP)
-				metadata, err := s.InstanceMetadata(t.Context(), node)
 				if test.reason != "" {
-					if miss, ok := errors.AsType[*MatchError](err); !ok || miss.Reason != test.reason {
-						t.Fatalf("got %v, %v; want %s", metadata, err, test.reason)
-					}
-					s.wantEvent("Warning "+test.reason, "system UUID", `name "`+test.node, "fixed IP", "--provider-id", UnmanagedLabel)
-				} else if want := "openstack:///" + s.sim.Servers()[test.server].ID; err != nil || metadata.ProviderID != want {
-					t.Fatalf("got %v, %v; want %s", metadata, err, want)
+					s.wantMismatch(node, test.reason)
+					return
+				}
+				want := "openstack:///" + s.sim.Servers()[test.server].ID
+				if got := s.metadata(node).ProviderID; got != want {
+					t.Errorf("got %s, want %s", got, want)
 				}
 			})
 		}
 	}
 }
 
+// wantMismatch wants the Node to get no server, and an Event that says what was tried and what to do.
+func (s *rig) wantMismatch(node *v1.Node, reason string) {
+	s.t.Helper()
+	metadata, err := s.InstanceMetadata(s.t.Context(), node)
+	if mismatch, ok := errors.AsType[*MatchError](err); !ok || mismatch.Reason != reason {
+		s.t.Fatalf("got %v, %v; want %s", metadata, err, reason)
+	}
+	s.wantEvent("Warning "+reason, "system UUID", `name "`+node.Name, "fixed IP", "--provider-id", UnmanagedLabel)
+
+	if problem, ok := errors.AsType[*fault.Error](err); !ok || !strings.Contains(problem.Fix, "--provider-id") {
+		s.t.Errorf("%v does not carry its fix as data", err)
+	}
+}
+
 func TestMatchingNeedsAllItsReads(t *testing.T) {
-	for _, path := range []string{"/ports", "/servers/detail", "/servers/" + strangeUUID} {
-		play(t, path, sim.Options{}, "", func(t *testing.T, s *scene) {
+	for _, path := range []string{"/ports", "/servers/detail", "/servers/" + unknownUUID} {
+		runSim(t, path, sim.Options{}, "", func(t *testing.T, s *rig) {
 			s.addServersToMatch()
 			node := newNode("alpha")
-			node.Status.NodeInfo.SystemUUID = strangeUUID
+			node.Status.NodeInfo.SystemUUID = unknownUUID
 			node.Status.Addresses = parseAddresses("I:10.0.1.0")
 			s.sim.SetHook(down("", path))
 			if server, err := s.Find(t.Context(), node); !openstack.Is(err, openstack.Unavailable) {
@@ -98,26 +114,26 @@ func TestMatchingNeedsAllItsReads(t *testing.T) {
 			}
 		})
 	}
-	play(t, "a list omits the server", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "a list omits the server", sim.Options{}, "", func(t *testing.T, s *rig) {
 		s.addServersToMatch()
-		s.crowd()
+		s.expectManyNodes()
 		s.sim.SetHook(func(r sim.Request) sim.Fault {
 			if strings.HasSuffix(r.Path, "/detail") {
-				return sim.Fault{Status: http.StatusOK, Body: `{"servers": [{"id": "` + strangeUUID + `", "name": "namesake"}]}`}
+				return sim.Fault{Status: http.StatusOK, Body: `{"servers": [{"id": "` + unknownUUID + `", "name": "namesake"}]}`}
 			}
 			return sim.Fault{}
 		})
 		node := newNode("namesake")
 		node.Status.NodeInfo.SystemUUID = alphaID
 		_, err := s.Find(t.Context(), node)
-		if miss, ok := errors.AsType[*MatchError](err); !ok || miss.Reason != ReasonConflict {
+		if mismatch, ok := errors.AsType[*MatchError](err); !ok || mismatch.Reason != ReasonConflict {
 			t.Errorf("got %v, want a conflict", err)
 		}
 	})
 }
 
-func TestAMissIsRememberedBriefly(t *testing.T) {
-	play(t, "until the server appears", sim.Options{}, "", func(t *testing.T, s *scene) {
+func TestAFailedMatchIsRememberedBriefly(t *testing.T) {
+	runSim(t, "until the server appears", sim.Options{}, "", func(t *testing.T, s *rig) {
 		node := newNode("late")
 		s.wantKept(9*time.Minute, node)
 		s.wantRequests(15)
@@ -125,10 +141,10 @@ func TestAMissIsRememberedBriefly(t *testing.T) {
 			t.Errorf("%d Events, want 1", got)
 		}
 		s.sim.AddServer(sim.ServerSpec{Name: "late"})
-		time.Sleep(longestMiss)
+		time.Sleep(maxMismatchMemory)
 		s.metadata(node)
 	})
-	play(t, "until the Node tells more", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "until the Node tells more", sim.Options{}, "", func(t *testing.T, s *rig) {
 		node, server := newNode("other"), s.sim.AddServer(sim.ServerSpec{Name: "web"})
 		if _, err := s.InstanceMetadata(t.Context(), node); err == nil {
 			t.Fatal("matched without evidence")
@@ -139,14 +155,14 @@ func TestAMissIsRememberedBriefly(t *testing.T) {
 }
 
 func TestADeletedNodeIsForgotten(t *testing.T) {
-	play(t, "with its match and its warning", sim.Options{}, "", func(t *testing.T, s *scene) {
-		unmatched, lost := newNode("unmatched"), knownNode("lost", "openstack:///"+strangeUUID)
+	runSim(t, "with its match and its warning", sim.Options{}, "", func(t *testing.T, s *rig) {
+		unmatched, lost := newNode("unmatched"), knownNode("lost", "openstack:///"+unknownUUID)
 		s.wantKept(time.Second, unmatched)
 		if _, err := s.InstanceExists(t.Context(), lost); err != nil {
 			t.Fatal(err)
 		}
 		sizes := func() []int {
-			return []int{len(s.sightings.entries), len(s.matches.entries), len(s.absences.entries), len(s.warnings.entries)}
+			return []int{len(s.firstSeen.entries), len(s.matches.entries), len(s.absences.entries), len(s.warnings.entries)}
 		}
 		before := sizes()
 		s.Forget(unmatched)
@@ -158,7 +174,7 @@ func TestADeletedNodeIsForgotten(t *testing.T) {
 }
 
 func TestMetadata(t *testing.T) {
-	play(t, "whole", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "whole", sim.Options{}, "", func(t *testing.T, s *rig) {
 		server := s.sim.AddServer(sim.ServerSpec{Name: "web", Zone: "az2"})
 		floating := s.sim.AddFloatingIP(sim.FloatingIPSpec{PortID: server.PortIDs[0]})
 		want := &cloudprovider.InstanceMetadata{
@@ -178,8 +194,9 @@ func TestMetadata(t *testing.T) {
 			}
 		}
 	})
-	play(t, "flavors", sim.Options{}, "", func(t *testing.T, s *scene) {
-		s.sim.AddServer(sim.ServerSpec{Name: "odd", FlavorID: s.sim.AddFlavor(sim.Flavor{ID: "odd", Name: "2 CPUs, 4 GB"}).ID})
+	runSim(t, "flavors", sim.Options{}, "", func(t *testing.T, s *rig) {
+		odd := s.sim.AddFlavor(sim.Flavor{ID: "odd", Name: "2 CPUs, 4 GB"})
+		s.sim.AddServer(sim.ServerSpec{Name: "odd", FlavorID: odd.ID})
 		s.sim.AddServer(sim.ServerSpec{Name: "retired", FlavorID: s.sim.AddFlavor(sim.Flavor{ID: "retired", Name: "old"}).ID})
 		s.sim.DeleteFlavor("retired")
 		for _, name := range []string{"odd", "retired"} {
@@ -188,7 +205,7 @@ func TestMetadata(t *testing.T) {
 			}
 		}
 	})
-	play(t, "without Neutron", sim.Options{Catalog: sim.Without(sim.Neutron)}, "", func(t *testing.T, s *scene) {
+	runSim(t, "without Neutron", sim.Options{Catalog: sim.Without(sim.Neutron)}, "", func(t *testing.T, s *rig) {
 		server, node := s.sim.AddServer(sim.ServerSpec{Name: "web"}), newNode("web")
 		node.Status.Addresses = parseAddresses("I:" + server.FixedIPs[0])
 		if diff := cmp.Diff(node.Status.Addresses, s.metadata(node).NodeAddresses); diff != "" {

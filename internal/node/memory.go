@@ -24,6 +24,8 @@ type nodeKey struct {
 	uid  types.UID
 }
 
+func keyOf(node *v1.Node) nodeKey { return nodeKey{name: node.Name, uid: node.UID} }
+
 type remembered[T any] struct {
 	value T
 	used  time.Time
@@ -38,12 +40,15 @@ func (m *memory[T]) update(node *v1.Node, change func(*T)) T {
 	}
 	if time.Since(m.pruned) > forgetAfter {
 		m.pruned = time.Now()
-		maps.DeleteFunc(m.entries, func(_ nodeKey, entry remembered[T]) bool { return time.Since(entry.used) > forgetAfter })
+		maps.DeleteFunc(m.entries, func(_ nodeKey, entry remembered[T]) bool {
+			return time.Since(entry.used) > forgetAfter
+		})
 	}
-	key := nodeKey{node.Name, node.UID}
+
+	key := keyOf(node)
 	value := m.entries[key].value
 	change(&value)
-	m.entries[key] = remembered[T]{value, time.Now()}
+	m.entries[key] = remembered[T]{value: value, used: time.Now()}
 	return value
 }
 
@@ -54,5 +59,5 @@ func (m *memory[T]) set(node *v1.Node, value T) { m.update(node, func(old *T) { 
 func (m *memory[T]) drop(node *v1.Node) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.entries, nodeKey{node.Name, node.UID})
+	delete(m.entries, keyOf(node))
 }

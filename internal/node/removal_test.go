@@ -14,18 +14,18 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-func TestF4NodesFromElsewhereAreLeftAlone(t *testing.T) {
+func TestNodesFromElsewhereAreLeftAlone(t *testing.T) {
 	labelled := func(node *v1.Node, key, value string) *v1.Node {
 		node.Labels[key] = value
 		return node
 	}
 	for _, node := range []*v1.Node{
-		knownNode("other-region", "openstack://RegionTwo/"+strangeUUID),
+		knownNode("other-region", "openstack://RegionTwo/"+unknownUUID),
 		knownNode("other-provider", "aws:///eu-west-1a/i-0123"),
-		labelled(knownNode("unmanaged", "openstack:///"+strangeUUID), UnmanagedLabel, "true"),
+		labelled(knownNode("unmanaged", "openstack:///"+unknownUUID), UnmanagedLabel, "true"),
 		labelled(knownNode("physical", ""), UnmanagedLabel, "true"),
 	} {
-		play(t, node.Name, sim.Options{}, "", func(t *testing.T, s *scene) {
+		runSim(t, node.Name, sim.Options{}, "", func(t *testing.T, s *rig) {
 			s.sim.AddServer(sim.ServerSpec{Name: node.Name, Status: "SHUTOFF"})
 			if got := s.monitor(time.Hour, node); len(got.removed)+len(got.shutDown) > 0 {
 				t.Errorf("got %v, want no verdict", got)
@@ -43,18 +43,19 @@ func TestF4NodesFromElsewhereAreLeftAlone(t *testing.T) {
 		})
 	}
 	for event, node := range map[string]*v1.Node{
-		"region=RegionTwo":  labelled(knownNode("region-label", "openstack:///"+strangeUUID), v1.LabelTopologyRegion, "RegionTwo"),
+		"region=RegionTwo": labelled(knownNode("region-label", "openstack:///"+unknownUUID),
+			v1.LabelTopologyRegion, "RegionTwo"),
 		"not a UUID":        knownNode("ec2-style-id", "openstack:///i-0000002a"),
-		"InvalidProviderID": knownNode("bare-id", strangeUUID),
+		"InvalidProviderID": knownNode("bare-id", unknownUUID),
 	} {
-		play(t, node.Name, sim.Options{}, "", func(_ *testing.T, s *scene) {
+		runSim(t, node.Name, sim.Options{}, "", func(_ *testing.T, s *rig) {
 			s.wantKept(time.Hour, node)
 			s.wantEvent(event)
 		})
 	}
 }
 
-func TestF5NovaBrieflyDeniesThatServersExist(t *testing.T) {
+func TestNodesSurviveABriefDenialOfTheirServers(t *testing.T) {
 	gateway := func(service sim.Service, body string) sim.Hook {
 		return simtest.Always(simtest.Match(service, "", ""), sim.Fault{Status: http.StatusNotFound, Body: body})
 	}
@@ -71,7 +72,7 @@ func TestF5NovaBrieflyDeniesThatServersExist(t *testing.T) {
 		},
 	} {
 		for size, count := range map[string]int{"few": 3, "many": 20} {
-			play(t, name+"/"+size, sim.Options{}, "", func(t *testing.T, s *scene) {
+			runSim(t, name+"/"+size, sim.Options{}, "", func(t *testing.T, s *rig) {
 				nodes, servers := s.addKnown(count)
 				for range 6 { // together longer than the grace period
 					s.sim.SetHook(incident)
@@ -87,7 +88,7 @@ func TestF5NovaBrieflyDeniesThatServersExist(t *testing.T) {
 			})
 		}
 	}
-	play(t, "a gateway's page is never believed", sim.Options{}, "", func(_ *testing.T, s *scene) {
+	runSim(t, "a gateway's page is never believed", sim.Options{}, "", func(_ *testing.T, s *rig) {
 		nodes, _ := s.addKnown(1)
 		s.sim.SetHook(gateway(sim.Nova, "<html>Not Found</html>"))
 		s.wantKept(time.Hour, nodes...)
@@ -95,7 +96,7 @@ func TestF5NovaBrieflyDeniesThatServersExist(t *testing.T) {
 }
 
 func TestRemovalGrace(t *testing.T) {
-	play(t, "a port that stays bound delays removal", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "a port that stays bound delays removal", sim.Options{}, "", func(t *testing.T, s *rig) {
 		nodes, _ := s.addKnown(1)
 		s.sim.SetHook(novaDenies)
 		after, removed := s.monitor(time.Hour, nodes...).removed[nodes[0].Name]
@@ -104,32 +105,41 @@ func TestRemovalGrace(t *testing.T) {
 		}
 		s.wantEvent(reasonKept, "still has its port")
 	})
-	play(t, "it starts again after the Node was Ready", sim.Options{}, "", func(_ *testing.T, s *scene) {
+	runSim(t, "it starts again after the Node was Ready", sim.Options{}, "", func(_ *testing.T, s *rig) {
 		nodes, _ := s.addKnown(1)
 		s.sim.SetHook(novaDenies)
 		for range 3 {
-			nodes[0].Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionUnknown, LastTransitionTime: metav1.Now()}}
+			nodes[0].Status.Conditions = []v1.NodeCondition{
+				{Type: v1.NodeReady, Status: v1.ConditionUnknown, LastTransitionTime: metav1.Now()},
+			}
 			s.wantKept(6*time.Minute, nodes...)
 			time.Sleep(time.Minute)
 		}
 	})
-	play(t, "an old denial is not enough", sim.Options{}, "", func(t *testing.T, s *scene) {
+	runSim(t, "an old denial is not enough", sim.Options{}, "", func(t *testing.T, s *rig) {
 		server := s.sim.AddServer(sim.ServerSpec{Name: "web"})
 		node := knownNode("web", "openstack:///"+server.ID)
 		s.sim.SetHook(novaDenies)
 		if _, err := s.Find(t.Context(), node); err == nil {
 			t.Fatal("found a server that Nova denies")
 		}
-		s.sim.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", "/ports"), sim.Fault{Status: http.StatusOK, Body: `{"ports": []}`}))
+		noPorts := sim.Fault{Status: http.StatusOK, Body: `{"ports": []}`}
+		s.sim.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", "/ports"), noPorts))
 		s.wantKept(time.Minute, node)
 	})
 }
 
-func TestF6AStoppedServerIsNotADeletedServer(t *testing.T) {
-	for _, status := range []string{"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "RESIZE", "VERIFY_RESIZE", "ERROR"} {
-		play(t, status, sim.Options{}, "", func(t *testing.T, s *scene) {
+func TestAStoppedServerIsNotADeletedServer(t *testing.T) {
+	for _, status := range []string{
+		"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "RESIZE", "VERIFY_RESIZE", "ERROR",
+	} {
+		runSim(t, status, sim.Options{}, "", func(t *testing.T, s *rig) {
 			server := s.sim.AddServer(sim.ServerSpec{Name: "Web.One", Status: status})
-			nodes := []*v1.Node{knownNode("known", "openstack:///"+server.ID), newNode("web-one.novalocal"), knownNode("web.one", "")}
+			nodes := []*v1.Node{
+				knownNode("known", "openstack:///"+server.ID),
+				newNode("web-one.novalocal"),
+				knownNode("web.one", ""),
+			}
 			got, want := s.monitor(time.Hour, nodes...), 0
 			if status == "SHUTOFF" {
 				want = len(nodes)
@@ -144,7 +154,7 @@ func TestF6AStoppedServerIsNotADeletedServer(t *testing.T) {
 			}
 		})
 	}
-	play(t, "no provider ID and no server", sim.Options{}, "", func(_ *testing.T, s *scene) {
+	runSim(t, "no provider ID and no server", sim.Options{}, "", func(_ *testing.T, s *rig) {
 		s.wantKept(time.Hour, newNode("web"))
 		s.wantEvent(ReasonNoServer, "--provider-id")
 	})

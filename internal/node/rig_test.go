@@ -21,17 +21,17 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-const strangeUUID = "0a1b2c3d-4e5f-4a6b-8c7d-9e0f1a2b3c4d"
+const unknownUUID = "0a1b2c3d-4e5f-4a6b-8c7d-9e0f1a2b3c4d"
 
-// scene is Instances with the real client, against a simulated cloud, on a fake clock.
-type scene struct {
+// rig is Instances with the real client, against a simulated cloud, on a fake clock.
+type rig struct {
 	*Instances
 	t      *testing.T
 	sim    *sim.Cloud
 	events *record.FakeRecorder
 }
 
-func play(t *testing.T, name string, options sim.Options, moreConfig string, test func(*testing.T, *scene)) {
+func runSim(t *testing.T, name string, options sim.Options, moreConfig string, test func(*testing.T, *rig)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			cloud := sim.New(options)
@@ -46,7 +46,8 @@ func play(t *testing.T, name string, options sim.Options, moreConfig string, tes
 			defer client.Close()
 			cloud.ResetRequests()
 			events := record.NewFakeRecorder(1000)
-			test(t, &scene{NewInstances(t.Context(), Options{Cloud: client, Config: settings, Events: events}), t, cloud, events})
+			instances := NewInstances(t.Context(), Options{Cloud: client, Config: settings, Events: events})
+			test(t, &rig{Instances: instances, t: t, sim: cloud, events: events})
 		})
 	})
 }
@@ -67,22 +68,23 @@ func knownNode(name, providerID string) *v1.Node {
 }
 
 // addKnown adds servers, and returns their initialised Nodes.
-func (s *scene) addKnown(count int) (nodes []*v1.Node, servers []sim.Server) {
+func (s *rig) addKnown(count int) (nodes []*v1.Node, servers []sim.Server) {
 	for i := range count {
 		server := s.sim.AddServer(sim.ServerSpec{Name: fmt.Sprint("worker-", i)})
-		nodes, servers = append(nodes, knownNode(server.Name, "openstack:///"+server.ID)), append(servers, server)
+		nodes = append(nodes, knownNode(server.Name, "openstack:///"+server.ID))
+		servers = append(servers, server)
 	}
 	return nodes, servers
 }
 
-// crowd makes enough demand for servers to be read from a list.
-func (s *scene) crowd() {
+// expectManyNodes makes enough demand for servers to be read from a list.
+func (s *rig) expectManyNodes() {
 	for i := range 10 {
 		s.Expect(newNode(fmt.Sprint("expected-", i)))
 	}
 }
 
-func (s *scene) metadata(node *v1.Node) *cloudprovider.InstanceMetadata {
+func (s *rig) metadata(node *v1.Node) *cloudprovider.InstanceMetadata {
 	s.t.Helper()
 	metadata, err := s.InstanceMetadata(s.t.Context(), node)
 	if err != nil {
@@ -97,8 +99,8 @@ type verdicts struct {
 }
 
 // monitor does for a while what the node lifecycle controller does with Nodes that are not Ready.
-func (s *scene) monitor(duration time.Duration, nodes ...*v1.Node) verdicts {
-	got := verdicts{map[string]time.Duration{}, map[string]time.Duration{}}
+func (s *rig) monitor(duration time.Duration, nodes ...*v1.Node) verdicts {
+	got := verdicts{removed: map[string]time.Duration{}, shutDown: map[string]time.Duration{}}
 	var mu sync.Mutex
 	start := time.Now()
 	note := func(into map[string]time.Duration, node *v1.Node) {
@@ -108,39 +110,45 @@ func (s *scene) monitor(duration time.Duration, nodes ...*v1.Node) verdicts {
 			into[node.Name] = time.Since(start)
 		}
 	}
-	for ; time.Since(start) < duration; time.Sleep(5 * time.Second) {
+	for time.Since(start) < duration {
 		var pass sync.WaitGroup
 		for _, node := range nodes {
 			pass.Go(func() {
-				if exists, err := s.InstanceExists(s.t.Context(), node); err != nil {
+				exists, err := s.InstanceExists(s.t.Context(), node)
+				if err != nil {
 					return
-				} else if !exists {
+				}
+				if !exists {
 					note(got.removed, node)
-				} else if off, err := s.InstanceShutdown(s.t.Context(), node); off && err == nil {
+					return
+				}
+				off, err := s.InstanceShutdown(s.t.Context(), node)
+				if off && err == nil {
 					note(got.shutDown, node)
 				}
 			})
 		}
 		pass.Wait()
+		time.Sleep(5 * time.Second)
 	}
 	return got
 }
 
-func (s *scene) wantKept(duration time.Duration, nodes ...*v1.Node) {
+func (s *rig) wantKept(duration time.Duration, nodes ...*v1.Node) {
 	s.t.Helper()
 	if got := s.monitor(duration, nodes...); len(got.removed) > 0 {
 		s.t.Errorf("removed %v, want none", got.removed)
 	}
 }
 
-func (s *scene) wantRequests(limit int) {
+func (s *rig) wantRequests(limit int) {
 	s.t.Helper()
 	if requests := s.sim.Requests(); len(requests) > limit {
 		s.t.Errorf("%d requests, want at most %d:\n%v", len(requests), limit, requests)
 	}
 }
 
-func (s *scene) wantEvent(parts ...string) {
+func (s *rig) wantEvent(parts ...string) {
 	s.t.Helper()
 	select {
 	case event := <-s.events.Events:
@@ -162,7 +170,10 @@ func novaDenies(request sim.Request) sim.Fault {
 	case strings.HasSuffix(request.Path, "/detail"):
 		return sim.Fault{Status: http.StatusOK, Body: `{"servers": []}`}
 	default:
-		return sim.Fault{Status: http.StatusNotFound, Body: `{"itemNotFound": {"code": 404, "message": "Instance x could not be found."}}`}
+		return sim.Fault{
+			Status: http.StatusNotFound,
+			Body:   `{"itemNotFound": {"code": 404, "message": "Instance x could not be found."}}`,
+		}
 	}
 }
 
