@@ -8,14 +8,16 @@ import (
 	"cleat/internal/openstack"
 )
 
-// command returns the one that adds the rule which a flow lacks. A flow without a protocol or port stands for all.
+// command returns the OpenStack command that adds the rule which a flow lacks to a group. A flow without a protocol
+// or port stands for all.
 func command(verdict Verdict, flow Flow, groupID string) string {
 	direction := ingress
 	if verdict == RepliesBlocked {
 		direction = egress
 	}
 
-	words := []string{"openstack security group rule create", "--" + direction, "--ethertype", EtherTypeOf(flow.Source)}
+	words := []string{"openstack security group rule create", "--" + direction}
+	words = append(words, "--ethertype", EtherTypeOf(flow.Source))
 	if flow.Protocol == "" {
 		words = append(words, "--protocol", "any")
 	} else {
@@ -30,15 +32,16 @@ func command(verdict Verdict, flow Flow, groupID string) string {
 // PodGroupMark ends the description of the group that admits routed pods. It is stored, so it must not change.
 const PodGroupMark = "[cleat.v1 routes]"
 
-// IsManaged reports whether a group is a Service's or the routed pods'. The controller writes their rules, and removes others.
+// IsManaged reports whether a group is a Service's or the routed pods'. The controller writes the rules of such a
+// group, and removes any other rule from it.
 func IsManaged(group openstack.SecurityGroup) bool {
 	return strings.HasPrefix(group.Name, "lb-sg-") || strings.HasSuffix(group.Description, PodGroupMark)
 }
 
-// groupToAmend chooses where a missing rule should go: in one of the groups that are chosen already if the port has
-// that, and never in a managed one. The project's default group comes last, since servers outside the cluster have it too.
-// The ID is empty if none fits.
-func (f Filter) groupToAmend(chosenIDs []string) openstack.SecurityGroup {
+// groupToChange chooses the group of the port that a missing rule should go in. It prefers one that was chosen for
+// another port, and never takes a managed one. The project's default group comes last, since servers outside the
+// cluster have it too. The ID is empty if none fits.
+func (f Filter) groupToChange(chosenIDs []string) openstack.SecurityGroup {
 	var best openstack.SecurityGroup
 	for _, group := range f.Groups {
 		if slices.Contains(chosenIDs, group.ID) {
@@ -59,7 +62,7 @@ type Advice struct {
 
 // Add notes a port on which the flow met that verdict.
 func (a *Advice) Add(filter Filter, verdict Verdict, flow Flow) {
-	group := filter.groupToAmend(a.groupIDs)
+	group := filter.groupToChange(a.groupIDs)
 	line := command(verdict, flow, group.ID)
 	if group.ID == "" {
 		line = command(verdict, flow, "NEW-GROUP") + "; openstack port set --security-group NEW-GROUP PORT"
@@ -81,9 +84,10 @@ func (a *Advice) Groups() string {
 	return abridge(a.names, ", ")
 }
 
-// Commands returns them as one line.
+// Commands returns the commands as one line.
 func (a *Advice) Commands() string { return abridge(a.commands, "; ") }
 
+// abridge joins the first few items, and counts the others.
 func abridge(items []string, separator string) string {
 	const most = 3
 	if len(items) <= most {

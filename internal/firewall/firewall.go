@@ -1,6 +1,7 @@
 // Package firewall says what a port's security groups let through. It does no I/O.
 //
 // It calls traffic blocked only if nothing that it was shown could admit it, so that its callers raise no false alarm.
+// firewall.go judges a flow, rule.go compares it with one rule, and advice.go words the commands that would admit it.
 package firewall
 
 import (
@@ -17,7 +18,7 @@ const firstEphemeralPort = 32768
 
 // Flow is traffic that should reach a port.
 type Flow struct {
-	// Source holds the senders. They need not fill it.
+	// Source is a range that holds all senders, and perhaps other addresses too.
 	Source netip.Prefix
 	// Protocol is "tcp", "udp" or "sctp", in either case.
 	Protocol string
@@ -78,10 +79,11 @@ func FilterOf(port openstack.Port, groups map[string]openstack.SecurityGroup) Fi
 
 // KeyOf is the same for ports that have the same Filter. A cluster has many Nodes, and few kinds of port.
 func KeyOf(port openstack.Port) string {
-	return fmt.Sprint(port.HasPortSecurity(), port.VNICType, port.SecurityGroups == nil, slices.Sorted(slices.Values(port.SecurityGroups)))
+	groupIDs := slices.Sorted(slices.Values(port.SecurityGroups))
+	return fmt.Sprint(port.HasPortSecurity(), port.VNICType, port.SecurityGroups == nil, groupIDs)
 }
 
-// Stateless reports whether the port's groups are. Neutron lets no port have both kinds.
+// Stateless reports whether the port's groups are stateless. Neutron lets no port have both kinds.
 func (f Filter) Stateless() bool {
 	return slices.ContainsFunc(f.Groups, openstack.SecurityGroup.Stateless)
 }
@@ -92,14 +94,14 @@ func (f Filter) Judge(flow Flow) Verdict {
 		return Open
 	}
 
-	admits := func(rule openstack.Rule) bool { return opens(rule, flow) && concerns(rule, flow) }
+	admits := func(rule openstack.Rule) bool { return opensPort(rule, flow) && matchesRemote(rule, flow) }
 	if !f.hasRule(admits) {
 		return Blocked
 	}
 
 	letsRepliesOut := func(rule openstack.Rule) bool {
 		toClientPorts := rule.PortMax == 0 || rule.PortMax >= firstEphemeralPort
-		return rule.Direction == egress && toClientPorts && carries(rule, flow) && concerns(rule, flow)
+		return rule.Direction == egress && toClientPorts && matchesProtocol(rule, flow) && matchesRemote(rule, flow)
 	}
 	if f.Stateless() && !f.hasRule(letsRepliesOut) {
 		return RepliesBlocked
@@ -108,7 +110,9 @@ func (f Filter) Judge(flow Flow) Verdict {
 }
 
 func (f Filter) hasRule(match func(openstack.Rule) bool) bool {
-	return slices.ContainsFunc(f.Groups, func(group openstack.SecurityGroup) bool { return slices.ContainsFunc(group.Rules, match) })
+	return slices.ContainsFunc(f.Groups, func(group openstack.SecurityGroup) bool {
+		return slices.ContainsFunc(group.Rules, match)
+	})
 }
 
 // Opening is a rule that opens a port to someone.
@@ -138,7 +142,7 @@ func (f Filter) Openings(flow Flow) []Opening {
 	var found []Opening
 	for _, group := range f.Groups {
 		for _, rule := range group.Rules {
-			if opens(rule, flow) {
+			if opensPort(rule, flow) {
 				found = append(found, Opening{Group: group, Rule: rule, Source: RangeOf(rule)})
 			}
 		}

@@ -102,13 +102,15 @@ func TestStatelessGroupsNeedARuleForReplies(t *testing.T) {
 }
 
 func TestAdviceChangesFewGroupsAndNoneOfAService(t *testing.T) {
-	service, all := openstack.SecurityGroup{ID: "1", Name: "lb-sg-uid-shop-web"}, openstack.SecurityGroup{ID: "3", Name: "all"}
+	service := openstack.SecurityGroup{ID: "1", Name: "lb-sg-uid-shop-web"}
+	all := openstack.SecurityGroup{ID: "3", Name: "all"}
 
 	var advice Advice
 	advice.Add(Filter{Groups: []openstack.SecurityGroup{service, all}}, Blocked, webFlow())
 	advice.Add(Filter{Groups: []openstack.SecurityGroup{{ID: "2", Name: "some"}, all}}, Blocked, webFlow())
 
-	const want = "openstack security group rule create --ingress --ethertype IPv4 --protocol tcp --dst-port 30080 --remote-ip 10.0.0.0/20 3"
+	const want = "openstack security group rule create --ingress --ethertype IPv4 " +
+		"--protocol tcp --dst-port 30080 --remote-ip 10.0.0.0/20 3"
 	if advice.Commands() != want || advice.Groups() != `"all"` {
 		t.Errorf("the advice for %s is: %s", advice.Groups(), advice.Commands())
 	}
@@ -117,7 +119,11 @@ func TestAdviceChangesFewGroupsAndNoneOfAService(t *testing.T) {
 func TestAdviceAvoidsThePodsGroupAndPrefersAnyOtherToDefault(t *testing.T) {
 	pods := openstack.SecurityGroup{ID: "1", Name: "k8s-pods-router", Description: "Admits pods " + PodGroupMark}
 	standard, nodes := openstack.SecurityGroup{ID: "2", Name: "default"}, openstack.SecurityGroup{ID: "3", Name: "nodes"}
-	for want, groups := range map[string][]openstack.SecurityGroup{"none": {pods}, `"default"`: {pods, standard}, `"nodes"`: {pods, standard, nodes}} {
+	for want, groups := range map[string][]openstack.SecurityGroup{
+		"none":      {pods},
+		`"default"`: {pods, standard},
+		`"nodes"`:   {pods, standard, nodes},
+	} {
 		var advice Advice
 		advice.Add(Filter{Groups: groups}, RepliesBlocked, webFlow())
 		if advice.Groups() != want {

@@ -13,14 +13,15 @@ const (
 	egress  = "egress"
 )
 
-// opens reports whether a rule opens the flow's port to anyone.
-func opens(rule openstack.Rule, flow Flow) bool {
-	hasPort := rule.PortMax == 0 || rule.PortMin <= flow.Port && flow.Port <= rule.PortMax
-	return hasPort && rule.Direction == ingress && carries(rule, flow)
+// opensPort reports whether a rule opens the flow's port to anyone.
+func opensPort(rule openstack.Rule, flow Flow) bool {
+	inRange := rule.PortMin <= flow.Port && flow.Port <= rule.PortMax
+	hasPort := rule.PortMax == 0 || inRange
+	return hasPort && rule.Direction == ingress && matchesProtocol(rule, flow)
 }
 
-// carries reports whether a rule is for the flow's family and protocol.
-func carries(rule openstack.Rule, flow Flow) bool {
+// matchesProtocol reports whether a rule is for the flow's family and protocol.
+func matchesProtocol(rule openstack.Rule, flow Flow) bool {
 	if !strings.EqualFold(rule.EtherType, EtherTypeOf(flow.Source)) {
 		return false
 	}
@@ -47,8 +48,8 @@ func isForAllProtocols(rule openstack.Rule) bool {
 	return slices.Contains([]string{"", "0", "any", "ip"}, strings.ToLower(rule.Protocol))
 }
 
-// concerns reports whether the far end that a rule names may be one of the flow's senders.
-func concerns(rule openstack.Rule, flow Flow) bool {
+// matchesRemote reports whether the far end that a rule names may be one of the flow's senders.
+func matchesRemote(rule openstack.Rule, flow Flow) bool {
 	switch {
 	case rule.RemoteAddressGroup != "": // its addresses are not read
 		return true
@@ -61,7 +62,7 @@ func concerns(rule openstack.Rule, flow Flow) bool {
 	return remote.Overlaps(flow.Source) && !holdsNoSender
 }
 
-// RangeOf returns the addresses at a rule's far end. To Neutron, none is the same as everyone.
+// RangeOf returns the addresses at a rule's far end. To Neutron, a rule without a range is for every address.
 // The result is not valid for a rule that names a security group or an address group.
 func RangeOf(rule openstack.Rule) netip.Prefix {
 	switch {

@@ -22,7 +22,8 @@ type Blockage struct {
 	// Nodes are in the order of the steps.
 	Nodes        []string
 	Problem, Fix string
-	// Limited is set if the operator admits pods to some ports of those Nodes, and so may mean to keep them from the rest.
+	// Limited is set if the operator admits pods to some ports of those Nodes, and so may mean to keep them from
+	// the rest.
 	Limited bool
 
 	podRange netip.Prefix
@@ -54,39 +55,45 @@ type refusal struct {
 	podRange netip.Prefix
 }
 
+// blockages returns one Blockage for all the Nodes that keep out the same range in the same way.
 func (a admission) blockages() []Blockage {
-	type kind struct {
+	type cause struct {
 		podRange netip.Prefix
 		verdict  firewall.Verdict
 		limited  bool
 	}
 	var found []Blockage
-	var advice []firewall.Advice
-	positions := map[kind]int{}
+	var advice []firewall.Advice // for each of found
+	positions := map[cause]int{}
+	refusalsByPortKind := map[string][]refusal{}
 
-	refusals := map[string][]refusal{} // by the kind of port
 	for _, target := range a.routed {
-		key, filter := firewall.KeyOf(target.port), firewall.FilterOf(target.port, a.groups)
-		if _, judged := refusals[key]; !judged {
-			refusals[key] = a.refusalsBy(filter)
+		portKind := firewall.KeyOf(target.port)
+		filter := firewall.FilterOf(target.port, a.groups)
+		refusals, judged := refusalsByPortKind[portKind]
+		if !judged {
+			refusals = a.refusalsBy(filter)
+			refusalsByPortKind[portKind] = refusals
 		}
-		i := slices.IndexFunc(refusals[key], func(r refusal) bool {
-			return r.sender != target.node && r.podRange.Addr().Is4() == target.pods.Addr().Is4()
-		})
+
+		i := slices.IndexFunc(refusals, target.isAffectedBy)
 		if i < 0 {
 			continue
 		}
+		r := refusals[i]
 
-		r := refusals[key][i]
-		// One group admits the pods of both families, so a rule for either keeps it off the port.
+		// The pods' group admits both families, so an operator's rule for either family keeps that group off the port.
 		limited := r.verdict == firewall.Blocked && slices.ContainsFunc(a.clusterCIDRs, filter.NamesRange)
-		at, known := positions[kind{r.podRange, r.verdict, limited}]
+		key := cause{podRange: r.podRange, verdict: r.verdict, limited: limited}
+		at, known := positions[key]
 		if !known {
 			at = len(found)
-			positions[kind{r.podRange, r.verdict, limited}] = at
-			found, advice = append(found, Blockage{podRange: r.podRange, verdict: r.verdict, Limited: limited}), append(advice, firewall.Advice{})
+			positions[key] = at
+			found = append(found, Blockage{podRange: r.podRange, verdict: r.verdict, Limited: limited})
+			advice = append(advice, firewall.Advice{})
 		}
-		found[at].Nodes, found[at].portIDs = append(found[at].Nodes, target.node), append(found[at].portIDs, target.port.ID)
+		found[at].Nodes = append(found[at].Nodes, target.node)
+		found[at].portIDs = append(found[at].portIDs, target.port.ID)
 		advice[at].Add(filter, r.verdict, firewall.Flow{Source: r.podRange})
 	}
 
@@ -96,30 +103,40 @@ func (a admission) blockages() []Blockage {
 	return found
 }
 
-func (b *Blockage) describe(advice *firewall.Advice) {
-	b.Fix = "run: " + advice.Commands()
-	if b.verdict == firewall.RepliesBlocked {
-		b.Problem = fmt.Sprintf("the security groups (%s) are stateless, and let out no replies to the pod range %s", advice.Groups(), b.podRange)
-		return
-	}
-	if b.Limited {
-		b.Problem = fmt.Sprintf("the security groups (%s) admit only a part of the pods' traffic from %s", advice.Groups(), b.podRange)
-		b.Fix = "add rules for the ports that those pods serve or, to open all, " + b.Fix
-		return
-	}
-	b.Problem = fmt.Sprintf("the security groups (%s) do not admit the pod range %s, and on OVN a rule with a remote group does not cover pods",
-		advice.Groups(), b.podRange)
+// isAffectedBy reports whether the refused pods are another Node's, and of this range's family.
+func (target routedRange) isAffectedBy(r refusal) bool {
+	return r.sender != target.node && r.podRange.Addr().Is4() == target.pods.Addr().Is4()
 }
 
-// refusalsBy tries DNS and one other port. Pods may listen on any, but an operator may well keep a few from them.
+func (b *Blockage) describe(advice *firewall.Advice) {
+	groups := fmt.Sprintf("the security groups (%s)", advice.Groups())
+	b.Fix = "run: " + advice.Commands()
+
+	switch {
+	case b.verdict == firewall.RepliesBlocked:
+		b.Problem = fmt.Sprintf("%s are stateless, and let out no replies to the pod range %s", groups, b.podRange)
+	case b.Limited:
+		b.Problem = fmt.Sprintf("%s admit only a part of the pods' traffic from %s", groups, b.podRange)
+		b.Fix = "add rules for the ports that those pods serve or, to open all, " + b.Fix
+	default:
+		b.Problem = fmt.Sprintf("%s do not admit the pod range %s, "+
+			"and on OVN a rule with a remote group does not cover pods", groups, b.podRange)
+	}
+}
+
+// refusalsBy returns the Nodes' pod ranges that a filter keeps out. Pods may listen on any port, but an operator may
+// well close a few, so it tries only DNS and one other port.
 func (a admission) refusalsBy(filter firewall.Filter) []refusal {
 	var refusals []refusal
 	for _, sender := range a.routed {
 		for _, flow := range []firewall.Flow{{Protocol: "udp", Port: 53}, {Protocol: "tcp", Port: 8080}} {
 			flow.Source = sender.pods
-			flow.InGroup = func(id string) bool { return a.pairsAreMembers && slices.Contains(sender.port.SecurityGroups, id) }
+			flow.InGroup = func(id string) bool {
+				return a.pairsAreMembers && slices.Contains(sender.port.SecurityGroups, id)
+			}
 			if verdict := filter.Judge(flow); verdict != firewall.Open {
-				refusals = append(refusals, refusal{sender.node, verdict, cmp.Or(a.clusterCIDROf(sender.pods), sender.pods)})
+				podRange := cmp.Or(a.clusterCIDROf(sender.pods), sender.pods)
+				refusals = append(refusals, refusal{sender: sender.node, verdict: verdict, podRange: podRange})
 				break
 			}
 		}
@@ -127,7 +144,7 @@ func (a admission) refusalsBy(filter firewall.Filter) []refusal {
 	return refusals
 }
 
-// clusterCIDROf returns the one that holds a pod range, or the zero value.
+// clusterCIDROf returns the cluster CIDR that holds a pod range, or the zero value.
 func (a admission) clusterCIDROf(pods netip.Prefix) netip.Prefix {
 	for _, cidr := range a.clusterCIDRs {
 		if cidr.Bits() <= pods.Bits() && cidr.Contains(pods.Addr()) {

@@ -9,43 +9,29 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
 const (
-	// portWrites at once leave room in the client for the other controllers.
+	// portWrites bounds the concurrent writes to ports, so that the other controllers' requests still get through.
 	portWrites = 8
 	// conflictAttempts bounds the tries of a conditional write that other writers keep overtaking.
 	conflictAttempts = 5
 )
 
 // apply carries out the steps and returns the routes that the router has afterwards, sorted.
-// Pairs are written first: a route is what marks a Node as done, or a removal as unfinished, after a crash.
+// Pairs are written before routes. So after a crash, a Node that has its route also has its pair, and a pair that is
+// still to be removed has a route that leads the next pass to it.
 func (t *Table) apply(ctx context.Context, s state, steps []Step) ([]Outcome, []openstack.Route) {
 	outcomes := make([]Outcome, len(steps))
-	claimed := map[netip.Prefix]bool{}
 	for i, step := range steps {
-		outcomes[i].Step = step
-		switch step.Route {
-		case Blocked:
-			outcomes[i].Err = errors.New(step.Reason)
-		case Keep, Add:
-			claimed[step.Destination] = true
-		case None, Remove, Leave:
-		}
+		outcomes[i] = Outcome{Step: step, Err: step.Obstacle}
 	}
 	t.writePairs(ctx, s, outcomes)
 
-	var remove, add []*Outcome
-	for i := range outcomes {
-		switch o := &outcomes[i]; {
-		case o.Route == Remove && (o.Err == nil || claimed[o.Destination]): // a dead Node's port must not hold up a live one
-			remove = append(remove, o)
-		case o.Route == Add && o.Err == nil:
-			add = append(add, o)
-		}
-	}
+	remove, add := routeChanges(outcomes)
 	w := routeWriter{cloud: t.cloud, atomic: t.extensions[extensionAtomic], router: s.router}
 	w.write(ctx, remove, add)
 
@@ -55,10 +41,35 @@ func (t *Table) apply(ctx context.Context, s state, steps []Step) ([]Outcome, []
 		_, found := slices.BinarySearchFunc(routes, o.route(), compareRoutes)
 		o.Present = found && o.Route != Blocked
 		if o.Route == Add && o.Err == nil && !found {
-			o.Err = fmt.Errorf("router %s lacks the route although Neutron accepted it: check for another writer of its routes", s.router.ID)
+			o.Err = fault.Errorf("router %s lacks the route although Neutron accepted it", s.router.ID).
+				WithFix("check for another writer of its routes")
 		}
 	}
 	return outcomes, routes
+}
+
+// routeChanges returns the routes to write, once the address pairs have been. A route whose pair failed waits for the
+// next pass, unless it is to be removed and a Node needs its range: a former Node's port must not hold up a live one.
+func routeChanges(outcomes []Outcome) (remove, add []*Outcome) {
+	neededRanges := map[netip.Prefix]bool{}
+	for _, o := range outcomes {
+		if o.needsRoute() {
+			neededRanges[o.Destination] = true
+		}
+	}
+
+	for i := range outcomes {
+		o := &outcomes[i]
+		pairDone := o.Err == nil
+		mayRemove := pairDone || neededRanges[o.Destination]
+		switch {
+		case o.Route == Remove && mayRemove:
+			remove = append(remove, o)
+		case o.Route == Add && pairDone:
+			add = append(add, o)
+		}
+	}
+	return remove, add
 }
 
 // writePairs sends one write to each port that needs any.
@@ -69,6 +80,7 @@ func (t *Table) writePairs(ctx context.Context, s state, outcomes []Outcome) {
 			byPort[o.PortID] = append(byPort[o.PortID], o)
 		}
 	}
+
 	var group errgroup.Group
 	group.SetLimit(portWrites)
 	for _, changes := range byPort {
@@ -82,21 +94,25 @@ func (t *Table) writePairs(ctx context.Context, s state, outcomes []Outcome) {
 	_ = group.Wait() // failures are in the outcomes
 }
 
+// writePort writes the port's pairs on condition that it has not changed, and reads it again if it has.
 func (t *Table) writePort(ctx context.Context, port openstack.Port, changes []*Outcome) error {
+	onlyRemoves := !slices.ContainsFunc(changes, func(o *Outcome) bool { return o.Pair == Add })
+
 	for attempt := 1; ; attempt++ {
 		pairs := editPairs(port.AddressPairs, changes)
 		_, err := t.cloud.UpdatePort(ctx, port, openstack.PortChange{AddressPairs: &pairs})
-		if openstack.Is(err, openstack.NotFound) && !slices.ContainsFunc(changes, func(o *Outcome) bool { return o.Pair == Add }) {
+		if openstack.Is(err, openstack.NotFound) && onlyRemoves {
 			return t.confirmPortGone(ctx, port.ID, err)
 		}
 		if !openstack.Is(err, openstack.Conflict) || attempt == conflictAttempts {
 			return err
 		}
+
 		fresh, readErr := t.cloud.PortsByID(ctx, port.ID)
 		if readErr != nil {
 			return readErr
 		}
-		// If the port has changed hands, the plan no longer holds.
+		// If the port is now another server's, the plan no longer holds. If it is unchanged, a retry would fail too.
 		if len(fresh) != 1 || fresh[0].DeviceID != port.DeviceID || fresh[0].Revision == port.Revision {
 			return err
 		}
@@ -104,13 +120,13 @@ func (t *Table) writePort(ctx context.Context, port openstack.Port, changes []*O
 	}
 }
 
-// confirmPortGone returns nil if the pairs that were to be removed went with their port, and else the denial.
-func (t *Table) confirmPortGone(ctx context.Context, portID string, denial error) error {
+// confirmPortGone returns nil if the pairs that were to be removed went with their port, and otherwise the 404.
+func (t *Table) confirmPortGone(ctx context.Context, portID string, notFound error) error {
 	verdict, err := inventory.Absence(ctx, inventory.ByID(t.cloud, openstack.AllPorts(), portID), nil)
 	if verdict.Gone {
 		return nil
 	}
-	return errors.Join(denial, err)
+	return errors.Join(notFound, err)
 }
 
 // editPairs returns the pairs after the changes. The result is never nil, which would be sent as null.

@@ -10,7 +10,7 @@ import (
 )
 
 func TestOneListThatOmitsAPortRemovesNoRouteOfAnotherCluster(t *testing.T) {
-	playBoth(t, sim.Options{}, func(s *scene) {
+	runBothWays(t, sim.Options{}, func(s *rig) {
 		own, others := s.boot(0), s.boot(1)
 		s.routeByHand(others)
 		byAddress := func(r sim.Request) bool { return r.Query.Has("fixed_ips") }
@@ -24,7 +24,7 @@ func TestOneListThatOmitsAPortRemovesNoRouteOfAnotherCluster(t *testing.T) {
 }
 
 func TestOneDenialLeavesNoAddressPairBehind(t *testing.T) {
-	playBoth(t, sim.Options{}, func(s *scene) {
+	runBothWays(t, sim.Options{}, func(s *rig) {
 		stays, leaves := s.boot(0), s.boot(1)
 		s.sync(stays, leaves)
 		s.SetHook(simtest.Nth(1, simtest.Match(sim.Neutron, http.MethodPut, "/ports/"), sim.Fault{Deny: true}))

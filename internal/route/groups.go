@@ -41,7 +41,8 @@ type GroupPlan struct {
 	Join, Leave []string
 
 	// group has no ID if it is yet to be created.
-	group  openstack.SecurityGroup
+	group openstack.SecurityGroup
+	// admits are the pod ranges that the group must have a rule for.
 	admits []netip.Prefix
 	// onPorts are the IDs of the groups that the Nodes' ports have.
 	onPorts []string
@@ -55,8 +56,9 @@ func (g *Groups) Plan(ctx context.Context, steps []Step, maxAge time.Duration) (
 		port := g.table.holders[step.NextHop]
 		switch {
 		case port.ID == "":
-		case step.Route == Keep || step.Route == Add:
-			a.routed, ports = append(a.routed, routedRange{step.Node, step.Destination, port}), append(ports, port)
+		case step.needsRoute():
+			a.routed = append(a.routed, routedRange{node: step.Node, pods: step.Destination, port: port})
+			ports = append(ports, port)
 		case step.Pair == Remove:
 			former = append(former, port)
 		}
@@ -73,7 +75,7 @@ func (g *Groups) Plan(ctx context.Context, steps []Step, maxAge time.Duration) (
 		return plan, nil
 	}
 
-	plan.mend(a, ports, former)
+	plan.planGroup(a, ports, former)
 	return plan, nil
 }
 
@@ -81,9 +83,9 @@ func (p *GroupPlan) isOwn(group openstack.SecurityGroup) bool {
 	return group.Name == p.GroupName && group.Description == groupDescription
 }
 
-// mend gives the group only to the ports that keep pods out, so that nothing changes in a cluster that works.
-// A port whose operator has chosen what the pods may reach stays as it is.
-func (p *GroupPlan) mend(a admission, ports, former []openstack.Port) {
+// planGroup gives the group only to the ports that keep pods out, so that nothing changes in a cluster that works.
+// A port whose operator has chosen what the pods may reach stays as it is. The ports of former Nodes lose the group.
+func (p *GroupPlan) planGroup(a admission, ports, former []openstack.Port) {
 	p.group.Stateful = new(!firewall.WantsStateless(ports, a.groups))
 	p.onPorts = slices.Sorted(maps.Keys(a.groups))
 	for _, id := range p.onPorts {
@@ -99,7 +101,8 @@ func (p *GroupPlan) mend(a admission, ports, former []openstack.Port) {
 			continue
 		}
 		p.Fixable = append(p.Fixable, blockage)
-		p.Join, p.admits = append(p.Join, blockage.portIDs...), append(p.admits, blockage.podRange)
+		p.Join = append(p.Join, blockage.portIDs...)
+		p.admits = append(p.admits, blockage.podRange)
 	}
 
 	for _, port := range former {
@@ -133,7 +136,8 @@ func (g *Groups) Apply(ctx context.Context, plan GroupPlan) error {
 	return nil
 }
 
-// ensureGroup also finds a group that no port has, as one is left by a crash after its creation.
+// ensureGroup returns the pods' group, and creates it unless it exists. It also finds a group that no port has, which
+// a crash just after the create leaves behind.
 func (g *Groups) ensureGroup(ctx context.Context, plan GroupPlan) (openstack.SecurityGroup, error) {
 	if plan.group.ID != "" {
 		return plan.group, nil
@@ -151,7 +155,8 @@ func (g *Groups) ensureGroup(ctx context.Context, plan GroupPlan) (openstack.Sec
 		return named[i], nil
 	}
 	if recent {
-		return openstack.SecurityGroup{}, fmt.Errorf("its create got no answer less than %s ago, so Neutron may show it yet", inventory.MaxLag)
+		return openstack.SecurityGroup{}, fmt.Errorf(
+			"its create got no answer less than %s ago, so Neutron may show it yet", inventory.MaxLag)
 	}
 	if len(named) == 0 {
 		if err := g.network.CheckGroupAbsent(ctx, plan.GroupName, plan.onPorts); err != nil {
@@ -159,7 +164,11 @@ func (g *Groups) ensureGroup(ctx context.Context, plan GroupPlan) (openstack.Sec
 		}
 	}
 
-	wanted := openstack.NewSecurityGroup{Name: plan.GroupName, Description: groupDescription, Stateless: plan.group.Stateless()}
+	wanted := openstack.NewSecurityGroup{
+		Name:        plan.GroupName,
+		Description: groupDescription,
+		Stateless:   plan.group.Stateless(),
+	}
 	group, err := g.network.CreateSecurityGroup(ctx, wanted)
 	if err == nil || openstack.IsUncertain(err) {
 		g.created.Add(plan.GroupName, group.ID)
@@ -167,7 +176,8 @@ func (g *Groups) ensureGroup(ctx context.Context, plan GroupPlan) (openstack.Sec
 	return group, err
 }
 
-// ensureRules also deletes Neutron's default rules, which would open all egress on Nodes whose operator has closed it.
+// ensureRules admits the pod ranges. It also deletes Neutron's default rules, which would open all egress on Nodes
+// whose operator has closed it.
 func (g *Groups) ensureRules(ctx context.Context, group openstack.SecurityGroup, podRanges []netip.Prefix) error {
 	admitted := map[netip.Prefix]bool{}
 	for _, rule := range group.Rules {
@@ -183,7 +193,12 @@ func (g *Groups) ensureRules(ctx context.Context, group openstack.SecurityGroup,
 	var missing []openstack.Rule
 	for _, pods := range podRanges {
 		if !admitted[pods] {
-			missing = append(missing, openstack.Rule{GroupID: group.ID, Direction: "ingress", EtherType: firewall.EtherTypeOf(pods), Remote: pods})
+			missing = append(missing, openstack.Rule{
+				GroupID:   group.ID,
+				Direction: "ingress",
+				EtherType: firewall.EtherTypeOf(pods),
+				Remote:    pods,
+			})
 		}
 	}
 	if len(missing) == 0 {

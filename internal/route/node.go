@@ -27,12 +27,13 @@ type Node struct {
 // NodeOf extracts a Node. What is no IP address, such as a host name, is left out.
 func NodeOf(object *v1.Node) Node {
 	id, _ := node.ParseProviderID(object.Spec.ProviderID) // without one, the addresses alone identify the Node
-	n := Node{Name: object.Name, ServerID: id.ServerID, Unmanaged: node.LeftAlone(object, id.Region) != ""}
+	n := Node{Name: object.Name, ServerID: id.ServerID, Unmanaged: node.NotOpenStack(object) != ""}
 	for _, text := range object.Spec.PodCIDRs {
 		if podRange, err := netip.ParsePrefix(text); err == nil {
 			n.PodRanges = append(n.PodRanges, podRange.Masked())
 		}
 	}
+
 	for _, entry := range object.Status.Addresses {
 		address, err := netip.ParseAddr(entry.Address)
 		switch {
@@ -61,17 +62,20 @@ func NodesOf(nodes []*v1.Node) []Node {
 // Equal reports whether the two need the same routes.
 func (n Node) Equal(other Node) bool {
 	return n.Name == other.Name && n.ServerID == other.ServerID && n.Unmanaged == other.Unmanaged &&
-		slices.Equal(n.PodRanges, other.PodRanges) && slices.Equal(n.Internal, other.Internal) && slices.Equal(n.Other, other.Other)
+		slices.Equal(n.PodRanges, other.PodRanges) &&
+		slices.Equal(n.Internal, other.Internal) &&
+		slices.Equal(n.Other, other.Other)
 }
 
 // candidates returns the addresses that a new route to a pod range may go through, the preferred one first.
 func (n Node) candidates(podRange netip.Prefix) []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(n.Internal), func(a netip.Addr) bool { return a.Is4() != podRange.Addr().Is4() })
+	ofOtherFamily := func(a netip.Addr) bool { return a.Is4() != podRange.Addr().Is4() }
+	return slices.DeleteFunc(slices.Clone(n.Internal), ofOtherFamily)
 }
 
 // owns reports whether an address, held by the port (which may be the zero Port), leads to this Node.
-// The server outranks the Node's status, which may still list an address that something else has since been given.
-// Only a trunk's subport does not name its server.
+// If the port names its server, that decides, since the Node's status may still list an address that something else
+// has since been given. A trunk's subport does not name its server.
 func (n Node) owns(address netip.Addr, holder openstack.Port) bool {
 	if n.ServerID != "" && holder.DeviceID != "" && holder.DeviceOwner != "trunk:subport" {
 		return strings.EqualFold(holder.DeviceID, n.ServerID)

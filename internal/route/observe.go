@@ -2,11 +2,10 @@ package route
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
@@ -17,6 +16,8 @@ const (
 	extensionPairs  = "allowed-address-pairs"
 )
 
+const routerSetting = "[Route] router-id"
+
 // readRouter starts every pass. The router is read before the ports, so that the port of any route seen is seen too.
 func (t *Table) readRouter(ctx context.Context) (openstack.Router, error) {
 	if t.extensions == nil {
@@ -25,14 +26,19 @@ func (t *Table) readRouter(ctx context.Context) (openstack.Router, error) {
 			return openstack.Router{}, err
 		}
 		if !extensions[extensionRoutes] && !extensions[extensionAtomic] {
-			return openstack.Router{}, errors.New("this cloud's routers take no routes (Neutron lacks the extension extraroute): " +
-				"remove [Route] router-id and use a pod network that tunnels")
+			return openstack.Router{}, fault.Errorf(
+				"this cloud's routers take no routes (Neutron lacks the extension extraroute)").
+				WithSetting(routerSetting).
+				WithFix("remove [Route] router-id and use a pod network that tunnels")
 		}
 		t.extensions = extensions
 	}
+
 	router, err := t.cloud.GetRouter(ctx, t.routerID)
 	if openstack.Is(err, openstack.NotFound) {
-		return router, fmt.Errorf("%w; set [Route] router-id to the ID of a router in this project", err)
+		return router, fault.Wrap(err).
+			WithSetting(routerSetting).
+			WithFix("set [Route] router-id to the ID of a router in this project")
 	}
 	slices.SortFunc(router.Routes, compareRoutes)
 	return router, err
@@ -44,45 +50,55 @@ func (t *Table) observe(ctx context.Context, router openstack.Router, nodes []No
 	if err != nil {
 		return s, err
 	}
-	err = t.confirmUnheld(ctx, &s)
+	err = t.confirmUnusedHops(ctx, &s)
 	t.holders = s.holders
 	return s, err
 }
 
-// confirmUnheld looks again for the next hops that no port seems to hold, since their routes would be removed and
+// confirmUnusedHops looks again for the next hops that no port seems to hold, since their routes would be removed and
 // may be another cluster's. The routes of this cluster's former Nodes go either way.
-func (t *Table) confirmUnheld(ctx context.Context, s *state) error {
-	var unheld []netip.Addr
+func (t *Table) confirmUnusedHops(ctx context.Context, s *state) error {
+	var unused []netip.Addr
 	for _, step := range s.plan() {
 		_, wasOurs := s.known[step.route()]
 		if step.Route == Remove && step.PortID == "" && !wasOurs {
-			unheld = append(unheld, step.NextHop)
+			unused = append(unused, step.NextHop)
 		}
 	}
-	if len(unheld) == 0 {
+	if len(unused) == 0 {
 		return nil
 	}
 
 	anyHeld := func(ctx context.Context) (bool, error) {
 		err := t.findHolders(ctx, s, s.addresses())
-		return slices.ContainsFunc(unheld, func(hop netip.Addr) bool { return s.holders[hop].ID != "" }), err
+		return slices.ContainsFunc(unused, func(hop netip.Addr) bool { return s.holders[hop].ID != "" }), err
 	}
-	_, err := inventory.Absence(ctx, anyHeld, nil) // the plan follows the last list
+	_, err := inventory.Absence(ctx, anyHeld, nil) // its verdict is not needed: each look updates s.holders
 	return err
 }
 
+// readPorts builds the state from the ports of the router, of the Nodes and of the next hops.
 func (t *Table) readPorts(ctx context.Context, router openstack.Router, nodes []Node) (state, error) {
-	s := state{nodes: nodes, clusterCIDRs: t.clusterCIDRs, router: router, pairs: t.extensions[extensionPairs], known: t.known}
+	s := state{
+		nodes:        nodes,
+		clusterCIDRs: t.clusterCIDRs,
+		router:       router,
+		pairs:        t.extensions[extensionPairs],
+		known:        t.known,
+	}
 	addresses := s.addresses()
 	if len(addresses) == 0 {
 		return s, nil
 	}
+
 	// The router's ports rarely change, so they are read again only to confirm that something is missing.
 	if len(t.interfaces) > 0 {
-		if err := t.findHolders(ctx, &s, addresses); err != nil || s.complete() {
+		err := t.findHolders(ctx, &s, addresses)
+		if err != nil || s.complete() {
 			return s, err
 		}
 	}
+
 	interfaces, err := t.cloud.PortsOfDevices(ctx, router.ID)
 	if err != nil {
 		return s, err
@@ -92,6 +108,7 @@ func (t *Table) readPorts(ctx context.Context, router openstack.Router, nodes []
 	for _, port := range interfaces {
 		t.interfaces = append(t.interfaces, port.FixedIPs...)
 	}
+
 	if s.holders != nil && slices.Equal(previous, t.interfaces) {
 		return s, nil
 	}
@@ -99,7 +116,8 @@ func (t *Table) readPorts(ctx context.Context, router openstack.Router, nodes []
 	return s, err
 }
 
-// findHolders asks for the router's own addresses too: a list that lacks those proves nothing by what else it lacks.
+// findHolders reads the ports that hold the addresses. It asks for the router's own addresses too, as a check: if the
+// list lacks those, it is incomplete, and the state is doubtful.
 func (t *Table) findHolders(ctx context.Context, s *state, addresses []netip.Addr) error {
 	attached := map[string]bool{}
 	addresses = slices.Clone(addresses)
@@ -111,6 +129,7 @@ func (t *Table) findHolders(ctx context.Context, s *state, addresses []netip.Add
 	if err != nil {
 		return err
 	}
+
 	s.holders = map[netip.Addr]openstack.Port{}
 	for _, port := range ports {
 		for _, fixed := range port.FixedIPs {
@@ -120,6 +139,7 @@ func (t *Table) findHolders(ctx context.Context, s *state, addresses []netip.Add
 			}
 		}
 	}
+
 	s.doubtful = len(t.interfaces) == 0 || slices.ContainsFunc(t.interfaces, func(own openstack.FixedIP) bool {
 		return s.holders[own.Address].ID == ""
 	})

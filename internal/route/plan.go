@@ -1,13 +1,11 @@
-// Package route keeps a router's routes to the Nodes' pod ranges, and the allowed address pairs that let pod
-// traffic through the Nodes' ports. Routes carry no mark of their owner, so one is removed only on evidence
-// that it is this cluster's; the others are left and reported.
 package route
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 
+	"cleat/internal/fault"
+	"cleat/internal/firewall"
 	"cleat/internal/openstack"
 )
 
@@ -38,11 +36,23 @@ type Step struct {
 	Pair   Action `json:"addressPair"`
 	// Reason explains Remove, Leave and Blocked.
 	Reason string `json:"reason,omitempty"`
+	// Obstacle is the Reason of a Blocked step as an error, which carries the fix.
+	Obstacle error `json:"-"`
+}
+
+// block marks a route that a Node needs and cannot have.
+func (s *Step) block(obstacle error) {
+	s.Route = Blocked
+	s.Reason = obstacle.Error()
+	s.Obstacle = obstacle
 }
 
 func (s Step) route() openstack.Route {
 	return openstack.Route{Destination: s.Destination, NextHop: s.NextHop}
 }
+
+// needsRoute reports whether a Node needs the route and can have it.
+func (s Step) needsRoute() bool { return s.Route == Keep || s.Route == Add }
 
 // state is all that a plan depends on.
 type state struct {
@@ -51,7 +61,7 @@ type state struct {
 	router       openstack.Router
 	// holders has the port of each next hop and InternalIP on the router's subnets.
 	holders map[netip.Addr]openstack.Port
-	// doubtful is set if an address missing from holders may be in use all the same.
+	// doubtful is set if Neutron's list of ports is incomplete, so that an address which holders lacks may be in use.
 	doubtful bool
 	// pairs tells whether the cloud has allowed address pairs.
 	pairs bool
@@ -68,13 +78,19 @@ func (s state) plan() []Step {
 		}
 	}
 	steps = append(steps, s.planStale(steps)...)
-	s.blockRivals(steps)
+	s.blockConflicts(steps)
 	s.planPairs(steps)
 	return steps
 }
 
 func (s state) step(route openstack.Route, action Action) Step {
-	return Step{Destination: route.Destination, NextHop: route.NextHop, PortID: s.holders[route.NextHop].ID, Route: action, Pair: None}
+	return Step{
+		Destination: route.Destination,
+		NextHop:     route.NextHop,
+		PortID:      s.holders[route.NextHop].ID,
+		Route:       action,
+		Pair:        None,
+	}
 }
 
 // planRange keeps the routes that lead a pod range to any address of its Node, or else adds one.
@@ -85,17 +101,19 @@ func (s state) planRange(node Node, podRange netip.Prefix) []Step {
 			steps = append(steps, s.step(route, Keep))
 		}
 	}
+
 	if len(steps) == 0 {
 		hop, obstacle := s.nextHop(node, podRange)
 		step := s.step(openstack.Route{Destination: podRange, NextHop: hop}, Add)
 		if node.Unmanaged && step.PortID == "" {
 			return nil
 		}
-		if obstacle != "" {
-			step.Route, step.Reason = Blocked, obstacle
+		if obstacle != nil {
+			step.block(obstacle)
 		}
 		steps = append(steps, step)
 	}
+
 	for i := range steps {
 		steps[i].Node = node.Name
 	}
@@ -103,35 +121,35 @@ func (s state) planRange(node Node, podRange netip.Prefix) []Step {
 }
 
 // nextHop chooses the Node's first InternalIP of the range's family that the router can reach.
-func (s state) nextHop(node Node, podRange netip.Prefix) (hop netip.Addr, obstacle string) {
+func (s state) nextHop(node Node, podRange netip.Prefix) (hop netip.Addr, obstacle error) {
 	candidates := node.candidates(podRange)
 	if len(candidates) == 0 {
-		family := "IPv6"
-		if podRange.Addr().Is4() {
-			family = "IPv4"
-		}
-		return hop, fmt.Sprintf("the Node has no %s InternalIP: check its server's ports and the [Networking] settings", family)
+		return hop, fault.Errorf("the Node has no %s InternalIP", firewall.EtherTypeOf(podRange)).
+			WithFix("check its server's ports and the [Networking] settings")
 	}
+
 	for _, address := range candidates {
 		if holder, held := s.holders[address]; held && node.owns(address, holder) {
-			return address, ""
+			return address, nil
 		}
 	}
+
 	first := candidates[0]
 	if holder, held := s.holders[first]; held {
-		return hop, fmt.Sprintf("the Node's address %s belongs to %s (%s), not to its server %s: delete the Node if its server is gone",
-			first, holder.DeviceID, holder.DeviceOwner, node.ServerID)
+		return hop, fault.Errorf("the Node's address %s belongs to %s (%s), not to its server %s",
+			first, holder.DeviceID, holder.DeviceOwner, node.ServerID).
+			WithFix("delete the Node if its server is gone")
 	}
 	if !s.pairs {
-		return first, "" // no port is needed, so Neutron is the judge
+		return first, nil // no address pair needs the port, so it is left to Neutron to refuse the next hop
 	}
-	return hop, fmt.Sprintf("no port on a subnet of router %s holds the Node's address %s: attach the Node's subnet to the router, or correct [Route] router-id",
-		s.router.ID, first)
+	return hop, fault.Errorf("no port on a subnet of router %s holds the Node's address %s", s.router.ID, first).
+		WithFix("attach the Node's subnet to the router, or correct [Route] router-id")
 }
 
-// blockRivals holds back a new route whose destination goes elsewhere and will go on doing so.
+// blockConflicts holds back a new route whose destination goes elsewhere and will go on doing so.
 // Neutron would keep both, and the router would split the traffic between them.
-func (s state) blockRivals(steps []Step) {
+func (s state) blockConflicts(steps []Step) {
 	taken := map[netip.Prefix]Step{}
 	for _, route := range s.router.Routes {
 		if !s.inside(route.Destination) {
@@ -143,20 +161,29 @@ func (s state) blockRivals(steps []Step) {
 			taken[step.Destination] = step
 		}
 	}
+
 	for i := range steps {
 		step := &steps[i]
-		switch rival, found := taken[step.Destination]; {
-		case step.Route != Add:
-		case !found:
-			taken[step.Destination] = *step
-		case rival.Node != "":
-			step.Route, step.Reason = Blocked, fmt.Sprintf("Node %s has the same pod range: delete one of the two Nodes and let it register again", rival.Node)
-		default:
-			step.Route, step.Reason = Blocked, fmt.Sprintf(
-				"the router already sends this range to %s, which may serve another cluster; if it does not, run: "+
-					"openstack router unset --route destination=%s,gateway=%s %s", rival.NextHop, rival.Destination, rival.NextHop, s.router.ID)
+		if step.Route != Add {
+			continue
 		}
+		if other, found := taken[step.Destination]; found {
+			step.block(s.conflictWith(other))
+			continue
+		}
+		taken[step.Destination] = *step
 	}
+}
+
+// conflictWith describes the route that has the destination of a new one.
+func (s state) conflictWith(other Step) error {
+	if other.Node != "" {
+		return fault.Errorf("Node %s has the same pod range", other.Node).
+			WithFix("delete one of the two Nodes and let it register again")
+	}
+	return fault.Errorf("the router already sends this range to %s, which may serve another cluster", other.NextHop).
+		WithFix("if it does not, run: openstack router unset --route destination=%s,gateway=%s %s",
+			other.Destination, other.NextHop, s.router.ID)
 }
 
 // planPairs gives each needed route its address pair, and takes it from each route that goes.
@@ -166,28 +193,37 @@ func (s state) planPairs(steps []Step) {
 		podRange netip.Prefix
 	}
 	needed := map[pair]bool{}
-	for i := range steps { // those of Nodes come first
+
+	// The steps of the Nodes come first, so needed is complete before any removal is looked at.
+	for i := range steps {
 		step := &steps[i]
 		port := s.holders[step.NextHop]
-		present := slices.ContainsFunc(port.AddressPairs, isPairFor(step.Destination))
-		switch step.Route {
-		case Keep, Add:
-			needed[pair{port.ID, step.Destination}] = true
-			if present {
-				step.Pair = Keep
-			} else if s.pairs && port.ID != "" && port.HasPortSecurity() {
-				step.Pair = Add
-			}
-		case Remove, None:
-			if present && !needed[pair{port.ID, step.Destination}] {
-				step.Pair = Remove
-			}
-		case Leave, Blocked:
-			if present {
-				step.Pair = Leave
-			}
+		key := pair{portID: port.ID, podRange: step.Destination}
+		if step.needsRoute() {
+			needed[key] = true
 		}
+		step.Pair = s.pairAction(*step, port, needed[key])
 	}
+}
+
+// pairAction decides on the address pair of one step. needed says that a Node's route leads that range to the port.
+func (s state) pairAction(step Step, port openstack.Port, needed bool) Action {
+	present := slices.ContainsFunc(port.AddressPairs, isPairFor(step.Destination))
+	portTakesPairs := s.pairs && port.ID != "" && port.HasPortSecurity()
+
+	switch {
+	case step.needsRoute() && present:
+		return Keep
+	case step.needsRoute() && portTakesPairs:
+		return Add
+	case !present:
+		return None
+	case step.Route == Leave || step.Route == Blocked:
+		return Leave
+	case needed:
+		return None
+	}
+	return Remove
 }
 
 // inside reports whether all of a range lies in a cluster CIDR.

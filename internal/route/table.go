@@ -2,11 +2,11 @@ package route
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
 
@@ -16,27 +16,39 @@ type Table struct {
 	routerID     string
 	clusterCIDRs []netip.Prefix
 
+	// extensions are Neutron's, by alias. They are read once.
 	extensions map[string]bool
+	// interfaces are the router's own addresses.
 	interfaces []openstack.FixedIP
-	known      map[openstack.Route]string
+	// known has the routes that were this cluster's in the last pass, each with the ID of the port it led to.
+	known map[openstack.Route]string
 	// holders are the ports of the next hops, as they were last read.
 	holders map[netip.Addr]openstack.Port
-	// settled is the end of the last pass, unless that left something that another try may mend.
-	settled *snapshot
+	// settled is the end of the last pass, unless that left something that another try may fix.
+	settled *passResult
 }
 
-type snapshot struct {
+// passResult is the Nodes that a pass was given, and the routes that it left on the router.
+type passResult struct {
 	nodes  []Node
 	routes []openstack.Route
+}
+
+// stillHolds reports whether neither has changed since. It is false for nil.
+func (r *passResult) stillHolds(nodes []Node, routes []openstack.Route) bool {
+	return r != nil && slices.EqualFunc(r.nodes, nodes, Node.Equal) && slices.Equal(r.routes, routes)
 }
 
 // NewTable checks the settings. It does not call the cloud.
 func NewTable(cloud *openstack.Client, routerID string, clusterCIDRs []netip.Prefix) (*Table, error) {
 	if routerID == "" {
-		return nil, errors.New("routes need a router: set [Route] router-id")
+		return nil, fault.Errorf("routes need a router").WithSetting(routerSetting).WithFix("set [Route] router-id")
 	}
-	if len(clusterCIDRs) == 0 || slices.ContainsFunc(clusterCIDRs, func(cidr netip.Prefix) bool { return !cidr.IsValid() }) {
-		return nil, errors.New("routes need the range of all pods: set --cluster-cidr, or remove [Route] router-id")
+
+	isInvalid := func(cidr netip.Prefix) bool { return !cidr.IsValid() }
+	if len(clusterCIDRs) == 0 || slices.ContainsFunc(clusterCIDRs, isInvalid) {
+		return nil, fault.Errorf("routes need the range of all pods").
+			WithFix("set --cluster-cidr, or remove [Route] router-id")
 	}
 	return &Table{cloud: cloud, routerID: routerID, clusterCIDRs: clusterCIDRs}, nil
 }
@@ -74,31 +86,35 @@ func (t *Table) Sync(ctx context.Context, nodes []Node) (outcomes []Outcome, unc
 	if err != nil {
 		return nil, false, fmt.Errorf("read the routes: %w", err)
 	}
-	if last := t.settled; last != nil && slices.EqualFunc(last.nodes, nodes, Node.Equal) && slices.Equal(last.routes, router.Routes) {
+	if t.settled.stillHolds(nodes, router.Routes) {
 		return nil, true, nil
 	}
 	t.settled = nil
+
 	s, err := t.observe(ctx, router, nodes)
 	if err != nil {
 		return nil, false, fmt.Errorf("find the ports of the routes: %w", err)
 	}
+
 	outcomes, routes := t.apply(ctx, s, s.plan())
 	t.remember(s, outcomes)
 	if !s.doubtful && t.asPlanned(s, outcomes, routes) {
-		t.settled = &snapshot{slices.Clone(nodes), routes}
+		t.settled = &passResult{nodes: slices.Clone(nodes), routes: routes}
 	}
 	return outcomes, false, nil
 }
 
 // remember notes which routes are this cluster's, so that they can be removed once their Node is gone.
 func (t *Table) remember(s state, outcomes []Outcome) {
+	// An incomplete list of ports may hide a route of ours, so nothing is forgotten after one.
 	if t.known == nil || !s.doubtful {
 		t.known = map[openstack.Route]string{}
 	}
 	for _, o := range outcomes {
-		needed := o.Route == Keep || o.Route == Add
-		unfinished := (o.Route == Remove || o.Route == None) && o.Err != nil
-		if o.PortID != "" && (needed || unfinished) {
+		isRemoval := o.Route == Remove || o.Route == None
+		removalFailed := isRemoval && o.Err != nil
+		stillOurs := o.needsRoute() || removalFailed
+		if o.PortID != "" && stillOurs {
 			t.known[o.route()] = o.PortID
 		}
 	}
@@ -110,7 +126,7 @@ func (t *Table) asPlanned(s state, outcomes []Outcome, routes []openstack.Route)
 	expected := slices.Clone(s.router.Routes)
 	for _, o := range outcomes {
 		switch {
-		case o.Err != nil && o.Route != Blocked && !lasting(o.Err):
+		case o.Err != nil && o.Route != Blocked && !isPermanent(o.Err):
 			return false
 		case o.Route == Add && o.Present:
 			expected = append(expected, o.route())
@@ -122,7 +138,9 @@ func (t *Table) asPlanned(s state, outcomes []Outcome, routes []openstack.Route)
 	return slices.Equal(expected, routes)
 }
 
-// lasting reports whether the cloud will refuse a write again until someone steps in.
-func lasting(err error) bool {
-	return openstack.Is(err, openstack.Quota) || openstack.Is(err, openstack.Invalid) || openstack.Is(err, openstack.Denied)
+// isPermanent reports whether the cloud will refuse a write again until someone steps in.
+func isPermanent(err error) bool {
+	return openstack.Is(err, openstack.Quota) ||
+		openstack.Is(err, openstack.Invalid) ||
+		openstack.Is(err, openstack.Denied)
 }

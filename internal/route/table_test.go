@@ -13,18 +13,21 @@ import (
 )
 
 func TestWithoutThePortSecurityExtensionPortsGetTheirPairs(t *testing.T) {
-	play(t, sim.Options{Extensions: without("port-security")}, func(s *scene) {
+	runSim(t, sim.Options{Extensions: without("port-security")}, func(s *rig) {
 		nodes := s.bootMany(2)
 		s.converge(nodes...)
 		s.wantRouted(nodes)
 	})
 }
 
-func TestF2RouterSharedWithOthers(t *testing.T) {
-	playBoth(t, sim.Options{Shuffle: true, IgnoreFilters: true, PageSize: 4}, func(s *scene) {
+func TestOtherRoutesOnASharedRouterStay(t *testing.T) {
+	runBothWays(t, sim.Options{Shuffle: true, IgnoreFilters: true, PageSize: 4}, func(s *rig) {
 		neighbour, ours := s.boot(100), s.bootMany(4) // the other cluster has the same cluster CIDR
 		s.routeByHand(neighbour)
-		static := []sim.Route{{Destination: "172.16.0.0/12", NextHop: "10.0.9.9"}, {Destination: "10.0.0.0/8", NextHop: ours[0].Internal[0].String()}}
+		static := []sim.Route{
+			{Destination: "172.16.0.0/12", NextHop: "10.0.9.9"},
+			{Destination: "10.0.0.0/8", NextHop: ours[0].Internal[0].String()},
+		}
 		s.AddRoutes(s.routerID, static...)
 		others := append(routesTo(neighbour), static...)
 		for _, nodes := range [][]Node{ours[:2], ours, ours[2:], nil, ours[1:2]} {
@@ -35,15 +38,15 @@ func TestF2RouterSharedWithOthers(t *testing.T) {
 			s.wantRouted(nodes, others...)
 		}
 
-		rival := s.boot(100)
-		s.wantFailures(s.sync(ours[1], rival), 1, "may serve another cluster")
+		sameRange := s.boot(100)
+		s.wantFailures(s.sync(ours[1], sameRange), 1, "may serve another cluster")
 		s.wantRouted([]Node{ours[1], neighbour}, static...)
-		s.wantPairs(rival)
+		s.wantPairs(sameRange)
 	})
 }
 
-func TestF15LostAndLeftOverRoutes(t *testing.T) {
-	playBoth(t, sim.Options{}, func(s *scene) {
+func TestAReplacedNodeLosesNoRouteAndLeavesNone(t *testing.T) {
+	runBothWays(t, sim.Options{}, func(s *rig) {
 		nodes := s.bootMany(200)
 		s.converge(nodes...)
 		s.wantRouted(nodes)
@@ -63,7 +66,7 @@ func TestF15LostAndLeftOverRoutes(t *testing.T) {
 }
 
 func TestOtherWritersAreNotOverwritten(t *testing.T) {
-	playBoth(t, sim.Options{}, func(s *scene) {
+	runBothWays(t, sim.Options{}, func(s *rig) {
 		node, static := s.boot(1), sim.Route{Destination: "172.16.0.0/12", NextHop: "10.0.9.9"}
 		var onPort, onRouter sync.Once
 		s.SetHook(func(r sim.Request) sim.Fault {
@@ -81,7 +84,7 @@ func TestOtherWritersAreNotOverwritten(t *testing.T) {
 }
 
 func TestDualStackLifeCycle(t *testing.T) {
-	playBoth(t, sim.Options{}, func(s *scene) {
+	runBothWays(t, sim.Options{}, func(s *rig) {
 		node := s.bootDualStack(1)
 		s.setPairs(node, "10.0.0.250")
 		for _, nodes := range [][]Node{{node}, nil} {
@@ -97,7 +100,7 @@ func TestDualStackLifeCycle(t *testing.T) {
 }
 
 func TestTakeoverAndRepair(t *testing.T) {
-	playBoth(t, sim.Options{}, func(s *scene) {
+	runBothWays(t, sim.Options{}, func(s *rig) {
 		nodes := []Node{s.boot(0), s.bootDualStack(1)}
 		s.routeByHand(nodes[0])
 		s.routeByHand(nodes[1])
@@ -116,8 +119,8 @@ func TestTakeoverAndRepair(t *testing.T) {
 	})
 }
 
-func TestCost(t *testing.T) {
-	play(t, sim.Options{}, func(s *scene) {
+func TestAPassStaysWithinItsRequestBudget(t *testing.T) {
+	runSim(t, sim.Options{}, func(s *rig) {
 		nodes := s.bootMany(50)
 		s.ResetRequests()
 		s.sync(nodes...)
@@ -135,18 +138,22 @@ func TestCost(t *testing.T) {
 // Each request of a pass that adds, replaces, removes and repairs fails in turn, in each way.
 func TestFaultAtEachRequest(t *testing.T) {
 	for name, fault := range map[string]sim.Fault{
-		"refused": {Status: http.StatusInternalServerError}, "dropped": {Drop: true}, "reply lost": {LoseReply: true}, "hung": {Hang: true},
-		"gateway's 404": {Status: http.StatusNotFound, Body: "<html>no route</html>"}, "empty answer": {Status: http.StatusOK, Body: "{}"},
+		"refused":       {Status: http.StatusInternalServerError},
+		"dropped":       {Drop: true},
+		"reply lost":    {LoseReply: true},
+		"hung":          {Hang: true},
+		"gateway's 404": {Status: http.StatusNotFound, Body: "<html>no route</html>"},
+		"empty answer":  {Status: http.StatusOK, Body: "{}"},
 	} {
 		for n := 1; n <= 8; n++ {
 			t.Run(fmt.Sprint(name, " ", n), func(t *testing.T) {
-				playBoth(t, sim.Options{}, func(s *scene) { faultAt(s, n, fault) })
+				runBothWays(t, sim.Options{}, func(s *rig) { faultAt(s, n, fault) })
 			})
 		}
 	}
 }
 
-func faultAt(s *scene, n int, fault sim.Fault) {
+func faultAt(s *rig, n int, fault sim.Fault) {
 	before, neighbour := s.bootMany(3), s.boot(100)
 	s.routeByHand(neighbour)
 	s.converge(before...)
@@ -175,7 +182,7 @@ func faultAt(s *scene, n int, fault sim.Fault) {
 }
 
 func TestRouteQuota(t *testing.T) {
-	playBoth(t, sim.Options{Quotas: sim.Quotas{Routes: 30}}, func(s *scene) {
+	runBothWays(t, sim.Options{Quotas: sim.Quotas{Routes: 30}}, func(s *rig) {
 		nodes, static := s.bootMany(50), sim.Route{Destination: "172.16.0.0/12", NextHop: "10.0.9.9"}
 		s.AddRoutes(s.routerID, static)
 		s.wantFailures(s.sync(nodes...), 21, "its quota of 30 routes (Neutron's max_routes)")
@@ -193,11 +200,14 @@ func TestRouteQuota(t *testing.T) {
 }
 
 func TestRouteQuotaThatIsNotNamed(t *testing.T) {
-	play(t, sim.Options{}, func(s *scene) {
+	runSim(t, sim.Options{}, func(s *rig) {
 		nodes := s.bootMany(20)
 		s.SetHook(func(r sim.Request) sim.Fault {
 			if routerWrite(r) && len(s.Router(s.routerID).Routes)+strings.Count(r.Body, "nexthop") > 7 {
-				return sim.Fault{Status: http.StatusConflict, Body: `{"NeutronError": {"type": "OverQuota", "message": "Too many."}}`}
+				return sim.Fault{
+					Status: http.StatusConflict,
+					Body:   `{"NeutronError": {"type": "OverQuota", "message": "Too many."}}`,
+				}
 			}
 			return sim.Fault{}
 		})
@@ -207,10 +217,12 @@ func TestRouteQuotaThatIsNotNamed(t *testing.T) {
 }
 
 func TestBadNodesDoNotBlockOthers(t *testing.T) {
-	playBoth(t, sim.Options{Quotas: sim.Quotas{AddressPairs: 1}}, func(s *scene) {
+	runBothWays(t, sim.Options{Quotas: sim.Quotas{AddressPairs: 1}}, func(s *rig) {
 		good, full := s.bootMany(3), s.boot(10)
 		s.setPairs(full, "10.0.0.250")
-		nodes := append([]Node{full, nodeWith("lost", "", "10.244.11.0/24", "192.168.0.1"), nodeWith("new", "", "10.244.12.0/24", "")}, good...)
+		lost := nodeWith("lost", "", "10.244.11.0/24", "192.168.0.1")
+		withoutAddress := nodeWith("new", "", "10.244.12.0/24", "")
+		nodes := append([]Node{full, lost, withoutAddress}, good...)
 		failures := s.sync(nodes...)
 		s.wantFailures(failures[:1], 1, "AllowedAddressPairExhausted")
 		s.wantFailures(failures[1:], 2, "the Node")
@@ -220,7 +232,7 @@ func TestBadNodesDoNotBlockOthers(t *testing.T) {
 
 func TestRefusedNextHopIsSingledOut(t *testing.T) {
 	for _, missing := range [][]string{{extensionPairs}, {extensionPairs, extensionAtomic}} {
-		play(t, sim.Options{Extensions: without(missing...)}, func(s *scene) {
+		runSim(t, sim.Options{Extensions: without(missing...)}, func(s *rig) {
 			nodes := slices.Insert(s.bootMany(15), 6, nodeWith("lost", "", "10.244.99.0/24", "192.168.0.1"))
 			s.AddRoutes(s.routerID, sim.Route{Destination: "10.244.0.0/24", NextHop: "10.0.9.9"})
 			s.wantFailures(s.sync(nodes...), 1, "InvalidRoutes")
@@ -233,12 +245,13 @@ func TestRefusedNextHopIsSingledOut(t *testing.T) {
 }
 
 func TestEmptyPortListRemovesNothing(t *testing.T) {
-	play(t, sim.Options{}, func(s *scene) {
+	runSim(t, sim.Options{}, func(s *rig) {
 		ours, neighbour := s.boot(1), s.boot(100)
 		s.routeByHand(neighbour)
 		s.converge(ours)
 		s.ResetRequests()
-		s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/ports"), sim.Fault{Status: http.StatusOK, Body: `{"ports": []}`}))
+		noPorts := sim.Fault{Status: http.StatusOK, Body: `{"ports": []}`}
+		s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/ports"), noPorts))
 		s.sync()
 		s.sync()
 		s.wantAtMost(0, s.Requests().Writes())
@@ -249,11 +262,12 @@ func TestEmptyPortListRemovesNothing(t *testing.T) {
 }
 
 func TestSubnetsOfTheRouter(t *testing.T) {
-	play(t, sim.Options{}, func(s *scene) {
+	runSim(t, sim.Options{}, func(s *rig) {
 		first := s.boot(0)
 		bootOn := func(cidr, routerID, address, podRange string) Node {
 			subnet := s.AddSubnet(sim.SubnetSpec{NetworkID: s.AddNetwork(sim.NetworkSpec{}).ID, CIDR: cidr, RouterID: routerID})
-			server := s.AddServer(sim.ServerSpec{Name: "server", Ports: []sim.PortSpec{{FixedIPs: []sim.FixedIP{{SubnetID: subnet.ID, IPAddress: address}}}}})
+			ports := []sim.PortSpec{{FixedIPs: []sim.FixedIP{{SubnetID: subnet.ID, IPAddress: address}}}}
+			server := s.AddServer(sim.ServerSpec{Name: "server", Ports: ports})
 			return nodeWith("node", server.ID, podRange, address)
 		}
 		twin := bootOn("10.0.0.0/20", "", first.Internal[0].String(), "")
@@ -267,13 +281,23 @@ func TestSubnetsOfTheRouter(t *testing.T) {
 }
 
 func TestPreview(t *testing.T) {
-	play(t, sim.Options{}, func(s *scene) {
+	runSim(t, sim.Options{}, func(s *rig) {
 		ours, neighbour := s.boot(1), s.boot(100)
 		s.routeByHand(neighbour)
 		steps, err := s.table.Preview(s.Context(), []Node{ours})
 		s.check(err)
-		add := Step{Node: ours.Name, Destination: ours.PodRanges[0], NextHop: ours.Internal[0], PortID: s.portOf(ours).ID, Route: Add, Pair: Add}
-		if len(steps) != 2 || steps[0] != add || steps[1].Route != Leave || !strings.Contains(steps[1].Reason, neighbour.ServerID) {
+		add := Step{
+			Node:        ours.Name,
+			Destination: ours.PodRanges[0],
+			NextHop:     ours.Internal[0],
+			PortID:      s.portOf(ours).ID,
+			Route:       Add,
+			Pair:        Add,
+		}
+		if len(steps) != 2 {
+			s.Fatalf("got %+v", steps)
+		}
+		if steps[0] != add || steps[1].Route != Leave || !strings.Contains(steps[1].Reason, neighbour.ServerID) {
 			s.Errorf("got %+v", steps)
 		}
 		s.wantAtMost(0, s.Requests().Writes())
@@ -290,11 +314,11 @@ func TestWrongSettings(t *testing.T) {
 	wantError(err, "[Route] router-id")
 	_, err = NewTable(nil, "r", nil)
 	wantError(err, "--cluster-cidr")
-	play(t, sim.Options{Extensions: without(extensionRoutes, extensionAtomic)}, func(s *scene) {
+	runSim(t, sim.Options{Extensions: without(extensionRoutes, extensionAtomic)}, func(s *rig) {
 		_, _, err := s.table.Sync(s.Context(), nil)
 		wantError(err, "lacks the extension extraroute")
 	})
-	play(t, sim.Options{}, func(s *scene) {
+	runSim(t, sim.Options{}, func(s *rig) {
 		s.routerID = "my-router"
 		s.restart()
 		_, err := s.table.Preview(s.Context(), nil)

@@ -25,21 +25,23 @@ func (w *routeWriter) write(ctx context.Context, remove, add []*Outcome) {
 		fail(add, w.full)
 		add = nil
 	}
-	var err error
-	mixed := len(remove) > 0 && len(add) > 0
-	switch {
-	case len(remove)+len(add) == 0:
+	if len(remove)+len(add) == 0 {
 		return
-	case mixed && w.atomic: // the extension has no call that does both
+	}
+
+	mixed := len(remove) > 0 && len(add) > 0
+	if mixed && w.atomic { // the extension has no call that does both
 		w.removeThenAdd(ctx, remove, add)
 		return
-	default:
-		err = w.send(ctx, routesOf(remove), routesOf(add))
 	}
+
+	err := w.send(ctx, routesOf(remove), routesOf(add))
 	overQuota := openstack.Is(err, openstack.Quota)
+	refused := overQuota || openstack.Is(err, openstack.Invalid)
+	splittingMayHelp := refused && len(add) > 0
 	switch {
 	case err == nil:
-	case !overQuota && !openstack.Is(err, openstack.Invalid) || len(add) == 0:
+	case !splittingMayHelp:
 		fail(slices.Concat(remove, add), err)
 	case mixed:
 		w.removeThenAdd(ctx, remove, add)
@@ -55,6 +57,7 @@ func (w *routeWriter) write(ctx context.Context, remove, add []*Outcome) {
 // removeThenAdd holds back a route whose predecessor could not be removed, so that no range ever has two.
 func (w *routeWriter) removeThenAdd(ctx context.Context, remove, add []*Outcome) {
 	w.write(ctx, remove, nil)
+
 	var free []*Outcome
 	for _, o := range add {
 		i := slices.IndexFunc(remove, func(old *Outcome) bool {
@@ -70,6 +73,7 @@ func (w *routeWriter) removeThenAdd(ctx context.Context, remove, add []*Outcome)
 	w.write(ctx, nil, free)
 }
 
+// halve adds each half of the routes in a write of its own.
 func (w *routeWriter) halve(ctx context.Context, add []*Outcome) {
 	w.write(ctx, nil, add[:len(add)/2])
 	w.write(ctx, nil, add[len(add)/2:])
@@ -84,8 +88,10 @@ func (w *routeWriter) fill(ctx context.Context, add []*Outcome, refusal error) {
 		quota = fmt.Sprintf("its quota of %d routes", limit)
 	}
 	full := fmt.Errorf("router %s has reached %s (Neutron's max_routes): %w", w.router.ID, quota, refusal)
+
+	knownToBeFull := named && room == 0
 	switch {
-	case len(add) == 1 || named && room == 0:
+	case len(add) == 1 || knownToBeFull:
 		w.full = full
 		fail(add, full)
 	case named && room < len(add):
@@ -126,6 +132,7 @@ func (w *routeWriter) replace(ctx context.Context, remove, add []openstack.Route
 			return router, err
 		}
 		w.router = router
+
 		routes := slices.DeleteFunc(slices.Clone(router.Routes), func(route openstack.Route) bool {
 			return slices.Contains(remove, route) || slices.Contains(add, route)
 		})

@@ -17,8 +17,8 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-// scene is a Table on a simulated cloud.
-type scene struct {
+// rig is a Table on a simulated cloud.
+type rig struct {
 	*testing.T
 	*sim.Cloud
 	client   *openstack.Client
@@ -30,9 +30,9 @@ func without(aliases ...string) []string {
 	return slices.DeleteFunc(sim.DefaultExtensions(), func(alias string) bool { return slices.Contains(aliases, alias) })
 }
 
-func play(t *testing.T, options sim.Options, run func(*scene)) {
+func runSim(t *testing.T, options sim.Options, run func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &scene{T: t, Cloud: sim.New(options)}
+		s := &rig{T: t, Cloud: sim.New(options)}
 		settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, s.CloudConf(sim.BaseURL))})
 		s.check(err)
 		s.client, err = openstack.Connect(t.Context(), settings, openstack.Options{Transport: s.Cloud})
@@ -44,14 +44,14 @@ func play(t *testing.T, options sim.Options, run func(*scene)) {
 	})
 }
 
-// playBoth runs a scene with and without the atomic extension.
-func playBoth(t *testing.T, options sim.Options, run func(*scene)) {
-	t.Run("atomic", func(t *testing.T) { play(t, options, run) })
+// runBothWays runs a test with and without the atomic extension.
+func runBothWays(t *testing.T, options sim.Options, run func(*rig)) {
+	t.Run("atomic", func(t *testing.T) { runSim(t, options, run) })
 	options.Extensions = without(extensionAtomic)
-	t.Run("replace", func(t *testing.T) { play(t, options, run) })
+	t.Run("replace", func(t *testing.T) { runSim(t, options, run) })
 }
 
-func (s *scene) check(err error) {
+func (s *rig) check(err error) {
 	s.Helper()
 	if err != nil {
 		s.Fatal(err)
@@ -59,45 +59,46 @@ func (s *scene) check(err error) {
 }
 
 // restart drops all that the Table remembers.
-func (s *scene) restart() {
+func (s *rig) restart() {
 	var err error
 	s.table, err = NewTable(s.client, s.routerID, clusterCIDRs())
 	s.check(err)
 }
 
 // boot makes a server and returns its Node, which has the nth pod range of IPv4.
-func (s *scene) boot(n int) Node {
+func (s *rig) boot(n int) Node {
 	server := s.AddServer(sim.ServerSpec{Name: "server"})
 	return nodeWith("node-"+server.ID, server.ID, fmt.Sprintf("10.244.%d.0/24", n), server.FixedIPs[0])
 }
 
-func (s *scene) bootMany(count int) (nodes []Node) {
+func (s *rig) bootMany(count int) (nodes []Node) {
 	for n := range count {
 		nodes = append(nodes, s.boot(n))
 	}
 	return nodes
 }
 
-func (s *scene) bootDualStack(n int) Node {
+func (s *rig) bootDualStack(n int) Node {
 	server := s.AddServer(sim.ServerSpec{Name: "server", Ports: []sim.PortSpec{
 		{FixedIPs: []sim.FixedIP{{SubnetID: s.Seed().SubnetID}, {SubnetID: s.Seed().SubnetV6ID}}},
 	}})
-	return nodeWith("node-"+server.ID, server.ID, fmt.Sprintf("10.244.%d.0/24 fd00:244:0:%x::/64", n, n), strings.Join(server.FixedIPs, " "))
+	podRanges := fmt.Sprintf("10.244.%d.0/24 fd00:244:0:%x::/64", n, n)
+	return nodeWith("node-"+server.ID, server.ID, podRanges, strings.Join(server.FixedIPs, " "))
 }
 
-func (s *scene) portOf(node Node) sim.Port {
+func (s *rig) portOf(node Node) sim.Port {
 	ports := s.Ports()
 	return ports[slices.IndexFunc(ports, func(p sim.Port) bool { return p.DeviceID == node.ServerID })]
 }
 
-func (s *scene) pairsOf(node Node) (pairs []string) {
+func (s *rig) pairsOf(node Node) (pairs []string) {
 	for _, pair := range s.portOf(node).AllowedAddressPairs {
 		pairs = append(pairs, pair.IPAddress)
 	}
 	return pairs
 }
 
-func (s *scene) setPairs(node Node, addresses ...string) {
+func (s *rig) setPairs(node Node, addresses ...string) {
 	pairs := make([]string, len(addresses))
 	for i, address := range addresses {
 		pairs[i] = fmt.Sprintf(`{"ip_address": %q}`, address)
@@ -116,13 +117,13 @@ func routesTo(nodes ...Node) (routes []sim.Route) {
 }
 
 // routeByHand does for a Node what cloud-provider-openstack does.
-func (s *scene) routeByHand(node Node) {
+func (s *rig) routeByHand(node Node) {
 	s.AddRoutes(s.routerID, routesTo(node)...)
 	s.setPairs(node, strings.Fields(strings.Trim(fmt.Sprint(node.PodRanges), "[]"))...)
 }
 
 // sync returns the errors of the outcomes.
-func (s *scene) sync(nodes ...Node) (failures []string) {
+func (s *rig) sync(nodes ...Node) (failures []string) {
 	s.Helper()
 	outcomes, _, err := s.table.Sync(s.Context(), nodes)
 	s.check(err)
@@ -135,23 +136,25 @@ func (s *scene) sync(nodes ...Node) (failures []string) {
 }
 
 // converge wants one pass to do all the work, and a further one to write nothing.
-func (s *scene) converge(nodes ...Node) {
+func (s *rig) converge(nodes ...Node) {
 	s.Helper()
 	if failures := s.sync(nodes...); len(failures) > 0 {
 		s.Fatal(strings.Join(failures, "\n"))
 	}
 	writes := len(s.Requests().Writes())
 	s.table.Recheck()
-	if s.sync(nodes...); len(s.Requests().Writes()) > writes {
+	s.sync(nodes...)
+	if len(s.Requests().Writes()) > writes {
 		s.Errorf("a further pass wrote:\n%s", s.Requests().Writes()[writes:])
 	}
 }
 
 // wantRouted wants the router to have just the Nodes' routes and the others, and each Node its pairs.
-func (s *scene) wantRouted(nodes []Node, others ...sim.Route) {
+func (s *rig) wantRouted(nodes []Node, others ...sim.Route) {
 	s.Helper()
 	anyOrder := cmpopts.SortSlices(func(a, b sim.Route) bool { return a.Destination+a.NextHop < b.Destination+b.NextHop })
-	if diff := cmp.Diff(append(routesTo(nodes...), others...), s.Router(s.routerID).Routes, anyOrder, cmpopts.EquateEmpty()); diff != "" {
+	want, got := append(routesTo(nodes...), others...), s.Router(s.routerID).Routes
+	if diff := cmp.Diff(want, got, anyOrder, cmpopts.EquateEmpty()); diff != "" {
 		s.Errorf("routes (-want +got):\n%s", diff)
 	}
 	for _, node := range nodes {
@@ -164,21 +167,22 @@ func (s *scene) wantRouted(nodes []Node, others ...sim.Route) {
 	}
 }
 
-func (s *scene) wantPairs(node Node, want ...string) {
+func (s *rig) wantPairs(node Node, want ...string) {
 	s.Helper()
 	if got := s.pairsOf(node); !slices.Equal(slices.Sorted(slices.Values(got)), want) {
 		s.Errorf("the port of %s has the pairs %v, want %v", node.Name, got, want)
 	}
 }
 
-func (s *scene) wantFailures(failures []string, count int, part string) {
+func (s *rig) wantFailures(failures []string, count int, part string) {
 	s.Helper()
-	if len(failures) != count || slices.ContainsFunc(failures, func(text string) bool { return !strings.Contains(text, part) }) {
+	lacksPart := func(text string) bool { return !strings.Contains(text, part) }
+	if len(failures) != count || slices.ContainsFunc(failures, lacksPart) {
 		s.Errorf("want %d failures with %q, got:\n%s", count, part, strings.Join(failures, "\n"))
 	}
 }
 
-func (s *scene) wantAtMost(limit int, requests sim.Requests) {
+func (s *rig) wantAtMost(limit int, requests sim.Requests) {
 	s.Helper()
 	if len(requests) > limit {
 		s.Errorf("want at most %d requests, got %d:\n%s", limit, len(requests), requests)
