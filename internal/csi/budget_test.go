@@ -13,15 +13,19 @@ import (
 
 func TestRequestBudget(t *testing.T) {
 	const count = 20
-	play(t, "the life of 20 volumes", setting{cinder: sim.CinderOptions{Work: 2 * time.Second}}, func(r *rig) {
+	runSim(t, "the life of 20 volumes", setup{cinder: sim.CinderOptions{Work: 2 * time.Second}}, func(r *rig) {
 		r.cloud.Configure(func(o *sim.Options) {
 			o.Latency = sim.Latency{Read: 20 * time.Millisecond, Write: 200 * time.Millisecond}
 		})
-		ends := together(count, func(i int) error {
+		ends := concurrently(count, func(i int) error {
 			time.Sleep(time.Duration(i) * 200 * time.Millisecond) // real services answer one after the other
 			server := r.cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", i)}).ID
 			v, err := r.create(fmt.Sprint("pvc-", i))
-			return cmp.Or(err, r.publish(v.GetVolumeId(), server), r.unpublish(v.GetVolumeId(), server), r.remove(v.GetVolumeId()))
+			id := v.GetVolumeId()
+			publishErr := r.publish(id, server)
+			unpublishErr := r.unpublish(id, server)
+			removeErr := r.remove(id)
+			return cmp.Or(err, publishErr, unpublishErr, removeErr)
 		})
 		same(r.t, "answers", ends, map[codes.Code]int{codes.OK: count})
 		r.wantLeft(0, 0, 0)

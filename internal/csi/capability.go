@@ -2,11 +2,12 @@ package csi
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
+
+	"cleat/internal/fault"
 )
 
 // checkComplete refuses a capability that lacks one of its two parts.
@@ -14,10 +15,13 @@ func checkComplete(capabilities ...*spec.VolumeCapability) error {
 	for _, capability := range capabilities {
 		mode := capability.GetAccessMode().GetMode()
 		_, known := spec.VolumeCapability_AccessMode_Mode_name[int32(mode)]
-		if err := require(
-			field{"a volume capability's access type, block or mount,", capability.GetAccessType() != nil},
-			field{"a volume capability's access mode", known && mode != spec.VolumeCapability_AccessMode_UNKNOWN},
-		); err != nil {
+		hasType := capability.GetAccessType() != nil
+		hasMode := known && mode != spec.VolumeCapability_AccessMode_UNKNOWN
+
+		err := require(
+			field{name: "a volume capability's access type, block or mount,", present: hasType},
+			field{name: "a volume capability's access mode", present: hasMode})
+		if err != nil {
 			return err
 		}
 	}
@@ -38,21 +42,27 @@ func isSharedWritableFilesystem(capability *spec.VolumeCapability) bool {
 		capability.GetAccessMode().GetMode() != spec.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 }
 
-// needsSharing reports whether the capabilities need a multiattach volume, or says why no volume can have them.
-func needsSharing(capabilities []*spec.VolumeCapability) (bool, error) {
+// needsMultiattach reports whether the capabilities need a multiattach volume, or says why no volume can have them.
+func needsMultiattach(capabilities []*spec.VolumeCapability) (bool, error) {
 	if slices.ContainsFunc(capabilities, isSharedWritableFilesystem) {
-		return false, errors.New("a filesystem that one node writes while another has it mounted gets corrupted; " +
-			"use ReadWriteOnce, or volumeMode Block on a multiattach type")
+		return false, fault.Errorf("a filesystem that one node writes while another has it mounted gets corrupted").
+			WithFix("use ReadWriteOnce, or volumeMode Block on a multiattach type")
 	}
 	return slices.ContainsFunc(capabilities, isMultiNode), nil
 }
 
-func (c *Controller) ValidateVolumeCapabilities(ctx context.Context, req *spec.ValidateVolumeCapabilitiesRequest) (*spec.ValidateVolumeCapabilitiesResponse, error) {
+// ValidateVolumeCapabilities says whether an existing volume can be used in the given ways.
+func (c *Controller) ValidateVolumeCapabilities(
+	ctx context.Context, req *spec.ValidateVolumeCapabilitiesRequest,
+) (*spec.ValidateVolumeCapabilitiesResponse, error) {
 	capabilities := req.GetVolumeCapabilities()
-	cloud, err := c.accept(req.GetSecrets(), field{"volume_id", req.GetVolumeId() != ""}, field{"volume_capabilities", len(capabilities) > 0})
+	cloud, err := c.cloudFor(req.GetSecrets(),
+		textField("volume_id", req.GetVolumeId()),
+		field{name: "volume_capabilities", present: len(capabilities) > 0})
 	if err != nil {
 		return nil, err
 	}
+
 	v, err := cloud.Get(ctx, req.GetVolumeId())
 	if err != nil {
 		return nil, statusOf(err)
@@ -60,7 +70,8 @@ func (c *Controller) ValidateVolumeCapabilities(ctx context.Context, req *spec.V
 	if err := checkComplete(capabilities...); err != nil {
 		return nil, err
 	}
-	shared, refusal := needsSharing(capabilities)
+
+	shared, refusal := needsMultiattach(capabilities)
 	if shared && !v.Multiattach {
 		refusal = fmt.Errorf("volume %s has type %q, which does not allow several nodes at once", v.ID, v.Type)
 	}
@@ -68,6 +79,9 @@ func (c *Controller) ValidateVolumeCapabilities(ctx context.Context, req *spec.V
 		return &spec.ValidateVolumeCapabilitiesResponse{Message: refusal.Error()}, nil
 	}
 	return &spec.ValidateVolumeCapabilitiesResponse{
-		Confirmed: &spec.ValidateVolumeCapabilitiesResponse_Confirmed{VolumeCapabilities: capabilities, VolumeContext: req.GetVolumeContext()},
+		Confirmed: &spec.ValidateVolumeCapabilitiesResponse_Confirmed{
+			VolumeCapabilities: capabilities,
+			VolumeContext:      req.GetVolumeContext(),
+		},
 	}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -28,9 +29,9 @@ func (r *rig) misreportAtRandom(seed uint64) {
 		case roll == 0 && isList(request):
 			return emptyList
 		case roll == 0 && request.Method != http.MethodPost:
-			return denial
+			return false404
 		case roll == 1 && request.IsWrite():
-			r.wire.cut.Store(true)
+			r.connection.cut.Store(true)
 			return sim.Fault{LoseReply: true}
 		case roll == 2 && request.IsWrite():
 			return sim.Fault{LoseReply: true}
@@ -39,17 +40,18 @@ func (r *rig) misreportAtRandom(seed uint64) {
 	})
 }
 
-// insist repeats a call until it succeeds, and restarts the driver whenever that has ended.
-func (r *rig) insist(attempt func() error) {
+// retryUntilDone repeats a call until it succeeds, and restarts the driver whenever that has ended.
+func (r *rig) retryUntilDone(attempt func() error) {
 	r.t.Helper()
 	var err error
 	for range 20 {
 		err = attempt()
-		if r.wire.cut.Load() {
+		if r.connection.cut.Load() {
 			r.start()
 			continue
 		}
-		if code := status.Code(err); code == codes.OK || code == codes.NotFound || code == codes.InvalidArgument || code == codes.AlreadyExists {
+		final := []codes.Code{codes.OK, codes.NotFound, codes.InvalidArgument, codes.AlreadyExists}
+		if slices.Contains(final, status.Code(err)) {
 			break
 		}
 		time.Sleep(time.Second)
@@ -59,29 +61,29 @@ func (r *rig) insist(attempt func() error) {
 
 func TestALifeAmidLagDenialsAndRestartsLeavesNothing(t *testing.T) {
 	for seed := range uint64(20) {
-		play(t, fmt.Sprint("seed ", seed), bothBehind, func(r *rig) {
+		runSim(t, fmt.Sprint("seed ", seed), bothBehind, func(r *rig) {
 			r.misreportAtRandom(seed)
 			var id, backup string
-			r.insist(func() error {
+			r.retryUntilDone(func() error {
 				v, err := r.create("pvc")
 				id = v.GetVolumeId()
 				return err
 			})
 			r.wantLeft(1, 0, 0)
-			r.insist(func() (err error) {
+			r.retryUntilDone(func() (err error) {
 				backup, err = r.snapshot("b", id, asBackup)
 				return err
 			})
 			r.wantLeft(1, 0, 1)
 
-			r.insist(func() error { return r.publish(id, r.a) })
-			r.insist(func() error { return errOf(r.expand(id, 2*gib)) })
+			r.retryUntilDone(func() error { return r.publish(id, r.a) })
+			r.retryUntilDone(func() error { return errOf(r.expand(id, 2*gib)) })
 			same(r.t, "what the guest can see", r.cloud.AttachedBytes(r.a)[id], 2*gib)
-			r.insist(func() error { return r.unpublish(id, r.a) })
+			r.retryUntilDone(func() error { return r.unpublish(id, r.a) })
 			same(r.t, "attachments", r.stored(id).Attachments, nil)
 
-			r.insist(func() error { return r.remove(id) })
-			r.insist(func() error { return r.removeSnapshot(backup) })
+			r.retryUntilDone(func() error { return r.remove(id) })
+			r.retryUntilDone(func() error { return r.removeSnapshot(backup) })
 			r.wantLeft(0, 0, 0)
 		})
 	}

@@ -19,14 +19,14 @@ func (r *rig) restoreByHand(backup string) sim.Volume {
 }
 
 func TestACopyIsNeverTakenForAClaimsVolume(t *testing.T) {
-	play(t, "beside the original", setting{}, func(r *rig) {
+	runSim(t, "beside the original", setup{}, func(r *rig) {
 		id := r.provision("pvc")
 		restored := r.restoreByHand(must(r.snapshot("b", id, asBackup))(r.t))
-		same(r.t, "what the copy carries", []string{restored.Name, restored.Description}, []string{"pvc", madeBy})
+		same(r.t, "what the copy carries", []string{restored.Name, restored.Description}, []string{"pvc", driverDescription})
 		r.start()
 		r.wantNoWrites(func() { same(r.t, "the volume", r.provision("pvc"), id) })
 	})
-	play(t, "beside an original that is itself restored", setting{}, func(r *rig) {
+	runSim(t, "beside an original that is itself restored", setup{}, func(r *rig) {
 		source := restoreOf(must(r.snapshot("b1", r.provision("first"), asBackup))(r.t))
 		id := r.provision("pvc", source)
 		r.restoreByHand(must(r.snapshot("b2", id, asBackup))(r.t))
@@ -34,7 +34,7 @@ func TestACopyIsNeverTakenForAClaimsVolume(t *testing.T) {
 		r.wantNoWrites(func() { same(r.t, "the volume", r.provision("pvc", source), id) })
 	})
 	for _, status := range []string{"available", "error", "error_restoring"} {
-		play(t, "alone, and "+status, setting{}, func(r *rig) {
+		runSim(t, "alone, and "+status, setup{}, func(r *rig) {
 			id := r.provision("pvc")
 			restored := r.restoreByHand(must(r.snapshot("b", id, asBackup))(r.t))
 			r.want(r.remove(id), codes.OK)
@@ -42,9 +42,12 @@ func TestACopyIsNeverTakenForAClaimsVolume(t *testing.T) {
 			r.wantNoWrites(func() { r.want(errOf(r.create("pvc")), codes.AlreadyExists, restored.ID) })
 		})
 	}
-	play(t, "before Cinder has noted the backup", setting{}, func(r *rig) {
+	runSim(t, "before Cinder has noted the backup", setup{}, func(r *rig) {
 		id := r.cloud.AddVolume(sim.Volume{
-			Name: "pvc", Description: madeBy, Status: "restoring-backup", Metadata: params{"cinder.csi.openstack.org/cluster": "prod"},
+			Name:        "pvc",
+			Description: driverDescription,
+			Status:      "restoring-backup",
+			Metadata:    clusterMark(),
 		}).ID
 		time.AfterFunc(time.Minute, func() { r.cloud.SetVolumeStatus(id, "available") })
 		r.wantNoWrites(func() { r.want(errOf(r.create("pvc")), codes.AlreadyExists, id) })

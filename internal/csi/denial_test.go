@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	denial    = sim.Fault{Deny: true}
+	false404  = sim.Fault{Deny: true}
 	emptyList = sim.Fault{EmptyList: true}
 )
 
@@ -33,17 +33,17 @@ func isCinderGet(request sim.Request) bool {
 }
 
 func TestOneDenialOrEmptyListChangesNoOutcome(t *testing.T) {
-	for name, prepare := range errands() {
-		want := outcomeOf(t, name, setting{}, prepare)
+	for name, prepare := range scenarios() {
+		want := outcomeOf(t, name, setup{}, prepare)
 		for n, request := range want.requests {
-			fault := denial
+			fault := false404
 			if isList(request) {
 				fault = emptyList
 			}
 			if request.Method == http.MethodPost {
 				continue
 			}
-			play(t, fmt.Sprintf("%s/request %d", name, n+1), setting{}, func(r *rig) {
+			runSim(t, fmt.Sprintf("%s/request %d", name, n+1), setup{}, func(r *rig) {
 				attempt := r.prepared(prepare)
 				r.cloud.SetHook(simtest.Nth(n+1, everything, fault))
 				r.retry(attempt, attempt(), want.code)
@@ -54,18 +54,18 @@ func TestOneDenialOrEmptyListChangesNoOutcome(t *testing.T) {
 }
 
 func TestDeleteDoesNotBelieveADenial(t *testing.T) {
-	play(t, "of every read by ID", setting{}, func(r *rig) {
+	runSim(t, "of every read by ID", setup{}, func(r *rig) {
 		id := r.provision("pvc")
 		copies := []string{must(r.snapshot("s", id, nil))(r.t), must(r.snapshot("b", id, asBackup))(r.t)}
 		r.start()
-		r.cloud.SetHook(simtest.Always(isCinderGet, denial))
+		r.cloud.SetHook(simtest.Always(isCinderGet, false404))
 		for _, snapshot := range copies {
 			r.want(r.removeSnapshot(snapshot), codes.OK)
 		}
 		r.want(r.remove(id), codes.OK)
 		r.wantLeft(0, 0, 0)
 	})
-	play(t, "of every read, with empty lists", setting{}, func(r *rig) {
+	runSim(t, "of every read, with empty lists", setup{}, func(r *rig) {
 		id := r.provision("pvc")
 		r.start()
 		r.cloud.SetHook(func(request sim.Request) sim.Fault {
@@ -75,7 +75,7 @@ func TestDeleteDoesNotBelieveADenial(t *testing.T) {
 		time.Sleep(time.Second)
 		r.wantLeft(0, 0, 0)
 	})
-	play(t, "of a volume that it handed out, which the lists omit", setting{}, func(r *rig) {
+	runSim(t, "of a volume that it handed out, which the lists omit", setup{}, func(r *rig) {
 		id := r.provision("pvc")
 		r.provision("other")
 		r.cloud.SetHook(func(request sim.Request) sim.Fault {
@@ -85,30 +85,30 @@ func TestDeleteDoesNotBelieveADenial(t *testing.T) {
 		time.Sleep(time.Second)
 		r.wantLeft(1, 0, 0)
 	})
-	play(t, "of the delete itself", setting{}, func(r *rig) {
+	runSim(t, "of the delete itself", setup{}, func(r *rig) {
 		id := r.provision("pvc")
 		snapshot := must(r.snapshot("s", r.provision("other"), nil))(r.t)
-		r.cloud.SetHook(simtest.Always(simtest.Match(sim.Cinder, "DELETE", ""), denial))
+		r.cloud.SetHook(simtest.Always(simtest.Match(sim.Cinder, "DELETE", ""), false404))
 		r.want(r.remove(id), codes.Unavailable, id, "still shows")
 		r.want(r.removeSnapshot(snapshot), codes.Unavailable, snapshot, "still shows")
 	})
-	play(t, "while the back end fails at it", setting{cinder: sim.CinderOptions{Work: 5 * time.Second}}, func(r *rig) {
+	runSim(t, "while the back end fails at it", setup{cinder: sim.CinderOptions{Work: 5 * time.Second}}, func(r *rig) {
 		id := r.provision("pvc")
-		r.doom(sim.WorkDelete, sim.Fails)
-		r.cloud.SetHook(simtest.Nth(2, isCinderGet, denial))
+		r.setOutcome(sim.WorkDelete, sim.Fails)
+		r.cloud.SetHook(simtest.Nth(2, isCinderGet, false404))
 		r.want(r.remove(id), codes.Internal, "error_deleting")
 	})
 }
 
 func TestUnpublishDoesNotBelieveADenial(t *testing.T) {
-	play(t, "of the volume, while all lists are empty", setting{}, func(r *rig) {
+	runSim(t, "of the volume, while all lists are empty", setup{}, func(r *rig) {
 		id := r.attached("pvc")
 		r.cloud.SetHook(func(request sim.Request) sim.Fault {
 			return sim.Fault{Deny: isCinderGet(request), EmptyList: isList(request)}
 		})
 		r.want(r.unpublish(id, r.a), codes.Unavailable, "Nova still lists")
 	})
-	play(t, "of the server, while Neutron's lists are empty", setting{}, func(r *rig) {
+	runSim(t, "of the server, while Neutron's lists are empty", setup{}, func(r *rig) {
 		id := r.attached("pvc")
 		r.cloud.SetHook(func(request sim.Request) sim.Fault {
 			return sim.Fault{Deny: request.Service == sim.Nova, EmptyList: request.Service == sim.Neutron}
@@ -120,10 +120,10 @@ func TestUnpublishDoesNotBelieveADenial(t *testing.T) {
 }
 
 func TestOneDenialIsNotPassedOnAsNotFound(t *testing.T) {
-	play(t, "by any call", setting{}, func(r *rig) {
+	runSim(t, "by any call", setup{}, func(r *rig) {
 		id := r.provision("pvc")
 		snapshot := must(r.snapshot("s", id, nil))(r.t)
-		denyOnce := func() { r.cloud.SetHook(simtest.Nth(1, isCinderGet, denial)) }
+		denyOnce := func() { r.cloud.SetHook(simtest.Nth(1, isCinderGet, false404)) }
 
 		denyOnce()
 		must(call(r.t, r.ControllerGetVolume, &spec.ControllerGetVolumeRequest{VolumeId: id}))(r.t)
@@ -132,13 +132,13 @@ func TestOneDenialIsNotPassedOnAsNotFound(t *testing.T) {
 		denyOnce()
 		same(r.t, "the snapshot", r.listSnapshots(&spec.ListSnapshotsRequest{SnapshotId: snapshot}), []string{snapshot})
 
-		r.cloud.SetHook(simtest.Always(simtest.Match(sim.Nova, "", "/servers/"), denial))
+		r.cloud.SetHook(simtest.Always(simtest.Match(sim.Nova, "", "/servers/"), false404))
 		r.want(r.publish(id, r.a), codes.Unavailable)
 	})
 }
 
 func TestEmptyListsAreNotPassedOn(t *testing.T) {
-	play(t, "volumes and snapshots", setting{}, func(r *rig) {
+	runSim(t, "volumes and snapshots", setup{}, func(r *rig) {
 		id := r.attached("pvc")
 		snapshot := must(r.snapshot("s", id, params{"force-create": "true"}))(r.t)
 
@@ -150,18 +150,19 @@ func TestEmptyListsAreNotPassedOn(t *testing.T) {
 		r.cloud.SetHook(simtest.Always(isList, emptyList))
 		r.want(errOf(call(r.t, r.ListVolumes, &spec.ListVolumesRequest{})), codes.Unavailable, id)
 	})
-	play(t, "a repeated create makes no twin", setting{}, func(r *rig) {
+	runSim(t, "a repeated create makes no duplicate", setup{}, func(r *rig) {
 		id := r.provision("pvc")
 		time.Sleep(5 * time.Minute)
 		r.cloud.SetHook(simtest.Always(isList, emptyList))
 		r.wantNoWrites(func() { same(r.t, "the volume", r.provision("pvc"), id) })
 	})
-	play(t, "a repeated publish advises nobody to clear the attachment", setting{}, func(r *rig) {
+	runSim(t, "a repeated publish advises nobody to clear the attachment", setup{}, func(r *rig) {
 		id := r.attached("pvc")
 		r.cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Nova, "GET", "/os-volume_attachments"), emptyList))
 		r.want(r.publish(id, r.a), codes.OK)
 	})
-	play(t, "a volume is not pinned to a zone without nodes", setting{cinder: sim.CinderOptions{Zones: []string{"nova"}}}, func(r *rig) {
+	storageOnlyZone := setup{cinder: sim.CinderOptions{Zones: []string{"nova"}}}
+	runSim(t, "a volume is not pinned to a zone without nodes", storageOnlyZone, func(r *rig) {
 		r.cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Nova, "GET", "/os-availability-zone"), emptyList))
 		same(r.t, "topology", must(r.create("pvc"))(r.t).GetAccessibleTopology(), nil)
 	})

@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"cleat/internal/fault"
 )
 
 // Flags is the driver's command line, which is that of cinder-csi-plugin.
@@ -29,47 +31,70 @@ type Flags struct {
 // NewFlags adds the driver's flags to a set.
 func NewFlags(set *pflag.FlagSet) *Flags {
 	f := &Flags{}
-	set.StringVar(&f.endpoint, "endpoint", "", "The `address` to serve on: unix://PATH or tcp://HOST:PORT. Required.")
+	set.StringVar(&f.endpoint, "endpoint", "",
+		"The `address` to serve on: unix://PATH or tcp://HOST:PORT. Required.")
 	set.StringSliceVar(&f.cloudConfigs, "cloud-config", nil,
 		"The configuration `files`; a later one wins key by key. Required with the controller service.")
-	set.StringSliceVar(&f.cloudNames, "cloud-name", nil, "The `names` of the [Global \"name\"] sections to log in to (default: only [Global]).")
-	set.StringVar(&f.cluster, "cluster", "", "The cluster's `name`, for the metadata of volumes and snapshots.")
-	set.BoolVar(&f.withTopology, "with-topology", true, "Place volumes by availability zone, and report the zones of volumes and nodes.")
-	set.StringToStringVar(&f.additionalTopology, "additional-topology", nil, "More topology segments of this node, as `key=value`.")
-	set.BoolVar(&f.controller, "provide-controller-service", true, "Serve the controller service, which needs a cloud credential.")
-	set.BoolVar(&f.node, "provide-node-service", true, "Serve the node service.")
-	set.StringVar(&f.httpEndpoint, "http-endpoint", "", "The `address`, such as :8080, on which to serve /metrics over HTTP.")
-	set.StringArrayVar(&f.userAgents, "user-agent", nil, "A `text` to put before the User-Agent of cloud requests. Repeatable.")
-	set.BoolVar(&f.claimAnnotations, "pvc-annotations", false, "Take Cinder's scheduler hints from the annotations of PersistentVolumeClaims.")
-	set.StringVar(&f.kubeconfig, "kubeconfig", "", "The kubeconfig `file` for --pvc-annotations; $KUBECONFIG overrides it (default: the pod's account).")
+	set.StringSliceVar(&f.cloudNames, "cloud-name", nil,
+		"The `names` of the [Global \"name\"] sections to log in to (default: only [Global]).")
+	set.StringVar(&f.cluster, "cluster", "",
+		"The cluster's `name`, for the metadata of volumes and snapshots.")
+	set.BoolVar(&f.withTopology, "with-topology", true,
+		"Place volumes by availability zone, and report the zones of volumes and nodes.")
+	set.StringToStringVar(&f.additionalTopology, "additional-topology", nil,
+		"More topology segments of this node, as `key=value`.")
+	set.BoolVar(&f.controller, "provide-controller-service", true,
+		"Serve the controller service, which needs a cloud credential.")
+	set.BoolVar(&f.node, "provide-node-service", true,
+		"Serve the node service.")
+	set.StringVar(&f.httpEndpoint, "http-endpoint", "",
+		"The `address`, such as :8080, on which to serve /metrics over HTTP.")
+	set.StringArrayVar(&f.userAgents, "user-agent", nil,
+		"A `text` to put before the User-Agent of cloud requests. Repeatable.")
+
+	set.BoolVar(&f.claimAnnotations, "pvc-annotations", false,
+		"Take Cinder's scheduler hints from the annotations of PersistentVolumeClaims.")
+	set.StringVar(&f.kubeconfig, "kubeconfig", "",
+		"The kubeconfig `file` for --pvc-annotations; $KUBECONFIG overrides it (default: the pod's account).")
 	set.StringVar(&f.master, "master", "", "The API server's `URL`, in place of the kubeconfig's.")
 	set.Float32Var(&f.kubeQPS, "kube-api-qps", 5, "Requests a second to the API server.")
 	set.IntVar(&f.kubeBurst, "kube-api-burst", 10, "The largest burst of requests to the API server.")
 
+	// Manifests that were written for cinder-csi-plugin may pass these.
 	set.String("nodeid", "", "")
 	set.Bool("node-service-no-os-client", false, "")
 	set.Duration("min-resync-period", 12*time.Hour, "")
 	for _, name := range []string{"nodeid", "node-service-no-os-client", "min-resync-period"} {
-		set.Lookup(name).Deprecated, set.Lookup(name).Hidden = "it has no effect", true
+		flag := set.Lookup(name)
+		flag.Deprecated = "it has no effect"
+		flag.Hidden = true
 	}
 	return f
 }
 
 // Validate finds the faults that need no file to be read.
 func (f *Flags) Validate() error {
-	switch _, err := parseEndpoint(f.endpoint); {
-	case f.endpoint == "":
+	if f.endpoint == "" {
 		return errors.New("--endpoint is required, for example unix:///csi/csi.sock")
-	case err != nil:
-		return fmt.Errorf("--endpoint: %w", err)
-	case !f.controller && !f.node:
-		return errors.New("--provide-controller-service and --provide-node-service are both false, which leaves nothing to serve")
-	case f.controller && len(f.cloudConfigs) == 0:
-		return errors.New("the controller service needs --cloud-config; on a node, pass --provide-controller-service=false")
 	}
+	if _, err := parseEndpoint(f.endpoint); err != nil {
+		return fmt.Errorf("--endpoint: %w", err)
+	}
+
+	if !f.controller && !f.node {
+		return errors.New("--provide-controller-service and --provide-node-service are both false, " +
+			"which leaves nothing to serve")
+	}
+	if f.controller && len(f.cloudConfigs) == 0 {
+		return fault.Errorf("the controller service needs --cloud-config").
+			WithFix("on a node, pass --provide-controller-service=false")
+	}
+
 	for key, value := range f.additionalTopology {
-		if faults := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...); len(faults) > 0 {
-			return fmt.Errorf("--additional-topology %s=%s cannot be a Node's label: %s", key, value, strings.Join(faults, "; "))
+		problems := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
+		if len(problems) > 0 {
+			return fmt.Errorf("--additional-topology %s=%s cannot be a Node's label: %s",
+				key, value, strings.Join(problems, "; "))
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 // DriverName is the name that StorageClasses and PersistentVolumes refer to.
 const DriverName = "cinder.csi.openstack.org"
 
+// identity is the CSI identity service.
 type identity struct {
 	spec.UnimplementedIdentityServer
 	driver
@@ -20,13 +21,18 @@ func (i identity) GetPluginInfo(context.Context, *spec.GetPluginInfoRequest) (*s
 }
 
 // GetPluginCapabilities describes the driver as a whole, whichever services this process has.
-func (i identity) GetPluginCapabilities(context.Context, *spec.GetPluginCapabilitiesRequest) (*spec.GetPluginCapabilitiesResponse, error) {
+func (i identity) GetPluginCapabilities(
+	context.Context, *spec.GetPluginCapabilitiesRequest,
+) (*spec.GetPluginCapabilitiesResponse, error) {
 	service := func(t spec.PluginCapability_Service_Type) *spec.PluginCapability {
-		return &spec.PluginCapability{Type: &spec.PluginCapability_Service_{Service: &spec.PluginCapability_Service{Type: t}}}
+		inner := &spec.PluginCapability_Service{Type: t}
+		return &spec.PluginCapability{Type: &spec.PluginCapability_Service_{Service: inner}}
 	}
 	expansion := func(t spec.PluginCapability_VolumeExpansion_Type) *spec.PluginCapability {
-		return &spec.PluginCapability{Type: &spec.PluginCapability_VolumeExpansion_{VolumeExpansion: &spec.PluginCapability_VolumeExpansion{Type: t}}}
+		inner := &spec.PluginCapability_VolumeExpansion{Type: t}
+		return &spec.PluginCapability{Type: &spec.PluginCapability_VolumeExpansion_{VolumeExpansion: inner}}
 	}
+
 	capabilities := []*spec.PluginCapability{
 		service(spec.PluginCapability_Service_CONTROLLER_SERVICE),
 		expansion(spec.PluginCapability_VolumeExpansion_ONLINE),

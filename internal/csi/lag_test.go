@@ -18,26 +18,26 @@ type lags = map[sim.Service]time.Duration
 var (
 	volumeCreates = simtest.Match(sim.Cinder, "POST", "/volumes")
 	everything    = simtest.Match("", "", "")
-	bothBehind    = setting{lag: lags{sim.Cinder: 2 * time.Second, sim.Nova: 3 * time.Second}}
+	bothBehind    = setup{lag: lags{sim.Cinder: 2 * time.Second, sim.Nova: 3 * time.Second}}
 )
 
-// outcome is how an errand ends when nothing goes wrong.
+// outcome is how a scenario ends when nothing goes wrong.
 type outcome struct {
 	code     codes.Code
 	state    string
 	requests sim.Requests
 }
 
-// prepared sets an errand's scene, and lets the reads catch up with it.
-func (r *rig) prepared(prepare errand) (attempt func() error) {
+// prepared sets a scenario up, and lets the reads catch up with it.
+func (r *rig) prepared(prepare scenario) (attempt func() error) {
 	attempt = prepare(r)
 	time.Sleep(time.Minute)
 	r.cloud.ResetRequests()
 	return attempt
 }
 
-func outcomeOf(t *testing.T, name string, s setting, prepare errand) (o outcome) {
-	play(t, name, s, func(r *rig) {
+func outcomeOf(t *testing.T, name string, s setup, prepare scenario) (o outcome) {
+	runSim(t, name, s, func(r *rig) {
 		o.code = status.Code(r.prepared(prepare)())
 		o.state, o.requests = r.state(), r.cloud.Requests()
 	})
@@ -58,10 +58,14 @@ func (r *rig) retry(attempt func() error, err error, code codes.Code) {
 }
 
 func TestReadsThatAreBehindChangeNoOutcome(t *testing.T) {
-	for name, prepare := range errands() {
-		want := outcomeOf(t, name, setting{}, prepare)
-		for _, lag := range []lags{{sim.Cinder: 2 * time.Second}, {sim.Nova: 2 * time.Second}, {sim.Cinder: 20 * time.Second, sim.Nova: 5 * time.Second}} {
-			play(t, fmt.Sprint(name, lag), setting{lag: lag}, func(r *rig) {
+	for name, prepare := range scenarios() {
+		want := outcomeOf(t, name, setup{}, prepare)
+		for _, lag := range []lags{
+			{sim.Cinder: 2 * time.Second},
+			{sim.Nova: 2 * time.Second},
+			{sim.Cinder: 20 * time.Second, sim.Nova: 5 * time.Second},
+		} {
+			runSim(t, fmt.Sprint(name, lag), setup{lag: lag}, func(r *rig) {
 				r.want(r.prepared(prepare)(), want.code)
 				same(r.t, "the cloud", r.state(), want.state)
 				same(r.t, "writes", len(r.cloud.Requests().Writes()), len(want.requests.Writes()))
@@ -71,7 +75,7 @@ func TestReadsThatAreBehindChangeNoOutcome(t *testing.T) {
 }
 
 func TestOneClaimGetsOneVolumeWhileCinderIsBehind(t *testing.T) {
-	play(t, "through its whole life, without a pause", bothBehind, func(r *rig) {
+	runSim(t, "through its whole life, without a pause", bothBehind, func(r *rig) {
 		id := r.provision("pvc")
 		same(r.t, "the repeated answer", r.provision("pvc"), id)
 		same(r.t, "creates", len(r.cloud.Requests().Where(volumeCreates)), 1)
@@ -84,7 +88,7 @@ func TestOneClaimGetsOneVolumeWhileCinderIsBehind(t *testing.T) {
 		r.want(r.remove(id), codes.OK)
 		r.wantLeft(0, 0, 0)
 	})
-	play(t, "although the driver is killed after each of two creates", bothBehind, func(r *rig) {
+	runSim(t, "although the driver is killed after each of two creates", bothBehind, func(r *rig) {
 		for range 2 {
 			r.killAt(volumeCreates)
 			r.want(errOf(r.create("pvc")), codes.Unavailable)
@@ -100,31 +104,37 @@ func TestOneClaimGetsOneVolumeWhileCinderIsBehind(t *testing.T) {
 
 // killAt ends the present process once the cloud has acted on a request.
 func (r *rig) killAt(match func(sim.Request) bool) {
-	doomed := r.wire
+	current := r.connection
 	r.cloud.SetHook(func(request sim.Request) sim.Fault {
 		if !match(request) {
 			return sim.Fault{}
 		}
-		doomed.cut.Store(true)
+		current.cut.Store(true)
 		return sim.Fault{LoseReply: true}
 	})
 }
 
+// loseReply loses the reply to the nth write. With crash, the present process ends there too.
+func (r *rig) loseReply(n int, crash bool) {
+	current := r.connection
+	lose := simtest.Nth(n, sim.Request.IsWrite, sim.Fault{LoseReply: true})
+	r.cloud.SetHook(func(request sim.Request) sim.Fault {
+		fault := lose(request)
+		if crash && fault.LoseReply {
+			current.cut.Store(true)
+		}
+		return fault
+	})
+}
+
 func TestLostRepliesAndRestartsUnderLagDoubleNothing(t *testing.T) {
-	for name, prepare := range errands() {
+	for name, prepare := range scenarios() {
 		want := outcomeOf(t, name, bothBehind, prepare)
 		for n := range want.requests.Writes() {
 			for _, crash := range []bool{false, true} {
-				play(t, fmt.Sprintf("%s/write %d/crash %t", name, n+1, crash), bothBehind, func(r *rig) {
-					attempt, first := r.prepared(prepare), r.wire
-					lose := simtest.Nth(n+1, sim.Request.IsWrite, sim.Fault{LoseReply: true})
-					r.cloud.SetHook(func(request sim.Request) sim.Fault {
-						fault := lose(request)
-						if crash && fault.LoseReply {
-							first.cut.Store(true)
-						}
-						return fault
-					})
+				runSim(t, fmt.Sprintf("%s/write %d/crash %t", name, n+1, crash), bothBehind, func(r *rig) {
+					attempt := r.prepared(prepare)
+					r.loseReply(n+1, crash)
 					err := attempt()
 					if crash {
 						r.start()
@@ -140,7 +150,7 @@ func TestLostRepliesAndRestartsUnderLagDoubleNothing(t *testing.T) {
 }
 
 func TestUnpublishDoesNotOvertakeAnAttachThatNoReadShows(t *testing.T) {
-	play(t, "after a restart", bothBehind, func(r *rig) {
+	runSim(t, "after a restart", bothBehind, func(r *rig) {
 		id := r.provision("pvc")
 		r.killAt(simtest.Match(sim.Nova, "POST", "/os-volume_attachments"))
 		r.want(r.publish(id, r.a), codes.Unavailable)
@@ -155,7 +165,7 @@ func TestUnpublishDoesNotOvertakeAnAttachThatNoReadShows(t *testing.T) {
 }
 
 func TestOneWriterDoesNotJoinAnAttachThatNoReadShows(t *testing.T) {
-	play(t, "on a multiattach type", bothBehind, func(r *rig) {
+	runSim(t, "on a multiattach type", bothBehind, func(r *rig) {
 		id := r.cloud.AddVolume(sim.Volume{Type: "multiattach"}).ID
 		time.Sleep(time.Minute)
 		r.cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Nova, "POST", "/os-volume_attachments"), sim.Fault{LoseReply: true}))
@@ -166,36 +176,36 @@ func TestOneWriterDoesNotJoinAnAttachThatNoReadShows(t *testing.T) {
 	})
 }
 
-func TestTwinsResolveToOneVolume(t *testing.T) {
-	twin := func(r *rig) string {
+func TestDuplicatesResolveToOneVolume(t *testing.T) {
+	duplicate := func(r *rig) string {
 		time.Sleep(2 * time.Second)
-		return r.cloud.AddVolume(sim.Volume{Name: "pvc", Description: madeBy, Metadata: params{"cinder.csi.openstack.org/cluster": "prod"}}).ID
+		return r.cloud.AddVolume(sim.Volume{Name: "pvc", Description: driverDescription, Metadata: clusterMark()}).ID
 	}
-	play(t, "the oldest stays", setting{}, func(r *rig) {
-		ids := []string{twin(r), twin(r), twin(r)}
+	runSim(t, "the oldest stays", setup{}, func(r *rig) {
+		ids := []string{duplicate(r), duplicate(r), duplicate(r)}
 		same(r.t, "the volume", r.provision("pvc"), ids[0])
 		r.wantLeft(1, 0, 0)
 	})
-	play(t, "one in use stays", setting{}, func(r *rig) {
-		ids := []string{twin(r), twin(r)}
+	runSim(t, "one in use stays", setup{}, func(r *rig) {
+		ids := []string{duplicate(r), duplicate(r)}
 		r.cloud.AttachVolume(r.a, ids[1])
 		same(r.t, "the volume", r.provision("pvc"), ids[1])
 		r.wantLeft(1, 0, 0)
 	})
-	play(t, "two in use are left to a person", setting{}, func(r *rig) {
-		ids := []string{twin(r), twin(r)}
+	runSim(t, "two in use are left to a person", setup{}, func(r *rig) {
+		ids := []string{duplicate(r), duplicate(r)}
 		r.cloud.AttachVolume(r.a, ids[0])
 		r.cloud.AttachVolume(r.b, ids[1])
 		r.wantNoWrites(func() { r.want(errOf(r.create("pvc")), codes.FailedPrecondition, ids...) })
 	})
-	play(t, "a request that fits neither deletes neither", setting{}, func(r *rig) {
-		twin(r)
-		twin(r)
+	runSim(t, "a request that fits neither deletes neither", setup{}, func(r *rig) {
+		duplicate(r)
+		duplicate(r)
 		r.wantNoWrites(func() { r.want(errOf(r.create("pvc", sized(2*gib, 0))), codes.AlreadyExists) })
 	})
-	play(t, "snapshots", setting{}, func(r *rig) {
+	runSim(t, "snapshots", setup{}, func(r *rig) {
 		id := r.provision("pvc")
-		body := fmt.Sprintf(`{"snapshot": {"name": "s", "description": %q, "volume_id": %q}}`, madeBy, id)
+		body := fmt.Sprintf(`{"snapshot": {"name": "s", "description": %q, "volume_id": %q}}`, driverDescription, id)
 		oldest := simtest.ByHand(r.t, r.cloud, sim.Cinder, "POST", "/v3/snapshots", body)
 		time.Sleep(2 * time.Second)
 		simtest.ByHand(r.t, r.cloud, sim.Cinder, "POST", "/v3/snapshots", body)
@@ -204,10 +214,10 @@ func TestTwinsResolveToOneVolume(t *testing.T) {
 	})
 }
 
-func TestATwinFromAnUnansweredCreateIsNotLeftBehind(t *testing.T) {
-	play(t, "although the list shows only the older one", bothBehind, func(r *rig) {
+func TestADuplicateFromAnUnansweredCreateIsNotLeftBehind(t *testing.T) {
+	runSim(t, "although the list shows only the older one", bothBehind, func(r *rig) {
 		time.Sleep(time.Minute)
-		older := r.cloud.AddVolume(sim.Volume{Name: "pvc", Description: madeBy, Metadata: params{"cinder.csi.openstack.org/cluster": "prod"}}).ID
+		older := r.cloud.AddVolume(sim.Volume{Name: "pvc", Description: driverDescription, Metadata: clusterMark()}).ID
 		time.Sleep(time.Minute)
 		r.cloud.SetHook(func(request sim.Request) sim.Fault {
 			return sim.Fault{EmptyList: strings.HasSuffix(request.Path, "/detail"), LoseReply: request.IsWrite()}

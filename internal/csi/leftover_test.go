@@ -16,9 +16,9 @@ import (
 // which shows no attachment, and still on Nova's record.
 func (r *rig) shelved() string {
 	id := r.attached("pvc")
-	r.doom(sim.WorkForget, sim.Fails)
+	r.setOutcome(sim.WorkForget, sim.Fails)
 	r.want(r.unpublish(id, r.a), codes.FailedPrecondition, "Nova still lists")
-	r.heal()
+	r.resetOutcome()
 	r.start()
 	r.cloud.SetVolumeStatus(id, "reserved")
 	r.cloud.SetServerStatus(r.a, "SHELVED_OFFLOADED")
@@ -26,7 +26,7 @@ func (r *rig) shelved() string {
 }
 
 func TestUnpublishFromAShelvedServer(t *testing.T) {
-	play(t, "frees the volume", setting{}, func(r *rig) {
+	runSim(t, "frees the volume", setup{}, func(r *rig) {
 		id := r.shelved()
 		r.cloud.SetHook(func(request sim.Request) sim.Fault {
 			if request.IsWrite() { // Nova skips its check of the status for such a server; the simulator does not
@@ -39,16 +39,17 @@ func TestUnpublishFromAShelvedServer(t *testing.T) {
 		same(r.t, "Nova's record", r.cloud.ServerVolumes(r.a), nil)
 		r.want(r.publish(id, r.b), codes.OK)
 	})
-	play(t, "not if Nova would delete the volume", setting{}, func(r *rig) {
+	runSim(t, "not if Nova would delete the volume", setup{}, func(r *rig) {
 		id := r.shelved()
-		isServer, isList := simtest.Match(sim.Nova, "GET", "/servers/"), simtest.Match(sim.Nova, "GET", "/os-volume_attachments")
+		isServer := simtest.Match(sim.Nova, "GET", "/servers/")
+		isList := simtest.Match(sim.Nova, "GET", "/os-volume_attachments")
 		r.cloud.SetHook(simtest.Always(func(q sim.Request) bool { return isServer(q) && !isList(q) }, sim.Fault{
 			Status: http.StatusOK, Body: fmt.Sprintf(`{"server": {"id": %q, "status": "SHELVED_OFFLOADED",
 				"os-extended-volumes:volumes_attached": [{"id": %q, "delete_on_termination": true}]}}`, r.a, id),
 		}))
 		r.wantNoWrites(func() { r.want(r.unpublish(id, r.a), codes.FailedPrecondition, "delete_on_termination") })
 	})
-	play(t, "a running server's reservation is awaited", setting{}, func(r *rig) {
+	runSim(t, "a running server's reservation is awaited", setup{}, func(r *rig) {
 		id := r.shelved()
 		r.cloud.SetServerStatus(r.a, "ACTIVE")
 		r.wantNoWrites(func() { r.want(r.unpublish(id, r.a), codes.DeadlineExceeded, "still reserved") })
@@ -57,9 +58,10 @@ func TestUnpublishFromAShelvedServer(t *testing.T) {
 
 func TestUnpublishDoesNotOvertakeAnUnansweredAttach(t *testing.T) {
 	for name, arrives := range map[string]bool{"Nova acts later": true, "Nova never acts": false} {
-		play(t, name, setting{}, func(r *rig) {
+		runSim(t, name, setup{}, func(r *rig) {
 			id := r.provision("pvc")
-			r.cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Nova, "POST", "/os-volume_attachments"), sim.Fault{Status: http.StatusGatewayTimeout}))
+			attaches := simtest.Match(sim.Nova, "POST", "/os-volume_attachments")
+			r.cloud.SetHook(simtest.Nth(1, attaches, sim.Fault{Status: http.StatusGatewayTimeout}))
 			r.want(r.publish(id, r.a), codes.Unavailable)
 			if arrives {
 				time.AfterFunc(20*time.Second, func() { r.cloud.AttachVolume(r.a, id) })
@@ -72,17 +74,17 @@ func TestUnpublishDoesNotOvertakeAnUnansweredAttach(t *testing.T) {
 }
 
 func TestRestoredVolumeIsNotHandedOutAsEmpty(t *testing.T) {
-	play(t, "of a backup", setting{}, func(r *rig) {
+	runSim(t, "of a backup", setup{}, func(r *rig) {
 		r.provision("restored", restoreOf(must(r.snapshot("b", r.provision("pvc"), asBackup))(r.t)))
 		r.wantNoWrites(func() { r.want(errOf(r.create("restored")), codes.AlreadyExists, "another source") })
 	})
 }
 
 func TestAttachThatOnlyNovaRemembers(t *testing.T) {
-	play(t, "is named as such", setting{}, func(r *rig) {
+	runSim(t, "is named as such", setup{}, func(r *rig) {
 		id := r.provision("pvc")
-		r.doom(sim.WorkAttach, sim.Stalls)
-		defer r.heal()
+		r.setOutcome(sim.WorkAttach, sim.Stalls)
+		defer r.resetOutcome()
 		time.AfterFunc(5*time.Second, func() { r.cloud.SetVolumeStatus(id, "available") })
 		r.cloud.ResetRequests()
 		r.want(r.publish(id, r.a), codes.DeadlineExceeded, "Nova still lists", r.a)

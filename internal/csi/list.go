@@ -9,76 +9,109 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"cleat/internal/fault"
 	"cleat/internal/volume"
 )
 
+// ListVolumes lists the volumes of all clouds, each with the servers that have it.
 func (c *Controller) ListVolumes(ctx context.Context, req *spec.ListVolumesRequest) (*spec.ListVolumesResponse, error) {
-	volumes, next, err := c.page(ctx, c.cloudNames, req.GetStartingToken(), int(req.GetMaxEntries()))
+	volumes, next, err := c.listPage(ctx, c.cloudNames, req.GetStartingToken(), int(req.GetMaxEntries()))
 	if err != nil {
 		return nil, err
 	}
+
 	response := &spec.ListVolumesResponse{NextToken: next}
 	for _, v := range volumes {
 		response.Entries = append(response.Entries, &spec.ListVolumesResponse_Entry{
-			Volume: describe(v), Status: &spec.ListVolumesResponse_VolumeStatus{PublishedNodeIds: v.Servers()},
+			Volume: describeVolume(v),
+			Status: &spec.ListVolumesResponse_VolumeStatus{PublishedNodeIds: v.Servers()},
 		})
 	}
 	return response, nil
 }
 
-// page lists volumes across clouds. A token is "MARKER" in the unnamed cloud and "MARKER:CLOUD" in any other.
-func (c *Controller) page(ctx context.Context, clouds []string, token string, limit int) (all []volume.Volume, next string, err error) {
-	if limit < 0 {
-		return nil, "", invalidf("max_entries is %d, but must not be negative", limit)
+// listPage lists up to limit volumes across clouds, and returns the token of the next page if there may be one.
+func (c *Controller) listPage(
+	ctx context.Context, clouds []string, token string, limit int,
+) (page []volume.Volume, next string, err error) {
+	if err := checkMaxEntries(limit); err != nil {
+		return nil, "", err
 	}
-	marker, startCloud, _ := strings.Cut(token, ":")
-	if token != "" {
-		start := slices.Index(clouds, startCloud)
-		if start < 0 {
-			return nil, "", status.Errorf(codes.Aborted, "starting_token %q is not from this driver; list again from the start", token)
-		}
-		clouds = clouds[start:]
+	clouds, marker, err := resumeAt(token, clouds)
+	if err != nil {
+		return nil, "", err
 	}
+
 	for _, name := range clouds {
-		if limit > 0 && len(all) == limit {
-			return all, ":" + name, nil
+		if limit > 0 && len(page) == limit {
+			return page, ":" + name, nil // the start of this cloud
 		}
-		found, more, err := c.options.Clouds[name].List(ctx, marker, max(limit-len(all), 0))
+
+		found, more, err := c.options.Clouds[name].List(ctx, marker, max(limit-len(page), 0))
 		if err != nil {
 			return nil, "", statusOf(err)
 		}
-		if all, marker = append(all, found...), ""; more {
-			if next = all[len(all)-1].ID; name != "" {
-				next += ":" + name
-			}
-			return all, next, nil
+		page = append(page, found...)
+		if more {
+			return page, pageToken(page[len(page)-1].ID, name), nil
 		}
+		marker = ""
 	}
-	return all, "", nil
+	return page, "", nil
 }
 
-func describe(v volume.Volume) *spec.Volume {
+// pageToken is "MARKER" in the unnamed cloud and "MARKER:CLOUD" in any other.
+func pageToken(marker, cloud string) string {
+	if cloud == "" {
+		return marker
+	}
+	return marker + ":" + cloud
+}
+
+// resumeAt reads a token. It returns the clouds that are still to be listed, and the marker in the first of them.
+func resumeAt(token string, clouds []string) (remaining []string, marker string, err error) {
+	if token == "" {
+		return clouds, "", nil
+	}
+
+	marker, cloud, _ := strings.Cut(token, ":")
+	start := slices.Index(clouds, cloud)
+	if start < 0 {
+		err := fault.Errorf("starting_token %q is not from this driver", token).WithFix("list again from the start")
+		return nil, "", status.Error(codes.Aborted, err.Error())
+	}
+	return clouds[start:], marker, nil
+}
+
+func describeVolume(v volume.Volume) *spec.Volume {
 	return &spec.Volume{VolumeId: v.ID, CapacityBytes: v.GiB * volume.GiB}
 }
 
-func (c *Controller) ControllerGetVolume(ctx context.Context, req *spec.ControllerGetVolumeRequest) (*spec.ControllerGetVolumeResponse, error) {
-	v, err := c.find(ctx, c.cloudNames, req.GetVolumeId())
+// ControllerGetVolume has no secret, so it looks in every cloud.
+func (c *Controller) ControllerGetVolume(
+	ctx context.Context, req *spec.ControllerGetVolumeRequest,
+) (*spec.ControllerGetVolumeResponse, error) {
+	v, err := c.findVolume(ctx, c.cloudNames, req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
 	return &spec.ControllerGetVolumeResponse{
-		Volume: describe(v), Status: &spec.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: v.Servers()},
+		Volume: describeVolume(v),
+		Status: &spec.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: v.Servers()},
 	}, nil
 }
 
-// find looks in each of the clouds. The volume is missing only if all of them say so.
-func (c *Controller) find(ctx context.Context, clouds []string, id string) (volume.Volume, error) {
-	if err := require(field{"volume_id", id != ""}); err != nil {
+// findVolume looks in each of the clouds. The volume is missing only if all of them say so.
+func (c *Controller) findVolume(ctx context.Context, clouds []string, id string) (volume.Volume, error) {
+	if err := require(textField("volume_id", id)); err != nil {
 		return volume.Volume{}, err
 	}
-	if len(clouds) > 1 { // each cloud that lacks the volume would take a second to prove it
+
+	// Each cloud that lacks the volume would take a second to prove it, so all are first asked without proof.
+	if len(clouds) > 1 {
 		for _, name := range clouds {
-			if v, found := c.options.Clouds[name].Peek(ctx, id); found {
+			v, found := c.options.Clouds[name].Peek(ctx, id)
+			if found {
 				return v, nil
 			}
 		}
@@ -95,56 +128,4 @@ func (c *Controller) find(ctx context.Context, clouds []string, id string) (volu
 		}
 	}
 	return volume.Volume{}, statusOf(failure)
-}
-
-// cloudsFor returns the cloud that a secret names, or all if it names none.
-func (c *Controller) cloudsFor(secrets map[string]string) ([]string, error) {
-	if secrets["cloud"] == "" {
-		return c.cloudNames, nil
-	}
-	_, err := c.accept(secrets)
-	return []string{secrets["cloud"]}, err
-}
-
-func (c *Controller) ControllerGetVolumeHealth(ctx context.Context, req *spec.ControllerGetVolumeHealthRequest) (*spec.ControllerGetVolumeHealthResponse, error) {
-	clouds, err := c.cloudsFor(req.GetSecrets())
-	if err != nil {
-		return nil, err
-	}
-	v, err := c.find(ctx, clouds, req.GetVolumeId())
-	if err != nil {
-		return nil, err
-	}
-	return &spec.ControllerGetVolumeHealthResponse{VolumeHealth: healthOf(v)}, nil
-}
-
-// ControllerListVolumeHealth leaves out healthy volumes, so a page may be short or empty and still have a next one.
-func (c *Controller) ControllerListVolumeHealth(ctx context.Context, req *spec.ControllerListVolumeHealthRequest) (*spec.ControllerListVolumeHealthResponse, error) {
-	clouds, err := c.cloudsFor(req.GetSecrets())
-	if err != nil {
-		return nil, err
-	}
-	volumes, next, err := c.page(ctx, clouds, req.GetStartingToken(), int(req.GetMaxEntries()))
-	if err != nil {
-		return nil, err
-	}
-	response := &spec.ControllerListVolumeHealthResponse{NextToken: next}
-	for _, v := range volumes {
-		if health := healthOf(v); len(health.GetHealthStatuses()) > 0 {
-			response.Entries = append(response.Entries, health)
-		}
-	}
-	return response, nil
-}
-
-func healthOf(v volume.Volume) *spec.VolumeHealth {
-	health := &spec.VolumeHealth{VolumeId: v.ID}
-	if ailment, sick := volume.Diagnose(v); sick {
-		entry := &spec.VolumeHealth_VolumeHealthEntry{Status: spec.VolumeHealthErrorType_DEGRADED, Reason: ailment.Reason, Message: ailment.Err.Error()}
-		if ailment.Inaccessible {
-			entry.Status = spec.VolumeHealthErrorType_INACCESSIBLE
-		}
-		health.HealthStatuses = append(health.HealthStatuses, entry)
-	}
-	return health
 }

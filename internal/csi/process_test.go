@@ -41,7 +41,7 @@ func TestWrongFlags(t *testing.T) {
 
 func TestFaultsAtStart(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, sim.Options{})
+	s := newTestbed(t, sim.Options{})
 	conf, kept := "--cloud-config="+s.conf, simtest.ConfigFile(t, "precious")
 	for says, args := range map[string][]string{
 		"missing.conf":      {conf, "--cloud-config=" + s.dir + "/missing.conf"},
@@ -59,7 +59,7 @@ func TestFaultsAtStart(t *testing.T) {
 
 func TestEndpoints(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, sim.Options{})
+	s := newTestbed(t, sim.Options{})
 	probe := func(d *running) {
 		t.Helper()
 		same(t, "ready", must(d.Probe(t.Context(), &spec.ProbeRequest{}))(t).GetReady().GetValue(), true)
@@ -76,16 +76,21 @@ func TestEndpoints(t *testing.T) {
 
 func TestServicesOfEachDeployment(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, sim.Options{})
+	s := newTestbed(t, sim.Options{})
 	conf := "--cloud-config=" + s.conf
 	for name, c := range map[string]struct {
 		args             []string
 		controller, node codes.Code
 	}{
-		"both, as in kops":      {args: []string{conf, "--cluster=kubernetes", "--nodeid=x", "--node-service-no-os-client", "--min-resync-period=1h"}},
-		"controller":            {args: []string{conf, "--provide-node-service=false"}, node: codes.Unimplemented},
-		"node":                  {args: []string{conf, nodeOnly}, controller: codes.Unimplemented},
-		"node without its file": {args: []string{"--cloud-config=" + s.dir + "/missing.conf", nodeOnly}, controller: codes.Unimplemented},
+		"both, as in kops": {args: []string{
+			conf, "--cluster=kubernetes", "--nodeid=x", "--node-service-no-os-client", "--min-resync-period=1h",
+		}},
+		"controller": {args: []string{conf, "--provide-node-service=false"}, node: codes.Unimplemented},
+		"node":       {args: []string{conf, nodeOnly}, controller: codes.Unimplemented},
+		"node without its file": {
+			args:       []string{"--cloud-config=" + s.dir + "/missing.conf", nodeOnly},
+			controller: codes.Unimplemented,
+		},
 	} {
 		s.cloud.ResetRequests()
 		d := s.start(c.args...)
@@ -93,7 +98,8 @@ func TestServicesOfEachDeployment(t *testing.T) {
 			&spec.GetPluginInfoResponse{Name: "cinder.csi.openstack.org", VendorVersion: "2.0.0@v9.9.9"})
 		wantCode(t, errOf(d.ListVolumes(t.Context(), &spec.ListVolumesRequest{})), c.controller)
 		info, err := d.NodeGetInfo(t.Context(), &spec.NodeGetInfoRequest{})
-		if wantCode(t, err, c.node); err == nil {
+		wantCode(t, err, c.node)
+		if err == nil {
 			same(t, name+": node ID", info.GetNodeId(), s.server)
 		}
 		same(t, name+": called the cloud", len(s.cloud.Requests()) > 0, c.controller == codes.OK)
@@ -101,18 +107,19 @@ func TestServicesOfEachDeployment(t *testing.T) {
 	}
 }
 
-func TestF33ControllerNeedsNoMetadata(t *testing.T) {
+func TestTheControllerNeedsNoMetadata(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, sim.Options{})
+	s := newTestbed(t, sim.Options{})
 	check(t, os.RemoveAll(s.dir+"/drive"))
 	d := s.start("--cloud-config=" + s.conf)
 	must(d.CreateVolume(t.Context(), claim("pvc")))(t)
-	wantCode(t, errOf(d.NodeGetInfo(t.Context(), &spec.NodeGetInfoRequest{})), codes.Unavailable, "configDrive", "[Metadata] config-drive")
+	wantCode(t, errOf(d.NodeGetInfo(t.Context(), &spec.NodeGetInfoRequest{})),
+		codes.Unavailable, "configDrive", "[Metadata] config-drive")
 }
 
 func TestTopologyFlags(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, sim.Options{})
+	s := newTestbed(t, sim.Options{})
 	for i, c := range []struct {
 		args   []string
 		node   *spec.Topology
@@ -127,7 +134,8 @@ func TestTopologyFlags(t *testing.T) {
 	} {
 		d := s.start(append(c.args, "--cloud-config="+s.conf)...)
 		same(t, "the node", must(d.NodeGetInfo(t.Context(), &spec.NodeGetInfoRequest{}))(t).GetAccessibleTopology(), c.node)
-		same(t, "the volume", must(d.CreateVolume(t.Context(), claim(fmt.Sprint(i), within("az2"))))(t).GetVolume().GetAccessibleTopology(), c.volume)
+		created := must(d.CreateVolume(t.Context(), claim(fmt.Sprint(i), within("az2"))))(t)
+		same(t, "the volume", created.GetVolume().GetAccessibleTopology(), c.volume)
 		offered := must(d.GetPluginCapabilities(t.Context(), &spec.GetPluginCapabilitiesRequest{}))(t).String()
 		wantText(t, offered, "CONTROLLER_SERVICE", "ONLINE", "OFFLINE")
 		same(t, "topology is offered", strings.Contains(offered, "VOLUME_ACCESSIBILITY_CONSTRAINTS"), c.node != nil)
@@ -136,31 +144,37 @@ func TestTopologyFlags(t *testing.T) {
 
 func TestLaterFileWins(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, sim.Options{})
-	first := simtest.ConfigFile(t, "[Global]\npassword=wrong\n[BlockStorage]\nnode-volume-attach-limit=5\nignore-volume-az=true\n")
+	s := newTestbed(t, sim.Options{})
+	first := simtest.ConfigFile(t,
+		"[Global]\npassword=wrong\n[BlockStorage]\nnode-volume-attach-limit=5\nignore-volume-az=true\n")
 	last := simtest.ConfigFile(t, "[BlockStorage]\nnode-volume-attach-limit=7\n")
 	d := s.start("--cloud-config="+first+","+s.conf, "--cloud-config="+last)
 	same(t, "the limit", must(d.NodeGetInfo(t.Context(), &spec.NodeGetInfoRequest{}))(t).GetMaxVolumesPerNode(), 7)
-	same(t, "the topology", must(d.CreateVolume(t.Context(), claim("pvc", within("az3", "az1"))))(t).GetVolume().GetAccessibleTopology(), inZones("az3", "az1"))
+	created := must(d.CreateVolume(t.Context(), claim("pvc", within("az3", "az1"))))(t)
+	same(t, "the topology", created.GetVolume().GetAccessibleTopology(), inZones("az3", "az1"))
 }
 
 func TestClusterAgentMetricsAndLog(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, sim.Options{})
-	d := s.start("--cloud-config="+s.conf, "--cluster=prod", "--user-agent=a,1", "--user-agent=b", "--http-endpoint=127.0.0.1:0")
+	s := newTestbed(t, sim.Options{})
+	d := s.start("--cloud-config="+s.conf, "--cluster=prod",
+		"--user-agent=a,1", "--user-agent=b", "--http-endpoint=127.0.0.1:0")
 	request := claim("pvc")
 	request.Secrets = params{"cloud": "hush-1"}
 	wantCode(t, errOf(d.CreateVolume(t.Context(), request)), codes.InvalidArgument)
-	request.Secrets, request.VolumeCapabilities[0].GetMount().MountFlags = params{"password": "hush-2"}, []string{"pass=hush-3"}
+	request.Secrets = params{"password": "hush-2"}
+	request.VolumeCapabilities[0].GetMount().MountFlags = []string{"pass=hush-3"}
 	must(d.CreateVolume(t.Context(), request))(t)
 
-	same(t, "metadata", s.cloud.Volumes()[0].Metadata, params{"cinder.csi.openstack.org/cluster": "prod"})
+	same(t, "metadata", s.cloud.Volumes()[0].Metadata, clusterMark())
 	for _, r := range s.cloud.Requests() {
 		if !strings.HasPrefix(r.UserAgent, "b a,1 cleat-csi/v9.9.9") {
 			t.Errorf("%s has the User-Agent %q", r, r.UserAgent)
 		}
 	}
-	wantText(t, d.metrics(t), `openstack_api_requests_total{request="volume_create"} 1`, `openstack_api_request_duration_seconds_count{request="volume_get"}`)
+	wantText(t, d.metrics(t),
+		`openstack_api_requests_total{request="volume_create"} 1`,
+		`openstack_api_request_duration_seconds_count{request="volume_get"}`)
 	log := d.log.String()
 	wantText(t, log, `msg="A call failed" method=CreateVolume name=pvc code=InvalidArgument`, `msg="Created a volume"`)
 	if strings.Contains(log, "hush") || strings.Contains(log, s.cloud.Seed().Password) {
@@ -178,29 +192,37 @@ func (d *running) metrics(t *testing.T) string {
 
 func TestNamedClouds(t *testing.T) {
 	t.Parallel()
-	east, west := newSite(t, sim.Options{}), newSite(t, sim.Options{RandomSeed: 1})
-	named := func(s *site, name string) string {
-		return "--cloud-config=" + simtest.ConfigFile(t, strings.Replace(string(must(os.ReadFile(s.conf))(t)), "[Global]", `[Global "`+name+`"]`, 1))
+	east, west := newTestbed(t, sim.Options{}), newTestbed(t, sim.Options{RandomSeed: 1})
+	named := func(s *testbed, name string) string {
+		text := strings.Replace(string(must(os.ReadFile(s.conf))(t)), "[Global]", `[Global "`+name+`"]`, 1)
+		return "--cloud-config=" + simtest.ConfigFile(t, text)
 	}
-	d := east.start(named(east, "east"), named(west, "west"), `--cloud-name="east"`, "--cloud-name=west,east", "--http-endpoint=127.0.0.1:0")
+	d := east.start(named(east, "east"), named(west, "west"),
+		`--cloud-name="east"`, "--cloud-name=west,east", "--http-endpoint=127.0.0.1:0")
 	wantCode(t, errOf(d.CreateVolume(t.Context(), claim("pvc"))), codes.InvalidArgument, `["east" "west"]`)
 	must(d.CreateVolume(t.Context(), claim("pvc", inCloud("west"))))(t)
 	same(t, "volumes in east and west", []int{len(east.cloud.Volumes()), len(west.cloud.Volumes())}, []int{0, 1})
-	wantText(t, d.metrics(t), `openstack_api_requests_total{cloud="west",request="volume_create"} 1`, `cleat_credential_valid{cloud="east"} 1`)
+	wantText(t, d.metrics(t),
+		`openstack_api_requests_total{cloud="west",request="volume_create"} 1`,
+		`cleat_credential_valid{cloud="east"} 1`)
 }
 
 func TestClaimAnnotationsFromRealAPIServer(t *testing.T) {
 	t.Parallel()
-	s, cluster := newSite(t, sim.Options{}), kubetest.Start(t)
+	s, cluster := newTestbed(t, sim.Options{}), kubetest.Start(t)
 	near := s.cloud.AddVolume(sim.Volume{Name: "near"}).ID
 	must(cluster.Client.CoreV1().PersistentVolumeClaims("default").Create(t.Context(), &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: "data", Annotations: params{"cinder.csi.openstack.org/affinity": "near"}},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
+			Resources: corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
+			},
 		},
 	}, metav1.CreateOptions{}))(t)
-	reader := kubetest.AddUser(t, cluster, "reader", []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"persistentvolumeclaims"}, Verbs: []string{"get"}}})
+	reader := kubetest.AddUser(t, cluster, "reader", []rbacv1.PolicyRule{
+		{APIGroups: []string{""}, Resources: []string{"persistentvolumeclaims"}, Verbs: []string{"get"}},
+	})
 	stranger := kubetest.AddUser(t, cluster, "stranger", nil)
 	affinity := func(name, claimName string, args ...string) (string, error) {
 		response, err := s.start(append(args, "--cloud-config="+s.conf, "--kube-api-qps=20", "--kube-api-burst=40")...).
@@ -211,10 +233,14 @@ func TestClaimAnnotationsFromRealAPIServer(t *testing.T) {
 	same(t, "with the flag", must(affinity("a", "data", on, "--kubeconfig="+reader.Kubeconfig))(t), near)
 	same(t, "without the flag", must(affinity("b", "data", "--kubeconfig="+reader.Kubeconfig))(t), "")
 	same(t, "of a missing claim", must(affinity("c", "gone", on, "--kubeconfig="+reader.Kubeconfig))(t), "")
-	wantCode(t, errOf(affinity("d", "data", on, "--kubeconfig="+stranger.Kubeconfig)), codes.Unavailable, "default/data", "forbidden")
-	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "another server", http.StatusForbidden) }))
+	wantCode(t, errOf(affinity("d", "data", on, "--kubeconfig="+stranger.Kubeconfig)),
+		codes.Unavailable, "default/data", "forbidden")
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "another server", http.StatusForbidden)
+	}))
 	defer other.Close()
-	wantCode(t, errOf(affinity("e", "data", on, "--kubeconfig="+reader.Kubeconfig, "--master="+other.URL)), codes.Unavailable, "another server")
+	wantCode(t, errOf(affinity("e", "data", on, "--kubeconfig="+reader.Kubeconfig, "--master="+other.URL)),
+		codes.Unavailable, "another server")
 	s.env["KUBECONFIG"] = reader.Kubeconfig
 	same(t, "with $KUBECONFIG", must(affinity("f", "data", on, "--kubeconfig="+stranger.Kubeconfig))(t), near)
 }

@@ -14,9 +14,10 @@ import (
 
 //nolint:gocritic // a key has a stray space on purpose
 func TestMisspeltEncryptionIsRefused(t *testing.T) {
-	play(t, "in a StorageClass", setting{}, func(r *rig) {
+	runSim(t, "in a StorageClass", setup{}, func(r *rig) {
 		for key, value := range (params{
-			"encryption": "true", "Encrypted": "true", "encrypt": "yes", "encrypted ": "true", "encyrpted": "true", "enable-encryption": "on", //nolint:misspell // a typo that users make
+			"encryption": "true", "Encrypted": "true", "encrypt": "yes", "encrypted ": "true", "enable-encryption": "on",
+			"encyrpted":                          "true", //nolint:misspell // a typo that users make
 			"cinder.csi.openstack.org/encrypted": "true", "luks": "1", "volumeType": "LUKS", "kmsKeyId": "key",
 		}) {
 			r.wantNoWrites(func() {
@@ -24,15 +25,15 @@ func TestMisspeltEncryptionIsRefused(t *testing.T) {
 			})
 		}
 	})
-	play(t, "but not one that asks for none, or is met", setting{}, func(r *rig) {
+	runSim(t, "but not one that asks for none, or is met", setup{}, func(r *rig) {
 		r.provision("off", class(params{"encryption": "false"}))
 		r.provision("met", class(params{"encryption": "true", "encrypted": "true", "type": "luks"}))
 	})
 }
 
 func TestUnknownParametersAreLoggedWithoutTheirValues(t *testing.T) {
-	play(t, "of both kinds of class", setting{}, func(r *rig) {
-		log := &logBook{}
+	runSim(t, "of both kinds of class", setup{}, func(r *rig) {
+		log := &logBuffer{}
 		r.options.Log = slog.New(slog.NewTextHandler(log, nil))
 		id := r.provision("pvc", class(params{"availabilitty": "hush", "fsType": "xfs", claimNameKey: "data"}))
 		must(r.snapshot("s", id, params{"forcecreate": "hush"}))(r.t)
@@ -45,7 +46,7 @@ func TestUnknownParametersAreLoggedWithoutTheirValues(t *testing.T) {
 }
 
 func TestASnapshotClassGetsTheProtectionThatItAsksFor(t *testing.T) {
-	play(t, "a backup, and encryption", setting{}, func(r *rig) {
+	runSim(t, "a backup, and encryption", setup{}, func(r *rig) {
 		plain, secret := r.provision("plain"), r.provision("secret", class(params{"type": "luks"}))
 		r.wantNoWrites(func() {
 			for _, parameters := range []params{{"Type": "backup"}, {"snapshotType": "Backup"}, {"backup": "true"}} {
@@ -59,7 +60,7 @@ func TestASnapshotClassGetsTheProtectionThatItAsksFor(t *testing.T) {
 
 func TestEncryptionIsNotDroppedUnasked(t *testing.T) {
 	migrate := func(to string) params { return params{"type": to, "migration-policy": "on-demand"} }
-	play(t, "by a retype", setting{}, func(r *rig) {
+	runSim(t, "by a retype", setup{}, func(r *rig) {
 		r.cloud.AddVolumeType(sim.VolumeType{Name: "vault", Encrypted: true})
 		id := r.provision("pvc", class(params{"type": "luks"}))
 		r.wantNoWrites(func() { r.want(r.modify(id, migrate("fast")), codes.FailedPrecondition, `encrypted: "false"`) })
@@ -73,15 +74,16 @@ func TestEncryptionIsNotDroppedUnasked(t *testing.T) {
 		consent["encrypted"] = "false"
 		r.want(r.modify(id, consent), codes.OK)
 	})
-	play(t, "by a VolumeAttributesClass that demands it", setting{}, func(r *rig) {
+	runSim(t, "by a VolumeAttributesClass that demands it", setup{}, func(r *rig) {
 		demand := params{"type": "fast", "encrypted": "true"}
-		r.want(errOf(r.create("pvc", func(q *spec.CreateVolumeRequest) { q.MutableParameters = demand })), codes.InvalidArgument, "does not encrypt")
+		withDemand := func(q *spec.CreateVolumeRequest) { q.MutableParameters = demand }
+		r.want(errOf(r.create("pvc", withDemand)), codes.InvalidArgument, "does not encrypt")
 		id := r.provision("pvc")
 		r.wantNoWrites(func() { r.want(r.modify(id, demand), codes.FailedPrecondition, "encrypt") })
 	})
-	play(t, "by a clone or a restore", setting{}, func(r *rig) {
+	runSim(t, "by a clone or a restore", setup{}, func(r *rig) {
 		id := r.provision("pvc", class(params{"type": "luks"}))
-		for _, source := range []wish{cloneOf(id), restoreOf(must(r.snapshot("s", id, nil))(r.t))} {
+		for _, source := range []option{cloneOf(id), restoreOf(must(r.snapshot("s", id, nil))(r.t))} {
 			r.want(errOf(r.create("copy", source, class(params{"type": "fast"}))), codes.InvalidArgument, "encrypt")
 		}
 		r.wantLeft(1, 1, 0)
@@ -89,7 +91,7 @@ func TestEncryptionIsNotDroppedUnasked(t *testing.T) {
 }
 
 func TestParametersHaveLimits(t *testing.T) {
-	play(t, "in number and length", setting{}, func(r *rig) {
+	runSim(t, "in number and length", setup{}, func(r *rig) {
 		many := params{}
 		for i := range 513 {
 			many[fmt.Sprint("key-", i)] = ""
@@ -97,7 +99,9 @@ func TestParametersHaveLimits(t *testing.T) {
 		long := strings.Repeat("x", 200_000)
 		for _, parameters := range []params{many, {long: ""}, {"type": long}} {
 			for _, err := range []error{
-				errOf(r.create("pvc", class(parameters))), errOf(r.snapshot("s", unknownID, parameters)), r.modify(unknownID, parameters),
+				errOf(r.create("pvc", class(parameters))),
+				errOf(r.snapshot("s", unknownID, parameters)),
+				r.modify(unknownID, parameters),
 			} {
 				r.want(err, codes.InvalidArgument, "at most")
 				same(r.t, "the error is short", len(err.Error()) < 500, true)
@@ -109,7 +113,7 @@ func TestParametersHaveLimits(t *testing.T) {
 
 func TestErrorsAndLogLinesAreBounded(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, sim.Options{})
+	s := newTestbed(t, sim.Options{})
 	d, long := s.start("--cloud-config="+s.conf), strings.Repeat("é", 200_000)
 	for _, err := range []error{
 		errOf(d.CreateVolume(t.Context(), claim(long))),

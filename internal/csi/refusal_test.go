@@ -12,12 +12,12 @@ import (
 )
 
 // copiesOf returns a clone of a volume and a restore of a new snapshot of it, by a name for each.
-func (r *rig) copiesOf(id string) map[string]wish {
-	return map[string]wish{"clone": cloneOf(id), "restore": restoreOf(must(r.snapshot("s", id, nil))(r.t))}
+func (r *rig) copiesOf(id string) map[string]option {
+	return map[string]option{"clone": cloneOf(id), "restore": restoreOf(must(r.snapshot("s", id, nil))(r.t))}
 }
 
 func TestARefusedCopyNamesItsSourcesZone(t *testing.T) {
-	play(t, "", setting{cinder: sim.CinderOptions{Zones: []string{"az1", "az2"}}}, func(r *rig) {
+	runSim(t, "", setup{cinder: sim.CinderOptions{Zones: []string{"az1", "az2"}}}, func(r *rig) {
 		const named = `is in zone "az2"`
 		for name, source := range r.copiesOf(r.provision("pvc", within("az2"))) {
 			r.want(errOf(r.create(name, source, within("az1"))), codes.ResourceExhausted, named)
@@ -25,9 +25,9 @@ func TestARefusedCopyNamesItsSourcesZone(t *testing.T) {
 			r.want(errOf(r.create(name, source, class(params{"availability": "az1"}))), codes.InvalidArgument, named)
 		}
 	})
-	play(t, "by the back end", setting{cinder: sim.CinderOptions{CrossZoneClone: true}}, func(r *rig) {
+	runSim(t, "by the back end", setup{cinder: sim.CinderOptions{CrossZoneClone: true}}, func(r *rig) {
 		id := r.provision("pvc", within("az2"))
-		r.doom(sim.WorkCreate, sim.Fails)
+		r.setOutcome(sim.WorkCreate, sim.Fails)
 		r.want(errOf(r.create("clone", cloneOf(id), within("az1"))), codes.ResourceExhausted, `is in zone "az2"`)
 	})
 }
@@ -35,7 +35,7 @@ func TestARefusedCopyNamesItsSourcesZone(t *testing.T) {
 func TestACopyOfARetypedClaimIsToldWhichClassToAdd(t *testing.T) {
 	ownClass := class(params{"type": "standard"})
 	fast := func(r *spec.CreateVolumeRequest) { r.MutableParameters = params{"type": "fast"} }
-	play(t, "copied after the retype", setting{}, func(r *rig) {
+	runSim(t, "copied after the retype", setup{}, func(r *rig) {
 		id := r.provision("pvc", ownClass)
 		r.want(r.modify(id, params{"type": "fast"}), codes.OK)
 		for name, source := range r.copiesOf(id) {
@@ -44,7 +44,7 @@ func TestACopyOfARetypedClaimIsToldWhichClassToAdd(t *testing.T) {
 			same(r.t, "the type with that class", r.stored(r.provision(name, ownClass, source, fast)).Type, "fast")
 		}
 	})
-	play(t, "a snapshot from before the retype", setting{}, func(r *rig) {
+	runSim(t, "a snapshot from before the retype", setup{}, func(r *rig) {
 		id := r.provision("pvc", ownClass)
 		source := restoreOf(must(r.snapshot("s", id, nil))(r.t))
 		r.want(r.modify(id, params{"type": "fast"}), codes.OK)
@@ -62,11 +62,12 @@ func TestACallThatAnExpansionOvertakesIsAborted(t *testing.T) {
 		"expand":   func(r *rig, id string) error { return errOf(r.expand(id, 3*gib)) },
 		"retype":   func(r *rig, id string) error { return r.modify(id, params{"type": "fast"}) },
 	} {
-		play(t, name, setting{}, func(r *rig) {
+		runSim(t, name, setup{}, func(r *rig) {
 			id := r.provision("pvc")
 			overtake := sync.OnceFunc(func() {
 				r.cloud.SetHook(nil)
-				status, answer := r.cloud.Do("", sim.Cinder, http.MethodPost, "/v3/volumes/"+id+"/action", `{"os-extend": {"new_size": 2}}`)
+				const extend = `{"os-extend": {"new_size": 2}}`
+				status, answer := r.cloud.Do("", sim.Cinder, http.MethodPost, "/v3/volumes/"+id+"/action", extend)
 				if status != http.StatusAccepted {
 					r.t.Errorf("the expansion got %d %s", status, answer)
 				}
@@ -84,10 +85,11 @@ func TestACallThatAnExpansionOvertakesIsAborted(t *testing.T) {
 }
 
 func TestAFailedAttachNamesTheLackOfPCISlots(t *testing.T) {
-	play(t, "", setting{}, func(r *rig) {
+	runSim(t, "", setup{}, func(r *rig) {
 		r.attached("first")
 		id := r.provision("second")
-		r.doom(sim.WorkAttach, sim.Fails)
-		r.want(r.publish(id, r.a), codes.Internal, "count of volumes is 1", "PCI slot", "q35", "num_pcie_ports", "node-volume-attach-limit")
+		r.setOutcome(sim.WorkAttach, sim.Fails)
+		r.want(r.publish(id, r.a), codes.Internal,
+			"count of volumes is 1", "PCI slot", "q35", "num_pcie_ports", "node-volume-attach-limit")
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -37,47 +38,56 @@ const (
 
 type params = map[string]string
 
-// setting is the cloud and the configuration of a test.
-type setting struct {
+// setup is the cloud and the configuration of a test.
+type setup struct {
 	cinder       sim.CinderOptions
 	blockStorage string // lines of that section
 	noTopology   bool
-	lag          map[sim.Service]time.Duration
+	// reloadsConfig makes the client follow its file. That costs a read every few simulated seconds.
+	reloadsConfig bool
+	lag           map[sim.Service]time.Duration
 }
+
+func withQuotas(quotas map[string]int) setup { return setup{cinder: sim.CinderOptions{Quotas: quotas}} }
+
+// clusterMark is the metadata that the driver writes on all that it creates.
+func clusterMark() params { return params{"cinder.csi.openstack.org/cluster": "prod"} }
 
 // rig is the controller service with the real client, against a simulated cloud, on a fake clock.
 type rig struct {
 	*Controller
-	setting
+	setup
 	t          *testing.T
 	cloud      *sim.Cloud
 	configFile string
-	wire       *wire
+	connection *connection
 	a, b       string // servers in az1
 }
 
-// wire is one process's way to the cloud.
-type wire struct {
+// connection is one process's transport to the cloud. Cutting it stands for the end of that process.
+type connection struct {
 	*sim.Cloud
 	cut atomic.Bool
 }
 
-func (w *wire) RoundTrip(r *http.Request) (*http.Response, error) {
+func (w *connection) RoundTrip(r *http.Request) (*http.Response, error) {
 	if w.cut.Load() {
 		return nil, errors.New("the process has ended")
 	}
 	return w.Cloud.RoundTrip(r)
 }
 
-func play(t *testing.T, name string, s setting, test func(*rig)) {
+// runSim runs a subtest with a new rig.
+func runSim(t *testing.T, name string, s setup, test func(*rig)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) { test(newRig(t, s, 0)) })
 	})
 }
 
-func newRig(t *testing.T, s setting, seed uint64) *rig {
-	r := &rig{setting: s, t: t, cloud: sim.New(sim.Options{Cinder: s.cinder, RandomSeed: seed, ReadLag: s.lag})}
-	r.a, r.b = r.cloud.AddServer(sim.ServerSpec{Name: "a"}).ID, r.cloud.AddServer(sim.ServerSpec{Name: "b"}).ID
+func newRig(t *testing.T, s setup, seed uint64) *rig {
+	r := &rig{setup: s, t: t, cloud: sim.New(sim.Options{Cinder: s.cinder, RandomSeed: seed, ReadLag: s.lag})}
+	r.a = r.cloud.AddServer(sim.ServerSpec{Name: "a"}).ID
+	r.b = r.cloud.AddServer(sim.ServerSpec{Name: "b"}).ID
 	r.cloud.AddVolumeType(sim.VolumeType{Name: "luks", Encrypted: true})
 	r.configFile = simtest.ConfigFile(t, r.cloud.CloudConf(sim.BaseURL)+"[BlockStorage]\n"+s.blockStorage)
 	r.start()
@@ -90,12 +100,19 @@ func newRig(t *testing.T, s setting, seed uint64) *rig {
 func (r *rig) start() {
 	load := func() (*config.Config, error) { return config.LoadFiles([]string{r.configFile}, "", noEnv) }
 	settings := must(load())(r.t)
-	r.wire = &wire{Cloud: r.cloud}
-	client := must(openstack.Connect(r.t.Context(), settings, openstack.Options{Transport: r.wire, Reload: load}))(r.t)
+	r.connection = &connection{Cloud: r.cloud}
+	clientOptions := openstack.Options{Transport: r.connection}
+	if r.reloadsConfig {
+		clientOptions.Reload = load
+	}
+	client := must(openstack.Connect(r.t.Context(), settings, clientOptions))(r.t)
 	r.t.Cleanup(client.Close)
+
+	service := volume.New(r.t.Context(), client, volume.Options{Cluster: "prod", BlockStorage: settings.BlockStorage})
 	r.Controller = NewController(ControllerOptions{
-		Clouds:       map[string]*volume.Service{"": volume.New(r.t.Context(), client, volume.Options{Cluster: "prod", BlockStorage: settings.BlockStorage})},
-		WithTopology: !r.noTopology, IgnoreVolumeAZ: settings.BlockStorage.IgnoreVolumeAZ,
+		Clouds:         map[string]*volume.Service{"": service},
+		WithTopology:   !r.noTopology,
+		IgnoreVolumeAZ: settings.BlockStorage.IgnoreVolumeAZ,
 	})
 }
 
@@ -108,14 +125,14 @@ func call[Q, A any](t *testing.T, method func(context.Context, Q) (A, error), re
 	return method(ctx, request)
 }
 
-// doom makes all work of a kind end so, until the next doom.
-func (r *rig) doom(kind sim.Work, outcome sim.Outcome) {
+// setOutcome makes all of Cinder's and Nova's background work of a kind end so, until the next call.
+func (r *rig) setOutcome(kind sim.Work, outcome sim.Outcome) {
 	r.cloud.Configure(func(o *sim.Options) {
 		o.Cinder.Outcome = func(work sim.Work) sim.Outcome { return map[sim.Work]sim.Outcome{kind: outcome}[work] }
 	})
 }
 
-func (r *rig) heal() { r.doom("", sim.Succeeds) }
+func (r *rig) resetOutcome() { r.setOutcome("", sim.Succeeds) }
 
 func filesystem(mode spec.VolumeCapability_AccessMode_Mode) *spec.VolumeCapability {
 	return &spec.VolumeCapability{
@@ -138,31 +155,31 @@ func inZones(zones ...string) []*spec.Topology {
 	return topologies
 }
 
-// wish changes a request for 1 GiB of ext4.
-type wish func(*spec.CreateVolumeRequest)
+// option changes a request for 1 GiB of ext4.
+type option func(*spec.CreateVolumeRequest)
 
-func class(parameters params) wish {
+func class(parameters params) option {
 	return func(r *spec.CreateVolumeRequest) { r.Parameters = parameters }
 }
 
-func sized(required, limit int64) wish {
+func sized(required, limit int64) option {
 	return func(r *spec.CreateVolumeRequest) {
 		r.CapacityRange = &spec.CapacityRange{RequiredBytes: required, LimitBytes: limit}
 	}
 }
 
-func usedAs(capability *spec.VolumeCapability) wish {
+func usedAs(capability *spec.VolumeCapability) option {
 	return func(r *spec.CreateVolumeRequest) { r.VolumeCapabilities = []*spec.VolumeCapability{capability} }
 }
 
 // within allows the zones, and prefers them in that order.
-func within(zones ...string) wish {
+func within(zones ...string) option {
 	return func(r *spec.CreateVolumeRequest) {
 		r.AccessibilityRequirements = &spec.TopologyRequirement{Requisite: inZones(zones...), Preferred: inZones(zones...)}
 	}
 }
 
-func cloneOf(id string) wish {
+func cloneOf(id string) option {
 	return func(r *spec.CreateVolumeRequest) {
 		r.VolumeContentSource = &spec.VolumeContentSource{
 			Type: &spec.VolumeContentSource_Volume{Volume: &spec.VolumeContentSource_VolumeSource{VolumeId: id}},
@@ -170,7 +187,7 @@ func cloneOf(id string) wish {
 	}
 }
 
-func restoreOf(id string) wish {
+func restoreOf(id string) option {
 	return func(r *spec.CreateVolumeRequest) {
 		r.VolumeContentSource = &spec.VolumeContentSource{
 			Type: &spec.VolumeContentSource_Snapshot{Snapshot: &spec.VolumeContentSource_SnapshotSource{SnapshotId: id}},
@@ -178,23 +195,23 @@ func restoreOf(id string) wish {
 	}
 }
 
-func claim(name string, wishes ...wish) *spec.CreateVolumeRequest {
+func claim(name string, options ...option) *spec.CreateVolumeRequest {
 	request := &spec.CreateVolumeRequest{Name: name, VolumeCapabilities: []*spec.VolumeCapability{filesystem(oneWriter)}}
-	for _, w := range wishes {
+	for _, w := range options {
 		w(request)
 	}
 	return request
 }
 
-func (r *rig) create(name string, wishes ...wish) (*spec.Volume, error) {
-	response, err := call(r.t, r.CreateVolume, claim(name, wishes...))
+func (r *rig) create(name string, options ...option) (*spec.Volume, error) {
+	response, err := call(r.t, r.CreateVolume, claim(name, options...))
 	return response.GetVolume(), err
 }
 
 // provision creates a volume and returns its ID.
-func (r *rig) provision(name string, wishes ...wish) string {
+func (r *rig) provision(name string, options ...option) string {
 	r.t.Helper()
-	return must(r.create(name, wishes...))(r.t).GetVolumeId()
+	return must(r.create(name, options...))(r.t).GetVolumeId()
 }
 
 // attached provisions a volume and publishes it on server a.
@@ -212,25 +229,33 @@ func (r *rig) remove(id string) error {
 func (r *rig) publish(id, server string) error { return r.publishAs(id, server, filesystem(oneWriter)) }
 
 func (r *rig) publishAs(id, server string, capability *spec.VolumeCapability) error {
-	return errOf(call(r.t, r.ControllerPublishVolume, &spec.ControllerPublishVolumeRequest{VolumeId: id, NodeId: server, VolumeCapability: capability}))
+	request := &spec.ControllerPublishVolumeRequest{VolumeId: id, NodeId: server, VolumeCapability: capability}
+	return errOf(call(r.t, r.ControllerPublishVolume, request))
 }
 
 func (r *rig) unpublish(id, server string) error {
-	return errOf(call(r.t, r.ControllerUnpublishVolume, &spec.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: server}))
+	request := &spec.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: server}
+	return errOf(call(r.t, r.ControllerUnpublishVolume, request))
 }
 
 func (r *rig) expand(id string, size int64) (*spec.ControllerExpandVolumeResponse, error) {
-	return call(r.t, r.ControllerExpandVolume, &spec.ControllerExpandVolumeRequest{VolumeId: id, CapacityRange: &spec.CapacityRange{RequiredBytes: size}})
+	request := &spec.ControllerExpandVolumeRequest{
+		VolumeId:      id,
+		CapacityRange: &spec.CapacityRange{RequiredBytes: size},
+	}
+	return call(r.t, r.ControllerExpandVolume, request)
 }
 
 func (r *rig) modify(id string, parameters params) error {
-	return errOf(call(r.t, r.ControllerModifyVolume, &spec.ControllerModifyVolumeRequest{VolumeId: id, MutableParameters: parameters}))
+	request := &spec.ControllerModifyVolumeRequest{VolumeId: id, MutableParameters: parameters}
+	return errOf(call(r.t, r.ControllerModifyVolume, request))
 }
 
 var asBackup = params{"type": "backup"}
 
 func (r *rig) snapshot(name, volumeID string, parameters params) (string, error) {
-	response, err := call(r.t, r.CreateSnapshot, &spec.CreateSnapshotRequest{Name: name, SourceVolumeId: volumeID, Parameters: parameters})
+	request := &spec.CreateSnapshotRequest{Name: name, SourceVolumeId: volumeID, Parameters: parameters}
+	response, err := call(r.t, r.CreateSnapshot, request)
 	if err == nil && !response.GetSnapshot().GetReadyToUse() {
 		r.t.Errorf("snapshot %s was handed out before it was ready", name)
 	}
@@ -305,4 +330,19 @@ func same[T any](t *testing.T, what string, have, want T) {
 	if diff := cmp.Diff(want, have, protocmp.Transform(), cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
+}
+
+// concurrently runs count actions at once, and counts the codes that they end with.
+func concurrently(count int, action func(i int) error) map[codes.Code]int {
+	errs := make([]error, count)
+	var running sync.WaitGroup
+	for i := range count {
+		running.Go(func() { errs[i] = action(i) })
+	}
+	running.Wait()
+	ends := map[codes.Code]int{}
+	for _, err := range errs {
+		ends[status.Code(err)]++
+	}
+	return ends
 }

@@ -1,5 +1,3 @@
-// Package csi is the Cinder CSI driver's gRPC layer. It validates requests and translates them for package volume,
-// and gives each kind of failure the code that the CSI specification prescribes.
 package csi
 
 import (
@@ -17,6 +15,8 @@ import (
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+
+	"cleat/internal/fault"
 )
 
 const (
@@ -24,8 +24,9 @@ const (
 	stopGrace = 10 * time.Second
 	// callLevel is klog's --v=4.
 	callLevel = slog.Level(-4)
-	// maxErrorBytes bounds an error's text, which goes to the log and to Events, and maxSubjectBytes a logged name or ID.
-	maxErrorBytes   = 2048
+	// maxErrorBytes bounds an error's text, which goes to the log and to Events.
+	maxErrorBytes = 2048
+	// maxSubjectBytes bounds a logged name or ID.
 	maxSubjectBytes = 256
 )
 
@@ -44,11 +45,12 @@ type endpoint struct{ network, address string }
 // parseEndpoint reads unix://PATH or tcp://HOST:PORT. A path is always taken from the root.
 func parseEndpoint(text string) (endpoint, error) {
 	scheme, address, _ := strings.Cut(text, "://")
-	switch scheme = strings.ToLower(scheme); {
+	scheme = strings.ToLower(scheme)
+	switch {
 	case scheme == "unix" && address != "":
-		return endpoint{scheme, path.Join("/", address)}, nil
+		return endpoint{network: scheme, address: path.Join("/", address)}, nil
 	case scheme == "tcp" && address != "":
-		return endpoint{scheme, address}, nil
+		return endpoint{network: scheme, address: address}, nil
 	}
 	return endpoint{}, fmt.Errorf("%q is neither unix://PATH nor tcp://HOST:PORT", text)
 }
@@ -56,18 +58,29 @@ func parseEndpoint(text string) (endpoint, error) {
 // listen opens the endpoint. It replaces an old socket, and no other kind of file.
 func (e endpoint) listen() (net.Listener, error) {
 	if e.network == "unix" {
-		if info, err := os.Lstat(e.address); err == nil && info.Mode().Type() != fs.ModeSocket {
-			return nil, fmt.Errorf("%s exists and is not a socket: choose another --endpoint", e.address)
-		}
-		if err := os.Remove(e.address); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("replace the old socket: %w", err)
+		if err := removeOldSocket(e.address); err != nil {
+			return nil, err
 		}
 	}
+
 	listener, err := net.Listen(e.network, e.address)
 	if socket, ok := listener.(*net.UnixListener); ok {
-		socket.SetUnlinkOnClose(false) // by then the path may be a successor's
+		socket.SetUnlinkOnClose(false) // in a rolling update, the next process may have the path by then
 	}
 	return listener, err
+}
+
+func removeOldSocket(file string) error {
+	info, err := os.Lstat(file)
+	isOtherFile := err == nil && info.Mode().Type() != fs.ModeSocket
+	if isOtherFile {
+		return fault.Errorf("%s exists and is not a socket", file).WithFix("choose another --endpoint")
+	}
+
+	if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("replace the old socket: %w", err)
+	}
+	return nil
 }
 
 // serve answers calls until ctx ends.
@@ -80,6 +93,7 @@ func (d driver) serve(ctx context.Context, listener net.Listener) error {
 	if d.node != nil {
 		spec.RegisterNodeServer(server, d.node)
 	}
+
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	select {
@@ -87,6 +101,7 @@ func (d driver) serve(ctx context.Context, listener net.Listener) error {
 		return fmt.Errorf("serve on %s: %w", listener.Addr(), err)
 	case <-ctx.Done():
 	}
+
 	// A handler may be stuck in the kernel or in a write to the cloud, so it is not awaited beyond the grace.
 	stopped := make(chan struct{})
 	go func() {
@@ -103,20 +118,24 @@ func (d driver) serve(ctx context.Context, listener net.Listener) error {
 
 // logCall is the one place where a failed call is logged. Of a request it shows only the subject, since mount flags
 // and contexts may hold passwords that the specification does not mark as secret.
-func (d driver) logCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+func (d driver) logCall(
+	ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler,
+) (any, error) {
 	log := d.log.With("method", path.Base(info.FullMethod))
 	switch call := request.(type) {
 	case interface{ GetVolumeId() string }:
-		log = log.With("volume", bounded(call.GetVolumeId(), maxSubjectBytes))
+		log = log.With("volume", truncate(call.GetVolumeId(), maxSubjectBytes))
 	case interface{ GetName() string }:
-		log = log.With("name", bounded(call.GetName(), maxSubjectBytes))
+		log = log.With("name", truncate(call.GetName(), maxSubjectBytes))
 	case interface{ GetSnapshotId() string }:
-		log = log.With("snapshot", bounded(call.GetSnapshotId(), maxSubjectBytes))
+		log = log.With("snapshot", truncate(call.GetSnapshotId(), maxSubjectBytes))
 	}
+
 	start := time.Now()
 	response, err := handler(ctx, request)
 	if err != nil {
-		code, message := status.Code(err), bounded(status.Convert(err).Message(), maxErrorBytes)
+		code := status.Code(err)
+		message := truncate(status.Convert(err).Message(), maxErrorBytes)
 		log.Error("A call failed", "code", code.String(), "err", message)
 		return nil, status.Error(code, message)
 	}
@@ -124,10 +143,10 @@ func (d driver) logCall(ctx context.Context, request any, info *grpc.UnaryServer
 	return response, nil
 }
 
-// bounded cuts the middle out of a long text. An error has its subject at the start and its fix at the end.
-func bounded(text string, most int) string {
-	if len(text) <= most {
+// truncate cuts the middle out of a long text. An error has its subject at the start and its fix at the end.
+func truncate(text string, limit int) string {
+	if len(text) <= limit {
 		return text
 	}
-	return strings.ToValidUTF8(text[:most/2]+"…"+text[len(text)-most/2:], "")
+	return strings.ToValidUTF8(text[:limit/2]+"…"+text[len(text)-limit/2:], "")
 }

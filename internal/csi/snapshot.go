@@ -10,11 +10,18 @@ import (
 	"cleat/internal/volume"
 )
 
-func (c *Controller) CreateSnapshot(ctx context.Context, req *spec.CreateSnapshotRequest) (*spec.CreateSnapshotResponse, error) {
-	cloud, err := c.accept(req.GetSecrets(), field{"name", req.GetName() != ""}, field{"source_volume_id", req.GetSourceVolumeId() != ""})
+// CreateSnapshot returns the snapshot or backup of the request's name once it is ready, and creates it unless it
+// exists.
+func (c *Controller) CreateSnapshot(
+	ctx context.Context, req *spec.CreateSnapshotRequest,
+) (*spec.CreateSnapshotResponse, error) {
+	cloud, err := c.cloudFor(req.GetSecrets(),
+		textField("name", req.GetName()),
+		textField("source_volume_id", req.GetSourceVolumeId()))
 	if err != nil {
 		return nil, err
 	}
+
 	notes, err := volume.ReviewSnapshotClass(req.GetParameters())
 	if err != nil {
 		return nil, statusOf(err)
@@ -25,6 +32,7 @@ func (c *Controller) CreateSnapshot(ctx context.Context, req *spec.CreateSnapsho
 		return nil, err
 	}
 	want.Name, want.VolumeID = req.GetName(), req.GetSourceVolumeId()
+
 	snapshot, err := cloud.CreateSnapshot(ctx, want)
 	if err != nil {
 		return nil, statusOf(err)
@@ -32,22 +40,28 @@ func (c *Controller) CreateSnapshot(ctx context.Context, req *spec.CreateSnapsho
 	return &spec.CreateSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
 }
 
-func (c *Controller) DeleteSnapshot(ctx context.Context, req *spec.DeleteSnapshotRequest) (*spec.DeleteSnapshotResponse, error) {
-	cloud, err := c.accept(req.GetSecrets(), field{"snapshot_id", req.GetSnapshotId() != ""})
+// DeleteSnapshot succeeds once the snapshot or backup is gone, also if it already was.
+func (c *Controller) DeleteSnapshot(
+	ctx context.Context, req *spec.DeleteSnapshotRequest,
+) (*spec.DeleteSnapshotResponse, error) {
+	cloud, err := c.cloudFor(req.GetSecrets(), textField("snapshot_id", req.GetSnapshotId()))
 	if err != nil {
 		return nil, err
 	}
+
 	if err := cloud.DeleteSnapshot(ctx, req.GetSnapshotId()); err != nil {
 		return nil, statusOf(err)
 	}
 	return &spec.DeleteSnapshotResponse{}, nil
 }
 
+// GetSnapshot reads a snapshot or backup, ready or not.
 func (c *Controller) GetSnapshot(ctx context.Context, req *spec.GetSnapshotRequest) (*spec.GetSnapshotResponse, error) {
-	cloud, err := c.accept(req.GetSecrets(), field{"snapshot_id", req.GetSnapshotId() != ""})
+	cloud, err := c.cloudFor(req.GetSecrets(), textField("snapshot_id", req.GetSnapshotId()))
 	if err != nil {
 		return nil, err
 	}
+
 	snapshot, err := cloud.GetSnapshot(ctx, req.GetSnapshotId())
 	if err != nil {
 		return nil, statusOf(err)
@@ -55,44 +69,63 @@ func (c *Controller) GetSnapshot(ctx context.Context, req *spec.GetSnapshotReque
 	return &spec.GetSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
 }
 
-func (c *Controller) ListSnapshots(ctx context.Context, req *spec.ListSnapshotsRequest) (*spec.ListSnapshotsResponse, error) {
-	cloud, err := c.accept(req.GetSecrets())
+// ListSnapshots lists the ready snapshots and backups, or the one that the request names.
+func (c *Controller) ListSnapshots(
+	ctx context.Context, req *spec.ListSnapshotsRequest,
+) (*spec.ListSnapshotsResponse, error) {
+	cloud, err := c.cloudFor(req.GetSecrets())
 	if err != nil {
 		return nil, err
 	}
+
 	limit := int(req.GetMaxEntries())
-	if limit < 0 {
-		return nil, invalidf("max_entries is %d, but must not be negative", limit)
+	if err := checkMaxEntries(limit); err != nil {
+		return nil, err
 	}
 	snapshots, err := matchingSnapshots(ctx, cloud, req)
 	if err != nil {
 		return nil, statusOf(err)
 	}
+
 	response := &spec.ListSnapshotsResponse{}
 	if limit > 0 && len(snapshots) > limit {
-		snapshots, response.NextToken = snapshots[:limit], snapshots[limit-1].ID
+		snapshots = snapshots[:limit]
+		response.NextToken = snapshots[limit-1].ID
 	}
 	for _, snapshot := range snapshots {
-		response.Entries = append(response.Entries, &spec.ListSnapshotsResponse_Entry{Snapshot: describeSnapshot(snapshot)})
+		entry := &spec.ListSnapshotsResponse_Entry{Snapshot: describeSnapshot(snapshot)}
+		response.Entries = append(response.Entries, entry)
 	}
 	return response, nil
 }
 
-func matchingSnapshots(ctx context.Context, cloud *volume.Service, req *spec.ListSnapshotsRequest) ([]volume.Snapshot, error) {
+func matchingSnapshots(
+	ctx context.Context, cloud *volume.Service, req *spec.ListSnapshotsRequest,
+) ([]volume.Snapshot, error) {
 	source := req.GetSourceVolumeId()
 	if req.GetSnapshotId() == "" {
 		return cloud.ListSnapshots(ctx, source, req.GetStartingToken())
 	}
+
 	snapshot, err := cloud.GetSnapshot(ctx, req.GetSnapshotId())
-	if isNotFound(err) || err == nil && source != "" && !strings.EqualFold(source, snapshot.VolumeID) {
+	if isNotFound(err) {
 		return nil, nil
 	}
-	return []volume.Snapshot{snapshot}, err
+	if err != nil {
+		return nil, err
+	}
+	if source != "" && !strings.EqualFold(source, snapshot.VolumeID) {
+		return nil, nil
+	}
+	return []volume.Snapshot{snapshot}, nil
 }
 
 func describeSnapshot(s volume.Snapshot) *spec.Snapshot {
 	return &spec.Snapshot{
-		SnapshotId: s.ID, SourceVolumeId: s.VolumeID, SizeBytes: s.GiB * volume.GiB,
-		CreationTime: timestamppb.New(s.Created.Time), ReadyToUse: s.Ready(),
+		SnapshotId:     s.ID,
+		SourceVolumeId: s.VolumeID,
+		SizeBytes:      s.GiB * volume.GiB,
+		CreationTime:   timestamppb.New(s.Created.Time),
+		ReadyToUse:     s.Ready(),
 	}
 }

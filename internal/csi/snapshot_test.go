@@ -15,7 +15,7 @@ import (
 
 func TestWhatIsWrittenOnACopy(t *testing.T) {
 	for _, kind := range []string{"snapshot", "backup"} {
-		play(t, kind, setting{}, func(r *rig) {
+		runSim(t, kind, setup{}, func(r *rig) {
 			metadata := params{
 				"csi.storage.k8s.io/volumesnapshot/name": "nightly", "csi.storage.k8s.io/volumesnapshot/namespace": "shop",
 				"csi.storage.k8s.io/volumesnapshotcontent/name": "content",
@@ -32,19 +32,26 @@ func TestWhatIsWrittenOnACopy(t *testing.T) {
 			copies := slices.Concat(r.cloud.Snapshots(), r.cloud.Backups())
 			if kind == "backup" {
 				metadata["type"] = "backup"
-				wantText(r.t, r.cloud.Requests().Where(simtest.Match(sim.Cinder, "POST", "/backups"))[0].Body, `"availability_zone":"az3"`)
+				creates := r.cloud.Requests().Where(simtest.Match(sim.Cinder, "POST", "/backups"))
+				wantText(r.t, creates[0].Body, `"availability_zone":"az3"`)
 			}
 			same(r.t, "copies", len(copies), 1)
 			stored := copies[0]
-			same(r.t, "the record", []string{stored.Name, stored.Description, stored.Status}, []string{"snapshot-1", madeBy, "available"})
+			same(r.t, "the record", []string{stored.Name, stored.Description, stored.Status},
+				[]string{"snapshot-1", driverDescription, "available"})
 			same(r.t, "metadata", stored.Metadata, metadata)
 			same(r.t, "time", made.GetCreationTime().AsTime().Unix(), stored.Created.Unix())
 			same(r.t, "the answer", made, &spec.Snapshot{
-				SnapshotId: stored.ID, SourceVolumeId: id, SizeBytes: 2 * gib, ReadyToUse: true, CreationTime: made.GetCreationTime(),
+				SnapshotId:     stored.ID,
+				SourceVolumeId: id,
+				SizeBytes:      2 * gib,
+				ReadyToUse:     true,
+				CreationTime:   made.GetCreationTime(),
 			})
 			r.wantNoWrites(func() {
 				same(r.t, "the repeated answer", must(call(r.t, r.CreateSnapshot, request))(r.t).GetSnapshot(), made)
-				same(r.t, "GetSnapshot", must(call(r.t, r.GetSnapshot, &spec.GetSnapshotRequest{SnapshotId: stored.ID}))(r.t).GetSnapshot(), made)
+				read := must(call(r.t, r.GetSnapshot, &spec.GetSnapshotRequest{SnapshotId: stored.ID}))(r.t)
+				same(r.t, "GetSnapshot", read.GetSnapshot(), made)
 				r.want(errOf(r.snapshot("snapshot-1", unknownID, parameters)), codes.AlreadyExists, id)
 				r.want(errOf(r.snapshot("snapshot-2", unknownID, parameters)), codes.NotFound, unknownID)
 			})
@@ -56,7 +63,7 @@ func TestWhatIsWrittenOnACopy(t *testing.T) {
 
 func TestSnapshotClassParameters(t *testing.T) {
 	const waitKey = "backup-max-duration-seconds-per-gb"
-	play(t, "wrong values", setting{}, func(r *rig) {
+	runSim(t, "wrong values", setup{}, func(r *rig) {
 		id := r.provision("pvc")
 		r.wantNoWrites(func() {
 			r.want(errOf(r.snapshot("s", id, params{"type": "Backup"})), codes.InvalidArgument, "use snapshot or backup")
@@ -65,24 +72,26 @@ func TestSnapshotClassParameters(t *testing.T) {
 		r.want(errOf(r.snapshot("s", id, params{"force-create": "yes", waitKey: "20s"})), codes.OK)
 	})
 	for _, kind := range []string{"snapshot", "backup"} {
-		play(t, "force-create of a "+kind, setting{}, func(r *rig) {
+		runSim(t, "force-create of a "+kind, setup{}, func(r *rig) {
 			id := r.attached("pvc")
 			for _, off := range []string{"", "false", "yes"} {
 				r.wantNoWrites(func() {
-					r.want(errOf(r.snapshot("s", id, params{"type": kind, "force-create": off})), codes.FailedPrecondition, `force-create: "true"`)
+					parameters := params{"type": kind, "force-create": off}
+					r.want(errOf(r.snapshot("s", id, parameters)), codes.FailedPrecondition, `force-create: "true"`)
 				})
 			}
 			r.want(errOf(r.snapshot("s", id, params{"type": kind, "force-create": "1"})), codes.OK)
 		})
 	}
-	for seconds, want := range map[string]time.Duration{"": 70 * time.Second, "5": 40 * time.Second, "4000000000": 170 * time.Second} {
-		play(t, "a slow backup at "+seconds, setting{}, func(r *rig) {
+	waits := map[string]time.Duration{"": 70 * time.Second, "5": 40 * time.Second, "4000000000": 170 * time.Second}
+	for seconds, want := range waits {
+		runSim(t, "a slow backup at "+seconds, setup{}, func(r *rig) {
 			id, parameters := r.provision("pvc", sized(2*gib, 0)), params{"type": "backup", waitKey: seconds}
-			r.doom(sim.WorkBackup, sim.Stalls)
+			r.setOutcome(sim.WorkBackup, sim.Stalls)
 			start := time.Now()
 			r.want(errOf(r.snapshot("b", id, parameters)), codes.DeadlineExceeded, "still creating")
 			same(r.t, "the wait", time.Since(start).Truncate(5*time.Second), want)
-			r.heal()
+			r.resetOutcome()
 			r.want(errOf(r.snapshot("b", id, parameters)), codes.OK)
 			r.wantLeft(1, 0, 1)
 		})
@@ -90,24 +99,28 @@ func TestSnapshotClassParameters(t *testing.T) {
 }
 
 func TestBackups(t *testing.T) {
-	play(t, "outlives its volume", setting{}, func(r *rig) {
+	runSim(t, "outlives its volume", setup{}, func(r *rig) {
 		id := r.provision("pvc", class(params{claimNameKey: "old"}))
 		backup := must(r.snapshot("b", id, asBackup))(r.t)
 		r.want(r.remove(id), codes.OK)
 		restored := r.provision("restored", restoreOf(backup), class(params{claimNameKey: "new"}))
-		same(r.t, "metadata", r.stored(restored).Metadata,
-			params{"cinder.csi.openstack.org/cluster": "prod", claimNameKey: "new", "src_backup_id": backup, "cleat.v1.original": restored})
+		same(r.t, "metadata", r.stored(restored).Metadata, params{
+			"cinder.csi.openstack.org/cluster": "prod",
+			claimNameKey:                       "new",
+			"src_backup_id":                    backup,
+			"cleat.v1.original":                restored,
+		})
 	})
-	play(t, "a refused one leaves no snapshot", setting{cinder: sim.CinderOptions{Quotas: map[string]int{"backups": 0}}}, func(r *rig) {
+	runSim(t, "a refused one leaves no snapshot", withQuotas(map[string]int{"backups": 0}), func(r *rig) {
 		r.want(errOf(r.snapshot("b", r.provision("pvc"), asBackup)), codes.ResourceExhausted, "backups")
 		r.wantLeft(1, 0, 0)
 	})
-	play(t, "a failed one has Cinder's reason", setting{}, func(r *rig) {
-		r.doom(sim.WorkBackup, sim.Fails)
+	runSim(t, "a failed one has Cinder's reason", setup{}, func(r *rig) {
+		r.setOutcome(sim.WorkBackup, sim.Fails)
 		r.want(errOf(r.snapshot("b", r.provision("pvc"), asBackup)), codes.Internal, "backup service is down")
 		r.wantLeft(1, 0, 0)
 	})
-	play(t, "a zone without a backup service", setting{}, func(r *rig) {
+	runSim(t, "a zone without a backup service", setup{}, func(r *rig) {
 		id := r.provision("pvc", within("az2"))
 		r.want(errOf(r.snapshot("b", id, asBackup)), codes.Unavailable, "Service not found", "no backup service", id)
 		r.wantNoWrites(func() {
@@ -121,7 +134,7 @@ func TestBackups(t *testing.T) {
 		r.want(errOf(r.snapshot("b", id, asBackup)), codes.Internal, "Service not found")
 		r.wantLeft(1, 0, 0)
 	})
-	play(t, "the snapshot behind somebody else's stays", setting{}, func(r *rig) {
+	runSim(t, "the snapshot behind somebody else's stays", setup{}, func(r *rig) {
 		id := r.provision("pvc")
 		snapshot := must(r.snapshot("nightly", id, nil))(r.t)
 		backup := simtest.ByHand(r.t, r.cloud, sim.Cinder, "POST", "/v3/backups",
@@ -129,12 +142,13 @@ func TestBackups(t *testing.T) {
 		r.want(r.removeSnapshot(backup), codes.OK)
 		r.wantLeft(1, 1, 0)
 	})
-	play(t, "one that cannot be read is not gone", setting{}, func(r *rig) {
+	runSim(t, "one that cannot be read is not gone", setup{}, func(r *rig) {
 		backup := must(r.snapshot("b", r.provision("pvc"), asBackup))(r.t)
-		r.cloud.SetHook(simtest.Always(simtest.Match(sim.Cinder, "", "/backups"), sim.Fault{Status: 403, Body: "<h1>Blocked by the gateway</h1>"}))
+		gateway403 := sim.Fault{Status: 403, Body: "<h1>Blocked by the gateway</h1>"}
+		r.cloud.SetHook(simtest.Always(simtest.Match(sim.Cinder, "", "/backups"), gateway403))
 		r.want(r.removeSnapshot(backup), codes.PermissionDenied)
 	})
-	play(t, "a cloud that forbids them still has snapshots", setting{}, func(r *rig) {
+	runSim(t, "a cloud that forbids them still has snapshots", setup{}, func(r *rig) {
 		r.cloud.SetHook(simtest.Always(simtest.Match(sim.Cinder, "", "/backups"), forbidden))
 		id := r.provision("pvc")
 		snapshot := must(r.snapshot("s", id, nil))(r.t)
@@ -158,14 +172,15 @@ func (r *rig) listSnapshots(request *spec.ListSnapshotsRequest) (ids []string) {
 		for _, entry := range page.GetEntries() {
 			ids = append(ids, entry.GetSnapshot().GetSnapshotId())
 		}
-		if request.StartingToken = page.GetNextToken(); request.GetStartingToken() == "" {
+		request.StartingToken = page.GetNextToken()
+		if request.GetStartingToken() == "" {
 			return ids
 		}
 	}
 }
 
 func TestListSnapshots(t *testing.T) {
-	play(t, "filters and pages", setting{}, func(r *rig) {
+	runSim(t, "filters and pages", setup{}, func(r *rig) {
 		r.cloud.Configure(func(o *sim.Options) { o.PageSize, o.IgnoreFilters = 2, true })
 		one, two := r.provision("one"), r.provision("two")
 		var all []string
@@ -174,16 +189,18 @@ func TestListSnapshots(t *testing.T) {
 		}
 		ofOne := slices.Sorted(slices.Values(all))
 		all = append(all, must(r.snapshot("of two", two, nil))(r.t))
-		r.doom(sim.WorkSnapshot, sim.Stalls)
-		defer r.heal()
+		r.setOutcome(sim.WorkSnapshot, sim.Stalls)
+		defer r.resetOutcome()
 		r.want(errOf(r.snapshot("unfinished", two, nil)), codes.DeadlineExceeded)
 
 		for _, limit := range []int32{0, 1, 2, 5} {
 			same(r.t, "all", r.listSnapshots(&spec.ListSnapshotsRequest{MaxEntries: limit}), slices.Sorted(slices.Values(all)))
-			same(r.t, "of one volume", r.listSnapshots(&spec.ListSnapshotsRequest{MaxEntries: limit, SourceVolumeId: one}), ofOne)
+			request := &spec.ListSnapshotsRequest{MaxEntries: limit, SourceVolumeId: one}
+			same(r.t, "of one volume", r.listSnapshots(request), ofOne)
 		}
 		same(r.t, "a backup by ID", r.listSnapshots(&spec.ListSnapshotsRequest{SnapshotId: all[2]}), all[2:3])
-		same(r.t, "by ID and another source", r.listSnapshots(&spec.ListSnapshotsRequest{SnapshotId: all[0], SourceVolumeId: two}), nil)
+		ofAnotherSource := &spec.ListSnapshotsRequest{SnapshotId: all[0], SourceVolumeId: two}
+		same(r.t, "by ID and another source", r.listSnapshots(ofAnotherSource), nil)
 		same(r.t, "a missing one", r.listSnapshots(&spec.ListSnapshotsRequest{SnapshotId: unknownID}), nil)
 		unfinished := must(call(r.t, r.ListSnapshots, &spec.ListSnapshotsRequest{SnapshotId: r.cloud.Snapshots()[4].ID}))(r.t)
 		same(r.t, "an unfinished one is ready", unfinished.GetEntries()[0].GetSnapshot().GetReadyToUse(), false)

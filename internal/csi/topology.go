@@ -10,6 +10,7 @@ import (
 // ZoneKey is the topology key of a node's availability zone.
 const ZoneKey = "topology.cinder.csi.openstack.org/zone"
 
+// zonesOf returns the zones that the topologies name, each once and in their order.
 func zonesOf(topologies ...*spec.Topology) []string {
 	var zones []string
 	for _, topology := range topologies {
@@ -30,14 +31,17 @@ func (c *Controller) accessibleFrom(nodeZone string, asked *spec.TopologyRequire
 	case nodeZone != "":
 		return []*spec.Topology{{Segments: map[string]string{ZoneKey: nodeZone}}}
 	}
+
 	// The zone does not matter, but other keys may be what keeps pods in the volume's cloud.
 	var rest []*spec.Topology
 	for _, topology := range asked.GetRequisite() {
 		segments := maps.Clone(topology.GetSegments())
-		if delete(segments, ZoneKey); len(segments) == 0 {
+		delete(segments, ZoneKey)
+		if len(segments) == 0 {
 			return nil
 		}
-		if !slices.ContainsFunc(rest, func(t *spec.Topology) bool { return maps.Equal(t.GetSegments(), segments) }) {
+		isSame := func(t *spec.Topology) bool { return maps.Equal(t.GetSegments(), segments) }
+		if !slices.ContainsFunc(rest, isSame) {
 			rest = append(rest, &spec.Topology{Segments: segments})
 		}
 	}

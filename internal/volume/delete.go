@@ -17,73 +17,96 @@ func (s *Service) Delete(ctx context.Context, id string) error {
 	}
 	defer end()
 
-	handedOut := slices.Contains(s.volumes.known.handedOut(), id)
+	// Get forgets a volume that it proves gone, so this is looked up first.
+	returnedToCaller := slices.Contains(s.volumes.known.returnedIDs(), id)
 	v, err := s.Get(ctx, id)
-	readsInDoubt := errors.Is(err, errEmptyList) || isGone(err) && handedOut
-	if readsInDoubt {
+
+	// Reporting success for a volume that the reads only hide would leak it, so in doubt the delete is sent anyway.
+	vanished := isGone(err) && returnedToCaller
+	absenceInDoubt := vanished || errors.Is(err, errEmptyList)
+	if absenceInDoubt {
 		return s.volumes.deleteUnseen(ctx, id, func(ctx context.Context) error { return s.cloud.DeleteVolume(ctx, id) })
 	}
+
 	if err == nil {
-		err = s.delete(ctx, v)
+		err = s.deleteAndWait(ctx, v)
 	}
-	if !isGone(err) {
+	if err != nil && !isGone(err) {
 		return err
 	}
-	s.detaching.Delete(strings.ToLower(id))
-	s.lostAttaches.Delete(strings.ToLower(id))
+
+	s.unfinishedDetaches.Delete(strings.ToLower(id))
+	s.uncertainAttaches.Delete(strings.ToLower(id))
 	return nil
 }
 
-// delete ends with ErrNotFound if all goes well.
-func (s *Service) delete(ctx context.Context, v Volume) (err error) {
-	if len(v.Attachments) == 0 && !isChangingHands(v) {
-		v, err = s.settled(ctx, v)
-	}
-	if err != nil {
-		return err
+// deleteAndWait deletes a volume that a read has just shown. It fails with ErrNotFound if that goes before the request.
+func (s *Service) deleteAndWait(ctx context.Context, v Volume) (err error) {
+	// A volume that a server may have is refused at once. Any other work of Cinder's is awaited.
+	if len(v.Attachments) == 0 && !isAttachingOrDetaching(v) {
+		v, err = s.awaitSettled(ctx, v)
+		if err != nil {
+			return err
+		}
 	}
 	if err := s.checkUnused(ctx, v); err != nil {
 		return err
 	}
+
 	err = s.volumes.delete(ctx, v.ID, func(ctx context.Context) error { return s.cloud.DeleteVolume(ctx, v.ID) })
 	if isKind(err, ErrInvalid) {
-		return s.obstacle(ctx, v, err)
+		return s.explainRefusedDelete(ctx, v, err)
 	}
 	if err != nil {
 		return err
 	}
-	v, err = s.awaitEffect(ctx, v, func(Volume) bool { return false }) // success shows as ErrNotFound
+
+	// No status means success: the wait ends with ErrNotFound if the delete works.
+	v, err = s.awaitEffect(ctx, v, func(Volume) bool { return false })
 	if isGone(err) {
 		s.log.Info("Deleted a volume", "volume", v.ID, "name", v.Name)
+		return nil
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case v.Status == statusAvailable:
-		return errorf(ErrBlocked, "the back end kept volume %s, as some do while it has clones: %s", v.ID, s.explanation(ctx, v.ID))
 	}
-	return errorf(ErrFailed, "volume %s was not deleted and is now %s: %s; %s", v.ID, v.Status, s.explanation(ctx, v.ID), adminFix)
+
+	reason := s.cinderReason(ctx, v.ID)
+	if v.Status == statusAvailable {
+		return errorf(ErrBlocked, "the back end kept volume %s, as some do while it has clones: %s", v.ID, reason)
+	}
+	return faultf(ErrFailed, "volume %s was not deleted and is now %s: %s", v.ID, v.Status, reason).WithFix(adminFix)
 }
 
+// checkUnused fails if a server has the volume, or may have it.
 func (s *Service) checkUnused(ctx context.Context, v Volume) error {
 	if len(v.Attachments) > 0 {
-		return errorf(ErrBlocked, "volume %s is still attached to server %s; it can be deleted once it is detached", v.ID, strings.Join(v.Servers(), ", "))
+		return faultf(ErrBlocked, "volume %s is still attached to server %s", v.ID, strings.Join(v.Servers(), ", ")).
+			WithFix("it can be deleted once it is detached")
 	}
-	if isChangingHands(v) {
-		return errorf(ErrBlocked, "volume %s is %s, so a server may have it; if it stays so, %s", v.ID, v.Status, adminFix)
+	if isAttachingOrDetaching(v) {
+		return faultf(ErrBlocked, "volume %s is %s, so a server may have it", v.ID, v.Status).
+			WithFix("if it stays so, %s", adminFix)
 	}
-	return s.checkDetached(ctx, v)
+	return s.checkDetachFinished(ctx, v)
 }
 
-// obstacle names what keeps a volume from being deleted: Cinder gives one text for every cause.
-func (s *Service) obstacle(ctx context.Context, v Volume, refusal error) error {
+// explainRefusedDelete names what keeps a volume from being deleted, since Cinder gives one text for every cause.
+func (s *Service) explainRefusedDelete(ctx context.Context, v Volume, refusal error) error {
 	snapshots, err := s.cloud.Snapshots(ctx, openstack.KindSnapshot, v.ID)
-	switch {
-	case err == nil && len(snapshots) > 0:
-		return errorf(ErrBlocked, "volume %s still has snapshots: %s; it can be deleted once they are",
-			v.ID, joinIDs(snapshots, func(s openstack.Snapshot) string { return s.ID + " (" + s.Name + ")" }))
-	case v.Status == "error_deleting" || v.Status == "maintenance" || v.Status == openstack.VolumeStatusLost:
-		return errorf(ErrBlocked, "volume %s is %s, and %s: %w", v.ID, v.Status, adminFix, refusal)
+	if err == nil && len(snapshots) > 0 {
+		names := make([]string, len(snapshots))
+		for i, snapshot := range snapshots {
+			names[i] = snapshot.ID + " (" + snapshot.Name + ")"
+		}
+		return faultf(ErrBlocked, "volume %s still has snapshots: %s", v.ID, strings.Join(names, ", ")).
+			WithFix("it can be deleted once they are")
 	}
-	return errorf(ErrBlocked, "volume %s is %s: %w", v.ID, v.Status, refusal)
+
+	switch v.Status {
+	case "error_deleting", "maintenance", openstack.VolumeStatusLost:
+		return faultf(ErrBlocked, "volume %s is %s: %w", v.ID, v.Status, refusal).WithFix(adminFix)
+	default:
+		return errorf(ErrBlocked, "volume %s is %s: %w", v.ID, v.Status, refusal)
+	}
 }

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
 
-// The kinds of failure. KindOf gives the one that an error belongs to.
+// The kinds of failure. KindOf gives the one that an error belongs to, and package csi gives each its gRPC code.
 var (
 	ErrNotFound    = errors.New("not found")
 	ErrInvalid     = errors.New("the request is wrong")
@@ -25,16 +27,32 @@ var (
 	ErrFailed      = errors.New("the cloud failed at it")
 )
 
+// The fixes that many errors share.
+const (
+	tryAgain = "try again"
+	// adminFix is for a status in Cinder that a user cannot change.
+	adminFix = "only a cloud administrator can clear that (openstack volume set --state)"
+	// novaFix is for an attachment that only Nova has.
+	novaFix = "only a cloud administrator can clear that (nova-manage volume_attachment)"
+)
+
 // kindError gives an error a kind without adding to its text.
 type kindError struct {
 	kind error
-	error
+	err  error
 }
 
-func (e kindError) Unwrap() error { return e.error }
+func (e kindError) Error() string { return e.err.Error() }
+func (e kindError) Unwrap() error { return e.err }
 
+// errorf returns an error of a kind, which overrides the kind of any error that it wraps.
 func errorf(kind error, format string, args ...any) error {
-	return kindError{kind, fmt.Errorf(format, args...)}
+	return kindError{kind: kind, err: fmt.Errorf(format, args...)}
+}
+
+// faultf is errorf for a problem that has a fix, which the caller adds with WithFix.
+func faultf(kind error, format string, args ...any) *fault.Error {
+	return fault.Wrap(errorf(kind, format, args...))
 }
 
 // KindOf returns one of the kinds above for any error of this package, and nil for nil.
@@ -42,21 +60,26 @@ func KindOf(err error) error {
 	if err == nil {
 		return nil
 	}
-	if sorted, ok := errors.AsType[kindError](err); ok {
-		return sorted.kind
+	if classified, ok := errors.AsType[kindError](err); ok {
+		return classified.kind
 	}
 	if errors.Is(err, openstack.ErrTooOld) {
 		return ErrBlocked
 	}
-	failure, ok := errors.AsType[*openstack.Error](err)
-	switch {
-	case !ok && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)):
+	if failure, ok := errors.AsType[*openstack.Error](err); ok {
+		return kindOfRequest(failure)
+	}
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return ErrUnfinished
-	case !ok:
-		return ErrFailed
-	case failure.Service == openstack.Keystone: // its 404 is about the credential, not the volume
+	}
+	return ErrFailed
+}
+
+func kindOfRequest(failure *openstack.Error) error {
+	if failure.Service == openstack.Keystone { // its answer is about the credential, not the volume
 		return ErrUnavailable
 	}
+
 	switch failure.Kind {
 	case openstack.Invalid:
 		return ErrInvalid
@@ -76,19 +99,20 @@ func isKind(err, kind error) bool { return errors.Is(KindOf(err), kind) }
 // isGone reports whether something is proved not to exist.
 func isGone(err error) bool { return isKind(err, ErrNotFound) }
 
-// isDenial reports whether err is a 404 of Nova or Cinder that nothing has judged yet.
-func isDenial(err error) bool {
-	failure, ok := errors.AsType[*openstack.Error](err)
-	_, judged := errors.AsType[kindError](err)
-	return ok && !judged && failure.Kind == openstack.NotFound && failure.Service != openstack.Keystone
+// isUnconfirmed404 reports whether err is a 404 of Nova or Cinder that has not been checked yet. Both services may
+// answer so for what exists.
+func isUnconfirmed404(err error) bool {
+	failure, fromCloud := errors.AsType[*openstack.Error](err)
+	_, classified := errors.AsType[kindError](err)
+	return fromCloud && !classified && failure.Kind == openstack.NotFound && failure.Service != openstack.Keystone
 }
 
-// isFinal reports whether a failure tells the sidecars that nothing is left behind.
+// isFinal reports whether the sidecars take a failure to mean that no work is going on and nothing is left behind.
 func isFinal(err error) bool {
 	return !isKind(err, ErrUnavailable) && !isKind(err, ErrUnfinished) && !isKind(err, ErrBusy)
 }
 
-// notFinal is for a read that failed while the cloud goes on with its work.
+// notFinal turns a final failure into ErrUnavailable. It is for a read that failed while the cloud goes on working.
 func notFinal(err error) error {
 	if err != nil && isFinal(err) {
 		return errorf(ErrUnavailable, "%w", err)
@@ -96,48 +120,47 @@ func notFinal(err error) error {
 	return err
 }
 
-// says reports whether the cloud's message holds one of the phrases, which are in lower case.
-// Nova and Cinder give most refusals the same status.
-func says(err error, phrases ...string) bool {
+// cloudSays reports whether the cloud's own message holds one of the phrases, which are in lower case.
+// Nova and Cinder give most refusals the same status, so only the text tells them apart.
+func cloudSays(err error, phrases ...string) bool {
 	failure, ok := errors.AsType[*openstack.Error](err)
-	for _, phrase := range phrases {
-		if ok && strings.Contains(strings.ToLower(failure.Message), phrase) {
-			return true
-		}
+	if !ok {
+		return false
 	}
-	return false
+	message := strings.ToLower(failure.Message)
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
 }
 
-// refusesStatus reports whether Cinder refused a write for the status of the volume or snapshot that it names.
-func refusesStatus(err error) bool {
-	return isKind(err, ErrInvalid) && says(err, "status must be", "to be backed up must be available", "while volume is migrating")
+// isRefusedForStatus reports whether Cinder refused a write because of the status of a volume or snapshot.
+func isRefusedForStatus(err error) bool {
+	return isKind(err, ErrInvalid) &&
+		cloudSays(err, "status must be", "to be backed up must be available", "while volume is migrating")
 }
 
-// overtaken is for such a refusal of a write that was sent because the status allowed it. Another operation has begun
-// since that read, so the request is not at fault: the next call waits for that operation, or names what is in the way.
-func overtaken(refusal error) error {
-	return errorf(ErrBusy, "%w; another operation came first, so try again when it has ended", refusal)
+// concurrentOperation turns a refusal because of a status into ErrBusy. The write was sent after a read had shown a
+// status that allows it, so another operation has begun since. The next call waits for that operation.
+func concurrentOperation(refusal error) error {
+	return faultf(ErrBusy, "%w; another operation came first", refusal).WithFix("try again when it has ended")
 }
 
-// withFix replaces the general advice that comes with a refusal's status.
-func withFix(kind, err error, fix string) error {
+// replaceFix gives the cloud's refusal a kind, and a fix in place of the general one that comes with its HTTP status.
+func replaceFix(kind, err error, fix string) error {
 	if failure, ok := errors.AsType[*openstack.Error](err); ok {
 		refusal := *failure
-		refusal.Fix = fix
+		refusal.Fix = ""
 		err = &refusal
 	}
-	return kindError{kind, err}
+	return faultf(kind, "%w", err).WithFix("%s", fix)
 }
 
-// adminFix ends the message about a status that a user cannot change.
-const adminFix = "only a cloud administrator can clear that (openstack volume set --state)"
-
-// explanation returns Cinder's reason for a failure in the background, or where to find it.
-func (s *Service) explanation(ctx context.Context, id string) string {
+// cinderReason returns Cinder's reason for the failure of background work on a resource, or where to find it.
+func (s *Service) cinderReason(ctx context.Context, id string) string {
 	messages, err := s.cloud.CinderMessages(ctx, id)
-	if isKind(err, ErrUnavailable) { // what failed may be removed next, and its reason with it
+	if isKind(err, ErrUnavailable) {
+		// The caller may delete the resource next, after which no later call can read the reason. So ask once more.
 		messages, err = s.cloud.CinderMessages(ctx, id)
 	}
+
 	if isKind(err, ErrUnavailable) {
 		return fmt.Sprintf("Cinder's reason could not be read (%v)", err)
 	}

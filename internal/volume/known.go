@@ -5,16 +5,17 @@ import (
 	"sync"
 )
 
-// knownNames remembers what this process has created or handed out under each name, until that is proved to be gone.
-// A list that omits it is then no reason to create it again. The zero value is empty.
+// knownNames remembers what this process has created or returned to a caller under each name, until that is proved to
+// be gone. A list that omits it is then no reason to create it again. The zero value is empty.
 type knownNames struct {
 	mu     sync.Mutex
 	byName map[string]knownResource
 }
 
 type knownResource struct {
-	id        string
-	handedOut bool
+	id string
+	// returned is set once a caller has been given the ID, and may have put data there.
+	returned bool
 }
 
 func (k *knownNames) add(name string, resource knownResource) {
@@ -33,13 +34,13 @@ func (k *knownNames) get(name string) knownResource {
 	return k.byName[name]
 }
 
-// handedOut returns the IDs that callers were given.
-func (k *knownNames) handedOut() []string {
+// returnedIDs returns the IDs that callers were given.
+func (k *knownNames) returnedIDs() []string {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	var ids []string
 	for _, resource := range k.byName {
-		if resource.handedOut {
+		if resource.returned {
 			ids = append(ids, resource.id)
 		}
 	}

@@ -2,7 +2,6 @@ package volume
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,17 +15,19 @@ const (
 	agreementWait = 30 * time.Second
 )
 
-// begin admits one operation per subject, such as "volume 1234", until end is called.
+// begin admits one operation per subject, such as "volume 1234", until end is called. Others fail with ErrBusy.
 func (s *Service) begin(subject string) (end func(), err error) {
 	key := strings.ToLower(subject)
-	if _, running := s.busy.LoadOrStore(key, true); running {
-		return nil, errorf(ErrBusy, "another operation on %s is running; try again when it has ended", subject)
+	_, running := s.busy.LoadOrStore(key, true)
+	if running {
+		return nil, faultf(ErrBusy, "another operation on %s is running", subject).
+			WithFix("try again when it has ended")
 	}
 	return func() { s.busy.Delete(key) }, nil
 }
 
-// write sends a request and awaits its answer even if the caller leaves. The operation thus stays admitted
-// while the cloud may still act on it, and no later one is overtaken.
+// write sends a request and awaits its answer even if ctx ends meanwhile. The subject thus stays busy for as long as
+// the cloud may act on the request, and no later operation can begin before it.
 func write(ctx context.Context, send func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -34,76 +35,100 @@ func write(ctx context.Context, send func(context.Context) error) error {
 	return send(context.WithoutCancel(ctx))
 }
 
-// patience ends a little before the caller's deadline, so that the caller learns what was awaited.
-func patience(ctx context.Context, most time.Duration) (context.Context, context.CancelFunc) {
+// withWaitLimit returns a context that ends after limit, or a little before the deadline of ctx if that is sooner.
+// The sidecar then gets an error that says what was awaited, in place of its own time-out.
+func withWaitLimit(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	if deadline, ok := ctx.Deadline(); ok {
 		left := time.Until(deadline)
-		most = min(most, left-min(left/5, 2*time.Second))
+		margin := min(left/5, 2*time.Second)
+		limit = min(limit, left-margin)
 	}
-	return context.WithTimeout(ctx, most)
+	return context.WithTimeout(ctx, limit)
 }
 
-// await waits until done accepts a resource. If time runs out, the error is ErrUnfinished and last is what was last seen.
-func await[T any](ctx context.Context, most time.Duration, watched *inventory.Watched[T], key string, done func(T) bool) (last T, err error) {
-	ctx, cancel := patience(ctx, most)
+// await waits until done accepts a resource, and returns what it last saw. If time runs out, it is with ErrUnfinished.
+func await[T any](
+	ctx context.Context, limit time.Duration, watched *inventory.Watched[T], key string, done func(T) bool,
+) (T, error) {
+	ctx, cancel := withWaitLimit(ctx, limit)
 	defer cancel()
-	last, err = watched.Wait(ctx, key, done)
+
+	last, err := watched.Wait(ctx, key, done)
 	return last, notFinal(err)
 }
 
 // awaitVolume waits until done accepts the volume.
 func (s *Service) awaitVolume(ctx context.Context, v Volume, done func(Volume) bool) (Volume, error) {
 	v, err := s.volumes.await(ctx, maxWait, v, done)
-	switch {
-	case !isKind(err, ErrUnfinished):
+	if !isKind(err, ErrUnfinished) {
 		return v, err
-	case isSettled(v):
-		return v, errorf(ErrUnfinished, "Cinder does not yet show the change to volume %s, which is %s; try again", v.ID, v.Status)
 	}
-	return v, errorf(ErrUnfinished, "volume %s is still %s; try again, and if it stays so, %s", v.ID, v.Status, adminFix)
+
+	if isSettled(v) {
+		return v, faultf(ErrUnfinished,
+			"Cinder does not yet show the change to volume %s, which is %s", v.ID, v.Status).
+			WithFix(tryAgain)
+	}
+	return v, faultf(ErrUnfinished, "volume %s is still %s", v.ID, v.Status).
+		WithFix("try again, and if it stays so, %s", adminFix)
 }
 
 // awaitEffect waits for the end of the work that a write has just begun on a volume, whether that succeeded or not.
 func (s *Service) awaitEffect(ctx context.Context, before Volume, succeeded func(Volume) bool) (Volume, error) {
-	isCurrent := sinceWrite(before.Status)
+	lag := newReadLag(before.Status)
 	return s.awaitVolume(ctx, before, func(v Volume) bool {
-		current := isCurrent(v.Status)
-		return isSettled(v) && (current || succeeded(v))
+		lag.observe(v.Status)
+		showsOutcome := lag.isOver() || succeeded(v)
+		return isSettled(v) && showsOutcome
 	})
 }
 
-// sinceWrite returns a function that is given the status from each read, and reports whether the reads have caught up
-// with a write made just now. Until they have, a resource that looks unchanged is no sign that the write failed.
-func sinceWrite(statusBefore string) func(status string) bool {
-	deadline, changed := time.Now().Add(inventory.MaxLag), false
-	return func(status string) bool {
-		changed = changed || status != statusBefore
-		return changed || time.Now().After(deadline)
+// readLag tells whether Cinder's reads have caught up with a write. Until they have, a resource that looks unchanged
+// is no sign that the write failed.
+type readLag struct {
+	statusBefore  string
+	statusChanged bool
+	deadline      time.Time
+}
+
+// newReadLag is called just after the write.
+func newReadLag(statusBefore string) *readLag {
+	return &readLag{statusBefore: statusBefore, deadline: time.Now().Add(inventory.MaxLag)}
+}
+
+// observe takes the status from one read.
+func (l *readLag) observe(status string) {
+	if status != l.statusBefore {
+		l.statusChanged = true
 	}
 }
 
-// settled waits for whatever Cinder is doing with the volume.
-func (s *Service) settled(ctx context.Context, v Volume) (Volume, error) {
+// isOver reports whether a read has shown another status, or the longest lag has passed.
+func (l *readLag) isOver() bool { return l.statusChanged || time.Now().After(l.deadline) }
+
+// awaitSettled waits for whatever Cinder is doing with the volume.
+func (s *Service) awaitSettled(ctx context.Context, v Volume) (Volume, error) {
 	if isSettled(v) {
 		return v, nil
 	}
 	return s.awaitVolume(ctx, v, isSettled)
 }
 
-func isSettled(v Volume) bool {
-	return !slices.Contains([]string{
-		"creating", "downloading", "uploading", "reserved", "attaching", statusDetaching, "extending", "retyping",
-		"reverting", statusBackingUp, statusRestoring, statusDeleting,
-	}, v.Status)
+// awaitUsable returns a volume once it is settled, and fails if its status then rules out the action.
+func (s *Service) awaitUsable(ctx context.Context, v Volume, action string) (Volume, error) {
+	v, err := s.awaitSettled(ctx, v)
+	if err != nil || isUsable(v) {
+		return v, err
+	}
+	return v, faultf(ErrBlocked, "cannot %s volume %s, because its status is %s", action, v.ID, v.Status).
+		WithFix(adminFix)
 }
 
-func isUsable(v Volume) bool { return v.Status == statusAvailable || v.Status == statusInUse }
-
-// usable returns a volume once it is settled, and fails if it is then in no state for the action.
-func (s *Service) usable(ctx context.Context, v Volume, action string) (Volume, error) {
-	v, err := s.settled(ctx, v)
-	if err == nil && !isUsable(v) {
-		err = errorf(ErrBlocked, "cannot %s volume %s, because its status is %s; %s", action, v.ID, v.Status, adminFix)
+// getUsable reads a volume, waits until it is settled, and fails if its status then rules out the action.
+func (s *Service) getUsable(ctx context.Context, id, action string) (Volume, error) {
+	v, err := s.Get(ctx, id)
+	if err != nil {
+		return v, err
 	}
-	return v, err
+	return s.awaitUsable(ctx, v, action)
 }

@@ -8,12 +8,12 @@ import (
 
 // The sidecars pass these with --extra-create-metadata, and the driver stores them as metadata.
 const (
-	claimNameKey       = "csi.storage.k8s.io/pvc/name"
-	claimNamespaceKey  = "csi.storage.k8s.io/pvc/namespace"
-	persistentNameKey  = "csi.storage.k8s.io/pv/name"
-	snapshotNameKey    = "csi.storage.k8s.io/volumesnapshot/name"
-	snapshotSpaceKey   = "csi.storage.k8s.io/volumesnapshot/namespace"
-	snapshotContentKey = "csi.storage.k8s.io/volumesnapshotcontent/name"
+	claimNameKey         = "csi.storage.k8s.io/pvc/name"
+	claimNamespaceKey    = "csi.storage.k8s.io/pvc/namespace"
+	persistentVolumeKey  = "csi.storage.k8s.io/pv/name"
+	snapshotNameKey      = "csi.storage.k8s.io/volumesnapshot/name"
+	snapshotNamespaceKey = "csi.storage.k8s.io/volumesnapshot/namespace"
+	snapshotContentKey   = "csi.storage.k8s.io/volumesnapshotcontent/name"
 )
 
 // originalKey holds a volume's own ID if the driver restored it from a backup. A restore brings along the name, the
@@ -40,22 +40,25 @@ type Origin struct {
 	Kind OriginKind
 	// Reason is a clause for users on why a Copy or an Unproven is not taken for an Original.
 	Reason string
-	// Claim is the "namespace/name" of the PersistentVolumeClaim, or of a snapshot's VolumeSnapshot. PersistentVolume
-	// is that object's name, or that of the VolumeSnapshotContent. Either may be unknown. A Copy has those of its source.
-	Claim, PersistentVolume string
+	// Claim is the "namespace/name" of the PersistentVolumeClaim, or of a snapshot's VolumeSnapshot. It may be unknown,
+	// and a Copy has that of its source.
+	Claim string
+	// PersistentVolume is likewise the name of the PersistentVolume, or of a snapshot's VolumeSnapshotContent.
+	PersistentVolume string
 }
 
 // Origins judges all volumes of a project for a cluster, and returns the results by ID.
 func Origins(cluster string, volumes []Volume) map[string]Origin {
 	origins := make(map[string]Origin, len(volumes))
-	taken := map[string]string{} // name to the ID of the oldest original
+	taken := map[string]string{} // maps a name to the ID of its oldest original
 	for _, v := range slices.SortedStableFunc(slices.Values(volumes), olderVolumeFirst) {
 		origin := originOf(cluster, v)
 
 		// Old releases of Cinder do not note a restore, but a copy is always younger than its source.
 		older, nameTaken := taken[v.Name]
 		if origin.Kind == Original && nameTaken {
-			origin.Kind, origin.Reason = Unproven, "the older volume "+older+" has the same name and marks, so it may be a copy"
+			origin.Kind = Unproven
+			origin.Reason = "the older volume " + older + " has the same name and marks, so it may be a copy"
 		} else if origin.Kind == Original && v.Name != "" {
 			taken[v.Name] = v.ID
 		}
@@ -66,43 +69,53 @@ func Origins(cluster string, volumes []Volume) map[string]Origin {
 
 func olderVolumeFirst(a, b Volume) int { return a.Created.Compare(b.Created.Time) }
 
-// originOf judges a volume by its own record. The first row that applies decides.
+// originOf judges a volume by its own record.
 func originOf(cluster string, v Volume) Origin {
+	kind, reason := classifyOrigin(cluster, v)
+	return Origin{
+		Kind:             kind,
+		Reason:           reason,
+		Claim:            namespacedName(v.Metadata[claimNamespaceKey], v.Metadata[claimNameKey]),
+		PersistentVolume: v.Metadata[persistentVolumeKey],
+	}
+}
+
+// classifyOrigin is the decision table of who made a volume. The first case that applies decides.
+func classifyOrigin(cluster string, v Volume) (kind OriginKind, reason string) {
 	var (
 		owner, marked = v.Metadata[clusterKey]
-		original      = v.Metadata[originalKey]
+		originalID    = v.Metadata[originalKey]
 		backup        = v.Metadata[restoredKey]
-		givenName     = v.Metadata[persistentNameKey]
+		givenName     = v.Metadata[persistentVolumeKey]
 
 		restoring = v.Status == statusRestoring || v.Status == statusRestoreFailed
 		hasSource = backup != "" || v.SourceID != "" || v.SnapshotID != ""
 		renamed   = givenName != "" && givenName != v.Name
 		described = v.Description == description
+		relabeled = renamed || !described
 	)
-	table := []struct {
-		applies bool
-		kind    OriginKind
-		reason  string
-	}{
-		{!marked || owner != cluster, Foreign, ""},
-		{original != "" && original != v.ID, Copy, "it is a copy of volume " + original},
-		{v.Status == "awaiting-transfer", Unproven, "it is being transferred to another project"},
-		{original == v.ID && original != "", Original, ""},
-		{backup != "" && (renamed || !described), Copy, "it is a copy, restored by hand from backup " + backup},
-		{backup != "", Unproven, "it was restored from backup " + backup + ", and may be a copy that was made by hand"},
-		{restoring, Unproven, "a backup is being restored to it, so it may be a copy"},
-		{hasSource && !described && givenName == "", Unproven, "it has a source and lacks the driver's description, so it may be a copy"},
-		{renamed, Unproven, "it has the marks of " + givenName + " under another name, so it may be a copy"},
-	}
 
-	origin := Origin{Kind: Original, Claim: qualified(v.Metadata[claimNamespaceKey], v.Metadata[claimNameKey]), PersistentVolume: givenName}
-	for _, row := range table {
-		if row.applies {
-			origin.Kind, origin.Reason = row.kind, row.reason
-			break
-		}
+	switch {
+	case !marked || owner != cluster:
+		return Foreign, ""
+	case originalID != "" && originalID != v.ID:
+		return Copy, "it is a copy of volume " + originalID
+	case v.Status == "awaiting-transfer":
+		return Unproven, "it is being transferred to another project"
+	case originalID != "":
+		return Original, ""
+	case backup != "" && relabeled:
+		return Copy, "it is a copy, restored by hand from backup " + backup
+	case backup != "":
+		return Unproven, "it was restored from backup " + backup + ", and may be a copy that was made by hand"
+	case restoring:
+		return Unproven, "a backup is being restored to it, so it may be a copy"
+	case hasSource && !described && givenName == "":
+		return Unproven, "it has a source and lacks the driver's description, so it may be a copy"
+	case renamed:
+		return Unproven, "it has the marks of " + givenName + " under another name, so it may be a copy"
 	}
-	return origin
+	return Original, ""
 }
 
 // SnapshotOrigin judges a snapshot or backup for a cluster. Neither inherits anything from its volume, so it is an
@@ -110,7 +123,7 @@ func originOf(cluster string, v Volume) Origin {
 func SnapshotOrigin(cluster string, s openstack.Snapshot) Origin {
 	origin := Origin{
 		Kind:             Original,
-		Claim:            qualified(s.Metadata[snapshotSpaceKey], s.Metadata[snapshotNameKey]),
+		Claim:            namespacedName(s.Metadata[snapshotNamespaceKey], s.Metadata[snapshotNameKey]),
 		PersistentVolume: s.Metadata[snapshotContentKey],
 	}
 	owner, marked := s.Metadata[clusterKey]
@@ -121,7 +134,7 @@ func SnapshotOrigin(cluster string, s openstack.Snapshot) Origin {
 	return origin
 }
 
-func qualified(namespace, name string) string {
+func namespacedName(namespace, name string) string {
 	if namespace == "" || name == "" {
 		return name
 	}

@@ -36,23 +36,33 @@ func TestACopyIsNotTheOriginal(t *testing.T) {
 		more   metadata
 		want   OriginKind
 	}{
-		"a claim's volume":                  {want: Original},
-		"with a description of the user's":  {change: func(v *Volume) { v.Description = "database" }, want: Original},
-		"without the sidecar's metadata":    {change: func(v *Volume) { v.Metadata = metadata{clusterKey: "prod"} }, want: Original},
-		"the driver's clone":                {change: func(v *Volume) { v.SourceID = "other" }, want: Original},
-		"the driver's restored snapshot":    {change: func(v *Volume) { v.SnapshotID = "snapshot" }, want: Original},
-		"the driver's restored backup":      {more: metadata{"src_backup_id": "backup", "cleat.v1.original": "self"}, want: Original},
-		"a copy of that":                    {more: metadata{"src_backup_id": "later", "cleat.v1.original": "other"}, want: Copy},
-		"restored under a new name":         {change: func(v *Volume) { v.Name = "rescue" }, more: restored, want: Copy},
-		"restored, and given the old name":  {change: func(v *Volume) { v.Description = "" }, more: restored, want: Copy},
-		"restored with everything":          {more: restored, want: Unproven},
-		"still being restored":              {change: func(v *Volume) { v.Status = "restoring-backup" }, want: Unproven},
-		"a restore that failed":             {change: func(v *Volume) { v.Status = "error_restoring" }, want: Unproven},
-		"renamed, or an unnoted restore":    {change: func(v *Volume) { v.Name = "rescue" }, want: Unproven},
-		"cloned by a tool that copies keys": {change: func(v *Volume) { v.Name, v.SourceID = "clone", "other" }, want: Unproven},
-		"on its way to another project":     {change: func(v *Volume) { v.Status = "awaiting-transfer" }, want: Unproven},
-		"cloned by hand":                    {change: func(v *Volume) { v.SourceID, v.Metadata = "other", nil }, want: Foreign},
-		"transferred from another cluster":  {more: metadata{clusterKey: "test"}, want: Foreign},
+		"a claim's volume":                 {want: Original},
+		"with a description of the user's": {change: func(v *Volume) { v.Description = "database" }, want: Original},
+		"without the sidecar's metadata": {
+			change: func(v *Volume) { v.Metadata = metadata{clusterKey: "prod"} }, want: Original,
+		},
+		"the driver's clone":             {change: func(v *Volume) { v.SourceID = "other" }, want: Original},
+		"the driver's restored snapshot": {change: func(v *Volume) { v.SnapshotID = "snapshot" }, want: Original},
+		"the driver's restored backup": {
+			more: metadata{"src_backup_id": "backup", "cleat.v1.original": "self"}, want: Original,
+		},
+		"a copy of that": {
+			more: metadata{"src_backup_id": "later", "cleat.v1.original": "other"}, want: Copy,
+		},
+		"restored under a new name":        {change: func(v *Volume) { v.Name = "rescue" }, more: restored, want: Copy},
+		"restored, and given the old name": {change: func(v *Volume) { v.Description = "" }, more: restored, want: Copy},
+		"restored with everything":         {more: restored, want: Unproven},
+		"still being restored":             {change: func(v *Volume) { v.Status = "restoring-backup" }, want: Unproven},
+		"a restore that failed":            {change: func(v *Volume) { v.Status = "error_restoring" }, want: Unproven},
+		"renamed, or an unnoted restore":   {change: func(v *Volume) { v.Name = "rescue" }, want: Unproven},
+		"cloned by a tool that copies keys": {
+			change: func(v *Volume) { v.Name, v.SourceID = "clone", "other" }, want: Unproven,
+		},
+		"on its way to another project": {change: func(v *Volume) { v.Status = "awaiting-transfer" }, want: Unproven},
+		"cloned by hand": {
+			change: func(v *Volume) { v.SourceID, v.Metadata = "other", nil }, want: Foreign,
+		},
+		"transferred from another cluster": {more: metadata{clusterKey: "test"}, want: Foreign},
 	} {
 		v := sampleVolume(t)
 		maps.Copy(v.Metadata, c.more)
@@ -84,9 +94,13 @@ func TestOnlyThisClustersSnapshotsAreItsOwn(t *testing.T) {
 		snapshot openstack.Snapshot
 		want     OriginKind
 	}{
-		"the driver's":           {openstack.Snapshot{Description: description, Metadata: map[string]string{clusterKey: "prod"}}, Original},
-		"without metadata":       {openstack.Snapshot{Description: description}, Original},
-		"another cluster's":      {openstack.Snapshot{Description: description, Metadata: map[string]string{clusterKey: "test"}}, Foreign},
+		"the driver's": {
+			openstack.Snapshot{Description: description, Metadata: map[string]string{clusterKey: "prod"}}, Original,
+		},
+		"without metadata": {openstack.Snapshot{Description: description}, Original},
+		"another cluster's": {
+			openstack.Snapshot{Description: description, Metadata: map[string]string{clusterKey: "test"}}, Foreign,
+		},
 		"by hand, with the keys": {openstack.Snapshot{Metadata: map[string]string{clusterKey: "prod"}}, Foreign},
 	} {
 		if got := SnapshotOrigin("prod", c.snapshot).Kind; got != c.want {

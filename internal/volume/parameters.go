@@ -27,11 +27,12 @@ var (
 // CheckParameterLimits fails for parameters that are too many or too long.
 func CheckParameterLimits(parameters map[string]string) error {
 	if len(parameters) > maxParameters {
-		return errorf(ErrInvalid, "there are %d parameters; give at most %d", len(parameters), maxParameters)
+		return faultf(ErrInvalid, "there are %d parameters", len(parameters)).WithFix("give at most %d", maxParameters)
 	}
 	for key, value := range parameters {
 		if len(key) > maxKeyBytes || len(value) > maxValueBytes {
-			return errorf(ErrInvalid, "the parameter %.64q is too long; a key may have at most %d bytes, and a value %d", key, maxKeyBytes, maxValueBytes)
+			return faultf(ErrInvalid, "the parameter %.64q is too long", key).
+				WithFix("give a key at most %d bytes, and a value %d", maxKeyBytes, maxValueBytes)
 		}
 	}
 	return nil
@@ -53,11 +54,12 @@ func ReviewClass(parameters map[string]string) (notes []string, err error) {
 		switch value := parameters[key]; {
 		case strings.EqualFold(key, "fsType"): // the provisioner reads it
 		case !encrypted && asksForEncryption(key, value):
-			return nil, errorf(ErrInvalid, "the parameter %q is unknown, so the volume might not be encrypted; "+
-				`write encrypted: "true" in its place, and set type to a volume type that encrypts`, key)
+			return nil, faultf(ErrInvalid, "the parameter %q is unknown, so the volume might not be encrypted", key).
+				WithFix(`write encrypted: "true" in its place, and set type to a volume type that encrypts`)
 		case asksToRetain(key, value):
-			return nil, errorf(ErrInvalid, "the parameter %q is unknown, so the volume might be deleted with its claim; "+
-				"write reclaimPolicy: Retain beside parameters, not below it", key)
+			return nil, faultf(ErrInvalid,
+				"the parameter %q is unknown, so the volume might be deleted with its claim", key).
+				WithFix("write reclaimPolicy: Retain beside parameters, not below it")
 		default:
 			notes = append(notes, ignoredNote(key, known))
 		}
@@ -79,10 +81,12 @@ func ReviewSnapshotClass(parameters map[string]string) (notes []string, err erro
 	for _, key := range unknownKeys(parameters, known) {
 		switch value := parameters[key]; {
 		case !encrypted && asksForEncryption(key, value):
-			return nil, errorf(ErrInvalid, `the parameter %q is unknown, so the snapshot might not be encrypted; write encrypted: "true" in its place`, key)
+			return nil, faultf(ErrInvalid, "the parameter %q is unknown, so the snapshot might not be encrypted", key).
+				WithFix(`write encrypted: "true" in its place`)
 		case parameters["type"] != "backup" && asksForBackup(key, value):
-			return nil, errorf(ErrInvalid, "the parameter %q is unknown, so the result would be a snapshot, which is lost with its volume's storage; "+
-				"write type: backup in its place", key)
+			return nil, faultf(ErrInvalid, "the parameter %q is unknown, so the result would be a snapshot, "+
+				"which is lost with its volume's storage", key).
+				WithFix("write type: backup in its place")
 		default:
 			notes = append(notes, ignoredNote(key, known))
 		}
@@ -97,7 +101,8 @@ func BoolParameter(parameters map[string]string, key string) (bool, error) {
 	}
 	value, err := strconv.ParseBool(parameters[key])
 	if err != nil {
-		return false, errorf(ErrInvalid, `the parameter %s is %.64q; use "true" or "false"`, key, parameters[key])
+		return false, faultf(ErrInvalid, "the parameter %s is %.64q", key, parameters[key]).
+			WithFix(`use "true" or "false"`)
 	}
 	return value, nil
 }
@@ -118,11 +123,12 @@ func ignoredNote(key string, known []string) string {
 	return fmt.Sprintf("the parameter %q is unknown and ignored", key)
 }
 
+// asksForEncryption reports whether an unknown parameter looks like an attempt to have the volume encrypted.
 func asksForEncryption(key, value string) bool {
 	if encryptionWords.MatchString(key) || config.Nearest(key, []string{"encrypted", "encryption"}) != "" {
 		return !isOff(value)
 	}
-	// It is the type that encrypts, so a slip in that key loses the encryption too.
+	// It is the type that encrypts, so a typo in that key loses the encryption too.
 	namesType := strings.Contains(strings.ToLower(key), "type") || config.Nearest(key, []string{"type"}) != ""
 	return namesType && encryptionWords.MatchString(value) && !noEncryption.MatchString(value)
 }
@@ -139,5 +145,6 @@ func asksToRetain(key, value string) bool {
 }
 
 func isOff(value string) bool {
-	return slices.Contains([]string{"", "false", "f", "no", "n", "off", "0", "none", "disabled"}, strings.ToLower(strings.TrimSpace(value)))
+	offWords := []string{"", "false", "f", "no", "n", "off", "0", "none", "disabled"}
+	return slices.Contains(offWords, strings.ToLower(strings.TrimSpace(value)))
 }

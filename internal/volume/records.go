@@ -20,7 +20,7 @@ type identity struct {
 }
 
 // records reads Cinder's volumes, its snapshots or its backups. It fails with ErrNotFound only on proof: Cinder may
-// deny what exists, and its reads may be behind its writes.
+// answer 404 for what exists, and its reads may be behind its writes.
 type records[T any] struct {
 	noun     string
 	identify func(T) identity
@@ -28,16 +28,17 @@ type records[T any] struct {
 	named    *inventory.Watched[[]T]
 	all      *inventory.Batch[struct{}, []T]
 
-	// unlisted has the IDs that a create returned and no list has shown yet, and deleted those whose delete
-	// Cinder has accepted.
-	unlisted, deleted inventory.Recent
-	known             knownNames
+	// unlisted has the IDs that a create returned and no list has shown yet.
+	unlisted inventory.Recent
+	// deleted has the IDs whose delete Cinder has accepted.
+	deleted inventory.Recent
+	known   knownNames
 }
 
 func newVolumeRecords(ctx context.Context, cloud *openstack.Client) *records[Volume] {
 	return &records[Volume]{
 		noun:     "volume",
-		identify: func(v Volume) identity { return identity{v.ID, v.Name, v.Status, v.Description, v.Created.Time} },
+		identify: identifyVolume,
 		byID:     inventory.VolumesByID(ctx, cloud),
 		named:    inventory.VolumesByName(ctx, cloud),
 		all: inventory.NewBatch(ctx, func(ctx context.Context, _ []struct{}) ([]Volume, error) {
@@ -45,6 +46,10 @@ func newVolumeRecords(ctx context.Context, cloud *openstack.Client) *records[Vol
 			return all, err
 		}),
 	}
+}
+
+func identifyVolume(v Volume) identity {
+	return identity{id: v.ID, name: v.Name, status: v.Status, description: v.Description, created: v.Created.Time}
 }
 
 // get reads a resource afresh.
@@ -55,27 +60,28 @@ func (r *records[T]) get(ctx context.Context, id string) (T, error) {
 // getNamed is get for a caller that knows the name, which spares a list of the whole project.
 func (r *records[T]) getNamed(ctx context.Context, id, name string) (T, error) {
 	item, err := r.byID.Get(ctx, id)
-	if isDenial(err) {
-		return r.checkDenial(ctx, id, name, err)
+	if isUnconfirmed404(err) {
+		return r.check404(ctx, id, name, err)
 	}
 	return item, err
 }
 
 // await waits until done accepts a resource, or that is proved to be gone. It returns what it last saw.
-func (r *records[T]) await(ctx context.Context, most time.Duration, item T, done func(T) bool) (T, error) {
-	ctx, cancel := patience(ctx, most)
+func (r *records[T]) await(ctx context.Context, limit time.Duration, item T, done func(T) bool) (T, error) {
+	ctx, cancel := withWaitLimit(ctx, limit)
 	defer cancel()
+
 	subject := r.identify(item)
 	for {
 		seen, err := r.byID.Wait(ctx, subject.id, done)
 		if r.identify(seen).id != "" {
 			item = seen
 		}
-		if !isDenial(err) {
+		if !isUnconfirmed404(err) {
 			return item, notFinal(err)
 		}
 
-		seen, err = r.checkDenial(ctx, subject.id, subject.name, err)
+		seen, err = r.check404(ctx, subject.id, subject.name, err)
 		if err != nil {
 			return item, err
 		}
@@ -86,8 +92,8 @@ func (r *records[T]) await(ctx context.Context, most time.Duration, item T, done
 	}
 }
 
-// checkDenial returns the resource that Cinder has just denied if another read shows it, and ErrNotFound on proof.
-func (r *records[T]) checkDenial(ctx context.Context, id, name string, denial error) (T, error) {
+// check404 follows a 404 for a resource. It returns the resource if another read shows it, and ErrNotFound on proof.
+func (r *records[T]) check404(ctx context.Context, id, name string, notFound error) (T, error) {
 	s := &search[T]{records: r, id: id, name: name}
 	_, deleted := r.deleted.Get(id)
 	_, justCreated := r.unlisted.Get(id)
@@ -95,16 +101,16 @@ func (r *records[T]) checkDenial(ctx context.Context, id, name string, denial er
 	var verdict inventory.Verdict
 	var err error
 	switch {
-	case deleted && errors.Is(denial, inventory.ErrUnlisted):
+	case deleted && errors.Is(notFound, inventory.ErrUnlisted): // the 404 itself comes from a list that lacks it
 		verdict.Gone = true
-	case deleted: // the accepted delete stands in for the second look
+	case deleted: // after an accepted delete, one list that lacks it is proof enough
 		var listed bool
 		listed, err = s.inList(ctx)
 		verdict.Gone = !listed
 	case justCreated:
-		err = inventory.AwaitCreated(ctx, r.noun+" "+id, s.anywhere)
+		err = inventory.AwaitCreated(ctx, r.noun+" "+id, s.byIDOrInList)
 	default:
-		verdict, err = inventory.Absence(ctx, s.anywhere, nil)
+		verdict, err = inventory.Absence(ctx, s.byIDOrInList, nil)
 	}
 	if err != nil || !verdict.Gone {
 		return s.found, notFinal(err)
@@ -112,12 +118,12 @@ func (r *records[T]) checkDenial(ctx context.Context, id, name string, denial er
 
 	r.known.forget(id)
 	if s.emptyList && !deleted {
-		return s.found, errorf(ErrNotFound, "%w, and %w", denial, errEmptyList)
+		return s.found, errorf(ErrNotFound, "%w, and %w", notFound, errEmptyList)
 	}
-	return s.found, errorf(ErrNotFound, "%w", denial)
+	return s.found, errorf(ErrNotFound, "%w", notFound)
 }
 
-// search looks for one resource that Cinder has denied. Its name may be unknown.
+// search looks for one resource for which Cinder has answered 404. Its name may be unknown.
 type search[T any] struct {
 	records  *records[T]
 	id, name string
@@ -126,10 +132,10 @@ type search[T any] struct {
 	emptyList bool
 }
 
-// anywhere reads the resource by its ID, and failing that from a list.
-func (s *search[T]) anywhere(ctx context.Context) (bool, error) {
+// byIDOrInList reads the resource by its ID, and failing that from a list.
+func (s *search[T]) byIDOrInList(ctx context.Context) (bool, error) {
 	item, err := s.records.byID.Get(ctx, s.id)
-	if isDenial(err) {
+	if isUnconfirmed404(err) {
 		return s.inList(ctx)
 	}
 	s.found = item
@@ -163,8 +169,8 @@ func (r *records[T]) index(items []T, id string) int {
 // delete asks Cinder to delete a resource that a read has just shown.
 func (r *records[T]) delete(ctx context.Context, id string, send func(context.Context) error) error {
 	err := write(ctx, send)
-	if isDenial(err) {
-		return errorf(ErrUnavailable, "Cinder denies %s %s, but still shows it; try again: %w", r.noun, id, err)
+	if isUnconfirmed404(err) {
+		return faultf(ErrUnavailable, "Cinder denies %s %s, but still shows it: %w", r.noun, id, err).WithFix(tryAgain)
 	}
 	if err == nil {
 		r.deleted.Add(id, id)
@@ -172,12 +178,14 @@ func (r *records[T]) delete(ctx context.Context, id string, send func(context.Co
 	return err
 }
 
-// deleteUnseen asks Cinder to delete a resource that no read shows. Unlike a read, that reaches its true records.
+// deleteUnseen asks Cinder to delete a resource that no read shows. A read may be served from a copy that lags,
+// whereas that request reaches Cinder's current records.
 func (r *records[T]) deleteUnseen(ctx context.Context, id string, send func(context.Context) error) error {
 	err := write(ctx, send)
-	if err == nil || isDenial(err) {
+	if err == nil || isUnconfirmed404(err) {
 		r.deleted.Add(id, id)
 		return nil
 	}
-	return errorf(ErrUnavailable, "Cinder does not show %s %s, and does not delete it either; try again: %w", r.noun, id, err)
+	return faultf(ErrUnavailable, "Cinder does not show %s %s, and does not delete it either: %w", r.noun, id, err).
+		WithFix(tryAgain)
 }

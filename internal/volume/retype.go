@@ -4,11 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
 
-// Change describes a retype.
-type Change struct {
+// RetypeSpec describes a change of a volume's type.
+type RetypeSpec struct {
 	// Type is a volume type's name or ID. Empty keeps the present one.
 	Type string
 	// Migrate lets Cinder move the data. Without it, Cinder refuses a type that needs another back end.
@@ -17,7 +18,7 @@ type Change struct {
 	Encrypted *bool
 }
 
-func (c Change) needsEncryption(v Volume) bool {
+func (c RetypeSpec) needsEncryption(v Volume) bool {
 	if c.Encrypted == nil {
 		return v.Encrypted
 	}
@@ -25,12 +26,13 @@ func (c Change) needsEncryption(v Volume) bool {
 }
 
 // Retype changes a volume's type.
-func (s *Service) Retype(ctx context.Context, id string, change Change) error {
+func (s *Service) Retype(ctx context.Context, id string, change RetypeSpec) error {
 	end, err := s.begin("volume " + id)
 	if err != nil {
 		return err
 	}
 	defer end()
+
 	v, err := s.Get(ctx, id)
 	if err != nil {
 		return err
@@ -40,9 +42,12 @@ func (s *Service) Retype(ctx context.Context, id string, change Change) error {
 		return err
 	}
 	if lacksName(volumeType) {
-		return errorf(ErrInvalid, "the cloud hides its volume types, so a change to %s could not be verified; give the type's name", change.Type)
+		return faultf(ErrInvalid,
+			"the cloud hides its volume types, so a change to %s could not be verified", change.Type).
+			WithFix("give the type's name")
 	}
-	v, err = s.usable(ctx, v, "retype")
+
+	v, err = s.awaitUsable(ctx, v, "retype")
 	if err != nil {
 		return err
 	}
@@ -59,13 +64,15 @@ func (s *Service) Retype(ctx context.Context, id string, change Change) error {
 }
 
 // checkEncrypts fails unless v is sure to be encrypted under a type. Cinder tells only administrators which types
-// encrypt, and a retype to one that does not writes the data out in the clear. So the evidence is a volume of that type.
+// encrypt, and a retype to one that does not writes the data out in the clear. So a type is trusted only if the project
+// has an encrypted volume of it.
 func (s *Service) checkEncrypts(ctx context.Context, v Volume, t openstack.VolumeType) error {
 	if hasType(v, t) {
 		if v.Encrypted {
 			return nil
 		}
-		return errorf(ErrBlocked, "volume %s must be encrypted, but its type %q does not encrypt; set the parameter type to one that does", v.ID, v.Type)
+		return faultf(ErrBlocked, "volume %s must be encrypted, but its type %q does not encrypt", v.ID, v.Type).
+			WithFix("set the parameter type to one that does")
 	}
 
 	all, err := s.volumes.all.Get(ctx)
@@ -75,38 +82,48 @@ func (s *Service) checkEncrypts(ctx context.Context, v Volume, t openstack.Volum
 	if slices.ContainsFunc(all, func(other Volume) bool { return hasType(other, t) && other.Encrypted }) {
 		return nil
 	}
-	return errorf(ErrBlocked, "volume %s must be encrypted, and no volume of the project shows that type %q encrypts; "+
-		`if it does, create one volume of that type first; to do without encryption, set encrypted: "false" in the VolumeAttributesClass`, v.ID, t.Name)
+	return faultf(ErrBlocked,
+		"volume %s must be encrypted, and no volume of the project shows that type %q encrypts", v.ID, t.Name).
+		WithFix("if it does, create one volume of that type first; " +
+			`to do without encryption, set encrypted: "false" in the VolumeAttributesClass`)
 }
 
-func (s *Service) retype(ctx context.Context, v Volume, t openstack.VolumeType, migrate bool) error {
-	policy, fix := "never", "; if the type is on another back end, set migration-policy to on-demand"
+// retype sends the request and waits for its result.
+func (s *Service) retype(ctx context.Context, before Volume, t openstack.VolumeType, migrate bool) error {
+	policy := "never"
 	if migrate {
-		policy, fix = "on-demand", ""
+		policy = "on-demand"
 	}
-	refusal := write(ctx, func(ctx context.Context) error { return s.cloud.RetypeVolume(ctx, v.ID, t.Name, policy) })
+	refusal := write(ctx, func(ctx context.Context) error {
+		return s.cloud.RetypeVolume(ctx, before.ID, t.Name, policy)
+	})
 
 	// Cinder answers so, among other causes, if an earlier call has begun the same retype and no read shows that yet.
-	mayBeRepeated := says(refusal, "retype needs volume", "must be different")
+	mayBeRepeated := cloudSays(refusal, "retype needs volume", "must be different")
 	if refusal != nil && !mayBeRepeated {
 		return refusal
 	}
 
-	retyped := func(v Volume) bool { return hasType(v, t) && isUsable(v) }
-	before := v
-	v, err := s.awaitEffect(ctx, v, retyped)
+	isRetyped := func(v Volume) bool { return hasType(v, t) && isUsable(v) }
+	v, err := s.awaitEffect(ctx, before, isRetyped)
 	changedMeanwhile := v.GiB != before.GiB || v.Status != before.Status || !v.Updated.Equal(before.Updated.Time)
 	switch {
 	case err != nil:
 		return err
-	case retyped(v):
+	case isRetyped(v):
 		s.log.Info("Changed a volume's type", "volume", v.ID, "type", v.Type)
 		return nil
 	case refusal != nil && changedMeanwhile:
-		return overtaken(refusal)
+		return concurrentOperation(refusal)
 	case refusal != nil:
 		return refusal
 	}
-	return errorf(ErrBlocked, "volume %s did not become type %q, and is %s with type %q: %s%s",
-		v.ID, t.Name, v.Status, v.Type, s.explanation(ctx, v.ID), fix)
+
+	reason := s.cinderReason(ctx, v.ID)
+	failure := errorf(ErrBlocked, "volume %s did not become type %q, and is %s with type %q: %s",
+		v.ID, t.Name, v.Status, v.Type, reason)
+	if migrate {
+		return failure
+	}
+	return fault.Wrap(failure).WithFix("if the type is on another back end, set migration-policy to on-demand")
 }

@@ -1,9 +1,6 @@
-// Package volume manages the Cinder volumes, snapshots and backups of one cloud. Every call looks before it writes,
-// so it can be repeated after a time-out or a crash, and it succeeds only once the cloud has finished.
 package volume
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -28,11 +25,14 @@ const (
 )
 
 const (
-	// needsKey holds what a volume was created for, if its type may lack it: "encrypted", "multiattach" or both,
-	// with a comma. It becomes needsMet before the volume is handed out, so one that falls short of its needs
-	// never was, whatever has become of its type since.
-	needsKey = "cleat.v1.needs"
-	needsMet = "met"
+	// needsKey is the metadata that lists what a new volume must be: needEncrypted, needMultiattach or both, with a
+	// comma. Its value becomes needsMet before the volume is returned to a caller. So a volume that still lists a need
+	// which it does not meet was never returned, and can be deleted.
+	needsKey        = "cleat.v1.needs"
+	needEncrypted   = "encrypted"
+	needMultiattach = "multiattach"
+	needsMet        = "met"
+
 	// restoredKey is where Cinder notes the backup that a volume was restored from.
 	restoredKey = "src_backup_id"
 )
@@ -68,39 +68,53 @@ type Service struct {
 	log     *slog.Logger
 	started time.Time
 
-	volumes       *records[Volume]
+	volumes   *records[Volume]
+	snapshots snapshotRecords
+	backups   snapshotRecords
+	// serverVolumes reads the IDs of the volumes that Nova lists on a server.
 	serverVolumes *inventory.Watched[[]string]
-	snapshots     copies
-	backups       copies
 	types         *inventory.Cached[[]openstack.VolumeType]
 	zones         *inventory.Cached[zones]
 	quotas        *inventory.Cached[map[string]openstack.VolumeQuota]
 
-	busy         sync.Map // the subjects of running operations
-	lostCreates  sync.Map // subject to lostCreate
-	lostAttaches sync.Map // volume ID to the time.Time until which an attach may still appear
-	detaching    sync.Map // volume ID to the server from which a detach has not finished
-	arrivals     arrivals
-	// followed has the volumes whose attachments this process has lately seen through, so that no attach of an
-	// earlier process can be under way.
-	followed inventory.Recent
+	// busy has the subjects of the running operations as its keys.
+	busy sync.Map
+	// uncertainCreates maps a subject to its uncertainCreate.
+	uncertainCreates sync.Map
+	// uncertainAttaches maps a volume's ID to the time.Time until which an attach of it may still take effect.
+	uncertainAttaches sync.Map
+	// unfinishedDetaches maps a volume's ID to the ID of the server from which its detach has not finished.
+	unfinishedDetaches sync.Map
+	runningAttaches    runningAttaches
+	// recentlyHandled has the volumes that this process has lately created, attached or detached. No attach that an
+	// earlier process began can still be under way for those.
+	recentlyHandled inventory.Recent
 }
 
 // New returns a Service whose shared reads run under ctx.
 func New(ctx context.Context, cloud *openstack.Client, options Options) *Service {
+	log := options.Log
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	zoneSource := &zoneReader{cloud: cloud}
+
 	return &Service{
-		cloud: cloud, options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), started: time.Now(),
+		cloud:         cloud,
+		options:       options,
+		log:           log,
+		started:       time.Now(),
 		volumes:       newVolumeRecords(ctx, cloud),
+		snapshots:     newSnapshotRecords(ctx, cloud, openstack.KindSnapshot),
+		backups:       newSnapshotRecords(ctx, cloud, openstack.KindBackup),
 		serverVolumes: inventory.NewWatched(ctx, cloud.ServerVolumes, nil),
-		snapshots:     newCopies(ctx, cloud, openstack.KindSnapshot),
-		backups:       newCopies(ctx, cloud, openstack.KindBackup),
 		types:         inventory.NewCached(ctx, cloud.VolumeTypes),
-		zones:         inventory.NewCached(ctx, (&zoneReader{cloud: cloud}).read),
+		zones:         inventory.NewCached(ctx, zoneSource.read),
 		quotas:        inventory.NewCached(ctx, cloud.VolumeQuotas),
 	}
 }
 
-// Get reads a volume afresh. ErrNotFound is proved, which takes a second.
+// Get reads a volume afresh. It returns ErrNotFound only on proof, which takes a second.
 func (s *Service) Get(ctx context.Context, id string) (Volume, error) {
 	if !isID(id) {
 		return Volume{}, errorf(ErrNotFound, "volume %.64q does not exist: Cinder's IDs are UUIDs", id)
@@ -119,21 +133,28 @@ func (s *Service) Peek(ctx context.Context, id string) (v Volume, found bool) {
 
 func (s *Service) startedWithin(age time.Duration) bool { return time.Since(s.started) < age }
 
-func isID(text string) bool { return uuid.Validate(text) == nil }
-
-func sameID(a, b string) bool { return strings.EqualFold(a, b) }
-
+// metadata returns the cluster's mark together with extra.
 func (s *Service) metadata(extra map[string]string) map[string]string {
 	metadata := map[string]string{clusterKey: s.options.Cluster}
 	maps.Copy(metadata, extra)
 	return metadata
 }
 
-// checkName refuses what Cinder would alter or cut, since the name could then never be found again.
+func (s *Service) hasClusterMark(v Volume) bool {
+	cluster, marked := v.Metadata[clusterKey]
+	return marked && cluster == s.options.Cluster
+}
+
+func isID(text string) bool { return uuid.Validate(text) == nil }
+
+func sameID(a, b string) bool { return strings.EqualFold(a, b) }
+
+// checkName refuses a name that Cinder would alter or cut, since it could then never be found again.
 func checkName(name string) error {
 	const longest = 255
 	if name != strings.TrimSpace(name) || len([]rune(name)) > longest {
-		return errorf(ErrInvalid, "the name %.64q must have at most %d characters and no blank at either end", name, longest)
+		return errorf(ErrInvalid,
+			"the name %.64q must have at most %d characters and no blank at either end", name, longest)
 	}
 	return nil
 }

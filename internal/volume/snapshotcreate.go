@@ -14,7 +14,7 @@ type SnapshotSpec struct {
 	Name, VolumeID string
 	// Force allows a volume that is attached.
 	Force bool
-	// Encrypted refuses a volume that is not, since a copy is encrypted only if its volume is.
+	// Encrypted refuses a volume that is not encrypted, since its snapshot or backup would not be either.
 	Encrypted bool
 	Metadata  map[string]string
 
@@ -34,219 +34,218 @@ func (s *Service) CreateSnapshot(ctx context.Context, spec SnapshotSpec) (Snapsh
 		return Snapshot{}, err
 	}
 	defer end()
+
 	if spec.Backup {
 		backup, err := s.ensureBackup(ctx, spec)
-		return Snapshot{backup, openstack.KindBackup}, err
+		return s.backups.withKind(backup), err
 	}
 	snapshot, err := s.ensureSnapshot(ctx, spec)
-	return Snapshot{snapshot, openstack.KindSnapshot}, err
+	return s.snapshots.withKind(snapshot), err
 }
 
 func (s *Service) ensureSnapshot(ctx context.Context, spec SnapshotSpec) (openstack.Snapshot, error) {
-	m := copyMaker{service: s, copies: s.snapshots, spec: spec}
-	m.request = func(ctx context.Context) (openstack.NewSnapshot, error) {
-		return openstack.NewSnapshot{Force: spec.Force, Metadata: s.metadata(spec.Metadata)}, s.checkSource(ctx, spec)
+	c := snapshotCreator{service: s, records: s.snapshots, spec: spec}
+	c.request = func(ctx context.Context) (openstack.NewSnapshot, error) {
+		if err := s.checkSnapshotSource(ctx, spec); err != nil {
+			return openstack.NewSnapshot{}, err
+		}
+		return openstack.NewSnapshot{Force: spec.Force, Metadata: s.metadata(spec.Metadata)}, nil
 	}
-	return m.ensure(ctx)
+	return c.ensure(ctx)
 }
 
-// checkSource fails if the spec's volume may not be copied now.
-func (s *Service) checkSource(ctx context.Context, spec SnapshotSpec) error {
-	v, err := s.Get(ctx, spec.VolumeID)
-	if err == nil {
-		v, err = s.usable(ctx, v, "take a snapshot of")
-	}
+// checkSnapshotSource fails if no snapshot may be taken of the spec's volume now.
+func (s *Service) checkSnapshotSource(ctx context.Context, spec SnapshotSpec) error {
+	v, err := s.getUsable(ctx, spec.VolumeID, "take a snapshot of")
 	switch {
 	case err != nil:
 		return err
 	case spec.Encrypted && !v.Encrypted:
-		return errorf(ErrInvalid, "the parameter encrypted is true, but volume %s is not encrypted, so its copy would not be; "+
-			"move the data to a volume of a type that encrypts, or use another VolumeSnapshotClass", v.ID)
+		return faultf(ErrInvalid,
+			"the parameter encrypted is true, but volume %s is not encrypted, so its copy would not be", v.ID).
+			WithFix("move the data to a volume of a type that encrypts, or use another VolumeSnapshotClass")
 	case v.Status == statusInUse && !spec.Force:
-		return errorf(ErrBlocked, `volume %s is attached; stop the pods that use it, or set force-create: "true" in the VolumeSnapshotClass`, v.ID)
+		return faultf(ErrBlocked, "volume %s is attached", v.ID).
+			WithFix(`stop the pods that use it, or set force-create: "true" in the VolumeSnapshotClass`)
 	}
 	return nil
 }
 
-// ensureBackup backs up a snapshot of the same name, so that the volume stays free meanwhile.
+// ensureBackup takes a staging snapshot of the same name, backs that up, and deletes it again. A backup of the volume
+// itself would keep the volume busy until it is done.
 func (s *Service) ensureBackup(ctx context.Context, spec SnapshotSpec) (openstack.Snapshot, error) {
-	var staged bool
-	m := copyMaker{service: s, copies: s.backups, spec: spec}
-	m.request = func(ctx context.Context) (openstack.NewSnapshot, error) {
+	staged := false
+	c := snapshotCreator{service: s, records: s.backups, spec: spec}
+	c.request = func(ctx context.Context) (openstack.NewSnapshot, error) {
 		staging, err := s.ensureSnapshot(ctx, spec)
-		staged = err == nil
-		request := openstack.NewSnapshot{SnapshotID: staging.ID, Zone: spec.BackupZone, Metadata: s.metadata(spec.Metadata)}
-		request.Metadata["type"] = "backup"
-		return request, err
+		if err != nil {
+			return openstack.NewSnapshot{}, err
+		}
+		staged = true
+
+		metadata := s.metadata(spec.Metadata)
+		metadata["type"] = "backup"
+		return openstack.NewSnapshot{SnapshotID: staging.ID, Zone: spec.BackupZone, Metadata: metadata}, nil
 	}
 
-	backup, err := m.ensure(ctx)
-	switch {
-	case err == nil:
-		cleanup := s.dropStagingSnapshot(ctx, backup)
-		if cleanup == nil {
-			cleanup = s.dropSpareStaging(ctx, spec)
-		}
-		if cleanup != nil {
-			return backup, errorf(ErrUnavailable, "backup %s is done, but its snapshot is not yet removed: %w", backup.ID, cleanup)
-		}
-	case staged && isFinal(err): // no later call would remove the snapshot, which keeps its volume from being deleted
-		cleanup := s.dropSpareStaging(ctx, spec)
-		if cleanup != nil {
-			return backup, errorf(ErrUnavailable, "%w; its snapshot could not be removed again: %w", err, cleanup)
+	backup, err := c.ensure(ctx)
+	if err == nil {
+		return backup, s.cleanUpAfterBackup(ctx, spec, backup)
+	}
+
+	// After a final failure no later call would remove the snapshot, which keeps its volume from being deleted.
+	leavesStagingSnapshot := staged && isFinal(err)
+	if leavesStagingSnapshot {
+		if cleanupErr := s.deleteUnusedStagingSnapshots(ctx, spec); cleanupErr != nil {
+			return backup, errorf(ErrUnavailable, "%w; its snapshot could not be removed again: %w", err, cleanupErr)
 		}
 	}
 	return backup, err
 }
 
-// dropSpareStaging deletes the snapshots that the driver took for a backup of the spec, and that none was made from.
-func (s *Service) dropSpareStaging(ctx context.Context, spec SnapshotSpec) error {
-	m := copyMaker{service: s, copies: s.snapshots, spec: spec}
-	found, err := m.naming().find(ctx)
-	if err != nil {
-		return err
+// cleanUpAfterBackup deletes the staging snapshots of a backup that is done.
+func (s *Service) cleanUpAfterBackup(ctx context.Context, spec SnapshotSpec, backup openstack.Snapshot) error {
+	err := s.deleteStagingSnapshot(ctx, backup)
+	if err == nil {
+		err = s.deleteUnusedStagingSnapshots(ctx, spec)
 	}
-	for _, snapshot := range found {
-		if m.Role(snapshot) != roleSpare || !sameID(snapshot.VolumeID, spec.VolumeID) {
-			continue
-		}
-		if err := s.deleteCopy(ctx, s.snapshots, snapshot); err != nil {
-			return err
-		}
+	if err != nil {
+		return errorf(ErrUnavailable, "backup %s is done, but its snapshot is not yet removed: %w", backup.ID, err)
 	}
 	return nil
 }
 
-// copyMaker is the maker of snapshots, or of backups.
-type copyMaker struct {
+// snapshotCreator is the creator of one snapshot or backup.
+type snapshotCreator struct {
 	service *Service
-	copies  copies
+	records snapshotRecords
 	spec    SnapshotSpec
 	// request returns the fields that differ between the two kinds.
 	request func(context.Context) (openstack.NewSnapshot, error)
 }
 
-func (m copyMaker) naming() naming[openstack.Snapshot] {
-	subject := fmt.Sprintf("the %s named %q", m.copies.kind, m.spec.Name)
-	return naming[openstack.Snapshot]{service: m.service, records: m.copies.records, maker: m, subject: subject, name: m.spec.Name}
+func (c snapshotCreator) uniqueName() uniqueName[openstack.Snapshot] {
+	return uniqueName[openstack.Snapshot]{
+		service: c.service,
+		records: c.records.records,
+		creator: c,
+		name:    c.spec.Name,
+		subject: fmt.Sprintf("the %s named %q", c.records.kind, c.spec.Name),
+	}
 }
 
-func (m copyMaker) ensure(ctx context.Context) (openstack.Snapshot, error) {
-	snapshot, err := m.naming().ensure(ctx)
-	notOffered := m.copies.kind == openstack.KindBackup && errors.Is(err, errLookup) && noBackups(err)
-	if notOffered { // final, or the VolumeSnapshot could never be deleted
-		return snapshot, errorf(ErrDenied, "%w; if this cloud has no backups, use a VolumeSnapshotClass of type snapshot", err)
+func (c snapshotCreator) ensure(ctx context.Context) (openstack.Snapshot, error) {
+	snapshot, err := c.uniqueName().ensure(ctx)
+
+	// On a cloud without backups the failure must be final, or the VolumeSnapshot could never be deleted.
+	if errors.Is(err, errLookup) && c.records.isNotOffered(err) {
+		return snapshot, faultf(ErrDenied, "%w", err).
+			WithFix("if this cloud has no backups, use a VolumeSnapshotClass of type snapshot")
 	}
 	return snapshot, err
 }
 
-func (m copyMaker) Prepare(ctx context.Context) (func(context.Context) (openstack.Snapshot, error), error) {
-	request, err := m.request(ctx)
-	request.Name, request.Description, request.VolumeID = m.spec.Name, description, m.spec.VolumeID
+// Prepare implements creator.
+func (c snapshotCreator) Prepare(ctx context.Context) (func(context.Context) (openstack.Snapshot, error), error) {
+	request, err := c.request(ctx)
+	if err != nil {
+		return nil, err
+	}
+	request.Name = c.spec.Name
+	request.Description = description
+	request.VolumeID = c.spec.VolumeID
+
 	return func(ctx context.Context) (openstack.Snapshot, error) {
-		snapshot, err := m.service.cloud.CreateSnapshot(ctx, m.copies.kind, request)
-		if refusesStatus(err) {
-			err = overtaken(err)
+		snapshot, err := c.service.cloud.CreateSnapshot(ctx, c.records.kind, request)
+		if isRefusedForStatus(err) {
+			return snapshot, concurrentOperation(err)
 		}
 		return snapshot, err
-	}, err
+	}, nil
 }
 
-func (m copyMaker) CheckMatch(_ context.Context, snapshot openstack.Snapshot) error {
-	if sameID(snapshot.VolumeID, m.spec.VolumeID) {
+// CheckMatch implements creator.
+func (c snapshotCreator) CheckMatch(_ context.Context, snapshot openstack.Snapshot) error {
+	if sameID(snapshot.VolumeID, c.spec.VolumeID) {
 		return nil
 	}
-	return errorf(ErrExists, "%s %s is named %q already, but is of volume %s; use another name", m.copies.kind, snapshot.ID, m.spec.Name, snapshot.VolumeID)
+	return faultf(ErrExists, "%s %s is named %q already, but is of volume %s",
+		c.records.kind, snapshot.ID, c.spec.Name, snapshot.VolumeID).
+		WithFix("use another name")
 }
 
-func (m copyMaker) Finish(ctx context.Context, snapshot openstack.Snapshot, isNew bool) (_ openstack.Snapshot, err error) {
+// Finish implements creator.
+func (c snapshotCreator) Finish(
+	ctx context.Context, snapshot openstack.Snapshot, isNew bool,
+) (_ openstack.Snapshot, err error) {
+	kind, name := c.records.kind, c.spec.Name
 	if isNew {
-		m.service.log.Info("Started a snapshot", "kind", m.copies.kind, "id", snapshot.ID, "name", m.spec.Name, "volume", m.spec.VolumeID)
-		// The answer about a backup holds little but its ID.
-		snapshot, err = m.copies.getNamed(ctx, snapshot.ID, m.spec.Name)
+		c.service.log.Info("Started a snapshot",
+			"kind", kind, "id", snapshot.ID, "name", name, "volume", c.spec.VolumeID)
+
+		// Cinder's answer to the creation of a backup holds little but its ID.
+		snapshot, err = c.records.getNamed(ctx, snapshot.ID, name)
 		if err != nil {
-			return snapshot, errorf(ErrUnavailable, "the %s named %q was started, but could not be read: %w", m.copies.kind, m.spec.Name, err)
+			return snapshot, errorf(ErrUnavailable,
+				"the %s named %q was started, but could not be read: %w", kind, name, err)
 		}
 	}
 
-	wait := maxWait
-	if m.copies.kind == openstack.KindBackup {
-		wait = min(wait, 30*time.Second+time.Duration(snapshot.GiB)*min(m.spec.BackupWaitPerGiB, maxWait))
-	}
-	return m.service.finishCopy(ctx, wait, m.copies, snapshot)
-}
-
-func (m copyMaker) Settle(ctx context.Context, snapshot openstack.Snapshot) (openstack.Snapshot, error) {
-	return settledCopy(ctx, m.copies, snapshot)
-}
-
-func (m copyMaker) Role(snapshot openstack.Snapshot) role {
-	if SnapshotOrigin(m.service.options.Cluster, snapshot).Kind == Original {
-		return roleSpare
-	}
-	return roleForeign
-}
-
-func (m copyMaker) Remove(ctx context.Context, id string) error {
-	return m.service.DeleteSnapshot(ctx, id)
-}
-
-// finishCopy waits until a copy is ready, and removes it if it failed, so that the next call starts afresh.
-func (s *Service) finishCopy(ctx context.Context, most time.Duration, c copies, snapshot openstack.Snapshot) (_ openstack.Snapshot, err error) {
-	ended := func(s openstack.Snapshot) bool { return s.Status != "creating" }
-	if !ended(snapshot) {
-		snapshot, err = awaitCopy(ctx, most, c, snapshot, ended)
+	hasEnded := func(s openstack.Snapshot) bool { return s.Status != "creating" }
+	if !hasEnded(snapshot) {
+		snapshot, err = c.records.awaitSnapshot(ctx, c.waitLimit(snapshot), snapshot, hasEnded)
 	}
 	if isGone(err) {
-		return snapshot, errorf(ErrUnavailable, "%s %s was deleted while it was being created; try again", c.kind, snapshot.ID)
+		return snapshot, faultf(ErrUnavailable, "%s %s was deleted while it was being created", kind, snapshot.ID).
+			WithFix(tryAgain)
 	}
 	if err != nil || isReady(snapshot) {
 		return snapshot, err
 	}
-	fault := errorf(ErrFailed, "%s %s (%s) ended in status %s: %s", c.kind, snapshot.ID, snapshot.Name, snapshot.Status, s.copyExplanation(ctx, snapshot))
-	if snapshot.Status != statusError || snapshot.Description != description {
-		return snapshot, fault
-	}
-	if err := s.DeleteSnapshot(ctx, snapshot.ID); err != nil {
-		return snapshot, errorf(ErrUnavailable, "%w; it could not be removed: %w", fault, err)
-	}
-	return snapshot, fault
+	return snapshot, c.discardFailed(ctx, snapshot)
 }
 
-// dropStagingSnapshot deletes the snapshot that a backup was made from, if the driver took it for that alone.
-func (s *Service) dropStagingSnapshot(ctx context.Context, backup openstack.Snapshot) error {
-	if backup.SnapshotID == "" || backup.Description != description {
-		return nil
+// waitLimit is how long one call waits for the snapshot or backup to be made.
+func (c snapshotCreator) waitLimit(snapshot openstack.Snapshot) time.Duration {
+	if c.records.kind != openstack.KindBackup {
+		return maxWait
 	}
-	snapshot, err := s.snapshots.getNamed(ctx, backup.SnapshotID, backup.Name)
-	if isGone(err) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	if snapshot.Name != backup.Name || snapshot.Description != description {
-		return nil
-	}
-	if backup.Status == statusError && snapshot.Status == statusBackingUp { // a backup service frees the snapshot first
-		return errorf(ErrBlocked, "Cinder left snapshot %s in status %s, and may have erased the status of volume %s, as it does when the volume's zone "+
-			"has no backup service; take no more backups in that zone, and have a cloud administrator reset both "+
-			"(openstack volume snapshot set --state, openstack volume set --state)", snapshot.ID, snapshot.Status, snapshot.VolumeID)
-	}
-	return s.deleteCopy(ctx, s.snapshots, snapshot)
+	perGiB := min(c.spec.BackupWaitPerGiB, maxWait) // so that the product cannot overflow
+	return min(maxWait, 30*time.Second+time.Duration(snapshot.GiB)*perGiB)
 }
 
-func awaitCopy(ctx context.Context, most time.Duration, c copies, snapshot openstack.Snapshot, done func(openstack.Snapshot) bool) (openstack.Snapshot, error) {
-	last, err := c.await(ctx, most, snapshot, done)
-	if isKind(err, ErrUnfinished) {
-		err = errorf(ErrUnfinished, "%s %s is still %s; try again, and if it stays so, ask a cloud administrator", c.kind, last.ID, last.Status)
+// discardFailed returns why a snapshot or backup did not become ready. It deletes one that the driver made and that
+// failed, so that the next call starts afresh.
+func (c snapshotCreator) discardFailed(ctx context.Context, snapshot openstack.Snapshot) error {
+	reason := c.service.snapshotReason(ctx, snapshot)
+	failure := errorf(ErrFailed, "%s %s (%s) ended in status %s: %s",
+		c.records.kind, snapshot.ID, snapshot.Name, snapshot.Status, reason)
+
+	creationFailed := snapshot.Status == statusError
+	madeByDriver := snapshot.Description == description
+	if !creationFailed || !madeByDriver {
+		return failure
 	}
-	return last, err
+	if err := c.service.DeleteSnapshot(ctx, snapshot.ID); err != nil {
+		return errorf(ErrUnavailable, "%w; it could not be removed: %w", failure, err)
+	}
+	return failure
 }
 
-func (s *Service) copyExplanation(ctx context.Context, snapshot openstack.Snapshot) string {
-	if snapshot.FailReason != "" {
-		return fmt.Sprintf("Cinder says %q", snapshot.FailReason)
+// Settle implements creator.
+func (c snapshotCreator) Settle(ctx context.Context, snapshot openstack.Snapshot) (openstack.Snapshot, error) {
+	return c.records.awaitIdle(ctx, snapshot)
+}
+
+// Role implements creator.
+func (c snapshotCreator) Role(snapshot openstack.Snapshot) role {
+	if SnapshotOrigin(c.service.options.Cluster, snapshot).Kind == Original {
+		return roleUnused
 	}
-	return s.explanation(ctx, snapshot.ID)
+	return roleForeign
+}
+
+// Remove implements creator.
+func (c snapshotCreator) Remove(ctx context.Context, id string) error {
+	return c.service.DeleteSnapshot(ctx, id)
 }

@@ -2,7 +2,6 @@ package volume
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -10,37 +9,52 @@ import (
 	"cleat/internal/openstack"
 )
 
-// findType resolves a type's name or ID. If the cloud hides its types, Cinder is left to judge the name.
+// findType resolves a type's name or ID. If the cloud hides its types, it is left to Cinder to check the name.
 func (s *Service) findType(ctx context.Context, nameOrID string) (openstack.VolumeType, error) {
 	if nameOrID == "" {
 		return openstack.VolumeType{}, nil
 	}
-	var names []string
-	for _, age := range []time.Duration{catalogAge, 0} {
-		types, err := s.types.Get(ctx, age)
+
+	// A type that the cached list lacks may be new, so the list is then read afresh.
+	var types []openstack.VolumeType
+	for _, maxAge := range []time.Duration{catalogAge, 0} {
+		var err error
+		types, err = s.types.Get(ctx, maxAge)
 		if isKind(err, ErrDenied) {
 			return openstack.VolumeType{ID: nameOrID, Name: nameOrID}, nil
 		}
 		if err != nil {
 			return openstack.VolumeType{}, errorf(ErrUnavailable, "could not look up volume type %q: %w", nameOrID, err)
 		}
-		names = nil
-		for _, t := range types {
-			if t.ID == nameOrID || t.Name == nameOrID {
-				return t, nil
-			}
-			names = append(names, t.Name)
-		}
-		// Cinder's database usually ignores case.
-		if i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, nameOrID) }); i >= 0 {
+		if i := indexOfType(types, nameOrID); i >= 0 {
 			return types[i], nil
 		}
 	}
-	if len(names) == 0 { // Cinder always has its default type
-		return openstack.VolumeType{}, errorf(ErrUnavailable, "could not look up volume type %q: Cinder lists no types at all; try again", nameOrID)
+	return openstack.VolumeType{}, unknownType(nameOrID, types)
+}
+
+// indexOfType prefers an exact match to a name in another case, which Cinder's database usually accepts too.
+func indexOfType(types []openstack.VolumeType, nameOrID string) int {
+	isExact := func(t openstack.VolumeType) bool { return t.ID == nameOrID || t.Name == nameOrID }
+	if i := slices.IndexFunc(types, isExact); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(types, func(t openstack.VolumeType) bool { return strings.EqualFold(t.Name, nameOrID) })
+}
+
+func unknownType(nameOrID string, types []openstack.VolumeType) error {
+	if len(types) == 0 { // Cinder always has its default type, so the list is at fault
+		return faultf(ErrUnavailable, "could not look up volume type %q: Cinder lists no types at all", nameOrID).
+			WithFix(tryAgain)
+	}
+
+	names := make([]string, len(types))
+	for i, t := range types {
+		names[i] = t.Name
 	}
 	slices.Sort(names)
-	return openstack.VolumeType{}, errorf(ErrInvalid, "the project has no volume type %q; set the parameter type to one of %q", nameOrID, names)
+	return faultf(ErrInvalid, "the project has no volume type %q", nameOrID).
+		WithFix("set the parameter type to one of %q", names)
 }
 
 // hasType accepts any volume if no type was asked for.
@@ -51,50 +65,7 @@ func hasType(v Volume, t openstack.VolumeType) bool {
 // lacksName reports whether a type was given by ID on a cloud that hides its types. Volumes show only the name.
 func lacksName(t openstack.VolumeType) bool { return t.Name == t.ID && isID(t.ID) }
 
-// deniesMultiattach reports whether the type is known to lack multiattach. Clouds before Xena show users no extra specs.
-func deniesMultiattach(t openstack.VolumeType) bool {
+// lacksMultiattach reports whether the type is known to lack multiattach. Clouds before Xena show users no extra specs.
+func lacksMultiattach(t openstack.VolumeType) bool {
 	return t.ExtraSpecs != nil && !strings.EqualFold(t.ExtraSpecs["multiattach"], "<is> True")
-}
-
-// Capacity is what the quota leaves, in bytes. math.MaxInt64 means no limit.
-type Capacity struct {
-	Available, LargestVolume int64
-}
-
-// Capacity returns what is left for volumes like the one described; only its type, sharing and placement count.
-func (s *Service) Capacity(ctx context.Context, spec Spec) (Capacity, error) {
-	volumeType, err := s.findType(ctx, spec.Type)
-	if isKind(err, ErrInvalid) || err == nil && spec.Shared && deniesMultiattach(volumeType) {
-		return Capacity{}, nil
-	}
-	if err != nil {
-		return Capacity{}, err
-	}
-	z, err := s.zonesFor(ctx, spec.Pinned)
-	if err != nil {
-		return Capacity{}, err
-	}
-	if _, err := z.choose(spec.Placement, "", s.options.BlockStorage.IgnoreVolumeAZ); isKind(err, ErrExhausted) {
-		return Capacity{}, nil
-	}
-	quotas, err := s.quotas.Get(ctx, 0)
-	if err != nil {
-		return Capacity{}, err
-	}
-	return capacityIn(quotas, volumeType.Name), nil
-}
-
-func capacityIn(quotas map[string]openstack.VolumeQuota, typeName string) Capacity {
-	left := func(name string) int64 {
-		quota, ok := quotas[name]
-		if !ok || quota.Limit < 0 {
-			return math.MaxInt64
-		}
-		return min(max(quota.Limit-quota.InUse-quota.Reserved, 0), math.MaxInt64/GiB) * GiB
-	}
-	if left("volumes") == 0 || left("volumes_"+typeName) == 0 {
-		return Capacity{}
-	}
-	available := min(left("gigabytes"), left("gigabytes_"+typeName))
-	return Capacity{available, min(available, left("per_volume_gigabytes"))}
 }

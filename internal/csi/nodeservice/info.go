@@ -2,13 +2,13 @@ package nodeservice
 
 import (
 	"context"
-	"fmt"
 	"maps"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"cleat/internal/fault"
 	"cleat/internal/volume"
 )
 
@@ -27,16 +27,18 @@ func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*
 	if err != nil {
 		return nil, status.Error(codes.Internal, err.Error())
 	}
+
 	resp := &csi.NodeGetInfoResponse{NodeId: identity.ServerID, MaxVolumesPerNode: int64(limit)}
 	if s.opts.WithTopology {
 		segments := map[string]string{zoneKey: volume.ZoneLabel(identity.Zone)}
 		maps.Copy(segments, s.opts.AdditionalTopology)
 		resp.AccessibleTopology = &csi.Topology{Segments: segments}
-		s.reportMove(identity.ServerID, segments[zoneKey])
+		s.logZone(identity.ServerID, segments[zoneKey])
 	}
 	return resp, nil
 }
 
+// attachLimit is the configured limit or, without one, an estimate from the kind of disks that the server has.
 func (s *Service) attachLimit() (int, error) {
 	switch limit := s.opts.BlockStorage.NodeVolumeAttachLimit; {
 	case limit < 0 || limit > maxAttachLimit:
@@ -44,9 +46,11 @@ func (s *Service) attachLimit() (int, error) {
 	case limit > 0:
 		return limit, nil
 	}
-	room, err := s.disks.AttachLimit()
+
+	estimate, err := s.disks.AttachLimit()
 	if err != nil {
-		return 0, fmt.Errorf("estimate how many volumes fit (or set [BlockStorage] node-volume-attach-limit): %w", err)
+		return 0, fault.Errorf("estimate how many volumes fit: %w", err).
+			WithFix("set [BlockStorage] node-volume-attach-limit")
 	}
-	return room, nil
+	return estimate, nil
 }

@@ -1,7 +1,6 @@
 package nodeservice
 
 import (
-	"cmp"
 	"path/filepath"
 	"strings"
 
@@ -9,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"cleat/internal/fault"
 	"cleat/internal/volume/disk"
 )
 
@@ -32,7 +32,7 @@ func isSet(volumeContext map[string]string, key string) bool {
 	return strings.EqualFold(volumeContext[key], "true")
 }
 
-// freshContent takes a value that it does not know for the strictest.
+// freshContent says what the volume reads as while it is blank. An unknown value gets the strictest answer.
 func freshContent(volumeContext map[string]string) disk.Fresh {
 	switch volumeContext[InitialContentKey] {
 	case ContentEncrypted:
@@ -45,7 +45,8 @@ func freshContent(volumeContext map[string]string) disk.Fresh {
 
 func readerOnly(capability *csi.VolumeCapability) bool {
 	mode := capability.GetAccessMode().GetMode()
-	return mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	return mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
+		mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 }
 
 func required(field, value string) error {
@@ -55,9 +56,17 @@ func required(field, value string) error {
 	return nil
 }
 
+// checkVolumePath checks that a call names a volume and a path.
+func checkVolumePath(volumeID, field, path string) error {
+	if err := required("volume_id", volumeID); err != nil {
+		return err
+	}
+	return required(field, path)
+}
+
 // checkTarget checks the fields that every call which mounts or unmounts has.
 func checkTarget(volumeID, field, path string) error {
-	if err := cmp.Or(required("volume_id", volumeID), required(field, path)); err != nil {
+	if err := checkVolumePath(volumeID, field, path); err != nil {
 		return err
 	}
 	return checkPath(field, path)
@@ -83,25 +92,32 @@ func checkCapability(capability *csi.VolumeCapability) error {
 }
 
 func checkPublish(req *csi.NodePublishVolumeRequest) error {
-	if err := cmp.Or(checkTarget(req.GetVolumeId(), "target_path", req.GetTargetPath()), checkCapability(req.GetVolumeCapability())); err != nil {
+	if err := checkTarget(req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
 		return err
 	}
+	if err := checkCapability(req.GetVolumeCapability()); err != nil {
+		return err
+	}
+
 	if isSet(req.GetVolumeContext(), ephemeralKey) {
-		return status.Error(codes.Unimplemented, "inline CSI volumes are not supported: use a generic ephemeral volume, with a volumeClaimTemplate")
+		err := fault.Errorf("inline CSI volumes are not supported").
+			WithFix("use a generic ephemeral volume, with a volumeClaimTemplate")
+		return status.Error(codes.Unimplemented, err.Error())
 	}
 	if req.GetStagingTargetPath() == "" {
-		return status.Error(codes.FailedPrecondition, "staging_target_path is required: call NodeStageVolume first")
+		err := fault.Errorf("staging_target_path is required").WithFix("call NodeStageVolume first")
+		return status.Error(codes.FailedPrecondition, err.Error())
 	}
 	return checkPath("staging_target_path", req.GetStagingTargetPath())
 }
 
 func checkRange(r *csi.CapacityRange) error {
-	least, most := r.GetRequiredBytes(), r.GetLimitBytes()
-	if least < 0 || most < 0 {
+	minimum, limit := r.GetRequiredBytes(), r.GetLimitBytes()
+	if minimum < 0 || limit < 0 {
 		return status.Error(codes.InvalidArgument, "capacity_range must not be negative")
 	}
-	if most > 0 && most < least {
-		return status.Errorf(codes.OutOfRange, "capacity_range requires %d bytes but allows only %d", least, most)
+	if limit > 0 && limit < minimum {
+		return status.Errorf(codes.OutOfRange, "capacity_range requires %d bytes but allows only %d", minimum, limit)
 	}
 	return nil
 }

@@ -1,5 +1,8 @@
 // Package nodeservice is the CSI node service. It checks requests, lets one call at a time change
 // a volume, and turns package disk's errors into gRPC codes. It needs no cloud credentials.
+//
+// volume.go has the calls on a volume: stage, publish, expand, unpublish and unstage. request.go checks their
+// requests. info.go reports the server's ID, zone and attach limit, and zonechange.go explains a change of zone.
 package nodeservice
 
 import (
@@ -13,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 	"cleat/internal/volume/disk"
 )
 
@@ -64,11 +68,16 @@ func New(opts Options) *Service {
 
 // change runs work unless another call is changing the volume, and returns a gRPC error.
 func (s *Service) change(action, volumeID string, work func() error) error {
-	if _, taken := s.busy.LoadOrStore(volumeID, true); taken {
-		return status.Errorf(codes.Aborted, "%s volume %s: an earlier call for it is still running; try again", action, volumeID)
+	_, taken := s.busy.LoadOrStore(volumeID, true)
+	if taken {
+		err := fault.Errorf("%s volume %s: an earlier call for it is still running", action, volumeID).
+			WithFix("try again")
+		return status.Error(codes.Aborted, err.Error())
 	}
 	defer s.busy.Delete(volumeID)
-	return toStatus(action, volumeID, work())
+
+	err := work()
+	return toStatus(action, volumeID, err)
 }
 
 func toStatus(action, volumeID string, err error) error {
@@ -99,7 +108,9 @@ func codeOf(err error) codes.Code {
 }
 
 // NodeGetCapabilities implements csi.NodeServer.
-func (*Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (*Service) NodeGetCapabilities(
+	context.Context, *csi.NodeGetCapabilitiesRequest,
+) (*csi.NodeGetCapabilitiesResponse, error) {
 	resp := &csi.NodeGetCapabilitiesResponse{}
 	for _, kind := range []csi.NodeServiceCapability_RPC_Type{
 		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,

@@ -65,12 +65,19 @@ func filesystem(fsType string) *csi.VolumeCapability {
 }
 
 func (n node) stageRequest(id, fsType string) *csi.NodeStageVolumeRequest {
-	return &csi.NodeStageVolumeRequest{VolumeId: id, StagingTargetPath: n.path("staging", id), VolumeCapability: filesystem(fsType)}
+	return &csi.NodeStageVolumeRequest{
+		VolumeId:          id,
+		StagingTargetPath: n.path("staging", id),
+		VolumeCapability:  filesystem(fsType),
+	}
 }
 
 func (n node) publishRequest(id string) *csi.NodePublishVolumeRequest {
 	return &csi.NodePublishVolumeRequest{
-		VolumeId: id, StagingTargetPath: n.path("staging", id), TargetPath: n.path("pod", id), VolumeCapability: filesystem(""),
+		VolumeId:          id,
+		StagingTargetPath: n.path("staging", id),
+		TargetPath:        n.path("pod", id),
+		VolumeCapability:  filesystem(""),
 	}
 }
 
@@ -85,7 +92,8 @@ func (n node) publish(req *csi.NodePublishVolumeRequest) error {
 }
 
 func (n node) unstage(id string) error {
-	_, err := n.NodeUnstageVolume(n.t.Context(), &csi.NodeUnstageVolumeRequest{VolumeId: id, StagingTargetPath: n.path("staging", id)})
+	req := &csi.NodeUnstageVolumeRequest{VolumeId: id, StagingTargetPath: n.path("staging", id)}
+	_, err := n.NodeUnstageVolume(n.t.Context(), req)
 	return err
 }
 
@@ -118,21 +126,26 @@ func wantCode(t *testing.T, err error, code codes.Code, words ...string) {
 }
 
 func TestBadRequestsChangeNothing(t *testing.T) {
+	type request = csi.NodePublishVolumeRequest
 	for name, c := range map[string]struct {
-		spoil func(*csi.NodePublishVolumeRequest)
+		spoil func(*request)
 		code  codes.Code
 		says  string
 	}{
-		"no volume":       {func(r *csi.NodePublishVolumeRequest) { r.VolumeId = "" }, codes.InvalidArgument, "volume_id"},
-		"no target":       {func(r *csi.NodePublishVolumeRequest) { r.TargetPath = "" }, codes.InvalidArgument, "target_path"},
-		"relative target": {func(r *csi.NodePublishVolumeRequest) { r.TargetPath = "-o" }, codes.InvalidArgument, "absolute"},
-		"root as target":  {func(r *csi.NodePublishVolumeRequest) { r.TargetPath = "/var/.." }, codes.InvalidArgument, "below the root"},
-		"no capability":   {func(r *csi.NodePublishVolumeRequest) { r.VolumeCapability = nil }, codes.InvalidArgument, "volume_capability"},
-		"no access type":  {func(r *csi.NodePublishVolumeRequest) { r.VolumeCapability.AccessType = nil }, codes.InvalidArgument, "block or mount"},
-		"no access mode":  {func(r *csi.NodePublishVolumeRequest) { r.VolumeCapability.AccessMode = nil }, codes.InvalidArgument, "access mode"},
-		"no staging path": {func(r *csi.NodePublishVolumeRequest) { r.StagingTargetPath = "" }, codes.FailedPrecondition, "NodeStageVolume"},
-		"not staged":      {func(r *csi.NodePublishVolumeRequest) { r.StagingTargetPath += "2" }, codes.FailedPrecondition, volumeA},
-		"inline volume": {func(r *csi.NodePublishVolumeRequest) {
+		"no volume":       {func(r *request) { r.VolumeId = "" }, codes.InvalidArgument, "volume_id"},
+		"no target":       {func(r *request) { r.TargetPath = "" }, codes.InvalidArgument, "target_path"},
+		"relative target": {func(r *request) { r.TargetPath = "-o" }, codes.InvalidArgument, "absolute"},
+		"root as target":  {func(r *request) { r.TargetPath = "/var/.." }, codes.InvalidArgument, "below the root"},
+		"no capability":   {func(r *request) { r.VolumeCapability = nil }, codes.InvalidArgument, "volume_capability"},
+		"no access type": {
+			func(r *request) { r.VolumeCapability.AccessType = nil }, codes.InvalidArgument, "block or mount",
+		},
+		"no access mode": {
+			func(r *request) { r.VolumeCapability.AccessMode = nil }, codes.InvalidArgument, "access mode",
+		},
+		"no staging path": {func(r *request) { r.StagingTargetPath = "" }, codes.FailedPrecondition, "NodeStageVolume"},
+		"not staged":      {func(r *request) { r.StagingTargetPath += "2" }, codes.FailedPrecondition, volumeA},
+		"inline volume": {func(r *request) {
 			r.VolumeContext = map[string]string{"csi.storage.k8s.io/ephemeral": "true"}
 		}, codes.Unimplemented, "generic ephemeral"},
 	} {
@@ -159,9 +172,10 @@ func TestOneCallAtATimeChangesVolume(t *testing.T) {
 		synctest.Wait() // it waits for its disk
 
 		_, err := n.expand(volumeA, n.path("staging", volumeA), gib)
-		for _, err := range []error{err, n.stage(n.stageRequest(volumeA, "")), n.publish(n.publishRequest(volumeA)), n.unstage(volumeA)} {
-			wantCode(t, err, codes.Aborted, volumeA)
-		}
+		wantCode(t, err, codes.Aborted, volumeA)
+		wantCode(t, n.stage(n.stageRequest(volumeA, "")), codes.Aborted, volumeA)
+		wantCode(t, n.publish(n.publishRequest(volumeA)), codes.Aborted, volumeA)
+		wantCode(t, n.unstage(volumeA), codes.Aborted, volumeA)
 		wantCode(t, n.stage(n.stageRequest(volumeB, "")), codes.OK)
 
 		n.attach(volumeA, gib)
@@ -222,7 +236,8 @@ func TestHealth(t *testing.T) {
 	n := newNode(t, nodeservice.Options{})
 	want := func(reason string) {
 		t.Helper()
-		resp, err := n.NodeGetVolumeHealth(t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: volumeA, VolumePublishPath: n.path("pod", volumeA)})
+		req := &csi.NodeGetVolumeHealthRequest{VolumeId: volumeA, VolumePublishPath: n.path("pod", volumeA)}
+		resp, err := n.NodeGetVolumeHealth(t.Context(), req)
 		wantCode(t, err, codes.OK)
 		got := ""
 		for _, entry := range resp.GetVolumeHealth().GetHealthStatuses() {

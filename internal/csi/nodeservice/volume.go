@@ -1,7 +1,6 @@
 package nodeservice
 
 import (
-	"cmp"
 	"context"
 	"strings"
 
@@ -12,12 +11,18 @@ import (
 
 // NodeStageVolume implements csi.NodeServer. It ignores the device name in the publish context,
 // which is Nova's guess.
-func (s *Service) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+func (s *Service) NodeStageVolume(
+	ctx context.Context, req *csi.NodeStageVolumeRequest,
+) (*csi.NodeStageVolumeResponse, error) {
 	id, capability := req.GetVolumeId(), req.GetVolumeCapability()
-	if err := cmp.Or(checkTarget(id, "staging_target_path", req.GetStagingTargetPath()), checkCapability(capability)); err != nil {
+	if err := checkTarget(id, "staging_target_path", req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
-	if err := s.change("stage", id, func() error {
+	if err := checkCapability(capability); err != nil {
+		return nil, err
+	}
+
+	err := s.change("stage", id, func() error {
 		if capability.GetBlock() != nil {
 			return s.disks.StageBlock(ctx, id)
 		}
@@ -30,14 +35,17 @@ func (s *Service) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeR
 			Grow:     isSet(req.GetVolumeContext(), ResizeRequiredKey),
 			Fresh:    freshContent(req.GetVolumeContext()),
 		})
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	return &csi.NodeStageVolumeResponse{}, nil
 }
 
 // NodeUnstageVolume implements csi.NodeServer.
-func (s *Service) NodeUnstageVolume(_ context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+func (s *Service) NodeUnstageVolume(
+	_ context.Context, req *csi.NodeUnstageVolumeRequest,
+) (*csi.NodeUnstageVolumeResponse, error) {
 	if err := s.release("unstage", req.GetVolumeId(), "staging_target_path", req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
@@ -45,11 +53,14 @@ func (s *Service) NodeUnstageVolume(_ context.Context, req *csi.NodeUnstageVolum
 }
 
 // NodePublishVolume implements csi.NodeServer.
-func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (s *Service) NodePublishVolume(
+	ctx context.Context, req *csi.NodePublishVolumeRequest,
+) (*csi.NodePublishVolumeResponse, error) {
 	if err := checkPublish(req); err != nil {
 		return nil, err
 	}
-	if err := s.change("publish", req.GetVolumeId(), func() error {
+
+	err := s.change("publish", req.GetVolumeId(), func() error {
 		return s.disks.Publish(ctx, disk.Publication{
 			VolumeID:    req.GetVolumeId(),
 			StagingPath: req.GetStagingTargetPath(),
@@ -58,14 +69,17 @@ func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 			ReadOnly:    req.GetReadonly(),
 			ReaderOnly:  readerOnly(req.GetVolumeCapability()),
 		})
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	return &csi.NodePublishVolumeResponse{}, nil
 }
 
 // NodeUnpublishVolume implements csi.NodeServer.
-func (s *Service) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (s *Service) NodeUnpublishVolume(
+	_ context.Context, req *csi.NodeUnpublishVolumeRequest,
+) (*csi.NodeUnpublishVolumeResponse, error) {
 	if err := s.release("unpublish", req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
 		return nil, err
 	}
@@ -80,13 +94,19 @@ func (s *Service) release(action, volumeID, field, path string) error {
 }
 
 // NodeExpandVolume implements csi.NodeServer.
-func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+func (s *Service) NodeExpandVolume(
+	ctx context.Context, req *csi.NodeExpandVolumeRequest,
+) (*csi.NodeExpandVolumeResponse, error) {
 	id := req.GetVolumeId()
-	if err := cmp.Or(required("volume_id", id), required("volume_path", req.GetVolumePath()), checkRange(req.GetCapacityRange())); err != nil {
+	if err := checkVolumePath(id, "volume_path", req.GetVolumePath()); err != nil {
 		return nil, err
 	}
+	if err := checkRange(req.GetCapacityRange()); err != nil {
+		return nil, err
+	}
+
 	var size int64
-	if err := s.change("expand", id, func() (err error) {
+	err := s.change("expand", id, func() (err error) {
 		size, err = s.disks.Expand(ctx, disk.Expansion{
 			VolumeID:    id,
 			Path:        req.GetVolumePath(),
@@ -95,21 +115,25 @@ func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 			Bytes:       req.GetCapacityRange().GetRequiredBytes(),
 		})
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	return &csi.NodeExpandVolumeResponse{CapacityBytes: size}, nil
 }
 
 // NodeGetVolumeStats implements csi.NodeServer. It only reads, so it never makes another call wait.
-func (s *Service) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
-	if err := cmp.Or(required("volume_id", req.GetVolumeId()), required("volume_path", req.GetVolumePath())); err != nil {
+func (s *Service) NodeGetVolumeStats(
+	_ context.Context, req *csi.NodeGetVolumeStatsRequest,
+) (*csi.NodeGetVolumeStatsResponse, error) {
+	if err := checkVolumePath(req.GetVolumeId(), "volume_path", req.GetVolumePath()); err != nil {
 		return nil, err
 	}
 	usage, err := s.disks.Usage(req.GetVolumeId(), req.GetVolumePath())
 	if err != nil {
 		return nil, toStatus("measure", req.GetVolumeId(), err)
 	}
+
 	resp := &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{volumeUsage(csi.VolumeUsage_BYTES, usage.Bytes)}}
 	if usage.Inodes.Total > 0 { // btrfs and raw disks have no count
 		resp.Usage = append(resp.Usage, volumeUsage(csi.VolumeUsage_INODES, usage.Inodes))
@@ -122,18 +146,25 @@ func volumeUsage(unit csi.VolumeUsage_Unit, a disk.Amount) *csi.VolumeUsage {
 }
 
 // NodeGetVolumeHealth implements csi.NodeServer.
-func (s *Service) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+func (s *Service) NodeGetVolumeHealth(
+	_ context.Context, req *csi.NodeGetVolumeHealthRequest,
+) (*csi.NodeGetVolumeHealthResponse, error) {
 	if err := required("volume_id", req.GetVolumeId()); err != nil {
 		return nil, err
 	}
-	fault, err := s.disks.Diagnose(req.GetVolumeId(), req.GetVolumePublishPath())
+	problem, err := s.disks.Diagnose(req.GetVolumeId(), req.GetVolumePublishPath())
 	if err != nil {
 		return nil, toStatus("examine", req.GetVolumeId(), err)
 	}
+
 	health := &csi.VolumeHealth{VolumeId: req.GetVolumeId()}
-	if fault != nil {
-		entry := &csi.VolumeHealth_VolumeHealthEntry{Status: csi.VolumeHealthErrorType_INACCESSIBLE, Reason: fault.Reason, Message: fault.Message}
-		if fault.Readable {
+	if problem != nil {
+		entry := &csi.VolumeHealth_VolumeHealthEntry{
+			Status:  csi.VolumeHealthErrorType_INACCESSIBLE,
+			Reason:  problem.Reason,
+			Message: problem.Err.Error(),
+		}
+		if problem.Readable {
 			entry.Status = csi.VolumeHealthErrorType_DEGRADED
 		}
 		health.HealthStatuses = append(health.HealthStatuses, entry)

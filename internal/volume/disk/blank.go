@@ -33,19 +33,26 @@ type region struct{ offset, length int64 }
 func signatureRegions(size int64) []region {
 	const samples, sampleLength = 64, 64 * kib
 	regions := []region{
-		{0, 4*mib + sampleLength},     // superblocks, partition tables, LVM, every place of LUKS2's second header
-		{size - 2*mib, 2 * mib},       // RAID, ZFS, GPT's copy
-		{64 * mib, sampleLength},      // btrfs's copy
-		{128 * mib, sampleLength},     // ext's first copy
-		{3 * 128 * mib, sampleLength}, // and its second
+		// Superblocks, partition tables, LVM, and every place of LUKS2's second header.
+		{offset: 0, length: 4*mib + sampleLength},
+		// RAID, ZFS, and the copy of a GPT.
+		{offset: size - 2*mib, length: 2 * mib},
+		// The copy of btrfs's superblock.
+		{offset: 64 * mib, length: sampleLength},
+		// The first two copies of ext's superblock.
+		{offset: 128 * mib, length: sampleLength},
+		{offset: 3 * 128 * mib, length: sampleLength},
 	}
 	for i := int64(1); i < samples; i++ { // these fall on the starts of XFS's allocation groups
-		regions = append(regions, region{size / samples * i / sectorSize * sectorSize, sampleLength})
+		offset := size / samples * i / sectorSize * sectorSize
+		regions = append(regions, region{offset: offset, length: sampleLength})
 	}
+
 	var inside []region
 	for _, r := range regions {
-		if start, end := max(r.offset, 0), min(r.offset+r.length, size); start < end {
-			inside = append(inside, region{start, end - start})
+		start, end := max(r.offset, 0), min(r.offset+r.length, size)
+		if start < end {
+			inside = append(inside, region{offset: start, length: end - start})
 		}
 	}
 	return inside
@@ -59,22 +66,27 @@ func proveBlank(dev device, fresh Fresh) error {
 		return err
 	}
 	if size == 0 {
-		return failf(ErrRefused, "%s has a size of 0, so it was not formatted: check the volume's attachment in Nova", dev.path)
+		return faultf(ErrRefused, "%s has a size of 0, so it was not formatted", dev.path).
+			WithFix("check the volume's attachment in Nova")
 	}
+
 	f, err := os.Open(dev.path)
 	if err != nil {
 		return fmt.Errorf("check that the disk is blank: %w", err)
 	}
 	defer f.Close()
+
 	for _, r := range signatureRegions(size) {
 		data := make([]byte, r.length)
 		if _, err := io.ReadFull(io.NewSectionReader(f, r.offset, r.length), data); err != nil {
 			return fmt.Errorf("check that %s is blank, at byte %d: %w", dev.path, r.offset, err)
 		}
 		if at := fresh.firstWritten(data); at >= 0 {
-			return failf(ErrRefused, "%s has no filesystem but holds data near byte %d, so it was not formatted: "+
-				"if it should have one, repair it; if it holds nothing of value, wipe it with \"blkdiscard --zeroout\"; "+
-				"if the back end never wipes new volumes, use a StorageClass with unwiped-backend: \"true\"", dev.path, r.offset+at)
+			return faultf(ErrRefused,
+				"%s has no filesystem but holds data near byte %d, so it was not formatted", dev.path, r.offset+at).
+				WithFix("if it should have one, repair it; " +
+					`if it holds nothing of value, wipe it with "blkdiscard --zeroout"; ` +
+					`if the back end never wipes new volumes, use a StorageClass with unwiped-backend: "true"`)
 		}
 	}
 	return nil
@@ -84,13 +96,20 @@ func proveBlank(dev device, fresh Fresh) error {
 func (f Fresh) firstWritten(data []byte) int64 {
 	var offset int64
 	for sector := range slices.Chunk(data, sectorSize) {
-		unwritten := f == FreshLeftovers || slices.Max(sector) == 0 || f == FreshNoise && isNoise(sector)
-		if !unwritten {
+		if !f.allows(sector) {
 			return offset
 		}
 		offset += sectorSize
 	}
 	return -1
+}
+
+// allows reports whether a sector that was never written could read so.
+func (f Fresh) allows(sector []byte) bool {
+	if f == FreshLeftovers || slices.Max(sector) == 0 {
+		return true
+	}
+	return f == FreshNoise && isNoise(sector)
 }
 
 // isNoise tells random bytes from any filesystem's metadata. A random sector holds 221 different

@@ -53,11 +53,15 @@ func TestNeverFormatsDiskThatHoldsAnything(t *testing.T) {
 		"swap":               {func(t *testing.T, d string) { tool(t, "mkswap", d) }, "swap", true},
 		"partition table":    {partition, "partition table of type dos", true},
 		"LUKS":               {data(0, "LUKS\xba\xbe\x00\x01aes"), "crypto_LUKS", true},
-		"LVM with a bad sum": {data(512, "LABELONE\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x20\x00\x00\x00LVM2 001"), "byte 512", false},
-		"first byte":         {data(0, "x"), "byte 0", false},
-		"last byte":          {data(gib-1, "x"), "holds data", false},
-		"middle":             {data(gib/2, "XFSB"), "byte 536870912", false},
-		"headerless cipher":  {data(0, string(noise(mib))), "holds data", false},
+		"LVM with a bad sum": {
+			data(512, "LABELONE\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x20\x00\x00\x00LVM2 001"),
+			"byte 512",
+			false,
+		},
+		"first byte":        {data(0, "x"), "byte 0", false},
+		"last byte":         {data(gib-1, "x"), "holds data", false},
+		"middle":            {data(gib/2, "XFSB"), "byte 536870912", false},
+		"headerless cipher": {data(0, string(noise(mib))), "holds data", false},
 		"ext4 that lost its start": {func(t *testing.T, d string) {
 			tool(t, "mkfs.ext4", "-q", d)
 			writeAt(t, d, 0, make([]byte, 8*mib))
@@ -88,7 +92,8 @@ func TestNeverFormatsOnDoubt(t *testing.T) {
 		}, "I/O error"},
 		"blkid is missing": {func(r *rig, _ string, _ *disk.Staging) { r.t.Setenv("PATH", "") }, "blkid"},
 		"unreadable, though the probe is content": {func(r *rig, device string, s *disk.Staging) {
-			check(r.t, errors.Join(os.Remove(device), os.Mkdir(device, 0o750)))
+			check(r.t, os.Remove(device))
+			check(r.t, os.Mkdir(device, 0o750))
 			r.probe = func(string) (disk.Signature, error) { return disk.Signature{}, nil }
 			s.Fresh = disk.FreshLeftovers
 		}, "vdb"},
@@ -143,7 +148,8 @@ func TestFreshVolumesThatAreNotZero(t *testing.T) {
 			c.fill(t, r.attach(volumeA, size))
 			s := r.staging(volumeA)
 			s.Fresh = c.fresh
-			if err := r.Stage(t.Context(), s); r.formats != c.formats || errors.Is(err, disk.ErrRefused) != (c.formats == 0) {
+			err := r.Stage(t.Context(), s)
+			if r.formats != c.formats || errors.Is(err, disk.ErrRefused) != (c.formats == 0) {
 				t.Errorf("got %d formats and error %v, want %d formats", r.formats, err, c.formats)
 			}
 		})

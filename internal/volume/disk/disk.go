@@ -3,6 +3,10 @@
 // It finds a disk by its serial alone, formats it only when it is blank, and keeps no state besides
 // the mounts, so it can take over from another driver. Every operation can be repeated. The caller
 // must run only one operation that changes a volume at a time.
+//
+// find.go finds the disk. stage.go formats and mounts it, after blank.go has proved it blank. publish.go binds it to
+// a pod's path and unmounts. expand.go grows it, and inspect.go measures it. They act through the Host of host.go,
+// which machine.go and tools.go implement for a real server.
 package disk
 
 import (
@@ -12,6 +16,7 @@ import (
 	"log/slog"
 	"time"
 
+	"cleat/internal/fault"
 	"cleat/internal/sleep"
 )
 
@@ -29,17 +34,22 @@ var (
 	ErrTooSmall = errors.New("too small")
 )
 
-// failure is an error of one of the kinds above, whose text does not repeat the kind.
-type failure struct {
+// kindError is an error of one of the kinds above, whose text does not repeat the kind.
+type kindError struct {
 	kind error
 	text string
 }
 
-func (f failure) Error() string { return f.text }
-func (f failure) Unwrap() error { return f.kind }
+func (e kindError) Error() string { return e.text }
+func (e kindError) Unwrap() error { return e.kind }
 
-func failf(kind error, format string, args ...any) error {
-	return failure{kind, fmt.Sprintf(format, args...)}
+func errorf(kind error, format string, args ...any) error {
+	return kindError{kind: kind, text: fmt.Sprintf(format, args...)}
+}
+
+// faultf is errorf for a problem that has a fix, which the caller adds with WithFix.
+func faultf(kind error, format string, args ...any) *fault.Error {
+	return fault.Wrap(errorf(kind, format, args...))
 }
 
 // Manager works on the disks of one host.
@@ -59,16 +69,19 @@ const (
 	arrivalPoll = 500 * time.Millisecond
 )
 
-// await repeats try for as long as it fails with the error pending, and calls prod before each repeat.
-func await(ctx context.Context, pending error, try func() error, prod func()) error {
+// await repeats try, for up to arrivalWait, while it fails with the error pending. It calls rescan before each repeat.
+func await(ctx context.Context, pending error, try func() error, rescan func()) error {
 	err := try()
 	deadline := time.Now().Add(arrivalWait)
-	for pause := time.Duration(0); errors.Is(err, pending) && time.Now().Before(deadline); pause = arrivalPoll {
+
+	var pause time.Duration // the first rescan comes at once
+	for errors.Is(err, pending) && time.Now().Before(deadline) {
 		if cause := sleep.For(ctx, pause); cause != nil {
 			return fmt.Errorf("%w: %w", cause, err)
 		}
-		prod()
+		rescan()
 		err = try()
+		pause = arrivalPoll
 	}
 	return err
 }

@@ -34,22 +34,27 @@ func (m *Manager) Expand(ctx context.Context, e Expansion) (int64, error) {
 		}
 		return m.awaitSize(ctx, dev, e.Bytes)
 	}
+
 	path := e.Path
 	dev, mounted, err := m.locate(e.VolumeID, path)
 	if err != nil {
 		return 0, err
 	}
+
+	// A filesystem can be grown only through a writable mount.
 	if mounted.ReadOnly && mounted.FSType != "" && e.StagingPath != "" {
 		path = e.StagingPath
-		if dev, mounted, err = m.locate(e.VolumeID, path); err != nil {
+		dev, mounted, err = m.locate(e.VolumeID, path)
+		if err != nil {
 			return 0, err
 		}
 	}
+
 	size, err := m.awaitSize(ctx, dev, e.Bytes)
 	if err != nil || mounted.FSType == "" {
 		return size, err
 	}
-	return size, m.fill(e.VolumeID, dev, path, mounted)
+	return size, m.growFilesystem(e.VolumeID, dev, path, mounted)
 }
 
 // locate returns the volume's disk and its mount at path.
@@ -59,53 +64,66 @@ func (m *Manager) locate(volumeID, path string) (device, *Mount, error) {
 		return device{}, nil, err
 	}
 	if mounted == nil {
-		return device{}, nil, failf(ErrNotFound, "nothing is mounted at %s", path)
+		return device{}, nil, errorf(ErrNotFound, "nothing is mounted at %s", path)
 	}
 	dev, err := m.find(volumeID)
 	if err != nil {
 		return device{}, nil, err
 	}
 	if mounted.Device != dev.number {
-		return device{}, nil, failf(ErrNotFound, "%s is a mount of another disk than %s: recreate the pods that use it", path, dev.path)
+		return device{}, nil, faultf(ErrNotFound, "%s is a mount of another disk than %s", path, dev.path).
+			WithFix("recreate the pods that use it")
 	}
 	return dev, mounted, nil
 }
 
+// awaitSize waits until the guest sees that the disk has grown to bytes, and returns its size.
 func (m *Manager) awaitSize(ctx context.Context, dev device, bytes int64) (size int64, err error) {
 	rescan := func() {
 		if err := m.host.Rescan(dev.path); err != nil {
 			m.log.Debug("Could not rescan a disk", "device", dev.path, "error", err)
 		}
 	}
-	rescan() // the caller may name no size, and then this is the only one
+	rescan() // if the caller names no size, await below has no reason to rescan
+
 	wholeGiB := (bytes-1)/gib + 1
 	err = await(ctx, ErrTooSmall, func() error {
-		if size, err = dev.size(); err != nil || size >= bytes || (size+headerSlack)/gib >= wholeGiB {
+		size, err = dev.size()
+		if err != nil {
 			return err
 		}
-		return failf(ErrTooSmall, "%s still has %d bytes and not %d: if this lasts, Nova did not pass the new size on; "+
-			"stop the volume's pods so that it is detached, then start them again", dev.path, size, bytes)
+		lacksOnlyHeader := (size+headerSlack)/gib >= wholeGiB
+		if size >= bytes || lacksOnlyHeader {
+			return nil
+		}
+		return faultf(ErrTooSmall, "%s still has %d bytes and not %d", dev.path, size, bytes).
+			WithFix("if this lasts, Nova did not pass the new size on; " +
+				"stop the volume's pods so that it is detached, then start them again")
 	}, rescan)
 	return size, err
 }
 
-// fill grows a mounted filesystem to the size of its disk, and believes only the size it then reads.
-func (m *Manager) fill(volumeID string, dev device, path string, mounted *Mount) error {
+// growFilesystem grows a mounted filesystem to the size of its disk, and measures it again to see that this worked.
+func (m *Manager) growFilesystem(volumeID string, dev device, path string, mounted *Mount) error {
 	unused, err := m.unusedBytes(dev, path, mounted.FSType)
 	if err != nil || unused <= tailSlack {
 		return err
 	}
 	if mounted.ReadOnly || mounted.FilesystemReadOnly {
-		return failf(ErrRefused, "the filesystem at %s is read-only and cannot grow: mount it for writing", path)
+		return faultf(ErrRefused, "the filesystem at %s is read-only and cannot grow", path).
+			WithFix("mount it for writing")
 	}
+
 	if err := m.host.Grow(dev.path, path); err != nil {
 		return fmt.Errorf("grow the filesystem on %s: %w", dev.path, err)
 	}
-	if unused, err = m.unusedBytes(dev, path, mounted.FSType); err != nil {
+	unused, err = m.unusedBytes(dev, path, mounted.FSType)
+	if err != nil {
 		return err
 	}
 	if unused > tailSlack {
-		return failf(ErrTooSmall, "the filesystem on %s was grown but leaves %d bytes unused: see the kernel's log", dev.path, unused)
+		return faultf(ErrTooSmall, "the filesystem on %s was grown but leaves %d bytes unused", dev.path, unused).
+			WithFix(seeKernelLog)
 	}
 	m.log.Info("Grew a filesystem", "volume", volumeID, "device", dev.path)
 	return nil
@@ -113,7 +131,8 @@ func (m *Manager) fill(volumeID string, dev device, path string, mounted *Mount)
 
 func (m *Manager) unusedBytes(dev device, path, fsType string) (int64, error) {
 	if !canFormat(fsType) {
-		return 0, failf(ErrUnsupported, "cannot grow the %s filesystem on %s: grow it by hand", fsType, dev.path)
+		return 0, faultf(ErrUnsupported, "cannot grow the %s filesystem on %s", fsType, dev.path).
+			WithFix("grow it by hand")
 	}
 	size, err := dev.size()
 	if err != nil {

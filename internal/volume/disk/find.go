@@ -21,7 +21,7 @@ type device struct {
 	number uint64
 }
 
-// size is read from the device on each call, as it changes under us.
+// size is read from the device on each call, as an expansion changes it.
 func (d device) size() (int64, error) {
 	f, err := os.Open(d.path)
 	if err != nil {
@@ -60,26 +60,31 @@ func (m *Manager) find(volumeID string) (device, error) {
 	if err != nil {
 		return device{}, err
 	}
+
 	found := map[uint64]string{}
 	for _, name := range append(byKernel, byLink...) {
 		path := filepath.Join(m.host.Root(), "dev", name)
 		number, err := m.host.DeviceNumber(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue // not there yet, gone already, or a hidden path to an NVMe namespace
-		} else if err != nil {
+		}
+		if err != nil {
 			return device{}, fmt.Errorf("inspect the disk with serial %q: %w", id.short(), err)
 		}
 		found[number] = path
 	}
+
 	if len(found) > 1 {
-		return device{}, failf(ErrRefused, "the disks %s all have the serial %q, so none was touched: detach those that are not this volume",
-			strings.Join(slices.Sorted(maps.Values(found)), ", "), id.short())
+		paths := strings.Join(slices.Sorted(maps.Values(found)), ", ")
+		return device{}, faultf(ErrRefused, "the disks %s all have the serial %q, so none was touched", paths, id.short()).
+			WithFix("detach those that are not this volume")
 	}
 	for number, path := range found {
-		return device{path, number}, nil
+		return device{path: path, number: number}, nil
 	}
-	return device{}, failf(ErrNotFound, "no disk has a serial that begins %q: check that Nova has attached the volume to this server, "+
-		"and that the driver sees the host's /dev", id.short())
+	return device{}, faultf(ErrNotFound, "no disk has a serial that begins %q", id.short()).
+		WithFix("check that Nova has attached the volume to this server, " +
+			"and that the driver sees the host's /dev")
 }
 
 func (m *Manager) namesInSysfs(id serial) ([]string, error) {
@@ -89,14 +94,15 @@ func (m *Manager) namesInSysfs(id serial) ([]string, error) {
 	}), err
 }
 
-// namesInLinks leaves out the disks that the kernel can speak for: after a detach and an attach,
-// udev's old link can point at the new disk for a while.
+// namesInLinks returns the disks that udev's links name. It leaves out those whose identity the kernel reports, since
+// after a detach and an attach udev's old link can point at the new disk for a while.
 func (m *Manager) namesInLinks(id serial) ([]string, error) {
 	folder := filepath.Join(m.host.Root(), "dev/disk/by-id")
 	links, err := listFolder(folder)
 	if err != nil {
 		return nil, err
 	}
+
 	var names []string
 	for _, link := range links {
 		bySerial, byWWID := id.inSerialLink(strings.ToLower(link)), id.inWWIDLink(strings.ToLower(link))
@@ -106,15 +112,23 @@ func (m *Manager) namesInLinks(id serial) ([]string, error) {
 		target, err := os.Readlink(filepath.Join(folder, link))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, fmt.Errorf("follow a disk's link: %w", err)
 		}
 		name := filepath.Base(target)
-		if bySerial && !m.kernelKnowsSerial(name) || byWWID && m.kernelWWID(name) == "" {
+		if m.onlyLinkIdentifies(name, bySerial, byWWID) {
 			names = append(names, name)
 		}
 	}
 	return names, nil
+}
+
+// onlyLinkIdentifies reports whether a link names a disk by a serial or a WWID of which the kernel says nothing.
+func (m *Manager) onlyLinkIdentifies(name string, bySerial, byWWID bool) bool {
+	serialUnknown := bySerial && !m.kernelKnowsSerial(name)
+	wwidUnknown := byWWID && m.kernelWWID(name) == ""
+	return serialUnknown || wwidUnknown
 }
 
 // kernelKnowsSerial is also true of a virtio disk that is known to have none, such as the root disk.
@@ -126,8 +140,9 @@ func (m *Manager) kernelKnowsSerial(name string) bool {
 // kernelSerial is empty when the disk has none.
 func (m *Manager) kernelSerial(name string) string {
 	const vpdHeader = 4
-	if page, err := os.ReadFile(m.sysfs("block", name, "device/vpd_pg80")); err == nil && len(page) > vpdHeader {
-		return tidy(page[vpdHeader:]) // SCSI
+	page, err := os.ReadFile(m.sysfs("block", name, "device/vpd_pg80"))
+	if err == nil && len(page) > vpdHeader {
+		return normalize(page[vpdHeader:]) // SCSI
 	}
 	return m.attribute(name, "serial", "device/serial") // virtio, NVMe
 }
@@ -136,8 +151,9 @@ func (m *Manager) kernelWWID(name string) string { return m.attribute(name, "wwi
 
 func (m *Manager) attribute(name string, files ...string) string {
 	for _, file := range files {
-		if text, err := os.ReadFile(m.sysfs("block", name, file)); err == nil {
-			return tidy(text)
+		text, err := os.ReadFile(m.sysfs("block", name, file))
+		if err == nil {
+			return normalize(text)
 		}
 	}
 	return ""
@@ -147,7 +163,7 @@ func (m *Manager) sysfs(parts ...string) string {
 	return filepath.Join(m.host.Root(), "sys", filepath.Join(parts...))
 }
 
-func tidy(text []byte) string { return strings.ToLower(strings.Trim(string(text), " \n\x00")) }
+func normalize(text []byte) string { return strings.ToLower(strings.Trim(string(text), " \n\x00")) }
 
 // listFolder takes a missing folder for an empty one: udev makes by-id only with its first link.
 func listFolder(path string) ([]string, error) {
@@ -168,7 +184,10 @@ type serial string
 func (s serial) short() string { return string(s[:min(len(s), shortSerial)]) }
 func (s serial) hex() string   { return strings.ReplaceAll(string(s), "-", "") }
 
-func (s serial) is(text string) bool { return text != "" && (text == string(s) || text == s.short()) }
+func (s serial) is(text string) bool {
+	wholeOrCut := text == string(s) || text == s.short()
+	return text != "" && wholeOrCut
+}
 
 func (s serial) isWWID(text string) bool {
 	return text == "naa."+s.hex() || text == "eui."+s.hex() || text == "uuid."+string(s)

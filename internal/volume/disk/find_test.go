@@ -32,10 +32,13 @@ func layOut(t *testing.T, files map[string]string) *rig {
 func TestFindsDiskBySerial(t *testing.T) {
 	short, hex, two := volumeA[:20], strings.ReplaceAll(volumeA, "-", ""), "->../../two"
 	for name, files := range map[string]map[string]string{
-		"virtio link, cut":      {byID + "virtio-" + short: two},
-		"virtio link, whole":    {byID + "virtio-" + volumeA: two},
-		"SCSI link, cut":        {byID + "scsi-0QEMU_QEMU_HARDDISK_" + short: two},
-		"SCSI links, whole":     {byID + "scsi-0QEMU_QEMU_HARDDISK_" + volumeA: two, byID + "scsi-SQEMU_QEMU_HARDDISK_" + volumeA: two},
+		"virtio link, cut":   {byID + "virtio-" + short: two},
+		"virtio link, whole": {byID + "virtio-" + volumeA: two},
+		"SCSI link, cut":     {byID + "scsi-0QEMU_QEMU_HARDDISK_" + short: two},
+		"SCSI links, whole": {
+			byID + "scsi-0QEMU_QEMU_HARDDISK_" + volumeA: two,
+			byID + "scsi-SQEMU_QEMU_HARDDISK_" + volumeA: two,
+		},
 		"SATA link":             {byID + "ata-QEMU_HARDDISK_" + short: two},
 		"WWN link":              {byID + "wwn-0x" + hex: two},
 		"NVMe link":             {byID + "nvme-QEMU_NVMe_Ctrl_" + short: two},
@@ -51,7 +54,8 @@ func TestFindsDiskBySerial(t *testing.T) {
 			byID + "virtio-" + short: "->../../one", "sys/block/one/serial": volumeB[:20], "sys/block/two/serial": short,
 		},
 		"twin in the first 20 characters": {
-			"sys/block/one/device/vpd_pg80": vpdPage(short + "6c5-ffffffffffff"), "sys/block/two/device/vpd_pg80": vpdPage(volumeA),
+			"sys/block/one/device/vpd_pg80": vpdPage(short + "6c5-ffffffffffff"),
+			"sys/block/two/device/vpd_pg80": vpdPage(volumeA),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -85,10 +89,13 @@ func TestDoubtfulMatchTouchesNothing(t *testing.T) {
 			map[string]string{byID + "virtio-" + short: "->../../one", "sys/block/one/serial": ""}, disk.ErrNotFound,
 		},
 		"two links": {
-			map[string]string{byID + "virtio-" + short: "->../../one", byID + "virtio-" + volumeA: "->../../two"}, disk.ErrRefused,
+			map[string]string{byID + "virtio-" + short: "->../../one", byID + "virtio-" + volumeA: "->../../two"},
+			disk.ErrRefused,
 		},
 		"two disks behind one link": {
-			map[string]string{byID + "virtio-" + short: "->../../one", "sys/block/one/serial": short, "sys/block/two/serial": short},
+			map[string]string{
+				byID + "virtio-" + short: "->../../one", "sys/block/one/serial": short, "sys/block/two/serial": short,
+			},
 			disk.ErrRefused,
 		},
 	} {
@@ -106,7 +113,8 @@ func TestWaitsForDiskAndScansForIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, scans := newRig(t), 0
 		r.Follow(func() map[string]int64 {
-			if scans++; scans < 5 {
+			scans++
+			if scans < 5 {
 				return nil
 			}
 			return map[string]int64{volumeA: gib}

@@ -17,7 +17,7 @@ type Host interface {
 	// Probe looks for the signatures of known formats.
 	Probe(device string) (Signature, error)
 	Format(device, fsType string) error
-	// Repair mends what can be mended unattended, and fails if damage remains.
+	// Repair fixes what can be fixed unattended, and fails if damage remains.
 	Repair(device, fsType string) error
 	// Grow makes the filesystem mounted at path fill its device.
 	Grow(device, path string) error

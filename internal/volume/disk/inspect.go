@@ -2,7 +2,8 @@ package disk
 
 import (
 	"errors"
-	"fmt"
+
+	"cleat/internal/fault"
 )
 
 // Usage measures the volume that is staged or published at path.
@@ -18,40 +19,46 @@ func (m *Manager) Usage(volumeID, path string) (Usage, error) {
 	return m.host.Usage(path)
 }
 
-// Fault is something wrong with a volume on this server.
-type Fault struct {
+// HealthProblem is something wrong with a volume on this server.
+type HealthProblem struct {
 	// Reason is one CamelCase word that stays the same between releases.
-	Reason  string
-	Message string
+	Reason string
+	// Err describes the problem and carries its fix.
+	Err error
 	// Readable is set when the volume's data can still be read.
 	Readable bool
 }
 
+const seeKernelLog = "see the kernel's log"
+
 // Diagnose returns nil if nothing is wrong with the volume's disk and, given a path, its mount there.
-func (m *Manager) Diagnose(volumeID, path string) (*Fault, error) {
+func (m *Manager) Diagnose(volumeID, path string) (*HealthProblem, error) {
 	dev, err := m.find(volumeID)
 	switch {
 	case errors.Is(err, ErrNotFound):
-		return &Fault{Reason: "DiskMissing", Message: err.Error()}, nil
+		return &HealthProblem{Reason: "DiskMissing", Err: err}, nil
 	case errors.Is(err, ErrRefused):
-		return &Fault{Reason: "DiskAmbiguous", Message: err.Error()}, nil
+		return &HealthProblem{Reason: "DiskAmbiguous", Err: err}, nil
 	case err != nil || path == "":
 		return nil, err
 	}
+
 	mounted, err := m.host.MountAt(path)
 	switch {
 	case err != nil:
 		return nil, err
 	case mounted == nil || mounted.Device != dev.number:
-		return &Fault{Reason: "NotMounted", Message: fmt.Sprintf("%s is not mounted at %s: recreate the pod", dev.path, path)}, nil
+		problem := fault.Errorf("%s is not mounted at %s", dev.path, path).WithFix("recreate the pod")
+		return &HealthProblem{Reason: "NotMounted", Err: problem}, nil
 	case mounted.FSType == "":
 		return nil, nil
 	case mounted.FilesystemReadOnly && !mounted.ReadOnly:
-		return &Fault{Reason: "FilesystemReadOnly", Readable: true,
-			Message: fmt.Sprintf("the filesystem on %s has become read-only: see the kernel's log", dev.path)}, nil
+		problem := fault.Errorf("the filesystem on %s has become read-only", dev.path).WithFix(seeKernelLog)
+		return &HealthProblem{Reason: "FilesystemReadOnly", Err: problem, Readable: true}, nil
 	}
+
 	if _, err := m.host.Usage(path); err != nil {
-		return &Fault{Reason: "FilesystemFailed", Message: err.Error() + ": see the kernel's log"}, nil
+		return &HealthProblem{Reason: "FilesystemFailed", Err: fault.Wrap(err).WithFix(seeKernelLog)}, nil
 	}
 	return nil, nil
 }

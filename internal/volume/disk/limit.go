@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// virtioPlaces is the number of disks that fit beside the usual devices on a PCI bus.
-	virtioPlaces = 26
-	// scsiPlaces is the number of disks that Nova puts on a virtio-scsi controller.
-	scsiPlaces = 256
+	// virtioSlots is the number of disks that fit beside the usual devices on a PCI bus.
+	virtioSlots = 26
+	// scsiSlots is the number of disks that Nova puts on a virtio-scsi controller.
+	scsiSlots = 256
 )
 
 // AttachLimit estimates how many volumes this server can take in all. The answer does not depend on how
@@ -20,24 +20,26 @@ func (m *Manager) AttachLimit() (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	places, prefix := virtioPlaces, "vd"
+
+	slots, prefix := virtioSlots, "vd"
 	if !slices.Contains(names, "vda") && m.hasVirtioSCSI() {
-		places, prefix = scsiPlaces, "sd"
+		slots, prefix = scsiSlots, "sd"
 	}
-	places-- // the root disk, which may be a volume
+
+	slots-- // the root disk, which may be a volume
 	for _, name := range names {
 		// Swap, ephemeral disks and a FAT config drive have no serial.
 		if strings.HasPrefix(name, prefix) && name != prefix+"a" && m.kernelSerial(name) == "" {
-			places--
+			slots--
 		}
 	}
-	return max(places, 1), nil // 0 would mean no limit
+	return max(slots, 1), nil // 0 would mean no limit
 }
 
 func (m *Manager) hasVirtioSCSI() bool {
 	hosts, _ := listFolder(m.sysfs("class/scsi_host")) // if unreadable, the lower estimate stands
 	return slices.ContainsFunc(hosts, func(host string) bool {
 		driver, err := os.ReadFile(m.sysfs("class/scsi_host", host, "proc_name"))
-		return err == nil && tidy(driver) == "virtio_scsi"
+		return err == nil && normalize(driver) == "virtio_scsi"
 	})
 }

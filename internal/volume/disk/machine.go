@@ -14,6 +14,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
+
+	"cleat/internal/fault"
 )
 
 // Machine is the Host that the program runs on. Changing anything on it needs root.
@@ -23,7 +25,7 @@ type Machine struct {
 
 // NewMachine touches nothing until the Machine is used.
 func NewMachine() *Machine {
-	// mount.New runs umount to learn its habits, which a process that serves no node call can do without.
+	// mount.New runs umount to detect its behaviour, which a process that serves no node call can do without.
 	return &Machine{mounter: sync.OnceValue(func() mount.Interface { return mount.New("") })}
 }
 
@@ -39,7 +41,8 @@ func (*Machine) DeviceNumber(device string) (uint64, error) {
 	if stat.Mode&unix.S_IFMT != unix.S_IFBLK {
 		return 0, fmt.Errorf("%s is not a block device", device)
 	}
-	return unix.Mkdev(unix.Major(uint64(stat.Rdev)), unix.Minor(uint64(stat.Rdev))), nil //nolint:unconvert // Rdev's type varies by platform.
+	number := uint64(stat.Rdev) //nolint:unconvert // Rdev's type varies by platform.
+	return unix.Mkdev(unix.Major(number), unix.Minor(number)), nil
 }
 
 // ScanBuses implements Host. Only SCSI needs to be asked.
@@ -47,7 +50,8 @@ func (*Machine) ScanBuses() error {
 	const folder = "/sys/class/scsi_host"
 	hosts, err := listFolder(folder)
 	for _, host := range hosts {
-		err = errors.Join(err, os.WriteFile(filepath.Join(folder, host, "scan"), []byte("- - -"), 0))
+		scanErr := os.WriteFile(filepath.Join(folder, host, "scan"), []byte("- - -"), 0)
+		err = errors.Join(err, scanErr)
 	}
 	return err
 }
@@ -68,9 +72,11 @@ func (m *Machine) MountAt(path string) (*Mount, error) {
 	path, err := resolve(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("look for a mount: %w", err)
 	}
+
 	stack, err := mountinfo.GetMounts(func(i *mountinfo.Info) (skip, stop bool) { return i.Mountpoint != path, false })
 	if err != nil {
 		return nil, fmt.Errorf("read the mount table: %w", err)
@@ -78,9 +84,11 @@ func (m *Machine) MountAt(path string) (*Mount, error) {
 	if len(stack) > 0 {
 		return m.describe(stack[len(stack)-1]), nil
 	}
+
 	// Before Linux 5.8 the table can miss a line while other mounts change.
-	if mounted, err := m.mounter().IsMountPoint(path); err == nil && mounted {
-		return nil, fmt.Errorf("%s is mounted but missing from the mount table: try again", path)
+	mounted, err := m.mounter().IsMountPoint(path)
+	if err == nil && mounted {
+		return nil, fault.Errorf("%s is mounted but missing from the mount table", path).WithFix("try again")
 	}
 	return nil, nil
 }
@@ -100,13 +108,15 @@ func (m *Machine) describe(info *mountinfo.Info) *Mount {
 	if number, err := m.DeviceNumber(info.Mountpoint); err == nil {
 		return &Mount{Device: number, ReadOnly: readOnly(info.Options)}
 	}
+
+	major, minor := uint32(info.Major), uint32(info.Minor) //nolint:gosec // The kernel's numbers fit.
 	mounted := &Mount{
-		Device:             unix.Mkdev(uint32(info.Major), uint32(info.Minor)), //nolint:gosec // The kernel's numbers fit.
+		Device:             unix.Mkdev(major, minor),
 		FSType:             info.FSType,
 		ReadOnly:           readOnly(info.Options),
 		FilesystemReadOnly: readOnly(info.VFSOptions),
 	}
-	if info.FSType == "btrfs" { // it reports a number of its own making
+	if info.FSType == "btrfs" { // the mount table has a virtual device number for it
 		if number, err := m.DeviceNumber(info.Source); err == nil {
 			mounted.Device = number
 		}
@@ -114,7 +124,8 @@ func (m *Machine) describe(info *mountinfo.Info) *Mount {
 	return mounted
 }
 
-// Mount implements Host. It does not use mount-utils, which logs what mount prints, and that may quote a secret option.
+// Mount implements Host. It does not use mount-utils, which logs what mount prints, and that may quote a secret
+// option.
 func (*Machine) Mount(device, path, fsType string, flags []string) error {
 	args := []string{"-t", fsType}
 	if len(flags) > 0 {
@@ -151,7 +162,11 @@ func (*Machine) Usage(path string) (Usage, error) {
 	}
 	block := int64(stat.Bsize)
 	return Usage{
-		Bytes:  Amount{Total: int64(stat.Blocks) * block, Used: int64(stat.Blocks-stat.Bfree) * block, Available: int64(stat.Bavail) * block},
+		Bytes: Amount{
+			Total:     int64(stat.Blocks) * block,
+			Used:      int64(stat.Blocks-stat.Bfree) * block,
+			Available: int64(stat.Bavail) * block,
+		},
 		Inodes: Amount{Total: int64(stat.Files), Used: int64(stat.Files - stat.Ffree), Available: int64(stat.Ffree)},
 	}, nil
 }

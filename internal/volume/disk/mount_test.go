@@ -10,31 +10,34 @@ import (
 )
 
 func TestEveryStepCanBeRepeated(t *testing.T) {
-	for name, block := range map[string]bool{"filesystem": false, "block": true} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			r.attach(volumeA, gib)
-			s, p := r.staging(volumeA), r.publication(volumeA)
-			p.Block = block
-			wantFormats := 0
-			for range 3 {
-				if !block {
-					wantFormats = 1
-					check(t, r.Stage(t.Context(), s))
-				}
-				check(t, r.Publish(t.Context(), p))
-			}
-			check(t, r.Unmount(p.Path))
-			if r.formats != wantFormats || r.mount(p.Path) != nil {
-				t.Errorf("got %d formats and a second mount %+v", r.formats, r.mount(p.Path))
-			}
-			for _, path := range []string{p.Path, p.Path, s.Path, s.Path} {
-				check(t, r.Release(volumeA, path))
-				if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) || r.mount(path) != nil {
-					t.Errorf("%s is still there", path)
-				}
-			}
-		})
+	t.Run("filesystem", func(t *testing.T) { repeatEveryStep(t, false) })
+	t.Run("block", func(t *testing.T) { repeatEveryStep(t, true) })
+}
+
+func repeatEveryStep(t *testing.T, block bool) {
+	r := newRig(t)
+	r.attach(volumeA, gib)
+	s, p := r.staging(volumeA), r.publication(volumeA)
+	p.Block = block
+
+	wantFormats := 0
+	for range 3 {
+		if !block {
+			wantFormats = 1
+			check(t, r.Stage(t.Context(), s))
+		}
+		check(t, r.Publish(t.Context(), p))
+	}
+	check(t, r.Unmount(p.Path))
+	if r.formats != wantFormats || r.mount(p.Path) != nil {
+		t.Errorf("got %d formats and a second mount %+v", r.formats, r.mount(p.Path))
+	}
+
+	for _, path := range []string{p.Path, p.Path, s.Path, s.Path} {
+		check(t, r.Release(volumeA, path))
+		if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) || r.mount(path) != nil {
+			t.Errorf("%s is still there", path)
+		}
 	}
 }
 
@@ -55,7 +58,8 @@ func TestExistingFilesystemIsMountedAsItIs(t *testing.T) {
 		s := r.staging(volumeA)
 		s.FSType, s.ReadOnly = c.ask, c.readOnly
 		check(t, r.Stage(t.Context(), s))
-		if got := r.mount(s.Path); got.FSType != c.want || got.ReadOnly != c.readOnly || r.formats != 0 || r.repairs != c.repairs {
+		got := r.mount(s.Path)
+		if got.FSType != c.want || got.ReadOnly != c.readOnly || r.formats != 0 || r.repairs != c.repairs {
 			t.Errorf("%+v: got %+v after %d formats and %d repairs", c, got, r.formats, r.repairs)
 		}
 	}
@@ -77,7 +81,8 @@ func TestPathThatHoldsSomethingElse(t *testing.T) {
 	check(t, r.Publish(t.Context(), p))
 
 	wantError(t, r.Stage(t.Context(), disk.Staging{VolumeID: volumeB, Path: s.Path}), disk.ErrConflict, "another disk")
-	wantError(t, r.Stage(t.Context(), disk.Staging{VolumeID: volumeA, Path: s.Path, FSType: "xfs"}), disk.ErrConflict, "as ext4")
+	asXFS := disk.Staging{VolumeID: volumeA, Path: s.Path, FSType: "xfs"}
+	wantError(t, r.Stage(t.Context(), asXFS), disk.ErrConflict, "as ext4")
 	other, readOnly, block := r.publication(volumeB), p, p
 	other.Path, readOnly.ReadOnly, block.Block = p.Path, true, true
 	for _, request := range []disk.Publication{other, readOnly, block} {
@@ -106,7 +111,8 @@ func TestHalfMadeReadOnlyMountIsRemoved(t *testing.T) {
 	r := newRig(t)
 	r.stage(volumeA)
 	r.bind = func(source, path string, _ bool) error {
-		return errors.Join(r.Bind(source, path, false), errors.New("remount failed"))
+		err := r.Bind(source, path, false)
+		return errors.Join(err, errors.New("remount failed"))
 	}
 	p := r.publication(volumeA)
 	p.ReadOnly = true
@@ -122,15 +128,23 @@ func TestTakesOverMountsOfAnotherDriver(t *testing.T) {
 	r := newRig(t)
 	files, raw := r.attach(volumeA, gib), r.attach(volumeB, gib)
 	s, p, block := r.staging(volumeA), r.publication(volumeA), r.publication(volumeB)
-	check(t, errors.Join(os.MkdirAll(s.Path, 0o750), os.MkdirAll(p.Path, 0o750), os.WriteFile(block.Path, nil, 0o600)))
-	check(t, errors.Join(r.Format(files, "ext4"), r.Mount(files, s.Path, "ext4", nil), r.Bind(s.Path, p.Path, false)))
+	check(t, os.MkdirAll(s.Path, 0o750))
+	check(t, os.MkdirAll(p.Path, 0o750))
+	check(t, os.WriteFile(block.Path, nil, 0o600))
+	check(t, r.Format(files, "ext4"))
+	check(t, r.Mount(files, s.Path, "ext4", nil))
+	check(t, r.Bind(s.Path, p.Path, false))
 	for range 3 {
 		check(t, r.Bind(raw, block.Path, false))
 	}
 
 	s.ReadOnly, p.ReaderOnly, block.Block = true, true, true // the other driver ignores the access mode
-	check(t, errors.Join(r.Stage(t.Context(), s), r.Publish(t.Context(), p), r.Publish(t.Context(), block)))
-	check(t, errors.Join(r.Release(volumeA, p.Path), r.Release(volumeA, s.Path), r.Release(volumeB, block.Path)))
+	check(t, r.Stage(t.Context(), s))
+	check(t, r.Publish(t.Context(), p))
+	check(t, r.Publish(t.Context(), block))
+	check(t, r.Release(volumeA, p.Path))
+	check(t, r.Release(volumeA, s.Path))
+	check(t, r.Release(volumeB, block.Path))
 	for _, path := range []string{s.Path, p.Path, block.Path} {
 		r.wantUntouched(path)
 	}
@@ -192,8 +206,13 @@ func TestFailedStageLeavesNothingMounted(t *testing.T) {
 func TestMachineReadsMountTable(t *testing.T) {
 	machine, folder := disk.NewMachine(), t.TempDir()
 	check(t, os.Symlink("/proc", folder+"/link"))
-	for path, want := range map[string]bool{"/proc": true, "/proc/": true, folder + "/link": true, folder: false, folder + "/no/such": false} {
-		if got, err := machine.MountAt(path); err != nil || (got != nil) != want || want && got.FSType != "proc" {
+	isMounted := map[string]bool{
+		"/proc": true, "/proc/": true, folder + "/link": true, folder: false, folder + "/no/such": false,
+	}
+	for path, want := range isMounted {
+		got, err := machine.MountAt(path)
+		wrongType := got != nil && got.FSType != "proc"
+		if err != nil || (got != nil) != want || wrongType {
 			t.Errorf("%s: got %+v, %v", path, got, err)
 		}
 	}

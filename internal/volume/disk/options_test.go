@@ -23,10 +23,13 @@ func TestValuesOfMountOptionsStayOutOfErrors(t *testing.T) {
 	manager := disk.NewManager(quotingHost{r.Host}, slog.New(slog.DiscardHandler))
 
 	err := manager.Stage(t.Context(), disk.Staging{
-		VolumeID: volumeA, Path: r.path("staging"), Flags: []string{"noatime,password=hush-1", `key="hush-2"`, `pass="a,hush-3"`},
+		VolumeID: volumeA,
+		Path:     r.path("staging"),
+		Flags:    []string{"noatime,password=hush-1", `key="hush-2"`, `pass="a,hush-3"`},
 	})
 
-	if text := fmt.Sprint(err); strings.Contains(text, "hush") || !strings.Contains(text, "bad option in noatime,password=") {
+	text := fmt.Sprint(err)
+	if strings.Contains(text, "hush") || !strings.Contains(text, "bad option in noatime,password=") {
 		t.Errorf("got %v", err)
 	}
 }

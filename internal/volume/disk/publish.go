@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"cleat/internal/fault"
 )
 
 // Publication asks for a staged volume at a pod's path.
@@ -29,30 +31,52 @@ func (m *Manager) Publish(ctx context.Context, p Publication) error {
 	if err != nil {
 		return err
 	}
+
 	source, readOnly := dev.path, p.ReadOnly || p.ReaderOnly
 	if !p.Block {
-		staged, err := m.host.MountAt(p.StagingPath)
+		staged, err := m.stagedMount(dev, p.StagingPath)
 		if err != nil {
 			return err
 		}
-		// Binding the bare folder would send the pod's data to the root disk.
-		if staged == nil || staged.Device != dev.number {
-			return failf(ErrRefused, "%s is not mounted at %s: the volume must be staged first; if it was, restart the kubelet", dev.path, p.StagingPath)
-		}
-		source, readOnly = p.StagingPath, readOnly || staged.ReadOnly || staged.FilesystemReadOnly
+		source = p.StagingPath
+		readOnly = readOnly || staged.ReadOnly || staged.FilesystemReadOnly
 	}
+
 	mounted, err := m.host.MountAt(p.Path)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case mounted == nil:
+	}
+	if mounted == nil {
 		return m.bind(source, p, readOnly)
-	case mounted.Device != dev.number || p.Block != (mounted.FSType == ""):
-		return failf(ErrConflict, "%s is a mount of something other than %s: recreate the pod", p.Path, source)
-	case p.ReadOnly && !mounted.ReadOnly, !readOnly && mounted.ReadOnly:
-		return failf(ErrConflict, "%s is already published with the opposite read-only setting: recreate the pod", p.Path)
+	}
+
+	// The path is mounted already, which is fine if it is what was asked for.
+	isBlockMount := mounted.FSType == ""
+	if mounted.Device != dev.number || p.Block != isBlockMount {
+		return faultf(ErrConflict, "%s is a mount of something other than %s", p.Path, source).
+			WithFix("recreate the pod")
+	}
+	wronglyWritable := p.ReadOnly && !mounted.ReadOnly
+	wronglyReadOnly := !readOnly && mounted.ReadOnly
+	if wronglyWritable || wronglyReadOnly {
+		return faultf(ErrConflict, "%s is already published with the opposite read-only setting", p.Path).
+			WithFix("recreate the pod")
 	}
 	return nil
+}
+
+// stagedMount returns the disk's mount at the staging path. Without one, binding the bare folder would send the pod's
+// data to the root disk.
+func (m *Manager) stagedMount(dev device, stagingPath string) (*Mount, error) {
+	staged, err := m.host.MountAt(stagingPath)
+	if err != nil {
+		return nil, err
+	}
+	if staged == nil || staged.Device != dev.number {
+		return nil, faultf(ErrRefused, "%s is not mounted at %s", dev.path, stagingPath).
+			WithFix("the volume must be staged first; if it was, restart the kubelet")
+	}
+	return staged, nil
 }
 
 func (m *Manager) bind(source string, p Publication, readOnly bool) error {
@@ -61,7 +85,8 @@ func (m *Manager) bind(source string, p Publication, readOnly bool) error {
 	}
 	if err := m.host.Bind(source, p.Path, readOnly); err != nil {
 		// Binding takes two steps, and the first alone may leave the path writable.
-		return errors.Join(fmt.Errorf("bind %s to %s: %w", source, p.Path, err), m.Release(p.VolumeID, p.Path))
+		releaseErr := m.Release(p.VolumeID, p.Path)
+		return errors.Join(fmt.Errorf("bind %s to %s: %w", source, p.Path, err), releaseErr)
 	}
 	m.log.Info("Published a volume", "volume", p.VolumeID, "path", p.Path, "readOnly", readOnly)
 	return nil
@@ -95,7 +120,7 @@ func (m *Manager) Release(volumeID, path string) error {
 			return removeMountPoint(path)
 		}
 		if err := m.host.Unmount(path); err != nil {
-			return fmt.Errorf("unmount %s (end the processes that still use it): %w", path, err)
+			return fault.Errorf("unmount %s: %w", path, err).WithFix("end the processes that still use it")
 		}
 		m.log.Info("Unmounted a volume", "volume", volumeID, "path", path)
 	}
@@ -103,15 +128,21 @@ func (m *Manager) Release(volumeID, path string) error {
 }
 
 func removeMountPoint(path string) error {
-	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
-		return failf(ErrRefused, "%s is a file with data and not a mount point, so it was kept: move it away", path)
+	info, err := os.Lstat(path)
+	isFileWithData := err == nil && info.Mode().IsRegular() && info.Size() > 0
+	if isFileWithData {
+		return faultf(ErrRefused, "%s is a file with data and not a mount point, so it was kept", path).
+			WithFix("move it away")
 	}
-	err := os.Remove(path)
+
+	err = os.Remove(path)
 	switch {
 	case err == nil, errors.Is(err, fs.ErrNotExist):
 		return nil
 	case errors.Is(err, fs.ErrExist):
-		return failf(ErrRefused, "%s holds files that are on the node's own disk and not on the volume, so it was kept: move them away", path)
+		return faultf(ErrRefused,
+			"%s holds files that are on the node's own disk and not on the volume, so it was kept", path).
+			WithFix("move them away")
 	}
 	return fmt.Errorf("remove the mount point: %w", err)
 }

@@ -122,7 +122,8 @@ func check(t *testing.T, err error) {
 // wantError accepts any kind of error if kind is nil.
 func wantError(t *testing.T, err, kind error, text string) {
 	t.Helper()
-	if err == nil || kind != nil && !errors.Is(err, kind) || !strings.Contains(err.Error(), text) {
+	wrongKind := kind != nil && !errors.Is(err, kind)
+	if err == nil || wrongKind || !strings.Contains(err.Error(), text) {
 		t.Errorf("got error %v, want one of the kind %v that says %q", err, kind, text)
 	}
 }
@@ -132,5 +133,6 @@ func writeAt(t *testing.T, device string, offset int64, data []byte) {
 	f, err := os.OpenFile(device, os.O_WRONLY, 0)
 	check(t, err)
 	_, err = f.WriteAt(data, offset)
-	check(t, errors.Join(err, f.Close()))
+	check(t, err)
+	check(t, f.Close())
 }

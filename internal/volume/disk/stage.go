@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"cleat/internal/fault"
 )
 
 const (
@@ -41,8 +43,10 @@ func (m *Manager) Stage(ctx context.Context, s Staging) error {
 	if err != nil {
 		return err
 	}
+
 	writeProtected := m.attribute(filepath.Base(dev.path), "ro") == "1" // Cinder's readonly flag
 	s.ReadOnly = s.ReadOnly || writeProtected || asksReadOnly(s.Flags)
+
 	mounted, err := m.host.MountAt(s.Path)
 	if err != nil {
 		return err
@@ -50,12 +54,14 @@ func (m *Manager) Stage(ctx context.Context, s Staging) error {
 	if mounted != nil {
 		return m.finishStaging(dev, s)
 	}
+
 	if err := m.mountFilesystem(dev, s); err != nil {
 		return err
 	}
 	if err := m.finishStaging(dev, s); err != nil {
 		// The kubelet does not unstage after a failure, so the disk would be detached while mounted.
-		return errors.Join(err, m.host.Unmount(s.Path))
+		unmountErr := m.host.Unmount(s.Path)
+		return errors.Join(err, unmountErr)
 	}
 	m.log.Info("Staged a volume", "volume", s.VolumeID, "device", dev.path, "path", s.Path)
 	return nil
@@ -69,6 +75,7 @@ func (m *Manager) mountFilesystem(dev device, s Staging) error {
 	if err != nil {
 		return err
 	}
+
 	flags := slices.Clone(s.Flags)
 	if fsType == "xfs" {
 		flags = append(flags, "nouuid") // a copy shares its source's UUID
@@ -77,8 +84,8 @@ func (m *Manager) mountFilesystem(dev device, s Staging) error {
 		flags = append(flags, "ro")
 	}
 	if err := m.host.Mount(dev.path, s.Path, fsType, flags); err != nil {
-		return fmt.Errorf("mount the %s filesystem on %s (check the volume's mountOptions and the kernel's log): %w",
-			fsType, dev.path, withoutOptionValues(err, s.Flags))
+		return fault.Errorf("mount the %s filesystem on %s: %w", fsType, dev.path, withoutOptionValues(err, s.Flags)).
+			WithFix("check the volume's mountOptions and the kernel's log")
 	}
 	return nil
 }
@@ -93,17 +100,22 @@ func (m *Manager) ensureFilesystem(dev device, s Staging) (string, error) {
 		fsType := cmp.Or(s.FSType, defaultFSType)
 		return fsType, m.formatBlank(dev, s, fsType)
 	}
+
 	if !found.IsFilesystem {
-		return "", failf(ErrRefused, "%s holds %s and no filesystem of its own, so it was left alone: use it with volumeMode Block",
-			dev.path, found.describe())
+		return "", faultf(ErrRefused,
+			"%s holds %s and no filesystem of its own, so it was left alone", dev.path, found.describe()).
+			WithFix("use it with volumeMode Block")
 	}
 	if !fits(found.Type, s.FSType) {
-		return "", failf(ErrRefused, "%s holds %s and not %s, so it was left alone: set the PersistentVolume's fsType to %q",
-			dev.path, found.describe(), cmp.Or(s.FSType, defaultFSType), found.Type)
+		wanted := cmp.Or(s.FSType, defaultFSType)
+		return "", faultf(ErrRefused, "%s holds %s and not %s, so it was left alone", dev.path, found.describe(), wanted).
+			WithFix("set the PersistentVolume's fsType to %q", found.Type)
 	}
+
 	if !s.ReadOnly {
 		if err := m.host.Repair(dev.path, found.Type); err != nil {
-			return "", fmt.Errorf("check the filesystem on %s (take a snapshot, then repair it by hand): %w", dev.path, err)
+			return "", fault.Errorf("check the filesystem on %s: %w", dev.path, err).
+				WithFix("take a snapshot, then repair it by hand")
 		}
 	}
 	return cmp.Or(s.FSType, found.Type), nil
@@ -114,17 +126,24 @@ func (m *Manager) formatBlank(dev device, s Staging, fsType string) error {
 		return err
 	}
 	if !canFormat(fsType) {
-		return failf(ErrUnsupported, "cannot make a %q filesystem: set fsType to ext4, xfs, btrfs, ext3 or ext2", fsType)
+		return faultf(ErrUnsupported, "cannot make a %q filesystem", fsType).
+			WithFix("set fsType to ext4, xfs, btrfs, ext3 or ext2")
 	}
 	if s.ReadOnly {
-		return failf(ErrRefused, "%s is blank and read-only: mount it for writing once, to give it a filesystem", dev.path)
+		return faultf(ErrRefused, "%s is blank and read-only", dev.path).
+			WithFix("mount it for writing once, to give it a filesystem")
 	}
-	// Probing takes time, in which the name can pass to another disk.
-	if again, err := m.find(s.VolumeID); err != nil {
+
+	// Probing takes time, in which the device's name can pass to another disk.
+	again, err := m.find(s.VolumeID)
+	if err != nil {
 		return err
-	} else if again != dev {
-		return fmt.Errorf("the disk moved from %s to %s while it was examined: try again", dev.path, again.path)
 	}
+	if again != dev {
+		return fault.Errorf("the disk moved from %s to %s while it was examined", dev.path, again.path).
+			WithFix("try again")
+	}
+
 	if err := m.host.Format(dev.path, fsType); err != nil {
 		return fmt.Errorf("format %s as %s: %w", dev.path, fsType, err)
 	}
@@ -140,15 +159,19 @@ func (m *Manager) finishStaging(dev device, s Staging) error {
 	case err != nil:
 		return err
 	case mounted == nil:
-		return fmt.Errorf("%s is not mounted although mount succeeded: check the volume's mountOptions", s.Path)
+		return fault.Errorf("%s is not mounted although mount succeeded", s.Path).
+			WithFix("check the volume's mountOptions")
 	case mounted.Device != dev.number:
-		return failf(ErrConflict, "%s is a mount of another disk than %s: stop the pods that use it and unmount it", s.Path, dev.path)
+		return faultf(ErrConflict, "%s is a mount of another disk than %s", s.Path, dev.path).
+			WithFix("stop the pods that use it and unmount it")
 	case s.FSType != "" && !fits(mounted.FSType, s.FSType):
-		return failf(ErrConflict, "%s is mounted as %s and not %s: unstage it first", s.Path, mounted.FSType, s.FSType)
+		return faultf(ErrConflict, "%s is mounted as %s and not %s", s.Path, mounted.FSType, s.FSType).
+			WithFix("unstage it first")
 	case mounted.ReadOnly && !s.ReadOnly:
-		return failf(ErrConflict, "%s is mounted read-only but was asked for writing: unstage it first", s.Path)
+		return faultf(ErrConflict, "%s is mounted read-only but was asked for writing", s.Path).
+			WithFix("unstage it first")
 	case s.Grow && !s.ReadOnly:
-		return m.fill(s.VolumeID, dev, s.Path, mounted)
+		return m.growFilesystem(s.VolumeID, dev, s.Path, mounted)
 	}
 	return nil
 }
@@ -166,9 +189,17 @@ func (s Signature) describe() string {
 func isExt(fsType string) bool     { return fsType == "ext2" || fsType == "ext3" || fsType == "ext4" }
 func canFormat(fsType string) bool { return isExt(fsType) || fsType == "xfs" || fsType == "btrfs" }
 
-// fits says whether a filesystem can be mounted as the wanted type. The ext4 driver reads its forebears.
+// fits says whether a filesystem can be mounted as the wanted type. The ext4 driver also reads ext2 and ext3.
 func fits(have, want string) bool {
-	return have == want || want == "" && canFormat(have) || want == "ext4" && isExt(have)
+	switch want {
+	case have:
+		return true
+	case "":
+		return canFormat(have)
+	case "ext4":
+		return isExt(have)
+	}
+	return false
 }
 
 // asksReadOnly reads flags as mount does: each may be a list, and the last word wins.

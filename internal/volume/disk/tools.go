@@ -20,18 +20,25 @@ func (*Machine) Probe(device string) (Signature, error) {
 	if _, err := os.Stat(device); err != nil {
 		return Signature{}, err
 	}
+
 	out, err := run("blkid", "--probe", "--output", "export", device)
-	var failed *toolError
+	failed, exited := errors.AsType[*toolError](err)
 	switch {
-	case errors.As(err, &failed) && failed.status == nothingFound && failed.output == "":
+	case exited && failed.status == nothingFound && failed.output == "":
 		return Signature{}, nil
-	case errors.As(err, &failed) && failed.status == severalFound:
-		return Signature{}, failf(ErrRefused, "it has the signatures of several formats; list them with \"wipefs %s\"", device)
+	case exited && failed.status == severalFound:
+		return Signature{}, faultf(ErrRefused, "it has the signatures of several formats").
+			WithFix(`list them with "wipefs %s"`, device)
 	case err != nil:
 		return Signature{}, err
 	}
+
 	values := parseValues(out, "=")
-	found := Signature{Type: values["TYPE"], IsFilesystem: values["USAGE"] == "filesystem", PartitionTable: values["PTTYPE"]}
+	found := Signature{
+		Type:           values["TYPE"],
+		IsFilesystem:   values["USAGE"] == "filesystem",
+		PartitionTable: values["PTTYPE"],
+	}
 	if found == (Signature{}) {
 		return found, fmt.Errorf("blkid found something but named no type: %q", out)
 	}
@@ -49,16 +56,17 @@ func (*Machine) Format(device, fsType string) error {
 	return err
 }
 
-// Repair implements Host. XFS and btrfs mend themselves as they are mounted.
+// Repair implements Host. XFS and btrfs repair themselves as they are mounted.
 func (*Machine) Repair(device, fsType string) error {
 	const damageRemains = 4
 	if !isExt(fsType) {
 		return nil
 	}
 	_, err := run("e2fsck", "-p", device)
-	// Other statuses mean that it was mended, or could not be checked: it is mounted already, or
+	// Other statuses mean that it was repaired, or could not be checked: it is mounted already, or
 	// newer than the tool. The kernel then decides.
-	if failed := new(toolError); errors.As(err, &failed) && failed.status > 0 && failed.status&damageRemains == 0 {
+	failed, exited := errors.AsType[*toolError](err)
+	if exited && failed.status > 0 && failed.status&damageRemains == 0 {
 		return nil
 	}
 	return err
@@ -128,10 +136,13 @@ func run(tool string, args ...string) (string, error) {
 	cmd := exec.Command(tool, args...) //nolint:gosec,noctx // Host's comment says why there is no context.
 	cmd.Env = append(cmd.Environ(), "LC_ALL=C")
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+
 	err := cmd.Run()
-	if exit := new(exec.ExitError); errors.As(err, &exit) {
-		return "", &toolError{tool, exit.ExitCode(), strings.TrimSpace(stderr.String() + stdout.String())}
-	} else if err != nil {
+	if exit, exited := errors.AsType[*exec.ExitError](err); exited {
+		output := strings.TrimSpace(stderr.String() + stdout.String())
+		return "", &toolError{tool: tool, status: exit.ExitCode(), output: output}
+	}
+	if err != nil {
 		return "", fmt.Errorf("run %s, which the driver's image must have: %w", tool, err)
 	}
 	return stdout.String(), nil

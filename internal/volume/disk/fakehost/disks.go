@@ -27,7 +27,12 @@ type Host struct {
 
 // New returns a server without disks, which keeps its files in an existing folder.
 func New(folder string) *Host {
-	return &Host{root: folder, names: map[string]string{}, numbers: map[string]uint64{}, mounts: map[string][]mounted{}}
+	return &Host{
+		root:    folder,
+		names:   map[string]string{},
+		numbers: map[string]uint64{},
+		mounts:  map[string][]mounted{},
+	}
 }
 
 // Follow makes each scan and rescan bring the disks in line with attached, which gives the size in
@@ -57,6 +62,7 @@ func (h *Host) attach(volumeID string, size int64) (string, error) {
 	if name, ok := h.names[volumeID]; ok {
 		return h.path("dev", name), os.Truncate(h.path("dev", name), size)
 	}
+
 	name := h.freeName()
 	device := h.path("dev", name)
 	for _, folder := range []string{"dev/disk/by-id", "detached", "sys/block/" + name} {
@@ -64,14 +70,17 @@ func (h *Host) attach(volumeID string, size int64) (string, error) {
 			return "", err
 		}
 	}
+
 	err := os.Rename(h.path("detached", volumeID), device)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = os.WriteFile(device, nil, 0o600)
 	}
 	h.names[volumeID] = name
-	return device, errors.Join(err, os.Truncate(device, size),
-		os.WriteFile(h.path("sys/block", name, "serial"), []byte(serial(volumeID)), 0o600),
-		os.Symlink("../../"+name, h.link(volumeID)))
+
+	sizeErr := os.Truncate(device, size)
+	serialErr := os.WriteFile(h.path("sys/block", name, "serial"), []byte(serial(volumeID)), 0o600)
+	linkErr := os.Symlink("../../"+name, h.link(volumeID))
+	return device, errors.Join(err, sizeErr, serialErr, linkErr)
 }
 
 func (h *Host) detach(volumeID string) error {
@@ -81,8 +90,11 @@ func (h *Host) detach(volumeID string) error {
 	}
 	delete(h.names, volumeID)
 	delete(h.numbers, h.path("dev", name))
-	return errors.Join(os.Remove(h.link(volumeID)), os.RemoveAll(h.path("sys/block", name)),
-		os.Rename(h.path("dev", name), h.path("detached", volumeID)))
+
+	linkErr := os.Remove(h.link(volumeID))
+	sysfsErr := os.RemoveAll(h.path("sys/block", name))
+	deviceErr := os.Rename(h.path("dev", name), h.path("detached", volumeID))
+	return errors.Join(linkErr, sysfsErr, deviceErr)
 }
 
 // freeName gives the first of vdb to vdz, vdaa and so on that no disk has.
@@ -141,7 +153,8 @@ func (h *Host) ScanBuses() error {
 	var errs []error
 	for volumeID := range h.names {
 		if _, ok := sizes[volumeID]; !ok {
-			errs = append(errs, h.detach(volumeID))
+			err := h.detach(volumeID)
+			errs = append(errs, err)
 		}
 	}
 	for volumeID, size := range sizes {

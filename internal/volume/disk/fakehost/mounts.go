@@ -29,7 +29,8 @@ func readHeader(device string) (header, error) {
 	}
 	defer f.Close()
 	var h header
-	if n, _ := fmt.Fscanf(bufio.NewReader(io.LimitReader(f, 128)), headerFormat, &h.fsType, &h.uuid, &h.size); n < 3 {
+	fields, _ := fmt.Fscanf(bufio.NewReader(io.LimitReader(f, 128)), headerFormat, &h.fsType, &h.uuid, &h.size)
+	if fields < 3 {
 		return header{}, nil
 	}
 	return h, nil
@@ -45,7 +46,8 @@ func writeHeader(device string, h header) error {
 	if err == nil {
 		_, err = f.WriteAt(fmt.Appendf(nil, headerFormat, h.fsType, h.uuid, size), 0)
 	}
-	return errors.Join(err, f.Close())
+	closeErr := f.Close()
+	return errors.Join(err, closeErr)
 }
 
 // Probe implements disk.Host. It knows only the filesystems that Format makes.
@@ -124,10 +126,13 @@ func (h *Host) Mount(device, path, fsType string, flags []string) error {
 	if err != nil {
 		return err
 	}
-	if fs.fsType != fsType && (fsType != "ext4" || fs.fsType != "ext2" && fs.fsType != "ext3") {
+
+	isOlderExt := fs.fsType == "ext2" || fs.fsType == "ext3"
+	readByExt4 := fsType == "ext4" && isOlderExt
+	if fs.fsType != fsType && !readByExt4 {
 		return fmt.Errorf("%s holds no %s filesystem", device, fsType)
 	}
-	if fsType == "xfs" && !slices.Contains(flags, "nouuid") && h.hasTwin(device, fs.uuid) {
+	if fsType == "xfs" && !slices.Contains(flags, "nouuid") && h.isUUIDMountedElsewhere(device, fs.uuid) {
 		return fmt.Errorf("the filesystem on %s has a duplicate UUID", device)
 	}
 	number, err := h.DeviceNumber(device)
@@ -135,10 +140,14 @@ func (h *Host) Mount(device, path, fsType string, flags []string) error {
 		return err
 	}
 	readOnly := slices.Contains(flags, "ro")
-	return h.push(path, mounted{disk.Mount{Device: number, FSType: fsType, ReadOnly: readOnly, FilesystemReadOnly: readOnly}, device, fs.uuid})
+	return h.push(path, mounted{
+		Mount:  disk.Mount{Device: number, FSType: fsType, ReadOnly: readOnly, FilesystemReadOnly: readOnly},
+		device: device,
+		uuid:   fs.uuid,
+	})
 }
 
-func (h *Host) hasTwin(device, uuid string) bool {
+func (h *Host) isUUIDMountedElsewhere(device, uuid string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, stack := range h.mounts {

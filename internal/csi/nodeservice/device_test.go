@@ -17,7 +17,8 @@ import (
 	"cleat/internal/csi/nodeservice"
 )
 
-func start(t *testing.T, device string) []byte {
+// firstBytes reads the start of a disk.
+func firstBytes(t *testing.T, device string) []byte {
 	t.Helper()
 	f, err := os.Open(device)
 	wantCode(t, err, codes.OK)
@@ -28,13 +29,13 @@ func start(t *testing.T, device string) []byte {
 	return data
 }
 
-func TestF9APINamesWrongDevice(t *testing.T) {
+func TestTheDeviceThatNovaNamesIsIgnored(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newNode(t, nodeservice.Options{})
 		bystander := n.attach(volumeB, 5*gib)
 		wantCode(t, n.host.Format(bystander, "ext4"), codes.OK)
 		n.attach(volumeB, 6*gib) // so that growing it would show
-		before := start(t, bystander)
+		before := firstBytes(t, bystander)
 		req := n.stageRequest(volumeA, "ext4")
 		req.PublishContext = map[string]string{"DevicePath": bystander}
 		path := req.GetStagingTargetPath()
@@ -45,9 +46,9 @@ func TestF9APINamesWrongDevice(t *testing.T) {
 		n.wantSize(volumeA, path, gib)
 
 		// A reboot swaps the names.
-		for _, err := range []error{n.unstage(volumeA), n.host.Detach(volumeA), n.host.Detach(volumeB)} {
-			wantCode(t, err, codes.OK)
-		}
+		wantCode(t, n.unstage(volumeA), codes.OK)
+		wantCode(t, n.host.Detach(volumeA), codes.OK)
+		wantCode(t, n.host.Detach(volumeB), codes.OK)
 		n.attach(volumeA, 2*gib)
 		bystander = n.attach(volumeB, 6*gib)
 		req.PublishContext["DevicePath"] = bystander
@@ -60,13 +61,13 @@ func TestF9APINamesWrongDevice(t *testing.T) {
 		wantCode(t, err, codes.NotFound, "another disk")
 		_, err = n.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: volumeB, VolumePath: path})
 		wantCode(t, err, codes.NotFound, "another disk")
-		if !bytes.Equal(before, start(t, bystander)) {
+		if !bytes.Equal(before, firstBytes(t, bystander)) {
 			t.Error("the disk that Nova named was changed")
 		}
 	})
 }
 
-func TestF22ClaimGrewAndFilesystemDidNot(t *testing.T) {
+func TestExpandFailsUntilTheGuestSeesTheNewSize(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newNode(t, nodeservice.Options{}) // rescan-on-resize is off
 		sizeAfterRescan := gib
@@ -86,13 +87,13 @@ func TestF22ClaimGrewAndFilesystemDidNot(t *testing.T) {
 	})
 }
 
-func TestF23CopyThatCannotBeUsed(t *testing.T) {
+func TestACopyIsMountedBesideItsSourceAndGrown(t *testing.T) {
 	n := newNode(t, nodeservice.Options{})
 	original := n.attach(volumeA, gib)
 	wantCode(t, n.stage(n.stageRequest(volumeA, "xfs")), codes.OK)
 	const data = "rows of a database"
 	clone := n.attach(volumeB, gib)
-	wantCode(t, os.WriteFile(clone, append(start(t, original)[:1024], data...), 0o600), codes.OK)
+	wantCode(t, os.WriteFile(clone, append(firstBytes(t, original)[:1024], data...), 0o600), codes.OK)
 	n.attach(volumeB, 3*gib)
 
 	req := n.stageRequest(volumeB, "xfs")
@@ -100,8 +101,8 @@ func TestF23CopyThatCannotBeUsed(t *testing.T) {
 	wantCode(t, n.stage(req), codes.OK)
 	n.wantSize(volumeA, n.path("staging", volumeA), gib)
 	n.wantSize(volumeB, n.path("staging", volumeB), 3*gib)
-	uuid := func(device string) string { return strings.Fields(string(start(t, device)))[2] }
-	if uuid(clone) != uuid(original) || !bytes.Contains(start(t, clone), []byte(data)) {
+	uuid := func(device string) string { return strings.Fields(string(firstBytes(t, device)))[2] }
+	if uuid(clone) != uuid(original) || !bytes.Contains(firstBytes(t, clone), []byte(data)) {
 		t.Error("the clone was formatted")
 	}
 }
@@ -113,18 +114,24 @@ func (n node) info() *csi.NodeGetInfoResponse {
 	return resp
 }
 
-func TestF34AdvertisedLimit(t *testing.T) {
+func TestTheAttachLimitFollowsTheSettingOrTheDisks(t *testing.T) {
 	root := map[string]string{"block/vda/serial": ""}
 	for name, c := range map[string]struct {
 		sysfs   map[string]string
 		setting int
 		want    int64
 	}{
-		"root disk":            {root, 0, 25},
-		"root disk is volume":  {map[string]string{"block/vda/serial": volumeB[:20]}, 0, 25},
-		"swap and ephemeral":   {map[string]string{"block/vda/serial": "", "block/vdx/serial": "", "block/vdy/serial": ""}, 0, 23},
-		"virtio-scsi":          {map[string]string{"block/sda/size": "1", "class/scsi_host/host2/proc_name": "virtio_scsi\n"}, 0, 255},
-		"SCSI for a CD only":   {map[string]string{"block/vda/serial": "", "class/scsi_host/host2/proc_name": "virtio_scsi\n"}, 0, 25},
+		"root disk":           {root, 0, 25},
+		"root disk is volume": {map[string]string{"block/vda/serial": volumeB[:20]}, 0, 25},
+		"swap and ephemeral": {
+			map[string]string{"block/vda/serial": "", "block/vdx/serial": "", "block/vdy/serial": ""}, 0, 23,
+		},
+		"virtio-scsi": {
+			map[string]string{"block/sda/size": "1", "class/scsi_host/host2/proc_name": "virtio_scsi\n"}, 0, 255,
+		},
+		"SCSI for a CD only": {
+			map[string]string{"block/vda/serial": "", "class/scsi_host/host2/proc_name": "virtio_scsi\n"}, 0, 25,
+		},
 		"setting":              {root, 40, 40},
 		"setting is too large": {root, 1000, 256},
 		"setting is negative":  {root, -1, 256},
@@ -143,7 +150,7 @@ func TestF34AdvertisedLimit(t *testing.T) {
 	}
 }
 
-func TestF35ServerMovesToAnotherZone(t *testing.T) {
+func TestAChangeOfZoneIsLoggedWithItsFix(t *testing.T) {
 	state := t.TempDir()
 	restartIn := func(zone string) string {
 		var log bytes.Buffer
@@ -175,8 +182,11 @@ func TestTopology(t *testing.T) {
 		opts nodeservice.Options
 		want map[string]string
 	}{
-		"off":       {nodeservice.Options{AdditionalTopology: map[string]string{"rack": "7"}}, nil},
-		"sanitised": {nodeservice.Options{WithTopology: true, Identity: inZone(" Hall 2 (west)")}, map[string]string{zoneKey: "Hall-2-west"}},
+		"off": {nodeservice.Options{AdditionalTopology: map[string]string{"rack": "7"}}, nil},
+		"sanitised": {
+			nodeservice.Options{WithTopology: true, Identity: inZone(" Hall 2 (west)")},
+			map[string]string{zoneKey: "Hall-2-west"},
+		},
 		"additional": {
 			nodeservice.Options{WithTopology: true, AdditionalTopology: map[string]string{"rack": "7", zoneKey: "nova"}},
 			map[string]string{"rack": "7", zoneKey: "nova"},

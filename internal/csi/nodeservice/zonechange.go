@@ -17,24 +17,28 @@ type zoneNote struct {
 	Version  int    `json:"version"`
 	ServerID string `json:"serverID"`
 	Zone     string `json:"zone"`
-	// Previous stays set, because only the kubelet knows whether the Node's label was corrected.
+	// Previous is the zone before the last change. It stays set, because
+	// only the kubelet knows whether the Node's label was corrected.
 	Previous *string `json:"previous,omitempty"`
 }
 
-// reportMove explains a change of zone. The kubelet refuses to register a driver whose topology
-// differs from the Node's labels, and the driver is never told, nor may it change a Node.
-func (s *Service) reportMove(serverID, zone string) {
+// logZone logs the zone that the driver reports, and warns if it has changed. The kubelet refuses to register a driver
+// whose topology differs from the Node's labels. The driver is never told of that, and may not change a Node.
+func (s *Service) logZone(serverID, zone string) {
 	remedy := fmt.Sprintf("kubectl label node NODE --overwrite %s=%s", zoneKey, zone)
 	previous, err := s.noteZone(serverID, zone)
 	if err != nil {
 		s.opts.Log.Warn("Could not note the zone", "error", err)
 	}
+
 	if previous == nil {
-		s.opts.Log.Info("Reported this server's zone; if the kubelet answers with a topology value collision, correct the Node's label",
+		s.opts.Log.Info("Reported this server's zone; "+
+			"if the kubelet answers with a topology value collision, correct the Node's label",
 			"server", serverID, "zone", zone, "remedy", remedy)
 		return
 	}
-	s.opts.Log.Warn("This server has moved to another zone; the kubelet refuses the driver for as long as the Node's label names the old one",
+	s.opts.Log.Warn("This server has moved to another zone; "+
+		"the kubelet refuses the driver for as long as the Node's label names the old one",
 		"server", serverID, "zone", zone, "previousZone", *previous, "remedy", remedy)
 }
 
@@ -45,12 +49,14 @@ func (s *Service) noteZone(serverID, zone string) (*string, error) {
 	}
 	path := filepath.Join(s.opts.StateDir, zoneFile)
 	note := zoneNote{Version: zoneFileVersion, ServerID: serverID, Zone: zone}
-	if old := readZoneNote(path); old.Version == zoneFileVersion && old.ServerID == serverID {
+	old := readZoneNote(path)
+	if old.Version == zoneFileVersion && old.ServerID == serverID {
 		if old.Zone == zone {
 			return old.Previous, nil
 		}
 		note.Previous = &old.Zone
 	}
+
 	text, err := json.Marshal(note)
 	if err != nil {
 		return note.Previous, err
@@ -58,10 +64,14 @@ func (s *Service) noteZone(serverID, zone string) (*string, error) {
 	return note.Previous, os.WriteFile(path, text, 0o600)
 }
 
-// readZoneNote returns the zero value for a missing or damaged note, which costs no more than a hint.
+// readZoneNote returns the zero value for a missing or damaged note, since only a warning depends on it.
 func readZoneNote(path string) zoneNote {
+	text, err := os.ReadFile(path) //nolint:gosec // The path is a setting.
+	if err != nil {
+		return zoneNote{}
+	}
 	var note zoneNote
-	if text, err := os.ReadFile(path); err != nil || json.Unmarshal(text, &note) != nil { //nolint:gosec // The path is a setting.
+	if err := json.Unmarshal(text, &note); err != nil {
 		return zoneNote{}
 	}
 	return note

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -22,8 +23,8 @@ import (
 	"cleat/internal/volume/disk/fakehost"
 )
 
-// site is a simulated cloud on loopback with one server, on which whole drivers run.
-type site struct {
+// testbed is a simulated cloud on loopback with one server, on which whole drivers run.
+type testbed struct {
 	t       *testing.T
 	cloud   *sim.Cloud
 	server  string
@@ -35,8 +36,8 @@ type site struct {
 	sockets int
 }
 
-func newSite(t *testing.T, options sim.Options) *site {
-	s := &site{t: t, cloud: sim.New(options), host: fakehost.New(t.TempDir()), env: params{}}
+func newTestbed(t *testing.T, options sim.Options) *testbed {
+	s := &testbed{t: t, cloud: sim.New(options), host: fakehost.New(t.TempDir()), env: params{}}
 	s.dir = must(os.MkdirTemp("", "csi"))(t) // t.TempDir can be too long for a socket
 	t.Cleanup(func() { os.RemoveAll(s.dir) })
 	s.server = s.cloud.AddServer(sim.ServerSpec{Name: "node", Zone: "az2"}).ID
@@ -62,26 +63,27 @@ type running struct {
 	spec.ControllerClient
 	spec.NodeClient
 	target string
-	log    *logBook
+	log    *logBuffer
 	// stop returns what Run did.
 	stop func() error
 }
 
 // start runs a driver that must come up.
-func (s *site) start(args ...string) *running {
+func (s *testbed) start(args ...string) *running {
 	s.t.Helper()
 	return must(s.try(args...))(s.t)
 }
 
 // try runs a driver on a new socket, unless args name another endpoint, and returns when it serves or has ended.
-func (s *site) try(args ...string) (*running, error) {
+func (s *testbed) try(args ...string) (*running, error) {
 	s.sockets++
-	flags, err := parseFlags(append([]string{fmt.Sprintf("--endpoint=unix://%s/%d.sock", s.dir, s.sockets)}, append(args, "--cloud-config="+s.drive)...))
+	endpoint := fmt.Sprintf("--endpoint=unix://%s/%d.sock", s.dir, s.sockets)
+	flags, err := parseFlags(slices.Concat([]string{endpoint}, args, []string{"--cloud-config=" + s.drive}))
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	d, ended := &running{log: &logBook{}}, make(chan error, 1)
+	d, ended := &running{log: &logBuffer{}}, make(chan error, 1)
 	env := Environment{Getenv: func(key string) string { return s.env[key] }, Version: "v9.9.9", Host: s.host}
 	go func() {
 		ended <- Run(ctx, flags, env, slog.New(slog.NewTextHandler(d.log, &slog.HandlerOptions{Level: callLevel})))
@@ -99,18 +101,21 @@ func (s *site) try(args ...string) (*running, error) {
 	if strings.HasPrefix(d.target, "/") {
 		d.target = "unix://" + d.target
 	}
-	conn := must(grpc.NewClient(d.target, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))(s.t)
+	plaintext := grpc.WithTransportCredentials(insecure.NewCredentials())
+	conn := must(grpc.NewClient(d.target, plaintext, grpc.WithNoProxy()))(s.t)
 	s.t.Cleanup(func() {
 		conn.Close()
 		check(s.t, d.stop())
 	})
-	d.IdentityClient, d.ControllerClient, d.NodeClient = spec.NewIdentityClient(conn), spec.NewControllerClient(conn), spec.NewNodeClient(conn)
+	d.IdentityClient = spec.NewIdentityClient(conn)
+	d.ControllerClient = spec.NewControllerClient(conn)
+	d.NodeClient = spec.NewNodeClient(conn)
 	return d, nil
 }
 
 func parseFlags(args []string) (*Flags, error) {
 	set := pflag.NewFlagSet("csi", pflag.ContinueOnError)
-	set.SetOutput(&logBook{})
+	set.SetOutput(&logBuffer{})
 	flags := NewFlags(set)
 	if err := set.Parse(args); err != nil {
 		return nil, err
@@ -118,25 +123,25 @@ func parseFlags(args []string) (*Flags, error) {
 	return flags, flags.Validate()
 }
 
-type logBook struct {
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (l *logBook) Write(p []byte) (int, error) {
+func (l *logBuffer) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.Write(p)
 }
 
-func (l *logBook) String() string {
+func (l *logBuffer) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.String()
 }
 
 // address returns the address that was logged with a message, or nothing.
-func (l *logBook) address(message string) string {
+func (l *logBuffer) address(message string) string {
 	if found := regexp.MustCompile(message + `".* address=(\S+)`).FindStringSubmatch(l.String()); found != nil {
 		return found[1]
 	}

@@ -2,6 +2,8 @@ package volume
 
 import "context"
 
+// This file lets the doctor ask what Create would do, without creating anything.
+
 // CheckType fails as Create would for a volume type that the project lacks.
 func (s *Service) CheckType(ctx context.Context, nameOrID string) error {
 	_, err := s.findType(ctx, nameOrID)
@@ -11,7 +13,7 @@ func (s *Service) CheckType(ctx context.Context, nameOrID string) error {
 // ZoneFor returns the Cinder zone that Create would ask for, for a node in nodeZone. Empty leaves it to Cinder.
 // The error is ErrExhausted if no volume can serve that node.
 func (s *Service) ZoneFor(ctx context.Context, nodeZone string) (string, error) {
-	z, err := s.zonesFor(ctx, true)
+	z, err := s.readZones(ctx, true)
 	if err != nil {
 		return "", err
 	}
