@@ -3,6 +3,7 @@ package openstack
 import (
 	"context"
 	"net/url"
+	"time"
 
 	"cleat/internal/config"
 )
@@ -28,25 +29,44 @@ func (c *Client) AllAppCredentials() Collection {
 
 // AppCredentialsNamed returns the user's application credentials of exactly that name.
 func (c *Client) AppCredentialsNamed(ctx context.Context, name string) ([]AppCredential, error) {
-	return appCredentials[AppCredential](c.Login().UserID).list(ctx, c, url.Values{"name": {name}}, func(a AppCredential) bool { return a.Name == name })
+	hasName := func(a AppCredential) bool { return a.Name == name }
+	return appCredentials[AppCredential](c.Login().UserID).list(ctx, c, url.Values{"name": {name}}, hasName)
 }
 
 // CreateAppCredential makes a restricted credential for the project, with these of the user's roles.
-func (c *Client) CreateAppCredential(ctx context.Context, name, description string, roles []string) (AppCredential, error) {
+func (c *Client) CreateAppCredential(
+	ctx context.Context, name, description string, roles []string,
+) (AppCredential, error) {
 	var named []envelope
 	for _, role := range roles {
-		named = append(named, envelope{"name", role})
+		named = append(named, wrap("name", role))
 	}
 	return appCredentials[AppCredential](c.Login().UserID).create(ctx, c, struct {
 		Name        string     `json:"name"`
 		Description string     `json:"description"`
 		Roles       []envelope `json:"roles,omitempty"`
-	}{name, description, named})
+	}{Name: name, Description: description, Roles: named})
 }
 
 // MayCreateCredentials is false for a login by trust or by a restricted application credential, which Keystone
 // lets neither create nor delete another.
 func (c *Client) MayCreateCredentials() bool {
 	s := c.current.Load()
-	return s.global.TrustID == "" && !s.proof.restricted
+	return s.global.TrustID == "" && !s.secretInfo.restricted
+}
+
+// CredentialExpiry returns when the password, application credential or token in use stops working, or zero for never.
+// Keystone does not show that for a trust.
+func (c *Client) CredentialExpiry(ctx context.Context) (time.Time, error) {
+	s := c.current.Load()
+	if s.global.Method() == config.MethodToken {
+		return s.ExpiresAt, nil // a token that was traded for another ends with it
+	}
+	if s.secretInfo.appCredentialID == "" {
+		return s.secretInfo.passwordExpiresAt, nil
+	}
+	credential, err := appCredentials[struct {
+		ExpiresAt Time `json:"expires_at"`
+	}](s.UserID).get(ctx, c, s.secretInfo.appCredentialID)
+	return credential.ExpiresAt.Time, err
 }

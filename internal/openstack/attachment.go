@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 )
 
 type serverVolume struct {
@@ -38,12 +37,13 @@ func (c *Client) AttachVolume(ctx context.Context, serverID string, volume Volum
 	r := serverVolumes(serverID)
 	send := func(header http.Header) error {
 		return c.do(ctx, request{
-			service: Nova, method: http.MethodPost, path: r.path, header: header, body: envelope{r.key, serverVolume{volume.ID}},
+			service: Nova, method: http.MethodPost, path: r.path, header: header,
+			body:   wrap(r.key, serverVolume{VolumeID: volume.ID}),
 			action: fmt.Sprintf("attach volume %s to server %s", volume.ID, serverID), metric: "volume_attach",
 		}, nil)
 	}
 	if volume.Multiattach {
-		return c.sendAt(ctx, microversion{Nova, Version{2, 60}}, "attach a multiattach volume", send)
+		return c.sendAt(ctx, novaVersion(60), "attach a multiattach volume", send)
 	}
 	return send(nil)
 }
@@ -56,7 +56,7 @@ func (c *Client) DetachVolume(ctx context.Context, serverID, volumeID string) er
 		req.action = fmt.Sprintf("detach volume %s from server %s", volumeID, serverID)
 		return c.do(ctx, req, nil)
 	}
-	err := c.sendAt(ctx, microversion{Nova, Version{2, 20}}, "detach from a shelved server", send)
+	err := c.sendAt(ctx, novaVersion(20), "detach from a shelved server", send)
 	if errors.Is(err, ErrTooOld) {
 		return send(nil)
 	}
@@ -69,15 +69,26 @@ func (c *Client) DeleteVolumeAttachment(ctx context.Context, id string) error {
 	return c.sendAt(ctx, cinderVersion(27), "remove the attachment of a deleted server", func(header http.Header) error {
 		r := cinderResource[VolumeAttachment]("attachment")
 		r.header = header
-		return r.remove(ctx, c, id, nil)
+		return r.remove(ctx, c, id)
 	})
 }
 
-// ListsAnyPort reports whether Neutron's list of ports has an entry. It reads only the first page.
-func (c *Client) ListsAnyPort(ctx context.Context) (listed bool, err error) {
-	err = ports().pages(ctx, c, url.Values{"limit": {"1"}}, func(page []Port) bool {
-		listed = len(page) > 0
-		return false
+// ServerDisks is what decides how Nova detaches a server's volumes.
+type ServerDisks struct {
+	Status  string `json:"status"`
+	Volumes []struct {
+		ID                  string `json:"id"`
+		DeleteOnTermination bool   `json:"delete_on_termination"`
+	} `json:"os-extended-volumes:volumes_attached"`
+}
+
+// ServerDisks reads a server's status together with its volumes.
+func (c *Client) ServerDisks(ctx context.Context, id string) (disks ServerDisks, err error) {
+	err = c.sendAt(ctx, novaVersion(3), "show which volumes a server owns", func(header http.Header) error {
+		r := resource[ServerDisks](servers())
+		r.header = header
+		disks, err = r.get(ctx, c, id)
+		return err
 	})
-	return listed, err
+	return disks, err
 }

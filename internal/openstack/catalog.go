@@ -7,40 +7,27 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"cleat/internal/fault"
 )
-
-// Service is a catalog type.
-type Service string
-
-// The services that cleat uses.
-const (
-	Keystone Service = "identity"
-	Nova     Service = "compute"
-	Neutron  Service = "network"
-	Octavia  Service = "load-balancer"
-	Barbican Service = "key-manager"
-	Cinder   Service = "block-storage"
-	Glance   Service = "image"
-	Swift    Service = "object-store"
-)
-
-// Services lists those that a running cluster looks up in the catalog. Keystone never is: its entry may be stale.
-func Services() []Service { return []Service{Nova, Neutron, Octavia, Barbican, Cinder} }
-
-// catalogTypes gives the types under which a service may be listed, best first.
-func (s Service) catalogTypes() []string {
-	if s == Cinder {
-		return []string{"block-storage", "volumev3", "volumev2", "volume", "block-store"}
-	}
-	return []string{string(s)}
-}
 
 // ErrNoService marks a service that the cloud, or the configured region, does not offer.
 var ErrNoService = errors.New("service not offered")
 
+// noServiceError is ErrNoService with a message of its own.
 type noServiceError struct{ error }
 
 func (noServiceError) Is(target error) bool { return target == ErrNoService }
+
+func (e noServiceError) Unwrap() error { return e.error }
+
+// The settings that errors of this package name.
+const (
+	settingAuthURL      = "[Global] auth-url"
+	settingCAFile       = "[Global] ca-file"
+	settingEndpointType = "[Global] os-endpoint-type"
+	settingRegion       = "[Global] region"
+)
 
 // Catalog is the list of services that comes with a token.
 type Catalog []CatalogEntry
@@ -82,7 +69,8 @@ func (c Catalog) checkRegion(region string) error {
 			return nil
 		}
 	}
-	return &RegionError{region, c.Regions()}
+	unknown := &RegionError{Region: region, Offered: c.Regions()}
+	return fault.Wrap(unknown).WithSetting(settingRegion).WithFix("%s", unknown.fix())
 }
 
 // RegionError is a login that worked, for a region that the catalog does not have.
@@ -93,24 +81,44 @@ type RegionError struct {
 
 // Meant returns the region that differs only in case, or the only one. ok is false if that leaves a choice.
 func (e *RegionError) Meant() (region string, ok bool) {
-	if i := slices.IndexFunc(e.Offered, func(r string) bool { return strings.EqualFold(r, e.Region) }); i >= 0 {
-		return e.Offered[i], true
+	if region, ok := e.inOtherCase(); ok {
+		return region, true
 	}
 	return strings.Join(e.Offered, ""), len(e.Offered) <= 1
 }
 
+// inOtherCase returns the offered region that differs from the configured one only in case.
+func (e *RegionError) inOtherCase() (region string, ok bool) {
+	for _, offered := range e.Offered {
+		if strings.EqualFold(offered, e.Region) {
+			return offered, true
+		}
+	}
+	return "", false
+}
+
 func (e *RegionError) Error() string {
 	if len(e.Offered) == 0 {
-		return fmt.Sprintf("region %q is not in the catalog, whose endpoints name no region: remove [Global] region", e.Region)
+		return fmt.Sprintf("region %q is not in the catalog, whose endpoints name no region", e.Region)
 	}
-	fix := "correct [Global] region"
-	switch meant, ok := e.Meant(); {
-	case ok && strings.EqualFold(meant, e.Region):
-		fix = fmt.Sprintf("%q differs only in case; set [Global] region to %[1]q", meant)
-	case ok:
-		fix += fmt.Sprintf(" to %q", meant)
+	problem := fmt.Sprintf("region %q is not in the catalog, which has %s", e.Region, quoted(e.Offered))
+	if meant, ok := e.inOtherCase(); ok {
+		problem += fmt.Sprintf(": %q differs only in case", meant)
 	}
-	return fmt.Sprintf("region %q is not in the catalog, which has %s: %s", e.Region, quoted(e.Offered), fix)
+	return problem
+}
+
+func (e *RegionError) fix() string {
+	if meant, ok := e.inOtherCase(); ok {
+		return fmt.Sprintf("set %s to %q", settingRegion, meant)
+	}
+	switch len(e.Offered) {
+	case 0:
+		return "remove " + settingRegion
+	case 1:
+		return fmt.Sprintf("correct %s to %q", settingRegion, e.Offered[0])
+	}
+	return "correct " + settingRegion
 }
 
 // Endpoints returns a service's endpoints in one region and on one interface, the preferred one first.
@@ -126,15 +134,20 @@ func (c Catalog) Endpoints(service Service, region, iface string) ([]Endpoint, e
 	if len(all) == 0 {
 		return nil, noServiceError{fmt.Errorf("the cloud's catalog has no %s service", service)}
 	}
+
 	local := slices.DeleteFunc(slices.Clone(all), func(e Endpoint) bool { return !e.inRegion(region) })
 	if len(local) == 0 {
-		return nil, noServiceError{fmt.Errorf("region %q has no %s service; the catalog has it only in %s: check [Global] region",
-			region, service, quoted(distinct(all, Endpoint.regionName)))}
+		elsewhere := quoted(distinct(all, Endpoint.regionName))
+		err := fault.Errorf("region %q has no %s service; the catalog has it only in %s", region, service, elsewhere).
+			WithSetting(settingRegion).WithFix("check %s", settingRegion)
+		return nil, noServiceError{err}
 	}
+
 	matching := slices.DeleteFunc(slices.Clone(local), func(e Endpoint) bool { return e.Interface != iface })
 	if len(matching) == 0 {
-		return nil, fmt.Errorf("the %s service has no %q endpoint, only %s: correct [Global] os-endpoint-type",
-			service, iface, quoted(distinct(local, func(e Endpoint) string { return e.Interface })))
+		offered := quoted(distinct(local, func(e Endpoint) string { return e.Interface }))
+		return nil, fault.Errorf("the %s service has no %q endpoint, only %s", service, iface, offered).
+			WithSetting(settingEndpointType)
 	}
 	return matching, nil
 }

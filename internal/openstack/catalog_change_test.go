@@ -41,7 +41,8 @@ func noRoute(*http.Request) (*http.Response, error) { return nil, errors.New("no
 
 func webPage(status int) transportFunc {
 	return func(request *http.Request) (*http.Response, error) {
-		return &http.Response{StatusCode: status, Body: io.NopCloser(strings.NewReader("<html></html>")), Request: request}, nil
+		body := io.NopCloser(strings.NewReader("<html></html>"))
+		return &http.Response{StatusCode: status, Body: body, Request: request}, nil
 	}
 }
 
@@ -54,7 +55,8 @@ func (r *rig) mendCatalog() {
 func TestAServiceThatEntersTheCatalogIsUsed(t *testing.T) {
 	for _, service := range openstack.Services() {
 		for _, revoked := range []bool{false, true} {
-			inBubble(t, sim.Options{Catalog: sim.Without(sim.Nova, sim.Neutron, sim.Octavia, sim.Barbican, sim.Cinder)}, func(t *testing.T, r *rig) {
+			without := sim.Without(sim.Nova, sim.Neutron, sim.Octavia, sim.Barbican, sim.Cinder)
+			inBubble(t, sim.Options{Catalog: without}, func(t *testing.T, r *rig) {
 				if err := r.Reach(t.Context(), service); !errors.Is(err, openstack.ErrNoService) {
 					t.Fatalf("%s: got %v, want ErrNoService", service, err)
 				}
@@ -72,7 +74,8 @@ func TestAServiceThatEntersTheCatalogIsUsed(t *testing.T) {
 
 func TestAServiceThatMovesIsFollowed(t *testing.T) {
 	for name, old := range map[string]transportFunc{
-		"no answer": noRoute, "404": webPage(http.StatusNotFound), "503": webPage(http.StatusServiceUnavailable), "200": webPage(http.StatusOK),
+		"no answer": noRoute, "404": webPage(http.StatusNotFound), "503": webPage(http.StatusServiceUnavailable),
+		"200": webPage(http.StatusOK),
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, sim.Options{})
@@ -112,22 +115,26 @@ func TestAWriteThatMayHaveArrivedIsNotSentToTheNewURL(t *testing.T) {
 	})
 }
 
+// keepCallingMissingService makes a call every second for a period. Each must fail with ErrNoService.
+func (r *rig) keepCallingMissingService(period time.Duration) {
+	for end := time.Now().Add(period); time.Now().Before(end); {
+		if err := r.callErr(); !errors.Is(err, openstack.ErrNoService) {
+			r.t.Errorf("got %v, want ErrNoService", err)
+		}
+		time.Sleep(time.Second)
+	}
+}
+
 func TestFailingCallsReadTheCatalogAtABoundedRate(t *testing.T) {
-	for name, keystone := range map[string]sim.Fault{"answers": {}, "refuses": {Status: http.StatusForbidden}, "is silent": {Hang: true}} {
+	for name, keystone := range map[string]sim.Fault{
+		"answers": {}, "refuses": {Status: http.StatusForbidden}, "is silent": {Hang: true},
+	} {
 		inBubble(t, sim.Options{Catalog: sim.Without(sim.Neutron)}, func(t *testing.T, r *rig) {
 			r.cloud.SetHook(simtest.Always(simtest.Match(sim.Keystone, "", ""), keystone))
 			r.cloud.ResetRequests()
-			end := time.Now().Add(10 * time.Minute)
 			var callers sync.WaitGroup
 			for range 5 {
-				callers.Go(func() {
-					for time.Now().Before(end) {
-						if err := r.callErr(); !errors.Is(err, openstack.ErrNoService) {
-							t.Errorf("Keystone %s: got %v, want ErrNoService", name, err)
-						}
-						time.Sleep(time.Second)
-					}
-				})
+				callers.Go(func() { r.keepCallingMissingService(10 * time.Minute) })
 			}
 			callers.Wait()
 			if reads := len(r.cloud.Requests()); reads < 10 || reads > 20 {
@@ -151,7 +158,10 @@ func TestACatalogReadInAnOutageTakesNoServiceAway(t *testing.T) {
 }
 
 func TestOverridesTakeThePlaceOfTheCatalog(t *testing.T) {
-	lines := []string{"region=RegionOne", "os-endpoint-type=internal", "block-storage-endpoint-override=" + sim.BaseURL + "/" + string(sim.Cinder) + "/v3/%(project_id)s"}
+	lines := []string{
+		"region=RegionOne", "os-endpoint-type=internal",
+		"block-storage-endpoint-override=" + sim.BaseURL + "/" + string(sim.Cinder) + "/v3/%(project_id)s",
+	}
 	for _, service := range []sim.Service{sim.Nova, sim.Neutron, sim.Octavia, sim.Barbican, sim.Glance} {
 		lines = append(lines, string(service)+"-endpoint-override="+sim.BaseURL+"/"+string(service))
 	}
@@ -177,7 +187,8 @@ func TestAWrongOverrideIsNamedAndLeavesLoginsAlone(t *testing.T) {
 		const wrong = "-endpoint-override=http://" + retiredHost
 		r := newRig(t, sim.Options{})
 		r.retire(noRoute)
-		r.start(r.passwordConf("identity"+wrong, "network"+wrong, "object-store"+wrong+"/v1/AUTH_%(project_id)s", "block-storage"+wrong+"/v2"))
+		r.start(r.passwordConf("identity"+wrong, "network"+wrong, "object-store"+wrong+"/v1/AUTH_%(project_id)s",
+			"block-storage"+wrong+"/v2"))
 		r.wantEndpoint(openstack.Keystone, "http://"+retiredHost+"/v3")
 		r.wantEndpoint(openstack.Swift, "http://"+retiredHost+"/v1/AUTH_"+r.seed.ProjectID)
 		wantErrorText(t, r.callErr(), "[Global] network-endpoint-override")

@@ -18,7 +18,8 @@ const (
 
 // catalogReads spaces out the reads of the catalog that failing calls cause.
 type catalogReads struct {
-	turn chan struct{} // held during a read, so that callers who fail together share it; it also guards last
+	// lock is held during a read, so that callers who fail together share it. It also guards last.
+	lock chan struct{}
 	last time.Time
 }
 
@@ -61,8 +62,8 @@ func suggestsOldCatalog(err error, service Service) bool {
 // refreshCatalog reads the catalog, unless that was done lately. If the read fails, the known catalog stays in use.
 func (c *Client) refreshCatalog(ctx context.Context) {
 	select {
-	case c.catalogReads.turn <- struct{}{}:
-		defer func() { <-c.catalogReads.turn }()
+	case c.catalogReads.lock <- struct{}{}:
+		defer func() { <-c.catalogReads.lock }()
 	case <-ctx.Done():
 		return
 	}
@@ -73,15 +74,16 @@ func (c *Client) refreshCatalog(ctx context.Context) {
 	s := c.current.Load()
 	catalog, err := c.readCatalog(ctx, s)
 	c.catalogReads.last = time.Now()
-	if Is(err, Unauthorized) { // the token was revoked, which a missing service cannot tell; the next one brings a catalog
-		_, _ = c.renewed(ctx, s) // the keeper logs a failure
+	if Is(err, Unauthorized) {
+		// The token was revoked, and no call to a missing service would notice. A new token brings a new catalog.
+		_, _ = c.renewed(ctx, s) // the tokenRenewer logs a failure
 		return
 	}
 	if err != nil {
 		c.log.Debug("Could not read the catalog again", "err", err)
 		return
 	}
-	c.takeUpCatalog(s, catalog)
+	c.mergeCatalog(s, catalog)
 }
 
 // readCatalog asks at auth-url, with the token in use. Unlike a login, that cannot count against the account.
@@ -106,17 +108,21 @@ func (c *Client) readCatalog(ctx context.Context, s *session) (catalog Catalog, 
 	return catalog, err
 }
 
-// takeUpCatalog lets services enter and move, but not leave. Callers do without a service that is not offered, even as
-// a witness before they delete, and one answer in the middle of an outage is too little proof for that.
-func (c *Client) takeUpCatalog(s *session, next Catalog) {
+// mergeCatalog adopts a newly read catalog, but keeps the services that it has lost. Callers do without a service that
+// is not offered, even for the cross-check before a delete, and one answer during an outage is too little proof.
+func (c *Client) mergeCatalog(s *session, next Catalog) {
 	known := s.catalog()
-	for _, service := range append(Services(), Glance, Swift) {
+	for _, service := range catalogServices() {
 		before, errBefore := s.endpointsIn(known, service)
 		after, errAfter := s.endpointsIn(next, service)
+		wasListed, isListed := errBefore == nil, errAfter == nil
+		moved := wasListed && isListed && before[0].URL != after[0].URL
+		entered := !wasListed && isListed
+
 		switch {
-		case errAfter != nil && errBefore == nil:
+		case wasListed && !isListed:
 			next = append(next, CatalogEntry{Type: string(service), Endpoints: before})
-		case errAfter == nil && (errBefore != nil || before[0].URL != after[0].URL):
+		case entered || moved:
 			c.log.Info("The catalog has a new endpoint", "service", service)
 		}
 	}

@@ -12,13 +12,14 @@ import (
 	"cleat/internal/sim"
 )
 
-// The numbers in the names are those of the shapes in testdata/catalogs.md.
+// testdata/catalogs.md describes the shapes of real catalogs that these tests cover.
 
 // listed is a catalog entry with public endpoints in RegionOne. "/P" in a URL stands for the project.
 func listed(catalogType string, urls ...string) sim.CatalogEntry {
 	entry := sim.CatalogEntry{Type: catalogType, Endpoints: []sim.Endpoint{}}
 	for _, url := range urls {
-		entry.Endpoints = append(entry.Endpoints, endpointIn("RegionOne", "public", strings.ReplaceAll(url, "/P", "/$(project_id)s")))
+		entry.Endpoints = append(entry.Endpoints,
+			endpointIn("RegionOne", "public", strings.ReplaceAll(url, "/P", "/$(project_id)s")))
 	}
 	return entry
 }
@@ -49,7 +50,8 @@ func catalogRig(t *testing.T, pages map[string]page, entries ...sim.CatalogEntry
 		if !ok {
 			answer = page{http.StatusNotFound, "<html>Not Found</html>"}
 		}
-		return &http.Response{StatusCode: answer.status, Body: io.NopCloser(strings.NewReader(answer.body)), Request: request}, nil
+		body := io.NopCloser(strings.NewReader(answer.body))
+		return &http.Response{StatusCode: answer.status, Body: body, Request: request}, nil
 	})
 	return r
 }
@@ -65,7 +67,10 @@ func (r *rig) wantEndpoint(service openstack.Service, want string) {
 func TestCatalogEndpointChoice(t *testing.T) {
 	const cinder, nova, neutron, octavia = openstack.Cinder, openstack.Nova, openstack.Neutron, openstack.Octavia
 	type entries = []sim.CatalogEntry
-	twoRegions := entries{novaAt(endpointIn("North", "public", "https://north.test/v2.1"), endpointIn("South", "public", "https://south.test/v2.1"))}
+	twoRegions := entries{
+		novaAt(endpointIn("North", "public", "https://north.test/v2.1"),
+			endpointIn("South", "public", "https://south.test/v2.1")),
+	}
 	interfaces := entries{novaAt(
 		endpointIn("RegionOne", "admin", "https://admin.test/v2.1"),
 		endpointIn("RegionOne", "internal", "https://internal.test/v2.1"),
@@ -79,38 +84,95 @@ func TestCatalogEndpointChoice(t *testing.T) {
 		service       openstack.Service
 		want          string
 	}{
-		{"1 block-storage before volumev3", "", entries{listed("volumev3", "https://b.test/v3/P"), listed("block-storage", "https://a.test/v3")}, cinder, "https://a.test/v3"},
-		{"1 volumev3 before the rest", "", entries{listed("volume", "https://b.test/v3/P"), listed("volumev3", "https://a.test/v3/P")}, cinder, "https://a.test/v3/P"},
-		{"1 volumev2 that offers v3", "", entries{listed("volumev2", "https://a.test/v3/P")}, cinder, "https://a.test/v3/P"},
-		{"1 block-store", "", entries{listed("block-store", "https://a.test/v3/P")}, cinder, "https://a.test/v3/P"},
-		{"2 retired versions are passed over", "", entries{listed("block-storage", "https://a.test/v2/P"), listed("volume", "https://a.test/v3/P")}, cinder, "https://a.test/v3/P"},
-		{"3 names and unknown types do not count", "", entries{misnamed, listed("compute", "https://a.test/v2.1")}, nova, "https://a.test/v2.1"},
-		{"4 an entry without endpoints", "", entries{listed("block-storage"), listed("volumev3", "https://a.test/v3/P")}, cinder, "https://a.test/v3/P"},
-		{"7 region alone", "region=North", entries{novaAt(sim.Endpoint{Region: "North", Interface: "public", URL: "https://a.test/v2.1"})}, nova, "https://a.test/v2.1"},
-		{"7 region_id alone", "region=North", entries{novaAt(sim.Endpoint{RegionID: "North", Interface: "public", URL: "https://a.test/v2.1"})}, nova, "https://a.test/v2.1"},
-		{"7 neither", "", entries{novaAt(sim.Endpoint{Interface: "public", URL: "https://a.test/v2.1"})}, nova, "https://a.test/v2.1"},
-		{"9 first of several regions", "", twoRegions, nova, "https://north.test/v2.1"},
-		{"10 the configured region", "region=South", twoRegions, nova, "https://south.test/v2.1"},
-		{"11 public by default", "", interfaces, nova, "https://public.test/v2.1"},
-		{"11 internal", "os-endpoint-type=internal", interfaces, nova, "https://internal.test/v2.1"},
-		{"12 publicURL", "os-endpoint-type=publicURL", interfaces, nova, "https://public.test/v2.1"},
-		{"12 internalURL", "os-endpoint-type=internalURL", interfaces, nova, "https://internal.test/v2.1"},
-		{"12 adminURL", "os-endpoint-type=adminURL", interfaces, nova, "https://admin.test/v2.1"},
-		{"13 duplicate endpoints", "", entries{listed("compute", "https://z.test/v2.1", "https://a.test/v2.1")}, nova, "https://z.test/v2.1"},
-		{"13 duplicate entries", "", entries{listed("compute", "https://z.test/v2.1"), listed("compute", "https://a.test/v2.1")}, nova, "https://z.test/v2.1"},
-		{"15 port, prefix, slash and http", "", entries{listed("compute", "http://a.test:8774/compute/v2.1/")}, nova, "http://a.test:8774/compute/v2.1"},
-		{"15 prefix without a version", "", entries{listed("network", "https://a.test/networking/")}, neutron, "https://a.test/networking/v2.0"},
-		{"15 IPv6 host", "", entries{listed("network", "https://[2001:db8::1]:9696")}, neutron, "https://[2001:db8::1]:9696/v2.0"},
-		{"16 Nova with a project", "", entries{listed("compute", "https://a.test/v2.1/P")}, nova, "https://a.test/v2.1/P"},
-		{"16 Nova v2", "", entries{listed("compute", "https://a.test/v2/P")}, nova, "https://a.test/v2/P"},
-		{"17 Cinder with a project", "", entries{listed("volumev3", "https://a.test/volume/v3/P")}, cinder, "https://a.test/volume/v3/P"},
-		{"17 Cinder without one", "", entries{listed("volumev3", "https://a.test/volume/v3/")}, cinder, "https://a.test/volume/v3"},
-		{"18 Neutron with a version", "", entries{listed("network", "https://a.test/v2.0/")}, neutron, "https://a.test/v2.0"},
-		{"18 Octavia without a version", "", entries{listed("load-balancer", "https://a.test:9876")}, octavia, "https://a.test:9876/v2.0"},
-		{"18 Octavia v2.0", "", entries{listed("load-balancer", "https://a.test/v2.0")}, octavia, "https://a.test/v2.0"},
-		{"18 Octavia v2", "", entries{listed("load-balancer", "https://a.test/v2")}, octavia, "https://a.test/v2"},
-		{"18 Barbican without a version", "", entries{listed("key-manager", "https://a.test")}, openstack.Barbican, "https://a.test/v1"},
-		{"18 Barbican v1", "", entries{listed("key-manager", "https://a.test/v1/")}, openstack.Barbican, "https://a.test/v1"},
+		{
+			"block-storage before volumev3", "",
+			entries{listed("volumev3", "https://b.test/v3/P"), listed("block-storage", "https://a.test/v3")}, cinder,
+			"https://a.test/v3",
+		},
+		{
+			"volumev3 before the rest", "",
+			entries{listed("volume", "https://b.test/v3/P"), listed("volumev3", "https://a.test/v3/P")}, cinder,
+			"https://a.test/v3/P",
+		},
+		{"volumev2 that offers v3", "", entries{listed("volumev2", "https://a.test/v3/P")}, cinder, "https://a.test/v3/P"},
+		{"block-store", "", entries{listed("block-store", "https://a.test/v3/P")}, cinder, "https://a.test/v3/P"},
+		{
+			"retired versions are passed over", "",
+			entries{listed("block-storage", "https://a.test/v2/P"), listed("volume", "https://a.test/v3/P")}, cinder,
+			"https://a.test/v3/P",
+		},
+		{
+			"names and unknown types do not count", "", entries{misnamed, listed("compute", "https://a.test/v2.1")}, nova,
+			"https://a.test/v2.1",
+		},
+		{
+			"an entry without endpoints", "", entries{listed("block-storage"), listed("volumev3", "https://a.test/v3/P")},
+			cinder, "https://a.test/v3/P",
+		},
+		{
+			"region alone", "region=North",
+			entries{novaAt(sim.Endpoint{Region: "North", Interface: "public", URL: "https://a.test/v2.1"})}, nova,
+			"https://a.test/v2.1",
+		},
+		{
+			"region_id alone", "region=North",
+			entries{novaAt(sim.Endpoint{RegionID: "North", Interface: "public", URL: "https://a.test/v2.1"})}, nova,
+			"https://a.test/v2.1",
+		},
+		{
+			"neither", "", entries{novaAt(sim.Endpoint{Interface: "public", URL: "https://a.test/v2.1"})}, nova,
+			"https://a.test/v2.1",
+		},
+		{"first of several regions", "", twoRegions, nova, "https://north.test/v2.1"},
+		{"the configured region", "region=South", twoRegions, nova, "https://south.test/v2.1"},
+		{"public by default", "", interfaces, nova, "https://public.test/v2.1"},
+		{"internal", "os-endpoint-type=internal", interfaces, nova, "https://internal.test/v2.1"},
+		{"publicURL", "os-endpoint-type=publicURL", interfaces, nova, "https://public.test/v2.1"},
+		{"internalURL", "os-endpoint-type=internalURL", interfaces, nova, "https://internal.test/v2.1"},
+		{"adminURL", "os-endpoint-type=adminURL", interfaces, nova, "https://admin.test/v2.1"},
+		{
+			"duplicate endpoints", "", entries{listed("compute", "https://z.test/v2.1", "https://a.test/v2.1")}, nova,
+			"https://z.test/v2.1",
+		},
+		{
+			"duplicate entries", "",
+			entries{listed("compute", "https://z.test/v2.1"), listed("compute", "https://a.test/v2.1")}, nova,
+			"https://z.test/v2.1",
+		},
+		{
+			"port, prefix, slash and http", "", entries{listed("compute", "http://a.test:8774/compute/v2.1/")}, nova,
+			"http://a.test:8774/compute/v2.1",
+		},
+		{
+			"prefix without a version", "", entries{listed("network", "https://a.test/networking/")}, neutron,
+			"https://a.test/networking/v2.0",
+		},
+		{
+			"IPv6 host", "", entries{listed("network", "https://[2001:db8::1]:9696")}, neutron,
+			"https://[2001:db8::1]:9696/v2.0",
+		},
+		{"Nova with a project", "", entries{listed("compute", "https://a.test/v2.1/P")}, nova, "https://a.test/v2.1/P"},
+		{"Nova v2", "", entries{listed("compute", "https://a.test/v2/P")}, nova, "https://a.test/v2/P"},
+		{
+			"Cinder with a project", "", entries{listed("volumev3", "https://a.test/volume/v3/P")}, cinder,
+			"https://a.test/volume/v3/P",
+		},
+		{
+			"Cinder without one", "", entries{listed("volumev3", "https://a.test/volume/v3/")}, cinder,
+			"https://a.test/volume/v3",
+		},
+		{"Neutron with a version", "", entries{listed("network", "https://a.test/v2.0/")}, neutron, "https://a.test/v2.0"},
+		{
+			"Octavia without a version", "", entries{listed("load-balancer", "https://a.test:9876")}, octavia,
+			"https://a.test:9876/v2.0",
+		},
+		{"Octavia v2.0", "", entries{listed("load-balancer", "https://a.test/v2.0")}, octavia, "https://a.test/v2.0"},
+		{"Octavia v2", "", entries{listed("load-balancer", "https://a.test/v2")}, octavia, "https://a.test/v2"},
+		{
+			"Barbican without a version", "", entries{listed("key-manager", "https://a.test")}, openstack.Barbican,
+			"https://a.test/v1",
+		},
+		{"Barbican v1", "", entries{listed("key-manager", "https://a.test/v1/")}, openstack.Barbican, "https://a.test/v1"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := catalogRig(t, nil, c.catalog...)
@@ -120,12 +182,13 @@ func TestCatalogEndpointChoice(t *testing.T) {
 	}
 }
 
-func TestF31CinderV3IsChosenInAnyOrder(t *testing.T) {
+func TestCinderV3IsChosenInAnyOrder(t *testing.T) {
 	for _, catalogType := range []string{"block-storage", "volumev3"} {
 		current := listed(catalogType, "https://a.test/v3/P")
 		v1, v2 := listed("volume", "https://a.test/v1/P"), listed("volumev2", "https://a.test/v2/P")
 		for _, order := range [][]sim.CatalogEntry{
-			{current}, {current, v1, v2}, {current, v2, v1}, {v1, current, v2}, {v2, current, v1}, {v1, v2, current}, {v2, v1, current},
+			{current}, {current, v1, v2}, {current, v2, v1}, {v1, current, v2}, {v2, current, v1}, {v1, v2, current},
+			{v2, v1, current},
 		} {
 			r := catalogRig(t, nil, order...)
 			r.start(r.passwordConf())
@@ -134,33 +197,35 @@ func TestF31CinderV3IsChosenInAnyOrder(t *testing.T) {
 	}
 }
 
-func TestF31UnknownRegionIsNamedWithThoseOnOffer(t *testing.T) {
-	r := catalogRig(t, nil, novaAt(endpointIn("North", "public", "https://a.test"), endpointIn("South", "public", "https://b.test")))
+func TestUnknownRegionIsNamedWithThoseOnOffer(t *testing.T) {
+	r := catalogRig(t, nil, novaAt(endpointIn("North", "public", "https://a.test"),
+		endpointIn("South", "public", "https://b.test")))
 	wantErrorText(t, r.connect(r.passwordConf("region=West")), `"West"`, `"North", "South"`, "[Global] region")
 }
 
-func TestCatalog2OnlyRetiredCinder(t *testing.T) {
+func TestACatalogWithOnlyRetiredCinderIsNamed(t *testing.T) {
 	r := catalogRig(t, nil, listed("volume", "https://a.test/v1/P"), listed("volumev2", "https://a.test/v2/P"))
 	r.start(r.passwordConf())
 	_, err := r.Endpoint(t.Context(), openstack.Cinder)
 	wantErrorText(t, err, "Cinder v3", "https://a.test/v1/", "https://a.test/v2/")
 }
 
-func TestCatalog5And6MissingServiceLeavesTheRest(t *testing.T) {
+func TestMissingServiceLeavesTheRest(t *testing.T) {
 	r := newRig(t, sim.Options{Catalog: func(usual []sim.CatalogEntry) []sim.CatalogEntry {
 		return slices.DeleteFunc(usual, func(e sim.CatalogEntry) bool { return e.Type != "compute" && e.Type != "network" })
 	}})
 	r.start(r.passwordConf())
 	for _, service := range []openstack.Service{openstack.Octavia, openstack.Barbican, openstack.Cinder} {
 		_, err := r.Endpoint(t.Context(), service)
-		if wantErrorText(t, err, "no "+string(service)+" service"); !errors.Is(err, openstack.ErrNoService) {
+		wantErrorText(t, err, "no "+string(service)+" service")
+		if !errors.Is(err, openstack.ErrNoService) {
 			t.Errorf("%v is not ErrNoService", err)
 		}
 	}
 	r.call()
 }
 
-func TestCatalog7NullRegion(t *testing.T) {
+func TestANullRegionLeavesItToTheRegionID(t *testing.T) {
 	r := newRig(t, sim.Options{})
 	r.answerLogins(`{"project": {"id": "p"}, "catalog": [{"type": "compute", "name": null, "endpoints": [
 		{"interface": "public", "region": null, "region_id": "North", "url": "https://a.test/v2.1"}]}]}`)
@@ -171,16 +236,18 @@ func TestCatalog7NullRegion(t *testing.T) {
 // answerLogins makes Keystone accept any login, with this token.
 func (r *rig) answerLogins(token string) {
 	r.cloud.SetHook(func(sim.Request) sim.Fault {
-		return sim.Fault{Status: http.StatusCreated, Header: http.Header{"X-Subject-Token": {"canned"}}, Body: `{"token": ` + token + `}`}
+		return sim.Fault{
+			Status: http.StatusCreated, Header: http.Header{"X-Subject-Token": {"canned"}}, Body: `{"token": ` + token + `}`,
+		}
 	})
 }
 
-func TestCatalog8RegionDiffersOnlyInCase(t *testing.T) {
+func TestRegionDiffersOnlyInCase(t *testing.T) {
 	r := newRig(t, sim.Options{})
 	wantErrorText(t, r.connect(r.passwordConf("region=regionOne")), `"regionOne"`, `"RegionOne" differs only in case`)
 }
 
-func TestCatalog9WarnsOnlyOfSeveralRegions(t *testing.T) {
+func TestAnUnsetRegionWarnsOnlyIfThereAreSeveral(t *testing.T) {
 	north, south := endpointIn("North", "public", "https://a.test"), endpointIn("South", "public", "https://b.test")
 	r := catalogRig(t, nil, novaAt(north))
 	r.start(r.passwordConf())
@@ -192,28 +259,32 @@ func TestCatalog9WarnsOnlyOfSeveralRegions(t *testing.T) {
 	wantText(t, strings.Join(r.log.lines("WARN"), ""), "[Global] region is not set", "North", "South")
 }
 
-func TestCatalog10NothingIsBorrowedFromAnotherRegion(t *testing.T) {
+func TestNothingIsBorrowedFromAnotherRegion(t *testing.T) {
 	for _, service := range openstack.Services() {
-		elsewhere := sim.CatalogEntry{Type: string(service), Endpoints: []sim.Endpoint{endpointIn("North", "public", "https://a.test/v3")}}
+		elsewhere := sim.CatalogEntry{
+			Type: string(service), Endpoints: []sim.Endpoint{endpointIn("North", "public", "https://a.test/v3")},
+		}
 		r := catalogRig(t, nil, listed("image", "https://b.test"), elsewhere)
 		r.start(r.passwordConf("region=RegionOne"))
 		_, err := r.Endpoint(t.Context(), service)
-		if wantErrorText(t, err, `"RegionOne" has no `+string(service), `"North"`); !errors.Is(err, openstack.ErrNoService) {
+		wantErrorText(t, err, `"RegionOne" has no `+string(service), `"North"`)
+		if !errors.Is(err, openstack.ErrNoService) {
 			t.Errorf("%v is not ErrNoService", err)
 		}
 	}
 }
 
-func TestCatalog11MissingInterfaceIsAnError(t *testing.T) {
+func TestMissingInterfaceIsAnError(t *testing.T) {
 	r := catalogRig(t, nil, listed("compute", "https://a.test/v2.1"))
 	r.start(r.passwordConf("os-endpoint-type=internal"))
 	_, err := r.Endpoint(t.Context(), openstack.Nova)
-	if wantErrorText(t, err, `no "internal" endpoint`, `"public"`, "os-endpoint-type"); errors.Is(err, openstack.ErrNoService) {
+	wantErrorText(t, err, `no "internal" endpoint`, `"public"`, "os-endpoint-type")
+	if errors.Is(err, openstack.ErrNoService) {
 		t.Error("a wrong setting passes for a service that is not offered")
 	}
 }
 
-func TestCatalog14LoginsGoToAuthURL(t *testing.T) {
+func TestLoginsGoToAuthURL(t *testing.T) {
 	r := catalogRig(t, nil, listed("identity", "https://stale.test/v3"), listed("network", sim.BaseURL+"/network"))
 	r.start(r.passwordConf())
 	r.cloud.ExpireTokens()
@@ -223,7 +294,7 @@ func TestCatalog14LoginsGoToAuthURL(t *testing.T) {
 	}
 }
 
-func TestCatalog15PathsAreJoinedWithOneSlash(t *testing.T) {
+func TestPathsAreJoinedWithOneSlash(t *testing.T) {
 	pages := map[string]page{"http://a.test:81/networking/v2.0/routers": {http.StatusOK, `{"routers": [{"id": "r"}]}`}}
 	for _, url := range []string{"", "/", "/v2.0", "/v2.0/", "//"} {
 		r := catalogRig(t, pages, listed("network", "http://a.test:81/networking"+url))
@@ -234,7 +305,7 @@ func TestCatalog15PathsAreJoinedWithOneSlash(t *testing.T) {
 	}
 }
 
-func TestCatalog19AuthURLShapes(t *testing.T) {
+func TestEveryFormOfAuthURLLeadsToV3(t *testing.T) {
 	for given, want := range map[string]string{
 		"https://a.test:5000":          "https://a.test:5000/v3",
 		"https://a.test:5000/":         "https://a.test:5000/v3",
@@ -259,7 +330,7 @@ func TestCatalog19AuthURLShapes(t *testing.T) {
 	}
 }
 
-func TestCatalog25MissingScopeIsNotAMissingService(t *testing.T) {
+func TestMissingScopeIsNotAMissingService(t *testing.T) {
 	for name, token := range map[string]string{
 		"unscoped":      `{"user": {"id": "u"}}`,
 		"domain-scoped": `{"domain": {"id": "default"}, "catalog": [{"type": "compute", "endpoints": []}]}`,
@@ -267,14 +338,15 @@ func TestCatalog25MissingScopeIsNotAMissingService(t *testing.T) {
 		r := newRig(t, sim.Options{})
 		r.answerLogins(token)
 		err := r.connect(r.passwordConf("region=RegionOne"))
-		if wantErrorText(t, err, "not scoped to a project", "tenant-id"); !errors.Is(err, openstack.ErrNoProject) {
+		wantErrorText(t, err, "not scoped to a project", "tenant-id")
+		if !errors.Is(err, openstack.ErrNoProject) {
 			t.Errorf("%s: %v is not ErrNoProject", name, err)
 		}
 	}
 }
 
-// TestLoginMethods holds the other half of shape 26: that each new login repeats the scope.
-func TestCatalog26IsReadAgainFromEachToken(t *testing.T) {
+// TestLoginMethods checks that each new login repeats the scope.
+func TestTheCatalogIsReadAgainFromEachToken(t *testing.T) {
 	r := newRig(t, sim.Options{})
 	r.start(r.passwordConf())
 	r.cloud.Configure(func(o *sim.Options) {

@@ -48,28 +48,33 @@ type Client struct {
 	stopped  chan struct{}
 }
 
+// newClient returns a Client that has not logged in.
+func newClient(settings *config.Config, options Options) *Client {
+	c := &Client{
+		options:      options,
+		metrics:      cmp.Or(options.Metrics, NewMetrics(nil)),
+		log:          cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
+		timeout:      cmp.Or(settings.Metadata.RequestTimeout, time.Minute),
+		gates:        map[Service]*gate{},
+		discoveries:  discoveries{lock: make(chan struct{}, 1)},
+		catalogReads: catalogReads{lock: make(chan struct{}, 1), last: time.Now()},
+		renewals:     make(chan renewal),
+		stopped:      make(chan struct{}),
+	}
+	for _, info := range serviceTable {
+		c.gates[info.service] = newGate()
+	}
+	return c
+}
+
 // Connect logs in. The Client then keeps its token fresh until Close; ctx limits only the first login.
 func Connect(ctx context.Context, settings *config.Config, options Options) (*Client, error) {
-	c := &Client{
-		options: options, metrics: cmp.Or(options.Metrics, NewMetrics(nil)),
-		log:      cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
-		timeout:  cmp.Or(settings.Metadata.RequestTimeout, time.Minute),
-		gates:    map[Service]*gate{Keystone: newGate(), Glance: newGate(), Swift: newGate()},
-		renewals: make(chan renewal), stopped: make(chan struct{}),
-	}
-	c.discoveries.turn = make(chan struct{}, 1)
-	c.catalogReads = catalogReads{turn: make(chan struct{}, 1), last: time.Now()}
-	for _, service := range Services() {
-		c.gates[service] = newGate()
-	}
-	files, err := readPEMFiles(settings.Global)
+	c := newClient(settings, options)
+	cred, err := c.readCredential(settings.Global)
 	if err != nil {
 		return nil, err
 	}
-	cred, err := c.newCredential(settings.Global, files)
-	if err != nil {
-		return nil, err
-	}
+
 	first, err := c.login(ctx, cred)
 	if err != nil {
 		cred.http.CloseIdleConnections()
@@ -79,8 +84,10 @@ func Connect(ctx context.Context, settings *config.Config, options Options) (*Cl
 	for _, warning := range first.Warnings {
 		c.log.Warn("Check the cloud configuration", "warning", warning)
 	}
+
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go (&keeper{Client: c, started: settings}).run(ctx)
+	renewer := &tokenRenewer{Client: c, started: settings}
+	go renewer.run(ctx)
 	return c, nil
 }
 
@@ -102,6 +109,7 @@ func (c *Client) Login() Login {
 // ProjectID is the project of every call. It never changes.
 func (c *Client) ProjectID() string { return c.current.Load().ProjectID }
 
+// use makes a session the one with which all further requests are sent.
 func (c *Client) use(next *session) {
 	previous := c.current.Swap(next)
 	if previous != nil && previous.credential != next.credential {

@@ -51,5 +51,16 @@ func (c *Client) Exists(ctx context.Context, kind Collection, id string) (bool, 
 
 // Delete asks for an item's deletion. One that is gone already counts as deleted.
 func (c *Client) Delete(ctx context.Context, kind Collection, id string) error {
-	return kind.remove(ctx, c, id, nil)
+	return kind.remove(ctx, c, id)
+}
+
+// DeleteOrFail is Delete, but fails with NotFound if the service denies the item.
+func (c *Client) DeleteOrFail(ctx context.Context, kind Collection, id string) error {
+	return kind.removeOrFail(ctx, c, id, nil)
+}
+
+// Listed reports whether a collection's list has an item.
+func (c *Client) Listed(ctx context.Context, kind Collection, id string) (bool, error) {
+	found, err := resource[Ref](kind.resource).list(ctx, c, nil, func(item Ref) bool { return item.ID == id })
+	return len(found) > 0, err
 }

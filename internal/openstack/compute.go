@@ -36,14 +36,20 @@ type ServerAddress struct {
 // Floating tells a floating IP from a fixed one.
 func (a ServerAddress) Floating() bool { return a.Type == "floating" }
 
-// Flavor is a size of server. Inside a Server it has only its ID.
+// Flavor says how large a server is. Inside a Server it has only its ID.
 type Flavor struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
 }
 
 func servers(path ...string) resource[Server] {
-	return resource[Server]{service: Nova, path: append([]string{"servers"}, path...), key: "server", noun: "server", metric: "server"}
+	return resource[Server]{
+		service: Nova, path: append([]string{"servers"}, path...), key: "server", noun: "server", metric: "server",
+	}
+}
+
+func flavors[T any]() resource[T] {
+	return resource[T]{service: Nova, path: []string{"flavors"}, key: "flavor", noun: "flavor", metric: "flavor"}
 }
 
 // Server reads one server.
@@ -65,5 +71,18 @@ func (c *Client) ServersNamed(ctx context.Context, pattern string, keep func(Ser
 
 // Flavor reads one flavor.
 func (c *Client) Flavor(ctx context.Context, id string) (Flavor, error) {
-	return resource[Flavor]{service: Nova, path: []string{"flavors"}, key: "flavor", noun: "flavor", metric: "flavor"}.get(ctx, c, id)
+	return flavors[Flavor]().get(ctx, c, id)
+}
+
+// FlavorDetail is a flavor with its dimensions.
+type FlavorDetail struct {
+	Flavor
+	VCPUs  int `json:"vcpus"`
+	RAMMB  int `json:"ram"`
+	DiskGB int `json:"disk"`
+}
+
+// Flavors returns the flavors that the project may use.
+func (c *Client) Flavors(ctx context.Context) ([]FlavorDetail, error) {
+	return flavors[FlavorDetail]().detailed().list(ctx, c, nil, nil)
 }

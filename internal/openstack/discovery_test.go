@@ -19,26 +19,34 @@ func (r *rig) wantVersion(service openstack.Service, want string) {
 }
 
 func TestCatalogVersionDocuments(t *testing.T) {
-	const list = `{"versions": [{"id": "v2.0", "status": "SUPPORTED", "version": ""}, {"id": "v2.1", "status": "CURRENT", "version": "2.93"}]}`
+	const list = `{"versions": [{"id": "v2.0", "status": "SUPPORTED", "version": ""},
+		{"id": "v2.1", "status": "CURRENT", "version": "2.93"}]}`
 	for _, c := range []struct {
 		name, url string
 		root      page
 		want      string
 	}{
-		{"16 v2 ignores microversions", "/v2/P", page{200, list}, "2.0"},
-		{"22 list", "/v2.1", page{200, list}, "2.93"},
-		{"22 list with status 300", "/v2.1", page{300, list}, "2.93"},
-		{"22 values", "/v2.1", page{300, `{"versions": {"values": [{"id": "v2.14", "status": "stable"}]}}`}, "2.14"},
-		{"22 single", "/v2.1", page{200, `{"version": {"id": "v2.1", "status": "current", "version": "2.60"}}`}, "2.60"},
-		{"22 numbers, not text", "/v2.1", page{200, `{"versions": [{"id": "v2.10", "status": "Supported"}, {"id": "v2.9", "status": "STABLE"}]}`}, "2.10"},
-		{"22 experimental and other majors", "/v2.1", page{200, `{"versions": [{"id": "v2.2"}, {"id": "v2.3", "status": "EXPERIMENTAL"}, {"id": "v3.0"}]}`}, "2.2"},
-		{"23 the project is stripped", "/v2.1/P", page{200, list}, "2.93"},
-		{"24 unauthorized", "/v2.1", page{401, `{"error": {"code": 401, "message": "no"}}`}, "2.1"},
-		{"24 not found", "/v2.1", page{404, ""}, "2.1"},
-		{"24 HTML", "/v2.1/P", page{200, "<html>Welcome</html>"}, "2.1"},
+		{"v2 ignores microversions", "/v2/P", page{200, list}, "2.0"},
+		{"list", "/v2.1", page{200, list}, "2.93"},
+		{"list with status 300", "/v2.1", page{300, list}, "2.93"},
+		{"values", "/v2.1", page{300, `{"versions": {"values": [{"id": "v2.14", "status": "stable"}]}}`}, "2.14"},
+		{"single", "/v2.1", page{200, `{"version": {"id": "v2.1", "status": "current", "version": "2.60"}}`}, "2.60"},
+		{
+			"numbers, not text", "/v2.1",
+			page{200, `{"versions": [{"id": "v2.10", "status": "Supported"}, {"id": "v2.9", "status": "STABLE"}]}`}, "2.10",
+		},
+		{
+			"experimental and other majors", "/v2.1",
+			page{200, `{"versions": [{"id": "v2.2"}, {"id": "v2.3", "status": "EXPERIMENTAL"}, {"id": "v3.0"}]}`}, "2.2",
+		},
+		{"the project is stripped", "/v2.1/P", page{200, list}, "2.93"},
+		{"unauthorized", "/v2.1", page{401, `{"error": {"code": 401, "message": "no"}}`}, "2.1"},
+		{"not found", "/v2.1", page{404, ""}, "2.1"},
+		{"HTML", "/v2.1/P", page{200, "<html>Welcome</html>"}, "2.1"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			r := catalogRig(t, map[string]page{"https://a.test/compute/": c.root}, listed("compute", "https://a.test/compute"+c.url))
+			r := catalogRig(t, map[string]page{"https://a.test/compute/": c.root},
+				listed("compute", "https://a.test/compute"+c.url))
 			r.start(r.passwordConf())
 			r.wantVersion(openstack.Nova, c.want)
 			r.wantEndpoint(openstack.Nova, "https://a.test/compute"+c.url)
@@ -46,7 +54,7 @@ func TestCatalogVersionDocuments(t *testing.T) {
 	}
 }
 
-func TestCatalog17And20CinderIsDiscoveredButItsLinksAreNotBelieved(t *testing.T) {
+func TestCinderIsDiscoveredButItsLinksAreNotBelieved(t *testing.T) {
 	for _, c := range []struct{ url, microversion, want string }{
 		{"", "3.70", "/v3"},
 		{"", "3.60", "/v3/P"},
@@ -54,13 +62,14 @@ func TestCatalog17And20CinderIsDiscoveredButItsLinksAreNotBelieved(t *testing.T)
 	} {
 		document := `{"versions": [{"id": "v3.0", "status": "CURRENT", "version": "` + c.microversion +
 			`", "links": [{"rel": "self", "href": "http://backend.test:8776/v3/"}]}]}`
-		r := catalogRig(t, map[string]page{"https://a.test/volume/": {300, document}}, listed("block-storage", "https://a.test/volume"+c.url))
+		r := catalogRig(t, map[string]page{"https://a.test/volume/": {300, document}},
+			listed("block-storage", "https://a.test/volume"+c.url))
 		r.start(r.passwordConf())
 		r.wantEndpoint(openstack.Cinder, "https://a.test/volume"+c.want)
 	}
 }
 
-func TestCatalog20And21AdvertisedHostIsNeverCalled(t *testing.T) {
+func TestAdvertisedHostIsNeverCalled(t *testing.T) {
 	r := newRig(t, sim.Options{AdvertisedURL: "https://backend.test:81/wrong", PageSize: 1})
 	r.options.Transport = transportFunc(func(request *http.Request) (*http.Response, error) {
 		if !strings.HasPrefix(request.URL.String(), sim.BaseURL+"/") {
@@ -99,7 +108,8 @@ func TestVersionIsRememberedThroughAnOutage(t *testing.T) {
 
 func TestOneErrorPageDoesNotPassForAnOldCloud(t *testing.T) {
 	inBubble(t, sim.Options{}, func(_ *testing.T, r *rig) {
-		r.cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Nova, "", ""), sim.Fault{Status: http.StatusNotFound, Body: "<html>Not Found</html>"}))
+		r.cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Nova, "", ""),
+			sim.Fault{Status: http.StatusNotFound, Body: "<html>Not Found</html>"}))
 		r.wantVersion(openstack.Nova, "2.93")
 	})
 }

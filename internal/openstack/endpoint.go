@@ -3,6 +3,7 @@ package openstack
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"regexp"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 )
 
 // serviceURL is a URL taken apart at its version: https://host/volume, v3, and a project ID.
@@ -21,15 +23,18 @@ var versionSegment = regexp.MustCompile(`^v\d+(\.\d+)?$`)
 
 func parseServiceURL(raw string) (serviceURL, error) {
 	parsed, err := url.Parse(strings.TrimSpace(raw))
-	if err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https") || parsed.User != nil {
+	isHTTP := err == nil && slices.Contains([]string{"http", "https"}, parsed.Scheme)
+	if !isHTTP || parsed.Host == "" || parsed.User != nil {
 		// The text is left out, because it may hold a password.
-		return serviceURL{}, fmt.Errorf("it is not of the form https://HOST[:PORT][/PATH]")
+		return serviceURL{}, errors.New("it is not of the form https://HOST[:PORT][/PATH]")
 	}
+
 	origin := parsed.Scheme + "://" + parsed.Host
 	segments := strings.FieldsFunc(parsed.EscapedPath(), func(r rune) bool { return r == '/' })
 	for i, segment := range slices.Backward(segments) {
 		if versionSegment.MatchString(segment) && i >= len(segments)-2 {
-			return serviceURL{joinURL(origin, segments[:i]...), segment, strings.Join(segments[i+1:], "/")}, nil
+			root, rest := joinURL(origin, segments[:i]...), strings.Join(segments[i+1:], "/")
+			return serviceURL{root: root, version: segment, rest: rest}, nil
 		}
 	}
 	return serviceURL{root: joinURL(origin, segments...)}, nil
@@ -79,13 +84,19 @@ func (s *session) override(service Service) string {
 func EndpointKey(global config.Global, service Service) string {
 	switch {
 	case global.Overrides.Of(string(service)) != "":
-		return config.OverrideKey(string(service))
+		return service.overrideKey()
 	case service == Keystone:
 		return "auth-url"
 	}
 	return "os-endpoint-type"
 }
 
+// endpointSetting is the full name of EndpointKey.
+func (s *session) endpointSetting(service Service) string {
+	return "[Global] " + EndpointKey(s.global, service)
+}
+
+// resolve returns the URL, with its version, under which a session calls a service.
 func (c *Client) resolve(ctx context.Context, s *session, service Service) (serviceURL, error) {
 	if service == Keystone && s.override(Keystone) == "" {
 		return s.identity, nil
@@ -101,8 +112,7 @@ func (c *Client) resolve(ctx context.Context, s *session, service Service) (serv
 	if err != nil {
 		return serviceURL{}, fmt.Errorf("the catalog's URL of the %s service is unusable: %w", service, err)
 	}
-	usual := map[Service]string{Keystone: "v3", Nova: "v2.1", Neutron: "v2.0", Octavia: "v2.0", Barbican: "v1", Glance: "v2"}
-	base.version = cmp.Or(base.version, usual[service])
+	base.version = cmp.Or(base.version, service.Info().usualVersion)
 	return base, nil
 }
 
@@ -116,30 +126,41 @@ func (c *Client) resolveBlockStorage(ctx context.Context, s *session, endpoints 
 			continue
 		}
 		found = append(found, base.String())
+
+		if base.version == "" {
+			base, err = c.discoverBlockStorage(ctx, s, base)
+			discoveryErr = cmp.Or(discoveryErr, err)
+		}
 		if strings.HasPrefix(base.version, "v3") {
 			return base, nil
 		}
-		if base.version != "" {
-			continue
-		}
-		if root, ok := strings.CutSuffix(base.root, "/"+s.ProjectID); ok {
-			base.root, base.rest = root, s.ProjectID
-		}
-		offered, err := c.discover(ctx, s, Cinder, base.root)
-		discoveryErr = cmp.Or(discoveryErr, err)
-		if highest := offered.highest("v3"); highest.Major == 3 {
-			base.version = "v3"
-			if !highest.AtLeast(3, 67) { // until then Cinder's URLs need the project
-				base.rest = s.ProjectID
-			}
-			return base, nil
-		}
 	}
+
 	if discoveryErr != nil {
 		return serviceURL{}, discoveryErr
 	}
 	if s.override(Cinder) != "" {
-		return serviceURL{}, fmt.Errorf("volumes need Cinder v3, which is not at %s: correct [Global] %s", quoted(found), EndpointKey(s.global, Cinder))
+		return serviceURL{}, fault.Errorf("volumes need Cinder v3, which is not at %s", quoted(found)).
+			WithSetting(s.endpointSetting(Cinder))
 	}
-	return serviceURL{}, noServiceError{fmt.Errorf("volumes need Cinder v3, but the catalog offers only %s", quoted(found))}
+	err := fmt.Errorf("volumes need Cinder v3, but the catalog offers only %s", quoted(found))
+	return serviceURL{}, noServiceError{err}
+}
+
+// discoverBlockStorage completes a URL that names no version. The version stays empty unless Cinder offers v3 there.
+func (c *Client) discoverBlockStorage(ctx context.Context, s *session, base serviceURL) (serviceURL, error) {
+	if root, ok := strings.CutSuffix(base.root, "/"+s.ProjectID); ok {
+		base.root, base.rest = root, s.ProjectID
+	}
+	offered, err := c.discover(ctx, s, Cinder, base.root)
+	highest := offered.highest("v3")
+	if err != nil || highest.Major != 3 {
+		return base, err
+	}
+
+	base.version = "v3"
+	if !highest.AtLeast(3, 67) { // until then Cinder's URLs need the project
+		base.rest = s.ProjectID
+	}
+	return base, nil
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"cleat/internal/fault"
 )
 
 // Kind sorts failures by what a caller can do about them.
@@ -28,7 +30,7 @@ const (
 	Unavailable  Kind = "unavailable"
 )
 
-// Error is a request that failed.
+// Error is a request that failed. If it has a fix, it wraps a *fault.Error with the same message.
 type Error struct {
 	Kind    Kind
 	Action  string // "get server 1234"
@@ -39,7 +41,8 @@ type Error struct {
 	Type      string
 	Message   string
 	RequestID string
-	Fix       string
+	// Fix says what a user can do, and Setting names the setting that it concerns. Unwrap offers both as a fault.Error.
+	Fix, Setting string
 	// Date is the time of the answer by the cloud's clock, or zero if it gave none.
 	Date time.Time
 	// Uncertain marks a write that may have taken effect.
@@ -47,29 +50,45 @@ type Error struct {
 	cause     error
 }
 
-func (e *Error) Error() string {
-	var text strings.Builder
-	if e.Status == 0 {
-		fmt.Fprintf(&text, "%s: no answer from the %s service", e.Action, e.Service)
-	} else {
-		fmt.Fprintf(&text, "%s: the %s service answered %d", e.Action, e.Service, e.Status)
+func (e *Error) Error() string { return e.asFault().Error() }
+
+// Unwrap leads to the cause, through a *fault.Error if there is a fix.
+func (e *Error) Unwrap() error {
+	if e.Fix == "" {
+		return e.cause
 	}
-	if e.Type != "" {
-		text.WriteString(" " + e.Type)
-	}
-	if e.Message != "" {
-		text.WriteString(": " + strings.TrimSuffix(e.Message, "."))
-	}
-	if e.RequestID != "" {
-		text.WriteString(" (request " + e.RequestID + ")")
-	}
-	if e.Fix != "" {
-		text.WriteString("; " + e.Fix)
-	}
-	return text.String()
+	return e.asFault()
 }
 
-func (e *Error) Unwrap() error { return e.cause }
+// Cause returns the failure of the connection, or nil if there was none.
+func (e *Error) Cause() error { return e.cause }
+
+func (e *Error) asFault() *fault.Error {
+	return &fault.Error{Err: requestProblem{failure: e}, Setting: e.Setting, Fix: e.Fix}
+}
+
+// requestProblem is an Error without its fix.
+type requestProblem struct{ failure *Error }
+
+func (p requestProblem) Unwrap() error { return p.failure.cause }
+
+func (p requestProblem) Error() string {
+	e := p.failure
+	text := fmt.Sprintf("%s: the %s service answered %d", e.Action, e.Service, e.Status)
+	if e.Status == 0 {
+		text = fmt.Sprintf("%s: no answer from the %s service", e.Action, e.Service)
+	}
+	if e.Type != "" {
+		text += " " + e.Type
+	}
+	if e.Message != "" {
+		text += ": " + strings.TrimSuffix(e.Message, ".")
+	}
+	if e.RequestID != "" {
+		text += " (request " + e.RequestID + ")"
+	}
+	return text
+}
 
 // Is reports whether err holds a failed request of that kind.
 func Is(err error, kind Kind) bool {
@@ -131,14 +150,17 @@ func refusal(req request, answer *response) *Error {
 		failure.Date = date
 	}
 
+	// Swift's errors are HTML like a gateway's, so only its header tells them apart.
+	fromSwift := req.service == Swift && answer.header.Get("X-Trans-Id") != ""
+	objectIsMissing := own && req.service.namesMissingObject(faultType, message)
 	switch {
-	case failure.Kind == NotFound && req.service == Swift && answer.header.Get("X-Trans-Id") != "":
-		// Swift's errors are HTML; the header is its signature.
-	case failure.Kind == NotFound && (!own || !namesMissingObject(req.service, faultType, message)):
+	case failure.Kind == NotFound && !objectIsMissing && !fromSwift:
 		failure.Kind = Unavailable
-		failure.Fix = "this is not the service's own word that an object is missing: check its URL and any gateway in front of it"
+		failure.Fix = "this is not the service's own word that an object is missing: " +
+			"check its URL and any gateway in front of it"
 	case answer.status >= http.StatusMultipleChoices && answer.status < http.StatusBadRequest:
-		failure.Fix = fmt.Sprintf("a redirect to %q is not followed: correct the service's URL", answer.header.Get("Location"))
+		target := answer.header.Get("Location")
+		failure.Fix = fmt.Sprintf("a redirect to %q is not followed: correct the service's URL", target)
 	case failure.Kind == Quota:
 		failure.Fix = "free some, or ask the cloud's operator for a larger quota"
 	case failure.Kind == Denied:
@@ -148,17 +170,24 @@ func refusal(req request, answer *response) *Error {
 }
 
 // namesMissingObject tells "no such object" from "no such URL", which a wrong endpoint answers to everything.
-func namesMissingObject(service Service, faultType, message string) bool {
-	generic := strings.HasPrefix(message, "The resource could not be found") || strings.EqualFold(message, "Not Found")
-	switch service {
-	case Nova, Cinder:
-		return faultType == "itemNotFound" && !generic
-	case Neutron:
-		return faultType != "" && faultType != "HTTPNotFound"
-	default:
-		return !generic
+func (s Service) namesMissingObject(faultType, message string) bool {
+	if recognise := s.Info().isMissingObject; recognise != nil {
+		return recognise(faultType, message)
 	}
+	return !isGenericNotFound(message)
 }
+
+func isGenericNotFound(message string) bool {
+	return strings.HasPrefix(message, "The resource could not be found") || strings.EqualFold(message, "Not Found")
+}
+
+// isItemNotFound recognises a missing object of Nova and the services that stem from it.
+func isItemNotFound(faultType, message string) bool {
+	return faultType == "itemNotFound" && !isGenericNotFound(message)
+}
+
+// isTypedNotFound recognises a missing object of Neutron, which has a type for each kind, such as "PortNotFound".
+func isTypedNotFound(faultType, _ string) bool { return faultType != "" && faultType != "HTTPNotFound" }
 
 func kindOf(status int, faultType, message string) Kind {
 	text := strings.ToLower(faultType + " " + message)
@@ -205,7 +234,9 @@ func printable(text string, secrets []string) string {
 			}
 		}
 	}
-	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+
+	words := strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })
+	text = strings.Join(words, " ")
 	if len(text) > maxMessageLength {
 		text = text[:maxMessageLength] + "…"
 	}

@@ -16,7 +16,7 @@ type FloatingIP struct {
 	FixedIP     netip.Addr `json:"fixed_ip_address"`
 	Description string     `json:"description"`
 	Revision    int        `json:"revision_number"`
-	CreatedAt   utcTime    `json:"created_at"`
+	CreatedAt   Time       `json:"created_at"`
 }
 
 // NewFloatingIP is a floating IP to allocate. With PortID it is attached by the same request, or not made at all.
@@ -30,7 +30,9 @@ type NewFloatingIP struct {
 }
 
 func floatingIPs() resource[FloatingIP] {
-	return resource[FloatingIP]{service: Neutron, path: []string{"floatingips"}, key: "floatingip", noun: "floating IP", metric: "floating_ip"}
+	return resource[FloatingIP]{
+		service: Neutron, path: []string{"floatingips"}, key: "floatingip", noun: "floating IP", metric: "floating_ip",
+	}
 }
 
 // FloatingIPs returns the project's floating IPs.
@@ -57,7 +59,8 @@ func (c *Client) AttachFloatingIP(ctx context.Context, f FloatingIP, portID stri
 
 // DescribeFloatingIP replaces the description.
 func (c *Client) DescribeFloatingIP(ctx context.Context, f FloatingIP, description string) error {
-	_, err := c.UpdateFloatingIP(ctx, f, FloatingIPChange{PortID: f.PortID, FixedIP: f.FixedIP, Description: description})
+	change := FloatingIPChange{PortID: f.PortID, FixedIP: f.FixedIP, Description: description}
+	_, err := c.UpdateFloatingIP(ctx, f, change)
 	return err
 }
 

@@ -27,6 +27,7 @@ type gate struct {
 
 func newGate() *gate { return &gate{slots: make(chan struct{}, maxInFlight)} }
 
+// enter waits for a free slot and for the end of any pause. If it succeeds, the caller must leave.
 func (g *gate) enter(ctx context.Context) error {
 	select {
 	case g.slots <- struct{}{}:
@@ -40,7 +41,7 @@ func (g *gate) enter(ctx context.Context) error {
 		if pause <= 0 {
 			return nil
 		}
-		if sleep.For(ctx, pause) != nil {
+		if err := sleep.For(ctx, pause); err != nil {
 			g.leave()
 			return ctx.Err()
 		}
@@ -49,7 +50,7 @@ func (g *gate) enter(ctx context.Context) error {
 
 func (g *gate) leave() { <-g.slots }
 
-// obey takes up the pause that an answer asks for, and reports whether the request was throttled.
+// obey starts the pause that an answer asks for, and reports whether the request was throttled.
 func (g *gate) obey(answer *response, attempt int) bool {
 	throttled := answer.status == http.StatusTooManyRequests
 	if !throttled && answer.status != http.StatusServiceUnavailable {

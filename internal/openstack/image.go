@@ -44,7 +44,8 @@ func (c *Client) OfferedImagesNamed(ctx context.Context, name string) ([]Image, 
 	)
 }
 
-// imagesNamed returns each image of a name once that passes any of the filters. A filter that Glance refuses finds none.
+// imagesNamed returns the images of a name that pass any of the filters, each once.
+// A filter that Glance refuses finds none.
 func (c *Client) imagesNamed(ctx context.Context, name string, filters ...url.Values) ([]Image, error) {
 	var found []Image
 	for _, filter := range filters {
@@ -83,7 +84,8 @@ func (c *Client) listImages(ctx context.Context, filter url.Values) ([]Image, er
 		if page.Images == nil {
 			return nil, unreadable(req, errors.New(`no "images" in it`))
 		}
-		if all = append(all, *page.Images...); page.Next == "" || len(*page.Images) == 0 {
+		all = append(all, *page.Images...)
+		if page.Next == "" || len(*page.Images) == 0 {
 			return all, nil
 		}
 		next, err := queryOfLink(page.Next, filter)
@@ -97,7 +99,10 @@ func (c *Client) listImages(ctx context.Context, filter url.Values) ([]Image, er
 
 // Image reads one image.
 func (c *Client) Image(ctx context.Context, id string) (image Image, err error) {
-	req := request{service: Glance, method: http.MethodGet, path: []string{"images", id}, action: "get image " + id, metric: "image_get"}
+	req := request{
+		service: Glance, method: http.MethodGet, path: []string{"images", id},
+		action: "get image " + id, metric: "image_get",
+	}
 	err = c.do(ctx, req, &image)
 	return image, err
 }

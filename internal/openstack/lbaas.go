@@ -15,11 +15,12 @@ type LBaaS struct {
 }
 
 // LBaaS returns that API as served by Octavia or by Neutron.
-func (c *Client) LBaaS(service Service) LBaaS { return LBaaS{c, service} }
+func (c *Client) LBaaS(service Service) LBaaS { return LBaaS{client: c, service: service} }
 
-// Octavia tells it from Neutron's extension.
+// Octavia reports whether Octavia serves the API, and not Neutron's extension.
 func (a LBaaS) Octavia() bool { return a.service == Octavia }
 
+// via addresses one of Octavia's resources to the service that serves the API.
 func via[T any](a LBaaS, r resource[T]) resource[T] {
 	r.service = a.service
 	return r
@@ -45,13 +46,15 @@ func (a LBaaS) LoadBalancers(ctx context.Context) ([]LoadBalancer, error) {
 	if a.Octavia() {
 		return a.client.LoadBalancers(ctx)
 	}
-	return via(a, loadBalancers()).list(ctx, a.client, nil, func(b LoadBalancer) bool { return a.client.owns(b.ProjectID, b.TenantID) })
+	inProject := func(b LoadBalancer) bool { return a.client.owns(b.ProjectID, b.TenantID) }
+	return via(a, loadBalancers()).list(ctx, a.client, nil, inProject)
 }
 
 // LoadBalancer returns one load balancer, or nil if the service says that it is gone.
 func (a LBaaS) LoadBalancer(ctx context.Context, id string) (*LoadBalancer, error) {
 	b, err := via(a, loadBalancers()).get(ctx, a.client, id)
-	if Is(err, NotFound) || err == nil && b.Status == ProvisioningDeleted {
+	shownAsDeleted := err == nil && b.Status == ProvisioningDeleted
+	if Is(err, NotFound) || shownAsDeleted {
 		return nil, nil
 	}
 	if err != nil {
@@ -78,7 +81,7 @@ type ListenerTree struct {
 	Members []Member
 }
 
-// ListenerTrees reads all that a load balancer serves.
+// ListenerTrees reads the listeners of a load balancer, each with its pool and members.
 func (a LBaaS) ListenerTrees(ctx context.Context, b LoadBalancer) ([]ListenerTree, error) {
 	if len(b.Listeners) == 0 {
 		return nil, nil
@@ -87,52 +90,68 @@ func (a LBaaS) ListenerTrees(ctx context.Context, b LoadBalancer) ([]ListenerTre
 	if a.Octavia() {
 		filter = a.client.childQuery([]string{b.ID})
 	}
-	allPools, err := via(a, pools()).list(ctx, a.client, filter, func(p Pool) bool { return p.Status != ProvisioningDeleted })
+	exists := func(p Pool) bool { return p.Status != ProvisioningDeleted }
+	allPools, err := via(a, pools()).list(ctx, a.client, filter, exists)
 	if err != nil {
 		return nil, err
 	}
-	var branches []ListenerTree
+
+	var trees []ListenerTree
 	for _, ref := range b.Listeners {
-		var branch ListenerTree
-		if branch.Listener, err = via(a, listeners()).get(ctx, a.client, ref.ID); Is(err, NotFound) {
+		listener, err := a.ReadListener(ctx, ref.ID)
+		if Is(err, NotFound) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
-		if i := slices.IndexFunc(allPools, func(p Pool) bool {
-			return p.ID == branch.Listener.PoolID || branch.Listener.PoolID == "" && slices.Contains(p.Listeners, ref)
-		}); i >= 0 {
-			branch.Pool = allPools[i]
-			if branch.Members, err = a.Members(ctx, branch.Pool.ID); err != nil {
+
+		tree := ListenerTree{Listener: listener}
+		if i := slices.IndexFunc(allPools, listener.forwardsTo); i >= 0 {
+			tree.Pool = allPools[i]
+			tree.Members, err = a.Members(ctx, tree.Pool.ID)
+			if err != nil {
 				return nil, err
 			}
 		}
-		branches = append(branches, branch)
+		trees = append(trees, tree)
 	}
-	return branches, nil
+	return trees, nil
+}
+
+// forwardsTo reports whether a pool is the listener's. If the listener names none, the pool's own record counts.
+func (l Listener) forwardsTo(pool Pool) bool {
+	if l.PoolID != "" {
+		return pool.ID == l.PoolID
+	}
+	return slices.Contains(pool.Listeners, Ref{ID: l.ID})
 }
 
 // Members returns the members of a pool.
 func (a LBaaS) Members(ctx context.Context, poolID string) ([]Member, error) {
-	return via(a, members(poolID)).list(ctx, a.client, nil, func(m Member) bool { return m.Status != ProvisioningDeleted })
+	exists := func(m Member) bool { return m.Status != ProvisioningDeleted }
+	return via(a, members(poolID)).list(ctx, a.client, nil, exists)
 }
 
 // CreateTCPListener adds a listener. Only Octavia takes allowed ranges.
-func (a LBaaS) CreateTCPListener(ctx context.Context, loadBalancerID, name string, port int, allowed []netip.Prefix) error {
+func (a LBaaS) CreateTCPListener(
+	ctx context.Context, loadBalancerID, name string, port int, allowed []netip.Prefix,
+) error {
 	fields := struct {
 		LoadBalancerID string         `json:"loadbalancer_id"`
 		Name           string         `json:"name"`
 		Protocol       string         `json:"protocol"`
 		Port           int            `json:"protocol_port"`
 		Allowed        []netip.Prefix `json:"allowed_cidrs,omitempty"`
-	}{loadBalancerID, name, "TCP", port, allowed}
+	}{LoadBalancerID: loadBalancerID, Name: name, Protocol: "TCP", Port: port, Allowed: allowed}
 	_, err := via(a, listeners()).create(ctx, a.client, fields)
 	return err
 }
 
 // CreateTCPPool gives a listener its pool.
 func (a LBaaS) CreateTCPPool(ctx context.Context, listenerID, name, method string) error {
-	_, err := via(a, pools()).create(ctx, a.client, NewPool{ListenerID: listenerID, Name: name, Protocol: "TCP", Method: method})
+	pool := NewPool{ListenerID: listenerID, Name: name, Protocol: "TCP", Method: method}
+	_, err := via(a, pools()).create(ctx, a.client, pool)
 	return err
 }
 
@@ -142,7 +161,7 @@ func (a LBaaS) CreateMember(ctx context.Context, poolID, subnetID string, target
 		SubnetID string     `json:"subnet_id"`
 		Address  netip.Addr `json:"address"`
 		Port     uint16     `json:"protocol_port"`
-	}{subnetID, target.Addr(), target.Port()})
+	}{SubnetID: subnetID, Address: target.Addr(), Port: target.Port()})
 	return err
 }
 
@@ -154,6 +173,11 @@ func (a LBaaS) CreateTCPMonitor(ctx context.Context, poolID string) error {
 		Delay      int    `json:"delay"`
 		Timeout    int    `json:"timeout"`
 		MaxRetries int    `json:"max_retries"`
-	}{poolID, "TCP", 5, 3, 2})
+	}{PoolID: poolID, Type: "TCP", Delay: 5, Timeout: 3, MaxRetries: 2})
 	return err
+}
+
+// ReadListener reads one listener.
+func (a LBaaS) ReadListener(ctx context.Context, id string) (Listener, error) {
+	return via(a, listeners()).get(ctx, a.client, id)
 }

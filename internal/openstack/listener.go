@@ -30,7 +30,8 @@ type Timeouts struct {
 	TCPInspect    int `json:"timeout_tcp_inspect"`
 }
 
-// NewListener is a listener to create: alone with LoadBalancerID and perhaps PoolID, or inside a NewLoadBalancer with Pool.
+// NewListener is a listener to create: alone with LoadBalancerID and perhaps PoolID, or inside a NewLoadBalancer with
+// Pool.
 type NewListener struct {
 	*Timeouts
 	LoadBalancerID  string            `json:"loadbalancer_id,omitempty"`
@@ -95,5 +96,5 @@ func (c *Client) UpdateListener(ctx context.Context, id string, change ListenerC
 
 // DeleteListener deletes a listener but not its pool.
 func (c *Client) DeleteListener(ctx context.Context, id string) error {
-	return listeners().remove(ctx, c, id, nil)
+	return listeners().remove(ctx, c, id)
 }

@@ -25,23 +25,14 @@ const ProvisioningUpdating Provisioning = "PENDING_UPDATE"
 // Pending reports whether Octavia is at work on the resource, and so refuses writes to it.
 func (p Provisioning) Pending() bool { return strings.HasPrefix(string(p), "PENDING_") }
 
-// utcTime is a time in UTC that may be written without its zone.
-type utcTime struct{ time.Time }
-
-// UnmarshalJSON leaves a time of another form zero: it only informs, and must not fail a list.
-func (t *utcTime) UnmarshalJSON(text []byte) error {
-	t.Time, _ = time.Parse("2006-01-02T15:04:05", strings.Trim(string(text), `"Z`))
-	return nil
-}
-
 // OctaviaMeta is what all Octavia resources have.
 type OctaviaMeta struct {
 	ID        string       `json:"id"`
 	Name      string       `json:"name"`
 	Status    Provisioning `json:"provisioning_status"`
 	Tags      []string     `json:"tags"`
-	CreatedAt utcTime      `json:"created_at"`
-	UpdatedAt utcTime      `json:"updated_at"`
+	CreatedAt Time         `json:"created_at"`
+	UpdatedAt Time         `json:"updated_at"`
 }
 
 // ChangedAt is when the resource was last written, by Octavia's clock.
@@ -88,7 +79,8 @@ type VIP struct {
 
 // VIPs returns all addresses, the primary one first.
 func (b LoadBalancer) VIPs() []VIP {
-	return append([]VIP{{b.SubnetID, b.Address, b.PortID}}, b.AdditionalVIPs...)
+	primary := VIP{SubnetID: b.SubnetID, Address: b.Address, PortID: b.PortID}
+	return append([]VIP{primary}, b.AdditionalVIPs...)
 }
 
 // FloatingPortID returns the port that takes the floating IP: that of the first IPv4 address.

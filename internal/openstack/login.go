@@ -13,6 +13,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 )
 
 // Login describes the token in use.
@@ -23,7 +24,8 @@ type Login struct {
 	Catalog                Catalog
 	// IssuedAt and ExpiresAt are read from Keystone's clock.
 	IssuedAt, ExpiresAt time.Time
-	// Warnings are faults in the settings that did not stop the login.
+	// Faults are those of the settings that did not stop the login. Warnings states the problem of each.
+	Faults   []error
 	Warnings []string
 }
 
@@ -33,14 +35,14 @@ type session struct {
 	*credential
 	Login
 	token            config.Secret
-	proof            proof
+	secretInfo       secretInfo
 	renewAt, staleAt time.Time
 	// laterCatalog, once set, is newer than the catalog that came with the token.
 	laterCatalog atomic.Pointer[Catalog]
 }
 
-// proof is what Keystone says of the secret for which it gave a token.
-type proof struct {
+// secretInfo is what Keystone says of the secret for which it gave a token.
+type secretInfo struct {
 	passwordExpiresAt time.Time
 	// appCredentialID is empty for a login by other means.
 	appCredentialID string
@@ -75,7 +77,7 @@ type tokenBody struct {
 		Catalog   Catalog   `json:"catalog"`
 		User      struct {
 			named
-			PasswordExpiresAt CinderTime `json:"password_expires_at"`
+			PasswordExpiresAt Time `json:"password_expires_at"`
 		} `json:"user"`
 		AppCredential struct {
 			ID         string `json:"id"`
@@ -104,21 +106,30 @@ func (c *Client) login(ctx context.Context, cred *credential) (*session, error) 
 	return s, s.check()
 }
 
+// accept fills the session from Keystone's answer to a login that was sent at start.
 func (s *session) accept(req request, answer *response, start time.Time) error {
 	var body tokenBody
 	s.token = config.Secret(answer.header.Get("X-Subject-Token"))
 	if !answer.ok() {
 		return s.redact(explainLogin(refusal(req, answer), s.global))
 	}
-	if json.Unmarshal(answer.body, &body) != nil || s.token == "" {
-		return &Error{Kind: Unavailable, Action: req.action, Service: Keystone, Status: answer.status, Message: "without a token", Fix: notKeystone}
+	if err := json.Unmarshal(answer.body, &body); err != nil || s.token == "" {
+		return &Error{
+			Kind: Unavailable, Action: req.action, Service: Keystone, Status: answer.status,
+			Message: "without a token", Setting: settingAuthURL, Fix: checkAuthURL,
+		}
 	}
+
 	token := body.Token
 	s.Login = Login{
 		ProjectID: token.Project.ID, ProjectName: token.Project.Name, UserID: token.User.ID, UserName: token.User.Name,
 		Catalog: token.Catalog, IssuedAt: cmp.Or(token.IssuedAt, start), ExpiresAt: token.ExpiresAt,
 	}
-	s.proof = proof{token.User.PasswordExpiresAt.Time, token.AppCredential.ID, token.AppCredential.Restricted}
+	s.secretInfo = secretInfo{
+		passwordExpiresAt: token.User.PasswordExpiresAt.Time,
+		appCredentialID:   token.AppCredential.ID,
+		restricted:        token.AppCredential.Restricted,
+	}
 	for _, role := range token.Roles {
 		s.Roles = append(s.Roles, role.Name)
 	}
@@ -131,49 +142,70 @@ func (s *session) accept(req request, answer *response, start time.Time) error {
 // check refuses a token that no controller could work with.
 func (s *session) check() error {
 	if s.ProjectID == "" {
-		return fmt.Errorf("%w: set [Global] tenant-id, or tenant-name and its domain", ErrNoProject)
+		return fault.Wrap(ErrNoProject).WithSetting("[Global] tenant-id").
+			WithFix("set [Global] tenant-id, or tenant-name and its domain")
 	}
 	if len(s.Catalog) == 0 && s.global.Overrides == (config.EndpointOverrides{}) {
-		return fmt.Errorf("the token for project %s %w: ask the cloud's operator to give the project endpoints", s.ProjectID, ErrNoCatalog)
+		return fault.Errorf("the token for project %s %w", s.ProjectID, ErrNoCatalog).
+			WithFix("ask the cloud's operator to give the project endpoints")
 	}
-	s.Warnings = append(s.Warnings, s.warnings...)
+
+	if s.namesV2 {
+		s.warn(fault.Errorf("%s names Keystone v2.0, which is retired; the v3 API beside it is used", settingAuthURL).
+			WithSetting(settingAuthURL).WithFix("end %s in /v3", settingAuthURL))
+	}
 	if s.global.Region != "" && len(s.Catalog) > 0 {
 		return s.Catalog.checkRegion(s.global.Region)
 	}
 	if regions := s.Catalog.Regions(); len(regions) > 1 {
-		s.Warnings = append(s.Warnings, fmt.Sprintf(
-			"[Global] region is not set and the catalog has %s; each service's first endpoint is used", quoted(regions)))
+		const problem = "%s is not set and the catalog has %s; each service's first endpoint is used"
+		s.warn(fault.Errorf(problem, settingRegion, quoted(regions)).WithSetting(settingRegion).
+			WithChoices(regions...).WithFix("set %s to that of the cluster's servers", settingRegion))
 	}
 	return nil
 }
 
-const notKeystone = "check that [Global] auth-url is Keystone's URL"
+func (s *session) warn(err error) {
+	s.Faults = append(s.Faults, err)
+	s.Warnings = append(s.Warnings, fault.Problem(err))
+}
 
+const checkAuthURL = "check that [Global] auth-url is Keystone's URL"
+
+// explainLogin gives a refused login the fix that suits its status.
 func explainLogin(failure *Error, global config.Global) *Error {
 	if failure.Kind == NotFound { // Keystone's answer to a deleted application credential or trust
 		failure.Kind = Unauthorized
 	}
+
+	isRedirect := failure.Status < http.StatusBadRequest
+	unlikeKeystone := failure.Status > http.StatusBadRequest && failure.Status < http.StatusInternalServerError &&
+		failure.Kind != Throttled
 	switch {
 	case failure.Kind == Unauthorized || failure.Kind == Denied:
-		failure.Fix = "check [Global] " + credentialKeys(global)
-	case failure.Status < http.StatusBadRequest: // a redirect, whose target is the likely fix
-		failure.Fix += "; " + notKeystone
-	case failure.Status < http.StatusInternalServerError && failure.Kind != Throttled && failure.Status != http.StatusBadRequest:
-		failure.Fix = notKeystone
+		key, others := credentialKeys(global)
+		failure.Setting = "[Global] " + key
+		failure.Fix = "check " + failure.Setting + others
+	case isRedirect: // the fix so far names its target, which is likely the right URL
+		failure.Setting, failure.Fix = settingAuthURL, failure.Fix+"; "+checkAuthURL
+	case unlikeKeystone:
+		failure.Setting, failure.Fix = settingAuthURL, checkAuthURL
 	}
 	return failure
 }
 
-func credentialKeys(global config.Global) string {
+// credentialKeys returns the first key to check after a refused login, and the words that name the others.
+func credentialKeys(global config.Global) (key, others string) {
 	switch global.Method() {
 	case config.MethodTrust:
-		return "trust-id and the trustee's user and password"
+		return "trust-id", " and the trustee's user and password"
 	case config.MethodToken:
-		return "token, which may have expired, and the project"
+		return "token", ", which may have expired, and the project"
 	case config.MethodApplicationCredential:
-		return "application-credential-id (or its name and user) and application-credential-secret; the credential may be deleted or expired"
+		return "application-credential-id",
+			" (or its name and user) and application-credential-secret; the credential may be deleted or expired"
 	default:
-		return "username, password, tenant-name and their domains"
+		return "username", ", password, tenant-name and their domains"
 	}
 }
 
@@ -194,7 +226,8 @@ func loginBody(g config.Global) (json.RawMessage, error) {
 func authOptions(g config.Global) *gophercloud.AuthOptions {
 	options := &gophercloud.AuthOptions{Scope: &gophercloud.AuthScope{}}
 	setUser := func(id string) {
-		if options.UserID = id; id == "" {
+		options.UserID = id
+		if id == "" {
 			options.Username = g.Username
 			options.DomainID, options.DomainName = domain(g.UserDomainID, g.UserDomainName, g)
 		}
@@ -208,7 +241,8 @@ func authOptions(g config.Global) *gophercloud.AuthOptions {
 		options.TokenID, options.Scope = g.Token.Reveal(), projectScope(g)
 	case config.MethodApplicationCredential:
 		options.ApplicationCredentialSecret = g.ApplicationCredentialSecret.Reveal()
-		if options.ApplicationCredentialID = g.ApplicationCredentialID; g.ApplicationCredentialID == "" {
+		options.ApplicationCredentialID = g.ApplicationCredentialID
+		if g.ApplicationCredentialID == "" {
 			options.ApplicationCredentialName = g.ApplicationCredentialName
 			setUser(g.UserID)
 		}

@@ -51,7 +51,7 @@ func TestLoginMethods(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t, sim.Options{})
-				r.start(conf(r))
+				r.startUnwatched(conf(r))
 				r.keepCalling(50*time.Minute, time.Minute)
 				if logins := r.logins(); len(logins) != 2 || logins[0].Body != logins[1].Body {
 					t.Errorf("want a login and an identical renewal, got:\n%s", logins)
@@ -69,8 +69,13 @@ func TestRefusedLoginNamesTheSettings(t *testing.T) {
 		lines []string
 		want  string
 	}{
-		{[]string{"username=demo", "domain-name=Default", "tenant-name=demo", "password=mistyped"}, "check [Global] username, password"},
-		{[]string{"application-credential-id=deleted", "application-credential-secret=mistyped"}, "may be deleted or expired"},
+		{
+			[]string{"username=demo", "domain-name=Default", "tenant-name=demo", "password=mistyped"},
+			"check [Global] username, password",
+		},
+		{
+			[]string{"application-credential-id=deleted", "application-credential-secret=mistyped"}, "may be deleted or expired",
+		},
 		{[]string{"user-id=nobody", "password=mistyped", "trust-id=deleted"}, "check [Global] trust-id"},
 		{[]string{"token=mistyped", "tenant-id=p"}, "check [Global] token"},
 	} {
@@ -91,8 +96,10 @@ func TestAuthURLThatIsNotKeystone(t *testing.T) {
 	}
 }
 
-func TestS1TokenIsRenewedAheadOfExpiryWithItsScope(t *testing.T) {
-	inBubble(t, sim.Options{TokenLife: 12 * time.Hour}, func(t *testing.T, r *rig) {
+func TestTokenIsRenewedAheadOfExpiryWithItsScope(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sim.Options{TokenLife: 12 * time.Hour})
+		r.startUnwatched(r.passwordConf())
 		r.keepCalling(40*time.Hour, 10*time.Minute)
 
 		if refused := r.cloud.Requests().Where(func(q sim.Request) bool { return q.Status >= 400 }); len(refused) > 0 {
@@ -109,7 +116,7 @@ func TestS1TokenIsRenewedAheadOfExpiryWithItsScope(t *testing.T) {
 	})
 }
 
-func TestF29OneLoginServesAHundredCalls(t *testing.T) {
+func TestOneLoginServesAHundredCalls(t *testing.T) {
 	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
 		r.cloud.SetHook(func(sim.Request) sim.Fault { return sim.Fault{Delay: time.Second} })
 		var calls sync.WaitGroup
@@ -117,7 +124,8 @@ func TestF29OneLoginServesAHundredCalls(t *testing.T) {
 			port := r.cloud.AddPort(sim.PortSpec{})
 			calls.Go(func() {
 				pairs := []openstack.AddressPair{{Address: port.FixedIPs[0].IPAddress + "/32"}}
-				if _, err := r.UpdatePort(t.Context(), openstack.Port{ID: port.ID, Revision: port.RevisionNumber}, openstack.PortChange{AddressPairs: &pairs}); err != nil {
+				asRead := openstack.Port{ID: port.ID, Revision: port.RevisionNumber}
+				if _, err := r.UpdatePort(t.Context(), asRead, openstack.PortChange{AddressPairs: &pairs}); err != nil {
 					t.Error(err)
 				} else if got := r.cloud.Port(port.ID).AllowedAddressPairs; len(got) != 1 || got[0].IPAddress != pairs[0].Address {
 					t.Errorf("the replay wrote %v, want %v", got, pairs)
@@ -137,9 +145,10 @@ func TestF29OneLoginServesAHundredCalls(t *testing.T) {
 	})
 }
 
-func TestF29ServiceThatRejectsFreshTokens(t *testing.T) {
+func TestServiceThatRejectsFreshTokens(t *testing.T) {
 	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
-		r.cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", ""), sim.Fault{Status: http.StatusUnauthorized, Delay: time.Second}))
+		r.cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", ""),
+			sim.Fault{Status: http.StatusUnauthorized, Delay: time.Second}))
 		var calls sync.WaitGroup
 		for range 100 {
 			calls.Go(func() {

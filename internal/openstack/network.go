@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 )
 
 // Network is a Neutron network.
@@ -32,7 +33,9 @@ type Subnet struct {
 }
 
 func networks() resource[Network] {
-	return resource[Network]{service: Neutron, path: []string{"networks"}, key: "network", noun: "network", metric: "network"}
+	return resource[Network]{
+		service: Neutron, path: []string{"networks"}, key: "network", noun: "network", metric: "network",
+	}
 }
 
 func subnets() resource[Subnet] {
@@ -46,7 +49,7 @@ func (c *Client) NetworksByID(ctx context.Context, ids ...string) ([]Network, er
 
 // EnablePortSecurity makes port security the default of a network's new ports.
 func (c *Client) EnablePortSecurity(ctx context.Context, networkID string) error {
-	_, err := networks().update(ctx, c, networkID, envelope{"port_security_enabled", true})
+	_, err := networks().update(ctx, c, networkID, wrap("port_security_enabled", true))
 	return err
 }
 
@@ -66,12 +69,13 @@ func (c *Client) NetworkExtensions(ctx context.Context) (map[string]bool, error)
 		Alias string `json:"alias"`
 	}
 	all, err := resource[extension]{
-		service: Neutron, path: []string{"extensions"}, key: "extension", noun: "network extension", metric: "network_extension",
+		service: Neutron, path: []string{"extensions"}, key: "extension",
+		noun: "network extension", metric: "network_extension",
 	}.list(ctx, c, nil, nil)
 	if err != nil {
 		return nil, err
 	}
-	if len(all) == 0 { // no Neutron is without, and what is built differs by them
+	if len(all) == 0 { // every Neutron has extensions, and believing the list would change what cleat builds
 		return nil, &Error{
 			Kind: Unavailable, Action: "list network extensions", Service: Neutron, Status: http.StatusOK,
 			Message: "the list is empty", Fix: "try again, and tell the cloud's operator if it stays so",
@@ -83,4 +87,30 @@ func (c *Client) NetworkExtensions(ctx context.Context) (map[string]bool, error)
 		aliases[e.Alias] = true
 	}
 	return aliases, nil
+}
+
+// Networks returns every network that the project can see.
+func (c *Client) Networks(ctx context.Context) ([]Network, error) {
+	return networks().list(ctx, c, nil, nil)
+}
+
+// MayHaveHiddenRouter reports whether a router of another project may serve a subnet: the subnet is not the
+// project's own, or a port holds its gateway address.
+func (c *Client) MayHaveHiddenRouter(ctx context.Context, subnetID string) (bool, error) {
+	type ownerAndGateway struct {
+		ProjectID string     `json:"project_id"`
+		Gateway   netip.Addr `json:"gateway_ip"`
+	}
+	subnet, err := resource[ownerAndGateway](subnets()).get(ctx, c, subnetID)
+	switch {
+	case err != nil:
+		return false, err
+	case subnet.ProjectID != c.ProjectID():
+		return true, nil
+	case !subnet.Gateway.IsValid():
+		return false, nil
+	}
+
+	holders, err := c.PortsWithAddresses(ctx, subnet.Gateway)
+	return slices.ContainsFunc(holders, func(p Port) bool { return p.SubnetOf(subnet.Gateway) == subnetID }), err
 }

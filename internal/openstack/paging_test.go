@@ -57,14 +57,18 @@ func TestEmptyFilterMatchesNothing(t *testing.T) {
 
 func TestFailedPageFailsTheList(t *testing.T) {
 	for name, fault := range map[string]sim.Fault{
-		"error":          {Status: http.StatusInternalServerError},
-		"HTML":           {Status: http.StatusOK, Body: "<html></html>"},
-		"null":           {Status: http.StatusOK, Body: `{"ports": null}`},
-		"deleted marker": {Status: http.StatusNotFound, Body: `{"NeutronError": {"type": "PortNotFound", "message": "Port m could not be found."}}`},
+		"error": {Status: http.StatusInternalServerError},
+		"HTML":  {Status: http.StatusOK, Body: "<html></html>"},
+		"null":  {Status: http.StatusOK, Body: `{"ports": null}`},
+		"deleted marker": {
+			Status: http.StatusNotFound,
+			Body:   `{"NeutronError": {"type": "PortNotFound", "message": "Port m could not be found."}}`,
+		},
 	} {
 		inBubble(t, sim.Options{PageSize: 2}, func(t *testing.T, r *rig) {
 			r.cloud.SetHook(simtest.Nth(2, toNeutron, fault))
-			if ports, err := r.PortsByID(t.Context(), r.addPorts(5)...); ports != nil || !openstack.Is(err, openstack.Unavailable) {
+			ports, err := r.PortsByID(t.Context(), r.addPorts(5)...)
+			if ports != nil || !openstack.Is(err, openstack.Unavailable) {
 				t.Errorf("%s: got %d ports and %#v; want none, and Unavailable", name, len(ports), err)
 			}
 		})
@@ -73,7 +77,8 @@ func TestFailedPageFailsTheList(t *testing.T) {
 
 func linkedPage(marker string) sim.Fault {
 	return sim.Fault{Status: http.StatusOK, Body: fmt.Sprintf(`{"networks": [{"id": "n"}], "networks_links": [
-		{"rel": "previous", "href": "http://a.test/?marker=back"}, {"rel": "next", "href": "http://a.test/?marker=%s"}]}`, marker)}
+		{"rel": "previous", "href": "http://a.test/?marker=back"},
+			{"rel": "next", "href": "http://a.test/?marker=%s"}]}`, marker)}
 }
 
 func TestNextLinkGetsItsFiltersBack(t *testing.T) {
@@ -82,7 +87,8 @@ func TestNextLinkGetsItsFiltersBack(t *testing.T) {
 		if _, err := r.ExternalNetworks(t.Context()); err != nil {
 			t.Fatal(err)
 		}
-		if query := r.cloud.Requests().To(sim.Neutron)[1].Query; query.Get("marker") != r.seed.NetworkID || query.Get("router:external") != "true" {
+		query := r.cloud.Requests().To(sim.Neutron)[1].Query
+		if query.Get("marker") != r.seed.NetworkID || query.Get("router:external") != "true" {
 			t.Errorf("the second page was asked for with %v", query)
 		}
 	})
@@ -165,7 +171,8 @@ func TestNextLinkWithoutAUsableLimitIsFollowed(t *testing.T) {
 			return true
 		})
 		counts := []int{len(subnets), len(volumes), len(images), servers}
-		if err := errors.Join(subnetsErr, volumesErr, imagesErr, serversErr); err != nil || !slices.Equal(counts, []int{2, 2, 2, 2}) {
+		err := errors.Join(subnetsErr, volumesErr, imagesErr, serversErr)
+		if err != nil || !slices.Equal(counts, []int{2, 2, 2, 2}) {
 			t.Errorf("limit=%s: got %v and %v, want two of each", limit, counts, err)
 		}
 	}

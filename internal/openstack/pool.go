@@ -71,7 +71,7 @@ func (c *Client) UpdatePool(ctx context.Context, id string, change PoolChange) e
 
 // DeletePool deletes a pool with its members and monitor.
 func (c *Client) DeletePool(ctx context.Context, id string) error {
-	return pools().remove(ctx, c, id, nil)
+	return pools().remove(ctx, c, id)
 }
 
 // NewMember holds every writable field of a member, since a batch resets any that it leaves out.
@@ -94,14 +94,16 @@ type Member struct {
 	ID     string       `json:"id"`
 	Status Provisioning `json:"provisioning_status"`
 	// Health is what the monitor has seen, such as ONLINE or ERROR.
-	Health    string  `json:"operating_status"`
-	CreatedAt utcTime `json:"created_at"`
-	UpdatedAt utcTime `json:"updated_at"`
+	Health    string `json:"operating_status"`
+	CreatedAt Time   `json:"created_at"`
+	UpdatedAt Time   `json:"updated_at"`
 }
 
 // Meta returns what a member has in common with Octavia's other resources.
 func (m Member) Meta() OctaviaMeta {
-	return OctaviaMeta{ID: m.ID, Name: m.Name, Status: m.Status, Tags: m.Tags, CreatedAt: m.CreatedAt, UpdatedAt: m.UpdatedAt}
+	return OctaviaMeta{
+		ID: m.ID, Name: m.Name, Status: m.Status, Tags: m.Tags, CreatedAt: m.CreatedAt, UpdatedAt: m.UpdatedAt,
+	}
 }
 
 func members(poolID string) resource[Member] {
@@ -136,14 +138,14 @@ func (c *Client) UpdateMember(ctx context.Context, poolID, id string, m NewMembe
 
 // DeleteMember removes one member.
 func (c *Client) DeleteMember(ctx context.Context, poolID, id string) error {
-	return members(poolID).remove(ctx, c, id, nil)
+	return members(poolID).remove(ctx, c, id)
 }
 
 // ReplaceMembers makes the list the pool's whole membership. Members with the same address and port are kept.
 func (c *Client) ReplaceMembers(ctx context.Context, poolID string, list []NewMember) error {
 	return c.do(ctx, request{
 		service: Octavia, method: http.MethodPut, path: members(poolID).path,
-		body:   envelope{"members", append([]NewMember{}, list...)},
+		body:   wrap("members", append([]NewMember{}, list...)),
 		action: "set the members of pool " + poolID, metric: "loadbalancer_members_update",
 	}, nil)
 }
@@ -199,11 +201,11 @@ func (c *Client) UpdateMonitor(ctx context.Context, id, name string, settings Mo
 	_, err := monitors().update(ctx, c, id, struct {
 		MonitorSettings
 		Name string `json:"name"`
-	}{settings, name})
+	}{MonitorSettings: settings, Name: name})
 	return err
 }
 
 // DeleteMonitor deletes a health monitor.
 func (c *Client) DeleteMonitor(ctx context.Context, id string) error {
-	return monitors().remove(ctx, c, id, nil)
+	return monitors().remove(ctx, c, id)
 }

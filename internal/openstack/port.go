@@ -2,6 +2,7 @@ package openstack
 
 import (
 	"context"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -23,7 +24,7 @@ type Port struct {
 	AddressPairs   []AddressPair `json:"allowed_address_pairs"`
 	Tags           []string      `json:"tags"`
 	Revision       int           `json:"revision_number"`
-	CreatedAt      utcTime       `json:"created_at"`
+	CreatedAt      Time          `json:"created_at"`
 	Trunk          struct {
 		SubPorts []struct {
 			PortID string `json:"port_id"`
@@ -81,7 +82,8 @@ func (c *Client) PortsWithAddresses(ctx context.Context, addresses ...netip.Addr
 			query.Add("fixed_ips", "ip_address="+address.String())
 		}
 		found, err := ports().list(ctx, c, query, func(p Port) bool {
-			keep := !seen[p.ID] && slices.ContainsFunc(p.FixedIPs, func(f FixedIP) bool { return slices.Contains(batch, f.Address) })
+			holdsOne := slices.ContainsFunc(p.FixedIPs, func(f FixedIP) bool { return slices.Contains(batch, f.Address) })
+			keep := holdsOne && !seen[p.ID]
 			seen[p.ID] = seen[p.ID] || keep
 			return keep
 		})
@@ -127,4 +129,67 @@ type PortChange struct {
 // UpdatePort fails with Conflict if the port has changed since it was read.
 func (c *Client) UpdatePort(ctx context.Context, port Port, change PortChange) (Port, error) {
 	return ports().ifRevision(port.Revision).update(ctx, c, port.ID, change)
+}
+
+// ListsAnyPort reports whether Neutron's list of ports has an entry. It reads only the first page.
+func (c *Client) ListsAnyPort(ctx context.Context) (listed bool, err error) {
+	err = ports().pages(ctx, c, url.Values{"limit": {"1"}}, func(page []Port) bool {
+		listed = len(page) > 0
+		return false
+	})
+	return listed, err
+}
+
+// ProjectPorts returns the project's ports on every network.
+func (c *Client) ProjectPorts(ctx context.Context) ([]Port, error) {
+	return ports().list(ctx, c, c.inProject(), nil)
+}
+
+// NewPort is a port with one address.
+type NewPort struct {
+	Name, NetworkID, SubnetID string
+	SecurityGroups            []string
+	// EnablePortSecurity overrides the network's default. Some clouds refuse a request that has it.
+	EnablePortSecurity bool
+}
+
+// CreatePort returns the port with its address. It sends no description or tags, which not every Neutron takes.
+func (c *Client) CreatePort(ctx context.Context, port NewPort) (Port, error) {
+	return ports().create(ctx, c, struct {
+		Name           string     `json:"name"`
+		NetworkID      string     `json:"network_id"`
+		Addresses      []onSubnet `json:"fixed_ips"`
+		SecurityGroups []string   `json:"security_groups"`
+		PortSecurity   bool       `json:"port_security_enabled,omitempty"`
+	}{
+		Name:           port.Name,
+		NetworkID:      port.NetworkID,
+		Addresses:      []onSubnet{{SubnetID: port.SubnetID}},
+		SecurityGroups: port.SecurityGroups,
+		PortSecurity:   port.EnablePortSecurity,
+	})
+}
+
+// Port reads one port.
+func (c *Client) Port(ctx context.Context, id string) (Port, error) { return ports().get(ctx, c, id) }
+
+// PortsOn returns the ports of a network that the project can see.
+func (c *Client) PortsOn(ctx context.Context, networkID string) ([]Port, error) {
+	return ports().listAny(ctx, c, nil, "network_id", []string{networkID}, func(p Port) string { return p.NetworkID })
+}
+
+func portTags(portID string) resource[struct{}] {
+	return resource[struct{}]{
+		service: Neutron, path: []string{"ports", portID, "tags"}, noun: "port tag", metric: "port_tag",
+	}
+}
+
+// AddPortTag puts a tag on a port, and leaves its other tags.
+func (c *Client) AddPortTag(ctx context.Context, portID, tag string) error {
+	return c.do(ctx, portTags(portID).request(http.MethodPut, "add", tag), nil)
+}
+
+// DeletePortTag takes a tag off a port.
+func (c *Client) DeletePortTag(ctx context.Context, portID, tag string) error {
+	return portTags(portID).remove(ctx, c, tag)
 }

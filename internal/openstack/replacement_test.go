@@ -75,7 +75,8 @@ func TestCertificatesAndKeyAsPEMTextAreUsedAndNeverShown(t *testing.T) {
 	client, other := issueCertificate(t, &clients), issueCertificate(t, &clients)
 	r := newTLSRig(t, server, clients)
 	conf := func(key string) string {
-		return r.conf("ca-file="+strconv.Quote(server.pem), "cert-file="+strconv.Quote(client.pem), "key-file="+strconv.Quote(key))
+		return r.conf("ca-file="+strconv.Quote(server.pem), "cert-file="+strconv.Quote(client.pem),
+			"key-file="+strconv.Quote(key))
 	}
 
 	err := r.connect(conf(other.keyPEM))

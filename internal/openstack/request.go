@@ -16,8 +16,9 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"cleat/internal/config"
-	"cleat/internal/sleep"
 )
 
 const (
@@ -56,8 +57,13 @@ func (r *response) ok() bool {
 	return r.status >= http.StatusOK && r.status < http.StatusMultipleChoices
 }
 
+func (r *response) isOutageOrThrottled() bool {
+	return r.status >= http.StatusInternalServerError || r.status == http.StatusTooManyRequests
+}
+
 func (r *response) requestID() string {
-	return cmp.Or(r.header.Get("X-Openstack-Request-Id"), r.header.Get("X-Compute-Request-Id"), r.header.Get("X-Trans-Id"))
+	get := r.header.Get
+	return cmp.Or(get("X-Openstack-Request-Id"), get("X-Compute-Request-Id"), get("X-Trans-Id"))
 }
 
 // do sends a request and decodes the answer into out, unless that is nil.
@@ -104,16 +110,22 @@ func (c *Client) sendAuthorized(ctx context.Context, req request) (*response, er
 		}
 	}
 	answer, err := c.sendToService(ctx, s, req)
+
 	limit := c.gates[req.service]
-	if Is(err, Unauthorized) && (!limit.refusesFreshTokens() || s != c.current.Load()) {
-		if s, err = c.renewed(ctx, s); err != nil {
+	newTokenMayHelp := !limit.refusesFreshTokens() || s != c.current.Load()
+	if Is(err, Unauthorized) && newTokenMayHelp {
+		s, err = c.renewed(ctx, s)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", req.action, err)
 		}
-		if answer, err = c.sendToService(ctx, s, req); Is(err, Unauthorized) {
+		answer, err = c.sendToService(ctx, s, req)
+		if Is(err, Unauthorized) {
 			limit.refusedFreshToken()
 		}
 	}
-	if err == nil && req.method == http.MethodGet && req.service != Keystone && purposeOf(ctx) == "" {
+
+	isRoutineRead := req.method == http.MethodGet && req.service != Keystone && purposeOf(ctx) == ""
+	if err == nil && isRoutineRead {
 		c.lastReads.Store(req.service, req)
 	}
 	return answer, err
@@ -135,6 +147,7 @@ func (c *Client) sendToService(ctx context.Context, s *session, req request) (*r
 	if len(req.query) > 0 {
 		target += "?" + req.query.Encode()
 	}
+
 	answer, err := c.sendWithRetries(ctx, s, req, target)
 	if err != nil {
 		return nil, err
@@ -142,7 +155,8 @@ func (c *Client) sendToService(ctx context.Context, s *session, req request) (*r
 	if !answer.ok() {
 		failure := refusal(req, answer)
 		if failure.Kind == Unauthorized {
-			failure.Fix = "it refuses a token that Keystone has just issued: tell the cloud's operator, or check an application credential's access rules"
+			failure.Fix = "it refuses a token that Keystone has just issued: " +
+				"tell the cloud's operator, or check an application credential's access rules"
 		}
 		return nil, s.redact(failure, req.secret.Reveal())
 	}
@@ -150,31 +164,49 @@ func (c *Client) sendToService(ctx context.Context, s *session, req request) (*r
 }
 
 // sendWithRetries repeats what is safe to repeat: anything that was throttled, and reads that met a brief outage.
+// It returns the outcome of the last attempt, also if ctx ends in a pause.
 func (c *Client) sendWithRetries(ctx context.Context, s *session, req request, target string) (*response, error) {
 	limit := c.gates[req.service]
-	for attempt := 1; ; attempt++ {
-		if err := limit.enter(ctx); err != nil {
-			return nil, fmt.Errorf("%s: wait for the %s service: %w", req.action, req.service, err)
+	var answer *response
+	var err error
+	attempt := 0
+	_ = retryPauses().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+		attempt++
+		if cause := limit.enter(ctx); cause != nil {
+			answer, err = nil, fmt.Errorf("%s: wait for the %s service: %w", req.action, req.service, cause)
+			return true, nil
 		}
-		answer, err := c.send(ctx, s, req, target)
-		throttled := err == nil && limit.obey(answer, attempt)
-		limit.leave()
+		defer limit.leave()
 
-		outage := err != nil && mayPass(err) || err == nil && answer.status >= http.StatusBadGateway && answer.status <= http.StatusGatewayTimeout
-		if repeat := throttled || outage && req.method == http.MethodGet; !repeat || attempt == maxAttempts {
-			return answer, err
+		answer, err = c.send(ctx, s, req, target)
+		throttled := false
+		if err == nil {
+			throttled = limit.obey(answer, attempt)
 		}
-		if sleep.For(ctx, time.Duration(attempt)*retryPause) != nil {
-			return answer, err
-		}
+		readMetOutage := req.method == http.MethodGet && isBriefOutage(answer, err)
+		repeat := throttled || readMetOutage
+		return !repeat || attempt == maxAttempts, nil
+	})
+	return answer, err
+}
+
+// retryPauses gives the pauses between the attempts of one request.
+func retryPauses() wait.DelayFunc {
+	return wait.Backoff{Duration: retryPause, Factor: 2, Steps: maxAttempts}.DelayFunc()
+}
+
+// isBriefOutage reports whether a failed exchange may work if it is repeated at once.
+func isBriefOutage(answer *response, err error) bool {
+	if err == nil {
+		return answer.status >= http.StatusBadGateway && answer.status <= http.StatusGatewayTimeout
 	}
+	timedOut := errors.Is(err, context.DeadlineExceeded)
+	untrusted := errors.As(err, new(*tls.CertificateVerificationError))
+	tooLarge := errors.As(err, new(*http.MaxBytesError))
+	return !timedOut && !untrusted && !tooLarge
 }
 
-// mayPass reports whether a failed exchange may work if it is repeated at once.
-func mayPass(err error) bool {
-	return !errors.Is(err, context.DeadlineExceeded) && !errors.As(err, new(*tls.CertificateVerificationError)) && !errors.As(err, new(*http.MaxBytesError))
-}
-
+// send makes one exchange. It fails only if no whole answer comes.
 func (c *Client) send(ctx context.Context, s *session, req request, target string) (*response, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
@@ -205,7 +237,8 @@ func (c *Client) newMessage(ctx context.Context, s *session, req request, target
 	body, raw := req.body.([]byte)
 	if req.body != nil && !raw {
 		var err error
-		if body, err = json.Marshal(req.body); err != nil {
+		body, err = json.Marshal(req.body)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -227,12 +260,15 @@ func (c *Client) newMessage(ctx context.Context, s *session, req request, target
 
 func tooLong(req request, answer *response, cause error) *Error {
 	return &Error{
-		Kind: Unavailable, Action: req.action, Service: req.service, Status: answer.status, RequestID: answer.requestID(), cause: cause,
-		Message: fmt.Sprintf("with more than the %d MiB that cleat reads of one answer", req.bodyLimit()>>20), Uncertain: req.method != http.MethodGet,
-		Fix: "ask the cloud's operator to limit the service's page size, and check any gateway in front of it",
+		Kind: Unavailable, Action: req.action, Service: req.service, Status: answer.status, RequestID: answer.requestID(),
+		Message:   fmt.Sprintf("with more than the %d MiB that cleat reads of one answer", req.bodyLimit()>>20),
+		Fix:       "ask the cloud's operator to limit the service's page size, and check any gateway in front of it",
+		Uncertain: req.method != http.MethodGet,
+		cause:     cause,
 	}
 }
 
+// noAnswer is the error for a connection that failed, with the fix that suits its cause.
 func (s *session) noAnswer(req request, target *url.URL, cause error) *Error {
 	if wrapper, ok := errors.AsType[*url.Error](cause); ok {
 		cause = wrapper.Err
@@ -241,16 +277,23 @@ func (s *session) noAnswer(req request, target *url.URL, cause error) *Error {
 		Kind: Unavailable, Action: req.action, Service: req.service, cause: cause,
 		Message: target.Host + ": " + cause.Error(), Uncertain: req.method != http.MethodGet,
 	}
+
+	// An override of Keystone's URL does not apply to a login, which is the request without a token.
+	overridden := s.token != "" && s.override(Keystone) != ""
 	switch {
 	case errors.Is(cause, context.Canceled):
 	case errors.As(cause, new(*tls.CertificateVerificationError)):
+		failure.Setting = settingCAFile
 		failure.Fix = "check the host's name and that [Global] ca-file holds the CA that signed its certificate"
-	case req.service == Keystone && (s.token == "" || s.override(Keystone) == ""): // a login has no token yet
+	case req.service == Keystone && !overridden:
+		failure.Setting = settingAuthURL
 		failure.Fix = "check [Global] auth-url and any proxy"
 	case errors.Is(cause, context.DeadlineExceeded):
+		failure.Setting = "[Metadata] request-timeout"
 		failure.Fix = "if the cloud is only slow, raise [Metadata] request-timeout"
 	default:
-		failure.Fix = "check that the endpoint chosen by [Global] " + EndpointKey(s.global, req.service) + " can be reached from here"
+		failure.Setting = s.endpointSetting(req.service)
+		failure.Fix = "check that the endpoint chosen by " + failure.Setting + " can be reached from here"
 	}
 	return failure
 }

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -34,11 +35,13 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 		{429, "86400", 5 * time.Minute},
 	} {
 		inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
-			r.cloud.SetHook(simtest.Nth(1, toNeutron, sim.Fault{Status: c.status, Header: http.Header{"Retry-After": {c.value}}}))
+			r.cloud.SetHook(simtest.Nth(1, toNeutron,
+				sim.Fault{Status: c.status, Header: http.Header{"Retry-After": {c.value}}}))
 			r.call()
 			sent := r.cloud.Requests().To(sim.Neutron)
 			if len(sent) != 2 || sent[1].Time.Sub(sent[0].Time) != c.want {
-				t.Errorf("%d with Retry-After %q: want a second request after %s, got %d ending at %s", c.status, c.value, c.want, len(sent), time.Now())
+				t.Errorf("%d with Retry-After %q: want a second request after %s, got %d ending at %s", c.status, c.value, c.want,
+					len(sent), time.Now())
 			}
 		})
 	}
@@ -57,7 +60,8 @@ func TestPauseHoldsBackOnlyThatService(t *testing.T) {
 		if _, err := r.Version(ctx, openstack.Nova); err != nil {
 			t.Errorf("another service: %v", err)
 		}
-		if _, err := r.Routers(ctx); !errors.Is(err, context.DeadlineExceeded) || len(r.cloud.Requests().To(sim.Neutron)) != 1 {
+		_, err := r.Routers(ctx)
+		if !errors.Is(err, context.DeadlineExceeded) || len(r.cloud.Requests().To(sim.Neutron)) != 1 {
 			t.Errorf("a call during the pause gave %v; sent:\n%s", err, r.cloud.Requests())
 		}
 		if err := <-throttled; err != nil {
@@ -68,7 +72,9 @@ func TestPauseHoldsBackOnlyThatService(t *testing.T) {
 
 func TestFailuresAreSortedAndOnlySafeOnesRepeated(t *testing.T) {
 	neutron := func(status int, faultType string) sim.Fault {
-		return sim.Fault{Status: status, Body: `{"NeutronError": {"type": "` + faultType + `", "message": "Its own words.", "detail": ""}}`}
+		return sim.Fault{
+			Status: status, Body: `{"NeutronError": {"type": "` + faultType + `", "message": "Its own words.", "detail": ""}}`,
+		}
 	}
 	for name, c := range map[string]struct {
 		fault         sim.Fault
@@ -79,18 +85,20 @@ func TestFailuresAreSortedAndOnlySafeOnesRepeated(t *testing.T) {
 		"own 404":          {neutron(404, "PortNotFound"), openstack.NotFound, 1, 1, false},
 		"unknown URL":      {neutron(404, "HTTPNotFound"), openstack.Unavailable, 1, 1, false},
 		"gateway HTML 404": {sim.Fault{Status: 404, Body: "<h1>Not Found</h1>"}, openstack.Unavailable, 1, 1, false},
-		"gateway JSON 404": {sim.Fault{Status: 404, Body: `{"message": "no Route matched"}`}, openstack.Unavailable, 1, 1, false},
-		"conflict":         {neutron(409, "PortInUse"), openstack.Conflict, 1, 1, false},
-		"quota":            {neutron(409, "OverQuota"), openstack.Quota, 1, 1, false},
-		"denied":           {neutron(403, "PolicyNotAuthorized"), openstack.Denied, 1, 1, false},
-		"invalid":          {neutron(400, "BadRequest"), openstack.Invalid, 1, 1, false},
-		"throttled":        {sim.Fault{Status: 429}, openstack.Throttled, 3, 3, false},
-		"server error":     {sim.Fault{Status: 500}, openstack.Unavailable, 1, 1, true},
-		"bad gateway":      {sim.Fault{Status: 502}, openstack.Unavailable, 3, 1, true},
-		"lost reply":       {sim.Fault{LoseReply: true}, openstack.Unavailable, 3, 1, true},
-		"silence":          {sim.Fault{Hang: true}, openstack.Unavailable, 1, 1, true},
-		"HTML 200":         {sim.Fault{Status: 200, Body: "<h1>Sign in</h1>"}, openstack.Unavailable, 1, 1, true},
-		"empty JSON 200":   {sim.Fault{Status: 200, Body: "{}"}, openstack.Unavailable, 1, 1, true},
+		"gateway JSON 404": {
+			sim.Fault{Status: 404, Body: `{"message": "no Route matched"}`}, openstack.Unavailable, 1, 1, false,
+		},
+		"conflict":       {neutron(409, "PortInUse"), openstack.Conflict, 1, 1, false},
+		"quota":          {neutron(409, "OverQuota"), openstack.Quota, 1, 1, false},
+		"denied":         {neutron(403, "PolicyNotAuthorized"), openstack.Denied, 1, 1, false},
+		"invalid":        {neutron(400, "BadRequest"), openstack.Invalid, 1, 1, false},
+		"throttled":      {sim.Fault{Status: 429}, openstack.Throttled, 3, 3, false},
+		"server error":   {sim.Fault{Status: 500}, openstack.Unavailable, 1, 1, true},
+		"bad gateway":    {sim.Fault{Status: 502}, openstack.Unavailable, 3, 1, true},
+		"lost reply":     {sim.Fault{LoseReply: true}, openstack.Unavailable, 3, 1, true},
+		"silence":        {sim.Fault{Hang: true}, openstack.Unavailable, 1, 1, true},
+		"HTML 200":       {sim.Fault{Status: 200, Body: "<h1>Sign in</h1>"}, openstack.Unavailable, 1, 1, true},
+		"empty JSON 200": {sim.Fault{Status: 200, Body: "{}"}, openstack.Unavailable, 1, 1, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
@@ -100,11 +108,10 @@ func TestFailuresAreSortedAndOnlySafeOnesRepeated(t *testing.T) {
 					t.Errorf("want %s, got %#v and %#v", c.kind, readErr, writeErr)
 				}
 				if openstack.IsUncertain(readErr) || openstack.IsUncertain(writeErr) != c.uncertain {
-					t.Errorf("the write's uncertainty should be %t, and the read has none: %#v and %#v", c.uncertain, readErr, writeErr)
+					t.Errorf("the write's uncertainty should be %t, and the read has none: %#v and %#v", c.uncertain, readErr,
+						writeErr)
 				}
-				if sent := r.cloud.Requests().To(sim.Neutron); len(sent.Reads()) != c.reads || len(sent.Writes()) != c.writes {
-					t.Errorf("want %d reads and %d writes, got:\n%s", c.reads, c.writes, sent)
-				}
+				r.wantSentToNeutron(c.reads, c.writes)
 				r.wantMetric("openstack_api_request_errors_total", "router_list", 1)
 				r.wantMetric("openstack_api_request_errors_total", "port_update", 1)
 			})
@@ -112,9 +119,28 @@ func TestFailuresAreSortedAndOnlySafeOnesRepeated(t *testing.T) {
 	}
 }
 
+func (r *rig) wantSentToNeutron(reads, writes int) {
+	r.t.Helper()
+	if sent := r.cloud.Requests().To(sim.Neutron); len(sent.Reads()) != reads || len(sent.Writes()) != writes {
+		r.t.Errorf("want %d reads and %d writes, got:\n%s", reads, writes, sent)
+	}
+}
+
+func TestARefusedLoginCarriesItsSettingAndFixAsData(t *testing.T) {
+	r := newRig(t, sim.Options{})
+	err := r.connect(r.passwordConf("password=mistyped"))
+
+	got := fault.Describe(err)
+	wantText(t, got.Fix(), "check [Global] username, password")
+	if got.Setting != "[Global] username" || err.Error() != got.Problem+"; "+got.Fix() {
+		t.Errorf("%q is described as %+v", err, got)
+	}
+}
+
 func TestErrorKeepsTheCloudsWordsAndRequestID(t *testing.T) {
 	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
-		wantErrorText(t, r.writeErr("gone"), "update port gone", "network service answered 404", "Port gone could not be found", "(request req-")
+		wantErrorText(t, r.writeErr("gone"), "update port gone", "network service answered 404",
+			"Port gone could not be found", "(request req-")
 	})
 }
 
@@ -170,7 +196,9 @@ func TestRedirectsStayWithinTheOrigin(t *testing.T) {
 		wantErrorText(t, r.writeErr(port.ID), "is not followed")
 
 		// The in-memory cloud answers for any host, so a followed redirect would succeed.
-		for _, origin := range []string{"http://other.test", "http://sub.openstack.invalid", "http://openstack.invalid:81", "https://openstack.invalid"} {
+		for _, origin := range []string{
+			"http://other.test", "http://sub.openstack.invalid", "http://openstack.invalid:81", "https://openstack.invalid",
+		} {
 			r.cloud.SetHook(simtest.Nth(1, toNeutron, redirect(307, origin+"/network/v2.0/routers")))
 			wantErrorText(t, r.callErr(), origin, "is not followed")
 		}
@@ -182,10 +210,12 @@ func TestRedirectsStayWithinTheOrigin(t *testing.T) {
 func TestNoSecretInErrorsOrTheLog(t *testing.T) {
 	const password = `Left<mid>&"Right`
 	echoes := map[string]func(sim.Request) string{
-		"as text":      func(q sim.Request) string { return "refused " + password + " " + q.Header.Get("X-Auth-Token") },
-		"as its body":  func(q sim.Request) string { return "refused " + q.Body },
-		"as HTML":      func(sim.Request) string { return "<p>refused " + html.EscapeString(password) + "</p>" },
-		"as a message": func(sim.Request) string { return `{"error": {"message": ` + strconv.Quote("refused "+password) + `}}` },
+		"as text":     func(q sim.Request) string { return "refused " + password + " " + q.Header.Get("X-Auth-Token") },
+		"as its body": func(q sim.Request) string { return "refused " + q.Body },
+		"as HTML":     func(sim.Request) string { return "<p>refused " + html.EscapeString(password) + "</p>" },
+		"as a message": func(sim.Request) string {
+			return `{"error": {"message": ` + strconv.Quote("refused "+password) + `}}`
+		},
 		"with its body as a message": func(q sim.Request) string {
 			return `{"error": {"message": ` + strconv.Quote("refused "+q.Body) + `}}`
 		},
@@ -216,7 +246,8 @@ func TestNoSecretInErrorsOrTheLog(t *testing.T) {
 func TestAGatewaysPageIsNoSuccessfulWrite(t *testing.T) {
 	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
 		r.cloud.SetHook(simtest.Always(toNeutron, sim.Fault{Status: http.StatusOK, Body: "<html>Please wait</html>"}))
-		if err := r.DeleteSecurityGroup(t.Context(), "a"); !openstack.Is(err, openstack.Unavailable) || !openstack.IsUncertain(err) {
+		err := r.DeleteSecurityGroup(t.Context(), "a")
+		if !openstack.Is(err, openstack.Unavailable) || !openstack.IsUncertain(err) {
 			t.Errorf("got %#v, want Unavailable and uncertain", err)
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -74,13 +75,13 @@ func (r resource[T]) get(ctx context.Context, c *Client, id string) (T, error) {
 
 func (r resource[T]) create(ctx context.Context, c *Client, fields any) (T, error) {
 	req := r.request(http.MethodPost, "create")
-	req.body = envelope{r.key, fields}
+	req.body = wrap(r.key, fields)
 	return r.one(ctx, c, req)
 }
 
 func (r resource[T]) update(ctx context.Context, c *Client, id string, fields any) (T, error) {
 	req := r.request(http.MethodPut, "update", id)
-	req.body = envelope{r.key, fields}
+	req.body = wrap(r.key, fields)
 	return r.one(ctx, c, req)
 }
 
@@ -94,13 +95,18 @@ func (r resource[T]) ifRevision(revision int) resource[T] {
 }
 
 // remove deletes an item. One that is gone already counts as deleted.
-func (r resource[T]) remove(ctx context.Context, c *Client, id string, query url.Values) error {
-	req := r.request(http.MethodDelete, "delete", id)
-	req.query = query
-	if err := c.do(ctx, req, nil); !Is(err, NotFound) {
+func (r resource[T]) remove(ctx context.Context, c *Client, id string) error {
+	if err := r.removeOrFail(ctx, c, id, nil); !Is(err, NotFound) {
 		return err
 	}
 	return nil
+}
+
+// removeOrFail deletes an item. Unlike remove it passes on a NotFound, for a caller that wants proof of absence.
+func (r resource[T]) removeOrFail(ctx context.Context, c *Client, id string, query url.Values) error {
+	req := r.request(http.MethodDelete, "delete", id)
+	req.query = query
+	return c.do(ctx, req, nil)
 }
 
 // list reads all pages. keep repeats the query's filter; nil keeps everything.
@@ -122,14 +128,16 @@ func (r resource[T]) list(ctx context.Context, c *Client, query url.Values, keep
 
 // listAny reads the items whose field has one of the values. Neutron takes a repeated filter as OR.
 // No values give no items, and empty ones are dropped: as a filter they would match everything.
-func (r resource[T]) listAny(ctx context.Context, c *Client, query url.Values, filter string, values []string, field func(T) string) ([]T, error) {
-	values = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(values))), func(value string) bool { return value == "" })
+func (r resource[T]) listAny(
+	ctx context.Context, c *Client, query url.Values, filter string, values []string, field func(T) string,
+) ([]T, error) {
+	values = slices.Compact(slices.Sorted(slices.Values(values)))
+	values = slices.DeleteFunc(values, func(value string) bool { return value == "" })
+
 	var all []T
 	for batch := range slices.Chunk(values, filterBatch) {
 		batchQuery := url.Values{filter: batch}
-		for key, value := range query {
-			batchQuery[key] = value
-		}
+		maps.Copy(batchQuery, query)
 		items, err := r.list(ctx, c, batchQuery, func(item T) bool { return slices.Contains(batch, field(item)) })
 		if err != nil {
 			return nil, err
@@ -142,35 +150,52 @@ func (r resource[T]) listAny(ctx context.Context, c *Client, query url.Values, f
 // pages passes each page to visit, until the last or until visit returns false.
 func (r resource[T]) pages(ctx context.Context, c *Client, query url.Values, visit func([]T) bool) (err error) {
 	defer func(start time.Time) { c.metrics.observeRequest(r.metric+"_list", start, err) }(time.Now())
-	req := request{service: r.service, method: http.MethodGet, path: r.path, query: query, header: r.header, action: "list " + r.noun + "s"}
-	listKey := cmp.Or(r.listKey, r.key+"s")
+	req := request{
+		service: r.service, method: http.MethodGet, path: r.path, query: query, header: r.header,
+		action: "list " + r.noun + "s",
+	}
+
 	seen := map[string]bool{}
 	for !seen[req.query.Encode()] {
 		if len(seen) == maxPages {
 			return tooManyPages(req)
 		}
 		seen[req.query.Encode()] = true
-		var body map[string]json.RawMessage
-		if err := c.do(ctx, req, &body); err != nil {
-			if failure, ok := errors.AsType[*Error](err); ok && failure.Kind == NotFound && len(seen) > 1 {
-				failure.Kind = Unavailable // only the last item of the previous page is gone
-			}
-			return err
+
+		page, next, err := r.readPage(ctx, c, req, query)
+		if failure, ok := errors.AsType[*Error](err); ok && failure.Kind == NotFound && len(seen) > 1 {
+			failure.Kind = Unavailable // only the marker is gone, which is the last item of the previous page
 		}
-		var page []T
-		if err := unwrap(req, body, listKey, &page); err != nil {
-			return err
-		}
-		next, err := nextQuery(query, body[listKey+"_links"], body[r.key+"_links"])
 		if err != nil {
-			return unreadable(req, err)
+			return err
 		}
-		if !visit(page) || next == nil || len(page) == 0 {
+
+		wantsMore := visit(page)
+		if !wantsMore || next == nil || len(page) == 0 {
 			return nil
 		}
 		req.query = next
 	}
 	return unreadable(req, errEndlessPages)
+}
+
+// readPage returns one page, and the query for the next or nil. first is the query of the list's first page.
+func (r resource[T]) readPage(ctx context.Context, c *Client, req request, first url.Values) ([]T, url.Values, error) {
+	var body map[string]json.RawMessage
+	if err := c.do(ctx, req, &body); err != nil {
+		return nil, nil, err
+	}
+
+	listKey := cmp.Or(r.listKey, r.key+"s")
+	var page []T
+	if err := unwrap(req, body, listKey, &page); err != nil {
+		return nil, nil, err
+	}
+	next, err := nextQuery(first, body[listKey+"_links"], body[r.key+"_links"])
+	if err != nil {
+		return nil, nil, unreadable(req, err)
+	}
+	return page, next, nil
 }
 
 func tooManyPages(req request) *Error {
@@ -223,6 +248,9 @@ func queryOfLink(link string, first url.Values) (url.Values, error) {
 	}
 	return query, nil
 }
+
+// wrap returns the body {"key": value}.
+func wrap(key string, value any) envelope { return envelope{key: key, value: value} }
 
 // envelope is the {"key": value} around every request body.
 type envelope struct {

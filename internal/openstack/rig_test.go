@@ -66,7 +66,8 @@ func globalConf(lines ...string) string {
 }
 
 func (r *rig) passwordConf(more ...string) string {
-	return globalConf(append([]string{"user-id=" + r.seed.UserID, "password=" + r.seed.Password, "tenant-id=" + r.seed.ProjectID}, more...)...)
+	return globalConf(append([]string{"user-id=" + r.seed.UserID, "password=" + r.seed.Password,
+		"tenant-id=" + r.seed.ProjectID}, more...)...)
 }
 
 func credentialConf(cred sim.ApplicationCredential) string {
@@ -88,12 +89,18 @@ func (r *rig) write(name, content string) string {
 
 func (r *rig) connect(conf string) error {
 	r.t.Helper()
+	return r.connectWith(conf, r.options)
+}
+
+func (r *rig) connectWith(conf string, options openstack.Options) error {
+	r.t.Helper()
 	r.write("cloud.conf", conf)
 	settings, err := r.options.Reload()
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	if r.Client, err = openstack.Connect(r.t.Context(), settings, r.options); err != nil {
+	r.Client, err = openstack.Connect(r.t.Context(), settings, options)
+	if err != nil {
 		return err
 	}
 	r.t.Cleanup(r.Close)
@@ -103,6 +110,16 @@ func (r *rig) connect(conf string) error {
 func (r *rig) start(conf string) {
 	r.t.Helper()
 	if err := r.connect(conf); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// startUnwatched is start for a test that changes no file. It saves parsing the file every five simulated seconds.
+func (r *rig) startUnwatched(conf string) {
+	r.t.Helper()
+	options := r.options
+	options.Reload = nil
+	if err := r.connectWith(conf, options); err != nil {
 		r.t.Fatal(err)
 	}
 }
@@ -123,7 +140,8 @@ func (r *rig) callErr() error {
 
 // writeErr makes one write, which empties a port's address pairs.
 func (r *rig) writeErr(portID string) error {
-	_, err := r.UpdatePort(r.t.Context(), openstack.Port{ID: portID}, openstack.PortChange{AddressPairs: &[]openstack.AddressPair{}})
+	_, err := r.UpdatePort(r.t.Context(), openstack.Port{ID: portID},
+		openstack.PortChange{AddressPairs: &[]openstack.AddressPair{}})
 	return err
 }
 

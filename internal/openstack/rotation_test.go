@@ -21,7 +21,7 @@ func (r *rig) newCredential() sim.ApplicationCredential {
 	return r.cloud.AddApplicationCredential(sim.ApplicationCredential{})
 }
 
-func TestS4RotatedCredentialIsUsedWithoutARestart(t *testing.T) {
+func TestRotatedCredentialIsUsedWithoutARestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, sim.Options{})
 		old, next := r.newCredential(), r.newCredential()
@@ -40,7 +40,7 @@ func TestS4RotatedCredentialIsUsedWithoutARestart(t *testing.T) {
 	})
 }
 
-func TestS4BadReplacementIsReportedWhileTheOldOneServes(t *testing.T) {
+func TestBadReplacementIsReportedWhileTheOldOneServes(t *testing.T) {
 	for name, c := range map[string]struct {
 		conf func(*rig) string
 		want string
@@ -54,10 +54,12 @@ func TestS4BadReplacementIsReportedWhileTheOldOneServes(t *testing.T) {
 			user := r.cloud.AddUser(sim.User{Name: "other", Password: "other-secret", ProjectIDs: []string{project.ID}})
 			return globalConf("user-id="+user.ID, "password=other-secret", "tenant-id="+project.ID)
 		}, "use a credential of that project"},
-		"empty":           {func(*rig) string { return "" }, "cloud.conf"},
-		"unclosed quote":  {func(*rig) string { return globalConf(`password="mistyp`) }, "cloud.conf:3"},
-		"no password":     {func(*rig) string { return globalConf("username=demo") }, "password"},
-		"missing CA file": {func(r *rig) string { return r.passwordConf("ca-file=" + filepath.Join(r.dir, "none.pem")) }, "ca-file"},
+		"empty":          {func(*rig) string { return "" }, "cloud.conf"},
+		"unclosed quote": {func(*rig) string { return globalConf(`password="mistyp`) }, "cloud.conf:3"},
+		"no password":    {func(*rig) string { return globalConf("username=demo") }, "password"},
+		"missing CA file": {
+			func(r *rig) string { return r.passwordConf("ca-file=" + filepath.Join(r.dir, "none.pem")) }, "ca-file",
+		},
 		"half a CA bundle": {func(r *rig) string {
 			first, second := newAuthority(r.t).pem, newAuthority(r.t).pem
 			return r.passwordConf("ca-file=" + r.write("ca.pem", first+second[:len(second)/2]))
@@ -137,7 +139,7 @@ func TestMissingFileLeavesTheClientWorking(t *testing.T) {
 	})
 }
 
-func TestF30OldCredentialIsRevokedRightAfterTheSwap(t *testing.T) {
+func TestOldCredentialIsRevokedRightAfterTheSwap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, sim.Options{})
 		old := r.newCredential()
@@ -152,7 +154,7 @@ func TestF30OldCredentialIsRevokedRightAfterTheSwap(t *testing.T) {
 	})
 }
 
-func TestF30WrongReplacementDoesNotLockTheAccount(t *testing.T) {
+func TestWrongReplacementDoesNotLockTheAccount(t *testing.T) {
 	inBubble(t, sim.Options{}, func(t *testing.T, r *rig) {
 		r.write("cloud.conf", r.passwordConf("password=mistyped"))
 		r.keepCalling(time.Hour, time.Second)
@@ -162,7 +164,7 @@ func TestF30WrongReplacementDoesNotLockTheAccount(t *testing.T) {
 	})
 }
 
-func TestF30FileChangesLongBeforeThePassword(t *testing.T) {
+func TestFileChangesLongBeforeThePassword(t *testing.T) {
 	inBubble(t, sim.Options{}, func(_ *testing.T, r *rig) {
 		r.write("cloud.conf", r.passwordConf("password=the-next-one"))
 		r.keepCalling(20*time.Minute, time.Minute)
@@ -176,7 +178,8 @@ func TestF30FileChangesLongBeforeThePassword(t *testing.T) {
 
 func TestReplacementIsTakenUpWhileARenewalHangs(t *testing.T) {
 	inBubble(t, sim.Options{}, func(_ *testing.T, r *rig) {
-		r.cloud.SetHook(simtest.Always(func(q sim.Request) bool { return strings.Contains(q.Body, `"password"`) }, sim.Fault{Hang: true}))
+		r.cloud.SetHook(simtest.Always(func(q sim.Request) bool { return strings.Contains(q.Body, `"password"`) },
+			sim.Fault{Hang: true}))
 		time.Sleep(45*time.Minute + time.Second)
 
 		r.write("cloud.conf", credentialConf(r.newCredential()))
@@ -188,8 +191,9 @@ func TestReplacementIsTakenUpWhileARenewalHangs(t *testing.T) {
 func TestCloudsYAMLAndItsSecureFileAreWatched(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, sim.Options{})
-		path := r.write("clouds.yaml", fmt.Sprintf("clouds:\n  main:\n    auth: {auth_url: %q, user_id: %q, project_id: %q}\n",
-			sim.AuthURL(sim.BaseURL), r.seed.UserID, r.seed.ProjectID))
+		path := r.write("clouds.yaml",
+			fmt.Sprintf("clouds:\n  main:\n    auth: {auth_url: %q, user_id: %q, project_id: %q}\n",
+				sim.AuthURL(sim.BaseURL), r.seed.UserID, r.seed.ProjectID))
 		secure := func(password string) {
 			r.write("secure.yaml", "clouds:\n  main:\n    auth: {password: "+password+"}\n")
 		}

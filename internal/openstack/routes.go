@@ -30,13 +30,14 @@ func (c *Client) RemoveRoutes(ctx context.Context, routerID string, routes []Rou
 func (c *Client) changeRoutes(ctx context.Context, routerID, call, action string, routes []Route) (Router, error) {
 	req := routers().request(http.MethodPut, "update", routerID, call)
 	req.action = action + routerID
-	req.body = envelope{"router", routeList{routes}}
+	req.body = wrap("router", routeList{Routes: routes})
 	return routers().one(ctx, c, req)
 }
 
 // ReplaceRoutes sets all routes of a router. It fails with Conflict if the router has changed since it was read.
 func (c *Client) ReplaceRoutes(ctx context.Context, router Router, routes []Route) (Router, error) {
-	return routers().ifRevision(router.Revision).update(ctx, c, router.ID, routeList{append([]Route{}, routes...)})
+	all := routeList{Routes: append([]Route{}, routes...)} // never nil, which would be sent as null
+	return routers().ifRevision(router.Revision).update(ctx, c, router.ID, all)
 }
 
 var routeLimit = regexp.MustCompile(`routes exceeds the maximum (\d+)`)

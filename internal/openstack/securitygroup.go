@@ -42,19 +42,22 @@ type Rule struct {
 
 func securityGroups() resource[SecurityGroup] {
 	return resource[SecurityGroup]{
-		service: Neutron, path: []string{"security-groups"}, key: "security_group", noun: "security group", metric: "security_group",
+		service: Neutron, path: []string{"security-groups"}, key: "security_group",
+		noun: "security group", metric: "security_group",
 	}
 }
 
 func rules() resource[Rule] {
 	return resource[Rule]{
-		service: Neutron, path: []string{"security-group-rules"}, key: "security_group_rule", noun: "security group rule", metric: "security_group_rule",
+		service: Neutron, path: []string{"security-group-rules"}, key: "security_group_rule",
+		noun: "security group rule", metric: "security_group_rule",
 	}
 }
 
 // SecurityGroups returns the project's security groups.
 func (c *Client) SecurityGroups(ctx context.Context) ([]SecurityGroup, error) {
-	return securityGroups().list(ctx, c, c.inProject(), func(g SecurityGroup) bool { return c.owns(g.ProjectID, g.TenantID) })
+	owned := func(g SecurityGroup) bool { return c.owns(g.ProjectID, g.TenantID) }
+	return securityGroups().list(ctx, c, c.inProject(), owned)
 }
 
 // NewSecurityGroup is a security group to create.
@@ -65,7 +68,9 @@ type NewSecurityGroup struct {
 
 // CreateSecurityGroup returns the new group, with the rules that Neutron gave it. extensions are those that Neutron
 // lists. Where it knows both kinds of group it is told which is wanted, since either may be its default.
-func (c *Client) CreateSecurityGroup(ctx context.Context, group NewSecurityGroup, extensions map[string]bool) (SecurityGroup, error) {
+func (c *Client) CreateSecurityGroup(
+	ctx context.Context, group NewSecurityGroup, extensions map[string]bool,
+) (SecurityGroup, error) {
 	fields := struct {
 		Name        string `json:"name"`
 		Description string `json:"description"`
@@ -79,37 +84,28 @@ func (c *Client) CreateSecurityGroup(ctx context.Context, group NewSecurityGroup
 
 // SetGroupStateful changes the kind of a group that no port has.
 func (c *Client) SetGroupStateful(ctx context.Context, id string, stateful bool) error {
-	_, err := securityGroups().update(ctx, c, id, envelope{"stateful", stateful})
+	_, err := securityGroups().update(ctx, c, id, wrap("stateful", stateful))
 	return err
 }
 
 // DeleteSecurityGroup deletes a group that no port has.
 func (c *Client) DeleteSecurityGroup(ctx context.Context, id string) error {
-	return securityGroups().remove(ctx, c, id, nil)
+	return securityGroups().remove(ctx, c, id)
 }
 
 // CreateRules adds rules to one group, all or none.
 func (c *Client) CreateRules(ctx context.Context, list []Rule) error {
 	req := rules().request(http.MethodPost, "create")
-	req.body = envelope{"security_group_rules", list}
+	req.body = wrap("security_group_rules", list)
 	return c.do(ctx, req, nil)
 }
 
 // DeleteRule deletes one rule.
 func (c *Client) DeleteRule(ctx context.Context, id string) error {
-	return rules().remove(ctx, c, id, nil)
+	return rules().remove(ctx, c, id)
 }
 
-func portTags(portID string) resource[struct{}] {
-	return resource[struct{}]{service: Neutron, path: []string{"ports", portID, "tags"}, noun: "port tag", metric: "port_tag"}
-}
-
-// AddPortTag puts a tag on a port, and leaves its other tags.
-func (c *Client) AddPortTag(ctx context.Context, portID, tag string) error {
-	return c.do(ctx, portTags(portID).request(http.MethodPut, "add", tag), nil)
-}
-
-// DeletePortTag takes a tag off a port.
-func (c *Client) DeletePortTag(ctx context.Context, portID, tag string) error {
-	return portTags(portID).remove(ctx, c, tag, nil)
+// SecurityGroup reads one group. Its own list of rules is the one that every cloud gets right.
+func (c *Client) SecurityGroup(ctx context.Context, id string) (SecurityGroup, error) {
+	return securityGroups().get(ctx, c, id)
 }

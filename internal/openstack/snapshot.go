@@ -9,13 +9,13 @@ import (
 
 // Snapshot is a Cinder snapshot or backup: the two have the same shape.
 type Snapshot struct {
-	ID          string     `json:"id"`
-	Name        string     `json:"name"`
-	Description string     `json:"description"`
-	Status      string     `json:"status"`
-	GiB         int64      `json:"size"`
-	VolumeID    string     `json:"volume_id"`
-	Created     CinderTime `json:"created_at"`
+	ID          string `json:"id"`
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	Status      string `json:"status"`
+	GiB         int64  `json:"size"`
+	VolumeID    string `json:"volume_id"`
+	Created     Time   `json:"created_at"`
 	// Metadata is not read for a backup.
 	Metadata map[string]string `json:"metadata"`
 
@@ -42,7 +42,8 @@ func (c *Client) Snapshot(ctx context.Context, kind SnapshotKind, id string) (Sn
 
 // SnapshotsNamed returns the project's snapshots or backups of exactly that name.
 func (c *Client) SnapshotsNamed(ctx context.Context, kind SnapshotKind, name string) ([]Snapshot, error) {
-	return kind.resource().detailed().list(ctx, c, url.Values{"name": {name}}, func(s Snapshot) bool { return s.Name == name })
+	hasName := func(s Snapshot) bool { return s.Name == name }
+	return kind.resource().detailed().list(ctx, c, url.Values{"name": {name}}, hasName)
 }
 
 // Snapshots returns the snapshots or backups of one volume, or of all if volumeID is empty.
@@ -50,7 +51,8 @@ func (c *Client) Snapshots(ctx context.Context, kind SnapshotKind, volumeID stri
 	if volumeID == "" {
 		return kind.resource().detailed().list(ctx, c, nil, nil)
 	}
-	return kind.resource().detailed().list(ctx, c, url.Values{"volume_id": {volumeID}}, func(s Snapshot) bool { return s.VolumeID == volumeID })
+	ofVolume := func(s Snapshot) bool { return s.VolumeID == volumeID }
+	return kind.resource().detailed().list(ctx, c, url.Values{"volume_id": {volumeID}}, ofVolume)
 }
 
 // NewSnapshot is a snapshot or backup to create.
@@ -68,7 +70,9 @@ type NewSnapshot struct {
 
 // CreateSnapshot starts a snapshot or a full backup. On a Cinder that cannot store a backup's metadata,
 // that is left out.
-func (c *Client) CreateSnapshot(ctx context.Context, kind SnapshotKind, snapshot NewSnapshot) (created Snapshot, err error) {
+func (c *Client) CreateSnapshot(
+	ctx context.Context, kind SnapshotKind, snapshot NewSnapshot,
+) (created Snapshot, err error) {
 	send := func(header http.Header) error {
 		r := kind.resource()
 		r.header = header
@@ -81,7 +85,8 @@ func (c *Client) CreateSnapshot(ctx context.Context, kind SnapshotKind, snapshot
 	case snapshot.Zone != "":
 		err = c.sendAt(ctx, cinderVersion(51), "put a backup in a chosen zone", send)
 	default:
-		if err = c.sendAt(ctx, cinderVersion(43), "store a backup's metadata", send); errors.Is(err, ErrTooOld) {
+		err = c.sendAt(ctx, cinderVersion(43), "store a backup's metadata", send)
+		if errors.Is(err, ErrTooOld) {
 			snapshot.Metadata = nil
 			err = send(nil)
 		}

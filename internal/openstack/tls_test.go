@@ -76,7 +76,9 @@ func newTLSRig(t *testing.T, authority keyPair, clientAuthorities ...keyPair) *t
 	r.server = httptest.NewUnstartedServer(r.cloud)
 	r.server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	r.server.Config.SetKeepAlivesEnabled(false) // every call shakes hands anew
-	r.server.TLS = &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return r.settings.Load(), nil }}
+	r.server.TLS = &tls.Config{
+		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return r.settings.Load(), nil },
+	}
 	r.serveAs(authority, clientAuthorities...)
 	r.server.StartTLS()
 	t.Cleanup(r.server.Close)
@@ -84,7 +86,9 @@ func newTLSRig(t *testing.T, authority keyPair, clientAuthorities ...keyPair) *t
 }
 
 func (r *tlsRig) serveAs(authority keyPair, clientAuthorities ...keyPair) {
-	settings := &tls.Config{Certificates: []tls.Certificate{issueCertificate(r.t, &authority).tls}, ClientCAs: x509.NewCertPool()}
+	settings := &tls.Config{
+		Certificates: []tls.Certificate{issueCertificate(r.t, &authority).tls}, ClientCAs: x509.NewCertPool(),
+	}
 	for _, ca := range clientAuthorities {
 		settings.ClientAuth = tls.RequireAndVerifyClientCert
 		settings.ClientCAs.AddCert(ca.tls.Leaf)
@@ -169,12 +173,14 @@ func TestProxyIsUsedBeforeAndAfterRotation(t *testing.T) {
 		}
 	}))
 	t.Cleanup(proxy.Close)
-	r.options.Proxy = http.ProxyURL(&url.URL{Scheme: "http", User: url.UserPassword("user", "word"), Host: proxy.Listener.Addr().String()})
+	r.options.Proxy = http.ProxyURL(&url.URL{Scheme: "http", User: url.UserPassword("user", "word"),
+		Host: proxy.Listener.Addr().String()})
 
 	r.start(r.passwordConf())
 	r.call()
 
-	r.write("cloud.conf", r.passwordConf("auth-url=https://openstack.invalid/identity", "ca-file="+r.write("ca.pem", authority.pem)))
+	r.write("cloud.conf", r.passwordConf("auth-url=https://openstack.invalid/identity",
+		"ca-file="+r.write("ca.pem", authority.pem)))
 	r.cloud.ExpireTokens()
 	r.call()
 	r.wantEndpoint("network", "https://openstack.invalid/network/v2.0")

@@ -10,7 +10,7 @@ import (
 
 // CreateNetwork returns the new network's ID.
 func (c *Client) CreateNetwork(ctx context.Context, name string) (string, error) {
-	created, err := networks().create(ctx, c, envelope{"name", name})
+	created, err := networks().create(ctx, c, wrap("name", name))
 	return created.ID, err
 }
 
@@ -27,13 +27,13 @@ func (c *Client) CreateSubnet(ctx context.Context, subnet NewSubnet) (string, er
 	created, err := subnets().create(ctx, c, struct {
 		NewSubnet
 		Version int `json:"ip_version"`
-	}{subnet, 4})
+	}{NewSubnet: subnet, Version: 4})
 	return created.ID, err
 }
 
 // SetDNSServers replaces a subnet's resolvers.
 func (c *Client) SetDNSServers(ctx context.Context, subnetID string, servers []string) error {
-	_, err := subnets().update(ctx, c, subnetID, envelope{"dns_nameservers", append([]string{}, servers...)})
+	_, err := subnets().update(ctx, c, subnetID, wrap("dns_nameservers", append([]string{}, servers...)))
 	return err
 }
 
@@ -52,7 +52,7 @@ func (c *Client) CreateRouter(ctx context.Context, name, externalID, externalSub
 	}
 	router.Name, router.Gateway.NetworkID = name, externalID
 	if externalSubnetID != "" {
-		router.Gateway.Addresses = []onSubnet{{externalSubnetID}}
+		router.Gateway.Addresses = []onSubnet{{SubnetID: externalSubnetID}}
 	}
 	created, err := routers().create(ctx, c, router)
 	return created.ID, err
@@ -61,7 +61,7 @@ func (c *Client) CreateRouter(ctx context.Context, name, externalID, externalSub
 // AddRouterInterface connects a subnet to a router, and returns the ID of the port between them.
 func (c *Client) AddRouterInterface(ctx context.Context, routerID, subnetID string) (string, error) {
 	req := routers().request(http.MethodPut, "update", routerID, "add_router_interface")
-	req.action, req.body = "connect subnet "+subnetID+" to router "+routerID, onSubnet{subnetID}
+	req.action, req.body = "connect subnet "+subnetID+" to router "+routerID, onSubnet{SubnetID: subnetID}
 	var answer struct {
 		PortID string `json:"port_id"`
 	}
@@ -69,41 +69,10 @@ func (c *Client) AddRouterInterface(ctx context.Context, routerID, subnetID stri
 	return answer.PortID, err
 }
 
-// RemoveRouterInterface disconnects a subnet from a router. NotFound means that Neutron denies either, or their connection.
+// RemoveRouterInterface disconnects a subnet from a router. NotFound means that Neutron denies either, or their
+// connection.
 func (c *Client) RemoveRouterInterface(ctx context.Context, routerID, subnetID string) error {
 	req := routers().request(http.MethodPut, "update", routerID, "remove_router_interface")
-	req.action, req.body = "disconnect subnet "+subnetID+" from router "+routerID, onSubnet{subnetID}
+	req.action, req.body = "disconnect subnet "+subnetID+" from router "+routerID, onSubnet{SubnetID: subnetID}
 	return c.do(ctx, req, nil)
-}
-
-// NewPort is a port with one address.
-type NewPort struct {
-	Name, NetworkID, SubnetID string
-	SecurityGroups            []string
-	// EnablePortSecurity overrides the network's default. Some clouds refuse a request that has it.
-	EnablePortSecurity bool
-}
-
-// CreatePort returns the port with its address.
-func (c *Client) CreatePort(ctx context.Context, port NewPort) (Port, error) {
-	return ports().create(ctx, c, struct {
-		Name           string     `json:"name"`
-		NetworkID      string     `json:"network_id"`
-		Addresses      []onSubnet `json:"fixed_ips"`
-		SecurityGroups []string   `json:"security_groups"`
-		PortSecurity   bool       `json:"port_security_enabled,omitempty"`
-	}{port.Name, port.NetworkID, []onSubnet{{port.SubnetID}}, port.SecurityGroups, port.EnablePortSecurity})
-}
-
-// Port reads one port.
-func (c *Client) Port(ctx context.Context, id string) (Port, error) { return ports().get(ctx, c, id) }
-
-// PortsOn returns the ports of a network that the project can see.
-func (c *Client) PortsOn(ctx context.Context, networkID string) ([]Port, error) {
-	return ports().listAny(ctx, c, nil, "network_id", []string{networkID}, func(p Port) string { return p.NetworkID })
-}
-
-// SecurityGroup reads one group. Its own list of rules is the one that every cloud gets right.
-func (c *Client) SecurityGroup(ctx context.Context, id string) (SecurityGroup, error) {
-	return securityGroups().get(ctx, c, id)
 }

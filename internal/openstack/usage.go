@@ -16,7 +16,10 @@ type Usage struct {
 }
 
 func quotaOf[T any](service Service, path ...string) resource[T] {
-	return resource[T]{service: service, path: path, key: "quota", noun: "the quota of project", metric: strings.ReplaceAll(string(service), "-", "_") + "_quota"}
+	return resource[T]{
+		service: service, path: path, key: "quota", noun: "the quota of project",
+		metric: strings.ReplaceAll(string(service), "-", "_") + "_quota",
+	}
 }
 
 // NetworkUsage returns Neutron's quotas "floatingip", "port", "security_group" and "security_group_rule", and those
@@ -24,10 +27,13 @@ func quotaOf[T any](service Service, path ...string) resource[T] {
 func (c *Client) NetworkUsage(ctx context.Context, more ...string) (map[string]Usage, error) {
 	details := quotaOf[map[string]Usage](Neutron, "quotas")
 	usage, err := details.one(ctx, c, details.request(http.MethodGet, "get", c.ProjectID(), "details"))
-	if failure, ok := errors.AsType[*Error](err); !ok || failure.Status != http.StatusNotFound && failure.Kind != Denied {
+	failure, _ := errors.AsType[*Error](err)
+	noSuchCall := failure != nil && failure.Status == http.StatusNotFound
+	if !noSuchCall && !Is(err, Denied) {
 		return usage, err
 	}
-	// The details are an extension. Without it, what has a limit is counted.
+
+	// The details are an extension. Without it, the resources that have a limit are listed and counted.
 	limits, err := quotaOf[map[string]int64](Neutron, "quotas").get(ctx, c, c.ProjectID())
 	if err != nil {
 		return nil, err
@@ -51,7 +57,8 @@ func (c *Client) countInNeutron(ctx context.Context, key string) (int64, error) 
 		TenantID  string `json:"tenant_id"`
 	}
 	all, err := resource[owned]{
-		service: Neutron, path: []string{strings.ReplaceAll(key, "_", "-") + "s"}, key: key, noun: strings.ReplaceAll(key, "_", " "), metric: "network_usage",
+		service: Neutron, path: []string{strings.ReplaceAll(key, "_", "-") + "s"}, key: key,
+		noun: strings.ReplaceAll(key, "_", " "), metric: "network_usage",
 	}.list(ctx, c, c.inProject(), func(item owned) bool { return c.owns(item.ProjectID, item.TenantID) })
 	return int64(len(all)), err
 }
@@ -83,6 +90,32 @@ func (c *Client) LoadBalancerUsage(ctx context.Context) (map[string]Usage, error
 	}
 	for name, quota := range usage {
 		usage[name] = Usage{Limit: quota.Limit, Used: int64(used[name])}
+	}
+	return usage, nil
+}
+
+// ComputeUsage returns Nova's quotas "instances", "cores", "ram" and "server_groups", and the limit of
+// "server_group_members". One that Nova does not show is left out.
+func (c *Client) ComputeUsage(ctx context.Context) (map[string]Usage, error) {
+	limits := resource[struct {
+		Absolute map[string]int64 `json:"absolute"`
+	}]{service: Nova, path: []string{"limits"}, key: "limits", noun: "the project's limits", metric: "compute_quota"}
+	answer, err := limits.one(ctx, c, limits.request(http.MethodGet, "get"))
+	if err != nil {
+		return nil, err
+	}
+
+	usage := map[string]Usage{}
+	for name, keys := range map[string]struct{ limit, used string }{
+		"instances":            {limit: "maxTotalInstances", used: "totalInstancesUsed"},
+		"cores":                {limit: "maxTotalCores", used: "totalCoresUsed"},
+		"ram":                  {limit: "maxTotalRAMSize", used: "totalRAMUsed"},
+		"server_groups":        {limit: "maxServerGroups", used: "totalServerGroupsUsed"},
+		"server_group_members": {limit: "maxServerGroupMembers"},
+	} {
+		if limit, ok := answer.Absolute[keys.limit]; ok {
+			usage[name] = Usage{Limit: limit, Used: answer.Absolute[keys.used]}
+		}
 	}
 	return usage, nil
 }

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"cleat/internal/sleep"
 )
 
 // Version is an API version or microversion.
@@ -19,7 +17,10 @@ type Version struct{ Major, Minor int }
 
 // AtLeast reports whether v is major.minor or newer.
 func (v Version) AtLeast(major, minor int) bool {
-	return v.Major > major || v.Major == major && v.Minor >= minor
+	if v.Major != major {
+		return v.Major > major
+	}
+	return v.Minor >= minor
 }
 
 func (v Version) String() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor) }
@@ -28,7 +29,7 @@ func parseVersion(text string) Version {
 	majorText, minorText, _ := strings.Cut(strings.TrimPrefix(text, "v"), ".")
 	major, _ := strconv.Atoi(majorText)
 	minor, _ := strconv.Atoi(minorText)
-	return Version{major, minor}
+	return Version{Major: major, Minor: minor}
 }
 
 // versionEntry is one item of a version document. Its links are not read: behind a proxy they are often wrong.
@@ -42,36 +43,40 @@ type versionList []versionEntry
 
 // highest returns the newest version that shares its major number with a URL's version, or zero.
 func (l versionList) highest(urlVersion string) Version {
+	major := parseVersion(urlVersion).Major
 	var best Version
 	for _, entry := range l {
 		version := parseVersion(cmp.Or(entry.Microversion, entry.ID))
-		if version.Major == parseVersion(urlVersion).Major && !strings.EqualFold(entry.Status, "experimental") &&
-			version.AtLeast(best.Major, best.Minor) {
+		usable := version.Major == major && !strings.EqualFold(entry.Status, "experimental")
+		if usable && version.AtLeast(best.Major, best.Minor) {
 			best = version
 		}
 	}
 	return best
 }
 
+// parseVersionDocument reads the three forms that services use. It returns none for anything else.
 func parseVersionDocument(body []byte) versionList {
 	var document struct {
 		Versions json.RawMessage `json:"versions"`
 		Version  *versionEntry   `json:"version"`
 	}
-	if json.Unmarshal(body, &document) != nil {
+	if err := json.Unmarshal(body, &document); err != nil {
 		return nil
 	}
 	if document.Version != nil {
 		return versionList{*document.Version}
 	}
+
 	var keystone struct {
 		Values versionList `json:"values"`
 	}
-	if json.Unmarshal(document.Versions, &keystone) == nil {
+	if err := json.Unmarshal(document.Versions, &keystone); err == nil {
 		return keystone.Values
 	}
+
 	var list versionList
-	if json.Unmarshal(document.Versions, &list) != nil {
+	if err := json.Unmarshal(document.Versions, &list); err != nil {
 		return nil
 	}
 	return list
@@ -94,7 +99,7 @@ func (c *Client) readVersion(ctx context.Context, service Service) (Version, err
 		return Version{}, err
 	}
 	lowest := parseVersion(base.version)
-	if service == Nova && lowest == (Version{2, 0}) {
+	if service == Nova && lowest == (Version{Major: 2}) {
 		return lowest, nil // /v2 ignores microversions
 	}
 	offered, err := c.discover(ctx, s, service, base.root)
@@ -106,7 +111,7 @@ func (c *Client) readVersion(ctx context.Context, service Service) (Version, err
 
 // discoveries remembers version documents by URL.
 type discoveries struct {
-	turn  chan struct{} // held during a fetch, so that callers who arrive together cause one
+	lock  chan struct{} // held during a fetch, so that callers who arrive together cause one
 	known sync.Map      // string to discovery
 }
 
@@ -121,38 +126,45 @@ func (d *discoveries) lookup(root string) (versionList, bool) {
 	return known.versions, ok && time.Now().Before(known.until)
 }
 
+// discover returns the version document at a service's root, from memory while that is fresh.
 func (c *Client) discover(ctx context.Context, s *session, service Service, root string) (versionList, error) {
 	if versions, ok := c.discoveries.lookup(root); ok {
 		return versions, nil
 	}
 	select {
-	case c.discoveries.turn <- struct{}{}:
-		defer func() { <-c.discoveries.turn }()
+	case c.discoveries.lock <- struct{}{}:
+		defer func() { <-c.discoveries.lock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	previous, ok := c.discoveries.lookup(root)
-	if ok {
+	previous, fresh := c.discoveries.lookup(root)
+	if fresh { // another caller has just read it
 		return previous, nil
 	}
 
-	versions, err := c.fetchVersions(ctx, s, service, root)
-	if _, askedBefore := c.discoveries.known.Load(root); !askedBefore {
-		// One error page of a gateway must not pass for an old cloud, on which less would be built.
-		for attempt := 1; err == nil && len(versions) == 0 && attempt < maxAttempts; attempt++ {
-			if err = sleep.For(ctx, time.Duration(attempt)*retryPause); err == nil {
-				versions, err = c.fetchVersions(ctx, s, service, root)
-			}
-		}
+	// One error page of a gateway must not pass for an old cloud, on which less would be built.
+	attempts := maxAttempts
+	if _, askedBefore := c.discoveries.known.Load(root); askedBefore {
+		attempts = 1
+	}
+	var versions versionList
+	var err error
+	interrupted := retryPauses().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+		attempts--
+		versions, err = c.fetchVersions(ctx, s, service, root)
+		return err != nil || len(versions) > 0 || attempts == 0, nil
+	})
+	if interrupted != nil {
+		err = context.Cause(ctx)
 	}
 	if err != nil && previous == nil {
 		return nil, err
 	}
 
 	// A missing document may be a passing fault of a gateway: what was known stays, and it is soon asked for again.
-	result := discovery{previous, time.Now().Add(time.Minute)}
+	result := discovery{versions: previous, until: time.Now().Add(time.Minute)}
 	if len(versions) > 0 {
-		result = discovery{versions, time.Now().Add(time.Hour)}
+		result = discovery{versions: versions, until: time.Now().Add(time.Hour)}
 	}
 	c.discoveries.known.Store(root, result)
 	return result.versions, nil
@@ -163,7 +175,7 @@ func (c *Client) fetchVersions(ctx context.Context, s *session, service Service,
 	req := request{service: service, method: http.MethodGet, action: "read the API versions", metric: "version_list"}
 	start := time.Now()
 	answer, err := c.sendWithRetries(ctx, s, req, root+"/")
-	if err == nil && (answer.status >= http.StatusInternalServerError || answer.status == http.StatusTooManyRequests) {
+	if err == nil && answer.isOutageOrThrottled() {
 		err = s.redact(refusal(req, answer))
 	}
 	c.metrics.observeRequest(req.metric, start, err)

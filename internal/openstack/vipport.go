@@ -22,8 +22,11 @@ func (c *Client) VIPPorts(ctx context.Context) (map[string]Port, error) {
 	byLoadBalancer := map[string]Port{}
 	for _, port := range all {
 		match := vipPortName.FindStringSubmatch(port.Name)
-		if match != nil && (port.DeviceID == "" || port.DeviceID == "lb-"+match[1]) {
-			byLoadBalancer[match[1]] = port
+		if match == nil {
+			continue
+		}
+		if id := match[1]; port.DeviceID == "" || port.DeviceID == "lb-"+id {
+			byLoadBalancer[id] = port
 		}
 	}
 	return byLoadBalancer, err
@@ -58,7 +61,8 @@ func (c *Client) findFloatingPorts(ctx context.Context, list []LoadBalancer) err
 		i := slices.IndexFunc(b.AdditionalVIPs, func(v VIP) bool { return v.Address.Is4() })
 		if b.Provider == "ovn" && b.Address.Is6() && i >= 0 {
 			name := additionalPortName(b.ID, i+1)
-			vips[name], names = &b.AdditionalVIPs[i], append(names, name)
+			vips[name] = &b.AdditionalVIPs[i]
+			names = append(names, name)
 		}
 	}
 	if len(names) == 0 {

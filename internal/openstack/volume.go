@@ -7,8 +7,6 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
-	"time"
 )
 
 // Volume is a Cinder volume.
@@ -25,8 +23,8 @@ type Volume struct {
 	Multiattach bool              `json:"multiattach"`
 	Encrypted   bool              `json:"encrypted"`
 	Metadata    map[string]string `json:"metadata"`
-	Created     CinderTime        `json:"created_at"`
-	Updated     CinderTime        `json:"updated_at"`
+	Created     Time              `json:"created_at"`
+	Updated     Time              `json:"updated_at"`
 	// Attachments holds only finished ones.
 	Attachments []VolumeAttachment `json:"attachments"`
 }
@@ -57,20 +55,6 @@ func (v Volume) Servers() []string {
 		}
 	}
 	return ids
-}
-
-// CinderTime is a time that may be written without its zone, which is UTC.
-type CinderTime struct{ time.Time }
-
-// UnmarshalJSON leaves the zero time for what it cannot read, since no list should fail for a date.
-func (t *CinderTime) UnmarshalJSON(data []byte) error {
-	text := strings.Trim(string(data), `"`)
-	for _, layout := range []string{"2006-01-02T15:04:05", time.RFC3339} {
-		if parsed, err := time.Parse(layout, text); err == nil {
-			t.Time = parsed
-		}
-	}
-	return nil
 }
 
 // cinderResource describes volumes, snapshots or backups.
@@ -148,7 +132,7 @@ func (c *Client) CreateVolume(ctx context.Context, volume NewVolume) (created Vo
 		req.header, req.body = header, struct {
 			Volume NewVolume   `json:"volume"`
 			Hints  VolumeHints `json:"OS-SCH-HNT:scheduler_hints,omitzero"`
-		}{volume, volume.Hints}
+		}{Volume: volume, Hints: volume.Hints}
 		created, err = volumes().one(ctx, c, req)
 		return err
 	}
@@ -169,7 +153,7 @@ func (c *Client) DeleteVolume(ctx context.Context, id string) error {
 // AddVolumeMetadata sets some keys of a volume's metadata, and keeps the others.
 func (c *Client) AddVolumeMetadata(ctx context.Context, id string, metadata map[string]string) error {
 	req := volumes().request(http.MethodPost, "update", id, "metadata")
-	req.body = envelope{"metadata", metadata}
+	req.body = wrap("metadata", metadata)
 	return c.do(ctx, req, nil)
 }
 
@@ -177,9 +161,7 @@ func (c *Client) AddVolumeMetadata(ctx context.Context, id string, metadata map[
 func (c *Client) ExtendVolume(ctx context.Context, volume Volume, gib int64) error {
 	send := func(header http.Header) error {
 		req := volumes().request(http.MethodPost, "expand", volume.ID, "action")
-		req.header, req.body = header, envelope{"os-extend", struct {
-			Size int64 `json:"new_size"`
-		}{gib}}
+		req.header, req.body = header, wrap("os-extend", wrap("new_size", gib))
 		return c.do(ctx, req, nil)
 	}
 	if volume.Status == "in-use" {
@@ -191,19 +173,19 @@ func (c *Client) ExtendVolume(ctx context.Context, volume Volume, gib int64) err
 // RetypeVolume starts to change a volume's type. The policy is "never" or "on-demand".
 func (c *Client) RetypeVolume(ctx context.Context, id, volumeType, migrationPolicy string) error {
 	req := volumes().request(http.MethodPost, "retype", id, "action")
-	req.body = envelope{"os-retype", struct {
+	req.body = wrap("os-retype", struct {
 		Type   string `json:"new_type"`
 		Policy string `json:"migration_policy"`
-	}{volumeType, migrationPolicy}}
+	}{Type: volumeType, Policy: migrationPolicy})
 	return c.do(ctx, req, nil)
 }
 
 // CinderMessage is Cinder's explanation of work that failed after its request was accepted.
 type CinderMessage struct {
-	ResourceID string     `json:"resource_uuid"`
-	Text       string     `json:"user_message"`
-	RequestID  string     `json:"request_id"`
-	Created    CinderTime `json:"created_at"`
+	ResourceID string `json:"resource_uuid"`
+	Text       string `json:"user_message"`
+	RequestID  string `json:"request_id"`
+	Created    Time   `json:"created_at"`
 }
 
 // CinderMessages returns the explanations about a volume, snapshot or backup, newest first.
@@ -211,7 +193,8 @@ func (c *Client) CinderMessages(ctx context.Context, id string) (found []CinderM
 	err = c.sendAt(ctx, cinderVersion(5), "explain a failure", func(header http.Header) error {
 		messages := cinderResource[CinderMessage]("message")
 		messages.header = header
-		found, err = messages.list(ctx, c, url.Values{"resource_uuid": {id}}, func(m CinderMessage) bool { return m.ResourceID == id })
+		aboutIt := func(m CinderMessage) bool { return m.ResourceID == id }
+		found, err = messages.list(ctx, c, url.Values{"resource_uuid": {id}}, aboutIt)
 		return err
 	})
 	slices.SortStableFunc(found, func(a, b CinderMessage) int { return b.Created.Compare(a.Created.Time) })

@@ -18,7 +18,9 @@ type VolumeType struct {
 
 // VolumeTypes returns the types that the project may use.
 func (c *Client) VolumeTypes(ctx context.Context) ([]VolumeType, error) {
-	types := resource[VolumeType]{service: Cinder, path: []string{"types"}, key: "volume_type", noun: "volume type", metric: "volume_type"}
+	types := resource[VolumeType]{
+		service: Cinder, path: []string{"types"}, key: "volume_type", noun: "volume type", metric: "volume_type",
+	}
 	return types.list(ctx, c, url.Values{"is_public": {"None"}}, nil) // without it an administrator sees no private type
 }
 
@@ -49,7 +51,8 @@ type VolumeQuota struct {
 // VolumeQuotas returns the project's quotas by Cinder's names, such as "gigabytes" and "volumes_fast".
 func (c *Client) VolumeQuotas(ctx context.Context) (map[string]VolumeQuota, error) {
 	sets := resource[map[string]json.RawMessage]{
-		service: Cinder, path: []string{"os-quota-sets"}, key: "quota_set", noun: "the quota of project", metric: "volume_quota",
+		service: Cinder, path: []string{"os-quota-sets"}, key: "quota_set",
+		noun: "the quota of project", metric: "volume_quota",
 	}
 	req := sets.request(http.MethodGet, "get", c.ProjectID())
 	req.query = url.Values{"usage": {"true"}}

@@ -11,31 +11,34 @@ import (
 	"time"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 )
 
-// proofTimeout keeps a replacement that points at a silent host from delaying its report.
-const proofTimeout = 15 * time.Second
+// trialTimeout keeps a replacement that points at a silent host from delaying its report.
+const trialTimeout = 15 * time.Second
 
-// prove logs in with a replacement, and checks that it reaches every service that the credential in use does.
-func (k *keeper) prove(ctx context.Context, global config.Global, files pemFiles) (*session, error) {
+// verifyReplacement logs in with a changed credential, and checks that it reaches every service that the one in use
+// does.
+func (r *tokenRenewer) verifyReplacement(ctx context.Context, global config.Global, files pemFiles) (*session, error) {
 	if bytes.Count(files.ca, []byte("-----BEGIN ")) > bytes.Count(files.ca, []byte("-----END ")) {
 		// The login cannot show this: the part that is missing may be the CA of another service.
-		return nil, fmt.Errorf("%s ends in the middle of a certificate: correct [Global] ca-file", describeCABundle(global))
+		return nil, fault.Errorf("%s ends in the middle of a certificate", describeCABundle(global)).
+			WithSetting(settingCAFile)
 	}
-	cred, err := k.newCredential(global, files)
+	cred, err := r.newCredential(global, files)
 	if err != nil {
 		return nil, err
 	}
 	defer cred.http.CloseIdleConnections()
 
-	loginCtx, cancel := context.WithTimeout(ctx, proofTimeout)
+	loginCtx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
-	next, err := k.successor(loginCtx, cred)
+	next, err := r.loginToSameProject(loginCtx, cred)
 	if err != nil {
 		return nil, err
 	}
 
-	inUse := k.current.Load()
+	inUse := r.current.Load()
 	for _, service := range Services() {
 		_, before := inUse.endpoints(service)
 		if _, after := next.endpoints(service); before == nil && after != nil {
@@ -44,11 +47,11 @@ func (k *keeper) prove(ctx context.Context, global config.Global, files pemFiles
 	}
 
 	// The failure of the first service is reported, not the one that comes first, so that a repeated try reads the same.
-	services := append(Services(), Glance, Swift)
+	services := catalogServices()
 	failures := make([]error, len(services))
 	var trials sync.WaitGroup
 	for i, service := range services {
-		trials.Go(func() { failures[i] = k.tryService(ctx, service, inUse, next) })
+		trials.Go(func() { failures[i] = r.tryService(ctx, service, inUse, next) })
 	}
 	trials.Wait()
 	return next, cmp.Or(failures...)
@@ -56,30 +59,32 @@ func (k *keeper) prove(ctx context.Context, global config.Global, files pemFiles
 
 // tryService finds what a login cannot: an endpoint that is out of reach, a missing CA of another service, a lost
 // role, or narrower access rules. It repeats the service's last read, or makes a small one if only the URL is new.
-func (k *keeper) tryService(ctx context.Context, service Service, inUse, next *session) error {
-	stored, wasRead := k.lastReads.Load(service)
+func (r *tokenRenewer) tryService(ctx context.Context, service Service, inUse, next *session) error {
+	stored, wasRead := r.lastReads.Load(service)
 	read, _ := stored.(request)
 	moved := !slices.Equal(endpointURLs(inUse, service), endpointURLs(next, service))
 	if !wasRead {
-		small, ok := smallRead(service)
+		small, ok := service.probeRequest()
 		if !ok || !moved {
 			return nil
 		}
 		read = small
 	}
 
-	failure := k.tryRead(ctx, next, read)
+	failure := r.tryRead(ctx, next, read)
 	if failure == nil {
 		return nil
 	}
-	oldFailure := k.tryRead(ctx, inUse, read)
+	oldFailure := r.tryRead(ctx, inUse, read)
 	silent := Is(failure, Unavailable) || errors.Is(failure, context.DeadlineExceeded)
 	oldAnswers := oldFailure == nil || Is(oldFailure, NotFound) || Is(oldFailure, Denied)
+	wasInUse := oldAnswers || wasRead
 	switch {
-	case moved && silent && (oldAnswers || wasRead):
+	case moved && silent && wasInUse:
 		// If the old URL is silent too, the new one is still unproved, and is tried again later.
-		return fmt.Errorf("it logs in, but cannot reach the %s service at its new URL; check [Global] %s and auth-url: %w",
-			service, EndpointKey(next.global, service), failure)
+		setting := next.endpointSetting(service)
+		return fault.Errorf("it logs in, but cannot reach the %s service at its new URL: %w", service, failure).
+			WithSetting(setting).WithFix("check %s and auth-url", setting)
 	case oldFailure == nil, silent && oldAnswers:
 		return fmt.Errorf("it logs in, but fails where the previous one works: %w", failure)
 	}
@@ -87,10 +92,10 @@ func (k *keeper) tryService(ctx context.Context, service Service, inUse, next *s
 }
 
 // tryRead has a time limit of its own, so that a read which hangs does not use up the time of the next.
-func (k *keeper) tryRead(ctx context.Context, s *session, read request) error {
-	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
+func (r *tokenRenewer) tryRead(ctx context.Context, s *session, read request) error {
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
-	_, err := k.sendToService(ctx, s, read)
+	_, err := r.sendToService(ctx, s, read)
 	return err
 }
 
