@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -43,60 +44,84 @@ func outcomeOf(verdict Verdict, err error) string {
 }
 
 func TestOnlyTwoServicesProveAServerOrLoadBalancerGone(t *testing.T) {
-	type faults struct{ owner, neutron sim.Fault }
 	deny := sim.Fault{Deny: true}
-	for _, test := range []struct {
-		name    string
-		deleted bool
-		faults  faults
-		want    string
-	}{
-		{"it exists", false, faults{}, "exists"},
-		{"it was deleted", true, faults{}, "gone"},
-		{"its service denies it", false, faults{owner: deny}, "doubt"},
-		{"and Neutron's lists are empty", false, faults{deny, sim.Fault{EmptyList: true}}, "doubt"},
-		{"and Neutron is down", false, faults{deny, sim.Fault{Status: http.StatusServiceUnavailable}}, "error"},
-		{"a gateway denies it", true, faults{owner: sim.Fault{Status: http.StatusNotFound, Body: "<html>"}}, "error"},
+	for _, test := range []absenceCase{
+		{name: "it exists", want: "exists"},
+		{name: "it was deleted", deleted: true, want: "gone"},
+		{name: "its service denies it", owner: deny, want: "doubt"},
+		{name: "and Neutron's lists are empty", owner: deny, neutron: sim.Fault{EmptyList: true}, want: "doubt"},
+		{name: "and Neutron is down", owner: deny, neutron: sim.Fault{Status: http.StatusServiceUnavailable}, want: "error"},
+		{
+			name: "a gateway denies it", deleted: true,
+			owner: sim.Fault{Status: http.StatusNotFound, Body: "<html>"}, want: "error",
+		},
 	} {
-		t.Run(test.name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				cloud := sim.New(sim.Options{})
-				client := connectTo(t, cloud)
-				server := cloud.AddServer(sim.ServerSpec{Name: "web"})
-				ports, err := client.PortsOfDevices(t.Context(), server.ID)
-				if err != nil {
-					t.Fatal(err)
-				}
-				body := `{"loadbalancer": {"vip_subnet_id": "` + cloud.Seed().SubnetID + `"}}`
-				id := simtest.ByHand(t, cloud, sim.Octavia, http.MethodPost, "/v2.0/lbaas/loadbalancers", body)
-				octavia := client.LBaaS(openstack.Octavia)
-				loadBalancer, err := octavia.LoadBalancer(t.Context(), id)
-				if err != nil {
-					t.Fatal(err)
-				}
-				if test.deleted {
-					cloud.DeleteServer(server.ID)
-					simtest.ByHand(t, cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/loadbalancers/"+id, "")
-				}
-				cloud.SetHook(func(r sim.Request) sim.Fault {
-					if r.Service == sim.Neutron {
-						return test.faults.neutron
-					}
-					return test.faults.owner
-				})
-
-				if got := outcomeOf(ServerAbsence(t.Context(), client, server.ID, ports[0].ID)); got != test.want {
-					t.Errorf("the server: %s, want %s", got, test.want)
-				}
-				if got := outcomeOf(LoadBalancerAbsence(t.Context(), client, octavia, id, loadBalancer.PortID)); got != test.want {
-					t.Errorf("the load balancer: %s, want %s", got, test.want)
-				}
-			})
-		})
+		t.Run(test.name, func(t *testing.T) { synctest.Test(t, test.run) })
 	}
 }
 
-func TestWithoutAWitnessADenialMustBeRepeated(t *testing.T) {
+// absenceCase is the state of a server and a load balancer, and the faults of their own services and of Neutron.
+type absenceCase struct {
+	name           string
+	deleted        bool
+	owner, neutron sim.Fault
+	want           string
+}
+
+func (c absenceCase) run(t *testing.T) {
+	cloud := sim.New(sim.Options{})
+	client := connectTo(t, cloud)
+	server := cloud.AddServer(sim.ServerSpec{Name: "web"})
+	ports, err := client.PortsOfDevices(t.Context(), server.ID)
+	if err != nil {
+		t.Fatal(err)
+	}
+	body := `{"loadbalancer": {"vip_subnet_id": "` + cloud.Seed().SubnetID + `"}}`
+	id := simtest.ByHand(t, cloud, sim.Octavia, http.MethodPost, "/v2.0/lbaas/loadbalancers", body)
+	octavia := client.LBaaS(openstack.Octavia)
+	loadBalancer, err := octavia.LoadBalancer(t.Context(), id)
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	if c.deleted {
+		cloud.DeleteServer(server.ID)
+		simtest.ByHand(t, cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/loadbalancers/"+id, "")
+	}
+	cloud.SetHook(func(r sim.Request) sim.Fault {
+		if r.Service == sim.Neutron {
+			return c.neutron
+		}
+		return c.owner
+	})
+
+	if got := outcomeOf(ServerAbsence(t.Context(), client, server.ID, ports[0].ID)); got != c.want {
+		t.Errorf("the server: %s, want %s", got, c.want)
+	}
+	if got := outcomeOf(LoadBalancerAbsence(t.Context(), client, octavia, id, loadBalancer.PortID)); got != c.want {
+		t.Errorf("the load balancer: %s, want %s", got, c.want)
+	}
+}
+
+func TestTheWaitForACreateBacksOffAndEndsWithTheContextsCause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cause := errors.New("the caller gave up")
+		ctx, cancel := context.WithTimeoutCause(t.Context(), 6*time.Second, cause)
+		defer cancel()
+
+		start := time.Now()
+		var readAt []int64
+		err := AwaitCreated(ctx, "server web", func(context.Context) (bool, error) {
+			readAt = append(readAt, time.Since(start).Milliseconds())
+			return false, nil
+		})
+		if want := []int64{0, 250, 750, 1750, 3750, 5750}; !errors.Is(err, cause) || !slices.Equal(readAt, want) {
+			t.Errorf("got %v after reads at %v ms; want the cause after %v", err, readAt, want)
+		}
+	})
+}
+
+func TestWithoutACrossCheckADenialMustBeRepeated(t *testing.T) {
 	for want, answers := range map[string][]bool{"exists": {false, true}, "gone": {false, false}} {
 		synctest.Test(t, func(t *testing.T) {
 			lookup := func(context.Context) (bool, error) {
@@ -111,7 +136,7 @@ func TestWithoutAWitnessADenialMustBeRepeated(t *testing.T) {
 	}
 }
 
-func TestAWitnessThatIsBehindIsWaitedFor(t *testing.T) {
+func TestACrossCheckThatIsBehindIsWaitedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud := sim.New(sim.Options{})
 		client := connectTo(t, cloud)
@@ -138,7 +163,8 @@ func TestWhatWasCreatedIsAwaitedForAsLongAsReadsMayLag(t *testing.T) {
 			server := cloud.AddServer(sim.ServerSpec{Name: "web"})
 
 			err := AwaitCreated(t.Context(), "server web", ByID(client, openstack.AllServers(), server.ID))
-			if !errors.Is(err, want) || err != nil && !strings.Contains(err.Error(), "server web") {
+			unnamed := err != nil && !strings.Contains(err.Error(), "server web")
+			if !errors.Is(err, want) || unnamed {
 				t.Errorf("with a lag of %s: %v, want %v", lag, err, want)
 			}
 		})

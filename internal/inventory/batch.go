@@ -21,6 +21,7 @@ type Batch[K comparable, R any] struct {
 	next    *round[K, R]
 }
 
+// round is one fetch, with the keys of all callers that share it.
 type round[K comparable, R any] struct {
 	keys   []K
 	asked  map[K]bool
@@ -30,10 +31,13 @@ type round[K comparable, R any] struct {
 }
 
 // NewBatch returns a Batch whose fetches run under ctx. fetch gets the distinct keys of all waiting callers.
-func NewBatch[K comparable, R any](ctx context.Context, fetch func(ctx context.Context, keys []K) (R, error)) *Batch[K, R] {
+func NewBatch[K comparable, R any](
+	ctx context.Context, fetch func(ctx context.Context, keys []K) (R, error),
+) *Batch[K, R] {
 	return &Batch[K, R]{ctx: ctx, fetch: fetch}
 }
 
+// spaced keeps the fetches apart, for reads that are costly.
 func (b *Batch[K, R]) spaced() *Batch[K, R] {
 	b.pace.spacing = burstSpacing
 	return b
@@ -51,6 +55,7 @@ func (b *Batch[K, R]) Get(ctx context.Context, keys ...K) (R, error) {
 	}
 }
 
+// join adds keys to the next round, and starts the goroutine that serves rounds unless it is running.
 func (b *Batch[K, R]) join(keys []K) *round[K, R] {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -114,15 +119,19 @@ func NewCached[R any](ctx context.Context, fetch func(ctx context.Context) (R, e
 		if value, began, _ := c.peek(); began.After(slices.MaxFunc(oldest, time.Time.Compare)) {
 			return value, nil
 		}
+
 		began, running := time.Now(), make(chan struct{})
 		defer close(running)
 		c.mu.Lock()
 		c.running = running
 		c.mu.Unlock()
+
 		value, err := fetch(ctx)
+
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.running = nil; err == nil {
+		c.running = nil
+		if err == nil {
 			c.value, c.began = value, began
 		}
 		return value, err
@@ -143,7 +152,8 @@ func (c *Cached[R]) Get(ctx context.Context, maxAge time.Duration) (R, error) {
 	return c.getIf(ctx, time.Now().Add(-maxAge), func(R) bool { return true })
 }
 
-// getIf returns a value whose fetch began after oldest. It is a newer one than that at hand, unless that is good.
+// getIf returns a value whose fetch began after oldest. It returns the one at hand, or that of the fetch under way,
+// if good accepts it. Otherwise it waits for a newer one, and does not ask good again.
 func (c *Cached[R]) getIf(ctx context.Context, oldest time.Time, good func(R) bool) (R, error) {
 	value, began, running := c.peek()
 	serves := func() bool { return began.After(oldest) && good(value) }

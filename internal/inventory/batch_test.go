@@ -86,7 +86,8 @@ func slowCounter(t *testing.T, failing int) *inventory.Cached[int] {
 	n := 0
 	return inventory.NewCached(t.Context(), func(context.Context) (int, error) {
 		time.Sleep(time.Second)
-		if n++; n == failing {
+		n++
+		if n == failing {
 			return 0, errRead
 		}
 		return n, nil

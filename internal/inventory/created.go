@@ -3,13 +3,15 @@ package inventory
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
+	"math"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
-	"cleat/internal/sleep"
 )
 
 // MaxLag is how far a service's reads may be behind its writes, as when they go to a replica of its database.
@@ -25,9 +27,10 @@ const (
 var ErrNotShown = errors.New("the cloud accepted it, but does not show it")
 
 // AwaitCreated is the one wait for what was just created. It returns once a read shows the resource, so that the
-// caller's next look does not make a twin. A NotFound from shows counts as "not yet"; any other error ends the wait.
+// caller's next look does not make a duplicate. A NotFound from shows counts as "not yet"; any other error ends the
+// wait.
 func AwaitCreated(ctx context.Context, what string, shows func(context.Context) (bool, error)) error {
-	shown, err := outwaitLag(ctx, func(ctx context.Context) (bool, error) {
+	shown, err := pollWithinLag(ctx, func(ctx context.Context) (bool, error) {
 		shown, err := shows(ctx)
 		if openstack.Is(err, openstack.NotFound) {
 			return false, nil
@@ -37,25 +40,24 @@ func AwaitCreated(ctx context.Context, what string, shows func(context.Context) 
 	if shown || err != nil {
 		return err
 	}
-	return fmt.Errorf("wait for %s: %w after %s; if that lasts, tell the cloud's operator", what, ErrNotShown, MaxLag)
+	return fault.Errorf("wait for %s: %w after %s", what, ErrNotShown, MaxLag).
+		WithFix("if that lasts, tell the cloud's operator")
 }
 
-// outwaitLag repeats a check until it is done, fails, or was begun after MaxLag had passed.
-func outwaitLag(ctx context.Context, check func(context.Context) (bool, error)) (done bool, err error) {
+// pollWithinLag repeats a check until it is done, fails, or was begun after MaxLag had passed.
+func pollWithinLag(ctx context.Context, check func(context.Context) (bool, error)) (done bool, err error) {
 	deadline := time.Now().Add(MaxLag)
-	for pause := firstLagPause; ; pause = min(2*pause, longestLagPause) {
-		last := !time.Now().Before(deadline)
+	pauses := wait.Backoff{Duration: firstLagPause, Factor: 2, Cap: longestLagPause, Steps: math.MaxInt}
+	interrupted := pauses.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+		isLast := !time.Now().Before(deadline)
 		done, err = check(ctx)
-		if err != nil {
-			return false, err
-		}
-		if done || last {
-			return done, nil
-		}
-		if err := sleep.For(ctx, pause); err != nil {
-			return false, err
-		}
+		return done || err != nil || isLast, nil
+	})
+
+	if interrupted != nil {
+		return false, context.Cause(ctx)
 	}
+	return done && err == nil, err
 }
 
 // Recent remembers for MaxLag what was created, under a key of the caller's choice. While it holds an ID, a read
@@ -95,7 +97,7 @@ func (r *Recent) Get(key string) (id string, ok bool) {
 	return c.id, true
 }
 
-// Forget is for a resource that the caller has deleted.
+// Forget drops a key, as after the caller has deleted its resource.
 func (r *Recent) Forget(key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

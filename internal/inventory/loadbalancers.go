@@ -11,7 +11,8 @@ import (
 	"cleat/internal/openstack"
 )
 
-// memberMaxAge bounds the life of remembered members, for a change within the second of a read leaves no trace.
+// memberMaxAge is how long a pool's members are remembered. Octavia's times have whole seconds, so a change in the
+// same second as a read cannot be noticed, and is corrected only by reading again.
 const memberMaxAge = time.Hour
 
 // providersMaxAge suits what changes only when the operator restarts Octavia.
@@ -54,7 +55,8 @@ type LoadBalancers struct {
 	members map[string]knownMembers // by pool
 }
 
-// knownMembers saves a request per pool: Octavia touches a pool whenever one of its members changes.
+// knownMembers is the last list of a pool's members. It stays valid while the pool's time of change does, since Octavia
+// updates that whenever a member changes. This saves a request for each pool.
 type knownMembers struct {
 	loadBalancerID string
 	poolChanged    time.Time
@@ -65,18 +67,24 @@ type knownMembers struct {
 // NewLoadBalancers returns an inventory whose reads run under ctx.
 func NewLoadBalancers(ctx context.Context, cloud *openstack.Client) *LoadBalancers {
 	b := &LoadBalancers{
-		cloud: cloud, all: NewCached(ctx, cloud.LoadBalancers).spaced(), members: map[string]knownMembers{},
-		listeners: NewBatch(ctx, cloud.Listeners).spaced(), pools: NewBatch(ctx, cloud.Pools).spaced(),
-		monitors: NewBatch(ctx, cloud.Monitors).spaced(), providers: NewCached(ctx, cloud.LoadBalancerProviders),
+		cloud:     cloud,
+		all:       NewCached(ctx, cloud.LoadBalancers).spaced(),
+		listeners: NewBatch(ctx, cloud.Listeners).spaced(),
+		pools:     NewBatch(ctx, cloud.Pools).spaced(),
+		monitors:  NewBatch(ctx, cloud.Monitors).spaced(),
+		providers: NewCached(ctx, cloud.LoadBalancerProviders),
+		members:   map[string]knownMembers{},
 	}
 	b.byID, b.poller = NewBatch(ctx, b.read), NewPoller(ctx, b.read)
 	b.poller.gap = octaviaGap
 	return b
 }
 
-// octaviaGap grows with the number of load balancers at work too, for then each takes longer and a read costs more.
+// octaviaGap is the pause between polls. Besides the time waited, it grows with the number of pending load balancers,
+// since Octavia then takes longer for each, and a read costs more.
 func octaviaGap(waiters int, waited time.Duration) time.Duration {
-	return min(max(waited/4, min(time.Duration(waiters)*minPollGap, maxPollGap)), 2*maxPollGap)
+	forLoad := min(time.Duration(waiters)*minPollGap, maxPollGap)
+	return min(max(waited/4, forLoad), 2*maxPollGap)
 }
 
 // List returns all load balancers, freshly read.
@@ -169,6 +177,7 @@ func (b *LoadBalancers) Tree(ctx context.Context, loadBalancer openstack.LoadBal
 	return tree, nil
 }
 
+// fillPools reads the members and the monitor of each of a tree's pools.
 func (b *LoadBalancers) fillPools(ctx context.Context, tree *Tree) error {
 	var monitorIDs []string
 	reads, ctx := errgroup.WithContext(ctx)
@@ -186,8 +195,9 @@ func (b *LoadBalancers) fillPools(ctx context.Context, tree *Tree) error {
 		reads.Go(func() error {
 			all, err := b.monitors.Get(ctx, monitorIDs...)
 			for i := range tree.Pools {
-				if j := slices.IndexFunc(all, func(m openstack.Monitor) bool { return m.ID == tree.Pools[i].MonitorID }); j >= 0 {
-					tree.Pools[i].Monitor = &all[j]
+				pool := &tree.Pools[i]
+				if j := slices.IndexFunc(all, func(m openstack.Monitor) bool { return m.ID == pool.MonitorID }); j >= 0 {
+					pool.Monitor = &all[j]
 				}
 			}
 			return err
@@ -196,7 +206,9 @@ func (b *LoadBalancers) fillPools(ctx context.Context, tree *Tree) error {
 	return reads.Wait()
 }
 
-func (b *LoadBalancers) membersOf(ctx context.Context, loadBalancerID string, pool openstack.Pool) ([]openstack.Member, error) {
+func (b *LoadBalancers) membersOf(
+	ctx context.Context, loadBalancerID string, pool openstack.Pool,
+) ([]openstack.Member, error) {
 	b.mu.Lock()
 	known, ok := b.members[pool.ID]
 	b.mu.Unlock()
@@ -209,19 +221,27 @@ func (b *LoadBalancers) membersOf(ctx context.Context, loadBalancerID string, po
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.members[pool.ID] = knownMembers{loadBalancerID, pool.ChangedAt(), time.Now(), list}
+	b.members[pool.ID] = knownMembers{
+		loadBalancerID: loadBalancerID, poolChanged: pool.ChangedAt(), readAt: time.Now(), list: list,
+	}
 	return list, nil
 }
 
+// describes reports whether the remembered members are still those of a freshly read pool.
 func (k knownMembers) describes(pool openstack.Pool) bool {
-	if time.Since(k.readAt) > memberMaxAge || k.poolChanged.IsZero() || !k.poolChanged.Equal(pool.ChangedAt()) || len(k.list) != len(pool.Members) {
+	expired := time.Since(k.readAt) > memberMaxAge
+	poolUnchanged := !k.poolChanged.IsZero() && k.poolChanged.Equal(pool.ChangedAt())
+	if expired || !poolUnchanged || len(k.list) != len(pool.Members) {
 		return false
 	}
+
 	listed := make(map[string]bool, len(pool.Members))
 	for _, ref := range pool.Members {
 		listed[ref.ID] = true
 	}
-	return !slices.ContainsFunc(k.list, func(m openstack.Member) bool { return !listed[m.ID] || m.Status != openstack.ProvisioningActive })
+	return !slices.ContainsFunc(k.list, func(m openstack.Member) bool {
+		return !listed[m.ID] || m.Status != openstack.ProvisioningActive
+	})
 }
 
 // Forget drops the remembered members of a pool, or of all pools of a load balancer. Call it after writing to one.

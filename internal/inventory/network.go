@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// layoutMaxAge suits what seldom changes, such as the range of a subnet.
-	layoutMaxAge = time.Hour
-	// layoutRecent suits a decision that a newly made network or subnet should count in.
-	layoutRecent = 5 * time.Second
+	// topologyMaxAge suits what seldom changes, such as the range of a subnet.
+	topologyMaxAge = time.Hour
+	// topologyRecent suits a decision that a newly made network or subnet should count in.
+	topologyRecent = 5 * time.Second
 )
 
 // Network shares the reads of Neutron that load balancers need.
@@ -35,21 +35,27 @@ type Network struct {
 // NewNetwork returns an inventory whose reads run under ctx.
 func NewNetwork(ctx context.Context, cloud *openstack.Client) *Network {
 	return &Network{
-		cloud: cloud, subnets: NewCached(ctx, cloud.Subnets), external: NewCached(ctx, cloud.ExternalNetworks),
-		floating: NewCached(ctx, cloud.FloatingIPs).spaced(), groups: NewCached(ctx, cloud.SecurityGroups).spaced(),
+		cloud:    cloud,
+		subnets:  NewCached(ctx, cloud.Subnets),
+		external: NewCached(ctx, cloud.ExternalNetworks),
+		floating: NewCached(ctx, cloud.FloatingIPs).spaced(),
+		groups:   NewCached(ctx, cloud.SecurityGroups).spaced(),
 		ports: NewBatch(ctx, func(ctx context.Context, addresses []netip.Addr) ([]openstack.Port, error) {
 			return cloud.PortsWithAddresses(ctx, addresses...)
 		}).spaced(),
 		grouped: NewBatch(ctx, func(ctx context.Context, groupIDs []string) ([]openstack.Port, error) {
 			return cloud.PortsInGroups(ctx, groupIDs...)
 		}).spaced(),
-		extensions: NewCached(ctx, cloud.NetworkExtensions),
-		groupsByID: newGroupsByID(ctx, cloud), recentPorts: newRecentPorts(ctx, cloud),
+		extensions:  NewCached(ctx, cloud.NetworkExtensions),
+		groupsByID:  newGroupsByID(ctx, cloud),
+		recentPorts: newRecentPorts(ctx, cloud),
 	}
 }
 
 // containing returns a cached list, read afresh if it lacks one of the IDs: a cache may not say "absent".
-func containing[T any](ctx context.Context, cached *Cached[[]T], maxAge time.Duration, ids []string, idOf func(T) string) ([]T, error) {
+func containing[T any](
+	ctx context.Context, cached *Cached[[]T], maxAge time.Duration, ids []string, idOf func(T) string,
+) ([]T, error) {
 	list, err := cached.Get(ctx, maxAge)
 	for _, id := range ids {
 		if err == nil && id != "" && !slices.ContainsFunc(list, func(item T) bool { return idOf(item) == id }) {
@@ -63,17 +69,17 @@ func subnetID(s openstack.Subnet) string { return s.ID }
 
 // Subnets returns the visible subnets, with those of the given IDs if they exist.
 func (n *Network) Subnets(ctx context.Context, ids ...string) ([]openstack.Subnet, error) {
-	return containing(ctx, n.subnets, layoutMaxAge, ids, subnetID)
+	return containing(ctx, n.subnets, topologyMaxAge, ids, subnetID)
 }
 
 // RecentSubnets is Subnets as they were a few seconds ago at most.
 func (n *Network) RecentSubnets(ctx context.Context, ids ...string) ([]openstack.Subnet, error) {
-	return containing(ctx, n.subnets, layoutRecent, ids, subnetID)
+	return containing(ctx, n.subnets, topologyRecent, ids, subnetID)
 }
 
 // ExternalNetworks returns them as they were a few seconds ago at most, with those of the given IDs if they exist.
 func (n *Network) ExternalNetworks(ctx context.Context, ids ...string) ([]openstack.Network, error) {
-	return containing(ctx, n.external, layoutRecent, ids, func(net openstack.Network) string { return net.ID })
+	return containing(ctx, n.external, topologyRecent, ids, func(net openstack.Network) string { return net.ID })
 }
 
 // FloatingIPs returns the project's floating IPs, freshly read.
@@ -82,9 +88,11 @@ func (n *Network) FloatingIPs(ctx context.Context) ([]openstack.FloatingIP, erro
 }
 
 // SecurityGroupsNamed returns the groups of one name, the one with the most rules first.
-func (n *Network) SecurityGroupsNamed(ctx context.Context, name string, maxAge time.Duration) ([]openstack.SecurityGroup, error) {
+func (n *Network) SecurityGroupsNamed(
+	ctx context.Context, name string, maxAge time.Duration,
+) ([]openstack.SecurityGroup, error) {
 	all, err := n.groups.Get(ctx, maxAge)
-	named := share(all, func(g openstack.SecurityGroup) bool { return g.Name == name })
+	named := filtered(all, func(g openstack.SecurityGroup) bool { return g.Name == name })
 	slices.SortFunc(named, func(a, b openstack.SecurityGroup) int {
 		if difference := ingressRules(b) - ingressRules(a); difference != 0 {
 			return difference
@@ -113,25 +121,25 @@ func (n *Network) PortsWithAddresses(ctx context.Context, addresses []netip.Addr
 	for _, address := range addresses {
 		wanted[address] = true
 	}
-	return openstack.DistinctPorts(share(all, func(p openstack.Port) bool {
+	return openstack.DistinctPorts(filtered(all, func(p openstack.Port) bool {
 		return slices.ContainsFunc(p.FixedIPs, func(f openstack.FixedIP) bool { return wanted[f.Address] })
 	})), err
 }
 
-// FiltersByGroup reports whether PortsInGroup is known to get by without listing all ports of the project.
+// FiltersByGroup reports whether Neutron can filter ports by group. If not, PortsInGroup lists all of the project's.
 func (n *Network) FiltersByGroup(ctx context.Context) bool {
-	extensions, err := n.extensions.Get(ctx, layoutMaxAge)
+	extensions, err := n.extensions.Get(ctx, topologyMaxAge)
 	return err == nil && extensions["port-security-groups-filtering"]
 }
 
 // PortsInGroup returns the ports that have a security group, freshly read.
 func (n *Network) PortsInGroup(ctx context.Context, groupID string) ([]openstack.Port, error) {
 	all, err := n.grouped.Get(ctx, groupID)
-	return share(all, func(p openstack.Port) bool { return slices.Contains(p.SecurityGroups, groupID) }), err
+	return filtered(all, func(p openstack.Port) bool { return slices.Contains(p.SecurityGroups, groupID) }), err
 }
 
-// share copies one caller's part of a shared list. A clone that is cut down would hold the room for all of it.
-func share[T any](all []T, mine func(T) bool) (part []T) {
+// filtered copies one caller's part of a shared list. Cloning and deleting would keep the memory of the whole list.
+func filtered[T any](all []T, mine func(T) bool) (part []T) {
 	for _, item := range all {
 		if mine(item) {
 			part = append(part, item)
@@ -149,12 +157,15 @@ func (n *Network) GatewayNetworks(ctx context.Context, subnet string) ([]string,
 	gateways := map[string]string{}
 	var routerIDs []string
 	for _, router := range routers {
-		gateways[router.ID], routerIDs = router.Gateway.NetworkID, append(routerIDs, router.ID)
+		gateways[router.ID] = router.Gateway.NetworkID
+		routerIDs = append(routerIDs, router.ID)
 	}
+
+	onSubnet := func(f openstack.FixedIP) bool { return f.SubnetID == subnet }
 	ports, err := n.cloud.PortsOfDevices(ctx, routerIDs...)
 	var networks []string
 	for _, port := range ports {
-		if subnet == "" || slices.ContainsFunc(port.FixedIPs, func(f openstack.FixedIP) bool { return f.SubnetID == subnet }) {
+		if subnet == "" || slices.ContainsFunc(port.FixedIPs, onSubnet) {
 			networks = append(networks, gateways[port.DeviceID])
 		}
 	}

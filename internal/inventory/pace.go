@@ -12,9 +12,9 @@ const (
 	linger = 20 * time.Millisecond
 	// burstSpacing is short beside the work of Octavia or Cinder.
 	burstSpacing = 250 * time.Millisecond
-	// lull is the pause between callers that ends a stream of them: all workers may be waiting already.
-	lull = 100 * time.Millisecond
-	// A stream of callers gets one read in dutyCycle times its length, but one in longestSpacing at least.
+	// streamGap without a new key ends a stream of callers. All workers may be waiting by then, so no more would come.
+	streamGap = 100 * time.Millisecond
+	// While callers keep coming, reads start dutyCycle times a read's duration apart, but longestSpacing at most.
 	dutyCycle      = 4
 	longestSpacing = 10 * time.Second
 )
@@ -22,14 +22,15 @@ const (
 // pace keeps reads apart, so that a stream of callers costs few where a read is quick, and does not keep
 // the service busy where it is slow, as the list of a large project is. The zero value never waits.
 type pace struct {
-	// spacing is the least time from the start of one read to the next, and streamSpacing that while callers keep coming.
+	// spacing is the least time from the start of one read to the next.
+	// streamSpacing takes its place while callers keep coming.
 	spacing, streamSpacing time.Duration
 
 	last time.Time
 	took time.Duration
 }
 
-// run calls read when it is due. keys counts those that are asked for.
+// run calls read when it is due. keys returns how many keys are waiting for it.
 func (p *pace) run(ctx context.Context, keys func() int, read func()) {
 	if p.spacing > 0 || p.streamSpacing > 0 {
 		p.wait(ctx, keys)
@@ -39,11 +40,18 @@ func (p *pace) run(ctx context.Context, keys func() int, read func()) {
 	p.took = time.Since(p.last)
 }
 
+// wait sleeps for the spacing, and then for as long as new keys keep arriving and the read is not due.
 func (p *pace) wait(ctx context.Context, keys func() int) {
 	due := p.last.Add(max(p.streamSpacing, min(dutyCycle*p.took, longestSpacing)))
 	err := sleep.For(ctx, max(linger, time.Until(p.last.Add(p.spacing))))
-	for seen := -1; err == nil && time.Now().Before(due) && seen != keys(); {
-		seen = keys()
-		err = sleep.For(ctx, min(lull, time.Until(due)))
+
+	previous := -1
+	for err == nil && time.Now().Before(due) {
+		waiting := keys()
+		if waiting == previous {
+			return
+		}
+		previous = waiting
+		err = sleep.For(ctx, min(streamGap, time.Until(due)))
 	}
 }

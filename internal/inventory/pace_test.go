@@ -46,7 +46,8 @@ func TestAStreamOfCallersLeavesTheServiceTimeToRest(t *testing.T) {
 				})
 				time.Sleep(30 * time.Millisecond)
 			}
-			if callers.Wait(); lists > test.mostLists {
+			callers.Wait()
+			if lists > test.mostLists {
 				t.Errorf("%d lists of %s, want at most %d", lists, test.takes, test.mostLists)
 			}
 		})

@@ -30,18 +30,22 @@ type Poller[T any] struct {
 type waiter[T any] struct {
 	id    string
 	since time.Time
-	seen  chan sighting[T]
+	seen  chan pollResult[T]
 }
 
-type sighting[T any] struct {
+type pollResult[T any] struct {
 	value T
 	found bool
 	err   error
 }
 
 // NewPoller returns a Poller whose reads run under ctx. read leaves out only what it knows to be gone.
-func NewPoller[T any](ctx context.Context, read func(ctx context.Context, ids []string) (map[string]T, error)) *Poller[T] {
-	return &Poller[T]{ctx: ctx, read: read, gap: usualGap, waiters: map[*waiter[T]]bool{}, joined: make(chan struct{}, 1)}
+func NewPoller[T any](
+	ctx context.Context, read func(ctx context.Context, ids []string) (map[string]T, error),
+) *Poller[T] {
+	return &Poller[T]{
+		ctx: ctx, read: read, gap: usualGap, waiters: map[*waiter[T]]bool{}, joined: make(chan struct{}, 1),
+	}
 }
 
 func usualGap(_ int, waited time.Duration) time.Duration {
@@ -50,7 +54,9 @@ func usualGap(_ int, waited time.Duration) time.Duration {
 
 // Wait returns the resource once done accepts it; found is false if it is gone.
 // It gives up when either context ends or three reads in a row fail, and then returns what it last saw.
-func (p *Poller[T]) Wait(ctx context.Context, id string, done func(value T, found bool) bool) (value T, found bool, err error) {
+func (p *Poller[T]) Wait(
+	ctx context.Context, id string, done func(value T, found bool) bool,
+) (value T, found bool, err error) {
 	const maxFailures = 3
 	w := p.add(id)
 	defer p.remove(w)
@@ -62,12 +68,15 @@ func (p *Poller[T]) Wait(ctx context.Context, id string, done func(value T, foun
 			return value, found, p.ctx.Err()
 		case s := <-w.seen:
 			if s.err != nil {
-				if failures++; failures == maxFailures {
+				failures++
+				if failures == maxFailures {
 					return value, found, s.err
 				}
 				continue
 			}
-			if value, found, failures = s.value, s.found, 0; done(value, found) {
+
+			value, found, failures = s.value, s.found, 0
+			if done(value, found) {
 				return value, found, nil
 			}
 		}
@@ -75,7 +84,7 @@ func (p *Poller[T]) Wait(ctx context.Context, id string, done func(value T, foun
 }
 
 func (p *Poller[T]) add(id string) *waiter[T] {
-	w := &waiter[T]{id: id, since: time.Now(), seen: make(chan sighting[T], 1)}
+	w := &waiter[T]{id: id, since: time.Now(), seen: make(chan pollResult[T], 1)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.waiters[w] = true
@@ -114,7 +123,9 @@ func (p *Poller[T]) loop() {
 			return
 		case <-time.After(time.Until(last.Add(gap))):
 		}
-		if waiters, _ = p.snapshot(); len(waiters) == 0 {
+
+		waiters, _ = p.snapshot()
+		if len(waiters) == 0 {
 			return
 		}
 		p.poll(waiters)
@@ -122,13 +133,14 @@ func (p *Poller[T]) loop() {
 	}
 }
 
-// snapshot lists the waiters. If there are none, the loop must end.
+// snapshot lists the waiters, and says when the newest came. If there are none, it marks the loop as ended.
 func (p *Poller[T]) snapshot() (waiters []*waiter[T], newest time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.running = len(p.waiters) > 0
 	for w := range p.waiters {
-		if waiters = append(waiters, w); w.since.After(newest) {
+		waiters = append(waiters, w)
+		if w.since.After(newest) {
 			newest = w.since
 		}
 	}
@@ -144,7 +156,7 @@ func (p *Poller[T]) poll(waiters []*waiter[T]) {
 	for _, w := range waiters {
 		value, found := values[w.id]
 		select {
-		case w.seen <- sighting[T]{value, found, err}:
+		case w.seen <- pollResult[T]{value: value, found: found, err: err}:
 		default: // it has not taken the last one yet, and will get the next
 		}
 	}

@@ -57,7 +57,8 @@ func TestPollerServesAllWaitersWithOneLoop(t *testing.T) {
 		if reads.Load() > 8 {
 			t.Errorf("%d reads, want at most 8", reads.Load())
 		}
-		if _, found, err := poller.Wait(t.Context(), "gone", func(_ time.Time, found bool) bool { return !found }); found || err != nil {
+		_, found, err := poller.Wait(t.Context(), "gone", func(_ time.Time, found bool) bool { return !found })
+		if found || err != nil {
 			t.Errorf("after a rest, Wait = %t, %v; want it gone", found, err)
 		}
 	})
@@ -91,7 +92,8 @@ func TestPollerSlowsDownButNotForANewcomer(t *testing.T) {
 		}
 		for range 6 {
 			called := time.Now()
-			if seen, _, err := poller.Wait(t.Context(), "new", seenAfter(-1)); err != nil || seen.Sub(called) > 1500*time.Millisecond {
+			seen, _, err := poller.Wait(t.Context(), "new", seenAfter(-1))
+			if err != nil || seen.Sub(called) > 1500*time.Millisecond {
 				t.Errorf("a newcomer waited %s for a read (%v)", seen.Sub(called), err)
 			}
 			time.Sleep(61 * time.Second)
@@ -104,7 +106,8 @@ func TestPollerGivesUpOnlyAfterThreeFailuresInARow(t *testing.T) {
 		poller, reads := clockPoller(t.Context(), func(n int64) bool { return n != 3 && n != 6 })
 		seen, found, err := poller.Wait(t.Context(), "a", func(_ time.Time, found bool) bool { return !found })
 		if !errors.Is(err, errRead) || !found || seen.IsZero() || reads.Load() != 9 {
-			t.Errorf("Wait = %v, %t, %v after %d reads; want the last sighting and the failure after 9", seen, found, err, reads.Load())
+			t.Errorf("Wait = %v, %t, %v after %d reads; want the last sighting and the failure after 9", seen, found, err,
+				reads.Load())
 		}
 	})
 }
@@ -115,7 +118,8 @@ func TestPollerWaitEndsWithItsCallerOrItsOwner(t *testing.T) {
 		poller, _ := clockPoller(owner, nil)
 		caller, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
-		if _, found, err := poller.Wait(caller, "a", seenAfter(time.Hour)); !found || !errors.Is(err, context.DeadlineExceeded) {
+		_, found, err := poller.Wait(caller, "a", seenAfter(time.Hour))
+		if !found || !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("Wait = %t, %v; want the last sighting and the caller's error", found, err)
 		}
 

@@ -44,7 +44,7 @@ func (g *PortGroups) change(ctx context.Context, groupID string, portIDs []strin
 	}
 	changes := make([]groupChange, len(portIDs))
 	for i, id := range portIDs {
-		changes[i] = groupChange{id, groupID, add}
+		changes[i] = groupChange{portID: id, groupID: groupID, add: add}
 	}
 	failures, err := g.batch.Get(ctx, changes...)
 	for _, id := range portIDs {
@@ -68,15 +68,18 @@ func (g *PortGroups) write(ctx context.Context, changes []groupChange) (map[stri
 		if err != nil {
 			return nil, err
 		}
+
 		errs := make([]error, len(ports))
 		var writes sync.WaitGroup
 		for i, port := range ports {
 			writes.Go(func() { errs[i] = g.writePort(ctx, port, pending[port.ID]) })
 		}
 		writes.Wait()
+
 		again := map[string][]groupChange{}
 		for i, port := range ports {
-			if failures[port.ID] = errs[i]; openstack.Is(errs[i], openstack.Conflict) {
+			failures[port.ID] = errs[i]
+			if openstack.Is(errs[i], openstack.Conflict) {
 				again[port.ID] = pending[port.ID]
 			}
 		}

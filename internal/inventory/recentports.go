@@ -20,10 +20,10 @@ type recentPorts struct {
 	batch *Batch[*portsWanted, struct{}]
 
 	mu        sync.Mutex
-	byAddress map[netip.Addr]holders
+	byAddress map[netip.Addr]addressPorts
 }
 
-type holders struct {
+type addressPorts struct {
 	readAt time.Time
 	ports  []openstack.Port
 }
@@ -35,7 +35,7 @@ type portsWanted struct {
 }
 
 func newRecentPorts(ctx context.Context, cloud *openstack.Client) *recentPorts {
-	r := &recentPorts{cloud: cloud, byAddress: map[netip.Addr]holders{}}
+	r := &recentPorts{cloud: cloud, byAddress: map[netip.Addr]addressPorts{}}
 	r.batch = NewBatch(ctx, func(ctx context.Context, wanted []*portsWanted) (struct{}, error) {
 		return struct{}{}, r.refresh(ctx, wanted)
 	}).spaced()
@@ -43,9 +43,11 @@ func newRecentPorts(ctx context.Context, cloud *openstack.Client) *recentPorts {
 }
 
 // RecentPortsWithAddresses is PortsWithAddresses from reads that began at most maxAge ago.
-func (n *Network) RecentPortsWithAddresses(ctx context.Context, addresses []netip.Addr, maxAge time.Duration) ([]openstack.Port, error) {
+func (n *Network) RecentPortsWithAddresses(
+	ctx context.Context, addresses []netip.Addr, maxAge time.Duration,
+) ([]openstack.Port, error) {
 	r := n.recentPorts
-	wanted := &portsWanted{addresses, time.Now().Add(-min(maxAge, recentPortsKept/2))}
+	wanted := &portsWanted{addresses: addresses, oldest: time.Now().Add(-min(maxAge, recentPortsKept/2))}
 	if len(r.outdated(wanted)) > 0 {
 		if _, err := r.batch.Get(ctx, wanted); err != nil {
 			return nil, err
@@ -94,9 +96,11 @@ func (r *recentPorts) refresh(ctx context.Context, wanted []*portsWanted) error 
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	maps.DeleteFunc(r.byAddress, func(_ netip.Addr, h holders) bool { return time.Since(h.readAt) > recentPortsKept })
+	maps.DeleteFunc(r.byAddress, func(_ netip.Addr, known addressPorts) bool {
+		return time.Since(known.readAt) > recentPortsKept
+	})
 	for _, address := range addresses {
-		r.byAddress[address] = holders{began, found[address]}
+		r.byAddress[address] = addressPorts{readAt: began, ports: found[address]}
 	}
 	return nil
 }

@@ -2,18 +2,20 @@ package inventory
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
 
-// CheckGroupAbsent fails if a security group that the last list lacked may exist after all, so that no twin is made.
+// CheckGroupAbsent fails if a security group that the last list lacked may exist after all, so that no duplicate is
+// made.
 // onPorts are the groups of the ports that would have it. It costs no request if the list has all of those.
 func (n *Network) CheckGroupAbsent(ctx context.Context, name string, onPorts []string) error {
-	all, err := n.groups.Get(ctx, layoutMaxAge)
+	const fix = "if this repeats, tell the cloud's operator"
+	all, err := n.groups.Get(ctx, topologyMaxAge)
 	if err != nil {
 		return err
 	}
@@ -32,19 +34,21 @@ func (n *Network) CheckGroupAbsent(ctx context.Context, name string, onPorts []s
 			known[id] = group.Name
 		}
 		if known[id] == name {
-			return fmt.Errorf("it exists as %s, but Neutron's list lacked it: if this repeats, tell the cloud's operator", id)
+			return fault.Errorf("it exists as %s, but Neutron's list lacked it", id).WithFix(fix)
 		}
 	}
 
 	// Neutron gives every project a default group, so an empty list is wrong.
 	if len(all) == 0 && len(onPorts) > 0 {
-		return fmt.Errorf("the list of security groups is empty, although a Node's port has %s: if this repeats, tell the cloud's operator", onPorts[0])
+		return fault.Errorf("the list of security groups is empty, although a Node's port has %s", onPorts[0]).WithFix(fix)
 	}
 	return nil
 }
 
 // SecurityGroupsOn returns, by ID, the groups that the ports have. It leaves out those that the project may not read.
-func (n *Network) SecurityGroupsOn(ctx context.Context, ports []openstack.Port, maxAge time.Duration) (map[string]openstack.SecurityGroup, error) {
+func (n *Network) SecurityGroupsOn(
+	ctx context.Context, ports []openstack.Port, maxAge time.Duration,
+) (map[string]openstack.SecurityGroup, error) {
 	var ids []string
 	for _, port := range ports {
 		ids = append(ids, port.SecurityGroups...)
@@ -53,7 +57,9 @@ func (n *Network) SecurityGroupsOn(ctx context.Context, ports []openstack.Port, 
 }
 
 // SecurityGroupsByID returns those of the groups that the project may read.
-func (n *Network) SecurityGroupsByID(ctx context.Context, ids []string, maxAge time.Duration) (map[string]openstack.SecurityGroup, error) {
+func (n *Network) SecurityGroupsByID(
+	ctx context.Context, ids []string, maxAge time.Duration,
+) (map[string]openstack.SecurityGroup, error) {
 	missing := map[string]bool{}
 	for _, id := range ids {
 		missing[id] = true
@@ -106,14 +112,16 @@ func newGroupsByID(ctx context.Context, cloud *openstack.Client) *Batch[string, 
 	}).spaced()
 }
 
-// isHidden reports how Neutron answers for a group of another project.
+// isHidden reports whether err is one of Neutron's answers for a group of another project.
 func isHidden(err error) bool {
 	return openstack.Is(err, openstack.NotFound) || openstack.Is(err, openstack.Denied)
 }
 
 // CreateSecurityGroup returns the new group, with the rules that Neutron gave it.
-func (n *Network) CreateSecurityGroup(ctx context.Context, group openstack.NewSecurityGroup) (openstack.SecurityGroup, error) {
-	extensions, err := n.extensions.Get(ctx, layoutMaxAge)
+func (n *Network) CreateSecurityGroup(
+	ctx context.Context, group openstack.NewSecurityGroup,
+) (openstack.SecurityGroup, error) {
+	extensions, err := n.extensions.Get(ctx, topologyMaxAge)
 	if err != nil {
 		return openstack.SecurityGroup{}, err
 	}

@@ -19,9 +19,11 @@ const (
 	listedPerRead = 25
 	// shortList is the length of a list that is worth reading at any demand from listDemand up.
 	shortList = 250
-	// sizeMemory is how long a project that was too large to list is taken to stay so, and a server to be part of passes.
+	// sizeMemory is how long two things are remembered: that the project was too large to list, and that a periodic
+	// pass asked for a server.
 	sizeMemory = time.Hour
-	// A pass over all servers keeps a whole list for passTimes its reading time longer, and at most longestPass.
+	// A periodic pass accepts a complete list that is older than its MaxAge, by passTimes the time that the list took
+	// to read, and by longestPass at most.
 	passTimes   = 4
 	longestPass = 3 * time.Minute
 	// longestStall is how long a list may wait for a page that then fails, and still offer the earlier pages.
@@ -80,7 +82,13 @@ type ServerList struct {
 
 // NewServers returns a Servers whose reads run under ctx.
 func NewServers(ctx context.Context, cloud *openstack.Client) *Servers {
-	s := &Servers{ctx: ctx, cloud: cloud, wanted: map[string]*wantedServer{}, searches: map[string]time.Time{}, passed: map[string]time.Time{}}
+	s := &Servers{
+		ctx:      ctx,
+		cloud:    cloud,
+		wanted:   map[string]*wantedServer{},
+		searches: map[string]time.Time{},
+		passed:   map[string]time.Time{},
+	}
 	s.list = NewCached(ctx, s.readList)
 	return s
 }
@@ -89,23 +97,13 @@ func NewServers(ctx context.Context, cloud *openstack.Client) *Servers {
 func (s *Servers) Get(ctx context.Context, id string, fresh Freshness) (openstack.Server, error) {
 	wanted := s.want(id)
 	s.notePass(id, fresh)
-	if s.affordable() > 0 {
-		// A list from before the first interest in a server may be older than the server.
-		for _, since := range []time.Time{{}, wanted.first} {
-			list, err := s.listFor(ctx, fresh, since)
-			if errors.Is(err, errNoDemand) {
-				break
-			} else if err != nil {
-				return openstack.Server{}, err
-			}
-			if server, found := list.ByID[id]; found {
-				return server, nil
-			}
-			if !list.complete || fresh.Pass { // a pass asks for no new servers
-				break
-			}
+	if s.worthwhileLength() > 0 {
+		server, found, err := s.fromList(ctx, id, fresh, wanted.first)
+		if found || err != nil {
+			return server, err
 		}
 	}
+
 	read, err := wanted.read.Get(ctx, fresh.MaxAge)
 	if err != nil {
 		return openstack.Server{}, err
@@ -113,13 +111,39 @@ func (s *Servers) Get(ctx context.Context, id string, fresh Freshness) (openstac
 	return read.value, read.err
 }
 
+// fromList looks for a server in the shared list. A list that was begun before the server was first wanted may be older
+// than the server, so if that lacks it, a newer one is tried.
+func (s *Servers) fromList(
+	ctx context.Context, id string, fresh Freshness, firstWanted time.Time,
+) (server openstack.Server, found bool, err error) {
+	for _, since := range []time.Time{{}, firstWanted} {
+		list, err := s.listFor(ctx, fresh, since)
+		if errors.Is(err, errNoDemand) {
+			break
+		}
+		if err != nil {
+			return openstack.Server{}, false, err
+		}
+
+		if server, found := list.ByID[id]; found {
+			return server, true, nil
+		}
+		if !list.complete || fresh.Pass { // a pass asks for no new servers
+			break
+		}
+	}
+	return openstack.Server{}, false, nil
+}
+
 // ListForSearch serves a search for a server whose ID is unknown; name tells it from other searches. It returns a list
 // of the whole project that is fresh enough and was begun after since, or false if the caller had better ask for
 // just what it seeks.
-func (s *Servers) ListForSearch(ctx context.Context, name string, fresh Freshness, since time.Time) (*ServerList, bool) {
+func (s *Servers) ListForSearch(
+	ctx context.Context, name string, fresh Freshness, since time.Time,
+) (*ServerList, bool) {
 	s.ExpectSearch(name)
 	s.notePass(name, fresh)
-	if s.affordable() == 0 {
+	if s.worthwhileLength() == 0 {
 		return nil, false
 	}
 	list, err := s.listFor(ctx, fresh, since)
@@ -174,7 +198,7 @@ func (s *Servers) want(id string) *wantedServer {
 		wanted = &wantedServer{first: time.Now()}
 		wanted.read = NewCached(s.ctx, func(ctx context.Context) (reading[openstack.Server], error) {
 			server, err := s.cloud.Server(ctx, id)
-			return reading[openstack.Server]{server, err}, nil
+			return reading[openstack.Server]{value: server, err: err}, nil
 		})
 		s.wanted[id] = wanted
 	}
@@ -196,8 +220,8 @@ func (s *Servers) prune() {
 	}
 }
 
-// affordable is the length of the longest list that the present demand justifies, or zero if none does.
-func (s *Servers) affordable() int {
+// worthwhileLength is the length of the longest list that the present demand justifies, or zero if none does.
+func (s *Servers) worthwhileLength() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A server that was searched for is then read by ID, so the sum would count it twice.
@@ -213,10 +237,10 @@ func (s *Servers) affordable() int {
 	return length
 }
 
-// readList reads as much of the project as is affordable. A failure leaves the list incomplete: the single
+// readList reads as many servers as the demand justifies. A failure leaves the list incomplete: the single
 // reads that follow either work, as when one broken server spoils the list, or report the fault.
 func (s *Servers) readList(ctx context.Context) (*ServerList, error) {
-	length := s.affordable()
+	length := s.worthwhileLength()
 	if length == 0 {
 		return nil, errNoDemand
 	}
@@ -226,10 +250,13 @@ func (s *Servers) readList(ctx context.Context) (*ServerList, error) {
 		for _, server := range page {
 			list.ByID[server.ID] = server
 		}
-		lastPage, cut = time.Now(), len(list.ByID) >= max(length, s.affordable())
+		lastPage = time.Now()
+		cut = len(list.ByID) >= max(length, s.worthwhileLength()) // the demand may have grown meanwhile
 		return !cut
 	})
-	list.complete, list.ended, list.took = err == nil && !cut, time.Now(), time.Since(began)
+
+	list.complete = err == nil && !cut
+	list.ended, list.took = time.Now(), time.Since(began)
 	if err != nil && time.Since(lastPage) > longestStall {
 		clear(list.ByID)
 	}

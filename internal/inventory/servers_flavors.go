@@ -10,7 +10,7 @@ import (
 
 const (
 	flavorMaxAge = time.Hour
-	// flavorRetryAge is how long a failure stands that the next read may not repeat.
+	// flavorRetryAge is how long a failure is remembered that may be temporary.
 	flavorRetryAge = 5 * time.Second
 )
 
@@ -47,7 +47,7 @@ func (f *Flavors) cached(id string) *Cached[reading[openstack.Flavor]] {
 	if f.reads[id] == nil {
 		f.reads[id] = NewCached(f.ctx, func(ctx context.Context) (reading[openstack.Flavor], error) {
 			flavor, err := f.cloud.Flavor(ctx, id)
-			return reading[openstack.Flavor]{flavor, err}, nil
+			return reading[openstack.Flavor]{value: flavor, err: err}, nil
 		})
 	}
 	return f.reads[id]

@@ -26,20 +26,25 @@ func NewInterfaces(ctx context.Context, cloud *openstack.Client) *Batch[string, 
 		all := map[string]Interfaces{}
 		serverOf := map[string]string{}
 		for _, port := range ports {
-			all[port.DeviceID] = Interfaces{Ports: append(all[port.DeviceID].Ports, port), Subports: map[string][]openstack.Port{}}
+			all[port.DeviceID] = Interfaces{
+				Ports:    append(all[port.DeviceID].Ports, port),
+				Subports: map[string][]openstack.Port{},
+			}
 			for _, subport := range port.Trunk.SubPorts {
 				serverOf[subport.PortID] = port.DeviceID
 			}
 		}
 		return all, addSubports(ctx, cloud, all, serverOf)
 	})
-	// Thousands of new Nodes come in a trickle, at the rate of the API server.
+	// Thousands of new Nodes arrive one by one, at the API server's rate. A second between reads lets them share.
 	batch.pace.streamSpacing = time.Second
 	return batch
 }
 
 // addSubports leaves out those on a network that the project cannot see. With no trunk it sends no request.
-func addSubports(ctx context.Context, cloud *openstack.Client, all map[string]Interfaces, serverOf map[string]string) error {
+func addSubports(
+	ctx context.Context, cloud *openstack.Client, all map[string]Interfaces, serverOf map[string]string,
+) error {
 	subports, err := cloud.PortsByID(ctx, slices.Collect(maps.Keys(serverOf))...)
 	if err != nil {
 		return err

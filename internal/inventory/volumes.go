@@ -13,10 +13,11 @@ import (
 const (
 	// volumesPerRead is how many volumes of a list cost Cinder about as much as one more request.
 	volumesPerRead = 25
-	// volumeListRest is how long no list is tried once lists are of no use.
-	volumeListRest = time.Minute
-	// uselessLists in a row show that, since a list also lacks volumes that were just deleted.
-	uselessLists = 3
+	// volumeListPause is how long no list is tried once lists have proved to save no requests.
+	volumeListPause = time.Minute
+	// maxMisses is how many lists in a row must lack the wanted volumes to prove that. One does not, since it also lacks
+	// volumes that were just deleted.
+	maxMisses = 3
 )
 
 // ErrUnlisted comes with Cinder's denial of a volume if a list of the whole project, read just before, lacked it too.
@@ -25,8 +26,9 @@ var ErrUnlisted = errors.New("nor does Cinder list it")
 // VolumesByID reads volumes singly, or from a list of the newest when several are wanted at once.
 // Only a single read says that one is gone.
 func VolumesByID(ctx context.Context, client *openstack.Client) *Watched[openstack.Volume] {
-	list, useless := &newestVolumes{client: client}, 0
-	listedAll := false // by the list that came before the single reads under way
+	list := &newestVolumes{client: client}
+	listedAll := false // whether the list that came before the single reads under way held the whole project
+
 	one := func(ctx context.Context, id string) (openstack.Volume, error) {
 		volume, err := client.Volume(ctx, id)
 		if listedAll && openstack.Is(err, openstack.NotFound) {
@@ -34,34 +36,18 @@ func VolumesByID(ctx context.Context, client *openstack.Client) *Watched[opensta
 		}
 		return volume, err
 	}
-	return NewWatched(ctx, one, func(ctx context.Context, ids []string) map[string]openstack.Volume {
+	many := func(ctx context.Context, ids []string) map[string]openstack.Volume {
 		listed, whole := list.read(ctx, len(ids))
 		listedAll = whole
+		list.adapt(ids, listed, whole)
+
 		byID := map[string]openstack.Volume{}
 		for _, volume := range listed {
 			byID[volume.ID] = volume
 		}
-		hits, deepest := 0, 0
-		for i, volume := range listed {
-			if slices.Contains(ids, volume.ID) {
-				hits, deepest = hits+1, i
-			}
-		}
-		switch {
-		case len(listed) == 0:
-		case whole || hits >= 2:
-			useless = 0
-			if list.enough = 0; !whole {
-				list.enough = 2*max(deepest, len(ids)) + volumesPerRead
-			}
-		default:
-			if useless++; useless >= uselessLists {
-				list.enough = 0
-				list.rest(len(ids))
-			}
-		}
 		return byID
-	})
+	}
+	return NewWatched(ctx, one, many)
 }
 
 // VolumesByName finds all volumes of a name: with a filter, or from one list if that holds the whole project.
@@ -71,7 +57,7 @@ func VolumesByName(ctx context.Context, client *openstack.Client) *Watched[[]ope
 		listed, whole := list.read(ctx, len(names))
 		if !whole {
 			if len(listed) > 0 {
-				list.rest(len(names))
+				list.pause(len(names))
 			}
 			return nil
 		}
@@ -89,18 +75,23 @@ func VolumesByName(ctx context.Context, client *openstack.Client) *Watched[[]ope
 // newestVolumes lists no more than the single reads it replaces would cost. It serves one Batch, so its
 // calls never overlap.
 type newestVolumes struct {
-	client      *openstack.Client
-	uselessFor  int // wanted volumes
-	uselessTill time.Time
+	client *openstack.Client
+	// Until pausedUntil, a list is tried only if more than pausedFor volumes are wanted.
+	pausedFor   int
+	pausedUntil time.Time
+	// misses counts the lists in a row that held fewer than two of the wanted volumes.
+	misses int
 	// enough, if set, is a length that is likely to hold what is wanted: the volumes at work are mostly the newest.
 	enough int
 }
 
 // read gives nothing if the list is not worth it or fails; the single reads then report any fault.
 func (n *newestVolumes) read(ctx context.Context, wanted int) (listed []openstack.Volume, whole bool) {
-	if wanted < 2 || wanted <= n.uselessFor && time.Now().Before(n.uselessTill) {
+	paused := wanted <= n.pausedFor && time.Now().Before(n.pausedUntil)
+	if wanted < 2 || paused {
 		return nil, false
 	}
+
 	length := wanted * volumesPerRead
 	if n.enough > 0 {
 		length = min(length, max(n.enough, 2*wanted))
@@ -109,6 +100,32 @@ func (n *newestVolumes) read(ctx context.Context, wanted int) (listed []openstac
 	return listed, err == nil && !more
 }
 
-func (n *newestVolumes) rest(wanted int) {
-	n.uselessFor, n.uselessTill = wanted, time.Now().Add(volumeListRest)
+// adapt sets the length of the next list by where the wanted volumes were in this one, or pauses lists that miss them.
+func (n *newestVolumes) adapt(wantedIDs []string, listed []openstack.Volume, whole bool) {
+	hits, deepest := 0, 0
+	for i, volume := range listed {
+		if slices.Contains(wantedIDs, volume.ID) {
+			hits++
+			deepest = i
+		}
+	}
+
+	switch {
+	case len(listed) == 0:
+	case whole:
+		n.misses, n.enough = 0, 0
+	case hits >= 2:
+		n.misses = 0
+		n.enough = 2*max(deepest, len(wantedIDs)) + volumesPerRead
+	default:
+		n.misses++
+		if n.misses >= maxMisses {
+			n.enough = 0
+			n.pause(len(wantedIDs))
+		}
+	}
+}
+
+func (n *newestVolumes) pause(wanted int) {
+	n.pausedFor, n.pausedUntil = wanted, time.Now().Add(volumeListPause)
 }

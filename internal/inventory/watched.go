@@ -22,7 +22,9 @@ type keyResult[T any] struct {
 
 // NewWatched returns a Watched whose reads run under ctx. many, which may be nil, answers for as many keys as
 // it cheaply can; one is then called for each of the rest.
-func NewWatched[T any](ctx context.Context, one func(context.Context, string) (T, error), many func(context.Context, []string) map[string]T) *Watched[T] {
+func NewWatched[T any](
+	ctx context.Context, one func(context.Context, string) (T, error), many func(context.Context, []string) map[string]T,
+) *Watched[T] {
 	w := &Watched[T]{}
 	w.batch = NewBatch(ctx, func(ctx context.Context, keys []string) (map[string]keyResult[T], error) {
 		var known map[string]T
@@ -45,9 +47,11 @@ func NewWatched[T any](ctx context.Context, one func(context.Context, string) (T
 		}
 		return byKey, nil
 	})
+
 	w.poller = NewPoller(ctx, func(ctx context.Context, keys []string) (map[string]keyResult[T], error) {
 		return w.batch.Get(ctx, keys...)
 	})
+
 	if many != nil {
 		w.batch.spaced()
 	} else { // each poll costs a request for every key
