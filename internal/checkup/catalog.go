@@ -15,81 +15,101 @@ import (
 const idEndpoints = "catalog.endpoints"
 
 func (c *Cloud) catalogChecks(services []openstack.Service) []Check {
+	checkEndpoints := func(_ context.Context, r *Result) { c.checkEndpoints(r, services) }
 	checks := []Check{
 		{ID: idRegion, Needs: []string{idProject}, Run: c.checkRegion},
-		{ID: idEndpoints, Needs: []string{idRegion}, Run: func(_ context.Context, r *Result) { c.checkEndpoints(r, services) }},
+		{ID: idEndpoints, Needs: []string{idRegion}, Run: checkEndpoints},
 	}
 	for _, service := range services {
-		checks = append(checks, Check{ID: ServiceID(service), Needs: []string{idRegion}, Run: func(ctx context.Context, r *Result) {
-			c.checkService(ctx, r, service)
-		}})
+		checkService := func(ctx context.Context, r *Result) { c.checkService(ctx, r, service) }
+		checks = append(checks, Check{ID: ServiceID(service), Needs: []string{idRegion}, Run: checkService})
 	}
 	return checks
 }
 
-// checkRegion goes on with the region that must have been meant, so that one run shows the faults behind a wrong one.
 func (c *Cloud) checkRegion(ctx context.Context, r *Result) {
-	if c.loginErr == nil {
-		login := c.Client.Login()
-		r.Passf("%s", cmp.Or(c.Config.Global.Region, strings.Join(login.Catalog.Regions(), ", "), "the catalog names no region"))
-		for _, warning := range login.Warnings {
-			f := c.explain(errors.New(warning))
-			if f.Setting != nil && f.Setting.Name == "[Global] region" {
-				f.Fix, f.Choices = "set [Global] region to that of the cluster's servers", login.Catalog.Regions()
-			} else {
-				f.Fix = "end [Global] auth-url in /v3"
-			}
-			if !c.started { // the client has logged it
-				r.Warn(f)
-			}
-		}
+	if c.loginErr != nil {
+		c.reportRegion(ctx, r)
 		return
 	}
-	f := c.explain(c.loginErr)
-	wrong, ok := errors.AsType[*openstack.RegionError](c.loginErr)
-	if ok {
-		f.Choices = wrong.Offered
-	}
-	r.Fail(f)
-	if !ok || c.started {
+
+	login := c.Client.Login()
+	offered := strings.Join(login.Catalog.Regions(), ", ")
+	r.Passf("%s", cmp.Or(c.Config.Global.Region, offered, "the catalog names no region"))
+	if c.inProgram { // its client has logged the faults
 		return
 	}
-	if meant, certain := wrong.Meant(); certain {
-		corrected := *c.Config
-		corrected.Global.Region = meant
-		if client, err := openstack.Connect(ctx, &corrected, c.options); err == nil {
-			c.Client, c.Region, r.obstacle = client, meant, ""
-			r.Detailf("the checks below assume the region %q", meant)
-		}
+	for _, err := range login.Faults {
+		r.Warn(c.explain(err))
 	}
 }
 
-func (c *Cloud) endpoints(service openstack.Service) ([]openstack.Endpoint, error) {
-	return c.Client.Endpoints(service)
+// reportRegion reports a login that failed for its catalog. If it is clear which region was meant, it logs in to that
+// and lets the later checks run, so that one run shows the faults behind a wrong region too.
+func (c *Cloud) reportRegion(ctx context.Context, r *Result) {
+	f := c.explain(c.loginErr)
+	wrong, isWrongRegion := errors.AsType[*openstack.RegionError](c.loginErr)
+	if isWrongRegion {
+		f.Choices = wrong.Offered
+	}
+	r.Fail(f)
+	if !isWrongRegion || c.inProgram {
+		return
+	}
+
+	meant, certain := wrong.Meant()
+	if !certain {
+		return
+	}
+	corrected := *c.Config
+	corrected.Global.Region = meant
+	client, err := openstack.Connect(ctx, &corrected, c.options)
+	if err != nil {
+		return
+	}
+
+	c.Client, c.Region = client, meant
+	r.blockedBy = ""
+	r.Detailf("the checks below assume the region %q", meant)
+}
+
+// lacks reports whether the cloud, or its configured region, does not offer a service.
+func (c *Cloud) lacks(service openstack.Service) bool {
+	_, err := c.Client.Endpoints(service)
+	return errors.Is(err, openstack.ErrNoService)
 }
 
 func (c *Cloud) checkEndpoints(r *Result, services []openstack.Service) {
 	r.Passf("interface %s", c.Config.Global.EndpointType)
 	for _, service := range services {
-		endpoints, err := c.endpoints(service)
+		endpoints, err := c.Client.Endpoints(service)
 		switch {
-		case errors.Is(err, openstack.ErrNoService):
+		case errors.Is(err, openstack.ErrNoService): // checkService reports that
 		case err != nil:
-			r.Add(c.weightOf(service), c.explain(err))
+			r.Add(c.severityOf(service), c.explain(err))
 		case service == openstack.Cinder: // its older types are expected to differ
-		case slices.ContainsFunc(endpoints, func(e openstack.Endpoint) bool { return e.Region == endpoints[0].Region && e.URL != endpoints[0].URL }):
+		case hasSeveralURLs(endpoints):
 			r.Warn(Finding{
-				Problem: fmt.Sprintf("the catalog has several URLs for the %s service, and the first, %s, is used", service, endpoints[0].URL),
-				Fix:     "ask the cloud's operator to remove the stale ones",
+				Problem: fmt.Sprintf("the catalog has several URLs for the %s service, and the first, %s, is used",
+					service, endpoints[0].URL),
+				Fix: "ask the cloud's operator to remove the stale ones",
 			})
 		}
 	}
 }
 
-// weightOf says how bad it is that an offered service does not work.
-func (c *Cloud) weightOf(service openstack.Service) Status {
-	lb := c.Config.LoadBalancer
-	if service == openstack.Barbican && !c.needs(service) || service == openstack.Octavia && !lb.Enabled {
+// hasSeveralURLs reports whether the region of the first endpoint has another URL too.
+func hasSeveralURLs(endpoints []openstack.Endpoint) bool {
+	return slices.ContainsFunc(endpoints, func(e openstack.Endpoint) bool {
+		return e.Region == endpoints[0].Region && e.URL != endpoints[0].URL
+	})
+}
+
+// severityOf says how bad it is that an offered service does not work.
+func (c *Cloud) severityOf(service openstack.Service) Status {
+	unusedBarbican := service == openstack.Barbican && !c.needs(service)
+	unusedOctavia := service == openstack.Octavia && !c.Config.LoadBalancer.Enabled
+	if unusedBarbican || unusedOctavia {
 		return Warning
 	}
 	return Failed
@@ -97,15 +117,22 @@ func (c *Cloud) weightOf(service openstack.Service) Status {
 
 // needs reports whether the settings ask for what cannot work without a service.
 func (c *Cloud) needs(service openstack.Service) bool {
-	lb, defaults := c.Config.LoadBalancer, config.Defaults().LoadBalancer
-	loadBalancers := lb.Enabled && (lb.LoadBalancerClass != defaults.LoadBalancerClass || len(c.Config.Classes) > 0)
-	return map[openstack.Service]bool{
-		openstack.Nova:     true,
-		openstack.Neutron:  loadBalancers || c.Config.Route.RouterID != "",
-		openstack.Octavia:  loadBalancers,
-		openstack.Barbican: lb.Enabled && lb.DefaultTLSContainerRef != "" && lb.ContainerStore == "barbican",
-		openstack.Cinder:   c.started, // only the volume driver asks
-	}[service]
+	settings := c.Config.LoadBalancer
+	placed := settings.LoadBalancerClass != config.Defaults().LoadBalancer.LoadBalancerClass || len(c.Config.Classes) > 0
+	wantsLoadBalancers := settings.Enabled && placed
+
+	switch service {
+	case openstack.Nova:
+		return true
+	case openstack.Neutron:
+		return wantsLoadBalancers || c.Config.Route.RouterID != ""
+	case openstack.Octavia:
+		return wantsLoadBalancers
+	case openstack.Barbican:
+		return settings.Enabled && settings.DefaultTLSContainerRef != "" && settings.ContainerStore == "barbican"
+	default: // a program checks any other service only if it cannot work without it, as the volume driver does Cinder
+		return c.inProgram
+	}
 }
 
 func (c *Cloud) checkService(ctx context.Context, r *Result, service openstack.Service) {
@@ -113,55 +140,57 @@ func (c *Cloud) checkService(ctx context.Context, r *Result, service openstack.S
 		r.Skip("[LoadBalancer] enabled is false")
 		return
 	}
-	if _, err := c.endpoints(service); err != nil && !errors.Is(err, openstack.ErrNoService) {
-		r.Skip("needs " + idEndpoints)
-		r.obstacle = idEndpoints
+	if _, err := c.Client.Endpoints(service); err != nil && !errors.Is(err, openstack.ErrNoService) {
+		r.skipFor(idEndpoints)
 		return
 	}
+
 	address, err := c.Client.Endpoint(ctx, service)
 	if errors.Is(err, openstack.ErrNoService) {
-		c.notOffered(r, service, err)
+		c.reportMissing(r, service, err)
 		return
 	}
 	var version openstack.Version
 	if err == nil {
-		err = c.reach(ctx, service)
-	}
-	if service == openstack.Barbican && openstack.Is(err, openstack.Denied) {
-		err = nil // the controller lists nothing there, and may have been let in to one certificate
-	}
-	// Only now, since a silent service would hold up the discovery of the others. A program judges only Octavia's.
-	if err == nil && (!c.started || service == openstack.Octavia) {
-		version, err = c.Client.Version(ctx, service)
+		version, err = c.tryService(ctx, service)
 	}
 	if err != nil {
-		r.Add(c.weightOf(service), c.unusable(service, address, err))
-		r.obstacle = r.ID
+		r.Add(c.severityOf(service), c.explainUnusable(service, address, err))
+		r.blockedBy = r.ID
 		return
 	}
+
 	c.versions.Store(service, version)
 	r.Passf("version %s at %s", version, address)
 }
 
-// reach spares a program the small read of Neutron where its other checks list the networks anyway.
-func (c *Cloud) reach(ctx context.Context, service openstack.Service) error {
-	if c.started && service == openstack.Neutron && c.Config.LoadBalancer.Enabled {
-		_, err := c.networks()
-		return err
+// tryService makes a small read, and then reads the service's version. In the other order, a silent service would
+// hold the client's lock on version documents, and so delay the checks of all others.
+func (c *Cloud) tryService(ctx context.Context, service openstack.Service) (openstack.Version, error) {
+	var err error
+	if c.inProgram && service == openstack.Neutron && c.Config.LoadBalancer.Enabled {
+		_, err = c.networks() // the later checks need this list anyway, which saves a request
+	} else {
+		err = c.Client.Reach(ctx, service)
 	}
-	return c.Client.Reach(ctx, service)
+	// The controller lists nothing in Barbican, and may have been given access to a single certificate.
+	mayBeDenied := service == openstack.Barbican && openstack.Is(err, openstack.Denied)
+	if err != nil && !mayBeDenied {
+		return openstack.Version{}, err
+	}
+
+	if c.inProgram && service != openstack.Octavia { // a program's checks use no other version
+		return openstack.Version{}, nil
+	}
+	return c.Client.Version(ctx, service)
 }
 
-func (c *Cloud) notOffered(r *Result, service openstack.Service, err error) {
-	loss := map[openstack.Service][2]string{
-		openstack.Nova:     {"Nodes cannot be initialised, nor volumes attached", "check [Global] region and auth-url"},
-		openstack.Neutron:  {"there are no routes and no load balancers", "check [Global] region, or remove [Route] router-id and set [LoadBalancer] enabled = false"},
-		openstack.Octavia:  {"Services of type LoadBalancer stay pending", "set [LoadBalancer] enabled = false, or ask the cloud's operator for Octavia"},
-		openstack.Barbican: {"load balancers cannot terminate TLS", "remove [LoadBalancer] default-tls-container-ref, or set container-store = external"},
-		openstack.Cinder:   {"there are no volumes", "leave out the volume driver, or ask the cloud's operator for Cinder"},
-	}[service]
+// reportMissing says what is lost without a service that the cloud does not offer.
+func (c *Cloud) reportMissing(r *Result, service openstack.Service, err error) {
 	f := c.explain(err)
-	f.Problem, f.Fix = f.Problem+", so "+loss[0], loss[1]
+	f.Problem += ", so " + service.Info().IfMissing
+	f.Fix = service.Info().FixIfMissing
+
 	switch {
 	case c.needs(service):
 		r.Fail(f)
@@ -169,28 +198,24 @@ func (c *Cloud) notOffered(r *Result, service openstack.Service, err error) {
 		r.Skip(f.Problem)
 	default:
 		r.Warn(f)
-		r.obstacle = r.ID
+		r.blockedBy = r.ID
 	}
 }
 
-func (c *Cloud) unusable(service openstack.Service, address string, err error) Finding {
-	failure, ok := errors.AsType[*openstack.Error](err)
+// explainUnusable explains why a service at an address failed its small read.
+func (c *Cloud) explainUnusable(service openstack.Service, address string, err error) Finding {
+	failure, wasSent := errors.AsType[*openstack.Error](err)
 	switch {
-	case !ok:
-	case failure.Kind == openstack.Denied:
-		role := "member"
-		if service == openstack.Octavia {
-			role = "load-balancer_member"
-		}
-		return withFix(err, "ask the cloud's operator for the role "+role+" in the project; an application credential must then be created again")
-	case failure.Status == 0 && address != "":
+	case wasSent && failure.Kind == openstack.Denied:
+		return withFix(err, "ask the cloud's operator for the role "+service.Info().Role+
+			" in the project; an application credential must then be created again")
+	case wasSent && failure.Status == 0 && address != "":
 		key := openstack.EndpointKey(c.Config.Global, service)
-		w := c.wayTo(address, c.global(key), "choose another [Global] "+key)
-		f, isTLS := c.untrusted(w, err)
-		if !isTLS {
-			f = w.unreached(err)
+		to := c.destinationOf(address, c.global(key), "choose another [Global] "+key)
+		if f, isTLS := c.explainTLS(to, err); isTLS {
+			return f
 		}
-		return f
+		return to.explainNoAnswer(err)
 	}
 	return c.explain(err)
 }

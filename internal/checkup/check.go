@@ -42,8 +42,8 @@ type Result struct {
 	Details  []string  `json:"details"`
 	Findings []Finding `json:"findings"`
 
-	// obstacle is the check that keeps those which need this one from running, if any does.
-	obstacle string
+	// blockedBy is the ID of the check, this or an earlier one, because of which those that need this one are skipped.
+	blockedBy string
 }
 
 // Passf says what was seen. A finding takes its place in the summary.
@@ -55,7 +55,7 @@ func (r *Result) Detailf(format string, args ...any) {
 }
 
 // Skip says that the check does not apply. Those that need it are skipped too.
-func (r *Result) Skip(why string) { r.Status, r.Summary, r.obstacle = Skipped, why, r.ID }
+func (r *Result) Skip(why string) { r.Status, r.Summary, r.blockedBy = Skipped, why, r.ID }
 
 // Warn adds a finding that stops nothing.
 func (r *Result) Warn(f Finding) { r.Add(Warning, f) }
@@ -64,31 +64,17 @@ func (r *Result) Warn(f Finding) { r.Add(Warning, f) }
 func (r *Result) Fail(f Finding) { r.Add(Failed, f) }
 
 // Add is Warn or Fail.
-func (r *Result) Add(weight Status, f Finding) {
-	f.Status = weight
+func (r *Result) Add(severity Status, f Finding) {
+	f.Status = severity
 	r.Findings = append(r.Findings, f)
-	if weight == Failed {
-		r.Status, r.obstacle = Failed, r.ID
+	if severity == Failed {
+		r.Status, r.blockedBy = Failed, r.ID
 	} else if r.Status != Failed {
 		r.Status = Warning
 	}
 }
 
-// Unread adds the failure of a read, if there is one. What the caller may not see is no fault of the set-up.
-func (r *Result) Unread(err error) (failed bool) {
-	if err == nil {
-		return false
-	}
-	f := FromError(err)
-	f.Problem = "could not be checked: " + f.Problem
-	if openstack.Is(err, openstack.Denied) {
-		r.Warn(f)
-	} else {
-		r.Fail(f)
-	}
-	return true
-}
-
+// summarize makes the first of the worst findings the summary.
 func (r *Result) summarize() {
 	for _, f := range r.Findings {
 		if f.Status == r.Status {
@@ -101,38 +87,36 @@ func (r *Result) summarize() {
 	}
 }
 
+// pending is a check that is running or waiting to. Its result may be read once done is closed.
+type pending struct {
+	result *Result
+	done   chan struct{}
+}
+
 // Run runs each check as soon as those before it allow, for at most limit. The results are in the order of the checks.
 func Run(ctx context.Context, limit time.Duration, checks []Check) []Result {
 	results := make([]Result, len(checks))
-	done, byID := map[string]chan struct{}{}, map[string]*Result{}
-	for i, c := range checks {
-		results[i] = Result{ID: c.ID, Status: OK, Details: []string{}, Findings: []Finding{}}
-		done[c.ID], byID[c.ID] = make(chan struct{}), &results[i]
+	byID := map[string]pending{}
+	for i, check := range checks {
+		results[i] = Result{ID: check.ID, Status: OK, Details: []string{}, Findings: []Finding{}}
+		byID[check.ID] = pending{result: &results[i], done: make(chan struct{})}
 	}
-	await := func(id string) (obstacle string) {
-		if done[id] == nil { // a check that this run leaves out
-			return ""
-		}
-		<-done[id]
-		return byID[id].obstacle
-	}
+
 	var running sync.WaitGroup
-	for _, c := range checks {
+	for _, check := range checks {
 		running.Go(func() {
-			r := byID[c.ID]
-			defer close(done[c.ID])
-			for _, id := range c.After {
-				await(id)
+			r := byID[check.ID].result
+			defer close(byID[check.ID].done)
+
+			blockedBy := check.awaitEarlier(byID)
+			if blockedBy != "" {
+				r.skipFor(blockedBy)
+				return
 			}
-			for _, id := range c.Needs {
-				if obstacle := await(id); obstacle != "" {
-					r.Status, r.Summary, r.obstacle = Skipped, "needs "+obstacle, obstacle
-					return
-				}
-			}
+
 			ctx, cancel := context.WithTimeout(ctx, limit)
 			defer cancel()
-			c.Run(ctx, r)
+			check.Run(ctx, r)
 			r.summarize()
 		})
 	}
@@ -140,7 +124,43 @@ func Run(ctx context.Context, limit time.Duration, checks []Check) []Result {
 	return results
 }
 
+// awaitEarlier waits for the checks that come before this one, and returns the ID of one that blocks it, or "".
+// A check that is not part of this run blocks nothing.
+func (c Check) awaitEarlier(byID map[string]pending) (blockedBy string) {
+	for _, id := range c.After {
+		if earlier, ok := byID[id]; ok {
+			<-earlier.done
+		}
+	}
+	for _, id := range c.Needs {
+		earlier, ok := byID[id]
+		if !ok {
+			continue
+		}
+		<-earlier.done
+		if earlier.result.blockedBy != "" {
+			return earlier.result.blockedBy
+		}
+	}
+	return ""
+}
+
+// skipFor skips this check, and those that need it, because another did not pass.
+func (r *Result) skipFor(id string) { r.Status, r.Summary, r.blockedBy = Skipped, "needs "+id, id }
+
 func timedOut(err error) bool {
 	var timeout interface{ Timeout() bool }
 	return errors.As(err, &timeout) && timeout.Timeout()
+}
+
+// ReadFailed adds the failure of a read, unless err is nil. A denied read is only a warning, since what the caller
+// may not see is no fault of the set-up.
+func (r *Result) ReadFailed(err error) {
+	switch {
+	case err == nil:
+	case openstack.Is(err, openstack.Denied):
+		r.Warn(notChecked(err))
+	default:
+		r.Fail(notChecked(err))
+	}
 }

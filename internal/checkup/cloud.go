@@ -2,7 +2,6 @@ package checkup
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -39,15 +38,15 @@ type Cloud struct {
 
 	exam    *config.Examination
 	options openstack.Options
-	// started is set if a program has made the login already, with loginErr as its outcome.
-	started  bool
-	loginErr error
+	// inProgram is set at the start of the controller or the driver. These have made the login, with loginErr as outcome.
+	inProgram bool
+	loginErr  error
 
-	probe    *openstack.Probe
-	greeting openstack.AuthURLAnswer
-	greetErr error
-	user     *openstack.Unscoped
-	versions sync.Map // openstack.Service to openstack.Version, for those that work
+	probe      *openstack.Probe
+	authAnswer openstack.AuthURLAnswer
+	authErr    error
+	user       *openstack.Unscoped
+	versions   sync.Map // openstack.Service to openstack.Version, for those that work
 
 	networks  func() ([]openstack.Network, error)
 	subnets   func() ([]openstack.Subnet, error)
@@ -58,10 +57,20 @@ type Cloud struct {
 // NewCloud does not contact the cloud. The reads that checks share run under ctx, each for at most limit.
 func NewCloud(ctx context.Context, limit time.Duration, exam *config.Examination, options openstack.Options) *Cloud {
 	c := &Cloud{Config: exam.Config, Region: exam.Config.Global.Region, exam: exam, options: options}
-	c.networks = Once(ctx, limit, func(ctx context.Context) ([]openstack.Network, error) { return c.Client.Networks(ctx) })
-	c.subnets = Once(ctx, limit, func(ctx context.Context) ([]openstack.Subnet, error) { return c.Client.Subnets(ctx) })
-	c.routers = Once(ctx, limit, func(ctx context.Context) ([]openstack.Router, error) { return c.Client.Routers(ctx) })
-	c.providers = Once(ctx, limit, func(ctx context.Context) ([]openstack.Offer, error) { return c.Client.LoadBalancerProviders(ctx) })
+
+	// These are closures, since Client is not set yet.
+	c.networks = Once(ctx, limit, func(ctx context.Context) ([]openstack.Network, error) {
+		return c.Client.Networks(ctx)
+	})
+	c.subnets = Once(ctx, limit, func(ctx context.Context) ([]openstack.Subnet, error) {
+		return c.Client.Subnets(ctx)
+	})
+	c.routers = Once(ctx, limit, func(ctx context.Context) ([]openstack.Router, error) {
+		return c.Client.Routers(ctx)
+	})
+	c.providers = Once(ctx, limit, func(ctx context.Context) ([]openstack.Offer, error) {
+		return c.Client.LoadBalancerProviders(ctx)
+	})
 	return c
 }
 
@@ -79,7 +88,7 @@ func (c *Cloud) Close() {
 	if c.probe != nil {
 		c.probe.Close()
 	}
-	if c.Client != nil && !c.started {
+	if c.Client != nil && !c.inProgram {
 		c.Client.Close()
 	}
 }
@@ -117,5 +126,3 @@ func (c *Cloud) accessChecks() []Check {
 		{ID: "login.expiry", Needs: []string{idRegion}, Run: c.checkExpiry},
 	}
 }
-
-func isRegionError(err error) bool { return errors.As(err, new(*openstack.RegionError)) }

@@ -3,13 +3,13 @@ package checkup
 import (
 	"cmp"
 	"context"
-	"errors"
 	"strings"
 
 	"cleat/internal/lb"
 	"cleat/internal/openstack"
 )
 
+// feature is something that a cloud has or lacks, depending on its services and their versions.
 type feature struct {
 	name string
 	has  bool
@@ -25,43 +25,84 @@ func (c *Cloud) featureCheck() Check {
 
 // checkFeatures leaves out the services that are offered but failed their check: what they have is not known.
 func (c *Cloud) checkFeatures(ctx context.Context, r *Result) {
-	var features []feature
-	for _, f := range []struct {
-		service openstack.Service
-		name    string
-	}{{openstack.Octavia, "load balancers"}, {openstack.Barbican, "TLS certificates"}, {openstack.Cinder, "volumes"}} {
-		if _, err := c.endpoints(f.service); c.Works(f.service) || errors.Is(err, openstack.ErrNoService) {
-			features = append(features, feature{f.name, c.Works(f.service)})
-		}
-	}
+	features := c.serviceFeatures()
 	if c.Works(openstack.Neutron) {
-		if extensions, err := c.Client.NetworkExtensions(ctx); !r.Unread(err) {
-			features = append(features, feature{"pod routes", extensions["extraroute"] || extensions["extraroute-atomic"]},
-				feature{"atomic route changes", extensions["extraroute-atomic"]}, feature{"allowed address pairs", extensions["allowed-address-pairs"]})
-		}
+		ofNeutron, err := c.networkFeatures(ctx)
+		r.ReadFailed(err)
+		features = append(features, ofNeutron...)
 	}
 	if c.Works(openstack.Octavia) {
-		can := c.capabilities()
-		features = append(features, feature{"shared load balancers", can.Sharing}, feature{"load balancer flavors", can.Flavors},
-			feature{"load balancer zones", can.Zones}, feature{"source ranges", can.SourceRanges}, feature{"listener timeouts", can.Timeouts},
-			feature{"HTTP and TLS listeners", can.Layer7}, feature{"PROXY protocol v2", can.ProxyV2}, feature{"SCTP", can.SCTP},
-			feature{"dual-stack load balancers", can.DualStack})
+		features = append(features, c.loadBalancerFeatures()...)
 	}
-	if cinder := c.version(openstack.Cinder); c.Works(openstack.Cinder) {
-		features = append(features, feature{"expansion of attached volumes", cinder.AtLeast(3, 42)}, feature{"volumes from backups", cinder.AtLeast(3, 47)})
-		if c.Works(openstack.Nova) {
-			features = append(features, feature{"multiattach volumes", c.version(openstack.Nova).AtLeast(2, 60)})
+	if c.Works(openstack.Cinder) {
+		features = append(features, c.volumeFeatures()...)
+	}
+
+	var present, lacking []string
+	for _, f := range features {
+		if f.has {
+			present = append(present, f.name)
+		} else {
+			lacking = append(lacking, f.name)
 		}
 	}
-	names := map[bool][]string{}
-	for _, f := range features {
-		names[f.has] = append(names[f.has], f.name)
+	r.Passf("has %d of %d", len(present), len(features))
+	r.Detailf("has: %s", cmp.Or(strings.Join(present, ", "), "none"))
+	if len(lacking) > 0 {
+		r.Summary += "; lacks " + strings.Join(lacking, ", ")
 	}
-	r.Passf("has %d of %d", len(names[true]), len(features))
-	r.Detailf("has: %s", cmp.Or(strings.Join(names[true], ", "), "none"))
-	if lacks := strings.Join(names[false], ", "); lacks != "" {
-		r.Summary += "; lacks " + lacks
+}
+
+// serviceFeatures has one feature for each optional service.
+func (c *Cloud) serviceFeatures() []feature {
+	var features []feature
+	for _, service := range openstack.Services() {
+		name := service.Info().Feature
+		known := c.Works(service) || c.lacks(service)
+		if name != "" && known {
+			features = append(features, feature{name: name, has: c.Works(service)})
+		}
 	}
+	return features
+}
+
+func (c *Cloud) networkFeatures(ctx context.Context) ([]feature, error) {
+	extensions, err := c.Client.NetworkExtensions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return []feature{
+		{name: "pod routes", has: extensions["extraroute"] || extensions["extraroute-atomic"]},
+		{name: "atomic route changes", has: extensions["extraroute-atomic"]},
+		{name: "allowed address pairs", has: extensions["allowed-address-pairs"]},
+	}, nil
+}
+
+func (c *Cloud) loadBalancerFeatures() []feature {
+	can := c.capabilities()
+	return []feature{
+		{name: "shared load balancers", has: can.Sharing},
+		{name: "load balancer flavors", has: can.Flavors},
+		{name: "load balancer zones", has: can.Zones},
+		{name: "source ranges", has: can.SourceRanges},
+		{name: "listener timeouts", has: can.Timeouts},
+		{name: "HTTP and TLS listeners", has: can.Layer7},
+		{name: "PROXY protocol v2", has: can.ProxyV2},
+		{name: "SCTP", has: can.SCTP},
+		{name: "dual-stack load balancers", has: can.DualStack},
+	}
+}
+
+func (c *Cloud) volumeFeatures() []feature {
+	cinder, nova := c.version(openstack.Cinder), c.version(openstack.Nova)
+	features := []feature{
+		{name: "expansion of attached volumes", has: cinder.AtLeast(3, 42)},
+		{name: "volumes from backups", has: cinder.AtLeast(3, 47)},
+	}
+	if c.Works(openstack.Nova) {
+		features = append(features, feature{name: "multiattach volumes", has: nova.AtLeast(2, 60)})
+	}
+	return features
 }
 
 func (c *Cloud) capabilities() lb.Capabilities {

@@ -3,44 +3,45 @@ package checkup
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
 
 func (c *Cloud) fileChecks() []Check {
 	return []Check{
-		{ID: IDSyntax, Run: func(_ context.Context, r *Result) {
-			r.Passf("read %s", cmp.Or(strings.Join(c.Config.Files, ", "), "the environment"))
-			for _, err := range c.exam.Syntax {
-				f := FromError(err)
-				if f.Fix == lastResort {
-					f.Fix = "give --cloud-config the path of a readable cloud.conf, clouds.yaml or openrc file"
-				}
-				r.Fail(f)
-			}
-		}},
-		{ID: "file.settings", Needs: []string{IDSyntax}, Run: func(_ context.Context, r *Result) {
-			r.Passf("every key is known, and has a valid value")
-			addAll(r, Failed, c.exam.Values)
-			addAll(r, Warning, c.exam.Warnings)
-		}},
-		{ID: idCredential, Needs: []string{IDSyntax}, Run: func(_ context.Context, r *Result) {
-			r.Passf("complete, for a login by %s", c.Config.Global.Method())
-			addAll(r, Failed, c.exam.Credential)
-		}},
+		{ID: IDSyntax, Run: c.checkSyntax},
+		{ID: "file.settings", Needs: []string{IDSyntax}, Run: c.checkSettings},
+		{ID: idCredential, Needs: []string{IDSyntax}, Run: c.checkCredential},
 	}
 }
 
-func addAll(r *Result, weight Status, faults []error) {
+func (c *Cloud) checkSyntax(_ context.Context, r *Result) {
+	r.Passf("read %s", cmp.Or(strings.Join(c.Config.Files, ", "), "the environment"))
+	for _, err := range c.exam.Syntax {
+		r.Fail(FromErrorOr(err, "give --cloud-config the path of a readable cloud.conf, clouds.yaml or openrc file"))
+	}
+}
+
+func (c *Cloud) checkSettings(_ context.Context, r *Result) {
+	r.Passf("every key is known, and has a valid value")
+	addAll(r, Failed, c.exam.Values)
+	addAll(r, Warning, c.exam.Warnings)
+}
+
+func (c *Cloud) checkCredential(_ context.Context, r *Result) {
+	r.Passf("complete, for a login by %s", c.Config.Global.Method())
+	addAll(r, Failed, c.exam.Credential)
+}
+
+func addAll(r *Result, severity Status, faults []error) {
 	for _, err := range faults {
-		r.Add(weight, FromError(err))
+		r.Add(severity, FromError(err))
 	}
 }
 
@@ -66,6 +67,7 @@ func mountedInPod(path string) bool {
 
 var plainPath = regexp.MustCompile(`^[\w./-]+$`)
 
+// shellWord quotes a path so that a shell passes it on as one operand.
 func shellWord(path string) string {
 	if strings.HasPrefix(path, "-") {
 		path = "./" + path
@@ -78,23 +80,18 @@ func shellWord(path string) string {
 
 func (c *Cloud) checkCertificates(_ context.Context, r *Result) {
 	var err error
-	if c.probe, err = openstack.NewProbe(c.Config, c.options); err != nil {
-		faults := []error{err}
-		if joined, ok := err.(interface{ Unwrap() []error }); ok {
-			faults = joined.Unwrap()
-		}
-		for _, err := range faults {
-			f := c.explain(err)
-			if errors.As(err, new(*fs.PathError)) {
-				f.Fix = "give the path of a readable file; a pod has it only if it is mounted there, and a relative path starts at the working directory"
-			}
-			r.Fail(f)
+	c.probe, err = openstack.NewProbe(c.Config, c.options)
+	if err != nil {
+		for _, failure := range fault.Split(err) {
+			r.Fail(c.explain(failure))
 		}
 		return
 	}
-	g := c.Config.Global
-	r.Passf("the system's CAs are trusted")
-	if g.CAFile != "" || g.CAFileContents != "" {
-		r.Passf("the CAs in %s are trusted", cmp.Or(g.CAFile, "cafilecontents"))
+
+	global := c.Config.Global
+	if global.CAFile == "" && global.CAFileContents == "" {
+		r.Passf("the system's CAs are trusted")
+		return
 	}
+	r.Passf("the CAs in %s are trusted", cmp.Or(global.CAFile, "cafilecontents"))
 }

@@ -2,20 +2,16 @@ package checkup
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"net/url"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
 
-// Finding is one fault, with its fix.
+// Finding is one fault, with its fix. FromError makes one from an error.
 type Finding struct {
 	Status Status `json:"status"`
 	// Object is what the fault is in, such as "Node worker-1", unless that is a setting.
@@ -38,15 +34,18 @@ type Setting struct {
 }
 
 func (s *Setting) String() string {
-	switch place := s.Origin.String(); {
-	case s.Name == "" || place != "" && s.Value == "":
+	place, name := s.Origin.String(), cmp.Or(s.spelled, s.Name)
+	switch {
+	case s.Name == "":
+		return place
+	case place != "" && s.Value == "":
 		return place
 	case place != "":
 		return place + " = " + s.Value
 	case s.Value == "":
-		return cmp.Or(s.spelled, s.Name) + " is not set"
+		return name + " is not set"
 	default:
-		return cmp.Or(s.spelled, s.Name) + " is not set, and so is " + s.Value
+		return name + " is not set, and so is " + s.Value
 	}
 }
 
@@ -66,52 +65,79 @@ func (f Finding) About(object string) Finding {
 	return f
 }
 
-// advice finds where an error goes on from the cause to the fix, as this program's errors do.
-var advice = regexp.MustCompile(`[;:] ((?:add|ask|check|choose|close|correct|did you mean|free|give|if|name|put|` +
-	`remove|retype|save|set|tell|use|wait|write|only a cloud administrator|YAML needs)\b.*)$`)
-
-// lastResort is the fix of an error that names none.
-const lastResort = "put right what the message names, and check again"
-
-var lineBreak = regexp.MustCompile(`\s*\n\s*`)
-
-// FromError splits an error into the problem and the fix, and keeps its words.
+// FromError makes a finding of the problem, the choices and the fix that an error carries. Joined errors give one
+// finding with all their problems and fixes. An error that carries no fix gets a general one.
 func FromError(err error) Finding {
+	return FromErrorOr(err, "put right what the message names, and check again")
+}
+
+// FromErrorOr is FromError with the fix for an error that carries none, and whose kind suggests none.
+func FromErrorOr(err error, defaultFix string) Finding {
 	var f Finding
 	if at, rest, ok := config.CutOrigin(err); ok {
 		f.Setting, err = &Setting{Origin: at}, rest
 	}
-	f.Problem = lineBreak.ReplaceAllString(strings.TrimSpace(err.Error()), " ")
-	if failure, ok := errors.AsType[*openstack.Error](err); ok && failure.Fix != "" && strings.HasSuffix(f.Problem, "; "+failure.Fix) {
-		f.Problem, f.Fix = strings.TrimSuffix(f.Problem, "; "+failure.Fix), failure.Fix
-	} else if problem, fix, ok := strings.Cut(f.Problem, ". To fix it, "); ok {
-		f.Problem, f.Fix = problem, fix
-	} else if at := advice.FindStringSubmatchIndex(f.Problem); at != nil {
-		f.Problem, f.Fix = f.Problem[:at[0]], f.Problem[at[2]:]
-	}
+
+	described := fault.Describe(err)
+	f.Problem, f.Fix, f.Choices = oneLine(described.Problem), oneLine(described.Fix()), described.Choices
+
 	switch {
 	case timedOut(err) && f.Setting == nil:
-		f.Fix = "check that the service is up and that no firewall drops the connection; if it is only slow, give cleat doctor a longer --timeout"
+		f.Fix = "check that the service is up and that no firewall drops the connection; " + fixSlow
 	case f.Fix != "":
 	case f.Setting != nil:
 		f.Fix = "correct that line"
-	case openstack.Is(err, openstack.Unavailable) || openstack.Is(err, openstack.Throttled):
-		f.Fix = "try again later, or ask the cloud's operator"
+	case isOutage(err):
+		f.Fix = fixOutage
 	default:
-		f.Fix = lastResort
+		f.Fix = defaultFix
 	}
 	return f
 }
 
+// Fixes that several checks give.
+const (
+	fixSlow   = "if it is only slow, give cleat doctor a longer --timeout"
+	fixOutage = "try again later, or ask the cloud's operator"
+)
+
+func isOutage(err error) bool {
+	return openstack.Is(err, openstack.Unavailable) || openstack.Is(err, openstack.Throttled)
+}
+
+// oneLine joins the lines of a text with spaces.
+func oneLine(text string) string {
+	var lines []string
+	for line := range strings.Lines(text) {
+		if trimmed := strings.TrimSpace(line); trimmed != "" {
+			lines = append(lines, trimmed)
+		}
+	}
+	return strings.Join(lines, " ")
+}
+
+// withFix is FromError with another fix than the error's own.
 func withFix(err error, fix string) Finding {
 	f := FromError(err)
 	f.Fix = fix
 	return f
 }
 
+// notChecked is the finding for a read that a check needed, and that failed.
+func notChecked(err error) Finding {
+	f := FromError(err)
+	f.Problem = "could not be checked: " + f.Problem
+	return f
+}
+
 // SettingOf returns the first of the named settings that is written somewhere, or else the first.
 func SettingOf(settings *config.Config, names ...string) *Setting {
-	name := names[max(slices.IndexFunc(names, func(name string) bool { return settings.Origins[name] != config.Origin{} }), 0)]
+	name := names[0]
+	isWritten := func(name string) bool { return settings.Origins[name] != config.Origin{} }
+	if i := slices.IndexFunc(names, isWritten); i >= 0 {
+		name = names[i]
+	}
+
 	for _, s := range settings.Settings() {
 		if s.Name() == name {
 			return &Setting{Name: name, Value: s.Value, Origin: s.Origin}
@@ -129,12 +155,10 @@ func (c *Cloud) global(keys ...string) *Setting {
 	return SettingOf(c.Config, names...)
 }
 
-var settingName = regexp.MustCompile(`\[[A-Z][A-Za-z]+\] [a-z-]+`)
-
-// explain is FromError, with the line of the first setting that the error names.
+// explain is FromError, with the line of the setting that the error blames.
 func (c *Cloud) explain(err error) Finding {
 	f := FromError(err)
-	if name := settingName.FindString(err.Error()); name != "" && f.Setting == nil {
+	if name := fault.Describe(err).Setting; name != "" && f.Setting == nil {
 		f.Setting = SettingOf(c.Config, name)
 	}
 	return f
@@ -157,62 +181,4 @@ func Count(n int, noun string) string {
 		return fmt.Sprintf("%d %ses", n, noun)
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-// Mask hides secrets in text, and shows control characters as escapes.
-type Mask struct{ replacer *strings.Replacer }
-
-const masked = "********"
-
-var (
-	userInURL = regexp.MustCompile(`://[^/\s"]*@`)
-	plainWord = regexp.MustCompile(`^[A-Za-z]{0,11}$|^.{0,3}$`)
-)
-
-// NewMask leaves out secrets that are a short, plain word. No message quotes a secret as such, and to mask
-// "admin" or "openstack" in the middle of a sentence would give it away.
-func NewMask(secrets ...string) Mask {
-	secrets = slices.SortedFunc(slices.Values(secrets), func(a, b string) int { return len(b) - len(a) })
-	var pairs []string
-	for _, secret := range secrets {
-		if quoted := strconv.Quote(secret); !plainWord.MatchString(secret) {
-			pairs = append(pairs, secret, masked, quoted[1:len(quoted)-1], masked, url.PathEscape(secret), masked, url.QueryEscape(secret), masked)
-		}
-	}
-	return Mask{strings.NewReplacer(pairs...)}
-}
-
-// Text returns one line that is safe to print.
-func (m Mask) Text(text string) string {
-	var safe strings.Builder
-	for _, c := range userInURL.ReplaceAllLiteralString(m.replacer.Replace(text), "://"+masked+"@") {
-		if quoted := strconv.QuoteRune(c); unicode.IsPrint(c) {
-			safe.WriteRune(c)
-		} else {
-			safe.WriteString(quoted[1 : len(quoted)-1])
-		}
-	}
-	return safe.String()
-}
-
-// Apply masks all text of the results, in place.
-func (m Mask) Apply(results []Result) {
-	all := func(texts []string) {
-		for i, text := range texts {
-			texts[i] = m.Text(text)
-		}
-	}
-	for i := range results {
-		r := &results[i]
-		r.Summary = m.Text(r.Summary)
-		all(r.Details)
-		for j := range r.Findings {
-			f := &r.Findings[j]
-			f.Object, f.Problem, f.Fix, f.Choices = m.Text(f.Object), m.Text(f.Problem), m.Text(f.Fix), slices.Clone(f.Choices)
-			all(f.Choices)
-			if s := f.Setting; s != nil {
-				f.Setting = &Setting{m.Text(s.Name), m.Text(s.Value), config.Origin{File: m.Text(s.File), Line: s.Line, Key: m.Text(s.Key)}, s.spelled}
-			}
-		}
-	}
 }

@@ -17,8 +17,8 @@ const Purpose = "checks"
 
 const (
 	startLimit = time.Minute
-	// lastWordsLimit is how long a program that cannot log in may take to find out why.
-	lastWordsLimit = 3 * time.Second
+	// failureLimit is how long a program that cannot log in may take to find out why.
+	failureLimit = 3 * time.Second
 )
 
 // Start is what a program knows after its first login. The program has logged the settings' own warnings.
@@ -30,12 +30,16 @@ type Start struct {
 
 // Controller logs what "cleat doctor" would find in the parts of the cloud that the controller uses.
 // It takes its time, so call it in a goroutine. It ends when ctx does.
-func (s Start) Controller(ctx context.Context, client *openstack.Client, network *inventory.Network, withServices bool) {
+func (s Start) Controller(
+	ctx context.Context, client *openstack.Client, network *inventory.Network, withServices bool,
+) {
 	settings := *s.Config
 	settings.LoadBalancer.Enabled = settings.LoadBalancer.Enabled && withServices
 	s.Config = &settings
 	s.run(ctx, startLimit, client, nil, func(c *Cloud) []Check {
-		c.subnets = Once(ctx, startLimit, func(ctx context.Context) ([]openstack.Subnet, error) { return network.Subnets(ctx) })
+		c.subnets = Once(ctx, startLimit, func(ctx context.Context) ([]openstack.Subnet, error) {
+			return network.Subnets(ctx) // the controller's work on Services needs the same list
+		})
 		services := []openstack.Service{openstack.Nova, openstack.Neutron, openstack.Octavia}
 		if c.needs(openstack.Barbican) {
 			services = append(services, openstack.Barbican)
@@ -53,23 +57,27 @@ func (s Start) Driver(ctx context.Context, client *openstack.Client) {
 
 // Failure logs why the first login failed with err. It makes no second one.
 func (s Start) Failure(ctx context.Context, err error) {
-	limited, cancel := context.WithTimeout(ctx, lastWordsLimit+time.Second)
+	limited, cancel := context.WithTimeout(ctx, failureLimit+time.Second)
 	defer cancel()
-	s.run(limited, lastWordsLimit, nil, err, func(c *Cloud) []Check { return c.catalogChecks(nil) })
+	s.run(limited, failureLimit, nil, err, func(c *Cloud) []Check { return c.catalogChecks(nil) })
 }
 
-func (s Start) run(ctx context.Context, limit time.Duration, client *openstack.Client, loginErr error, more func(*Cloud) []Check) {
+// run makes the checks of access and those that more gives, and logs what they find. Either client or loginErr is set.
+func (s Start) run(
+	ctx context.Context, limit time.Duration, client *openstack.Client, loginErr error, more func(*Cloud) []Check,
+) {
 	if !s.Log.Enabled(ctx, slog.LevelWarn) {
 		return
 	}
 	ctx = openstack.WithPurpose(ctx, Purpose)
 	c := NewCloud(ctx, limit, &config.Examination{Config: s.Config}, s.Options)
 	defer c.Close()
-	c.started, c.Client, c.loginErr = true, client, loginErr
+	c.inProgram, c.Client, c.loginErr = true, client, loginErr
 	results := Run(ctx, limit, append(c.accessChecks(), more(c)...))
 	if ctx.Err() != nil {
 		return
 	}
+
 	Respell(s.Config, results)
 	NewMask(s.Config.Secrets()...).Apply(results)
 	found := 0

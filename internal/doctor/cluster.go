@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"cleat/internal/checkup"
+	"cleat/internal/lb/spec"
 	"cleat/internal/openstack"
 	"cleat/internal/volume"
 )
@@ -27,8 +28,8 @@ const (
 	idAPI   = "cluster.api"
 	idNodes = "cluster.nodes"
 
-	// settling is how long a new Node or Service may wait for a running controller before that is a fault.
-	settling = 5 * time.Minute
+	// gracePeriod is how long a new Node or Service may wait for a running controller before that is a fault.
+	gracePeriod = 5 * time.Minute
 )
 
 // Cluster says which cluster to check, and how its controller and driver behave.
@@ -43,10 +44,13 @@ type Cluster struct {
 	// Probe allows connecting to the addresses of Services.
 	Probe bool
 
-	// WantsLoadBalancer and IDs are the Service controller's own answers, and Driver is the volume driver's name.
+	// WantsLoadBalancer is the Service controller's own test of which Services it serves.
 	WantsLoadBalancer func(*corev1.Service) bool
-	IDs               func(ctx context.Context, kube kubernetes.Interface, services []*corev1.Service, given string) ([]string, error)
-	Driver            string
+
+	// IDs is its way to find the cluster IDs that it takes for its own, given the value of --cluster-id.
+	IDs func(ctx context.Context, kube kubernetes.Interface, all []*corev1.Service, given string) ([]string, error)
+	// Driver is the volume driver's name.
+	Driver string
 }
 
 // cluster holds what the checks of a cluster share.
@@ -62,9 +66,9 @@ type cluster struct {
 	programs  func() ([]program, error)
 	// warnings holds the newest warning Event of each object, by its UID.
 	warnings func() (map[string]string, error)
-	// absence says why no controller seems to run, or is empty.
-	absence func() (string, error)
-	volumes func() *volume.Service
+	// whyNoController says why no controller seems to run, or is empty.
+	whyNoController func() (string, error)
+	volumes         func() *volume.Service
 	// servers is written by the check of Nodes.
 	servers []openstack.Server
 }
@@ -88,7 +92,7 @@ func newCluster(ctx context.Context, options Options, cloud *checkup.Cloud) *clu
 	c.endpoints = checkup.Once(ctx, options.Timeout, c.readEndpoints)
 	c.programs = checkup.Once(ctx, options.Timeout, c.findPrograms)
 	c.warnings = checkup.Once(ctx, options.Timeout, c.readWarnings)
-	c.absence = checkup.Once(ctx, options.Timeout, c.readLease)
+	c.whyNoController = checkup.Once(ctx, options.Timeout, c.readLease)
 	c.volumes = sync.OnceValue(func() *volume.Service {
 		return volume.New(ctx, cloud.Client, volume.Options{BlockStorage: cloud.Config.BlockStorage})
 	})
@@ -129,46 +133,125 @@ func (c *cluster) checkAPI(ctx context.Context, r *checkup.Result) {
 		r.Fail(checkup.FromError(c.Err))
 		return
 	}
-	settings := rest.CopyConfig(c.Config)
-	settings.WarningHandler, settings.QPS = rest.NoWarnings{}, -1
-	var err error
-	var version struct {
-		GitVersion string `json:"gitVersion"`
-	}
-	var body []byte
-	if c.kube, err = kubernetes.NewForConfig(settings); err == nil {
-		body, err = c.kube.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Raw()
-	}
-	if err == nil && (json.Unmarshal(body, &version) != nil || version.GitVersion == "") {
-		err = errors.New("it does not answer as a Kubernetes API server")
-	}
+
+	host := c.Config.Host
+	version, err := c.connect(ctx)
 	switch {
 	case err == nil:
-		r.Passf("Kubernetes %s at %s", version.GitVersion, settings.Host)
+		r.Passf("Kubernetes %s at %s", version, host)
 	case apierrors.IsUnauthorized(err):
-		r.Fail(checkup.Finding{Problem: settings.Host + " refuses the kubeconfig's credential", Fix: "get a new kubeconfig, or choose another --context"})
+		r.Fail(checkup.Finding{
+			Problem: host + " refuses the kubeconfig's credential",
+			Fix:     "get a new kubeconfig, or choose another --context",
+		})
 	default:
 		r.Fail(checkup.Finding{
-			Problem: fmt.Sprintf("the API server %s cannot be used: %v", settings.Host, err),
+			Problem: fmt.Sprintf("the API server %s cannot be used: %v", host, err),
 			Fix:     "check the server and its CA in the kubeconfig, and --context; kubectl version must work with them",
 		})
 	}
 }
 
-// unread is Result.Unread for reads of Kubernetes.
-func unread(r *checkup.Result, err error) (failed bool) {
-	if !apierrors.IsForbidden(err) {
-		return r.Unread(err)
+// connect sets up the client that the later checks use, and asks the API server for its version.
+func (c *cluster) connect(ctx context.Context) (version string, err error) {
+	settings := rest.CopyConfig(c.Config)
+	settings.WarningHandler = rest.NoWarnings{}
+	settings.QPS = -1 // no limit
+	c.kube, err = kubernetes.NewForConfig(settings)
+	if err != nil {
+		return "", err
 	}
+
+	body, err := c.kube.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Raw()
+	if err != nil {
+		return "", err
+	}
+	var answer struct {
+		GitVersion string `json:"gitVersion"`
+	}
+	if err := json.Unmarshal(body, &answer); err != nil || answer.GitVersion == "" {
+		return "", errors.New("it does not answer as a Kubernetes API server")
+	}
+	return answer.GitVersion, nil
+}
+
+// readFailed is Result.ReadFailed for reads of Kubernetes.
+func readFailed(r *checkup.Result, err error) {
+	if !apierrors.IsForbidden(err) {
+		r.ReadFailed(err)
+		return
+	}
+
 	f := checkup.Finding{Problem: "could not be checked: " + err.Error(), Fix: "use a kubeconfig whose user may read that"}
 	if !slices.ContainsFunc(r.Findings, func(other checkup.Finding) bool { return other.Problem == f.Problem }) {
 		r.Warn(f)
 	}
-	return true
+}
+
+// readLease says why no controller seems to run, or returns "" if one holds the Lease or needs none.
+func (c *cluster) readLease(ctx context.Context) (string, error) {
+	controller := c.program(kindController)
+	if controller.flag("leader-elect") == "false" {
+		return "", nil
+	}
+
+	namespace, name := controller.lease()
+	lease, err := c.kube.CoordinationV1().Leases(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return fmt.Sprintf("no cloud controller seems to run, since there is no Lease %s/%s", namespace, name), nil
+	}
+	if err != nil {
+		return "", err
+	}
+
+	hasHolder := lease.Spec.HolderIdentity != nil && *lease.Spec.HolderIdentity != ""
+	renewed := lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) <= gracePeriod
+	if !hasHolder || !renewed {
+		return fmt.Sprintf("no cloud controller seems to run, since nothing holds the Lease %s/%s", namespace, name), nil
+	}
+	return "", nil
+}
+
+// explainWait is the finding for an object that the controller has yet to serve, for no reason that the object shows.
+func (c *cluster) explainWait(object metav1.Object, state string) (checkup.Status, checkup.Finding) {
+	if why, _ := c.whyNoController(); why != "" { // an unreadable Lease proves nothing
+		return checkup.Failed, checkup.Finding{
+			Problem: state + ", and " + why,
+			Fix:     "start the cloud controller, or read in its log why it stops (kubectl logs --previous)",
+		}
+	}
+	if time.Since(object.GetCreationTimestamp().Time) < gracePeriod {
+		return checkup.Warning, checkup.Finding{
+			Problem: state + ", but is only minutes old",
+			Fix:     "check again in a few minutes",
+		}
+	}
+	return checkup.Failed, checkup.Finding{
+		Problem: state,
+		Fix:     "put right the other faults in this report, if any; otherwise read the cloud controller's log",
+	}
+}
+
+// maxReasonLength is how many bytes of a reason, or of its fix, a finding shows.
+const maxReasonLength = 4096
+
+// because is the finding for an object's state, with the problems and fixes of the error that causes it.
+func because(state string, reason error) checkup.Finding {
+	f := checkup.FromError(reason)
+	f.Problem = state + ": " + spec.Shorten(f.Problem, maxReasonLength)
+	f.Fix = spec.Shorten(f.Fix, maxReasonLength)
+	return f
+}
+
+// becauseOfMessage is because for a message that Kubernetes has stored, such as an Event's. That is only text, so any
+// fix in it stays in the problem.
+func becauseOfMessage(state, message string) checkup.Finding {
+	return because(state, errors.New(message))
 }
 
 func (c *cluster) readWarnings(ctx context.Context) (map[string]string, error) {
-	list, err := c.kube.CoreV1().Events(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "type=" + corev1.EventTypeWarning})
+	onlyWarnings := metav1.ListOptions{FieldSelector: "type=" + corev1.EventTypeWarning}
+	list, err := c.kube.CoreV1().Events(metav1.NamespaceAll).List(ctx, onlyWarnings)
 	if err != nil {
 		return nil, err
 	}
@@ -187,36 +270,4 @@ func (c *cluster) readWarnings(ctx context.Context) (map[string]string, error) {
 func (c *cluster) lastWarning(object metav1.Object) string {
 	warnings, _ := c.warnings()
 	return warnings[string(object.GetUID())]
-}
-
-func (c *cluster) readLease(ctx context.Context) (string, error) {
-	controller := c.program(kindController)
-	namespace, name := controller.lease()
-	if controller.flag("leader-elect") == "false" {
-		return "", nil
-	}
-	lease, err := c.kube.CoordinationV1().Leases(namespace).Get(ctx, name, metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err):
-		return fmt.Sprintf("no cloud controller seems to run, since there is no Lease %s/%s", namespace, name), nil
-	case err != nil:
-		return "", err
-	case lease.Spec.RenewTime == nil || lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity == "" || time.Since(lease.Spec.RenewTime.Time) > settling:
-		return fmt.Sprintf("no cloud controller seems to run, since nothing holds the Lease %s/%s", namespace, name), nil
-	}
-	return "", nil
-}
-
-// waiting is the finding for an object that the controller has yet to serve, for no reason that the object shows.
-func (c *cluster) waiting(object metav1.Object, state string) (checkup.Status, checkup.Finding) {
-	if absence, _ := c.absence(); absence != "" { // an unreadable Lease proves nothing
-		return checkup.Failed, checkup.Finding{
-			Problem: state + ", and " + absence, Fix: "start the cloud controller, or read in its log why it stops (kubectl logs --previous)",
-		}
-	}
-	age := time.Since(object.GetCreationTimestamp().Time)
-	if age < settling {
-		return checkup.Warning, checkup.Finding{Problem: state + ", but is only minutes old", Fix: "check again in a few minutes"}
-	}
-	return checkup.Failed, checkup.Finding{Problem: state, Fix: "put right the other faults in this report, if any; otherwise read the cloud controller's log"}
 }

@@ -33,6 +33,7 @@ type Options struct {
 func Run(ctx context.Context, options Options) (*Report, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel() // ends the shared reads
+
 	exam := config.Examine(options.Source)
 	secrets := exam.Config.Secrets()
 	if c := options.Cluster; c != nil && c.Config != nil {
@@ -42,6 +43,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	if options.Trace != nil {
 		options.Cloud.Log = newTrace(options.Trace, mask)
 	}
+
 	cloud := checkup.NewCloud(ctx, options.Timeout, exam, options.Cloud)
 	defer cloud.Close()
 	checks := cloud.Checks()
@@ -51,6 +53,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	if options.Node {
 		checks = append(checks, serverChecks(cloud)...)
 	}
+
 	results := checkup.Run(ctx, options.Timeout, checks)
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("run the checks: %w", err)
@@ -60,9 +63,10 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	return newReport(results, options), nil
 }
 
+// newTrace returns a logger that writes every record, without its level and with secrets masked.
 func newTrace(w io.Writer, mask checkup.Mask) *slog.Logger {
 	const everything = slog.Level(-10)
-	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: everything, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+	replace := func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == slog.LevelKey {
 			return slog.Attr{}
 		}
@@ -70,5 +74,6 @@ func newTrace(w io.Writer, mask checkup.Mask) *slog.Logger {
 			a.Value = slog.StringValue(mask.Text(a.Value.String()))
 		}
 		return a
-	}}))
+	}
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: everything, ReplaceAttr: replace}))
 }

@@ -26,7 +26,11 @@ const (
 	hangUpWait = 500 * time.Millisecond
 )
 
-var errHungUp = errors.New("it accepts a connection and closes it at once, as a load balancer does whose members are all down")
+var (
+	errHungUp = errors.New("it accepts a connection and closes it at once, " +
+		"as a load balancer does whose members are all down")
+	errOutOfTime = errors.New("the check's time is over")
+)
 
 // target is one port at one published address.
 type target struct {
@@ -36,9 +40,11 @@ type target struct {
 
 func (c *cluster) checkProbe(ctx context.Context, r *checkup.Result) {
 	services, err := c.published()
-	if unread(r, err) {
+	if err != nil {
+		readFailed(r, err)
 		return
 	}
+
 	targets := targetsOf(r, services)
 	failures := inventory.Each(targets, func(t target) error { return probe(ctx, t.address, c.timeout/connectShare) })
 
@@ -51,11 +57,14 @@ func (c *cluster) checkProbe(ctx context.Context, r *checkup.Result) {
 		case errors.Is(failures[i], errOutOfTime):
 			untried++
 		default:
-			r.Add(c.judgeProbe(t, failures[i]))
+			r.Add(c.explainProbe(t, failures[i]))
 		}
 	}
 	if untried > 0 {
-		r.Warn(checkup.Finding{Problem: "there was no time to try " + checkup.Count(untried, "address"), Fix: "give cleat doctor a longer --timeout"})
+		r.Warn(checkup.Finding{
+			Problem: "there was no time to try " + checkup.Count(untried, "address"),
+			Fix:     "give cleat doctor a longer --timeout",
+		})
 	}
 }
 
@@ -70,15 +79,14 @@ func targetsOf(r *checkup.Result, services []*corev1.Service) []target {
 			}
 			for _, ingress := range service.Status.LoadBalancer.Ingress {
 				if host := cmp.Or(ingress.IP, ingress.Hostname); host != "" {
-					targets = append(targets, target{service, net.JoinHostPort(host, strconv.Itoa(int(port.Port)))})
+					address := net.JoinHostPort(host, strconv.Itoa(int(port.Port)))
+					targets = append(targets, target{service: service, address: address})
 				}
 			}
 		}
 	}
 	return targets
 }
-
-var errOutOfTime = errors.New("the check's time is over")
 
 // probe connects, sends nothing, and discards what the far end says.
 func probe(ctx context.Context, address string, limit time.Duration) error {
@@ -100,18 +108,22 @@ func probe(ctx context.Context, address string, limit time.Duration) error {
 	return nil
 }
 
-// judgeProbe only warns where the Service may be right not to answer this machine.
-func (c *cluster) judgeProbe(t target, failure error) (checkup.Status, checkup.Finding) {
+// explainProbe only warns where the Service may be right not to answer this machine.
+func (c *cluster) explainProbe(t target, failure error) (checkup.Status, checkup.Finding) {
 	finding := checkup.Finding{
-		Object: "Service " + keyOf(t.service), Problem: fmt.Sprintf("%s does not answer from here: %v", t.address, failure),
-		Fix: "put right what cluster.traffic finds, if anything; otherwise check the pods, kube-proxy, and the way from this machine to that address",
+		Object:  "Service " + keyOf(t.service),
+		Problem: fmt.Sprintf("%s does not answer from here: %v", t.address, failure),
+		Fix: "put right what cluster.traffic finds, if anything; " +
+			"otherwise check the pods, kube-proxy, and the way from this machine to that address",
 	}
+	lacksIPFamily := errors.Is(failure, syscall.ENETUNREACH) || errors.Is(failure, syscall.EADDRNOTAVAIL) ||
+		errors.Is(failure, syscall.EAFNOSUPPORT)
 	request := spec.Build(t.service, defaultClusterName, c.cloud.Config)
 
 	switch {
 	case c.lacksEndpoints(t.service):
 		finding.Fix = "start a pod for the Service: it has no ready endpoint"
-	case errors.Is(failure, syscall.ENETUNREACH), errors.Is(failure, syscall.EADDRNOTAVAIL), errors.Is(failure, syscall.EAFNOSUPPORT):
+	case lacksIPFamily:
 		finding.Fix = "probe from a machine that has an address of that IP family, and a route there"
 		return checkup.Warning, finding
 	case errors.Is(failure, errHungUp):

@@ -33,10 +33,12 @@ func (c *cluster) findPrograms(ctx context.Context) ([]program, error) {
 	add := func(noun string, meta metav1.ObjectMeta, pod corev1.PodSpec) {
 		for _, container := range pod.Containers {
 			if k := kindOf(container); k != "" {
-				found = append(found, program{k, noun + " " + meta.Namespace + "/" + meta.Name, meta.Namespace, pod, container})
+				object := noun + " " + meta.Namespace + "/" + meta.Name
+				found = append(found, program{kind: k, object: object, namespace: meta.Namespace, pod: pod, container: container})
 			}
 		}
 	}
+
 	deployments, err := apps.Deployments(metav1.NamespaceAll).List(ctx, everywhere)
 	if err != nil {
 		return nil, err
@@ -44,6 +46,7 @@ func (c *cluster) findPrograms(ctx context.Context) ([]program, error) {
 	for _, d := range deployments.Items {
 		add("Deployment", d.ObjectMeta, d.Spec.Template.Spec)
 	}
+
 	statefulSets, err := apps.StatefulSets(metav1.NamespaceAll).List(ctx, everywhere)
 	if err != nil {
 		return nil, err
@@ -51,6 +54,7 @@ func (c *cluster) findPrograms(ctx context.Context) ([]program, error) {
 	for _, s := range statefulSets.Items {
 		add("StatefulSet", s.ObjectMeta, s.Spec.Template.Spec)
 	}
+
 	daemonSets, err := apps.DaemonSets(metav1.NamespaceAll).List(ctx, everywhere)
 	if err != nil {
 		return nil, err
@@ -61,6 +65,7 @@ func (c *cluster) findPrograms(ctx context.Context) ([]program, error) {
 	return found, nil
 }
 
+// kindOf recognises a program by a container's image or command line. It returns "" for any other container.
 func kindOf(container corev1.Container) kind {
 	image, _, _ := strings.Cut(path.Base(container.Image), ":")
 	image, _, _ = strings.Cut(image, "@")
@@ -102,6 +107,8 @@ func (p program) flag(name string) (value string) {
 			value = "true"
 		}
 	}
+
+	// The kubelet expands $(NAME). A value from a Secret or ConfigMap is not known here.
 	for _, variable := range p.container.Env {
 		if variable.ValueFrom == nil {
 			value = strings.ReplaceAll(value, "$("+variable.Name+")", variable.Value)
@@ -113,6 +120,9 @@ func (p program) flag(name string) (value string) {
 	return value
 }
 
+// lease returns the Lease by which the controller's replicas elect their leader.
 func (p program) lease() (namespace, name string) {
-	return cmp.Or(p.flag("leader-elect-resource-namespace"), metav1.NamespaceSystem), cmp.Or(p.flag("leader-elect-resource-name"), "cloud-controller-manager")
+	namespace = cmp.Or(p.flag("leader-elect-resource-namespace"), metav1.NamespaceSystem)
+	name = cmp.Or(p.flag("leader-elect-resource-name"), "cloud-controller-manager")
+	return namespace, name
 }

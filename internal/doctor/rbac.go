@@ -27,8 +27,10 @@ func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
 }
 
+// ownNeed is a need of the pod's own service account.
 func (p program) ownNeed(namespace string, rules ...rbacv1.PolicyRule) need {
-	return need{p.namespace, cmp.Or(p.pod.ServiceAccountName, "default"), namespace, rules}
+	account := cmp.Or(p.pod.ServiceAccountName, "default")
+	return need{accountNamespace: p.namespace, account: account, namespace: namespace, rules: rules}
 }
 
 // runs reports whether --controllers leaves a controller on, by either of its names.
@@ -37,7 +39,8 @@ func (p program) runs(names ...string) bool {
 	listed := func(prefix string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(given, prefix+name) })
 	}
-	return listed("") || !listed("-") && slices.Contains(given, "*")
+	onByDefault := slices.Contains(given, "*") && !listed("-")
+	return listed("") || onByDefault
 }
 
 func (p program) controllerNeeds() []need {
@@ -47,11 +50,15 @@ func (p program) controllerNeeds() []need {
 		held.ResourceNames = []string{name}
 		needs = append(needs, p.ownNeed(namespace, held, rule("coordination.k8s.io", "leases", "create")))
 	}
+
 	separate := p.flag("use-service-account-credentials") == "true"
 	if separate {
-		needs = append(needs, p.ownNeed(metav1.NamespaceSystem, rule("", "serviceaccounts", "get", "create"), rule("", "serviceaccounts/token", "create")))
+		needs = append(needs, p.ownNeed(metav1.NamespaceSystem,
+			rule("", "serviceaccounts", "get", "create"), rule("", "serviceaccounts/token", "create")))
 	}
-	as := func(account string, rules ...rbacv1.PolicyRule) {
+
+	// addController notes the rights of one controller, which uses an account of its own if they are separate.
+	addController := func(account string, rules ...rbacv1.PolicyRule) {
 		n := p.ownNeed("", append(rules, rule("", "events", "create", "patch"))...)
 		if separate {
 			n.accountNamespace, n.account = metav1.NamespaceSystem, account
@@ -59,14 +66,14 @@ func (p program) controllerNeeds() []need {
 		needs = append(needs, n)
 	}
 	if p.runs("cloud-node", "cloud-node-controller") {
-		as("node-controller", rule("", "nodes", "get", "update", "patch"), rule("", "nodes/status", "patch"))
+		addController("node-controller", rule("", "nodes", "get", "update", "patch"), rule("", "nodes/status", "patch"))
 	}
 	if p.runs("cloud-node-lifecycle", "cloud-node-lifecycle-controller") {
-		as("node-controller", rule("", "nodes", "get", "patch", "delete"))
+		addController("node-controller", rule("", "nodes", "get", "patch", "delete"))
 	}
 	if p.runs("service", "service-lb-controller") {
 		needs = append(needs, p.ownNeed("", rule("", "services", "list", "watch")))
-		as("service-controller", rule("", "services/status", "patch"))
+		addController("service-controller", rule("", "services/status", "patch"))
 	}
 	return needs
 }
@@ -74,24 +81,34 @@ func (p program) controllerNeeds() []need {
 // driverNeeds are those of the sidecars in the driver's pod. The driver itself needs rights only for --pvc-annotations.
 func (p program) driverNeeds() []need {
 	const storage, snapshots = "storage.k8s.io", "snapshot.storage.k8s.io"
-	var rules []rbacv1.PolicyRule
-	for sidecar, its := range map[string][]rbacv1.PolicyRule{
+	bySidecar := map[string][]rbacv1.PolicyRule{
 		"csi-provisioner": {
-			rule("", "persistentvolumes", "list", "watch", "create", "delete"), rule("", "persistentvolumeclaims", "get", "list", "watch", "update"),
+			rule("", "persistentvolumes", "list", "watch", "create", "delete"),
+			rule("", "persistentvolumeclaims", "get", "list", "watch", "update"),
 			rule(storage, "storageclasses", "list", "watch"),
 		},
 		"csi-attacher": {
-			rule("", "persistentvolumes", "list", "watch", "patch"), rule(storage, "csinodes", "list", "watch"),
-			rule(storage, "volumeattachments", "list", "watch", "patch"), rule(storage, "volumeattachments/status", "patch"),
+			rule("", "persistentvolumes", "list", "watch", "patch"),
+			rule(storage, "csinodes", "list", "watch"),
+			rule(storage, "volumeattachments", "list", "watch", "patch"),
+			rule(storage, "volumeattachments/status", "patch"),
 		},
 		"csi-resizer": {
-			rule("", "persistentvolumes", "list", "watch", "patch"), rule("", "persistentvolumeclaims", "list", "watch"),
+			rule("", "persistentvolumes", "list", "watch", "patch"),
+			rule("", "persistentvolumeclaims", "list", "watch"),
 			rule("", "persistentvolumeclaims/status", "patch"),
 		},
-		"csi-snapshotter": {rule(snapshots, "volumesnapshotclasses", "list", "watch"), rule(snapshots, "volumesnapshotcontents", "list", "watch")},
-	} {
-		if slices.ContainsFunc(p.pod.Containers, func(c corev1.Container) bool { return c.Name == sidecar || strings.Contains(c.Image, sidecar) }) {
-			rules = append(rules, its...)
+		"csi-snapshotter": {
+			rule(snapshots, "volumesnapshotclasses", "list", "watch"),
+			rule(snapshots, "volumesnapshotcontents", "list", "watch"),
+		},
+	}
+
+	var rules []rbacv1.PolicyRule
+	for sidecar, needed := range bySidecar {
+		isSidecar := func(c corev1.Container) bool { return c.Name == sidecar || strings.Contains(c.Image, sidecar) }
+		if slices.ContainsFunc(p.pod.Containers, isSidecar) {
+			rules = append(rules, needed...)
 		}
 	}
 	if p.flag("pvc-annotations") == "true" {
@@ -109,7 +126,9 @@ type policy struct {
 }
 
 func (c *cluster) readPolicy(ctx context.Context) (policy, error) {
-	api, all, p := c.kube.RbacV1(), metav1.ListOptions{}, policy{roles: map[string][]rbacv1.PolicyRule{}}
+	api, all := c.kube.RbacV1(), metav1.ListOptions{}
+	p := policy{roles: map[string][]rbacv1.PolicyRule{}}
+
 	clusterRoles, err := api.ClusterRoles().List(ctx, all)
 	if err != nil {
 		return p, err
@@ -124,6 +143,7 @@ func (c *cluster) readPolicy(ctx context.Context) (policy, error) {
 	for _, role := range roles.Items {
 		p.roles[role.Namespace+"/"+role.Name] = role.Rules
 	}
+
 	bindings, err := api.RoleBindings(metav1.NamespaceAll).List(ctx, all)
 	if err != nil {
 		return p, err
@@ -142,36 +162,51 @@ func (c *cluster) readPolicy(ctx context.Context) (policy, error) {
 // missing lists what a need lacks, like "patch services/status".
 func (p policy) missing(n need) []string {
 	var granted []rbacv1.PolicyRule
-	for _, b := range p.bindings {
-		if b.Namespace != "" && b.Namespace != n.namespace || !slices.ContainsFunc(b.Subjects, func(s rbacv1.Subject) bool { return n.is(s, b.Namespace) }) {
+	for _, binding := range p.bindings {
+		inScope := binding.Namespace == "" || binding.Namespace == n.namespace
+		namesAccount := func(s rbacv1.Subject) bool { return n.accountIs(s, binding.Namespace) }
+		if !inScope || !slices.ContainsFunc(binding.Subjects, namesAccount) {
 			continue
 		}
-		if b.RoleRef.Kind == "ClusterRole" {
-			b.Namespace = ""
+
+		roleNamespace := binding.Namespace
+		if binding.RoleRef.Kind == "ClusterRole" {
+			roleNamespace = ""
 		}
-		granted = append(granted, p.roles[b.Namespace+"/"+b.RoleRef.Name]...)
+		granted = append(granted, p.roles[roleNamespace+"/"+binding.RoleRef.Name]...)
 	}
-	_, uncovered := validation.Covers(granted, n.rules)
+
+	_, uncovered := validation.Covers(granted, n.rules) // each has one verb, resource and group
 	var rights []string
 	for _, r := range uncovered {
-		rights = append(rights, strings.TrimSuffix(r.Verbs[0]+" "+strings.TrimSuffix(r.Resources[0]+"."+r.APIGroups[0], ".")+" in "+n.namespace, " in "))
+		right := r.Verbs[0] + " " + r.Resources[0]
+		if group := r.APIGroups[0]; group != "" {
+			right += "." + group
+		}
+		if n.namespace != "" {
+			right += " in " + n.namespace
+		}
+		rights = append(rights, right)
 	}
 	return rights
 }
 
-func (n need) is(s rbacv1.Subject, bindingNamespace string) bool {
+// accountIs reports whether a binding's subject stands for the need's service account.
+func (n need) accountIs(s rbacv1.Subject, bindingNamespace string) bool {
 	switch s.Kind {
 	case rbacv1.ServiceAccountKind:
 		return s.Name == n.account && cmp.Or(s.Namespace, bindingNamespace) == n.accountNamespace
 	case rbacv1.UserKind:
 		return s.Name == "system:serviceaccount:"+n.accountNamespace+":"+n.account
 	}
-	return slices.Contains([]string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + n.accountNamespace}, s.Name)
+	groups := []string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + n.accountNamespace}
+	return slices.Contains(groups, s.Name)
 }
 
 func (c *cluster) checkRBAC(ctx context.Context, r *checkup.Result) {
 	programs, err := c.programs()
-	if unread(r, err) {
+	if err != nil {
+		readFailed(r, err)
 		return
 	}
 	programs = slices.DeleteFunc(slices.Clone(programs), func(p program) bool { return p.flag("kubeconfig") != "" })
@@ -180,28 +215,39 @@ func (c *cluster) checkRBAC(ctx context.Context, r *checkup.Result) {
 		return
 	}
 	rights, err := c.readPolicy(ctx)
-	if unread(r, err) {
+	if err != nil {
+		readFailed(r, err)
 		return
 	}
+
 	var objects []string
 	for _, p := range programs {
-		needs := p.driverNeeds()
-		if objects = append(objects, p.object); p.kind == kindController {
-			needs = p.controllerNeeds()
-		}
-		lacks := map[string][]string{}
-		for _, n := range needs {
-			account := n.accountNamespace + "/" + n.account
-			lacks[account] = append(lacks[account], rights.missing(n)...)
-		}
-		for _, account := range slices.Sorted(maps.Keys(lacks)) {
-			if lacking := slices.Compact(slices.Sorted(slices.Values(lacks[account]))); len(lacking) > 0 {
-				r.Fail(checkup.Finding{
-					Object: p.object, Problem: fmt.Sprintf("the service account %s may not %s", account, strings.Join(lacking, ", ")),
-					Fix: "add these rights to a ClusterRole that is bound to the account",
-				})
-			}
-		}
+		objects = append(objects, p.object)
+		rights.check(r, p)
 	}
 	r.Passf("enough rights for %s", strings.Join(objects, ", "))
+}
+
+// check reports the rights that each of a program's service accounts lacks.
+func (p policy) check(r *checkup.Result, installed program) {
+	needs := installed.driverNeeds()
+	if installed.kind == kindController {
+		needs = installed.controllerNeeds()
+	}
+	byAccount := map[string][]string{}
+	for _, n := range needs {
+		account := n.accountNamespace + "/" + n.account
+		byAccount[account] = append(byAccount[account], p.missing(n)...)
+	}
+
+	for _, account := range slices.Sorted(maps.Keys(byAccount)) {
+		lacking := slices.Compact(slices.Sorted(slices.Values(byAccount[account])))
+		if len(lacking) > 0 {
+			r.Fail(checkup.Finding{
+				Object:  installed.object,
+				Problem: fmt.Sprintf("the service account %s may not %s", account, strings.Join(lacking, ", ")),
+				Fix:     "add these rights to a ClusterRole that is bound to the account",
+			})
+		}
+	}
 }

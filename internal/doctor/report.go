@@ -37,13 +37,19 @@ func newReport(results []checkup.Result, options Options) *Report {
 	}
 	report := &Report{
 		Version: Version, Status: checkup.OK, Checks: results,
-		Summary: Summary{count[checkup.OK], count[checkup.Warning], count[checkup.Failed], count[checkup.Skipped]},
+		Summary: Summary{
+			OK:      count[checkup.OK],
+			Warning: count[checkup.Warning],
+			Failed:  count[checkup.Failed],
+			Skipped: count[checkup.Skipped],
+		},
 	}
 	for _, status := range []checkup.Status{checkup.Warning, checkup.Failed} {
 		if count[status] > 0 {
 			report.Status = status
 		}
 	}
+
 	if options.Cluster == nil {
 		report.notAsked = append(report.notAsked, "the cluster (--kubeconfig)")
 	}
@@ -65,12 +71,20 @@ const (
 	summaryWidth = 100
 )
 
+// mark returns the symbol of a status.
 func (s Style) mark(status checkup.Status) string {
-	look := map[checkup.Status][2]string{checkup.OK: {"✓", "32"}, checkup.Warning: {"!", "33"}, checkup.Failed: {"✗", "31"}, checkup.Skipped: {"-", "2"}}[status]
+	const green, yellow, red, faint = "32", "33", "31", "2"
+	look := map[checkup.Status]struct{ symbol, colour string }{
+		checkup.OK:      {symbol: "✓", colour: green},
+		checkup.Warning: {symbol: "!", colour: yellow},
+		checkup.Failed:  {symbol: "✗", colour: red},
+		checkup.Skipped: {symbol: "-", colour: faint},
+	}[status]
+
 	if s.Colour {
-		return "\x1b[" + look[1] + "m" + look[0] + "\x1b[0m"
+		return "\x1b[" + look.colour + "m" + look.symbol + "\x1b[0m"
 	}
-	return look[0]
+	return look.symbol
 }
 
 // shown returns the items to write, and a line about the rest, or "".
@@ -84,18 +98,7 @@ func shown[T any](s Style, items []T) (first []T, rest string) {
 // Write gives a line for each check, and then each fault with its fix.
 func (r *Report) Write(w io.Writer, style Style) error {
 	var out strings.Builder
-	width := 0
-	for _, c := range r.Checks {
-		width = max(width, len(c.ID))
-	}
-	for _, c := range r.Checks {
-		fmt.Fprintf(&out, "%s %-*s  %s\n", style.mark(c.Status), width, c.ID, summaryOf(c))
-		if style.Verbose || c.Status == checkup.Failed && len(c.Details) == 1 {
-			for _, detail := range c.Details {
-				fmt.Fprintf(&out, "  %*s  %s\n", width, "", detail)
-			}
-		}
-	}
+	style.writeChecks(&out, r.Checks)
 	for _, c := range r.Checks {
 		findings, rest := shown(style, c.Findings)
 		for _, f := range findings {
@@ -105,15 +108,37 @@ func (r *Report) Write(w io.Writer, style Style) error {
 			fmt.Fprintf(&out, "\n%s %s: %s\n", style.mark(c.Status), c.ID, rest)
 		}
 	}
-	s := r.Summary
-	fmt.Fprintf(&out, "\n%d passed, %s, %d failed, %d skipped.\n", s.OK, checkup.Count(s.Warning, "warning"), s.Failed, s.Skipped)
+
+	count := r.Summary
+	warnings := checkup.Count(count.Warning, "warning")
+	fmt.Fprintf(&out, "\n%d passed, %s, %d failed, %d skipped.\n", count.OK, warnings, count.Failed, count.Skipped)
 	if len(r.notAsked) > 0 {
 		fmt.Fprintf(&out, "Not checked: %s.\n", strings.Join(r.notAsked, " and "))
 	}
+
 	if _, err := io.WriteString(w, out.String()); err != nil {
 		return fmt.Errorf("write the result: %w", err)
 	}
 	return nil
+}
+
+// writeChecks gives a line for each check. It aligns them itself, since package table lets no colour through.
+func (s Style) writeChecks(out *strings.Builder, checks []checkup.Result) {
+	width := 0
+	for _, c := range checks {
+		width = max(width, len(c.ID))
+	}
+
+	for _, c := range checks {
+		fmt.Fprintf(out, "%s %-*s  %s\n", s.mark(c.Status), width, c.ID, summaryOf(c))
+		// The only detail of a failure is always shown, such as the region that the later checks assume.
+		explainsFailure := c.Status == checkup.Failed && len(c.Details) == 1
+		if s.Verbose || explainsFailure {
+			for _, detail := range c.Details {
+				fmt.Fprintf(out, "  %*s  %s\n", width, "", detail)
+			}
+		}
+	}
 }
 
 // summaryOf cuts a long problem short, since it follows in full.

@@ -32,11 +32,14 @@ type rig struct {
 
 func newRig(t *testing.T, options sim.Options) *rig {
 	cloud := sim.New(options)
-	return &rig{cloud, t, cloud.Seed(), cloud.CloudConf("https://openstack.invalid"), Options{Timeout: time.Minute, Cloud: openstack.Options{Transport: cloud}}}
+	return &rig{
+		Cloud: cloud, t: t, seed: cloud.Seed(), conf: cloud.CloudConf("https://openstack.invalid"),
+		options: Options{Timeout: time.Minute, Cloud: openstack.Options{Transport: cloud}},
+	}
 }
 
-// play runs a subtest on a fake clock.
-func play(t *testing.T, name string, options sim.Options, test func(*rig)) {
+// inBubble runs a subtest on a fake clock.
+func inBubble(t *testing.T, name string, options sim.Options, test func(*rig)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			test(newRig(t, options))
@@ -75,7 +78,7 @@ func (r *rig) runFile(path string) outcome {
 	ok(r.t, err)
 	ok(r.t, report.Write(&printed, Style{Verbose: true}))
 	ok(r.t, json.NewEncoder(&printed).Encode(report))
-	o := outcome{report, r.t, printed.String()}
+	o := outcome{Report: report, t: r.t, printed: printed.String()}
 	if writes := r.Requests().Writes(); len(writes) > 0 {
 		r.t.Errorf("the doctor wrote to the cloud:\n%s", writes)
 	}
@@ -113,11 +116,13 @@ func (o outcome) finds(wanted ...string) outcome {
 			if f.Setting != nil {
 				setting = f.Setting.String()
 			}
-			lines = append(lines, fmt.Sprintf("%s %s %s: %s | %s | %s | %s", c.ID, f.Status, f.Object, f.Problem, setting, f.Fix, f.Choices))
+			line := fmt.Sprintf("%s %s %s: %s | %s | %s | %s", c.ID, f.Status, f.Object, f.Problem, setting, f.Fix, f.Choices)
+			lines = append(lines, line)
 		}
 	}
 	fits := func(line, want string) bool {
-		return !slices.ContainsFunc(strings.Split(want, " … "), func(part string) bool { return !strings.Contains(line, part) })
+		isMissing := func(part string) bool { return !strings.Contains(line, part) }
+		return !slices.ContainsFunc(strings.Split(want, " … "), isMissing)
 	}
 	if !slices.EqualFunc(lines, wanted, fits) {
 		o.t.Errorf("found:\n%s\nwant:\n%s", strings.Join(lines, "\n"), strings.Join(wanted, "\n"))

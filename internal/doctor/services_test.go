@@ -1,20 +1,16 @@
 package doctor
 
 import (
-	"testing"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/lb/spec"
-	"cleat/internal/localkube/kubetest"
 	"cleat/internal/sim"
 )
 
-func TestTheDoctorGivesTheRightSpellingOfAnAnnotation(t *testing.T) {
+func (s clusterRig) testAnnotationSpelling() {
 	const hyphenShort = "service.beta.kubernetes.io/openstack-internal-loadbalancer"
-	s := site{newRig(t, sim.Options{}), kubetest.Start(t)}
-	s.as(s.kube.User)
+
 	s.addNode("worker", sim.ServerSpec{}, nil)
 	s.addLeader()
 
@@ -34,8 +30,7 @@ func TestTheDoctorGivesTheRightSpellingOfAnAnnotation(t *testing.T) {
 		})
 		if given.published {
 			service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
-			_, err := client.UpdateStatus(t.Context(), service, metav1.UpdateOptions{})
-			ok(t, err)
+			s.updateStatus(service)
 		}
 	}
 

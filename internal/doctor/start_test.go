@@ -31,53 +31,68 @@ func (r *rig) start(path string, checks func(checkup.Start, *openstack.Client)) 
 		client.Close()
 	}
 	const budget = 12
-	if requests := r.Requests(); len(requests.Logins()) != 1 || len(requests.Writes()) > 0 || len(requests) > budget {
+	requests := r.Requests()
+	if len(requests.Logins()) != 1 || len(requests.Writes()) > 0 || len(requests) > budget {
 		r.t.Errorf("want one login, no write and at most %d requests:\n%s", budget, requests)
 	}
 	for line := range strings.Lines(log.String()) {
 		var entry logged
-		if ok(r.t, json.Unmarshal([]byte(line), &entry)); entry.Check != "" {
+		ok(r.t, json.Unmarshal([]byte(line), &entry))
+		if entry.Check != "" {
 			findings = append(findings, entry)
 		}
 	}
 	return findings
 }
 
+// asLogged returns the first finding of each of the checks, as a program would log it.
+func (o outcome) asLogged(ids []string) []logged {
+	var entries []logged
+	for _, c := range o.Checks {
+		if !slices.Contains(ids, c.ID) {
+			continue
+		}
+		f := c.Findings[0]
+		entry := logged{Check: c.ID, Found: f.Problem, Fix: f.Fix}
+		if f.Setting != nil {
+			entry.Line = f.Setting.String()
+		}
+		entries = append(entries, entry)
+	}
+	return entries
+}
+
+func sameButForRequestID(a, b logged) bool {
+	a.Found, _, _ = strings.Cut(a.Found, "; request ")
+	b.Found, _, _ = strings.Cut(b.Found, "; request ")
+	return a == b
+}
+
 func TestProgramsSayTheSameAtTheStart(t *testing.T) {
-	play(t, "", sim.Options{Cinder: sim.CinderOptions{Quotas: map[string]int{"volumes": 0}}}, func(r *rig) {
+	inBubble(t, "", sim.Options{Cinder: sim.CinderOptions{Quotas: map[string]int{"volumes": 0}}}, func(r *rig) {
 		controller := func(s checkup.Start, client *openstack.Client) {
 			s.Controller(r.t.Context(), client, inventory.NewNetwork(r.t.Context(), client), true)
 		}
 		driver := func(s checkup.Start, client *openstack.Client) { s.Driver(r.t.Context(), client) }
 		deleted := r.AddApplicationCredential(sim.ApplicationCredential{})
 		r.DeleteApplicationCredential(deleted.ID)
+		twoFaults := r.with("subnet-id", "subnet-id="+absentID, "lb-provider=f5")
+
 		for _, test := range []struct {
 			conf    string
 			program func(checkup.Start, *openstack.Client)
 			ids     []string
 		}{
 			{r.conf, controller, nil},
-			{r.with("subnet-id", "subnet-id="+absentID, "lb-provider=f5"), controller, []string{"references.subnets", "references.octavia"}},
+			{twoFaults, controller, []string{"references.subnets", "references.octavia"}},
 			{r.with("subnet-id", "subnet-id="+absentID), driver, []string{"quota.block-storage"}},
 			{r.with("region", "region=region"), controller, []string{"catalog.region"}},
 			{r.CloudConfFor("https://openstack.invalid", deleted), driver, []string{"login.user"}},
 		} {
 			path := simtest.ConfigFile(r.t, test.conf)
-			var want []logged
-			for _, c := range r.runFile(path).Checks {
-				if slices.Contains(test.ids, c.ID) {
-					f := c.Findings[0]
-					if want = append(want, logged{c.ID, f.Problem, "", f.Fix}); f.Setting != nil {
-						want[len(want)-1].Line = f.Setting.String()
-					}
-				}
-			}
+			want := r.runFile(path).asLogged(test.ids)
 			got := r.start(path, test.program)
-			if !slices.EqualFunc(got, want, func(a, b logged) bool {
-				a.Found, _, _ = strings.Cut(a.Found, "; request ")
-				b.Found, _, _ = strings.Cut(b.Found, "; request ")
-				return a == b
-			}) {
+			if !slices.EqualFunc(got, want, sameButForRequestID) {
 				r.t.Errorf("logged\n%q\nand the doctor says\n%q", got, want)
 			}
 		}

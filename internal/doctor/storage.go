@@ -36,49 +36,68 @@ func (c *cluster) classes(ctx context.Context) ([]storagev1.StorageClass, error)
 
 func (c *cluster) checkClasses(ctx context.Context, r *checkup.Result) {
 	classes, err := c.classes(ctx)
-	if unread(r, err) {
+	if err != nil {
+		readFailed(r, err)
 		return
 	}
+
 	r.Passf("%s of this driver, with known types and zones", checkup.Count(len(classes), "StorageClass"))
 	for _, class := range classes {
-		reviewParameters(r, "StorageClass "+class.Name, class.Parameters, volume.ReviewClass)
+		notes, err := volume.ReviewClass(class.Parameters)
+		reportParameters(r, "StorageClass "+class.Name, notes, err)
 	}
 	c.reviewSnapshotClasses(ctx, r)
 
 	zones := sync.OnceValues(func() ([]string, error) { return c.cloud.Client.ZoneNames(ctx, openstack.Cinder) })
 	for _, class := range classes {
-		object := "StorageClass " + class.Name
-		if err := c.volumes().CheckType(ctx, class.Parameters["type"]); errors.Is(volume.KindOf(err), volume.ErrInvalid) {
-			f := checkup.FromError(err).About(object)
-			f.Fix += replaceClass
-			r.Fail(f)
-		} else if r.Unread(err) {
+		if err := c.checkClass(ctx, r, class, zones); err != nil {
+			r.ReadFailed(err)
 			return
-		}
-		zone := class.Parameters["availability"]
-		if zone == "" {
-			continue
-		}
-		offered, err := zones()
-		if r.Unread(err) {
-			return
-		}
-		if len(offered) > 0 && !slices.Contains(offered, zone) {
-			r.Fail(checkup.Finding{
-				Object: object, Problem: fmt.Sprintf("Cinder has no zone %q", zone), Choices: offered,
-				Fix: "set the parameter availability to one of the choices, or leave it out" + replaceClass,
-			})
 		}
 	}
 }
 
-// reviewParameters reports what the driver would refuse or ignore in a class.
-func reviewParameters(r *checkup.Result, object string, parameters map[string]string, review func(map[string]string) ([]string, error)) {
-	notes, err := review(parameters)
+// checkClass reports a volume type or a zone that Cinder lacks. It fails only if Cinder cannot be read.
+func (c *cluster) checkClass(
+	ctx context.Context, r *checkup.Result, class storagev1.StorageClass, zones func() ([]string, error),
+) error {
+	object := "StorageClass " + class.Name
+	err := c.volumes().CheckType(ctx, class.Parameters["type"])
+	if errors.Is(volume.KindOf(err), volume.ErrInvalid) {
+		r.Fail(refusedClass(object, err))
+	} else if err != nil {
+		return err
+	}
+
+	zone := class.Parameters["availability"]
+	if zone == "" {
+		return nil
+	}
+	offered, err := zones()
 	if err != nil {
-		f := checkup.FromError(err).About(object)
-		f.Fix += replaceClass
-		r.Fail(f)
+		return err
+	}
+	if len(offered) > 0 && !slices.Contains(offered, zone) {
+		r.Fail(checkup.Finding{
+			Object:  object,
+			Problem: fmt.Sprintf("Cinder has no zone %q", zone),
+			Fix:     "set the parameter availability to one of the choices, or leave it out" + replaceClass,
+			Choices: offered,
+		})
+	}
+	return nil
+}
+
+func refusedClass(object string, err error) checkup.Finding {
+	f := checkup.FromError(err).About(object)
+	f.Fix += replaceClass
+	return f
+}
+
+// reportParameters reports what the driver would refuse in a class, and a note on each parameter that it would ignore.
+func reportParameters(r *checkup.Result, object string, notes []string, refusal error) {
+	if refusal != nil {
+		r.Fail(refusedClass(object, refusal))
 	}
 	for _, note := range notes {
 		r.Warn(checkup.Finding{Object: object, Problem: note, Fix: "correct it or leave it out" + replaceClass})
@@ -87,11 +106,12 @@ func reviewParameters(r *checkup.Result, object string, parameters map[string]st
 
 // reviewSnapshotClasses passes over a cluster that lacks their CRD, or does not show them to this user.
 func (c *cluster) reviewSnapshotClasses(ctx context.Context, r *checkup.Result) {
-	body, err := c.kube.StorageV1().RESTClient().Get().AbsPath("/apis/snapshot.storage.k8s.io/v1/volumesnapshotclasses").
-		SetHeader("Accept", "application/json").DoRaw(ctx)
+	const path = "/apis/snapshot.storage.k8s.io/v1/volumesnapshotclasses"
+	body, err := c.kube.StorageV1().RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(ctx)
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return
 	}
+
 	var list struct {
 		Items []struct {
 			Metadata   metav1.ObjectMeta `json:"metadata"`
@@ -102,42 +122,46 @@ func (c *cluster) reviewSnapshotClasses(ctx context.Context, r *checkup.Result) 
 	if err == nil {
 		err = json.Unmarshal(body, &list)
 	}
-	if unread(r, err) {
+	if err != nil {
+		readFailed(r, err)
 		return
 	}
 
 	for _, class := range list.Items {
 		if class.Driver == c.Driver {
-			reviewParameters(r, "VolumeSnapshotClass "+class.Metadata.Name, class.Parameters, volume.ReviewSnapshotClass)
+			notes, err := volume.ReviewSnapshotClass(class.Parameters)
+			reportParameters(r, "VolumeSnapshotClass "+class.Metadata.Name, notes, err)
 		}
 	}
 }
 
 // checkZones asks where the driver would put a volume for each zone that has Nodes.
 func (c *cluster) checkZones(ctx context.Context, r *checkup.Result) {
-	var zones, differing []string
-	for _, server := range c.servers {
-		zones = append(zones, volume.ZoneLabel(server.Zone))
-	}
-	slices.Sort(zones)
-	if zones = slices.DeleteFunc(slices.Compact(zones), func(zone string) bool { return zone == "" }); len(zones) == 0 {
+	zones := c.nodeZones()
+	if len(zones) == 0 {
 		r.Skip("the zone of no Node is known")
 		return
 	}
+
 	r.Passf("Cinder has the Nodes' zones: %s", strings.Join(zones, ", "))
 	setting := checkup.SettingOf(c.cloud.Config, "[BlockStorage] ignore-volume-az")
+	var differing []string
 	for _, zone := range zones {
-		switch chosen, err := c.volumes().ZoneFor(ctx, zone); {
+		chosen, err := c.volumes().ZoneFor(ctx, zone)
+		switch {
 		case errors.Is(volume.KindOf(err), volume.ErrExhausted):
 			f := checkup.FromError(err)
 			f.Setting = setting
-			r.Add(c.weightOfVolumes(ctx), f)
-		case r.Unread(err):
+			severity := c.severityForVolumes(ctx)
+			r.Add(severity, f)
+		case err != nil:
+			r.ReadFailed(err)
 			return
 		case volume.ZoneLabel(chosen) != zone:
 			differing = append(differing, zone)
 		}
 	}
+
 	switch {
 	case len(differing) == 0:
 	case c.cloud.Config.BlockStorage.IgnoreVolumeAZ:
@@ -145,7 +169,8 @@ func (c *cluster) checkZones(ctx context.Context, r *checkup.Result) {
 	default:
 		offered, _ := c.cloud.Client.ZoneNames(ctx, openstack.Cinder) // read a moment ago
 		r.Warn(checkup.Finding{
-			Problem: fmt.Sprintf("Nodes are in the zones %q, but Cinder has %q, so volumes work only if the cloud attaches across zones", differing, offered),
+			Problem: fmt.Sprintf("Nodes are in the zones %q, but Cinder has %q, "+
+				"so volumes work only if the cloud attaches across zones", differing, offered),
 			Setting: setting,
 			Fix: "nothing for cleat, if it does; with cloud-provider-openstack, set [BlockStorage] ignore-volume-az = true, " +
 				"and the parameter availability in each StorageClass",
@@ -153,10 +178,23 @@ func (c *cluster) checkZones(ctx context.Context, r *checkup.Result) {
 	}
 }
 
-// weightOfVolumes is Failed if a StorageClass offers volumes to the Nodes of every zone.
-func (c *cluster) weightOfVolumes(ctx context.Context) checkup.Status {
+// nodeZones returns the sorted zones of the Nodes' servers, as their labels spell them.
+func (c *cluster) nodeZones() []string {
+	var zones []string
+	for _, server := range c.servers {
+		if zone := volume.ZoneLabel(server.Zone); zone != "" {
+			zones = append(zones, zone)
+		}
+	}
+	slices.Sort(zones)
+	return slices.Compact(zones)
+}
+
+// severityForVolumes is Failed if a StorageClass offers volumes to the Nodes of every zone.
+func (c *cluster) severityForVolumes(ctx context.Context) checkup.Status {
 	classes, _ := c.classes(ctx) // cluster.storage-classes reports a failure
-	if slices.ContainsFunc(classes, func(class storagev1.StorageClass) bool { return len(class.AllowedTopologies) == 0 }) {
+	servesAllZones := func(class storagev1.StorageClass) bool { return len(class.AllowedTopologies) == 0 }
+	if slices.ContainsFunc(classes, servesAllZones) {
 		return checkup.Failed
 	}
 	return checkup.Warning

@@ -4,32 +4,20 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"testing"
 
 	storagev1 "k8s.io/api/storage/v1"
 
 	"cleat/internal/csi"
-	"cleat/internal/localkube/kubetest"
 	"cleat/internal/sim"
 )
 
-func TestStorageAdviceLosesNothing(t *testing.T) {
-	kube := kubetest.Start(t)
-	for name, test := range map[string]func(site){
-		"misspelt parameters are named": site.testParameters,
-		"a copy is no orphan to delete": site.testCopies,
+func (s clusterRig) testParameters() {
+	for name, parameters := range map[string]map[string]string{
+		"a": {"encryption": "true"},
+		"b": {"availabilitty": "az1", "fsType": "xfs"},
 	} {
-		t.Run(name, func(t *testing.T) {
-			s := site{newRig(t, sim.Options{}), kube}
-			s.as(kube.User)
-			test(s)
-		})
-	}
-}
-
-func (s site) testParameters() {
-	for name, parameters := range map[string]map[string]string{"a": {"encryption": "true"}, "b": {"availabilitty": "az1", "fsType": "xfs"}} {
-		create(s, s.kube.Client.StorageV1().StorageClasses(), &storagev1.StorageClass{ObjectMeta: named(name), Provisioner: csi.DriverName, Parameters: parameters})
+		create(s, s.kube.Client.StorageV1().StorageClasses(),
+			&storagev1.StorageClass{ObjectMeta: named(name), Provisioner: csi.DriverName, Parameters: parameters})
 	}
 	s.options.Cluster.Config.Wrap(func(next http.RoundTripper) http.RoundTripper { // the API server lacks the CRD
 		return transportFunc(func(request *http.Request) (*http.Response, error) {
@@ -37,7 +25,8 @@ func (s site) testParameters() {
 				return next.RoundTrip(request)
 			}
 			answer := httptest.NewRecorder()
-			_, err := answer.WriteString(`{"items": [{"metadata": {"name": "c"}, "driver": "cinder.csi.openstack.org", "parameters": {"Type": "backup"}}]}`)
+			_, err := answer.WriteString(`{"items": [{"metadata": {"name": "c"},
+				"driver": "cinder.csi.openstack.org", "parameters": {"Type": "backup"}}]}`)
 			return answer.Result(), err
 		})
 	})
@@ -48,10 +37,13 @@ func (s site) testParameters() {
 		`failed VolumeSnapshotClass c … type: backup`)
 }
 
-func (s site) testCopies() {
-	marks := map[string]string{csi.DriverName + "/cluster": "kubernetes", "csi.storage.k8s.io/pv/name": "pvc-1", "src_backup_id": absentID}
+func (s clusterRig) testCopies() {
+	marks := map[string]string{
+		csi.DriverName + "/cluster": "kubernetes", "csi.storage.k8s.io/pv/name": "pvc-1", "src_backup_id": absentID,
+	}
 	s.AddVolume(sim.Volume{Name: "rescue", Metadata: marks})
-	doubtful := s.AddVolume(sim.Volume{Name: "pvc-1", Description: "Created by OpenStack Cinder CSI driver", Metadata: marks})
+	const description = "Created by OpenStack Cinder CSI driver"
+	doubtful := s.AddVolume(sim.Volume{Name: "pvc-1", Description: description, Metadata: marks})
 
 	s.run(s.conf).finds("warning volume " + doubtful.ID + " … may be a copy … find out who made it")
 }

@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +15,6 @@ import (
 	"cleat/internal/inventory"
 	"cleat/internal/lb"
 	"cleat/internal/lb/spec"
-	"cleat/internal/route"
 )
 
 func keyOf(service *corev1.Service) string { return service.Namespace + "/" + service.Name }
@@ -27,7 +23,7 @@ func keyOf(service *corev1.Service) string { return service.Namespace + "/" + se
 func (c *cluster) published() ([]*corev1.Service, error) {
 	all, err := c.services()
 	return slices.DeleteFunc(slices.Clone(all), func(s *corev1.Service) bool {
-		return !c.WantsLoadBalancer(s) || len(s.Status.LoadBalancer.Ingress) == 0
+		return !c.WantsLoadBalancer(s) || !hasAddress(s)
 	}), err
 }
 
@@ -72,20 +68,25 @@ func (c *cluster) checkTraffic(ctx context.Context, r *checkup.Result) {
 		r.Skip("load balancers are turned off")
 		return
 	}
+
 	services, err := c.published()
-	if unread(r, err) {
+	if err != nil {
+		readFailed(r, err)
 		return
 	}
+
 	if len(services) == 0 {
 		r.Passf("no Service has an address")
 		return
 	}
+
 	manager, nodes, err := c.loadBalancers(ctx)
-	if unread(r, err) {
+	if err != nil {
+		readFailed(r, err)
 		return
 	}
 	_, err = c.endpoints()
-	unread(r, err) // the security groups can be judged without them
+	readFailed(r, err) // the security groups can be judged without them
 
 	found := inventory.Each(services, func(s *corev1.Service) traffic { return trafficOf(ctx, manager, s, nodes) })
 	observed := 0
@@ -97,8 +98,10 @@ func (c *cluster) checkTraffic(ctx context.Context, r *checkup.Result) {
 			failure = cmp.Or(failure, t.err)
 		case !t.observed:
 			r.Warn(checkup.Finding{
-				Object: subject, Problem: "it has an address, but no load balancer of this cluster, so its traffic is not checked",
-				Fix: "give cleat doctor the controller's --cluster-name and --cluster-id, and check that the credential is of the cluster's project",
+				Object:  subject,
+				Problem: "it has an address, but no load balancer of this cluster, so its traffic is not checked",
+				Fix: "give cleat doctor the controller's --cluster-name and --cluster-id, " +
+					"and check that the credential is of the cluster's project",
 			})
 		default:
 			observed++
@@ -109,7 +112,7 @@ func (c *cluster) checkTraffic(ctx context.Context, r *checkup.Result) {
 		}
 	}
 	r.Passf("the cloud shows nothing in the way of %s", checkup.Count(observed, "Service"))
-	r.Unread(failure)
+	r.ReadFailed(failure)
 }
 
 func trafficOf(ctx context.Context, manager *lb.Manager, service *corev1.Service, nodes []spec.Node) traffic {
@@ -118,7 +121,13 @@ func trafficOf(ctx context.Context, manager *lb.Manager, service *corev1.Service
 		return traffic{err: err}
 	}
 	diagnosis, err := manager.Diagnose(ctx, observation)
-	return traffic{observed: true, diagnosis: diagnosis, openRanges: observation.OpenRanges(), rangeGaps: observation.RangeGaps(), err: err}
+	return traffic{
+		observed:   true,
+		diagnosis:  diagnosis,
+		openRanges: observation.OpenRanges(),
+		rangeGaps:  observation.RangeGaps(),
+		err:        err,
+	}
 }
 
 // lastChange returns when a Service or its endpoints were last written.
@@ -144,14 +153,15 @@ func (c *cluster) lastChange(service *corev1.Service) time.Time {
 // report only warns of an obstacle that may pass by itself, until the Service has been unchanged for long enough.
 func (t traffic) report(r *checkup.Result, subject string, unchangedFor time.Duration) {
 	for _, obstacle := range t.diagnosis.Obstacles {
-		weight := checkup.Failed
+		severity := checkup.Failed
 		if obstacle.Partial {
-			weight = checkup.Warning
+			severity = checkup.Warning
 		}
 		if obstacle.MayPass && unchangedFor < t.diagnosis.SettleTime {
-			weight, obstacle.Fix = checkup.Warning, "wait, since the Service or its pods have just changed; if it lasts, "+obstacle.Fix
+			severity = checkup.Warning
+			obstacle.Fix = "wait, since the Service or its pods have just changed; if it lasts, " + obstacle.Fix
 		}
-		r.Add(weight, checkup.Finding{Object: subject, Problem: obstacle.Problem, Fix: obstacle.Fix})
+		r.Add(severity, checkup.Finding{Object: subject, Problem: obstacle.Problem, Fix: obstacle.Fix})
 	}
 	for _, doubt := range t.diagnosis.Doubts {
 		r.Warn(checkup.Finding{Object: subject, Problem: doubt.Problem, Fix: "if it has other clients, " + doubt.Fix})
@@ -160,90 +170,6 @@ func (t traffic) report(r *checkup.Result, subject string, unchangedFor time.Dur
 		r.Warn(checkup.FromError(errors.New(gap)).About(subject))
 	}
 	if t.openRanges != nil {
-		r.Fail(because("its source ranges are not enforced", t.openRanges.Error()).About(subject))
+		r.Fail(because("its source ranges are not enforced", t.openRanges).About(subject))
 	}
-}
-
-func (c *cluster) checkRoutes(ctx context.Context, r *checkup.Result) {
-	controller, routerID := c.program(kindController), c.cloud.Config.Route.RouterID
-	if routerID == "" || controller.flag("configure-cloud-routes") == "false" {
-		r.Passf("no routes are managed")
-		return
-	}
-	objects, err := c.nodes()
-	if unread(r, err) {
-		return
-	}
-	nodes := route.NodesOf(objects)
-	podRanges := c.podRanges(nodes)
-	if len(podRanges) == 0 {
-		r.Passf("no Node has a pod range")
-		return
-	}
-
-	plan, err := c.planPodGroups(ctx, routerID, podRanges, nodes)
-	if r.Unread(err) {
-		return
-	}
-	r.Passf("no security group keeps the pods of one Node from those of another")
-	for _, blockage := range plan.Blockages {
-		subject := "Node " + blockage.Nodes[0]
-		if more := len(blockage.Nodes) - 1; more > 0 {
-			subject += fmt.Sprintf(" and %d more", more)
-		}
-		weight := checkup.Failed
-		if blockage.Limited {
-			weight = checkup.Warning
-		}
-		r.Add(weight, checkup.Finding{Object: subject, Problem: "pods on other Nodes cannot reach its own: " + blockage.Problem, Fix: blockage.Fix})
-	}
-}
-
-func (c *cluster) planPodGroups(ctx context.Context, routerID string, podRanges []netip.Prefix, nodes []route.Node) (route.GroupPlan, error) {
-	table, err := route.NewTable(c.cloud.Client, routerID, podRanges)
-	if err != nil {
-		return route.GroupPlan{}, err
-	}
-	steps, err := table.Preview(ctx, nodes)
-	if err != nil {
-		return route.GroupPlan{}, err
-	}
-	return route.NewGroups(table, inventory.NewNetwork(ctx, c.cloud.Client), false).Plan(ctx, steps, 0)
-}
-
-// givenPodRanges returns those of the doctor's --cluster-cidr, or else of the controller's.
-func (c *cluster) givenPodRanges() []netip.Prefix {
-	if len(c.PodRanges) > 0 {
-		return c.PodRanges
-	}
-
-	var ranges []netip.Prefix
-	for text := range strings.SplitSeq(c.program(kindController).flag("cluster-cidr"), ",") {
-		if given, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil {
-			ranges = append(ranges, given.Masked())
-		}
-	}
-	return ranges
-}
-
-// podRanges returns the cluster's. If neither flag gives them, they are the smallest that hold those of all Nodes.
-func (c *cluster) podRanges(nodes []route.Node) []netip.Prefix {
-	ranges := c.givenPodRanges()
-	if len(ranges) > 0 {
-		return ranges
-	}
-
-	for _, node := range nodes {
-		for _, pods := range node.PodRanges {
-			i := slices.IndexFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == pods.Addr().Is4() })
-			if i < 0 {
-				ranges = append(ranges, pods)
-				continue
-			}
-			for ranges[i].Bits() > pods.Bits() || !ranges[i].Contains(pods.Addr()) {
-				ranges[i] = netip.PrefixFrom(ranges[i].Addr(), ranges[i].Bits()-1).Masked()
-			}
-		}
-	}
-	return ranges
 }

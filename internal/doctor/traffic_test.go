@@ -24,26 +24,26 @@ import (
 
 const noLoadBalancer = "cluster.traffic warning … no load balancer of this cluster … --cluster-id"
 
-func (s site) addService(name string, ports ...corev1.ServicePort) *corev1.Service {
+func (s clusterRig) addService(name string, ports ...corev1.ServicePort) *corev1.Service {
 	return create(s, s.kube.Client.CoreV1().Services("default"), &corev1.Service{
 		ObjectMeta: named(name), Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: ports},
 	})
 }
 
-func (s site) addEndpoint(service string) {
+func (s clusterRig) addEndpoint(service string) {
 	create(s, s.kube.Client.DiscoveryV1().EndpointSlices("default"), &discoveryv1.EndpointSlice{
 		ObjectMeta:  metav1.ObjectMeta{Name: service, Labels: map[string]string{discoveryv1.LabelServiceName: service}},
 		AddressType: discoveryv1.AddressTypeIPv4, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"10.244.1.5"}}},
 	})
 }
 
-func (s site) updateStatus(service *corev1.Service) {
+func (s clusterRig) updateStatus(service *corev1.Service) {
 	_, err := s.kube.Client.CoreV1().Services("default").UpdateStatus(s.t.Context(), service, metav1.UpdateOptions{})
 	ok(s.t, err)
 }
 
 // serve does for a Service what the controller does.
-func (s site) serve(service *corev1.Service, conf string) {
+func (s clusterRig) serve(service *corev1.Service, conf string) {
 	ctx := s.t.Context()
 	settings, err := config.Load(config.Source{Path: simtest.ConfigFile(s.t, conf)})
 	ok(s.t, err)
@@ -54,51 +54,59 @@ func (s site) serve(service *corev1.Service, conf string) {
 	ok(s.t, err)
 
 	s.options.Cluster.ID = "cluster-a"
-	manager := lb.NewManager(ctx, lb.Options{Cloud: client, Config: settings, Cluster: lb.Cluster{Name: defaultClusterName, IDs: []string{"cluster-a"}}})
+	own := lb.Cluster{Name: defaultClusterName, IDs: []string{"cluster-a"}}
+	manager := lb.NewManager(ctx, lb.Options{Cloud: client, Config: settings, Cluster: own})
 	result, err := manager.Ensure(ctx, service, spec.NewNodes(pointers(nodes.Items)))
 	ok(s.t, err)
 	result.Publish(service)
 	s.updateStatus(service)
 }
 
-func (s site) addRule(server sim.Server, fields string) string {
+func (s clusterRig) addRule(server sim.Server, fields string) string {
 	return simtest.ByHand(s.t, s.Cloud, sim.Neutron, http.MethodPost, "/v2.0/security-group-rules",
-		`{"security_group_rule": {"security_group_id": "`+s.Port(server.PortIDs[0]).SecurityGroups[0]+`", "direction": "ingress", `+fields+`}}`)
+		`{"security_group_rule": {"security_group_id": "`+s.Port(server.PortIDs[0]).SecurityGroups[0]+
+			`", "direction": "ingress", `+fields+`}}`)
 }
 
-func (s site) testTraffic() {
+func (s clusterRig) testTraffic() {
 	server := s.addNode("worker", sim.ServerSpec{}, nil)
 	conf := s.conf + "create-monitor=true\n"
 	s.serve(s.addService("web", corev1.ServicePort{Port: 80, NodePort: 30080}), conf)
-	s.run(conf).finds(`cluster.traffic failed Service default/web … ("default") … do not admit 30080/tcp from 10.0.0.0/20 … ` +
-		"--dst-port 30080 --remote-ip 10.0.0.0/20 " + s.Port(server.PortIDs[0]).SecurityGroups[0])
+	s.run(conf).finds(
+		`cluster.traffic failed Service default/web … ("default") … do not admit 30080/tcp from 10.0.0.0/20 … ` +
+			"--dst-port 30080 --remote-ip 10.0.0.0/20 " + s.Port(server.PortIDs[0]).SecurityGroups[0])
 
 	s.addRule(server, `"protocol": "tcp"`)
 	s.SetOperatingStatus(s.LoadBalancers()[0].Pools[0].Members[0].ID, "ERROR")
 	s.run(conf).finds().says("cluster.traffic", checkup.OK, "1 Service")
 	s.addEndpoint("web")
-	s.run(conf).finds("cluster.traffic warning Service default/web … operating status ERROR … have just changed … kube-proxy")
+	s.run(conf).finds(
+		"cluster.traffic warning Service default/web … operating status ERROR … have just changed … kube-proxy")
 }
 
-func (s site) testOpenRanges() {
+func (s clusterRig) testOpenRanges() {
 	server := s.addNode("worker", sim.ServerSpec{}, nil)
 	conf := s.conf + "lb-provider=ovn\nmanage-security-groups=true\n"
-	service := create(s, s.kube.Client.CoreV1().Services("default"), &corev1.Service{ObjectMeta: named("web"), Spec: corev1.ServiceSpec{
-		Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}, LoadBalancerSourceRanges: []string{"192.0.2.0/24"},
-	}})
+	service := create(s, s.kube.Client.CoreV1().Services("default"),
+		&corev1.Service{ObjectMeta: named("web"), Spec: corev1.ServiceSpec{
+			Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}},
+			LoadBalancerSourceRanges: []string{"192.0.2.0/24"},
+		}})
 	s.serve(service, conf)
 	s.run(conf).finds()
 
-	bastion := simtest.ByHand(s.t, s.Cloud, sim.Neutron, http.MethodPost, "/v2.0/security-groups", `{"security_group": {"name": "bastion"}}`)
+	bastion := simtest.ByHand(s.t, s.Cloud, sim.Neutron, http.MethodPost, "/v2.0/security-groups",
+		`{"security_group": {"name": "bastion"}}`)
 	s.addRule(server, `"remote_group_id": "`+bastion+`"`)
 	const gap = "cluster.traffic warning Service default/web … which no Node has |  | check that those senders"
 	s.run(conf).finds(gap)
 
 	rule := s.addRule(server, `"protocol": "tcp"`)
-	s.run(conf).finds(gap, "cluster.traffic failed Service default/web … source ranges are not enforced … rule delete "+rule)
+	s.run(conf).finds(
+		gap, "cluster.traffic failed Service default/web … source ranges are not enforced … rule delete "+rule)
 }
 
-func (s site) testRoutes() {
+func (s clusterRig) testRoutes() {
 	withPods := func(pods string) func(*corev1.Node) {
 		return func(n *corev1.Node) { n.Spec.PodCIDRs = []string{pods} }
 	}
@@ -132,7 +140,7 @@ func listen(t *testing.T, serve func(net.Conn)) (net.Listener, corev1.ServicePor
 	return listener, corev1.ServicePort{Name: "tcp", Port: int32(netip.MustParseAddrPort(listener.Addr().String()).Port())}
 }
 
-func (s site) testProbe() {
+func (s clusterRig) testProbe() {
 	publish := func(service *corev1.Service) {
 		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "127.0.0.1"}}
 		s.updateStatus(service)
@@ -145,7 +153,8 @@ func (s site) testProbe() {
 		}
 	})
 	_, curt := listen(s.t, func(conn net.Conn) { conn.Close() })
-	publish(s.addService("a-web", silent, corev1.ServicePort{Name: "udp", Port: silent.Port, Protocol: corev1.ProtocolUDP}))
+	publish(s.addService("a-web", silent,
+		corev1.ServicePort{Name: "udp", Port: silent.Port, Protocol: corev1.ProtocolUDP}))
 	publish(s.addService("b-no-members", curt))
 	s.run(s.conf).finds(noLoadBalancer, noLoadBalancer)
 
@@ -155,12 +164,15 @@ func (s site) testProbe() {
 	ok(s.t, listener.Close())
 	s.run(s.conf).finds(noLoadBalancer, noLoadBalancer,
 		"cluster.probe failed Service default/a-web … "+listener.Addr().String()+" does not answer … refused", hungUp)
-	s.run(s.conf+"internal-lb=true").finds(noLoadBalancer, noLoadBalancer, "cluster.probe warning Service default/a-web … the Service is internal", hungUp)
+	s.run(s.conf+"internal-lb=true").finds(
+		noLoadBalancer, noLoadBalancer, "cluster.probe warning Service default/a-web … the Service is internal", hungUp)
 }
 
 func TestAnObstacleThatMayPassFailsOnlyOnceItHasLasted(t *testing.T) {
 	found := traffic{diagnosis: lb.Diagnosis{Obstacles: []lb.Obstacle{{MayPass: true}}, SettleTime: time.Minute}}
-	for unchangedFor, want := range map[time.Duration]checkup.Status{time.Second: checkup.Warning, time.Hour: checkup.Failed} {
+	for unchangedFor, want := range map[time.Duration]checkup.Status{
+		time.Second: checkup.Warning, time.Hour: checkup.Failed,
+	} {
 		var r checkup.Result
 		found.report(&r, "Service default/web", unchangedFor)
 		if r.Status != want {
@@ -178,7 +190,7 @@ func TestAProbeOnlyWarnsIfThisMachineLacksTheFamily(t *testing.T) {
 		syscall.ENETUNREACH: checkup.Warning, syscall.EADDRNOTAVAIL: checkup.Warning, syscall.ECONNREFUSED: checkup.Failed,
 	} {
 		failure := &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", errno)}
-		if got, _ := c.judgeProbe(target{&corev1.Service{}, "[2001:db8::1]:80"}, failure); got != want {
+		if got, _ := c.explainProbe(target{service: &corev1.Service{}, address: "[2001:db8::1]:80"}, failure); got != want {
 			t.Errorf("%v: %s, want %s", errno, got, want)
 		}
 	}

@@ -22,8 +22,8 @@ import (
 // stuckAfter is how long a volume may keep a status that usually passes within seconds.
 const stuckAfter = 15 * time.Minute
 
-// stock is the volumes of both sides.
-type stock struct {
+// storageState is what Cinder and Kubernetes each know of the cluster's volumes.
+type storageState struct {
 	volumes     []volume.Volume
 	persistent  []corev1.PersistentVolume
 	claims      []corev1.PersistentVolumeClaim
@@ -31,10 +31,11 @@ type stock struct {
 	nodes       []*corev1.Node
 }
 
-// takeStock reads Cinder first, then the claims, and then the PersistentVolumes. A volume comes into being in the
+// readStorage reads Cinder first, then the claims, and then the PersistentVolumes. A volume comes into being in the
 // reverse order, so one that is being made does not look orphaned.
-func (c *cluster) takeStock(ctx context.Context) (st stock, err error) {
-	if st.volumes, _, err = c.volumes().List(ctx, "", 0); err != nil {
+func (c *cluster) readStorage(ctx context.Context) (st storageState, err error) {
+	st.volumes, _, err = c.volumes().List(ctx, "", 0)
+	if err != nil {
 		return st, err
 	}
 	claims, err := c.kube.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
@@ -72,7 +73,7 @@ type volumeRead struct {
 
 // readVolumes answers for each PersistentVolume in order. A volume that the list lacks is asked for by its ID, and all
 // those together, since the proof that one is missing takes a second.
-func (c *cluster) readVolumes(ctx context.Context, st stock) []volumeRead {
+func (c *cluster) readVolumes(ctx context.Context, st storageState) []volumeRead {
 	listed := map[string]volume.Volume{}
 	for _, v := range st.volumes {
 		listed[v.ID] = v
@@ -83,15 +84,17 @@ func (c *cluster) readVolumes(ctx context.Context, st stock) []volumeRead {
 			return volumeRead{volume: v}
 		}
 		v, err := c.volumes().Get(ctx, id)
-		return volumeRead{v, err}
+		return volumeRead{volume: v, err: err}
 	})
 }
 
 func (c *cluster) checkVolumes(ctx context.Context, r *checkup.Result) {
-	st, err := c.takeStock(ctx)
-	if unread(r, err) {
+	st, err := c.readStorage(ctx)
+	if err != nil {
+		readFailed(r, err)
 		return
 	}
+
 	used := map[string]bool{}
 	for i, read := range c.readVolumes(ctx, st) {
 		pv, v, err := st.persistent[i], read.volume, read.err
@@ -103,54 +106,66 @@ func (c *cluster) checkVolumes(ctx context.Context, r *checkup.Result) {
 		switch {
 		case errors.Is(volume.KindOf(err), volume.ErrNotFound) && pv.DeletionTimestamp == nil:
 			r.Fail(checkup.Finding{
-				Object: "PersistentVolume " + pv.Name, Problem: fmt.Sprintf("Cinder has no volume %s in this project and region", id),
-				Fix: "check the project and [Global] region; if the volume was deleted, delete the PersistentVolume and its claim",
+				Object:  "PersistentVolume " + pv.Name,
+				Problem: fmt.Sprintf("Cinder has no volume %s in this project and region", id),
+				Fix: "check the project and [Global] region; " +
+					"if the volume was deleted, delete the PersistentVolume and its claim",
 			})
 		case errors.Is(volume.KindOf(err), volume.ErrNotFound):
-		case r.Unread(err):
+		case err != nil:
+			r.ReadFailed(err)
 			return
 		default:
-			st.judgeVolume(r, pv, v)
+			st.checkVolume(r, pv, v)
 		}
 	}
 	r.Passf("%s, none stuck or orphaned", checkup.Count(len(used), "volume"))
-	c.judgeAttachments(r, st)
-	c.judgeClaims(r, st)
+	c.checkAttachments(r, st)
+	c.checkClaims(r, st)
 	c.findOrphans(r, st, used)
 }
 
-func (st stock) judgeVolume(r *checkup.Result, pv corev1.PersistentVolume, v volume.Volume) {
-	object, since := "PersistentVolume "+pv.Name, cmp.Or(v.Updated.Time, v.Created.Time)
+func (st storageState) checkVolume(r *checkup.Result, pv corev1.PersistentVolume, v volume.Volume) {
+	object := "PersistentVolume " + pv.Name
 	if problem, found := volume.Diagnose(v); found {
-		weight := checkup.Warning
+		severity := checkup.Warning
 		if problem.Inaccessible {
-			weight = checkup.Failed
+			severity = checkup.Failed
 		}
-		r.Add(weight, checkup.FromError(problem.Err).About(object))
+		r.Add(severity, checkup.FromError(problem.Err).About(object))
 		return
 	}
-	if slices.Contains([]string{"creating", "reserved", "attaching", "detaching", "extending", "deleting"}, v.Status) && !since.IsZero() && time.Since(since) > stuckAfter {
+
+	briefStatuses := []string{"creating", "reserved", "attaching", "detaching", "extending", "deleting"}
+	since := cmp.Or(v.Updated.Time, v.Created.Time)
+	if slices.Contains(briefStatuses, v.Status) && !since.IsZero() && time.Since(since) > stuckAfter {
+		date := since.UTC().Format("2006-01-02 15:04 UTC")
 		r.Fail(checkup.Finding{
-			Object: object, Problem: fmt.Sprintf("volume %s is stuck: it has been %s since %s", v.ID, v.Status, since.UTC().Format("2006-01-02 15:04 UTC")),
-			Fix: "ask the cloud's operator to finish or undo that (openstack volume set --state)",
+			Object:  object,
+			Problem: fmt.Sprintf("volume %s is stuck: it has been %s since %s", v.ID, v.Status, date),
+			Fix:     "ask the cloud's operator to finish or undo that (openstack volume set --state)",
 		})
 		return
 	}
+
 	if pv.Status.Phase == corev1.VolumeFailed {
-		r.Fail(because("it could not be reclaimed", cmp.Or(pv.Status.Message, "Kubernetes gives no reason")).About(object))
+		message := cmp.Or(pv.Status.Message, "Kubernetes gives no reason")
+		r.Fail(becauseOfMessage("it could not be reclaimed", message).About(object))
 	}
 	for _, serverID := range v.Servers() {
 		if !st.asksFor(pv.Name, serverID) {
 			r.Warn(checkup.Finding{
-				Object: object, Problem: fmt.Sprintf("volume %s is attached to server %s, which no VolumeAttachment asks for, so no pod elsewhere can use it", v.ID, serverID),
-				Fix: fmt.Sprintf("make sure that the server does not use it, then run: openstack server remove volume %s %s", serverID, v.ID),
+				Object: object,
+				Problem: fmt.Sprintf("volume %s is attached to server %s, which no VolumeAttachment asks for, "+
+					"so no pod elsewhere can use it", v.ID, serverID),
+				Fix: "make sure that the server does not use it, then run: openstack server remove volume " + serverID + " " + v.ID,
 			})
 		}
 	}
 }
 
-// asksFor also holds if the server of the attachment's Node is not known.
-func (st stock) asksFor(pvName, serverID string) bool {
+// asksFor reports whether a VolumeAttachment wants a volume on a server. One whose Node has no known server counts too.
+func (st storageState) asksFor(pvName, serverID string) bool {
 	return slices.ContainsFunc(st.attachments, func(a storagev1.VolumeAttachment) bool {
 		if name := a.Spec.Source.PersistentVolumeName; name == nil || *name != pvName {
 			return false
@@ -164,32 +179,36 @@ func (st stock) asksFor(pvName, serverID string) bool {
 	})
 }
 
-func (c *cluster) judgeAttachments(r *checkup.Result, st stock) {
+func (c *cluster) checkAttachments(r *checkup.Result, st storageState) {
 	for _, a := range st.attachments {
 		object := "VolumeAttachment " + a.Name
 		switch {
 		case a.Spec.Attacher != c.Driver:
 		case a.Status.DetachError != nil:
-			r.Fail(because("the volume cannot be detached from Node "+a.Spec.NodeName, a.Status.DetachError.Message).About(object))
+			state := "the volume cannot be detached from Node " + a.Spec.NodeName
+			r.Fail(becauseOfMessage(state, a.Status.DetachError.Message).About(object))
 		case a.Status.AttachError != nil && !a.Status.Attached:
-			r.Fail(because("the volume cannot be attached to Node "+a.Spec.NodeName, a.Status.AttachError.Message).About(object))
+			state := "the volume cannot be attached to Node " + a.Spec.NodeName
+			r.Fail(becauseOfMessage(state, a.Status.AttachError.Message).About(object))
 		case !a.Status.Attached && a.DeletionTimestamp == nil && time.Since(a.CreationTimestamp.Time) > stuckAfter:
-			r.Fail(checkup.Finding{Object: object, Problem: "nothing attaches the volume to Node " + a.Spec.NodeName, Fix: readDriverLog})
+			problem := "nothing attaches the volume to Node " + a.Spec.NodeName
+			r.Fail(checkup.Finding{Object: object, Problem: problem, Fix: readDriverLog})
 		}
 	}
 }
 
 const readDriverLog = "check that the volume driver's controller runs, and read its log and those of its sidecars"
 
-func (c *cluster) judgeClaims(r *checkup.Result, st stock) {
+func (c *cluster) checkClaims(r *checkup.Result, st storageState) {
 	for _, claim := range st.claims {
 		// Kubernetes sets the annotation once it wants a volume, which may be only when a pod does.
-		if claim.Status.Phase != corev1.ClaimPending || claim.Annotations["volume.kubernetes.io/storage-provisioner"] != c.Driver {
+		provisioner := claim.Annotations["volume.kubernetes.io/storage-provisioner"]
+		if claim.Status.Phase != corev1.ClaimPending || provisioner != c.Driver {
 			continue
 		}
 		object := "PersistentVolumeClaim " + claim.Namespace + "/" + claim.Name
 		if event := c.lastWarning(&claim); event != "" {
-			r.Fail(because("it is pending, and its last warning says", event).About(object))
+			r.Fail(becauseOfMessage("it is pending, and its last warning says", event).About(object))
 		} else if time.Since(claim.CreationTimestamp.Time) > stuckAfter {
 			r.Fail(checkup.Finding{Object: object, Problem: "it is pending, and has no warning", Fix: readDriverLog})
 		}
@@ -198,7 +217,7 @@ func (c *cluster) judgeClaims(r *checkup.Result, st stock) {
 
 // findOrphans only warns: the cluster's name is all that marks a volume, and another cluster may have the same.
 // A copy carries that mark too, and is its maker's business.
-func (c *cluster) findOrphans(r *checkup.Result, st stock, used map[string]bool) {
+func (c *cluster) findOrphans(r *checkup.Result, st storageState, used map[string]bool) {
 	name := cmp.Or(c.Name, c.program(kindDriver).flag("cluster"), defaultClusterName)
 	claimed := map[string]bool{}
 	for _, claim := range st.claims {
@@ -216,15 +235,19 @@ func (c *cluster) findOrphans(r *checkup.Result, st stock, used map[string]bool)
 		switch origin := origins[v.ID]; origin.Kind {
 		case volume.Original:
 			r.Warn(checkup.Finding{
-				Object:  object,
-				Problem: fmt.Sprintf("it is orphaned: made for a cluster named %q, %s, of %d GiB, and in no PersistentVolume", name, v.Status, v.GiB),
-				Fix:     "if no other cluster of that name uses it and its data is not needed, run: openstack volume delete " + v.ID,
+				Object: object,
+				Problem: fmt.Sprintf("it is orphaned: made for a cluster named %q, %s, of %d GiB, and in no PersistentVolume",
+					name, v.Status, v.GiB),
+				Fix: "if no other cluster of that name uses it and its data is not needed, " +
+					"run: openstack volume delete " + v.ID,
 			})
 		case volume.Unproven:
 			r.Warn(checkup.Finding{
-				Object:  object,
-				Problem: fmt.Sprintf("it has the marks of cluster %q and is in no PersistentVolume, but %s", name, origin.Reason),
-				Fix:     "find out who made it; to keep it and end this warning, run: openstack volume unset --property " + c.Driver + "/cluster " + v.ID,
+				Object: object,
+				Problem: fmt.Sprintf("it has the marks of cluster %q and is in no PersistentVolume, but %s",
+					name, origin.Reason),
+				Fix: "find out who made it; to keep it and end this warning, " +
+					"run: openstack volume unset --property " + c.Driver + "/cluster " + v.ID,
 			})
 		}
 	}
