@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// For returns after a time, or with the cause if ctx ends first.
+// For returns nil once the pause has passed, or the context's cause if ctx ends first.
 func For(ctx context.Context, pause time.Duration) error {
 	select {
 	case <-ctx.Done():
