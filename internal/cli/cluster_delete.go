@@ -13,32 +13,41 @@ import (
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 )
 
-// deleter is the command "delete cluster".
-type deleter struct {
-	*changer
+// deleteCommand is the command "delete cluster".
+type deleteCommand struct {
+	*changeCommand
 	volumes, unregister bool
 	kubeconfigPath      string
 }
 
-func newDeleteCommand() *cobra.Command {
+func newDeleteCommand(overrides clusterOverrides) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cluster [NAME]",
 		Short: "Show what a cluster has created, and with --yes delete it",
-		Long: "Show all that the cluster has created, the load balancers of its Services included. With --yes, delete that, then\n" +
-			"its state and its context in the kubeconfig. Volumes with data, addresses that were named or kept, and whatever is\n" +
+		Long: "Show all that the cluster has created, the load balancers of its Services included. " +
+			"With --yes, delete that, then\n" +
+			"its state and its context in the kubeconfig. " +
+			"Volumes with data, addresses that were named or kept, and whatever is\n" +
 			"another's stay, and are listed. The cluster's API is asked what to keep, if it still answers.",
-		Example: "  cleat delete cluster --name dev.k8s.local --state swift://clusters\n  cleat delete cluster --name dev.k8s.local --state swift://clusters --yes",
+		Example: "  cleat delete cluster --name dev.k8s.local --state swift://clusters\n" +
+			"  cleat delete cluster --name dev.k8s.local --state swift://clusters --yes",
 	}
-	d, flags := &deleter{changer: &changer{target: newTarget(cmd)}}, cmd.Flags()
+
+	d := &deleteCommand{changeCommand: &changeCommand{target: newTarget(cmd, overrides)}}
+	flags := cmd.Flags()
 	d.allowLostRecord()
 	d.format = addOutputFlag(flags)
 	addRouteFlags(flags, &d.options.Route)
 	flags.BoolVarP(&d.yes, "yes", "y", false, "Delete it.")
-	flags.BoolVar(&d.volumes, "delete-volumes", false, "Also delete the volumes and snapshots that the cluster's driver made, with their data, unless its API says Retain.")
-	flags.BoolVar(&d.unregister, "unregister", false, "Delete only the state, with the cluster's keys. Its servers and all else go on running, and are listed.")
-	flags.StringVar(&d.kubeconfigPath, "kubeconfig", "", "The kubeconfig `file` to take the cluster out of. Without it: KUBECONFIG or ~/.kube/config.")
+	flags.BoolVar(&d.volumes, "delete-volumes", false,
+		"Also delete the volumes and snapshots that the cluster's driver made, with their data, unless its API says Retain.")
+	flags.BoolVar(&d.unregister, "unregister", false,
+		"Delete only the state, with the cluster's keys. Its servers and all else go on running, and are listed.")
+	flags.StringVar(&d.kubeconfigPath, "kubeconfig", "",
+		"The kubeconfig `file` to take the cluster out of. Without it: KUBECONFIG or ~/.kube/config.")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if d.unregister && d.volumes {
 			return usagef("--unregister leaves the cloud as it is, so it cannot go with --delete-volumes")
@@ -51,10 +60,12 @@ func newDeleteCommand() *cobra.Command {
 	return newGroup("delete", "Delete a cluster", cmd)
 }
 
-func (d *deleter) run(ctx context.Context, stored *state.Cluster) (err error) {
-	// The earlier run may have been an --unregister, whose cluster lives on. Any other had finished with the cloud.
+func (d *deleteCommand) run(ctx context.Context, stored *state.Cluster) (err error) {
+	// A run that was cut short has removed a part of the state. If that run was an --unregister, the cluster must
+	// go on running. If it was a full delete, it had finished with the cloud. So the cloud is left alone.
 	if stored.HalfForgotten() {
-		d.notef("An earlier run has removed the spec and the keys of %s, so this one deletes only the rest of the state.", stored.Name)
+		d.notef("An earlier run has removed the spec and the keys of %s, so this one deletes only the rest of the state.",
+			stored.Name)
 		d.unregister = true
 	}
 
@@ -77,41 +88,52 @@ func (d *deleter) run(ctx context.Context, stored *state.Cluster) (err error) {
 	return nil
 }
 
-func (d *deleter) stateDeletion(stored *state.Cluster) infra.Change {
-	return infra.Change{Action: infra.Delete, Kind: "state", Name: d.store.String() + "/" + stored.Name, Detail: "the spec and the keys"}
+func (d *deleteCommand) stateDeletion(stored *state.Cluster) infra.Change {
+	return infra.Change{
+		Action: infra.Delete,
+		Kind:   "state",
+		Name:   d.store.String() + "/" + stored.Name,
+		Detail: "the spec and the keys",
+	}
 }
 
-// deleteAll asks the cloud even if the state says that nothing was built, since it may be a backup from before the
-// build. But a login that has never worked does not keep such a state from being deleted.
-func (d *deleter) deleteAll(ctx context.Context, stored *state.Cluster) error {
+// deleteAll deletes the cluster's resources and then its state. It asks the cloud even if the state says that nothing
+// was built, since the state may be a backup from before the build. If the login fails, such a state is deleted
+// anyway: the login may never have worked.
+func (d *deleteCommand) deleteAll(ctx context.Context, stored *state.Cluster) error {
 	record := stored.Record()
 	neverBuilt := !stored.MayHaveResources()
 	run, stop, err := d.start(ctx, stored)
-	if err != nil && neverBuilt && ctx.Err() == nil {
+	cannotAskCloud := err != nil && ctx.Err() == nil
+	if neverBuilt && cannotAskCloud {
 		d.notef("The state says that nothing was built. The cloud was not asked: %v", err)
 		return d.deleteState(ctx, stored)
 	}
 	if err != nil {
-		return d.refuse(stored, err)
+		return d.reportUnplanned(stored, err)
 	}
 	defer stop()
+
 	teardown := run.Teardown(d.volumes)
 	plan, err := teardown.Plan(ctx)
 	if err != nil {
-		return d.refuse(stored, err)
+		return d.reportUnplanned(stored, err)
 	}
 
 	foundNothing := len(plan.Changes)+len(plan.Problems) == 0
 	if foundNothing && neverBuilt {
 		return d.deleteState(ctx, stored)
 	}
-	if foundNothing && record.Lost && record.ProjectID == "" {
-		return d.refuse(stored, fmt.Errorf("project %s has nothing with the ID %s: check --cluster-id and the login, or delete only the state with --unregister",
-			d.cloud.Login().ProjectName, record.ID))
+
+	projectUnknown := record.Lost && record.ProjectID == ""
+	if foundNothing && projectUnknown {
+		err := fault.Errorf("project %s has nothing with the ID %s", d.cloud.Login().ProjectName, record.ID).
+			WithFix("check --cluster-id and the login, or delete only the state with --unregister")
+		return d.reportUnplanned(stored, err)
 	}
 
 	plan.Changes = append(plan.Changes, d.stateDeletion(stored))
-	return d.carryOut(stored, plan, func(report *changeReport) error {
+	return d.showAndApply(stored, plan, func(report *changeReport) error {
 		teardown.Announce = func(changes []infra.Change) { d.announce(report, changes) }
 		left, err := run.Delete(ctx, teardown, plan)
 		for _, change := range left.Changes {
@@ -119,13 +141,13 @@ func (d *deleter) deleteAll(ctx context.Context, stored *state.Cluster) error {
 				report.Kept = append(report.Kept, change)
 			}
 		}
-		report.end = "Cluster " + stored.Name + " is deleted."
+		report.summary = "Cluster " + stored.Name + " is deleted."
 		return err
 	})
 }
 
 // announce adds the changes of a later plan to the report, and shows them before they are made.
-func (d *deleter) announce(report *changeReport, changes []infra.Change) {
+func (d *deleteCommand) announce(report *changeReport, changes []infra.Change) {
 	report.Changes = slices.Concat(report.Changes, changes)
 	if *d.format != outputJSON {
 		fmt.Fprintln(d.cmd.OutOrStdout(), "Another look at the cloud adds this to the plan:")
@@ -133,8 +155,9 @@ func (d *deleter) announce(report *changeReport, changes []infra.Change) {
 	}
 }
 
-// deleteState needs no cloud. It names all that the state records, since nothing else will.
-func (d *deleter) deleteState(ctx context.Context, stored *state.Cluster) error {
+// deleteState deletes only the state, and needs no cloud. It lists every resource that the state records, since
+// that list is gone afterwards.
+func (d *deleteCommand) deleteState(ctx context.Context, stored *state.Cluster) error {
 	record := stored.Record()
 	var kept []infra.Change
 	for _, key := range slices.Sorted(maps.Keys(record.Resources)) {
@@ -142,16 +165,23 @@ func (d *deleter) deleteState(ctx context.Context, stored *state.Cluster) error 
 		kept = append(kept, infra.Change{Action: infra.Keep, Kind: kind, Name: name, ID: record.Resources[key].ID})
 	}
 
-	plan := &infra.Plan{Changes: append(slices.Clone(kept), d.stateDeletion(stored)), Warnings: []string{}, Problems: []string{}}
-	end := "The state of " + stored.Name + " is deleted."
-	if stored.MayHaveResources() {
-		plan.Warnf("nothing in the cloud is deleted or stopped: the %s that the state records, and the load balancers, addresses and volumes "+
-			"of Services and claims stay. They carry the ID %s. Without the state, cleat cannot change the cluster, and can make no new kubeconfig",
-			checkup.Count(len(kept), "resource"), record.ID)
-		end += " Whatever the cluster has in the cloud goes on running; it carries the ID " + record.ID + "."
+	plan := &infra.Plan{
+		Changes:  append(slices.Clone(kept), d.stateDeletion(stored)),
+		Warnings: []string{},
+		Problems: []string{},
 	}
-	return d.carryOut(stored, plan, func(report *changeReport) error {
-		report.Kept, report.end = kept, end
+
+	summary := "The state of " + stored.Name + " is deleted."
+	if stored.MayHaveResources() {
+		plan.Warnf("nothing in the cloud is deleted or stopped: the %s that the state records, "+
+			"and the load balancers, addresses and volumes of Services and claims stay. They carry the ID %s. "+
+			"Without the state, cleat cannot change the cluster, and can make no new kubeconfig",
+			checkup.Count(len(kept), "resource"), record.ID)
+		summary += " Whatever the cluster has in the cloud goes on running; it carries the ID " + record.ID + "."
+	}
+
+	return d.showAndApply(stored, plan, func(report *changeReport) error {
+		report.Kept, report.summary = kept, summary
 		return stored.Forget(ctx)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"cleat/internal/cluster/state"
 	"cleat/internal/sim"
@@ -15,12 +16,11 @@ import (
 
 const smallInStore = " --name dev.k8s.local --state store"
 
-// createSmallCluster saves the spec of two servers on a new simulated cloud.
-func createSmallCluster(t *testing.T) *sim.Cloud {
-	inEmptyHome(t)
+// createSmallCluster saves the spec of two servers, for a new simulated cloud, in a store.
+func (sh *terminal) createSmallCluster(store string) *sim.Cloud {
 	cloud := sim.New(sim.Options{})
-	conf := simtest.ConfigFile(t, cloud.CloudConf(simtest.Serve(t, cloud)))
-	expect(t, exitOK, createDev+"--state store --node-count 1 --api-loadbalancer-type none --cloud-config "+conf)
+	conf := sh.connect(cloud)
+	sh.expect(exitOK, createDev+"--state "+store+" --node-count 1 --api-loadbalancer-type none --cloud-config "+conf)
 	return cloud
 }
 
@@ -30,74 +30,91 @@ type runOutcome struct {
 	Kept                   []struct{ ID string }
 }
 
-func failedOutcome(t *testing.T, line string) (outcome runOutcome) {
-	t.Helper()
-	out := expect(t, exitFailed, line+" -o json"+smallInStore)
+// failedOutcome runs a command line that must fail with a problem in its JSON, and returns that.
+func (sh *terminal) failedOutcome(line string) (outcome runOutcome) {
+	sh.t.Helper()
+	out := sh.expect(exitFailed, line+" -o json"+smallInStore)
 	if err := json.Unmarshal([]byte(out), &outcome); err != nil || outcome.Applied || len(outcome.Problems) == 0 {
-		t.Fatalf("want a report with a problem: %v in %s", err, out)
+		sh.t.Fatalf("want a report with a problem: %v in %s", err, out)
 	}
 	return outcome
 }
 
 func TestAFailedRunReportsItsProblemAndWhatWasDone(t *testing.T) {
-	cloud := createSmallCluster(t)
-	const build = "update cluster --yes --wait-for infrastructure"
-	cloud.SetHook(simtest.Always(simtest.Match(sim.Nova, http.MethodPost, "/servers"), sim.Fault{
-		Status: http.StatusBadRequest, Header: http.Header{"Content-Type": {"application/json"}}, Body: `{"badRequest": {"message": "Not today."}}`,
-	}))
-	update := failedOutcome(t, build)
-	madeNetwork := slices.ContainsFunc(update.Done, func(task string) bool { return strings.HasPrefix(task, "create network") })
-	if !strings.Contains(update.Problems[0], "Not today") || !madeNetwork || !slices.Contains(update.Failed, "create server dev-nodes-1") {
-		t.Errorf("the update reports %+v", update)
-	}
-	if out := expect(t, exitFailed, build+smallInStore); !strings.Contains(out, "FAILED  create server dev-nodes-1") {
-		t.Errorf("the update prints %s", out)
-	}
-	cloud.SetHook(nil)
-	expect(t, exitOK, build+smallInStore)
+	synctest.Test(t, func(t *testing.T) {
+		sh := newTerminal(t)
+		cloud := sh.createSmallCluster("store")
+		const build = "update cluster --yes --wait-for infrastructure"
+		cloud.SetHook(simtest.Always(simtest.Match(sim.Nova, http.MethodPost, "/servers"), sim.Fault{
+			Status: http.StatusBadRequest,
+			Header: http.Header{"Content-Type": {"application/json"}},
+			Body:   `{"badRequest": {"message": "Not today."}}`,
+		}))
 
-	port := cloud.AddPort(sim.PortSpec{Name: "bastion", NetworkID: cloud.Port(cloud.Servers()[0].PortIDs[0]).NetworkID})
-	deletion := failedOutcome(t, "delete cluster --yes")
-	portKept := slices.ContainsFunc(deletion.Kept, func(kept struct{ ID string }) bool { return kept.ID == port.ID })
-	if !strings.Contains(deletion.Problems[0], port.ID) || !slices.Contains(deletion.Done, "delete server dev-nodes-1") || !portKept {
-		t.Errorf("the delete reports %+v", deletion)
-	}
+		update := sh.failedOutcome(build)
+		isNetwork := func(task string) bool { return strings.HasPrefix(task, "create network") }
+		madeNetwork := slices.ContainsFunc(update.Done, isNetwork)
+		serverFailed := slices.Contains(update.Failed, "create server dev-nodes-1")
+		if !strings.Contains(update.Problems[0], "Not today") || !madeNetwork || !serverFailed {
+			t.Errorf("the update reports %+v", update)
+		}
 
-	cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", "/routers"), sim.Fault{Status: http.StatusForbidden}))
-	failedOutcome(t, "delete cluster --yes") // even one that cannot plan
+		out := sh.expect(exitFailed, build+smallInStore)
+		if !strings.Contains(out, "FAILED  create server dev-nodes-1") {
+			t.Errorf("the update prints %s", out)
+		}
+		cloud.SetHook(nil)
+		sh.expect(exitOK, build+smallInStore)
+
+		networkID := cloud.Port(cloud.Servers()[0].PortIDs[0]).NetworkID
+		port := cloud.AddPort(sim.PortSpec{Name: "bastion", NetworkID: networkID})
+		deletion := sh.failedOutcome("delete cluster --yes")
+		portKept := slices.ContainsFunc(deletion.Kept, func(kept struct{ ID string }) bool { return kept.ID == port.ID })
+		serverDeleted := slices.Contains(deletion.Done, "delete server dev-nodes-1")
+		if !strings.Contains(deletion.Problems[0], port.ID) || !serverDeleted || !portKept {
+			t.Errorf("the delete reports %+v", deletion)
+		}
+
+		cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", "/routers"), sim.Fault{Status: http.StatusForbidden}))
+		sh.failedOutcome("delete cluster --yes") // even one that cannot plan
+	})
 }
 
 func TestUnregisterNamesWhatGoesOnRunning(t *testing.T) {
-	cloud := createSmallCluster(t)
-	expect(t, exitOK, "update cluster --yes --wait-for infrastructure"+smallInStore)
+	synctest.Test(t, func(t *testing.T) {
+		sh := newTerminal(t)
+		cloud := sh.createSmallCluster("store")
+		sh.expect(exitOK, "update cluster --yes --wait-for infrastructure"+smallInStore)
 
-	out := expect(t, exitOK, "delete cluster --unregister --yes"+smallInStore)
-	_, result, _ := strings.Cut(out, "is deleted.")
-	for _, want := range []string{"goes on running", cloud.Servers()[0].ID, cloud.FloatingIPs()[0].ID} {
-		if !strings.Contains(result, want) {
-			t.Errorf("the result lacks %q:\n%s", want, out)
+		out := sh.expect(exitOK, "delete cluster --unregister --yes"+smallInStore)
+		_, result, _ := strings.Cut(out, "is deleted.")
+		for _, want := range []string{"goes on running", cloud.Servers()[0].ID, cloud.FloatingIPs()[0].ID} {
+			if !strings.Contains(result, want) {
+				t.Errorf("the result lacks %q:\n%s", want, out)
+			}
 		}
-	}
+	})
 }
 
 func TestADeleteFinishesAHalfRemovedStateAndLeavesTheCloudAlone(t *testing.T) {
-	inEmptyHome(t)
-	t.Setenv(state.PassphraseVariable, "open sesame")
-	cloud := sim.New(sim.Options{})
-	conf := simtest.ConfigFile(t, cloud.CloudConf(simtest.Serve(t, cloud)))
-	const inSwift = " --name dev.k8s.local --state swift://clusters"
-	expect(t, exitOK, createDev+"--state swift://clusters --node-count 1 --api-loadbalancer-type none --cloud-config "+conf)
-	expect(t, exitOK, "update cluster --yes --wait-for infrastructure"+inSwift)
+	synctest.Test(t, func(t *testing.T) {
+		sh := newTerminal(t)
+		t.Setenv(state.PassphraseVariable, "open sesame")
+		cloud := sh.createSmallCluster("swift://clusters")
+		const inSwift = " --name dev.k8s.local --state swift://clusters"
+		sh.expect(exitOK, "update cluster --yes --wait-for infrastructure"+inSwift)
 
-	cloud.SetHook(simtest.Always(simtest.Match(sim.Swift, http.MethodDelete, "/identity"), sim.Fault{Status: http.StatusForbidden}))
-	expect(t, exitFailed, "delete cluster --unregister --yes"+inSwift, "identity")
-	cloud.SetHook(nil)
+		deletesIdentity := simtest.Match(sim.Swift, http.MethodDelete, "/identity")
+		cloud.SetHook(simtest.Always(deletesIdentity, sim.Fault{Status: http.StatusForbidden}))
+		sh.expect(exitFailed, "delete cluster --unregister --yes"+inSwift, "identity")
+		cloud.SetHook(nil)
 
-	expect(t, exitOK, "delete cluster --yes"+inSwift, "only the rest of the state")
-	if servers := len(cloud.Servers()); servers != 2 {
-		t.Errorf("the unregistered cluster has %d of its 2 servers", servers)
-	}
-	if left := cloud.Containers()[0].Objects; len(left) > 0 {
-		t.Errorf("these stay: %q", slices.Collect(maps.Keys(left)))
-	}
+		sh.expect(exitOK, "delete cluster --yes"+inSwift, "only the rest of the state")
+		if servers := len(cloud.Servers()); servers != 2 {
+			t.Errorf("the unregistered cluster has %d of its 2 servers", servers)
+		}
+		if left := cloud.Containers()[0].Objects; len(left) > 0 {
+			t.Errorf("these stay: %q", slices.Collect(maps.Keys(left)))
+		}
+	})
 }

@@ -13,17 +13,20 @@ import (
 	"github.com/spf13/cobra"
 
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 )
 
-func newReplaceCommand() *cobra.Command {
+func newReplaceCommand(overrides clusterOverrides) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "replace -f FILE",
-		Short:   "Save another spec for a cluster",
-		Long:    "Save another spec for the cluster that the file names. The cloud changes at the next \"cleat update cluster --yes\".",
+		Use:   "replace -f FILE",
+		Short: "Save another spec for a cluster",
+		Long: "Save another spec for the cluster that the file names. " +
+			"The cloud changes at the next \"cleat update cluster --yes\".",
 		Example: "  cleat replace -f cluster.yaml --state swift://clusters",
 		Args:    noArgs,
 	}
-	t := newTarget(cmd)
+
+	t := newTarget(cmd, overrides)
 	file := cmd.Flags().StringP("filename", "f", "", "The `file` with the spec; - is the standard input.")
 	force := cmd.Flags().Bool("force", false, "Create the cluster's state if there is none.")
 	cmd.RunE = func(*cobra.Command, []string) error {
@@ -55,18 +58,27 @@ func (t *target) replace(ctx context.Context, c *state.Cluster, text []byte) err
 	return nil
 }
 
-func newEditCommand() *cobra.Command {
+func newEditCommand(overrides clusterOverrides) *cobra.Command {
 	const help = "Open the cluster's spec, which holds its groups too, in KOPS_EDITOR, VISUAL, EDITOR or vi.\n" +
 		"An edit that cannot be saved is kept in a file."
-	whole := &cobra.Command{Use: "cluster [NAME]", Short: "Edit a cluster's spec", Long: help, Example: "  cleat edit cluster dev.k8s.local --state swift://clusters"}
-	t := newTarget(whole)
+	whole := &cobra.Command{
+		Use:     "cluster [NAME]",
+		Short:   "Edit a cluster's spec",
+		Long:    help,
+		Example: "  cleat edit cluster dev.k8s.local --state swift://clusters",
+	}
+	t := newTarget(whole, overrides)
 	whole.RunE = func(_ *cobra.Command, args []string) error { return t.withCluster(args, t.edit) }
 
 	group := &cobra.Command{
-		Use: "group [GROUP]", Aliases: []string{"ig", "instancegroup"}, Short: "The same, under kops' name for it", Long: help,
+		Use:     "group [GROUP]",
+		Aliases: []string{"ig", "instancegroup"},
+		Short:   "The same, under kops' name for it",
+		Long:    help,
 		Example: "  cleat edit ig nodes --name dev.k8s.local --state swift://clusters",
 	}
-	g := newTarget(group)
+
+	g := newTarget(group, overrides)
 	group.RunE = func(_ *cobra.Command, args []string) error {
 		return g.withCluster(nil, func(ctx context.Context, c *state.Cluster) error {
 			if len(args) > 0 && c.Spec != nil {
@@ -86,9 +98,11 @@ func (t *target) edit(ctx context.Context, c *state.Cluster) error {
 	if err != nil {
 		return fmt.Errorf("make a file to edit: %w", err)
 	}
+
 	path := filepath.Join(folder, c.Name+".yaml")
 	if err := os.WriteFile(path, c.Text, 0o600); err != nil {
-		return errors.Join(fmt.Errorf("make a file to edit: %w", err), os.RemoveAll(folder))
+		removeErr := os.RemoveAll(folder)
+		return errors.Join(fmt.Errorf("make a file to edit: %w", err), removeErr)
 	}
 
 	editorErr := t.runEditor(path)
@@ -106,28 +120,32 @@ func (t *target) edit(ctx context.Context, c *state.Cluster) error {
 		t.notef("Your edit is kept in %s: correct it there, save it with \"cleat replace -f\", and remove that folder.", path)
 		return err
 	}
-	return errors.Join(err, os.RemoveAll(folder))
+	removeErr := os.RemoveAll(folder)
+	return errors.Join(err, removeErr)
 }
 
 func (t *target) runEditor(path string) error {
 	editor := cmp.Or(os.Getenv("KOPS_EDITOR"), os.Getenv("VISUAL"), os.Getenv("EDITOR"), "vi")
-	run := exec.Command("sh", "-c", editor+` "$1"`, "sh", path) //nolint:gosec // as with git, the user's editor is a shell command
+	//nolint:gosec // as with git, the user's editor is a shell command
+	run := exec.Command("sh", "-c", editor+` "$1"`, "sh", path)
 	run.Stdin, run.Stdout, run.Stderr = t.cmd.InOrStdin(), t.cmd.OutOrStdout(), t.cmd.ErrOrStderr()
 	if err := run.Run(); err != nil {
-		return fmt.Errorf("the editor %q failed (%w): set EDITOR", editor, err)
+		return fault.Errorf("the editor %q failed (%w)", editor, err).WithFix("set EDITOR")
 	}
 	return nil
 }
 
-func newUnlockCommand() *cobra.Command {
+func newUnlockCommand(overrides clusterOverrides) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cluster [NAME]",
 		Short: "Clear the lock of a run that has died",
-		Long: "Clear the lock of a run that has died. A lock in Swift also expires by itself, and one in a folder ends with\n" +
+		Long: "Clear the lock of a run that has died. " +
+			"A lock in Swift also expires by itself, and one in a folder ends with\n" +
 			"its process. A run that is still alive stops when it finds its lock in Swift gone.",
 		Example: "  cleat unlock cluster dev.k8s.local --state swift://clusters",
 	}
-	t := newTarget(cmd)
+
+	t := newTarget(cmd, overrides)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if err := t.needName(args); err != nil {
 			return err

@@ -11,7 +11,9 @@ import (
 
 // acceptOldNames lets the --master-* flags of older guides stand for --control-plane-*.
 func acceptOldNames(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-	if rest, old := strings.CutPrefix(name, "master-"); old && slices.Contains(strings.Fields("count size zones image volume-size security-groups interval"), rest) {
+	renamed := []string{"count", "size", "zones", "image", "volume-size", "security-groups", "interval"}
+	rest, isOld := strings.CutPrefix(name, "master-")
+	if isOld && slices.Contains(renamed, rest) {
 		name = "control-plane-" + rest
 	}
 	return pflag.NormalizedName(name)
@@ -23,39 +25,63 @@ func explainKopsFlag(cmd *cobra.Command, err error) error {
 	if !ok || cmd.HasSubCommands() {
 		return explainFlagError(cmd, err)
 	}
-	advice := map[string]string{
-		"bastion bastion-image bastion-interval":              "cleat needs no SSH; for your own, put a server on the cluster's subnet",
-		"associate-public-ip":                                 "servers get no floating IP of their own",
-		"etcd-storage-type etcd-clusters":                     "etcd lives on the root disk; see --control-plane-volume-size, and rootVolume.type in the spec",
-		"utility-subnets":                                     "a cluster has one subnet, which --subnets can name",
-		"dns-zone api-public-name master-public-name":         "cleat makes no DNS records; list your own names under api.extraNames in the spec",
-		"target out":                                          "cleat builds the cluster itself; -o json prints the plan",
-		"phase lifecycle-overrides":                           "--wait-for infrastructure is the one place to stop early",
-		"cloudonly fail-on-drain-error":                       "cleat removes no server that it has not drained; delete a dead server, and the next update replaces it",
-		"fail-on-validate-error validate-count":               "a rolling update always stops at a server that does not get Ready",
-		"set unset override":                                  "write the spec with --dry-run, edit it, and use \"cleat create -f\"",
-		"cloud-labels":                                        "labels for Nodes go under the group in the spec",
-		"authorization":                                       "it is always RBAC",
-		"ipv6":                                                "cleat builds IPv4 clusters",
-		"channel config-base discovery-store user vpc":        "leave it out",
-		"v interactive post-drain-delay allow-kops-downgrade": "leave it out",
+
+	name := unknown.GetSpecifiedName()
+	instead := insteadOfKopsFlag(cmd.Parent().Name(), name)
+	if instead == "" {
+		return usageError{err}
 	}
-	if cmd.Parent().Name() == "delete" {
-		advice["wait interval count"] = "cleat waits for each deletion itself"
-	}
-	dashes := strings.Repeat("-", min(len(unknown.GetSpecifiedName()), 2))
-	for names, instead := range advice {
-		if slices.Contains(strings.Fields(names), unknown.GetSpecifiedName()) {
-			return usagef("%s is a flag of kops that cleat does not support: %s", dashes+unknown.GetSpecifiedName(), instead)
-		}
-	}
-	return usageError{err}
+	dashes := strings.Repeat("-", min(len(name), 2))
+	return usagef("%s is a flag of kops that cleat does not support", dashes+name).withFix("%s", instead)
 }
 
-// insteadOfKopsCommand returns "" for a word that is no command of kops below that one.
+// insteadOfKopsFlag says what to do without a flag that only kops has. It returns "" for any other flag.
+// verb is the first word of the command, such as "delete".
+func insteadOfKopsFlag(verb, flag string) string {
+	switch flag {
+	case "bastion", "bastion-image", "bastion-interval":
+		return "cleat needs no SSH; for your own, put a server on the cluster's subnet"
+	case "associate-public-ip":
+		return "servers get no floating IP of their own"
+	case "etcd-storage-type", "etcd-clusters":
+		return "etcd lives on the root disk; see --control-plane-volume-size, and rootVolume.type in the spec"
+	case "utility-subnets":
+		return "a cluster has one subnet, which --subnets can name"
+	case "dns-zone", "api-public-name", "master-public-name":
+		return "cleat makes no DNS records; list your own names under api.extraNames in the spec"
+	case "target", "out":
+		return "cleat builds the cluster itself; -o json prints the plan"
+	case "phase", "lifecycle-overrides":
+		return "--wait-for infrastructure is the one place to stop early"
+	case "cloudonly", "fail-on-drain-error":
+		return "cleat removes no server that it has not drained; delete a dead server, and the next update replaces it"
+	case "fail-on-validate-error", "validate-count":
+		return "a rolling update always stops at a server that does not get Ready"
+	case "set", "unset", "override":
+		return "write the spec with --dry-run, edit it, and use \"cleat create -f\""
+	case "cloud-labels":
+		return "labels for Nodes go under the group in the spec"
+	case "authorization":
+		return "it is always RBAC"
+	case "ipv6":
+		return "cleat builds IPv4 clusters"
+	case "channel", "config-base", "discovery-store", "user", "vpc",
+		"v", "interactive", "post-drain-delay", "allow-kops-downgrade":
+		return "leave it out"
+	case "wait", "interval", "count":
+		if verb == "delete" {
+			return "cleat waits for each deletion itself"
+		}
+	}
+	return ""
+}
+
+// insteadOfKopsCommand says what to do without a command that only kops has, such as the word "ig" below "delete".
+// It returns "" for any other word.
 func insteadOfKopsCommand(below, word string) string {
 	const edit = "use \"cleat edit cluster\", where "
-	switch changes := below == "create" || below == "delete"; {
+	changes := below == "create" || below == "delete"
+	switch {
 	case changes && slices.Contains([]string{"ig", "instancegroup", "instancegroups", "group"}, word):
 		return edit + "the groups are"
 	case changes && word == "sshpublickey":
@@ -64,7 +90,7 @@ func insteadOfKopsCommand(below, word string) string {
 		return "delete the server in Nova, and \"cleat update cluster\" replaces it"
 	case below == "get" && word == "all":
 		return "use \"cleat get cluster -o yaml\""
-	case below == "cleat" && (word == "upgrade" || word == "reconcile"):
+	case below == "cleat" && slices.Contains([]string{"upgrade", "reconcile"}, word):
 		return edit + "kubernetesVersion is, and then \"cleat rolling-update cluster\""
 	}
 	return ""
@@ -85,10 +111,10 @@ func (v onlyValue) Set(value string) error {
 
 func addKopsOnlyValues(flags *pflag.FlagSet) {
 	for name, only := range map[string]onlyValue{
-		"cloud":      {"openstack", ""},
-		"topology":   {"private", ": only the API gets a floating IP"},
-		"networking": {"flannel", ", which it installs"},
-		"dns":        {"none", ": the API is reached by its address"},
+		"cloud":      {value: "openstack", why: ""},
+		"topology":   {value: "private", why: ": only the API gets a floating IP"},
+		"networking": {value: "flannel", why: ", which it installs"},
+		"dns":        {value: "none", why: ": the API is reached by its address"},
 	} {
 		flags.Var(only, name, "Accepted as in kops, with this value alone.")
 	}

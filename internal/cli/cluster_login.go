@@ -13,6 +13,7 @@ import (
 
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
 
@@ -33,17 +34,22 @@ func loginFolder(store *state.Store) (string, error) {
 	return filepath.Join(root, "cleat", "logins", hex.EncodeToString(sum[:8])), err
 }
 
+// rememberLogin notes where a cluster's credentials are, so that later commands need no --cloud-config.
 func rememberLogin(store *state.Store, name string, source config.Source) (err error) {
-	note := loginNote{Version: loginNoteVersion, Store: store.String(), OSCloud: source.Cloud}
-	if info, err := os.Stat(source.Path); source.Path+source.Cloud == "" || err == nil && !info.Mode().IsRegular() {
-		forgetLogin(store, name) // a pipe cannot be read again
+	fromEnvironment := source.Path == "" && source.Cloud == ""
+	if fromEnvironment || isPipe(source.Path) {
+		forgetLogin(store, name) // neither can be read again
 		return nil
 	}
+
+	note := loginNote{Version: loginNoteVersion, Store: store.String(), OSCloud: source.Cloud}
 	if source.Path != "" {
-		if note.CloudConfig, err = filepath.Abs(source.Path); err != nil {
+		note.CloudConfig, err = filepath.Abs(source.Path)
+		if err != nil {
 			return err
 		}
 	}
+
 	folder, err := loginFolder(store)
 	if err == nil {
 		err = os.MkdirAll(folder, 0o700)
@@ -61,12 +67,16 @@ func recallLogin(store *state.Store, name string) (path, cloud string) {
 	if err != nil {
 		return "", ""
 	}
+
 	files, _ := os.ReadDir(folder)
 	var found loginNote
 	for _, file := range files {
+		if name != "" && file.Name() != name+".json" {
+			continue
+		}
 		var note loginNote
 		text, _ := config.ReadFile(filepath.Join(folder, file.Name()))
-		if name != "" && file.Name() != name+".json" || json.Unmarshal(text, &note) != nil || note.Version != loginNoteVersion {
+		if err := json.Unmarshal(text, &note); err != nil || note.Version != loginNoteVersion {
 			continue
 		}
 		if found.Version != 0 && found != note {
@@ -85,25 +95,31 @@ func forgetLogin(store *state.Store, name string) {
 }
 
 // clusterCredential reads and proves the application credential that the operator has made for a cluster.
-func (t *target) clusterCredential(ctx context.Context, path string, operator *openstack.Client) (*config.Global, error) {
+func (t *target) clusterCredential(
+	ctx context.Context, path string, operator *openstack.Client,
+) (*config.Global, error) {
 	settings, err := config.Load(config.Source{Path: expandHome(path)})
 	if err != nil {
 		return nil, fmt.Errorf("--cluster-cloud-config: %w", err)
 	}
+
 	for _, warning := range settings.Warnings {
 		t.notef("Warning: --cluster-cloud-config: %s", warning)
 	}
 	if method := settings.Global.Method(); method != config.MethodApplicationCredential {
-		return nil, fmt.Errorf("--cluster-cloud-config %s logs in by %s, which cleat gives to no cluster: put an application credential there", path, method)
+		return nil, fault.Errorf("--cluster-cloud-config %s logs in by %s, which cleat gives to no cluster", path, method).
+			WithFix("put an application credential there")
 	}
-	cloud, err := openstack.Connect(ctx, settings, cloudOptions())
+
+	cloud, err := openstack.Connect(ctx, settings, t.cloudOptions())
 	if err != nil {
 		return nil, fmt.Errorf("--cluster-cloud-config: %w", err)
 	}
 	defer cloud.Close()
+
 	if cloud.ProjectID() != operator.ProjectID() {
-		return nil, fmt.Errorf("--cluster-cloud-config %s is for project %s, but the cluster is in %s: make the credential there",
-			path, cloud.Login().ProjectName, operator.Login().ProjectName)
+		return nil, fault.Errorf("--cluster-cloud-config %s is for project %s, but the cluster is in %s",
+			path, cloud.Login().ProjectName, operator.Login().ProjectName).WithFix("make the credential there")
 	}
 	settings.Global.UserID = cloud.Login().UserID
 	return &settings.Global, nil

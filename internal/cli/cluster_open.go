@@ -12,7 +12,8 @@ import (
 // allowLostRecord lets a command that deletes open a cluster whose state.json is lost.
 func (t *target) allowLostRecord() {
 	t.deletes = true
-	t.cmd.Flags().StringVar(&t.clusterID, "cluster-id", "", "The cluster's `ID`, as in the names of its resources. It is needed only if the state has lost it.")
+	t.cmd.Flags().StringVar(&t.clusterID, "cluster-id", "",
+		"The cluster's `ID`, as in the names of its resources. It is needed only if the state has lost it.")
 }
 
 // load opens the cluster for the time of a call.
@@ -23,14 +24,15 @@ func (t *target) load(ctx context.Context, do func(context.Context, *state.Clust
 	}
 
 	wasSealed := c.Sealed()
-	err = t.protect(ctx, c)
+	err = t.warnOrSeal(ctx, c)
 	if err == nil {
 		err = do(ctx, c)
 	}
 	if c.Sealed() && !wasSealed {
 		t.notef("Sealed the state of %s. Every command now needs %s.", c.Name, state.PassphraseVariable)
 	}
-	return errors.Join(err, c.Close(ctx))
+	closeErr := c.Close(ctx)
+	return errors.Join(err, closeErr)
 }
 
 func (t *target) open(ctx context.Context) (*state.Cluster, error) {
@@ -47,7 +49,8 @@ func (t *target) open(ctx context.Context) (*state.Cluster, error) {
 		return t.store.LoadToDelete(ctx, t.name, id)
 	}
 	if err == nil && t.clusterID != "" && t.clusterID != c.Record().ID {
-		return nil, usagef("cluster %s in %s has the ID %s, not %q: leave out --cluster-id", t.name, t.store, c.Record().ID, t.clusterID)
+		return nil, usagef("cluster %s in %s has the ID %s, not %q", t.name, t.store, c.Record().ID, t.clusterID).
+			withFix("leave out --cluster-id")
 	}
 	return c, err
 }

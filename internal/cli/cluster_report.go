@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/graph"
+	"cleat/internal/table"
 )
 
 // reportVersion is that of the cluster commands' JSON. Fields may be added within it.
@@ -33,11 +35,15 @@ type changeReport struct {
 	// Kept is what a delete has left.
 	Kept []infra.Change `json:"kept,omitempty"`
 
-	end string
+	// summary is the last line of the text of a run that has succeeded.
+	summary string
 }
 
-// carryOut shows a plan, runs it if it may, and shows the result. As JSON all that is one document, at the end.
-func (c *changer) carryOut(stored *state.Cluster, plan *infra.Plan, apply func(*changeReport) error) (err error) {
+// showAndApply shows a plan, applies it if --yes is given and it has no problems, and shows the result. With -o json,
+// all that is one document, which is printed at the end.
+func (c *changeCommand) showAndApply(
+	stored *state.Cluster, plan *infra.Plan, apply func(*changeReport) error,
+) (err error) {
 	shown := *plan
 	report := &changeReport{Version: reportVersion, Cluster: stored.Name, Plan: &shown}
 	out, asJSON := c.cmd.OutOrStdout(), *c.format == outputJSON
@@ -55,7 +61,8 @@ func (c *changer) carryOut(stored *state.Cluster, plan *infra.Plan, apply func(*
 
 	switch {
 	case asJSON:
-		return errors.Join(err, printJSON(out, report))
+		printErr := printJSON(out, report)
+		return errors.Join(err, printErr)
 	case report.Applied:
 		report.printResult(out)
 	case runs:
@@ -64,17 +71,21 @@ func (c *changer) carryOut(stored *state.Cluster, plan *infra.Plan, apply func(*
 	return err
 }
 
-// refuse returns the error of a run that could not even plan. As JSON, that is still a report.
-func (c *changer) refuse(stored *state.Cluster, err error) error {
+// reportUnplanned returns the error of a run that could not make a plan. With -o json, it first prints a report
+// that has the error as its problem.
+func (c *changeCommand) reportUnplanned(stored *state.Cluster, err error) error {
 	if *c.format != outputJSON {
 		return err
 	}
 	plan := &infra.Plan{Changes: []infra.Change{}, Warnings: []string{}, Problems: problemsOf(err)}
-	return errors.Join(err, printJSON(c.cmd.OutOrStdout(), changeReport{Version: reportVersion, Cluster: stored.Name, Plan: plan}))
+	printErr := printJSON(c.cmd.OutOrStdout(), changeReport{Version: reportVersion, Cluster: stored.Name, Plan: plan})
+	return errors.Join(err, printErr)
 }
 
+// problemsOf lists the problems of a failed run. An error that wraps a list of problems counts as one problem,
+// since its own words, such as the name of the task that failed, would otherwise be lost.
 func problemsOf(err error) spec.Problems {
-	if problems, ok := errors.AsType[spec.Problems](err); ok && problems.Error() == err.Error() {
+	if problems, isList := err.(spec.Problems); isList { //nolint:errorlint // a wrapped list must not match
 		return problems
 	}
 	return spec.Problems{err.Error()}
@@ -107,11 +118,18 @@ func (r *changeReport) printPlan(w io.Writer, yes bool) {
 	printChanges(w, r.Changes)
 	for _, server := range r.Outdated {
 		if !slices.ContainsFunc(r.Changes, func(c infra.Change) bool { return c.Name == server.Name }) {
-			fmt.Fprintf(w, "outdated: %s: %s\n", server.Name, plain(strings.Join(server.Reasons, ", ")))
+			fmt.Fprintf(w, "outdated: %s: %s\n", server.Name, table.Printable(strings.Join(server.Reasons, ", ")))
 		}
 	}
 	printWarnings(w, r.Warnings)
-	changes := len(slices.DeleteFunc(slices.Clone(r.Changes), func(c infra.Change) bool { return c.Action == infra.Keep }))
+
+	changes := 0
+	for _, change := range r.Changes {
+		if change.Action != infra.Keep {
+			changes++
+		}
+	}
+
 	switch {
 	case len(r.Problems) > 0:
 		fmt.Fprintln(w, "This plan cannot run, and nothing was changed.")
@@ -126,25 +144,26 @@ func printChanges(w io.Writer, changes []infra.Change) {
 	if len(changes) == 0 {
 		return
 	}
+
+	signs := map[string]string{infra.Create: "+", infra.Delete: "-", infra.Keep: "="}
 	var rows [][]string
 	for _, c := range changes {
-		sign := map[string]string{infra.Create: "+", infra.Delete: "-", infra.Keep: "="}[c.Action]
-		if sign == "" {
-			sign = "~"
-		}
-		if c.ID != c.Name && (c.Action == infra.Delete || c.Action == infra.Keep) {
+		sign := cmp.Or(signs[c.Action], "~")
+		showsID := c.Action == infra.Delete || c.Action == infra.Keep
+		if showsID && c.ID != c.Name {
 			c.Detail = strings.TrimSpace(c.ID + "  " + c.Detail)
 		}
 		rows = append(rows, []string{"  " + sign + " " + c.Action, c.Kind, c.Name, c.Detail})
 	}
+
 	fmt.Fprintln(w)
-	_ = printTable(w, rows) // a reader who has gone does not stop a run
+	_ = table.Write(w, rows) // a reader who has gone does not stop a run
 	fmt.Fprintln(w)
 }
 
 func printWarnings(w io.Writer, warnings []string) {
 	for _, warning := range warnings {
-		fmt.Fprintf(w, "warning: %s\n", plain(warning))
+		fmt.Fprintf(w, "warning: %s\n", table.Printable(warning))
 	}
 }
 
@@ -152,7 +171,7 @@ func (r *changeReport) printResult(w io.Writer) {
 	if r.Health != nil {
 		printWarnings(w, r.Health.Warnings)
 	}
-	fmt.Fprintln(w, r.end)
+	fmt.Fprintln(w, r.summary)
 	r.printKept(w)
 }
 
@@ -160,10 +179,10 @@ func (r *changeReport) printResult(w io.Writer) {
 func (r *changeReport) printFailure(w io.Writer) {
 	fmt.Fprintf(w, "The run has failed, with %s done.\n", checkup.Count(len(r.Done), "task"))
 	for _, task := range r.Done {
-		fmt.Fprintf(w, "  done    %s\n", plain(task))
+		fmt.Fprintf(w, "  done    %s\n", table.Printable(task))
 	}
 	for _, task := range r.Failed {
-		fmt.Fprintf(w, "  FAILED  %s\n", plain(task))
+		fmt.Fprintf(w, "  FAILED  %s\n", table.Printable(task))
 	}
 	r.printKept(w)
 }
@@ -173,27 +192,4 @@ func (r *changeReport) printKept(w io.Writer) {
 		fmt.Fprintln(w, "These stay:")
 		printChanges(w, r.Kept)
 	}
-}
-
-// printHealth fails for a cluster that is not valid.
-func printHealth(w io.Writer, name string, health *cluster.Health, format outputFormat) (err error) {
-	if format == outputJSON {
-		err = printJSON(w, struct {
-			Version int `json:"version"`
-			*cluster.Health
-		}{reportVersion, health})
-	} else if len(health.Nodes) > 0 {
-		rows := [][]string{{"NODE", "GROUP", "ZONE", "KUBERNETES", "READY"}}
-		for _, node := range health.Nodes {
-			rows = append(rows, []string{node.Name, node.Group, node.Zone, node.Version, map[bool]string{true: "yes", false: "no"}[node.Ready]})
-		}
-		err = printTable(w, rows)
-		if printWarnings(w, health.Warnings); len(health.Problems) == 0 {
-			fmt.Fprintf(w, "Cluster %s is ready.\n", name)
-		}
-	}
-	if len(health.Problems) > 0 {
-		return fmt.Errorf("cluster %s is not ready: %w", name, health.Problems)
-	}
-	return err
 }

@@ -18,6 +18,7 @@ import (
 // sealingOptions reads from the environment how states are sealed.
 func (t *target) sealingOptions() (options state.Options, err error) {
 	options.Passphrase = os.Getenv(state.PassphraseVariable)
+	options.WorkFactor = t.overrides.workFactor
 	options.Warn = func(err error) { t.notef("warning: %v", err) }
 	if root, err := os.UserConfigDir(); err == nil {
 		options.Notes = filepath.Join(root, "cleat", "sealed")
@@ -26,32 +27,36 @@ func (t *target) sealingOptions() (options state.Options, err error) {
 	if value := os.Getenv(state.RequireSealedVariable); value != "" {
 		options.RequireSealed, err = strconv.ParseBool(value)
 		if err != nil {
-			return options, usagef("%s is %q: use true or false", state.RequireSealedVariable, value)
+			return options, usagef("%s is %q", state.RequireSealedVariable, value).withFix("use true or false")
 		}
 	}
 	return options, nil
 }
 
-// protect says what a plain state exposes, and seals it for a command with --yes. Saving a spec seals it too.
-func (t *target) protect(ctx context.Context, c *state.Cluster) error {
+// warnOrSeal says what a plain state exposes, and seals it for a command with --yes. Saving a spec seals it too.
+func (t *target) warnOrSeal(ctx context.Context, c *state.Cluster) error {
 	if t.deletes {
 		return nil
 	}
-	t.describePlain(c)
+	t.warnIfUnsealed(c)
 	if !t.isSet("yes") {
 		return nil
 	}
 	return c.Seal(ctx)
 }
 
-func (t *target) describePlain(c *state.Cluster) {
+// warnIfUnsealed warns of a state that is not sealed, if a passphrase is set or others can reach the store.
+func (t *target) warnIfUnsealed(c *state.Cluster) {
 	switch {
 	case c.Sealed():
 	case t.store.HasPassphrase():
-		t.notef("The state of %s is not sealed yet; update --yes, rolling-update --yes, edit and replace seal it as it is.\n"+
-			"If it was sealed before, someone has replaced it. It gives the servers:\n  %s", c.Name, strings.Join(trustedInputs(c.Spec), "\n  "))
+		t.notef("The state of %s is not sealed yet; "+
+			"update --yes, rolling-update --yes, edit and replace seal it as it is.\n"+
+			"If it was sealed before, someone has replaced it. It gives the servers:\n  %s",
+			c.Name, strings.Join(trustedInputs(c.Spec), "\n  "))
 	case t.store.Shared():
-		t.notef("warning: the state of %s is not sealed, so every member and credential of the project can read and change it: set %s and run\n  %s --yes",
+		t.notef("warning: the state of %s is not sealed, "+
+			"so every member and credential of the project can read and change it: set %s and run\n  %s --yes",
 			c.Name, state.PassphraseVariable, t.commandFor("update", c.Name))
 	}
 }
@@ -71,6 +76,7 @@ func trustedInputs(c *spec.Cluster) (lines []string) {
 	for _, group := range c.Groups {
 		add("image of group "+group.Name, group.Image)
 	}
+
 	add("api.access", c.API.Access...)
 	if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(c.SSH.PublicKey)); err == nil {
 		add("ssh.publicKey", ssh.FingerprintSHA256(key))
@@ -86,6 +92,7 @@ func trustedInputs(c *spec.Cluster) (lines []string) {
 	if boot.ExtraCA != "" {
 		add("bootstrap.extraCA", "set")
 	}
+
 	for _, file := range boot.Files {
 		add("bootstrap.files", file.Path)
 	}

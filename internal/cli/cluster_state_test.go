@@ -20,15 +20,14 @@ bootstrap: {proxy: 'http://user:hunter2@proxy:3128'}
 `
 
 // withPlainState makes the cluster dev in the folder "store" of an empty home.
-func withPlainState(t *testing.T) {
+func withPlainState(t *testing.T) *terminal {
 	t.Helper()
-	inEmptyHome(t)
+	sh := newTerminal(t)
 	t.Setenv("KOPS_STATE_STORE", "store")
 	t.Setenv("KOPS_CLUSTER_NAME", "dev")
-	if err := os.WriteFile("spec.yaml", []byte(specWithPassword), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	expect(t, exitOK, "create -f spec.yaml")
+	writeFile(t, "spec.yaml", specWithPassword)
+	sh.expect(exitOK, "create -f spec.yaml")
+	return sh
 }
 
 func storedSpec(t *testing.T) string {
@@ -41,17 +40,18 @@ func storedSpec(t *testing.T) string {
 }
 
 func TestAPlainStateIsShownThenSealedAndNeverTrustedAgain(t *testing.T) {
-	withPlainState(t)
+	sh := withPlainState(t)
 	if err := os.CopyFS("plain", os.DirFS("store")); err != nil {
 		t.Fatal(err)
 	}
+
 	t.Setenv(state.PassphraseVariable, "open sesame")
-	expect(t, exitOK, "get groups", "not sealed yet", `cleatImage: "example.com/cleat:1"`, `bootstrap.proxy: "proxy:3128"`)
+	sh.expect(exitOK, "get groups", "not sealed yet", `cleatImage: "example.com/cleat:1"`, `bootstrap.proxy: "proxy:3128"`)
 	if storedSpec(t) != specWithPassword {
 		t.Error("a command that reads has written")
 	}
 
-	expect(t, exitOK, "replace -f spec.yaml", "unchanged", "Sealed the state of dev")
+	sh.expect(exitOK, "replace -f spec.yaml", "unchanged", "Sealed the state of dev")
 	if strings.Contains(storedSpec(t), "hunter2") {
 		t.Error("the spec is plain")
 	}
@@ -62,50 +62,55 @@ func TestAPlainStateIsShownThenSealedAndNeverTrustedAgain(t *testing.T) {
 	if err := os.Rename("plain", "store"); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, exitFailed, "update cluster --yes", "was sealed and now is not")
+
+	sh.expect(exitFailed, "update cluster --yes", "was sealed and now is not")
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 	t.Setenv(state.RequireSealedVariable, "true")
-	expect(t, exitFailed, "update cluster --yes", state.RequireSealedVariable+" forbids")
+	sh.expect(exitFailed, "update cluster --yes", state.RequireSealedVariable+" forbids")
 }
 
 func TestInputThatNeverEndsIsRefused(t *testing.T) {
-	withPlainState(t)
+	sh := withPlainState(t)
 	const tooLarge = "larger than 1 MiB"
-	expect(t, exitFailed, "create -f /dev/zero", "/dev/zero", tooLarge)
-	expect(t, exitFailed, "replace -f /dev/zero", tooLarge)
-	expect(t, exitFailed, createDev+"--ssh-public-key /dev/zero", tooLarge)
+	sh.expect(exitFailed, "create -f /dev/zero", "/dev/zero", tooLarge)
+	sh.expect(exitFailed, "replace -f /dev/zero", tooLarge)
+	sh.expect(exitFailed, createDev+"--ssh-public-key /dev/zero", tooLarge)
 	t.Setenv("EDITOR", "ln -sf /dev/zero")
-	expect(t, exitFailed, "edit cluster", tooLarge)
+	sh.expect(exitFailed, "edit cluster", tooLarge)
 
 	zeros, err := os.Open("/dev/zero")
 	if err != nil {
 		t.Fatal(err)
 	}
+
 	stdin := os.Stdin
 	os.Stdin = zeros
-	t.Cleanup(func() { os.Stdin = stdin; zeros.Close() })
-	expect(t, exitFailed, "create -f -", tooLarge)
+	t.Cleanup(func() {
+		os.Stdin = stdin
+		zeros.Close()
+	})
+	sh.expect(exitFailed, "create -f -", tooLarge)
 
 	t.Setenv("KOPS_STATE_STORE", "")
 	if err := os.Symlink("/dev/zero", ".kops.yaml"); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, exitFailed, "get clusters", tooLarge)
+	sh.expect(exitFailed, "get clusters", tooLarge)
 }
 
 func TestAnEditIsPrivateAndAFailedOneIsKept(t *testing.T) {
-	withPlainState(t)
+	sh := withPlainState(t)
 	temporary := t.TempDir()
 	t.Setenv("TMPDIR", temporary)
 	t.Setenv("EDITOR", "sed -i.old s/small/large/")
-	expect(t, exitOK, "edit cluster", "Saved the spec")
+	sh.expect(exitOK, "edit cluster", "Saved the spec")
 	if left, _ := os.ReadDir(temporary); len(left) > 0 {
 		t.Errorf("the editor's backup stays: %v", left)
 	}
 
 	saved := storedSpec(t)
 	t.Setenv("EDITOR", "sed -i s/flavor/flavour/")
-	expect(t, exitFailed, "edit cluster", "Your edit is kept in")
+	sh.expect(exitFailed, "edit cluster", "Your edit is kept in")
 	kept, _ := filepath.Glob(filepath.Join(temporary, "*", "dev.yaml"))
 	if len(kept) != 1 || storedSpec(t) != saved {
 		t.Fatalf("it has kept %q, and stored:\n%s", kept, storedSpec(t))
@@ -116,11 +121,11 @@ func TestAnEditIsPrivateAndAFailedOneIsKept(t *testing.T) {
 }
 
 func TestALostSpecIsReportedAndCanBePutBack(t *testing.T) {
-	withPlainState(t)
+	sh := withPlainState(t)
 	if err := os.Remove("store/dev/cluster.yaml"); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, exitFailed, "get -o yaml", "cluster.yaml is missing")
-	expect(t, exitFailed, "create -f spec.yaml", "cleat replace -f")
-	expect(t, exitOK, "replace -f spec.yaml", "Saved the spec")
+	sh.expect(exitFailed, "get -o yaml", "cluster.yaml is missing")
+	sh.expect(exitFailed, "create -f spec.yaml", "cleat replace -f")
+	sh.expect(exitOK, "replace -f spec.yaml", "Saved the spec")
 }

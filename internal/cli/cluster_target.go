@@ -21,12 +21,22 @@ import (
 
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
+
+// clusterOverrides let a test run the cluster commands in simulated time. The real program has the zero value.
+type clusterOverrides struct {
+	// transport replaces the network between cleat and the cloud.
+	transport http.RoundTripper
+	// workFactor lowers the cost of sealing a state; see state.Options.
+	workFactor int
+}
 
 // target is what every cluster command starts from: a store, a name, and a login that is made when first needed.
 type target struct {
 	cmd            *cobra.Command
+	overrides      clusterOverrides
 	name, location string
 	source         *config.Source
 	// deletes and clusterID are set by allowLostRecord.
@@ -41,11 +51,14 @@ type target struct {
 }
 
 // newTarget adds the flags that all cluster commands have.
-func newTarget(cmd *cobra.Command) *target {
-	t := &target{cmd: cmd, source: addCloudFlags(cmd.Flags())}
-	cmd.Flags().Lookup("cloud-config").Usage = "A cloud.conf, clouds.yaml or openrc `file`. Without it: the OS_* variables, or else the file that was named when the cluster was created."
+func newTarget(cmd *cobra.Command, overrides clusterOverrides) *target {
+	t := &target{cmd: cmd, overrides: overrides}
+	t.source = addCloudFlags(cmd.Flags())
+	cmd.Flags().Lookup("cloud-config").Usage = "A cloud.conf, clouds.yaml or openrc `file`. " +
+		"Without it: the OS_* variables, or else the file that was named when the cluster was created."
 	cmd.Flags().StringVar(&t.name, "name", "", "The cluster's `name`. Without it: KOPS_CLUSTER_NAME.")
-	cmd.Flags().StringVar(&t.location, "state", "", "Where clusters are kept: a `folder`, or swift://CONTAINER[/PREFIX]. Without it: KOPS_STATE_STORE, or ~/.kops.yaml.")
+	cmd.Flags().StringVar(&t.location, "state", "",
+		"Where clusters are kept: a `folder`, or swift://CONTAINER[/PREFIX]. Without it: KOPS_STATE_STORE, or ~/.kops.yaml.")
 	cmd.SetFlagErrorFunc(explainKopsFlag)
 	if cmd.Args == nil {
 		cmd.Args = oneName
@@ -70,57 +83,89 @@ func (t *target) chooseName(args []string) error {
 		t.name = cmp.Or(t.name, os.Getenv("KOPS_CLUSTER_NAME"))
 		return nil
 	}
-	if _, err := time.ParseDuration(args[0]); err == nil && t.cmd.Flags().Changed("admin") && t.name != args[0] {
+
+	// The value of --admin is optional, so in "--admin 2h" the duration is parsed as an argument.
+	_, durationErr := time.ParseDuration(args[0])
+	if durationErr == nil && t.cmd.Flags().Changed("admin") && t.name != args[0] {
 		return usagef("write --admin=%s, with the equals sign", args[0])
 	}
-	if args[0] == "" || t.name != "" && t.name != args[0] {
-		return usagef("the argument names the cluster %q, and --name %q: give one name", args[0], t.name)
+
+	contradictsFlag := t.name != "" && t.name != args[0]
+	if args[0] == "" || contradictsFlag {
+		return usagef("the argument names the cluster %q, and --name %q", args[0], t.name).withFix("give one name")
 	}
 	t.name = args[0]
 	return nil
 }
 
+// needName is chooseName for a command that cannot do without a name.
 func (t *target) needName(args []string) error {
-	if err := t.chooseName(args); err != nil || t.name != "" {
+	if err := t.chooseName(args); err != nil {
 		return err
 	}
-	return usagef("no cluster is named: use --name, or set KOPS_CLUSTER_NAME")
+	if t.name == "" {
+		return usagef("no cluster is named").withFix("use --name, or set KOPS_CLUSTER_NAME")
+	}
+	return nil
 }
 
 // withStore opens the store for the time of a call.
-func (t *target) withStore(do func(context.Context) error) (err error) {
-	location := cmp.Or(t.location, os.Getenv("KOPS_STATE_STORE"))
-	if location == "" {
-		if location, err = kopsStore(); err != nil {
-			return err
-		}
+func (t *target) withStore(do func(context.Context) error) error {
+	if err := t.openStore(); err != nil {
+		return err
 	}
-	if location == "" {
-		return usagef("no state store is named: use --state with a folder or swift://CONTAINER, or set KOPS_STATE_STORE")
+	klog.SetLogger(klog.Logger{}) // client-go's lines would break into the progress
+
+	ctx := t.cmd.Context()
+	err := do(ctx)
+	if t.cloud != nil {
+		t.cloud.Close()
 	}
+
+	interrupted := err != nil && ctx.Err() != nil
+	if interrupted && t.cmd.Flag("yes") != nil {
+		return fault.Errorf("interrupted").WithFix("the same command continues from here")
+	}
+	return err
+}
+
+func (t *target) openStore() error {
+	location, err := t.storeLocation()
+	if err != nil {
+		return err
+	}
+
 	options, err := t.sealingOptions()
 	if err != nil {
 		return err
 	}
+
 	options.Cloud = t.connect
 	options.Holder = state.Holder{Command: t.cmd.CommandPath(), PID: os.Getpid()}
 	options.Holder.Host, _ = os.Hostname() // it only helps people to find the run
 	if account, err := user.Current(); err == nil {
 		options.Holder.User = account.Username
 	}
+
 	t.store, err = state.Open(expandHome(location), options)
 	if err != nil {
 		return usageError{err}
 	}
-	klog.SetLogger(klog.Logger{}) // client-go's lines would break into the progress
-	ctx := t.cmd.Context()
-	if err = do(ctx); t.cloud != nil {
-		t.cloud.Close()
+	return nil
+}
+
+// storeLocation takes the location from --state, the environment or kops' settings, in that order.
+func (t *target) storeLocation() (string, error) {
+	if location := cmp.Or(t.location, os.Getenv("KOPS_STATE_STORE")); location != "" {
+		return location, nil
 	}
-	if err != nil && ctx.Err() != nil && t.cmd.Flag("yes") != nil {
-		return errors.New("interrupted: the same command continues from here")
+
+	location, err := kopsStore()
+	if err == nil && location == "" {
+		return "", usagef("no state store is named").
+			withFix("use --state with a folder or swift://CONTAINER, or set KOPS_STATE_STORE")
 	}
-	return err
+	return location, err
 }
 
 // withCluster loads the named cluster for the time of a call.
@@ -131,26 +176,42 @@ func (t *target) withCluster(args []string, do func(context.Context, *state.Clus
 	return t.withStore(func(ctx context.Context) error { return t.load(ctx, do) })
 }
 
+// connect logs in on its first call, and returns the same result on every later one.
 func (t *target) connect(ctx context.Context) (*openstack.Client, error) {
 	t.login.Do(func() {
-		source := *t.source
-		if source.Path+source.Cloud+os.Getenv("OS_AUTH_URL")+os.Getenv("OS_CLOUD") == "" {
-			if source.Path, source.Cloud = recallLogin(t.store, t.name); source.Path+source.Cloud != "" {
-				t.notef("Logging in with %s, as when the cluster was created.", cmp.Or(source.Path, "--os-cloud "+source.Cloud))
-			}
-		}
-		if t.settings, t.loginErr = config.Load(source); t.loginErr == nil {
-			t.cloud, t.loginErr = openstack.Connect(ctx, t.settings, cloudOptions())
+		source := t.credentialSource()
+		t.settings, t.loginErr = config.Load(source)
+		if t.loginErr == nil {
+			t.cloud, t.loginErr = openstack.Connect(ctx, t.settings, t.cloudOptions())
 		}
 	})
 	return t.cloud, t.loginErr
 }
 
-func cloudOptions() openstack.Options {
-	return openstack.Options{UserAgent: "cleat-provisioner/" + buildVersion(), Proxy: http.ProxyFromEnvironment}
+// credentialSource is what the flags or the environment name. If they name nothing, it is what was named when the
+// cluster was created, and the user is told so.
+func (t *target) credentialSource() config.Source {
+	source := *t.source
+	if cmp.Or(source.Path, source.Cloud, os.Getenv("OS_AUTH_URL"), os.Getenv("OS_CLOUD")) != "" {
+		return source
+	}
+
+	source.Path, source.Cloud = recallLogin(t.store, t.name)
+	if source.Path != "" || source.Cloud != "" {
+		t.notef("Logging in with %s, as when the cluster was created.", cmp.Or(source.Path, "--os-cloud "+source.Cloud))
+	}
+	return source
 }
 
-// command is another command for this cluster, as it can be pasted.
+func (t *target) cloudOptions() openstack.Options {
+	return openstack.Options{
+		UserAgent: "cleat-provisioner/" + buildVersion(),
+		Proxy:     http.ProxyFromEnvironment,
+		Transport: t.overrides.transport,
+	}
+}
+
+// command returns the command line of another verb for this cluster, for the user to paste.
 func (t *target) command(verb string) string { return t.commandFor(verb, t.name) }
 
 func (t *target) commandFor(verb, name string) string {
@@ -192,22 +253,31 @@ func readInput(path string) ([]byte, error) {
 
 // kopsStore returns the store that kops' own settings name, or "".
 func kopsStore() (string, error) {
-	path := expandHome("~/.kops.yaml")
-	text, err := config.ReadFile(path)
+	store, err := readKopsStore(expandHome("~/.kops.yaml"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
+	if err != nil {
+		// The error says how to correct the file. This adds the way to do without it.
+		return "", fmt.Errorf("%w; or use --state", err)
+	}
+	return store, nil
+}
+
+func readKopsStore(path string) (string, error) {
+	text, err := config.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	if err := config.CheckYAML(path, string(text)); err != nil {
+		return "", err
+	}
+
 	var settings struct {
 		Store string `yaml:"kops_state_store"`
 	}
-	if err == nil {
-		err = config.CheckYAML(path, string(text))
-	}
-	if err == nil && yaml.Unmarshal(text, &settings) != nil {
-		err = fmt.Errorf("%s has no line like \"kops_state_store: LOCATION\"", path)
-	}
-	if err != nil {
-		return "", fmt.Errorf("%w; or use --state", err)
+	if err := yaml.Unmarshal(text, &settings); err != nil {
+		return "", fmt.Errorf("%s has no line like \"kops_state_store: LOCATION\"", path)
 	}
 	return settings.Store, nil
 }

@@ -18,19 +18,24 @@ func newCompletionCommand() *cobra.Command {
 			"  cleat completion fish > ~/.config/fish/completions/cleat.fish",
 		ValidArgs: shells,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			var shell string
 			if len(args) == 1 {
-				switch root, out := cmd.Root(), cmd.OutOrStdout(); args[0] {
-				case "bash":
-					return root.GenBashCompletionV2(out, true)
-				case "zsh":
-					return root.GenZshCompletion(out)
-				case "fish":
-					return root.GenFishCompletion(out, true)
-				case "powershell":
-					return root.GenPowerShellCompletionWithDesc(out)
-				}
+				shell = args[0]
 			}
-			return usagef("name one shell of %q", shells)
+
+			root, out := cmd.Root(), cmd.OutOrStdout()
+			switch shell {
+			case "bash":
+				return root.GenBashCompletionV2(out, true)
+			case "zsh":
+				return root.GenZshCompletion(out)
+			case "fish":
+				return root.GenFishCompletion(out, true)
+			case "powershell":
+				return root.GenPowerShellCompletionWithDesc(out)
+			default:
+				return usagef("name one shell of %q", shells)
+			}
 		},
 	}
 }
@@ -39,11 +44,16 @@ func newCompletionCommand() *cobra.Command {
 func completeOutputFormats(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if _, ok := flag.Value.(*outputFormat); ok {
-			formats := cobra.FixedCompletions([]string{string(outputTable), string(outputJSON)}, cobra.ShellCompDirectiveNoFileComp)
+			formats := completeWith(string(outputTable), string(outputJSON))
 			_ = cmd.RegisterFlagCompletionFunc(flag.Name, formats) // fails only if the command has its own
 		}
 	})
 	for _, below := range cmd.Commands() {
 		completeOutputFormats(below)
 	}
+}
+
+// completeWith offers these values for a flag, and no file names.
+func completeWith(values ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
 }

@@ -1,17 +1,18 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"cleat/internal/config"
+	"cleat/internal/table"
 )
 
 // addCloudFlags adds the flags that say where the cloud's settings are.
@@ -31,6 +32,7 @@ func newConfigCommand() *cobra.Command {
 		Example: "  cleat config show --cloud-config cloud.conf\n  cleat config show --os-cloud prod -o json",
 		Args:    noArgs,
 	}
+
 	source := addCloudFlags(show.Flags())
 	format := addOutputFlag(show.Flags())
 	showSecrets := show.Flags().Bool("show-secrets", false, "Print passwords, tokens and secrets in the clear.")
@@ -39,6 +41,7 @@ func newConfigCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+
 		settings := loaded.Settings()
 		if *showSecrets {
 			settings = loaded.RevealedSettings()
@@ -46,6 +49,7 @@ func newConfigCommand() *cobra.Command {
 		if *format == outputJSON {
 			return printJSON(cmd.OutOrStdout(), newConfigReport(loaded, settings))
 		}
+
 		for _, warning := range loaded.Warnings {
 			fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s\n", warning)
 		}
@@ -73,6 +77,7 @@ func newConfigReport(loaded *config.Config, settings []config.Setting) configRep
 		}
 		sections[s.Section][s.Key] = s.Value
 	}
+
 	global := sections["Global"]
 	delete(sections, "Global")
 	return configReport{
@@ -87,32 +92,30 @@ func newConfigReport(loaded *config.Config, settings []config.Setting) configRep
 
 // printSettings leaves out the settings that are empty by default.
 func printSettings(w io.Writer, method config.Method, settings []config.Setting) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "Login method: %s\n\nSETTING\tVALUE\tFROM\n", method)
+	rows := [][]string{{"SETTING", "VALUE", "FROM"}}
 	for _, s := range settings {
-		from := s.Origin.String()
-		if from == "" && s.Value == "" {
+		origin := s.Origin.String()
+		if origin == "" && s.Value == "" {
 			continue
 		}
-		if from == "" {
-			from = "default"
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", s.Name(), visibleValue(s), from)
+		rows = append(rows, []string{s.Name(), visibleValue(s), cmp.Or(origin, "default")})
 	}
-	if err := table.Flush(); err != nil {
-		return fmt.Errorf("write the result: %w", err)
-	}
-	return nil
+
+	fmt.Fprintf(w, "Login method: %s\n\n", method)
+	return table.Write(w, rows)
 }
 
 // visibleValue quotes a value whose edges or control characters would not show in a table.
 func visibleValue(s config.Setting) string {
-	hidden := func(c rune) bool { return !strconv.IsPrint(c) }
 	switch {
 	case s.Key == "cafilecontents":
 		return fmt.Sprintf("(%d bytes)", len(s.Value))
-	case s.Value == "" || s.Value != strings.TrimSpace(s.Value) || strings.ContainsFunc(s.Value, hidden):
+	case s.Value == "" || s.Value != strings.TrimSpace(s.Value) || hasUnprintable(s.Value):
 		return strconv.Quote(s.Value)
 	}
 	return s.Value
+}
+
+func hasUnprintable(text string) bool {
+	return strings.ContainsFunc(text, func(c rune) bool { return !strconv.IsPrint(c) })
 }

@@ -15,9 +15,11 @@ func showConfig(t *testing.T, file string, args ...string) (stdout, stderr strin
 	return out.String(), errOut.String(), status
 }
 
-func TestConfigShowJSON(t *testing.T) {
-	for flag, password := range map[string]string{"--show-secrets=false": "********", "--show-secrets": "made-up-pass-26b"} {
-		stdout, stderr, status := showConfig(t, "yaml-two-clouds-one-chosen/clouds.yaml", "--os-cloud", "prod", "-o", "json", flag)
+func TestConfigShowMasksSecretsUnlessAsked(t *testing.T) {
+	passwords := map[string]string{"--show-secrets=false": "********", "--show-secrets": "made-up-pass-26b"}
+	for flag, password := range passwords {
+		const file = "yaml-two-clouds-one-chosen/clouds.yaml"
+		stdout, stderr, status := showConfig(t, file, "--os-cloud", "prod", "-o", "json", flag)
 		var got struct {
 			Settings map[string]string `json:"settings"`
 			Warnings []string          `json:"warnings"`
@@ -31,7 +33,7 @@ func TestConfigShowJSON(t *testing.T) {
 	}
 }
 
-func TestConfigShowTable(t *testing.T) {
+func TestConfigShowTellsWhereASettingCameFromAndWarns(t *testing.T) {
 	stdout, stderr, status := showConfig(t, "conf-misspelt-key/cloud.conf")
 	if status != exitOK || !strings.Contains(stderr, "did you mean region?") {
 		t.Errorf("status %d, standard error %q", status, stderr)
@@ -41,7 +43,7 @@ func TestConfigShowTable(t *testing.T) {
 	}
 }
 
-func TestConfigShowRefusal(t *testing.T) {
+func TestConfigShowPrintsNoResultForABrokenFile(t *testing.T) {
 	stdout, stderr, status := showConfig(t, "conf-unclosed-quote/cloud.conf", "-o", "json")
 	if status != exitFailed || stdout != "" || !strings.Contains(stderr, "cloud.conf:4: password") {
 		t.Errorf("status %d, output %q, standard error %q", status, stdout, stderr)

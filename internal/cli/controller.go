@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 	cliflag "k8s.io/component-base/cli/flag"
@@ -21,16 +20,15 @@ func newControllerCommand() *cobra.Command {
 		Long: "Run the cloud controller manager. It initialises Nodes, removes those whose server is gone,\n" +
 			"and keeps routes and load balancers in step with the cluster.",
 		Example: "  cleat controller --cloud-config cloud.conf --kubeconfig ~/.kube/config",
-		Args: func(cmd *cobra.Command, args []string) error {
-			// A chart's template may leave an empty argument behind.
-			return noArgs(cmd, slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "" }))
-		},
+		Args:    onlyEmptyArgs,
 	}
+
 	flags, err := controller.NewFlags()
 	if err != nil {
 		cmd.RunE = func(*cobra.Command, []string) error { return err }
 		return cmd
 	}
+
 	addControllerFlags(cmd, flags)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return runController(cmd, flags) }
 	return cmd
@@ -59,10 +57,12 @@ func runController(cmd *cobra.Command, flags *controller.Flags) error {
 	if err := flags.Validate(); err != nil {
 		return usageError{err}
 	}
+
 	log, err := flags.StartLogging()
 	if err != nil {
 		return usageError{err}
 	}
+
 	cliflag.PrintFlags(cmd.Flags())
 	env := controller.Environment{Getenv: os.Getenv, Proxy: http.ProxyFromEnvironment, Version: buildVersion()}
 	return controller.Run(cmd.Context(), flags, env, log)

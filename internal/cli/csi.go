@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
-	"slices"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -24,11 +23,9 @@ func newCSICommand() *cobra.Command {
 			"its node service formats and mounts them, and needs no cloud credential.",
 		Example: "  cleat csi --endpoint unix:///csi/csi.sock --cloud-config cloud.conf --provide-node-service=false\n" +
 			"  cleat csi --endpoint unix:///csi/csi.sock --provide-controller-service=false",
-		Args: func(cmd *cobra.Command, args []string) error {
-			// A chart's template may leave an empty argument behind.
-			return noArgs(cmd, slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "" }))
-		},
+		Args: onlyEmptyArgs,
 	}
+
 	cmd.Flags().SetNormalizeFunc(cliflag.WordSepNormalizeFunc)
 	flags := csi.NewFlags(cmd.Flags())
 	logs.AddFlags(cmd.Flags())

@@ -7,25 +7,37 @@ import (
 )
 
 // Each of these ends before the driver opens a socket or reads any metadata.
-func TestCSICommandLine(t *testing.T) {
+func TestTheDriverTakesThePeersArgumentsAndFailsOnBadOnes(t *testing.T) {
 	const plugin = "/bin/cinder-csi-plugin"
 	dir := t.TempDir()
-	endpoint, missing := "--endpoint=unix://"+filepath.Join(dir, "csi.sock"), "--cloud-config="+filepath.Join(dir, "missing.conf")
+	endpoint := "--endpoint=unix://" + filepath.Join(dir, "csi.sock")
+	missingConfig := "--cloud-config=" + filepath.Join(dir, "missing.conf")
+	with := func(more ...string) []string { return append([]string{plugin, endpoint, missingConfig}, more...) }
+
 	for _, c := range []struct {
 		args   []string
 		status int
 		want   string
 	}{
-		{[]string{plugin, "--version"}, exitOK, "cleat "},
-		{[]string{"cleat", "csi"}, exitUsage, "--endpoint is required"},
-		{[]string{plugin, endpoint, missing, "stray"}, exitUsage, "takes no arguments"},
+		{args: []string{plugin, "--version"}, status: exitOK, want: "cleat "},
+		{args: []string{"cleat", "csi"}, status: exitUsage, want: "--endpoint is required"},
+		{args: with("stray"), status: exitUsage, want: "takes no arguments"},
 		// The arguments of the peer's manifest, chart and kops addon. A failed start must not exit with 0.
-		{[]string{plugin, endpoint, missing, "--cluster=kubernetes", "--pvc-annotations", "--v=0"}, exitFailed, "missing.conf"},
-		{[]string{plugin, "-v=0", endpoint, missing, "--cluster=kubernetes", "--provide-node-service=false", "--http-endpoint=127.0.0.1:0", ""}, exitFailed, "missing.conf"},
-		{[]string{plugin, endpoint, missing, "--nodeid=node", "--vmodule=none=0", "--log-flush-frequency=5s", "--with_topology=false"}, exitFailed, "missing.conf"},
+		{args: with("--cluster=kubernetes", "--pvc-annotations", "--v=0"), status: exitFailed, want: "missing.conf"},
+		{
+			args:   with("-v=0", "--cluster=kubernetes", "--provide-node-service=false", "--http-endpoint=127.0.0.1:0", ""),
+			status: exitFailed,
+			want:   "missing.conf",
+		},
+		{
+			args:   with("--nodeid=node", "--vmodule=none=0", "--log-flush-frequency=5s", "--with_topology=false"),
+			status: exitFailed,
+			want:   "missing.conf",
+		},
 	} {
 		var output strings.Builder
-		if status := Main(c.args, &output, &output); status != c.status || !strings.Contains(output.String(), c.want) {
+		status := Main(c.args, &output, &output)
+		if status != c.status || !strings.Contains(output.String(), c.want) {
 			t.Errorf("%q: status %d, want %d and %q in:\n%s", c.args, status, c.status, c.want, &output)
 		}
 	}

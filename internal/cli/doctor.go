@@ -42,29 +42,41 @@ func newDoctorCommand() *cobra.Command {
 			"  cleat doctor --cloud-config cloud.conf --kubeconfig ~/.kube/config -o json",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return usagef("doctor takes no arguments, but got %q: name a file with --cloud-config", args[0])
+				return usagef("doctor takes no arguments, but got %q", args[0]).withFix("name a file with --cloud-config")
 			}
 			return nil
 		},
 	}
+
 	var given doctorFlags
-	options, flags := doctor.Options{}, cmd.Flags()
-	source, format := addCloudFlags(flags), addOutputFlag(flags)
+	var options doctor.Options
+	flags := cmd.Flags()
+	source := addCloudFlags(flags)
+	format := addOutputFlag(flags)
 	flags.StringVar(&given.kubeconfig, "kubeconfig", "", "Also check the cluster of this kubeconfig `file`.")
-	flags.StringVar(&given.context, "context", "", "Also check the cluster of the context with this `name`, in --kubeconfig, KUBECONFIG or ~/.kube/config.")
-	flags.StringVar(&given.clusterName, "cluster-name", "", "The cluster's `name` on load balancers and volumes (default: as in the installed controller and driver, or kubernetes).")
-	flags.StringVar(&given.clusterID, "cluster-id", "", "The controller's --cluster-id, an `ID` (default: as in the installed controller).")
-	flags.StringSliceVar(&given.podRanges, "cluster-cidr", nil, "The controller's --cluster-cidr, the `ranges` of routed pods (default: as in the installed controller).")
-	flags.BoolVar(&given.probe, "probe", false, "Also connect, from this machine, to each TCP port at each published address of the cluster's Services.")
-	flags.BoolVar(&options.Node, "node", false, "Also check this server's config drive and metadata service. Without it, neither is touched.")
+	flags.StringVar(&given.context, "context", "",
+		"Also check the cluster of the context with this `name`, in --kubeconfig, KUBECONFIG or ~/.kube/config.")
+	flags.StringVar(&given.clusterName, "cluster-name", "",
+		"The cluster's `name` on load balancers and volumes (default: "+
+			"as in the installed controller and driver, or kubernetes).")
+	flags.StringVar(&given.clusterID, "cluster-id", "",
+		"The controller's --cluster-id, an `ID` (default: as in the installed controller).")
+	flags.StringSliceVar(&given.podRanges, "cluster-cidr", nil,
+		"The controller's --cluster-cidr, the `ranges` of routed pods (default: as in the installed controller).")
+	flags.BoolVar(&given.probe, "probe", false,
+		"Also connect, from this machine, to each TCP port at each published address of the cluster's Services.")
+	flags.BoolVar(&options.Node, "node", false,
+		"Also check this server's config drive and metadata service. Without it, neither is touched.")
 	flags.DurationVar(&options.Timeout, "timeout", 10*time.Second, "The time limit of each check.")
-	flags.IntVarP(&given.verbosity, "v", "v", 0, "From `level` 1, details and whole lists are shown; from 6, each request to the cloud.")
+	flags.IntVarP(&given.verbosity, "v", "v", 0,
+		"From `level` 1, details and whole lists are shown; from 6, each request to the cloud.")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		options.Source = *source
 		if err := given.apply(cmd, &options); err != nil {
 			return err
 		}
+
 		report, err := doctor.Run(cmd.Context(), options)
 		if err != nil {
 			return err
@@ -89,25 +101,36 @@ func (f doctorFlags) apply(cmd *cobra.Command, options *doctor.Options) error {
 		return err
 	}
 	if options.Timeout <= 0 {
-		return usagef("--timeout is %s: give a positive duration", options.Timeout)
+		return notPositive("timeout", options.Timeout)
 	}
+
 	options.Cloud = openstack.Options{UserAgent: "cleat-doctor/" + buildVersion(), Proxy: http.ProxyFromEnvironment}
 	if f.verbosity >= traceFrom {
 		options.Trace = cmd.ErrOrStderr()
 	}
+
 	if f.kubeconfig == "" && f.context == "" {
 		if f.clusterName+f.clusterID != "" || len(f.podRanges) > 0 || f.probe {
-			return usagef("--cluster-name, --cluster-id, --cluster-cidr and --probe are for the checks of a cluster: add --kubeconfig")
+			return usagef("--cluster-name, --cluster-id, --cluster-cidr and --probe are for the checks of a cluster").
+				withFix("add --kubeconfig")
 		}
 		return nil
 	}
+
 	klog.SetLogger(klog.Logger{}) // client-go would repeat the findings, unmasked
-	options.Cluster = &doctor.Cluster{Name: f.clusterName, ID: f.clusterID, WantsLoadBalancer: services.Wanted, IDs: services.ClusterIDs, Driver: csi.DriverName}
-	options.Cluster.Probe = f.probe
+	options.Cluster = &doctor.Cluster{
+		Name:              f.clusterName,
+		ID:                f.clusterID,
+		WantsLoadBalancer: services.Wanted,
+		IDs:               services.ClusterIDs,
+		Driver:            csi.DriverName,
+		Probe:             f.probe,
+	}
+
 	for _, text := range f.podRanges {
 		pods, err := netip.ParsePrefix(strings.TrimSpace(text))
 		if err != nil {
-			return usagef("--cluster-cidr has %q: give a range such as 10.244.0.0/16", text)
+			return usagef("--cluster-cidr has %q", text).withFix("give a range such as 10.244.0.0/16")
 		}
 		options.Cluster.PodRanges = append(options.Cluster.PodRanges, pods.Masked())
 	}

@@ -29,11 +29,13 @@ func manual(t *testing.T) map[string]string {
 		names, _ := fs.Glob(root, pattern)
 		for _, name := range names {
 			text, err := fs.ReadFile(root, name)
-			if pages[name] = string(text); err != nil {
+			if err != nil {
 				t.Fatal(err)
 			}
+			pages[name] = string(text)
 		}
 	}
+
 	if pages["README.md"] == "" {
 		t.Fatal("the manual was not found")
 	}
@@ -41,28 +43,45 @@ func manual(t *testing.T) map[string]string {
 }
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
-	pages, linked := manual(t), map[string]bool{"README.md": true}
+	pages := manual(t)
+	linked := map[string]bool{"README.md": true}
 	for name, text := range pages {
 		for _, match := range link.FindAllStringSubmatch(codeBlock.ReplaceAllString(text, ""), -1) {
-			file, anchor, _ := strings.Cut(match[1], "#")
-			target := path.Join(path.Dir(name), file)
-			if file == "" {
-				target = name
-			}
-			_, err := os.Stat(path.Join("../..", target))
-			hasAnchor := slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), func(h []string) bool {
-				return anchor == strings.ReplaceAll(notInSlug.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-")
-			})
-			if linked[target] = linked[target] || target != name; !strings.HasPrefix(file, "https://") && (err != nil || anchor != "" && !hasAnchor) {
+			target, exists := follow(pages, name, match[1])
+			if !exists {
 				t.Errorf("%s links to %s, which does not exist", name, match[1])
 			}
+			linked[target] = linked[target] || target != name
 		}
 	}
+
 	for name := range pages {
 		if !linked[name] {
 			t.Errorf("nothing links to %s", name)
 		}
 	}
+}
+
+// follow returns the file that a link on a page leads to, and whether that file and the link's anchor exist.
+// Links to the web are not checked.
+func follow(pages map[string]string, page, address string) (target string, exists bool) {
+	file, anchor, _ := strings.Cut(address, "#")
+	if strings.HasPrefix(file, "https://") {
+		return file, true
+	}
+
+	target = page
+	if file != "" {
+		target = path.Join(path.Dir(page), file)
+	}
+	if _, err := os.Stat(path.Join("../..", target)); err != nil {
+		return target, false
+	}
+
+	hasAnchor := slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), func(h []string) bool {
+		return anchor == strings.ReplaceAll(notInSlug.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-")
+	})
+	return target, anchor == "" || hasAnchor
 }
 
 func TestTheManualsExamplesParse(t *testing.T) {
@@ -72,11 +91,9 @@ func TestTheManualsExamplesParse(t *testing.T) {
 			var err error
 			switch language, code := block[1], block[2]; {
 			case language == "sh":
-				for _, args := range callsOfCleat(t, code) {
-					if calls++; err == nil {
-						err = parses(args)
-					}
-				}
+				lines := callsOfCleat(t, code)
+				calls += len(lines)
+				err = allParse(lines)
 			case strings.HasPrefix(code, "apiVersion: cleat/"):
 				specs++
 				_, err = spec.Parse([]byte(code))
@@ -88,9 +105,19 @@ func TestTheManualsExamplesParse(t *testing.T) {
 			}
 		}
 	}
+
 	if calls == 0 || specs == 0 {
 		t.Errorf("found %d commands and %d specs", calls, specs)
 	}
+}
+
+func allParse(lines [][]string) error {
+	for _, args := range lines {
+		if err := parses(args); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func TestTheSpecsReferenceHasEveryField(t *testing.T) {
@@ -100,7 +127,9 @@ func TestTheSpecsReferenceHasEveryField(t *testing.T) {
 	}
 	page := manual(t)["docs/reference/cluster-spec.md"]
 	for _, field := range regexp.MustCompile(`(?m)^[ -]*(\w+):`).FindAllStringSubmatch(string(sample), -1) {
-		if field[1] != "team" && !regexp.MustCompile("(?m)(^|[`.])"+field[1]+"[`.:]").MatchString(page) { // that one is a label
+		const sampleLabel = "team" // a key of the sample's labels, not a field
+		mention := regexp.MustCompile("(?m)(^|[`.])" + field[1] + "[`.:]")
+		if field[1] != sampleLabel && !mention.MatchString(page) {
 			t.Errorf("the page lacks %s", field[1])
 		}
 	}

@@ -7,12 +7,12 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"cleat/internal/config"
 	"cleat/internal/metadata"
+	"cleat/internal/table"
 )
 
 func newMetadataCommand() *cobra.Command {
@@ -25,14 +25,20 @@ func newMetadataCommand() *cobra.Command {
 		Example: "  cleat metadata\n  cleat metadata --search-order configDrive --config-drive /dev/sr0 -o json",
 		Args:    noArgs,
 	}
+
 	defaults, flags := config.Defaults().Metadata, cmd.Flags()
 	var given config.Metadata
 	file := flags.String("cloud-config", "", "A cloud.conf `file` to take the [Metadata] settings from.")
-	flags.StringVar(&given.SearchOrder, "search-order", "", "The `sources` to ask, in order (default "+defaults.SearchOrder+").")
-	flags.StringVar(&given.ConfigDrive, "config-drive", "", "The `path` of a device, an image or a folder (default: the disk labelled config-2).")
-	flags.StringVar(&given.ServiceURL, "service-url", "", "The metadata service's base `URL` (default "+defaults.ServiceURL+").")
-	flags.StringVar(&given.CAFile, "ca-file", "", "A PEM `file` with the CA of an HTTPS metadata service (default: the system's).")
-	flags.DurationVar(&given.ServiceTimeout, "service-timeout", 0, "The time limit for the metadata service (default "+defaults.ServiceTimeout.String()+").")
+	flags.StringVar(&given.SearchOrder, "search-order", "",
+		"The `sources` to ask, in order (default "+defaults.SearchOrder+").")
+	flags.StringVar(&given.ConfigDrive, "config-drive", "",
+		"The `path` of a device, an image or a folder (default: the disk labelled config-2).")
+	flags.StringVar(&given.ServiceURL, "service-url", "",
+		"The metadata service's base `URL` (default "+defaults.ServiceURL+").")
+	flags.StringVar(&given.CAFile, "ca-file", "",
+		"A PEM `file` with the CA of an HTTPS metadata service (default: the system's).")
+	flags.DurationVar(&given.ServiceTimeout, "service-timeout", 0,
+		"The time limit for the metadata service (default "+defaults.ServiceTimeout.String()+").")
 	format := addOutputFlag(flags)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -43,6 +49,7 @@ func newMetadataCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+
 		identity, err := metadata.Read(cmd.Context(), overrideMetadata(settings, given))
 		if err != nil {
 			return err
@@ -61,7 +68,7 @@ func checkMetadataFlags(cmd *cobra.Command, given config.Metadata) error {
 		return err
 	}
 	if given.ServiceTimeout < 0 {
-		return usagef("--service-timeout is %s: give a positive duration", given.ServiceTimeout)
+		return notPositive("service-timeout", given.ServiceTimeout)
 	}
 	if err := metadata.CheckSearchOrder(given.SearchOrder); given.SearchOrder != "" && err != nil {
 		return usagef("--search-order: %w", err)
@@ -77,18 +84,20 @@ func loadMetadataSettings(file string, warnings io.Writer) (config.Metadata, err
 	if _, err := os.Stat(file); err != nil {
 		return config.Metadata{}, fmt.Errorf("--cloud-config: %w", err)
 	}
+
 	loaded, err := config.LoadWithoutCredential([]string{file})
 	if err != nil {
 		return config.Metadata{}, err
 	}
+
 	for _, warning := range loaded.Warnings {
 		fmt.Fprintf(warnings, "warning: %s\n", warning)
 	}
 	return loaded.Metadata, nil
 }
 
-// overrideMetadata puts the flags over the settings. Whoever names a drive asks about that drive, and would be
-// misled if its failure were covered by the service's answer about this machine; likewise for a URL.
+// overrideMetadata puts the flags over the settings. A drive or a URL that is named becomes the only source. If it
+// fails, the user must see that, and not the answer of another source about this machine.
 func overrideMetadata(settings, given config.Metadata) config.Metadata {
 	var named []string
 	if given.ConfigDrive != "" {
@@ -97,6 +106,7 @@ func overrideMetadata(settings, given config.Metadata) config.Metadata {
 	if given.ServiceURL != "" {
 		named = append(named, metadata.SourceService)
 	}
+
 	settings.SearchOrder = cmp.Or(given.SearchOrder, strings.Join(named, ","), settings.SearchOrder)
 	settings.ConfigDrive = cmp.Or(given.ConfigDrive, settings.ConfigDrive)
 	settings.ServiceURL = cmp.Or(given.ServiceURL, settings.ServiceURL)
@@ -106,29 +116,27 @@ func overrideMetadata(settings, given config.Metadata) config.Metadata {
 }
 
 func printIdentity(w io.Writer, identity metadata.Identity) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	row := func(cells ...string) {
-		for i, cell := range cells {
-			if strings.ContainsFunc(cell, func(c rune) bool { return !strconv.IsPrint(c) }) {
+	rows := [][]string{
+		{"UUID:", identity.UUID},
+		{"Name:", identity.Name},
+		{"Availability zone:", identity.AvailabilityZone},
+		{"Source:", identity.Source},
+	}
+	if len(identity.Devices) > 0 {
+		rows = append(rows, nil, []string{"DEVICE", "BUS", "ADDRESS", "SERIAL", "TAGS"})
+	}
+
+	for _, d := range identity.Devices {
+		rows = append(rows, []string{d.Type, d.Bus, d.Address, d.Serial, strings.Join(d.Tags, ",")})
+	}
+
+	for _, row := range rows {
+		for i, cell := range row {
+			if hasUnprintable(cell) {
 				cell = strconv.Quote(cell)
 			}
-			cells[i] = cmp.Or(cell, "-")
+			row[i] = cmp.Or(cell, "-")
 		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	row("UUID:", identity.UUID)
-	row("Name:", identity.Name)
-	row("Availability zone:", identity.AvailabilityZone)
-	row("Source:", identity.Source)
-	if len(identity.Devices) > 0 {
-		row()
-		row("DEVICE", "BUS", "ADDRESS", "SERIAL", "TAGS")
-	}
-	for _, d := range identity.Devices {
-		row(d.Type, d.Bus, d.Address, d.Serial, strings.Join(d.Tags, ","))
-	}
-	if err := table.Flush(); err != nil {
-		return fmt.Errorf("write the result: %w", err)
-	}
-	return nil
+	return table.Write(w, rows)
 }

@@ -5,32 +5,24 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 )
 
-func TestMetadataCommand(t *testing.T) {
+func TestMetadataReadsTheSourcesThatItsFlagsName(t *testing.T) {
 	const driveID, serviceID = "6f1c2a9e-3b47-4d58-9a10-7c5e8d2b4f61", "11111111-2222-4333-8444-555555555555"
 	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `{"uuid": "`+serviceID+`"}`)
 	}))
 	defer service.Close()
+
 	drive, empty := t.TempDir(), t.TempDir()
 	conf := filepath.Join(drive, "cloud.conf")
-	if err := os.MkdirAll(drive+"/openstack/latest", 0o700); err != nil {
-		t.Fatal(err)
-	}
-	for name, text := range map[string]string{
-		conf: "[Metadata]\nservice-url=" + service.URL + "\nconfig-drive=" + drive + "\n",
-		drive + "/openstack/latest/meta_data.json": `{"uuid": "` + driveID + `", "availability_zone": "az-2", "name": "a\u001b[2J",
-			"devices": [{"type": "disk", "serial": "b2d7", "tags": ["x", "y"]}]}`,
-	} {
-		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
+	writeFile(t, conf, "[Metadata]\nservice-url="+service.URL+"\nconfig-drive="+drive+"\n")
+	writeFile(t, drive+"/openstack/latest/meta_data.json", `{"uuid": "`+driveID+`", "availability_zone": "az-2",
+		"name": "a\u001b[2J", "devices": [{"type": "disk", "serial": "b2d7", "tags": ["x", "y"]}]}`)
+
 	// The file keeps every run away from this machine's disks and from the default URL.
 	run := func(args ...string) (stdout, stderr string, status int) {
 		var out, errOut strings.Builder
@@ -44,24 +36,30 @@ func TestMetadataCommand(t *testing.T) {
 		string(got["uuid"]) != `"`+driveID+`"` || string(got["availability_zone"]) != `"az-2"` {
 		t.Errorf("status %d, output %s, standard error %s", status, stdout, stderr)
 	}
+
 	for _, c := range []struct {
 		args   []string
 		status int
 		want   string
 	}{
-		{nil, exitOK, `"a\x1b[2J"`},
-		{nil, exitOK, "b2d7    x,y"},
-		{[]string{"--search-order", "metadataService,configDrive"}, exitOK, serviceID},
-		{[]string{"--service-url", service.URL}, exitOK, serviceID},
-		{[]string{"--config-drive", empty}, exitFailed, "no folder named openstack"},
-		{[]string{"--config-drive", empty, "--service-url", service.URL}, exitOK, serviceID},
-		{[]string{"--config-drive", empty, "--cloud-config", conf + ".missing"}, exitFailed, "cloud.conf.missing"},
-		{[]string{"--config-drive", ""}, exitUsage, "--config-drive is empty"},
-		{[]string{"--search-order", "configdrive"}, exitUsage, "neither configDrive nor metadataService"},
-		{[]string{"--service-timeout", "-1s"}, exitUsage, "positive duration"},
+		{args: nil, status: exitOK, want: `"a\x1b[2J"`},
+		{args: nil, status: exitOK, want: "b2d7    x,y"},
+		{args: []string{"--search-order", "metadataService,configDrive"}, status: exitOK, want: serviceID},
+		{args: []string{"--service-url", service.URL}, status: exitOK, want: serviceID},
+		{args: []string{"--config-drive", empty}, status: exitFailed, want: "no folder named openstack"},
+		{args: []string{"--config-drive", empty, "--service-url", service.URL}, status: exitOK, want: serviceID},
+		{
+			args:   []string{"--config-drive", empty, "--cloud-config", conf + ".missing"},
+			status: exitFailed,
+			want:   "cloud.conf.missing",
+		},
+		{args: []string{"--config-drive", ""}, status: exitUsage, want: "--config-drive is empty"},
+		{args: []string{"--search-order", "configdrive"}, status: exitUsage, want: "neither configDrive nor metadataService"},
+		{args: []string{"--service-timeout", "-1s"}, status: exitUsage, want: "positive duration"},
 	} {
 		stdout, stderr, status := run(c.args...)
-		if status != c.status || !strings.Contains(stdout+stderr, c.want) || status != exitOK && stdout != "" {
+		printedDespiteFailure := status != exitOK && stdout != ""
+		if status != c.status || !strings.Contains(stdout+stderr, c.want) || printedDespiteFailure {
 			t.Errorf("%v: status %d, want %d and %q in:\n%s%s", c.args, status, c.status, c.want, stdout, stderr)
 		}
 	}

@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
-	"text/tabwriter"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -58,7 +55,7 @@ const outputYAML specFormat = "yaml"
 func addSpecOutputFlag(cmd *cobra.Command, usage string) *specFormat {
 	format := specFormat(outputTable)
 	cmd.Flags().VarP(&format, "output", "o", usage)
-	formats := cobra.FixedCompletions([]string{string(outputTable), string(outputJSON), string(outputYAML)}, cobra.ShellCompDirectiveNoFileComp)
+	formats := completeWith(string(outputTable), string(outputJSON), string(outputYAML))
 	_ = cmd.RegisterFlagCompletionFunc("output", formats) // fails only for an unknown flag
 	return &format
 }
@@ -67,39 +64,13 @@ func (f *specFormat) String() string { return string(*f) }
 func (f *specFormat) Type() string   { return "format" }
 
 func (f *specFormat) Set(value string) error {
-	if specFormat(value) != outputYAML && new(outputFormat).Set(value) != nil {
+	switch format := specFormat(value); format {
+	case specFormat(outputTable), specFormat(outputJSON), outputYAML:
+		*f = format
+		return nil
+	default:
 		return errors.New("use table, yaml or json")
 	}
-	*f = specFormat(value)
-	return nil
-}
-
-// plain keeps a name from the cloud from steering the terminal or breaking a table.
-func plain(text string) string {
-	return strings.Map(func(c rune) rune {
-		if unicode.IsControl(c) {
-			return '?'
-		}
-		return c
-	}, text)
-}
-
-func printTable(w io.Writer, rows [][]string) error {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for _, cell := range row {
-			fmt.Fprint(table, plain(cell), "\t")
-		}
-		fmt.Fprintln(table)
-	}
-	_ = table.Flush() // into memory
-	for line := range strings.Lines(text.String()) {
-		if _, err := fmt.Fprintln(w, strings.TrimRight(line, " \n")); err != nil {
-			return fmt.Errorf("write the result: %w", err)
-		}
-	}
-	return nil
 }
 
 // terminalOf returns the descriptor of a writer, and whether that is a terminal which takes escape sequences.

@@ -34,15 +34,17 @@ func newPlanCommand() *cobra.Command {
 		Args: func(cmd *cobra.Command, args []string) error {
 			// A DaemonSet's arguments start with the program, and a chart's template may leave an empty one.
 			return noArgs(cmd, slices.DeleteFunc(slices.Clone(args), func(arg string) bool {
-				return arg == "" || filepath.Base(arg) == "openstack-cloud-controller-manager"
+				return arg == "" || filepath.Base(arg) == peerController
 			}))
 		},
 	}
+
 	flags, err := controller.NewFlags()
 	if err != nil {
 		cmd.RunE = func(*cobra.Command, []string) error { return err }
 		return cmd
 	}
+
 	addPlanFlags(cmd.Flags(), flags)
 	kubeContext := cmd.Flags().String("context", "", "The context of the kubeconfig to use, instead of its current one.")
 	format := addOutputFlag(cmd.Flags())
@@ -56,7 +58,7 @@ func newPlanCommand() *cobra.Command {
 	return cmd
 }
 
-// addPlanFlags adds all of the controller's flags, and hides those without an effect on a plan.
+// addPlanFlags adds all of the controller's flags, and hides those that have no effect on a plan.
 func addPlanFlags(set *pflag.FlagSet, flags *controller.Flags) {
 	shown := strings.Fields("cloud-config os-cloud kubeconfig master cluster-name cluster-id cluster-cidr " +
 		"configure-cloud-routes controllers drain-time user-agent v")
@@ -65,8 +67,10 @@ func addPlanFlags(set *pflag.FlagSet, flags *controller.Flags) {
 		set.AddFlagSet(section)
 	}
 	set.VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(shown, flag.Name) })
-	set.Lookup("kubeconfig").Usage = "A kubeconfig file. Without it: KUBECONFIG, ~/.kube/config, or the pod's service account."
-	set.Lookup("controllers").Usage = "The controllers that would run: cloud-node, cloud-node-lifecycle, route, service. '*' is all, '-NAME' leaves one out."
+	set.Lookup("kubeconfig").Usage = "A kubeconfig file. " +
+		"Without it: KUBECONFIG, ~/.kube/config, or the pod's service account."
+	set.Lookup("controllers").Usage = "The controllers that would run: " +
+		"cloud-node, cloud-node-lifecycle, route, service. '*' is all, '-NAME' leaves one out."
 	set.Lookup("v").Usage = "From 4, the log is shown; from 6, with each request."
 }
 
@@ -77,6 +81,7 @@ func makePlan(cmd *cobra.Command, flags *controller.Flags, kubeContext string) (
 	if err := flags.Validate(); err != nil {
 		return nil, usageError{err}
 	}
+
 	log, err := flags.StartLogging()
 	if err != nil {
 		return nil, usageError{err}
@@ -84,6 +89,7 @@ func makePlan(cmd *cobra.Command, flags *controller.Flags, kubeContext string) (
 	if !log.Enabled(cmd.Context(), slog.LevelDebug) {
 		log = slog.New(slog.DiscardHandler) // the report has the warnings
 	}
+
 	cluster, err := findCluster(flags.Stock.Generic.ClientConnection.Kubeconfig, kubeContext, flags.Stock.Master)
 	if err != nil {
 		return nil, err
@@ -99,7 +105,8 @@ var podVariable = regexp.MustCompile(`\$\([A-Za-z_][A-Za-z0-9_]*\)`)
 func checkExpanded(set *pflag.FlagSet) (err error) {
 	set.Visit(func(flag *pflag.Flag) {
 		if variable := podVariable.FindString(flag.Value.String()); variable != "" {
-			err = usagef("--%s holds %s: put in the value that this variable has in the controller's pod", flag.Name, variable)
+			err = usagef("--%s holds %s", flag.Name, variable).
+				withFix("put in the value that this variable has in the controller's pod")
 		}
 	})
 	return err

@@ -11,18 +11,20 @@ import (
 	"golang.org/x/term"
 
 	"cleat/internal/graph"
+	"cleat/internal/table"
 )
 
 // progress shows tasks as they start and end. On a terminal those that run are redrawn below those that have ended.
 type progress struct {
 	w io.Writer
-	// size is nil in a log.
+	// size returns that of the terminal. It is nil if the output is no terminal.
 	size func() (columns, rows int)
 	stop func()
 
 	mu      sync.Mutex
 	running []runningTask
-	drawn   int
+	// drawn is how many lines of running tasks are on the screen.
+	drawn int
 }
 
 type runningTask struct {
@@ -48,9 +50,14 @@ func newLiveProgress(w io.Writer, size func() (columns, rows int)) *progress {
 	p := &progress{w: w, size: size}
 	quit := make(chan struct{})
 	var ticking sync.WaitGroup
-	p.stop = func() { close(quit); ticking.Wait() }
+	p.stop = func() {
+		close(quit)
+		ticking.Wait()
+	}
+
 	ticking.Go(func() {
-		for ticks := time.Tick(time.Second); ; {
+		ticks := time.Tick(time.Second)
+		for {
 			select {
 			case <-quit:
 				return
@@ -67,23 +74,42 @@ func newLiveProgress(w io.Writer, size func() (columns, rows int)) *progress {
 func (p *progress) report(event graph.Event) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	name, took := plain(event.Task), event.Took.Round(100*time.Millisecond)
-	switch now := time.Now().Format(time.TimeOnly); {
-	case p.size == nil && !event.Done:
-		fmt.Fprintf(p.w, "%s start   %s\n", now, name)
-	case p.size == nil:
-		outcome := map[bool]string{true: "done", false: "FAILED"}[event.Err == nil]
-		if event.Interrupted {
-			outcome = "stopped"
-		}
-		fmt.Fprintf(p.w, "%s %-7s %s (%s)\n", now, outcome, name, took)
-	case !event.Done:
-		p.running = append(p.running, runningTask{name, time.Now()})
-		p.redraw("")
-	default:
-		p.running = slices.DeleteFunc(p.running, func(task runningTask) bool { return task.name == name })
-		p.redraw(fmt.Sprintf("%s %s (%s)\n", map[bool]string{true: "✓", false: "✗"}[event.Err == nil], name, took))
+
+	name, took := table.Printable(event.Task), event.Took.Round(100*time.Millisecond)
+	if p.size == nil {
+		p.log(event, name, took)
+		return
 	}
+	if !event.Done {
+		p.running = append(p.running, runningTask{name: name, since: time.Now()})
+		p.redraw("")
+		return
+	}
+
+	mark := "✓"
+	if event.Err != nil {
+		mark = "✗"
+	}
+	p.running = slices.DeleteFunc(p.running, func(task runningTask) bool { return task.name == name })
+	p.redraw(fmt.Sprintf("%s %s (%s)\n", mark, name, took))
+}
+
+// log writes one line for an event, which is all that is shown without a terminal.
+func (p *progress) log(event graph.Event, name string, took time.Duration) {
+	now := time.Now().Format(time.TimeOnly)
+	if !event.Done {
+		fmt.Fprintf(p.w, "%s start   %s\n", now, name)
+		return
+	}
+
+	outcome := "done"
+	switch {
+	case event.Interrupted:
+		outcome = "stopped"
+	case event.Err != nil:
+		outcome = "FAILED"
+	}
+	fmt.Fprintf(p.w, "%s %-7s %s (%s)\n", now, outcome, name, took)
 }
 
 // redraw replaces the list of running tasks, and first writes a line that stays.
@@ -92,6 +118,7 @@ func (p *progress) redraw(lasting string) {
 	if p.drawn > 0 {
 		fmt.Fprintf(&text, "\x1b[%dF\x1b[J", p.drawn)
 	}
+
 	text.WriteString(lasting)
 	// The cursor cannot return over a line that has wrapped or scrolled away.
 	columns, rows := p.size()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"cleat/internal/fault"
 	"cleat/internal/sim"
 )
 
@@ -28,10 +29,12 @@ func newSimCommand() *cobra.Command {
 		Args:    noArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return serveSim(cmd, listen, profile) },
 	}
-	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:0", "Loopback address and port to serve on; port 0 picks a free one.")
-	cmd.Flags().StringVar(&profile, "profile", "amphora", "Kind of cloud to be: "+strings.Join(simProfileNames(), ", ")+".")
-	choices := cobra.FixedCompletions(simProfileNames(), cobra.ShellCompDirectiveNoFileComp)
-	_ = cmd.RegisterFlagCompletionFunc("profile", choices) // fails only for an unknown flag
+
+	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:0",
+		"Loopback address and port to serve on; port 0 picks a free one.")
+	profiles := simProfileNames()
+	cmd.Flags().StringVar(&profile, "profile", "amphora", "Kind of cloud to be: "+strings.Join(profiles, ", ")+".")
+	_ = cmd.RegisterFlagCompletionFunc("profile", completeWith(profiles...)) // fails only for an unknown flag
 	return cmd
 }
 
@@ -52,8 +55,8 @@ func loopbackAddress(listen string) (netip.AddrPort, error) {
 	}
 	address, err := netip.ParseAddrPort(literal)
 	if err != nil || !address.Addr().IsLoopback() {
-		return address, usagef("--listen %q is not a loopback address with a port, such as 127.0.0.1:5000 or [::1]:5000; "+
-			"the simulator's password is public, so it serves this machine only", listen)
+		return address, usagef("--listen %q is not a loopback address with a port, "+
+			"such as 127.0.0.1:5000 or [::1]:5000; the simulator's password is public, so it serves this machine only", listen)
 	}
 	return address, nil
 }
@@ -61,31 +64,37 @@ func loopbackAddress(listen string) (netip.AddrPort, error) {
 func serveSim(cmd *cobra.Command, listen, profile string) error {
 	opts, known := simProfiles()[profile]
 	if !known {
-		return usagef("--profile %q is not a kind of simulated cloud; choose one of %s", profile, strings.Join(simProfileNames(), ", "))
+		return usageError{fault.Errorf("--profile %q is not a kind of simulated cloud", profile).
+			WithChoices(simProfileNames()...)}
 	}
+
 	opts.NoRequestLog = true
 	address, err := loopbackAddress(listen)
 	if err != nil {
 		return err
 	}
+
 	listener, err := net.Listen("tcp", address.String())
 	if err != nil {
-		return fmt.Errorf("serve the simulated cloud: %w; choose another address with --listen", err)
+		return fault.Errorf("serve the simulated cloud: %w", err).WithFix("choose another address with --listen")
 	}
 	defer listener.Close()
 
-	cloud, baseURL := sim.New(opts), "http://"+listener.Addr().String()
+	cloud := sim.New(opts)
+	baseURL := "http://" + listener.Addr().String()
 	for i := 1; i <= 3; i++ {
 		server := cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", i), Zone: fmt.Sprint("az", i)})
 		fmt.Fprintf(cmd.ErrOrStderr(), "server %s  %s  %s  %s\n", server.Name, server.ID, server.Zone, server.FixedIPs[0])
 	}
+
 	if _, err := fmt.Fprint(cmd.OutOrStdout(), cloud.CloudConf(baseURL)); err != nil {
 		return fmt.Errorf("write the configuration: %w", err)
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "Serving a simulated OpenStack at %s until interrupted.\n", sim.AuthURL(baseURL))
 
 	server := &http.Server{Handler: cloud, ReadHeaderTimeout: 10 * time.Second}
-	defer context.AfterFunc(cmd.Context(), func() { server.Close() })()
+	stopWatching := context.AfterFunc(cmd.Context(), func() { server.Close() })
+	defer stopWatching()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serve the simulated cloud: %w", err)
 	}

@@ -17,7 +17,9 @@ func TestSimListensOnLoopbackOnly(t *testing.T) {
 		"localhost.invalid:5000": "", "127.0.0.1": "", "127.0.0.1:70000": "",
 	} {
 		address, err := loopbackAddress(listen)
-		if want == "" && !errors.As(err, new(usageError)) || want != "" && (err != nil || address.String() != want) {
+		refusedAsWanted := want == "" && errors.As(err, new(usageError))
+		acceptedAsWanted := want != "" && err == nil && address.String() == want
+		if !refusedAsWanted && !acceptedAsWanted {
 			t.Errorf("--listen %q gives %v, %v; want %q, or a usage error for none", listen, address, err, want)
 		}
 	}
@@ -56,10 +58,15 @@ func loginToSim(t *testing.T, args ...string) string {
 	}()
 
 	settings := map[string]string{}
-	for lines := bufio.NewScanner(output); settings["floating-network-id"] == "" && lines.Scan(); {
+	lines := bufio.NewScanner(output)
+	for lines.Scan() {
 		key, value, _ := strings.Cut(lines.Text(), "=")
 		settings[key] = value
+		if key == "floating-network-id" { // the last line
+			break
+		}
 	}
+
 	response, err := http.Post(settings["auth-url"]+"/auth/tokens", "application/json", strings.NewReader(
 		`{"auth": {"identity": {"methods": ["password"], "password": {"user": {"name": "`+settings["username"]+
 			`", "password": "`+settings["password"]+`", "domain": {"name": "`+settings["domain-name"]+`"}}}},
@@ -67,13 +74,16 @@ func loginToSim(t *testing.T, args ...string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
+
 	answer, err := io.ReadAll(response.Body)
 	response.Body.Close()
 	if err != nil || response.StatusCode != http.StatusCreated {
 		t.Errorf("the login got %s, %v", response.Status, err)
 	}
+
 	interrupt()
-	if err := <-done; err != nil {
+	err = <-done
+	if err != nil {
 		t.Errorf("after an interrupt: %v", err)
 	}
 	return string(answer)

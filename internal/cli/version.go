@@ -23,6 +23,13 @@ func buildVersion() string {
 	return "devel"
 }
 
+// versionReport is the JSON that "version" prints.
+type versionReport struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
 func newVersionCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "version",
@@ -30,13 +37,10 @@ func newVersionCommand() *cobra.Command {
 		Example: "  cleat version\n  cleat version -o json",
 		Args:    noArgs,
 	}
+
 	format := addOutputFlag(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		build := struct {
-			Version  string `json:"version"`
-			Go       string `json:"go"`
-			Platform string `json:"platform"`
-		}{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+		build := versionReport{Version: buildVersion(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 		if *format == outputJSON {
 			return printJSON(cmd.OutOrStdout(), build)
 		}

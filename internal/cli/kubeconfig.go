@@ -2,13 +2,13 @@ package cli
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"cleat/internal/fault"
 )
 
 const clusterTimeout = time.Minute
@@ -21,10 +21,11 @@ func findCluster(path, context, server string) (*rest.Config, error) {
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: context, ClusterInfo: clientcmdapi.Cluster{Server: server}}
 	cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no Kubernetes cluster is configured: set --kubeconfig or KUBECONFIG, and --context if the file has no current one")
+		return nil, fault.Errorf("no Kubernetes cluster is configured").
+			WithFix("set --kubeconfig or KUBECONFIG, and --context if the file has no current one")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read the kubeconfig: %w; check --kubeconfig, KUBECONFIG and --context", err)
+		return nil, fault.Errorf("read the kubeconfig: %w", err).WithFix("check --kubeconfig, KUBECONFIG and --context")
 	}
 	cluster.Timeout = cmp.Or(cluster.Timeout, clusterTimeout)
 	return cluster, nil
