@@ -10,8 +10,9 @@ import (
 	"io"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"cleat/internal/localkube"
-	"cleat/internal/sleep"
 )
 
 // Options say how to run the tour.
@@ -26,38 +27,45 @@ type Options struct {
 
 // Run gives the tour. It leaves no process or file behind.
 func Run(ctx context.Context, options Options) (err error) {
-	s := &stage{Options: options}
-	defer func() { err = errors.Join(err, s.clear()) }()
+	e := &environment{Options: options}
+	defer func() {
+		stopErr := e.shutDown()
+		err = errors.Join(err, stopErr)
+	}()
 
 	for i, step := range tour() {
-		fmt.Fprintf(s.Out, "%d. %s\n", i+1, step.title)
-		if err := step.run(s, ctx); err != nil {
+		fmt.Fprintf(e.Out, "%d. %s\n", i+1, step.title)
+		if err := step.run(e, ctx); err != nil {
 			if ctx.Err() != nil {
 				return errors.New("the tour was interrupted")
 			}
 			return fmt.Errorf("step %d of the tour: %w", i+1, err)
 		}
 	}
+
 	if !options.Keep {
-		fmt.Fprintln(s.Out, "\nDone. To look around with kubectl, run `cleat demo --keep`.")
+		fmt.Fprintln(e.Out, "\nDone. To look around with kubectl, run `cleat demo --keep`.")
 		return nil
 	}
-	return s.stay(ctx)
+	return e.keepRunning(ctx)
 }
 
-func (s *stage) stay(ctx context.Context) error {
-	fmt.Fprintf(s.Out, "\nEverything stays up until you press Ctrl-C. In another terminal:\n\n"+
+// keepRunning keeps everything running until the context ends. It fails if one of cleat's programs ends first.
+func (e *environment) keepRunning(ctx context.Context) error {
+	fmt.Fprintf(e.Out, "\nEverything stays up until you press Ctrl-C. In another terminal:\n\n"+
 		"   export KUBECONFIG=%s\n   kubectl get nodes,services -o wide\n"+
 		"   kubectl create service loadbalancer shop --tcp=443\n   tail -f %s\n"+
 		"   %[3]s plan --cloud-config %[4]s --cluster-name demo\n"+
 		"   %[3]s doctor --cloud-config %[4]s --cluster-name demo --kubeconfig \"$KUBECONFIG\"\n",
-		shellWord(s.kube.Kubeconfig), shellWord(s.logPath("controller")), shellWord(s.Cleat), shellWord(s.configPath()))
-	for s.ended() == nil {
-		if sleep.For(ctx, pollInterval) != nil {
-			return nil
-		}
+		shellQuote(e.kube.Kubeconfig), shellQuote(e.logPath("controller")), shellQuote(e.Cleat), shellQuote(e.configPath()))
+
+	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
+		return false, e.exitError()
+	})
+	if wait.Interrupted(err) {
+		return nil
 	}
-	return s.ended()
+	return err
 }
 
-func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

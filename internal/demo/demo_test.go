@@ -39,10 +39,12 @@ func startDemo(t *testing.T, flags ...string) (process *child.Process, temp stri
 	if err != nil {
 		t.Fatal(err)
 	}
+
 	temp = t.TempDir()
 	cmd := exec.Command(self, append([]string{"demo"}, flags...)...)
 	cmd.Env = append(os.Environ(), "TMPDIR="+temp, "OS_CLOUD=the-users-own")
-	if process, err = child.Start(cmd, filepath.Join(t.TempDir(), "output")); err != nil {
+	process, err = child.Start(cmd, filepath.Join(t.TempDir(), "output"))
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(process.Kill)
@@ -71,25 +73,29 @@ func wantNothingLeft(t *testing.T, process *child.Process, temp string) {
 	if left, err := os.ReadDir(temp); err != nil || len(left) > 0 {
 		t.Errorf("left behind: %v (%v)", left, err)
 	}
-	if conn, err := net.Dial("tcp", awaitLine(t, process, `Kubernetes is at https://(.*)\n`)); err == nil {
+	address := awaitLine(t, process, `Kubernetes is at https://(.*)\n`)
+	if conn, err := net.Dial("tcp", address); err == nil {
 		conn.Close()
 		t.Error("the API server still listens")
 	}
 }
 
-func TestTour(t *testing.T) {
+func TestTheTourShowsEveryStepAndLeavesNothing(t *testing.T) {
+	t.Parallel()
 	process, temp := startDemo(t)
 	<-process.Done()
 	if err := process.Stop(time.Minute); err != nil {
 		t.Fatal(err)
 	}
+
 	for _, line := range []string{
 		`(worker-2 is server vm-birch: 10\.0\.\d+\.\d+, m1.small, zone az2)`,
 		`(web has floating IP 198\.18\.\d+\.\d+, on a load balancer with 2 members)`,
 		`(web now has 3 members; logins needed: 1)\n`,
 		`(old credential is deleted\n +api has floating IP)`,
 		`(floating IP of api are gone)`,
-		`(data is 10 GiB, in zone az2\n +attached to worker-2\n +grown to 20 GiB while attached\n +detached and deleted)`,
+		`(data is 10 GiB, in zone az2\n +attached to worker-2\n +grown to 20 GiB while attached\n` +
+			` +detached and deleted)`,
 	} {
 		awaitLine(t, process, line)
 	}
@@ -97,21 +103,28 @@ func TestTour(t *testing.T) {
 }
 
 func TestKeepStaysUpUntilInterrupted(t *testing.T) {
+	t.Parallel()
 	process, temp := startDemo(t, "--keep")
 	config, err := clientcmd.BuildConfigFromFlags("", awaitLine(t, process, `export KUBECONFIG='(.*)'\n`))
 	if err != nil {
 		t.Fatal(err)
 	}
-	web, err := kubernetes.NewForConfigOrDie(config).CoreV1().Services("default").Get(t.Context(), "web", metav1.GetOptions{})
+
+	services := kubernetes.NewForConfigOrDie(config).CoreV1().Services("default")
+	web, err := services.Get(t.Context(), "web", metav1.GetOptions{})
 	if err != nil || len(web.Status.LoadBalancer.Ingress) != 1 {
 		t.Errorf("Service web is %v, %v; want it with its address", web, err)
 	}
+
+	export := awaitLine(t, process, `(export KUBECONFIG=.*\n)`)
 	for _, name := range []string{"plan", "doctor"} {
-		script := awaitLine(t, process, `(export KUBECONFIG=.*\n)`) + awaitLine(t, process, `(.* `+name+` --cloud-config .*)\n`)
-		if out, err := exec.CommandContext(t.Context(), "sh", "-c", script).CombinedOutput(); err != nil || strings.Contains(string(out), "Rename") {
+		script := export + awaitLine(t, process, `(.* `+name+` --cloud-config .*)\n`)
+		out, err := exec.CommandContext(t.Context(), "sh", "-c", script).CombinedOutput()
+		if err != nil || strings.Contains(string(out), "Rename") {
 			t.Errorf("%s: %v\n%s", script, err, out)
 		}
 	}
+
 	if err := process.Stop(time.Minute); err != nil {
 		t.Error(err)
 	}
@@ -119,6 +132,7 @@ func TestKeepStaysUpUntilInterrupted(t *testing.T) {
 }
 
 func TestTourFailsWithItsController(t *testing.T) {
+	t.Parallel()
 	err := demo.Run(t.Context(), demo.Options{Cleat: "false", Kube: kubetest.Programs(t), Out: io.Discard})
 	if err == nil || !strings.Contains(err.Error(), "false ended (exit status 1)") {
 		t.Errorf("Run = %v, want how the controller ended", err)

@@ -21,7 +21,7 @@ const (
 
 // claim is a volume that a pod on one Node needs. Its methods call the driver as the sidecars do.
 type claim struct {
-	*stage
+	*environment
 	driver spec.ControllerClient
 	access *spec.VolumeCapability
 
@@ -29,27 +29,33 @@ type claim struct {
 	volumeID             string
 }
 
-func (s *stage) useVolume(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (e *environment) useVolume(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	node, err := s.kube.Client.CoreV1().Nodes().Get(ctx, "worker-2", metav1.GetOptions{})
+	node, err := e.kube.Client.CoreV1().Nodes().Get(ctx, "worker-2", metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("read Node worker-2: %w", err)
 	}
-	conn, err := grpc.NewClient(s.driverAddress, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+
+	plainText := grpc.WithTransportCredentials(insecure.NewCredentials())
+	conn, err := grpc.NewClient(e.driverAddress, plainText, grpc.WithNoProxy())
 	if err != nil {
 		return fmt.Errorf("connect to the volume driver: %w", err)
 	}
 	defer conn.Close()
 
 	c := &claim{
-		stage: s, driver: spec.NewControllerClient(conn),
-		node: node.Name, serverID: strings.TrimPrefix(node.Spec.ProviderID, "openstack:///"), zone: node.Labels[corev1.LabelTopologyZone],
+		environment: e,
+		driver:      spec.NewControllerClient(conn),
+		node:        node.Name,
+		serverID:    strings.TrimPrefix(node.Spec.ProviderID, "openstack:///"),
+		zone:        node.Labels[corev1.LabelTopologyZone],
 		access: &spec.VolumeCapability{
 			AccessType: &spec.VolumeCapability_Mount{Mount: &spec.VolumeCapability_MountVolume{}},
 			AccessMode: &spec.VolumeCapability_AccessMode{Mode: spec.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
 		},
 	}
+
 	for _, call := range []func(context.Context) error{c.create, c.attach, c.grow, c.release} {
 		if err := call(ctx); err != nil {
 			return err
@@ -61,12 +67,15 @@ func (s *stage) useVolume(ctx context.Context) error {
 func (c *claim) create(ctx context.Context) error {
 	zone := []*spec.Topology{{Segments: map[string]string{zoneKey: c.zone}}}
 	created, err := c.driver.CreateVolume(ctx, &spec.CreateVolumeRequest{
-		Name: "data", CapacityRange: &spec.CapacityRange{RequiredBytes: 10 * gib}, VolumeCapabilities: []*spec.VolumeCapability{c.access},
+		Name:                      "data",
+		CapacityRange:             &spec.CapacityRange{RequiredBytes: 10 * gib},
+		VolumeCapabilities:        []*spec.VolumeCapability{c.access},
 		AccessibilityRequirements: &spec.TopologyRequirement{Requisite: zone, Preferred: zone},
 	})
 	if err != nil {
 		return fmt.Errorf("create the volume: %w", err)
 	}
+
 	c.volumeID = created.GetVolume().GetVolumeId()
 	volumes := c.cloud.Volumes()
 	if len(volumes) != 1 || volumes[0].ID != c.volumeID {
@@ -98,7 +107,10 @@ func (c *claim) grow(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("grow the volume: %w", err)
 	}
-	err = c.await(ctx, "the server's disk to grow", func() (bool, error) { return c.cloud.AttachedBytes(c.serverID)[c.volumeID] == size, nil })
+
+	err = c.await(ctx, "the server's disk to grow", func() (bool, error) {
+		return c.cloud.AttachedBytes(c.serverID)[c.volumeID] == size, nil
+	})
 	if err == nil {
 		c.sayf("grown to %d GiB while attached", size/gib)
 	}
@@ -106,13 +118,17 @@ func (c *claim) grow(ctx context.Context) error {
 }
 
 func (c *claim) release(ctx context.Context) error {
-	_, err := c.driver.ControllerUnpublishVolume(ctx, &spec.ControllerUnpublishVolumeRequest{VolumeId: c.volumeID, NodeId: c.serverID})
+	_, err := c.driver.ControllerUnpublishVolume(ctx, &spec.ControllerUnpublishVolumeRequest{
+		VolumeId: c.volumeID,
+		NodeId:   c.serverID,
+	})
 	if err != nil {
 		return fmt.Errorf("detach the volume: %w", err)
 	}
 	if _, err = c.driver.DeleteVolume(ctx, &spec.DeleteVolumeRequest{VolumeId: c.volumeID}); err != nil {
 		return fmt.Errorf("delete the volume: %w", err)
 	}
+
 	err = c.await(ctx, "the volume to go", func() (bool, error) { return len(c.cloud.Volumes()) == 0, nil })
 	if err == nil {
 		c.sayf("detached and deleted")

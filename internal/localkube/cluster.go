@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -57,20 +58,30 @@ type Cluster struct {
 func Start(ctx context.Context, programs Programs) (*Cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	for attempt := 1; ; attempt++ {
-		dir, err := os.MkdirTemp("", "cleat-kube-")
-		if err != nil {
-			return nil, fmt.Errorf("start Kubernetes: %w", err)
-		}
-		cluster := &Cluster{dir: dir}
-		if err = cluster.start(ctx, programs); err == nil {
-			return cluster, nil
-		}
-		err = errors.Join(err, cluster.Stop())
-		if !errors.Is(err, errPortTaken) || attempt == startAttempts {
-			return nil, fmt.Errorf("start Kubernetes: %w", err)
-		}
+
+	cluster, err := startOnce(ctx, programs)
+	for attempts := 1; errors.Is(err, errPortTaken) && attempts < startAttempts; attempts++ {
+		cluster, err = startOnce(ctx, programs)
 	}
+	if err != nil {
+		return nil, fmt.Errorf("start Kubernetes: %w", err)
+	}
+	return cluster, nil
+}
+
+// startOnce leaves no process or file behind if it fails.
+func startOnce(ctx context.Context, programs Programs) (*Cluster, error) {
+	dir, err := os.MkdirTemp("", "cleat-kube-")
+	if err != nil {
+		return nil, err
+	}
+
+	cluster := &Cluster{dir: dir}
+	if err := cluster.start(ctx, programs); err != nil {
+		stopErr := cluster.Stop()
+		return nil, errors.Join(err, stopErr)
+	}
+	return cluster, nil
 }
 
 // Stop ends the processes and removes their data, including every Kubeconfig.
@@ -89,20 +100,28 @@ func (c *Cluster) start(ctx context.Context, programs Programs) error {
 	if err != nil {
 		return err
 	}
-	etcd, peer := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
-	if err = c.writeCredentials("https://127.0.0.1:" + ports[2]); err != nil {
+	etcdURL, peerURL, apiPort := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1], ports[2]
+
+	if err := c.writeCredentials("https://127.0.0.1:" + apiPort); err != nil {
 		return err
 	}
-	err = c.run(programs.Etcd, "--data-dir=etcd", "--initial-cluster=default="+peer,
-		"--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
-		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer)
-	if err != nil {
+	if err := c.run(programs.Etcd, etcdFlags(etcdURL, peerURL)...); err != nil {
 		return err
 	}
-	if err = c.run(programs.APIServer, apiServerFlags(etcd, ports[2])...); err != nil {
+	if err := c.run(programs.APIServer, apiServerFlags(etcdURL, apiPort)...); err != nil {
 		return err
 	}
 	return c.awaitReady(ctx)
+}
+
+func etcdFlags(clientURL, peerURL string) []string {
+	return []string{
+		"--data-dir=etcd", "--initial-cluster=default=" + peerURL,
+		"--listen-client-urls=" + clientURL, "--advertise-client-urls=" + clientURL,
+		"--listen-peer-urls=" + peerURL, "--initial-advertise-peer-urls=" + peerURL,
+		// The data is deleted when the cluster stops, so no write needs to wait for the disk.
+		"--unsafe-no-fsync",
+	}
 }
 
 func apiServerFlags(etcd, port string) []string {
@@ -126,10 +145,12 @@ func (c *Cluster) writeCredentials(server string) error {
 	if err != nil {
 		return fmt.Errorf("make the server's certificate: %w", err)
 	}
+
 	accountsKey, err := keyutil.MakeEllipticPrivateKeyPEM()
 	if err != nil {
 		return fmt.Errorf("make the service account key: %w", err)
 	}
+
 	token := rand.Text()
 	for name, content := range map[string][]byte{
 		"server.crt":   serverCert,
@@ -141,6 +162,7 @@ func (c *Cluster) writeCredentials(server string) error {
 			return err
 		}
 	}
+
 	admin, err := newUser(filepath.Join(c.dir, "kubeconfig"), server, serverCert, token)
 	c.User = admin
 	return err
@@ -157,7 +179,14 @@ func newUser(path, server string, authority []byte, token string) (User, error) 
 	if err != nil {
 		return User{}, fmt.Errorf("write a kubeconfig: %w", err)
 	}
-	config := &rest.Config{Host: server, BearerToken: token, QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: authority}}
+
+	config := &rest.Config{
+		Host:            server,
+		BearerToken:     token,
+		QPS:             -1,
+		TLSClientConfig: rest.TLSClientConfig{CAData: authority},
+	}
+
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return User{}, fmt.Errorf("make a Kubernetes client: %w", err)
@@ -166,7 +195,8 @@ func newUser(path, server string, authority []byte, token string) (User, error) 
 }
 
 func (c *Cluster) run(program string, flags ...string) error {
-	cmd := exec.Command(program, flags...) //nolint:gosec,noctx // The caller chose the program, which outlives the context.
+	//nolint:gosec,noctx // The caller chose the program, which outlives the context.
+	cmd := exec.Command(program, flags...)
 	cmd.Dir = c.dir
 	cmd.Env = []string{} // etcd reads ETCD_* as flags, and both would honour a proxy
 	process, err := child.Start(cmd, filepath.Join(c.dir, filepath.Base(program)+".log"))
@@ -178,36 +208,45 @@ func (c *Cluster) run(program string, flags ...string) error {
 }
 
 func (c *Cluster) awaitReady(ctx context.Context) error {
-	for {
-		for _, process := range c.processes {
-			if err := process.Err(); err != nil {
-				return explainExit(process, err)
-			}
+	var exitErr, lastAnswer error
+	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		exitErr = c.exitError()
+		if exitErr != nil {
+			return false, exitErr
 		}
-		err := c.ready(ctx)
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("wait for kube-apiserver: %w; last answer: %w", ctx.Err(), err)
-		case <-time.After(pollInterval):
-		}
-	}
-}
-
-func explainExit(process *child.Process, err error) error {
-	if process.Logged("address already in use") {
-		return errors.Join(errPortTaken, err)
+		lastAnswer = c.ready(ctx)
+		return lastAnswer == nil, nil
+	})
+	if err != nil && exitErr == nil {
+		return fmt.Errorf("wait for kube-apiserver: %w; last answer: %w", err, lastAnswer)
 	}
 	return err
+}
+
+// exitError says how one of the servers has ended. It is nil while both run.
+func (c *Cluster) exitError() error {
+	for _, process := range c.processes {
+		err := process.Err()
+		if err == nil {
+			continue
+		}
+		if process.Logged("address already in use") {
+			return errors.Join(errPortTaken, err)
+		}
+		return err
+	}
+	return nil
 }
 
 // ready also asks for the system namespaces, which appear a moment after the server reports ready.
 func (c *Cluster) ready(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	for _, path := range []string{"/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-node-lease"} {
+
+	paths := []string{
+		"/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-node-lease",
+	}
+	for _, path := range paths {
 		if err := c.Client.CoreV1().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {
 			return err
 		}

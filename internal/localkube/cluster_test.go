@@ -27,16 +27,24 @@ func TestClusterEnforcesRBACAndLeavesNothing(t *testing.T) {
 	user := kubetest.AddUser(t, cluster, "controller", localkube.ChartRules())
 	core := clientFromFile(t, user.Kubeconfig).CoreV1()
 
-	if _, err = core.Services("").List(t.Context(), metav1.ListOptions{}); err != nil {
+	_, err = core.Services("").List(t.Context(), metav1.ListOptions{})
+	if err != nil {
 		t.Errorf("list Services: %v", err)
 	}
-	if _, err = core.Services("default").Get(t.Context(), "kubernetes", metav1.GetOptions{}); !apierrors.IsForbidden(err) {
+
+	_, err = core.Services("default").Get(t.Context(), "kubernetes", metav1.GetOptions{})
+	if !apierrors.IsForbidden(err) {
 		t.Errorf("get a Service: %v, want Forbidden", err)
 	}
-	if _, err = core.Namespaces().Get(t.Context(), "kube-system", metav1.GetOptions{}); !apierrors.IsForbidden(err) {
+
+	_, err = core.Namespaces().Get(t.Context(), "kube-system", metav1.GetOptions{})
+	if !apierrors.IsForbidden(err) {
 		t.Errorf("get a Namespace: %v, want Forbidden", err)
 	}
-	if _, err = clientFromFile(t, cluster.Kubeconfig).CoreV1().Namespaces().Get(t.Context(), "kube-system", metav1.GetOptions{}); err != nil {
+
+	admin := clientFromFile(t, cluster.Kubeconfig).CoreV1()
+	_, err = admin.Namespaces().Get(t.Context(), "kube-system", metav1.GetOptions{})
+	if err != nil {
 		t.Errorf("get a Namespace as administrator: %v", err)
 	}
 
@@ -56,11 +64,13 @@ func TestFailedStartNamesTheProgramAndLeavesNothing(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+
 	programs.APIServer = broken
 	temp := t.TempDir()
 	t.Setenv("TMPDIR", temp)
 
-	if _, err = localkube.Start(t.Context(), programs); err == nil || !strings.Contains(err.Error(), "false ended (exit status 1)") {
+	_, err = localkube.Start(t.Context(), programs)
+	if err == nil || !strings.Contains(err.Error(), "false ended (exit status 1)") {
 		t.Errorf("Start = %v, want the program's name and exit status", err)
 	}
 	wantEmpty(t, temp)

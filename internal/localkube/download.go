@@ -26,18 +26,26 @@ type archive struct {
 // envtestArchive is the file that envtest downloads. The sums are those of its release index,
 // envtest-releases.yaml in sigs.k8s.io/controller-tools.
 func envtestArchive(system, arch string) archive {
+	const releases = "https://github.com/kubernetes-sigs/controller-tools/releases/download/"
 	const release = "envtest-v" + kubernetesSeries + ".1"
 	sums := map[string]string{
-		"darwin-amd64":  "d9e0464dc1708c36ab41147b5e364c8b8e201eafc14c299dcbe58ebeaa82c651b8e834647167a951ded8c6d08c616aadbae1673a54743f9c8fa15a278c78c0c0",
-		"darwin-arm64":  "43d7c10b74100d20044df7c73be03e26f8243a9cb7c1d3035e581ee7bb0c7ffcaf759b9e182186b5bb2f47d1608835414ca443181a02d9ecb6c9cf04b43e3809",
-		"linux-amd64":   "c5e7c237ae18a8c65d0df1214b864ecd19aa9ff4f1383dbd477c202546d778c0f74efe15750ec38f57d8de26ba17cd62f404446cdd3c975399a5d4589de35cdd",
-		"linux-arm64":   "bf13d2456183e66d084e28e1c9eed6a408fb77a06d8d1fd0461a7d9bc0c90b63d29ea67870b28f80d1f992acb026007d6f43987753c859c81d6a78bc1ca2c903",
-		"linux-ppc64le": "c03178532caff51c98f23f64744889410fc2020ebba413c613e5449ea089586e029eea8789ac8b5ddf2a96bbcbbf6bce7f8f3edf452d3ea8a4f16cc98db303e7",
-		"linux-s390x":   "222bbc39fed726a31ea89bbbb67845e58fed4aca5a30095eedc2523e928d2951445919776ae12e08edddcbc489770b53ff4851237572176d09e72f6e8de1eb09",
+		"darwin-amd64": "d9e0464dc1708c36ab41147b5e364c8b8e201eafc14c299dcbe58ebeaa82c651" +
+			"b8e834647167a951ded8c6d08c616aadbae1673a54743f9c8fa15a278c78c0c0",
+		"darwin-arm64": "43d7c10b74100d20044df7c73be03e26f8243a9cb7c1d3035e581ee7bb0c7ffc" +
+			"af759b9e182186b5bb2f47d1608835414ca443181a02d9ecb6c9cf04b43e3809",
+		"linux-amd64": "c5e7c237ae18a8c65d0df1214b864ecd19aa9ff4f1383dbd477c202546d778c0" +
+			"f74efe15750ec38f57d8de26ba17cd62f404446cdd3c975399a5d4589de35cdd",
+		"linux-arm64": "bf13d2456183e66d084e28e1c9eed6a408fb77a06d8d1fd0461a7d9bc0c90b63" +
+			"d29ea67870b28f80d1f992acb026007d6f43987753c859c81d6a78bc1ca2c903",
+		"linux-ppc64le": "c03178532caff51c98f23f64744889410fc2020ebba413c613e5449ea089586e" +
+			"029eea8789ac8b5ddf2a96bbcbbf6bce7f8f3edf452d3ea8a4f16cc98db303e7",
+		"linux-s390x": "222bbc39fed726a31ea89bbbb67845e58fed4aca5a30095eedc2523e928d2951" +
+			"445919776ae12e08edddcbc489770b53ff4851237572176d09e72f6e8de1eb09",
 	}
+
 	platform := system + "-" + arch
 	return archive{
-		url:    fmt.Sprintf("https://github.com/kubernetes-sigs/controller-tools/releases/download/%[1]s/%[1]s-%s.tar.gz", release, platform),
+		url:    releases + release + "/" + release + "-" + platform + ".tar.gz",
 		sha512: sums[platform],
 	}
 }
@@ -65,11 +73,13 @@ func (a archive) fetch(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return nil, err
 	}
 	defer response.Body.Close()
+
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the answer was %s", response.Status)
 	}
@@ -92,6 +102,7 @@ func unpack(content []byte, bin string) error {
 	if err != nil {
 		return err
 	}
+
 	files := tar.NewReader(unzipped)
 	for {
 		header, err := files.Next()
@@ -108,7 +119,8 @@ func unpack(content []byte, bin string) error {
 }
 
 func writeProgram(name string, content io.Reader) error {
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o700) //nolint:gosec // A program must be executable.
+	//nolint:gosec // A program must be executable.
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o700)
 	if err != nil {
 		return err
 	}

@@ -21,15 +21,21 @@ func NewNode(name, systemUUID string) *corev1.Node {
 			{Key: cloudapi.TaintExternalCloudProvider, Value: "true", Effect: corev1.TaintEffectNoSchedule},
 		}},
 		Status: corev1.NodeStatus{
-			NodeInfo:   corev1.NodeSystemInfo{SystemUUID: systemUUID},
-			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}},
+			NodeInfo: corev1.NodeSystemInfo{SystemUUID: systemUUID},
+			Conditions: []corev1.NodeCondition{{
+				Type:              corev1.NodeReady,
+				Status:            corev1.ConditionTrue,
+				LastHeartbeatTime: metav1.Now(),
+			}},
 		},
 	}
 }
 
 // Initialised reports whether a cloud controller has finished with a new Node, addresses included.
 func Initialised(node *corev1.Node) bool {
-	waiting := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider })
+	waiting := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == cloudapi.TaintExternalCloudProvider
+	})
 	return !waiting && node.Spec.ProviderID != "" && Address(node, corev1.NodeInternalIP) != ""
 }
 
@@ -61,6 +67,7 @@ func mountSecret(dir, key, content string) error {
 	if err = os.WriteFile(filepath.Join(version, key), []byte(content), 0o600); err != nil {
 		return err
 	}
+
 	link := filepath.Join(dir, current)
 	previous, err := os.Readlink(link)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

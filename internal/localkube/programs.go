@@ -10,7 +10,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"syscall"
-	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -45,32 +46,43 @@ func findPrograms(ctx context.Context, sources Sources, fallback archive) (Progr
 	if sources.Assets != "" {
 		programs, err := programsIn(sources.Assets)
 		if err != nil {
-			return Programs{}, fmt.Errorf("KUBEBUILDER_ASSETS must name a folder with kube-apiserver and etcd; correct or unset it: %w", err)
+			return Programs{}, fmt.Errorf(
+				"KUBEBUILDER_ASSETS must name a folder with kube-apiserver and etcd; correct or unset it: %w", err)
 		}
 		return programs, nil
 	}
 	if programs, err := programsIn(""); err == nil {
 		return programs, nil
 	}
+
 	programs, err := fromCache(ctx, sources, fallback)
 	if err != nil {
-		return Programs{}, fmt.Errorf("obtain kube-apiserver and etcd (or put them on PATH, or set KUBEBUILDER_ASSETS to their folder): %w", err)
+		return Programs{}, fmt.Errorf(
+			"obtain kube-apiserver and etcd (or put them on PATH, or set KUBEBUILDER_ASSETS to their folder): %w", err)
 	}
 	return programs, nil
 }
 
 // programsIn looks in the folder dir, or on PATH if that is empty.
-func programsIn(dir string) (programs Programs, err error) {
+func programsIn(dir string) (Programs, error) {
 	if dir != "" {
-		if dir, err = filepath.Abs(dir); err != nil {
+		absolute, err := filepath.Abs(dir)
+		if err != nil {
 			return Programs{}, err
 		}
+		dir = absolute
 	}
-	if programs.APIServer, err = exec.LookPath(filepath.Join(dir, "kube-apiserver")); err != nil {
+
+	apiServer, err := exec.LookPath(filepath.Join(dir, "kube-apiserver"))
+	if err != nil {
 		return Programs{}, err
 	}
-	programs.Etcd, err = exec.LookPath(filepath.Join(dir, "etcd"))
-	return programs, err
+
+	etcd, err := exec.LookPath(filepath.Join(dir, "etcd"))
+	if err != nil {
+		return Programs{}, err
+	}
+	return Programs{APIServer: apiServer, Etcd: etcd}, nil
 }
 
 func fromCache(ctx context.Context, sources Sources, fallback archive) (Programs, error) {
@@ -81,6 +93,7 @@ func fromCache(ctx context.Context, sources Sources, fallback archive) (Programs
 	if err != nil {
 		return Programs{}, err
 	}
+
 	held, err := lock(ctx, prefix+".lock")
 	if err != nil {
 		return Programs{}, err
@@ -91,10 +104,12 @@ func fromCache(ctx context.Context, sources Sources, fallback archive) (Programs
 	if programs, err := programsIn(bin); err == nil && exists(mark) {
 		return programs, nil
 	}
+
 	fmt.Fprintf(sources.Progress, "Installing kube-apiserver and etcd in %s; this happens once.\n", prefix)
 	if err = install(ctx, prefix, fallback); err != nil {
 		return Programs{}, err
 	}
+
 	programs, err := programsIn(bin)
 	if err != nil {
 		return Programs{}, err
@@ -116,16 +131,19 @@ func lock(ctx context.Context, path string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	for {
-		err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return file, nil
+
+	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return false, nil
 		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) || ctx.Err() != nil {
-			return nil, fmt.Errorf("lock %s: %w", path, errors.Join(ctx.Err(), err, file.Close()))
-		}
-		time.Sleep(pollInterval)
+		return err == nil, err
+	})
+	if err != nil {
+		file.Close()
+		return nil, fmt.Errorf("lock %s: %w", path, err)
 	}
+	return file, nil
 }
 
 func install(ctx context.Context, prefix string, fallback archive) error {
@@ -147,13 +165,17 @@ func installFromConda(ctx context.Context, prefix string) error {
 	if err = os.RemoveAll(prefix); err != nil {
 		return err
 	}
+
 	// A root prefix of its own keeps the packages out of the user's, which may not be writable.
 	root := prefix + ".packages"
-	output, err := exec.CommandContext(ctx, micromamba, "create", "--quiet", "--yes", //nolint:gosec // The user's own micromamba.
+	//nolint:gosec // The user's own micromamba.
+	cmd := exec.CommandContext(ctx, micromamba, "create", "--quiet", "--yes",
 		"--root-prefix", root, "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
-		"kubernetes-server="+kubernetesSeries, "etcd").CombinedOutput()
+		"kubernetes-server="+kubernetesSeries, "etcd")
+	output, err := cmd.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("micromamba: %w\n%s", err, output)
 	}
-	return errors.Join(err, os.RemoveAll(root))
+	removeErr := os.RemoveAll(root)
+	return errors.Join(err, removeErr)
 }

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"crypto/sha512"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -24,20 +23,26 @@ func serveArchive(t *testing.T) (archive, *atomic.Int64) {
 	var content bytes.Buffer
 	zipped := gzip.NewWriter(&content)
 	files := tar.NewWriter(zipped)
-	err := files.WriteHeader(&tar.Header{Name: "controller-tools/envtest/", Typeflag: tar.TypeDir})
+	check := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+
+	check(files.WriteHeader(&tar.Header{Name: "controller-tools/envtest/", Typeflag: tar.TypeDir}))
 	for _, name := range []string{"etcd", "kube-apiserver"} {
-		err = errors.Join(err, files.WriteHeader(&tar.Header{Name: "controller-tools/envtest/" + name, Mode: 0o755}))
+		check(files.WriteHeader(&tar.Header{Name: "controller-tools/envtest/" + name, Mode: 0o755}))
 	}
-	if err = errors.Join(err, files.Close(), zipped.Close()); err != nil {
-		t.Fatal(err)
-	}
+	check(files.Close())
+	check(zipped.Close())
+
 	downloads := new(atomic.Int64)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		downloads.Add(1)
 		_, _ = w.Write(content.Bytes())
 	}))
 	t.Cleanup(server.Close)
-	return archive{server.URL, fmt.Sprintf("%x", sha512.Sum512(content.Bytes()))}, downloads
+	return archive{url: server.URL, sha512: fmt.Sprintf("%x", sha512.Sum512(content.Bytes()))}, downloads
 }
 
 // folderWith makes a folder of programs that all run the script.
@@ -55,7 +60,8 @@ func folderWith(t *testing.T, script string, names ...string) string {
 func wantProgramsIn(t *testing.T, dir string, sources Sources, fallback archive) {
 	t.Helper()
 	want := Programs{APIServer: filepath.Join(dir, "kube-apiserver"), Etcd: filepath.Join(dir, "etcd")}
-	if got, err := findPrograms(t.Context(), sources, fallback); got != want || err != nil {
+	got, err := findPrograms(t.Context(), sources, fallback)
+	if got != want || err != nil {
 		t.Errorf("findPrograms = %v, %v; want %v", got, err, want)
 	}
 }
@@ -63,7 +69,8 @@ func wantProgramsIn(t *testing.T, dir string, sources Sources, fallback archive)
 func newCache(t *testing.T) (sources Sources, bin string) {
 	t.Helper()
 	cache := t.TempDir()
-	return Sources{Cache: cache, Progress: io.Discard}, filepath.Join(cache, "cleat", "kubernetes-"+kubernetesSeries, "bin")
+	bin = filepath.Join(cache, "cleat", "kubernetes-"+kubernetesSeries, "bin")
+	return Sources{Cache: cache, Progress: io.Discard}, bin
 }
 
 func TestAssetsComeBeforePath(t *testing.T) {
@@ -74,7 +81,8 @@ func TestAssetsComeBeforePath(t *testing.T) {
 
 	t.Chdir(assets)
 	wantProgramsIn(t, assets, Sources{Assets: "."}, archive{})
-	if _, err := findPrograms(t.Context(), Sources{Assets: t.TempDir()}, archive{}); err == nil || !strings.Contains(err.Error(), "KUBEBUILDER_ASSETS") {
+	_, err := findPrograms(t.Context(), Sources{Assets: t.TempDir()}, archive{})
+	if err == nil || !strings.Contains(err.Error(), "KUBEBUILDER_ASSETS") {
 		t.Errorf("an empty folder gave %v, want an error that names the variable", err)
 	}
 }
@@ -112,12 +120,13 @@ func TestDownloadFollowsAFailedMicromambaAndIsChecked(t *testing.T) {
 	fallback, _ := serveArchive(t)
 	sources, bin := newCache(t)
 
-	_, err := findPrograms(t.Context(), sources, archive{fallback.url, "another sum"})
+	_, err := findPrograms(t.Context(), sources, archive{url: fallback.url, sha512: "another sum"})
 	for _, want := range []string{"no such package", "SHA-512", "set KUBEBUILDER_ASSETS"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q is missing from: %v", want, err)
 		}
 	}
+
 	if exists(bin) {
 		t.Error("an archive with the wrong sum was unpacked")
 	}

@@ -46,6 +46,7 @@ func (c *Cluster) AddUser(ctx context.Context, name string, rules []rbacv1.Polic
 	if err != nil {
 		return User{}, fmt.Errorf("add service account %q: %w", name, err)
 	}
+
 	user, err := newUser(filepath.Join(c.dir, name+".kubeconfig"), c.Config.Host, c.Config.CAData, token)
 	if err != nil {
 		return User{}, err
@@ -53,7 +54,9 @@ func (c *Cluster) AddUser(ctx context.Context, name string, rules []rbacv1.Polic
 	if len(rules) == 0 {
 		return user, nil
 	}
-	if err = c.grant(ctx, name, rules); err == nil {
+
+	err = c.grant(ctx, name, rules)
+	if err == nil {
 		err = user.awaitRule(ctx, rules[0])
 	}
 	if err != nil {
@@ -68,11 +71,13 @@ func (c *Cluster) addAccount(ctx context.Context, name string) (token string, er
 	if _, err = accounts.Create(ctx, account, metav1.CreateOptions{}); err != nil {
 		return "", err
 	}
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLife.Seconds()))}}
-	if request, err = accounts.CreateToken(ctx, name, request, metav1.CreateOptions{}); err != nil {
+
+	spec := authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLife.Seconds()))}
+	answer, err := accounts.CreateToken(ctx, name, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
+	if err != nil {
 		return "", err
 	}
-	return request.Status.Token, nil
+	return answer.Status.Token, nil
 }
 
 func (c *Cluster) grant(ctx context.Context, account string, rules []rbacv1.PolicyRule) error {
@@ -91,7 +96,9 @@ func (c *Cluster) grant(ctx context.Context, account string, rules []rbacv1.Poli
 
 // awaitRule waits for the authorizer, which learns of a new role through a cache.
 func (u User) awaitRule(ctx context.Context, rule rbacv1.PolicyRule) error {
-	question := &authorizationv1.SelfSubjectRulesReview{Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: metav1.NamespaceDefault}}
+	question := &authorizationv1.SelfSubjectRulesReview{
+		Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: metav1.NamespaceDefault},
+	}
 	return wait.PollUntilContextTimeout(ctx, pollInterval, time.Minute, true, func(ctx context.Context) (bool, error) {
 		answer, err := u.Client.AuthorizationV1().SelfSubjectRulesReviews().Create(ctx, question, metav1.CreateOptions{})
 		if err != nil {
@@ -102,9 +109,11 @@ func (u User) awaitRule(ctx context.Context, rule rbacv1.PolicyRule) error {
 }
 
 func inForce(rule rbacv1.PolicyRule, have authorizationv1.SubjectRulesReviewStatus) bool {
-	return slices.ContainsFunc(have.ResourceRules, func(r authorizationv1.ResourceRule) bool {
+	forResources := slices.ContainsFunc(have.ResourceRules, func(r authorizationv1.ResourceRule) bool {
 		return slices.Equal(r.Resources, rule.Resources) && slices.Equal(r.Verbs, rule.Verbs)
-	}) || slices.ContainsFunc(have.NonResourceRules, func(r authorizationv1.NonResourceRule) bool {
+	})
+	forURLs := slices.ContainsFunc(have.NonResourceRules, func(r authorizationv1.NonResourceRule) bool {
 		return slices.Equal(r.NonResourceURLs, rule.NonResourceURLs) && slices.Equal(r.Verbs, rule.Verbs)
 	})
+	return forResources || forURLs
 }

@@ -50,7 +50,9 @@ func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
 			process.exit = cmd.Wait()
 		}
 	}()
-	if err = <-started; err != nil {
+
+	err = <-started
+	if err != nil {
 		return nil, fmt.Errorf("start %s: %w", cmd.Path, err)
 	}
 	return process, nil
@@ -83,9 +85,9 @@ func (p *Process) Log() string {
 // Logged reports whether the output so far holds text.
 func (p *Process) Logged(text string) bool { return strings.Contains(p.Log(), text) }
 
-// Stop asks the process to end, and kills it if it has not within patience. The result is nil only
+// Stop asks the process to end, and kills it if it has not within the timeout. The result is nil only
 // for an exit with status 0.
-func (p *Process) Stop(patience time.Duration) error {
+func (p *Process) Stop(timeout time.Duration) error {
 	_ = p.cmd.Process.Signal(syscall.SIGTERM) // fails only if it has ended already
 	select {
 	case <-p.done:
@@ -93,9 +95,9 @@ func (p *Process) Stop(patience time.Duration) error {
 			return p.Err()
 		}
 		return nil
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		p.Kill()
-		return errors.Join(fmt.Errorf("no exit within %s of SIGTERM", patience), p.Err())
+		return errors.Join(fmt.Errorf("no exit within %s of SIGTERM", timeout), p.Err())
 	}
 }
 

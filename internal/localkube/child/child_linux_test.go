@@ -32,6 +32,7 @@ func startWithPipe(t *testing.T, program string, args ...string) (*child.Process
 	if err != nil {
 		t.Fatal(err)
 	}
+
 	t.Cleanup(func() { reader.Close() })
 	cmd := exec.Command(program, args...)
 	cmd.ExtraFiles = []*os.File{writer}
@@ -40,6 +41,7 @@ func startWithPipe(t *testing.T, program string, args ...string) (*child.Process
 	if err != nil {
 		t.Fatal(err)
 	}
+
 	t.Cleanup(process.Kill)
 	if _, err := reader.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)

@@ -9,12 +9,13 @@ import (
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"cleat/internal/localkube"
 )
 
 const (
-	patience     = 2 * time.Minute
+	timeout      = 2 * time.Minute
 	pollInterval = 100 * time.Millisecond
 )
 
@@ -60,17 +61,16 @@ func AddUser(t testing.TB, cluster *localkube.Cluster, name string, rules []rbac
 // error. It also works in a clean-up function.
 func Eventually(t testing.TB, what string, check func(context.Context) error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), 2*patience)
+	// The checks' context outlasts the wait, so that the last error is the check's own and not a time-out.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), 2*timeout)
 	defer cancel()
-	for {
-		err := check(ctx)
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %s for %s: %v", patience, what, err)
-		}
-		time.Sleep(pollInterval)
+
+	var lastErr error
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, timeout, true, func(context.Context) (bool, error) {
+		lastErr = check(ctx)
+		return lastErr == nil, nil
+	})
+	if err != nil {
+		t.Fatalf("waited %s for %s: %v", timeout, what, lastErr)
 	}
 }
