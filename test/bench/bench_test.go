@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	cloudapi "k8s.io/cloud-provider/api"
 
 	"cleat/internal/localkube"
@@ -30,14 +31,23 @@ func BenchmarkCompare(b *testing.B) {
 	for _, work := range []struct {
 		name string
 		do   func(*trial, *cloud)
-	}{{"nodes", nodes}, {"services", services}, {"routes", routes}, {"volumes", volumes}} {
+	}{
+		{name: "nodes", do: nodes},
+		{name: "services", do: services},
+		{name: "routes", do: routes},
+		{name: "volumes", do: volumes},
+	} {
 		b.Run(work.name, func(b *testing.B) {
 			for _, who := range all {
-				if work.name == "volumes" && who.driver == nil || work.name != "volumes" && who.controller == nil {
+				program := who.controller
+				if work.name == "volumes" {
+					program = who.driver
+				}
+				if program == nil {
 					continue
 				}
 				b.Run(who.name, func(b *testing.B) {
-					b.Cleanup(func() { c.sweep(b) })
+					b.Cleanup(func() { c.deleteLeftovers(b) })
 					work.do(newTrial(b, who, r), c)
 				})
 			}
@@ -59,18 +69,22 @@ func nodes(t *trial, c *cloud) {
 
 	t.begin()
 	inParallel(20, 8, func(i int) error {
-		_, err := k.CoreV1().Nodes().PatchStatus(t.Context(), c.servers[i].Name, []byte(`{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`))
+		const notReady = `{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`
+		_, err := k.CoreV1().Nodes().PatchStatus(t.Context(), c.servers[i].Name, []byte(notReady))
 		return err
 	})
+
 	time.Sleep(20 * time.Second)
 	server := "servers/" + c.servers[7].ID
 	c.nova.send("POST", server+"/action", `{"os-stop": null}`)
 	stopped, remark := time.Now(), "shutdown not noticed"
-	if t.within(time.Until(t.began.Add(time.Minute)), func() bool { return k.countNodes(isShutDown) == 1 }) {
+	noticed := t.within(time.Until(t.began.Add(time.Minute)), func() bool { return k.countNodes(isShutDown) == 1 })
+	if noticed {
 		remark = fmt.Sprintf("shutdown noticed in %.0f s", time.Since(stopped).Seconds())
 	} else {
-		t.fellShort(remark)
+		t.missedGoal(remark)
 	}
+
 	time.Sleep(time.Until(t.began.Add(time.Minute)))
 	t.finish("A minute with 20 of them NotReady", t.began, remark)
 	c.nova.send("POST", server+"/action", `{"os-start": null}`)
@@ -78,7 +92,9 @@ func nodes(t *trial, c *cloud) {
 }
 
 func isShutDown(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cloudapi.TaintNodeShutdown })
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Key == cloudapi.TaintNodeShutdown
+	})
 }
 
 func services(t *trial, c *cloud) {
@@ -97,11 +113,14 @@ func services(t *trial, c *cloud) {
 
 	t.begin()
 	k.register(c.servers[members:members+1], nil)
-	t.finish("One Node joins those 30 pools", t.awaitPools(c, count*ports, members+1), "")
+	done = t.awaitPools(c, count*ports, members+1)
+	t.finish("One Node joins those 30 pools", done, "")
 
 	t.startController(k, c.config(), noAddressPass)
-	if t.finish("Restart on that cluster", t.awaitPools(c, count*ports, members+1), "").Writes > 0 {
-		t.fellShort("the restart wrote to the cloud")
+	done = t.awaitPools(c, count*ports, members+1)
+	restart := t.finish("Restart on that cluster", done, "")
+	if restart.Writes > 0 {
+		t.missedGoal("the restart wrote to the cloud")
 	}
 }
 
@@ -109,7 +128,9 @@ func services(t *trial, c *cloud) {
 func (t *trial) awaitPools(c *cloud, count, members int) (done time.Time) {
 	poll(t.B, "the pools to be whole", func() bool {
 		done = t.settle(silence)
-		whole := slices.DeleteFunc(c.octavia.list("lbaas/pools"), func(pool item) bool { return len(pool.Members) != members || pool.Provisioning != "ACTIVE" })
+		whole := slices.DeleteFunc(c.octavia.list("lbaas/pools"), func(pool item) bool {
+			return len(pool.Members) != members || pool.Provisioning != "ACTIVE"
+		})
 		return len(whole) == count
 	})
 	return done
@@ -118,28 +139,34 @@ func (t *trial) awaitPools(c *cloud, count, members int) (done time.Time) {
 func routes(t *trial, c *cloud) {
 	const count, limit = 50, 90 * time.Second
 	k := newCluster(t.B)
-	k.register(c.servers[:count], func(i int, node *corev1.Node) { node.Spec.PodCIDRs = []string{fmt.Sprintf("10.244.%d.0/24", i)} })
+	k.register(c.servers[:count], func(i int, node *corev1.Node) {
+		node.Spec.PodCIDRs = []string{fmt.Sprintf("10.244.%d.0/24", i)}
+	})
 	t.startController(k, c.config())
 	t.awaitInitialised(k, count)
 
-	t.startController(k, c.config()+"[Route]\nrouter-id="+c.routerID+"\n", "--cluster-cidr=10.244.0.0/16", "--allocate-node-cidrs")
+	t.startController(k, c.config()+"[Route]\nrouter-id="+c.routerID+"\n",
+		"--cluster-cidr=10.244.0.0/16", "--allocate-node-cidrs")
 	t.within(limit, func() bool { return k.countNodes(isRouted) == count })
-	done := time.Now()
-	for {
-		routes, pairs := len(c.neutron.send("GET", "routers/"+c.routerID, "").Routes), len(c.pairedPorts())
-		switch {
-		case routes == count && pairs == count:
-			t.finish("Routes for 50 Nodes", done, "")
-		case time.Since(t.began) > limit:
-			t.finish("Routes for 50 Nodes", t.began, fmt.Sprintf("%d routes and %d address pairs after %.0f s", routes, pairs, limit.Seconds()))
-			t.fellShort("the routes are incomplete")
-		default:
-			time.Sleep(5 * time.Second)
-			done = time.Now()
-			continue
-		}
+
+	// The Nodes' conditions may be set before the cloud has everything, so the work is done when the cloud says so.
+	var done time.Time
+	var routes, pairs int
+	isComplete := func() bool { return routes == count && pairs == count }
+	_ = wait.PollUntilContextCancel(t.Context(), 5*time.Second, true, func(context.Context) (bool, error) {
+		done = time.Now()
+		routes, pairs = len(c.neutron.send("GET", "routers/"+c.routerID, "").Routes), len(c.pairedPorts())
+		return isComplete() || time.Since(t.began) > limit, nil
+	})
+
+	if isComplete() {
+		t.finish("Routes for 50 Nodes", done, "")
 		return
 	}
+
+	remark := fmt.Sprintf("%d routes and %d address pairs after %.0f s", routes, pairs, limit.Seconds())
+	t.finish("Routes for 50 Nodes", t.began, remark)
+	t.missedGoal("the routes are incomplete")
 }
 
 func isRouted(node *corev1.Node) bool {
@@ -158,7 +185,9 @@ func volumes(t *trial, c *cloud) {
 
 // cycleVolumes has as many workers as the provisioner by default.
 func (t *trial) cycleVolumes(sidecars *rig.Sidecars, count int, servers []item) {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
-	inParallel(count, 100, func(i int) error { return sidecars.Cycle(ctx, fmt.Sprint("pvc-", i), servers[i%len(servers)].ID) })
+	inParallel(count, 100, func(i int) error {
+		return sidecars.Cycle(ctx, fmt.Sprint("pvc-", i), servers[i%len(servers)].ID)
+	})
 }

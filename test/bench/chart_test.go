@@ -14,9 +14,10 @@ func chart(groups [][]result) string {
 		format string
 		value  func(result) float64
 	}{
-		{"%.0f requests", func(r result) float64 { return float64(r.Requests) }},
-		{"%.1f s", func(r result) float64 { return r.Seconds }},
+		{format: "%.0f requests", value: func(r result) float64 { return float64(r.Requests) }},
+		{format: "%.1f s", value: func(r result) float64 { return r.Seconds }},
 	}
+
 	var body strings.Builder
 	y := 0
 	write := func(x float64, style, text string) {
@@ -38,11 +39,15 @@ func chart(groups [][]result) string {
 					most = max(most, p.value(other))
 				}
 				length := max(1, longest*p.value(r)/most)
-				fmt.Fprintf(&body, "<rect x=\"%.0f\" y=\"%d\" width=\"%.0f\" height=\"13\" fill=%q/>\n", x, y-11, length, colours[r.Program])
+				fmt.Fprintf(&body, "<rect x=\"%.0f\" y=\"%d\" width=\"%.0f\" height=\"13\" fill=%q/>\n",
+					x, y-11, length, colours[r.Program])
 				write(x+length+5, "", fmt.Sprintf(p.format, p.value(r)))
 			}
 		}
 	}
-	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="12">`+
-		"\n<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n%s</svg>\n", width, y+line, &body)
+
+	const document = `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" ` +
+		`font-family="sans-serif" font-size="12">` +
+		"\n<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n%s</svg>\n"
+	return fmt.Sprintf(document, width, y+line, &body)
 }

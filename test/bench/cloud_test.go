@@ -12,6 +12,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -40,10 +41,14 @@ func (a api) send(method, path, body string, args ...any) (made item) {
 	if body != "" {
 		options.RawBody = strings.NewReader(fmt.Sprintf(body, args...))
 	}
-	if method == http.MethodGet || method == http.MethodPost && !strings.HasSuffix(path, "/action") {
+
+	isCreate := method == http.MethodPost && !strings.HasSuffix(path, "/action")
+	if method == http.MethodGet || isCreate {
 		options.JSONResponse, options.OkCodes = &answer, options.OkCodes[:3]
 	}
-	rig.Must(a.Request(context.Background(), method, a.ResourceBaseURL()+path, options)) //nolint:bodyclose // gophercloud closes it
+
+	//nolint:bodyclose // gophercloud closes it
+	rig.Must(a.Request(context.Background(), method, a.ResourceBaseURL()+path, options))
 	for _, made = range answer {
 		break
 	}
@@ -56,9 +61,13 @@ func (a api) list(path string) []item {
 		Projects, Users, Roles, Images, Flavors, Servers, Volumes            []item
 		Networks, Subnets, Routers, Ports, FloatingIPs, LoadBalancers, Pools []item
 	}
-	rig.Must(a.Get(context.Background(), a.ResourceBaseURL()+path, &answer, nil)) //nolint:bodyclose // gophercloud closes it
-	return slices.Concat(answer.Projects, answer.Users, answer.Roles, answer.Images, answer.Flavors, answer.Servers, answer.Volumes,
-		answer.Networks, answer.Subnets, answer.Routers, answer.Ports, answer.FloatingIPs, answer.LoadBalancers, answer.Pools)
+	rig.Must(a.Get(context.Background(), a.ResourceBaseURL()+
+		path, &answer, nil)) //nolint:bodyclose // gophercloud closes it
+	return slices.Concat(
+		answer.Projects, answer.Users, answer.Roles, answer.Images, answer.Flavors, answer.Servers, answer.Volumes,
+		answer.Networks, answer.Subnets, answer.Routers, answer.Ports, answer.FloatingIPs,
+		answer.LoadBalancers, answer.Pools,
+	)
 }
 
 func (a api) named(path, name string) item {
@@ -89,16 +98,28 @@ func openCloud(b *testing.B, servers int) *cloud {
 		durations.OneWorker = true
 		simulated := sim.New(sim.Options{Durations: durations, Latency: slowAPI(), NoRequestLog: true})
 		seed := simulated.Seed()
-		c = &cloud{name: "sim", authURL: sim.AuthURL(simtest.Serve(b, simulated)), username: seed.Username, password: seed.Password, projectID: seed.ProjectID}
+		c = &cloud{
+			name:      "sim",
+			authURL:   sim.AuthURL(simtest.Serve(b, simulated)),
+			username:  seed.Username,
+			password:  seed.Password,
+			projectID: seed.ProjectID,
+		}
 	} else {
 		c.ensureProject()
 	}
+
 	provider := c.login(c.username, c.password, gophercloud.AuthScope{ProjectID: c.projectID})
 	var anywhere gophercloud.EndpointOpts
-	c.nova, c.neutron = api{rig.Must(openstack.NewComputeV2(provider, anywhere))}, api{rig.Must(openstack.NewNetworkV2(provider, anywhere))}
-	c.octavia, c.cinder = api{rig.Must(openstack.NewLoadBalancerV2(provider, anywhere))}, api{rig.Must(openstack.NewBlockStorageV3(provider, anywhere))}
-	c.ensureServers(b, servers, c.ensureNetwork(), api{rig.Must(openstack.NewImageV2(provider, anywhere))}.named("images", "tiny").ID)
-	c.sweep(b)
+	c.nova = api{rig.Must(openstack.NewComputeV2(provider, anywhere))}
+	c.neutron = api{rig.Must(openstack.NewNetworkV2(provider, anywhere))}
+	c.octavia = api{rig.Must(openstack.NewLoadBalancerV2(provider, anywhere))}
+	c.cinder = api{rig.Must(openstack.NewBlockStorageV3(provider, anywhere))}
+	glance := api{rig.Must(openstack.NewImageV2(provider, anywhere))}
+
+	networkID := c.ensureNetwork()
+	c.ensureServers(b, servers, networkID, glance.named("images", "tiny").ID)
+	c.deleteLeftovers(b)
 	return c
 }
 
@@ -111,7 +132,12 @@ func (c *cloud) login(user, password string, scope gophercloud.AuthScope) *gophe
 	provider := rig.Must(openstack.NewClient(c.authURL))
 	provider.HTTPClient.Transport = &http.Transport{DisableKeepAlives: true}
 	rig.Check(openstack.Authenticate(context.Background(), provider, gophercloud.AuthOptions{
-		IdentityEndpoint: c.authURL, Username: user, Password: password, DomainName: "Default", Scope: &scope, AllowReauth: true,
+		IdentityEndpoint: c.authURL,
+		Username:         user,
+		Password:         password,
+		DomainName:       "Default",
+		Scope:            &scope,
+		AllowReauth:      true,
 	}))
 	return provider
 }
@@ -120,7 +146,8 @@ func (c *cloud) login(user, password string, scope gophercloud.AuthScope) *gophe
 func (c *cloud) ensureProject() {
 	admin := c.login("admin", "admin-secret", gophercloud.AuthScope{ProjectName: "admin", DomainName: "Default"})
 	keystone := api{rig.Must(openstack.NewIdentityV3(admin, gophercloud.EndpointOpts{}))}
-	if c.projectID = keystone.named("projects", projectName).ID; c.projectID == "" {
+	c.projectID = keystone.named("projects", projectName).ID
+	if c.projectID == "" {
 		c.projectID = keystone.send("POST", "projects", `{"project": {"name": %q}}`, projectName).ID
 		keystone.send("POST", "users", `{"user": {"name": %q, "password": %q}}`, c.username, c.password)
 	}
@@ -137,8 +164,10 @@ func (c *cloud) ensureNetwork() (id string) {
 		return id
 	}
 	id = c.neutron.send("POST", "networks", `{"network": {"name": %q}}`, projectName).ID
-	c.subnetID = c.neutron.send("POST", "subnets", `{"subnet": {"name": %q, "network_id": %q, "cidr": "10.64.0.0/22", "ip_version": 4}}`, projectName, id).ID
-	c.routerID = c.neutron.send("POST", "routers", `{"router": {"name": %q, "external_gateway_info": {"network_id": %q}}}`, projectName, c.publicID).ID
+	c.subnetID = c.neutron.send("POST", "subnets",
+		`{"subnet": {"name": %q, "network_id": %q, "cidr": "10.64.0.0/22", "ip_version": 4}}`, projectName, id).ID
+	c.routerID = c.neutron.send("POST", "routers",
+		`{"router": {"name": %q, "external_gateway_info": {"network_id": %q}}}`, projectName, c.publicID).ID
 	c.neutron.send("PUT", "routers/"+c.routerID+"/add_router_interface", `{"subnet_id": %q}`, c.subnetID)
 	return id
 }
@@ -161,11 +190,13 @@ func (c *cloud) ensureServers(b *testing.B, count int, networkID, imageID string
 			}
 			starting++
 		}
+
 		for i := 0; i < count && starting < atOnce; i++ {
 			name := fmt.Sprintf("node-%03d", i)
 			if !slices.ContainsFunc(c.servers, func(s item) bool { return s.Name == name }) {
-				c.nova.send("POST", "servers", `{"server": {"name": %q, "imageRef": %q, "flavorRef": %q, "availability_zone": "az1", "networks": [{"uuid": %q}]}}`,
-					name, imageID, flavorID, networkID)
+				const boot = `{"server": {"name": %q, "imageRef": %q, "flavorRef": %q, "availability_zone": "az1",
+					"networks": [{"uuid": %q}]}}`
+				c.nova.send("POST", "servers", boot, name, imageID, flavorID, networkID)
 				starting++
 			}
 		}
@@ -176,18 +207,31 @@ func (c *cloud) ensureServers(b *testing.B, count int, networkID, imageID string
 
 // config is a cloud.conf that suits both programs. It ends in [LoadBalancer].
 func (c *cloud) config() string {
-	return fmt.Sprintf("[Global]\nauth-url=%s\nusername=%s\npassword=%s\ntenant-id=%s\ndomain-name=Default\nregion=RegionOne\n"+
-		"[Metadata]\nsearch-order=configDrive\n[LoadBalancer]\nsubnet-id=%s\nfloating-network-id=%s\n",
-		c.authURL, c.username, c.password, c.projectID, c.subnetID, c.publicID)
+	const format = `[Global]
+auth-url=%s
+username=%s
+password=%s
+tenant-id=%s
+domain-name=Default
+region=RegionOne
+[Metadata]
+search-order=configDrive
+[LoadBalancer]
+subnet-id=%s
+floating-network-id=%s
+`
+	return fmt.Sprintf(format, c.authURL, c.username, c.password, c.projectID, c.subnetID, c.publicID)
 }
 
 // pairedPorts are the servers' ports that have an allowed address pair.
 func (c *cloud) pairedPorts() []item {
-	return slices.DeleteFunc(c.neutron.list("ports"), func(p item) bool { return len(p.Pairs) == 0 || p.Owner != "compute:az1" })
+	return slices.DeleteFunc(c.neutron.list("ports"), func(p item) bool {
+		return len(p.Pairs) == 0 || p.Owner != "compute:az1"
+	})
 }
 
-// sweep removes all that a program may have made.
-func (c *cloud) sweep(b *testing.B) {
+// deleteLeftovers removes all that a program may have made.
+func (c *cloud) deleteLeftovers(b *testing.B) {
 	for _, ip := range c.neutron.list("floatingips") {
 		c.neutron.send("DELETE", "floatingips/"+ip.ID, "")
 	}
@@ -195,6 +239,7 @@ func (c *cloud) sweep(b *testing.B) {
 	for _, port := range c.pairedPorts() {
 		c.neutron.send("PUT", "ports/"+port.ID, `{"port": {"allowed_address_pairs": []}}`)
 	}
+
 	poll(b, "the load balancers and volumes to go", func() bool {
 		loadBalancers, volumes := c.octavia.list("lbaas/loadbalancers"), c.cinder.list("volumes/detail")
 		for _, loadBalancer := range loadBalancers {
@@ -211,15 +256,18 @@ func (c *cloud) sweep(b *testing.B) {
 	})
 }
 
-// patience bounds every wait.
-const patience = 20 * time.Minute
+// waitTimeout bounds every wait.
+const waitTimeout = 20 * time.Minute
 
 // poll asks a cloud until done, seldom enough not to slow it.
 func poll(b *testing.B, what string, done func() bool) {
 	b.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(3 * time.Second) {
-		if time.Now().After(deadline) {
-			b.Fatalf("waited %s for %s", patience, what)
-		}
+	// Not b.Context, which has ended when a clean-up function polls.
+	ctx := context.Background()
+	err := wait.PollUntilContextTimeout(ctx, 3*time.Second, waitTimeout, true, func(context.Context) (bool, error) {
+		return done(), nil
+	})
+	if err != nil {
+		b.Fatalf("waited %s for %s", waitTimeout, what)
 	}
 }

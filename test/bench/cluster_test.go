@@ -64,7 +64,10 @@ func (c *cluster) register(servers []item, change func(int, *corev1.Node)) {
 // expose adds Services. annotations may be nil.
 func (c *cluster) expose(count, ports int, annotations func(int) map[string]string) {
 	inParallel(count, 8, func(i int) error {
-		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("web-", i)}, Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer}}
+		service := &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("web-", i)},
+			Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer},
+		}
 		for port := range int32(ports) {
 			service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: fmt.Sprint("p", port), Port: 80 + port})
 		}
@@ -77,15 +80,20 @@ func (c *cluster) expose(count, ports int, annotations func(int) map[string]stri
 }
 
 func (c *cluster) countNodes(match func(*corev1.Node) bool) int {
-	return len(slices.DeleteFunc(rig.Must(c.nodes.List(labels.Everything())), func(node *corev1.Node) bool { return !match(node) }))
+	nodes := rig.Must(c.nodes.List(labels.Everything()))
+	return len(slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !match(node) }))
 }
 
 // published counts the Services that have an address.
 func (c *cluster) published() int {
-	return len(slices.DeleteFunc(rig.Must(c.services.List(labels.Everything())), func(s *corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) == 0 }))
+	services := rig.Must(c.services.List(labels.Everything()))
+	return len(slices.DeleteFunc(services, func(s *corev1.Service) bool {
+		return len(s.Status.LoadBalancer.Ingress) == 0
+	}))
 }
 
 // dropLeases spares a restarted program the wait for its predecessor's lease.
 func (c *cluster) dropLeases() {
-	rig.Check(c.CoordinationV1().Leases(metav1.NamespaceSystem).DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	leases := c.CoordinationV1().Leases(metav1.NamespaceSystem)
+	rig.Check(leases.DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 }

@@ -23,15 +23,15 @@ type traffic struct {
 	Calls map[string]int `json:"calls"`
 }
 
-// meter stands between a program and a cloud on loopback. It gives each address that an answer names a stand-in,
-// so that a program which follows the catalog never gets past it.
+// meter counts the traffic between a program and a cloud on loopback. It puts a proxy in place of each address that
+// an answer names, so that a program which follows the catalog never gets past it.
 type meter struct {
 	transport http.Transport
 
-	mu       sync.Mutex
-	standIns map[string]*httptest.Server
-	traffic  traffic
-	running  int
+	mu      sync.Mutex
+	proxies map[string]*httptest.Server
+	traffic traffic
+	running int
 	// last is when a request last began or ended.
 	last time.Time
 }
@@ -42,15 +42,15 @@ var (
 )
 
 func newMeter(t testing.TB) *meter {
-	m := &meter{standIns: map[string]*httptest.Server{}}
+	m := &meter{proxies: map[string]*httptest.Server{}}
 	// The lab's services close idle connections, and a write that met one would fail.
 	m.transport.DisableKeepAlives = true
 	m.reset()
 	t.Cleanup(func() {
 		m.mu.Lock()
-		standIns := maps.Clone(m.standIns)
+		proxies := maps.Clone(m.proxies)
 		m.mu.Unlock()
-		for _, server := range standIns {
+		for _, server := range proxies {
 			server.CloseClientConnections()
 			server.Close()
 		}
@@ -58,20 +58,20 @@ func newMeter(t testing.TB) *meter {
 	return m
 }
 
-// divert replaces the cloud's addresses in a text.
-func (m *meter) divert(text []byte) []byte {
+// rewriteURLs replaces the cloud's addresses in a text.
+func (m *meter) rewriteURLs(text []byte) []byte {
 	return loopback.ReplaceAllFunc(text, func(found []byte) []byte {
 		origin := string(found)
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if m.standIns[origin] == nil {
-			m.standIns[origin] = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if m.proxies[origin] == nil {
+			m.proxies[origin] = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				if err := m.forward(w, r, origin); err != nil {
 					http.Error(w, err.Error(), http.StatusBadGateway)
 				}
 			}))
 		}
-		return []byte(m.standIns[origin].URL)
+		return []byte(m.proxies[origin].URL)
 	})
 }
 
@@ -83,10 +83,12 @@ func (m *meter) forward(w http.ResponseWriter, r *http.Request, origin string) e
 	if err != nil {
 		return err
 	}
+
 	onward, err := http.NewRequestWithContext(r.Context(), r.Method, origin+r.URL.RequestURI(), bytes.NewReader(sent))
 	if err != nil {
 		return err
 	}
+
 	onward.Header = r.Header.Clone()
 	onward.Header.Del("Accept-Encoding")
 	answer, err := m.transport.RoundTrip(onward)
@@ -94,16 +96,20 @@ func (m *meter) forward(w http.ResponseWriter, r *http.Request, origin string) e
 		return err
 	}
 	defer answer.Body.Close()
-	if received, err = io.ReadAll(answer.Body); err != nil {
+
+	received, err = io.ReadAll(answer.Body)
+	if err != nil {
 		return err
 	}
+
 	maps.Copy(w.Header(), answer.Header)
 	w.Header().Del("Content-Length")
 	if location := answer.Header.Get("Location"); location != "" {
-		w.Header().Set("Location", string(m.divert([]byte(location))))
+		w.Header().Set("Location", string(m.rewriteURLs([]byte(location))))
 	}
+
 	w.WriteHeader(answer.StatusCode)
-	_, _ = w.Write(m.divert(received)) // a program that has left is not the meter's concern
+	_, _ = w.Write(m.rewriteURLs(received)) // a program that has left is not the meter's concern
 	return nil
 }
 

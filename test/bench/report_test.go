@@ -42,15 +42,23 @@ func openReport(b *testing.B, name string) *report {
 	return r
 }
 
+// find returns the index of a program's result for some work, or -1.
+func (r *report) find(work, program string) int {
+	return slices.IndexFunc(r.results, func(old result) bool { return old.Work == work && old.Program == program })
+}
+
 func (r *report) add(next result) {
-	if i := slices.IndexFunc(r.results, func(old result) bool { return old.Work == next.Work && old.Program == next.Program }); i >= 0 {
+	if i := r.find(next.Work, next.Program); i >= 0 {
 		r.results[i] = next
 	} else {
 		r.results = append(r.results, next)
 	}
+
 	fmt.Print("| ", next.Work, " ", r.row(next))
 	for ending, content := range map[string][]byte{
-		".json": rig.Must(json.MarshalIndent(r.results, "", " ")), ".md": []byte(r.table()), ".svg": []byte(chart(r.byWork())),
+		".json": rig.Must(json.MarshalIndent(r.results, "", " ")),
+		".md":   []byte(r.table()),
+		".svg":  []byte(chart(r.byWork())),
 	} {
 		rig.Check(os.WriteFile(r.path+ending, content, 0o600))
 	}
@@ -69,7 +77,8 @@ func (r *report) byWork() (groups [][]result) {
 
 func (r *report) table() string {
 	var text strings.Builder
-	text.WriteString("| Work | Program | Seconds | Requests | Writes | KiB | Peak MiB | Load | Remark |\n|---|---|--:|--:|--:|--:|--:|--:|---|\n")
+	text.WriteString("| Work | Program | Seconds | Requests | Writes | KiB | Peak MiB | Load | Remark |\n")
+	text.WriteString("|---|---|--:|--:|--:|--:|--:|--:|---|\n")
 	for _, group := range r.byWork() {
 		work := group[0].Work + " "
 		for _, next := range group {
@@ -83,9 +92,10 @@ func (r *report) table() string {
 // row follows each of the peer's figures with its ratio to cleat's.
 func (r *report) row(next result) string {
 	var own result
-	if i := slices.IndexFunc(r.results, func(o result) bool { return o.Work == next.Work && o.Program == cleat }); i >= 0 && next.Program != cleat {
+	if i := r.find(next.Work, cleat); i >= 0 && next.Program != cleat {
 		own = r.results[i]
 	}
+
 	figure := func(format string, value, base float64) string {
 		switch {
 		case value == 0:
@@ -95,6 +105,10 @@ func (r *report) row(next result) string {
 		}
 		return fmt.Sprintf(format+" (%.3g×)", value, value/base)
 	}
-	return fmt.Sprintf("| %s | %s | %s | %d | %d | %s | %.1f | %s |\n", next.Program, figure("%.1f", next.Seconds, own.Seconds),
-		figure("%.0f", float64(next.Requests), float64(own.Requests)), next.Writes, next.Bytes>>10, figure("%.0f", next.MiB, own.MiB), next.Load, next.Remark)
+
+	seconds := figure("%.1f", next.Seconds, own.Seconds)
+	requests := figure("%.0f", float64(next.Requests), float64(own.Requests))
+	memory := figure("%.0f", next.MiB, own.MiB)
+	return fmt.Sprintf("| %s | %s | %s | %d | %d | %s | %.1f | %s |\n",
+		next.Program, seconds, requests, next.Writes, next.Bytes>>10, memory, next.Load, next.Remark)
 }

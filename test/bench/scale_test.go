@@ -18,16 +18,21 @@ const (
 	growth, mostMiB = 10, 500
 	// groupSize Nodes share a label, by which a Service selects them.
 	groupSize = 5
-	// polls allows for their number, which depends on the machine. In longer work, so does one request in a hundred.
+	// polls is the allowance for polling requests, whose number depends on the machine. In longer work, the allowance
+	// is one request in a hundred.
 	polls = 20
 )
 
-// BenchmarkScale gives cleat some work on the simulator, and then ten times as much. It fails if requests or the memory
-// above that of an idle process grow faster than that. Seconds may grow twice as fast, since they depend on the machine.
+// BenchmarkScale gives cleat some work on the simulator, and then ten times as much. It fails if the requests, or the
+// memory above that of an idle process, grow faster than that. Seconds may grow twice as fast, since they depend on
+// the machine.
 func BenchmarkScale(b *testing.B) {
-	who, r := ownProgram(b), openReport(b, "scale")
+	who := ownProgram(b)
+	r := openReport(b, "scale")
+
+	type judgeFunc func(small, large result) bool
 	// compare does some work at two sizes, and gives judge each pair of results.
-	compare := func(name string, sizes [2]int, do func(t *trial, size int) []result, judge func(small, large result) bool) {
+	compare := func(name string, sizes [2]int, do func(t *trial, size int) []result, judge judgeFunc) {
 		b.Run(name, func(b *testing.B) {
 			var results [2][]result
 			for i, size := range sizes {
@@ -40,22 +45,29 @@ func BenchmarkScale(b *testing.B) {
 			}
 		})
 	}
-	linear := func(idleMiB float64) func(small, large result) bool {
+
+	linear := func(idleMiB float64) judgeFunc {
 		return func(small, large result) bool {
-			return large.Requests <= growth*small.Requests+max(polls, large.Requests/100) && large.Seconds <= 2*growth*small.Seconds &&
-				large.MiB-idleMiB <= growth*max(small.MiB-idleMiB, 1)
+			requestsFit := large.Requests <= growth*small.Requests+max(polls, large.Requests/100)
+			secondsFit := large.Seconds <= 2*growth*small.Seconds
+			memoryFits := large.MiB-idleMiB <= growth*max(small.MiB-idleMiB, 1)
+			return requestsFit && secondsFit && memoryFits
 		}
 	}
+
 	controller, driver := idleMiB(b, who)
 	compare("cluster", [2]int{500, 5000}, largeCluster, linear(controller))
 	compare("groups", [2]int{500, 5000}, managedGroups, linear(controller))
 	compare("routes", [2]int{500, 5000}, manyRoutes, linear(controller))
 	compare("list", [2]int{1000, 10000}, listVolumes, linear(driver))
-	compare("volumes", [2]int{100, 1000}, func(t *trial, count int) []result { return cycleAmong(t, count, 10000) }, linear(driver))
+	cycleInLargeProject := func(t *trial, count int) []result { return cycleAmong(t, count, 10000) }
+	compare("volumes", [2]int{100, 1000}, cycleInLargeProject, linear(driver))
 	// In a project too large to list, a new volume's name is looked up before and after its creation.
 	compare("project", [2]int{1000, 10000}, func(t *trial, others int) []result { return cycleAmong(t, 100, others) },
 		func(small, large result) bool { return large.Requests <= small.Requests+2*100+polls })
-	compare("strangers", [2]int{0, 5000}, amongStrangers, func(small, large result) bool { return large.Requests <= small.Requests+4 })
+	compare("strangers", [2]int{0, 5000}, amongOtherServers, func(small, large result) bool {
+		return large.Requests <= small.Requests+4
+	})
 }
 
 // idleMiB measures the programs before they have any work.
@@ -73,11 +85,20 @@ func idleMiB(b *testing.B, who contender) (controller, driver float64) {
 
 // simulate returns a cloud with servers, and its cloud.conf.
 func simulate(t *trial, count int) (cloud *sim.Cloud, config string, servers []item) {
-	cloud = sim.New(sim.Options{Durations: sim.LabDurations(), Latency: slowAPI(), NoRequestLog: true, Quotas: sim.Quotas{Routes: count}})
+	cloud = sim.New(sim.Options{
+		Durations:    sim.LabDurations(),
+		Latency:      slowAPI(),
+		NoRequestLog: true,
+		Quotas:       sim.Quotas{Routes: count},
+	})
+
 	seed := cloud.Seed()
 	subnet := cloud.AddSubnet(sim.SubnetSpec{NetworkID: seed.NetworkID, CIDR: "10.64.0.0/16", RouterID: seed.RouterID})
 	for i := range count {
-		server := cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", i), Ports: []sim.PortSpec{{FixedIPs: []sim.FixedIP{{SubnetID: subnet.ID}}}}})
+		server := cloud.AddServer(sim.ServerSpec{
+			Name:  fmt.Sprint("node-", i),
+			Ports: []sim.PortSpec{{FixedIPs: []sim.FixedIP{{SubnetID: subnet.ID}}}},
+		})
 		servers = append(servers, item{ID: server.ID, Name: server.Name})
 	}
 	return cloud, strings.ReplaceAll(cloud.CloudConf(simtest.Serve(t, cloud)), seed.SubnetID, subnet.ID), servers
@@ -114,17 +135,22 @@ func serveGroups(t *trial, size int, settings, variant string) (results []result
 
 	t.begin()
 	k.register(servers[size:], label)
-	results = append(results, t.finish(fmt.Sprintf("One Node joins one of %d%s", services, variant), t.settle(silence), ""))
+	done = t.settle(silence)
+	results = append(results, t.finish(fmt.Sprintf("One Node joins one of %d%s", services, variant), done, ""))
 
 	t.startController(k, config, noAddressPass)
 	t.await("the members to be read", func() bool { return t.meter.calls("/members") >= services })
-	restart := t.finish(fmt.Sprintf("Restart on %d Nodes and %d Services%s", size, services, variant), t.settle(silence), "")
+	done = t.settle(silence)
+	restart := t.finish(fmt.Sprintf("Restart on %d Nodes and %d Services%s", size, services, variant), done, "")
 
 	var sizes []int
 	for _, loadBalancer := range cloud.LoadBalancers() {
 		sizes = append(sizes, len(loadBalancer.Pools[0].Members))
 	}
-	if slices.Sort(sizes); !slices.Equal(sizes, append(slices.Repeat([]int{groupSize}, services-1), groupSize+1)) || restart.Writes > 0 {
+
+	slices.Sort(sizes)
+	wantSizes := append(slices.Repeat([]int{groupSize}, services-1), groupSize+1)
+	if !slices.Equal(sizes, wantSizes) || restart.Writes > 0 {
 		t.Errorf("the pools have the sizes %v, and the restart made %d writes", sizes, restart.Writes)
 	}
 	if variant != "" {
@@ -141,8 +167,10 @@ func wantGroups(t *trial, cloud *sim.Cloud, services int) {
 			ours[group.ID] = true
 		}
 	}
+
 	wrong := slices.DeleteFunc(cloud.Servers(), func(server sim.Server) bool {
-		return len(slices.DeleteFunc(cloud.Port(server.PortIDs[0]).SecurityGroups, func(id string) bool { return !ours[id] })) == 1
+		groups := cloud.Port(server.PortIDs[0]).SecurityGroups
+		return len(slices.DeleteFunc(groups, func(id string) bool { return !ours[id] })) == 1
 	})
 	if len(ours) != services || len(wrong) > 0 {
 		t.Errorf("%d groups for %d Services, and %d servers do not have just one", len(ours), services, len(wrong))
@@ -192,17 +220,19 @@ func cycleAmong(t *trial, count, others int) []result {
 	if left := len(cloud.Volumes()); left != others {
 		t.Errorf("%d volumes are left, want %d", left, others)
 	}
-	return []result{t.finish(fmt.Sprintf("Create, attach, detach and delete %d volumes among %d", count, others), time.Now(), "")}
+	work := fmt.Sprintf("Create, attach, detach and delete %d volumes among %d", count, others)
+	return []result{t.finish(work, time.Now(), "")}
 }
 
-// amongStrangers covers a start, and then several of each periodic pass.
-func amongStrangers(t *trial, strangers int) []result {
+// amongOtherServers covers a start, and then several of each periodic pass.
+func amongOtherServers(t *trial, others int) []result {
 	const size = 4
-	_, config, servers := simulate(t, size+strangers)
+	_, config, servers := simulate(t, size+others)
 	k := newCluster(t.B)
 	k.register(servers[:size], func(_ int, node *corev1.Node) { node.Status.Conditions[0].Status = corev1.ConditionFalse })
 	t.startController(k, config)
 	t.awaitInitialised(k, size)
 	time.Sleep(time.Until(t.began.Add(40 * time.Second)))
-	return []result{t.finish(fmt.Sprintf("40 s with 4 new Nodes, NotReady, among %d other servers", strangers), t.began, "")}
+	work := fmt.Sprintf("40 s with 4 new Nodes, NotReady, among %d other servers", others)
+	return []result{t.finish(work, t.began, "")}
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -8,6 +9,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"cleat/internal/sim/simtest"
 	"cleat/test/bench/rig"
@@ -27,13 +30,13 @@ func ownProgram(b *testing.B) contender {
 	if binary == "" {
 		b.Fatal("CLEAT_BINARY is not set: run this with `make bench`")
 	}
-	binary = unpack(b, binary)
-	return contender{cleat, []string{binary, "controller"}, []string{binary, "csi"}}
+	binary = copyProgram(b, binary)
+	return contender{name: cleat, controller: []string{binary, "controller"}, driver: []string{binary, "csi"}}
 }
 
-// unpack copies a program, as a container runtime does. How its file got into the page cache decides how much of it
-// the kernel maps at each touch, and so changes the resident size by up to a half.
-func unpack(b *testing.B, binary string) string {
+// copyProgram copies a program, as a container runtime does. How its file got into the page cache decides how much
+// of it the kernel maps at each page fault, and so changes the resident size by up to a half.
+func copyProgram(b *testing.B, binary string) string {
 	path := filepath.Join(b.TempDir(), filepath.Base(binary))
 	rig.Check(exec.CommandContext(b.Context(), "cp", binary, path).Run())
 	return path
@@ -42,12 +45,14 @@ func unpack(b *testing.B, binary string) string {
 func contenders(b *testing.B) []contender {
 	all := []contender{ownProgram(b), {name: peer}, {name: tunedPeer}}
 	if binary := os.Getenv("CLEAT_PEER_BINARY"); binary != "" {
-		binary = unpack(b, binary)
+		binary = copyProgram(b, binary)
 		all[1].controller = []string{binary}
-		all[2].controller = []string{binary, "--concurrent-node-syncs=10", "--concurrent-service-syncs=10", "--kube-api-qps=200", "--kube-api-burst=400"}
+		all[2].controller = []string{
+			binary, "--concurrent-node-syncs=10", "--concurrent-service-syncs=10", "--kube-api-qps=200", "--kube-api-burst=400",
+		}
 	}
 	if binary := os.Getenv("CLEAT_PEER_CSI_BINARY"); binary != "" {
-		all[1].driver = []string{unpack(b, binary)}
+		all[1].driver = []string{copyProgram(b, binary)}
 	}
 	return all
 }
@@ -70,7 +75,7 @@ func (t *trial) start(command []string, config string, flags ...string) {
 	if t.program != nil {
 		t.program.Kill()
 	}
-	path := simtest.ConfigFile(t, string(t.meter.divert([]byte(config))))
+	path := simtest.ConfigFile(t, string(t.meter.rewriteURLs([]byte(config))))
 	cmd := exec.Command(command[0], slices.Concat(command[1:], flags, []string{"--cloud-config=" + path})...)
 	cmd.Env = []string{}
 	t.program = rig.Start(t, cmd)
@@ -83,9 +88,11 @@ func (t *trial) startController(c *cluster, config string, flags ...string) {
 		c.dropLeases()
 	}
 	t.begin()
-	t.start(t.controller, config, append(flags, "--cloud-provider=openstack", "--use-service-account-credentials=false",
-		"--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s", // a busy machine must not cost the lease
-		"--secure-port=0", "--kubeconfig="+c.kubeconfig)...)
+	flags = append(flags, "--cloud-provider=openstack", "--use-service-account-credentials=false",
+		// A busy machine must not cost the lease.
+		"--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s",
+		"--secure-port=0", "--kubeconfig="+c.kubeconfig)
+	t.start(t.controller, config, flags...)
 }
 
 // startDriver returns when the driver is idle.
@@ -104,25 +111,28 @@ func (t *trial) begin() {
 	t.began = time.Now()
 }
 
-// within returns when done holds, and reports whether it did in time. done must cost little.
+// within waits until done holds, and reports whether that was within the limit. done must cost little.
 func (t *trial) within(limit time.Duration, done func() bool) bool {
 	t.Helper()
-	for deadline := time.Now().Add(limit); !done(); time.Sleep(25 * time.Millisecond) {
-		if err := t.program.Err(); err != nil {
-			t.Fatal(err)
+	const interval = 25 * time.Millisecond
+	err := wait.PollUntilContextTimeout(t.Context(), interval, limit, true, func(context.Context) (bool, error) {
+		if done() {
+			return true, nil
 		}
-		if time.Now().After(deadline) {
-			return false
-		}
+		return false, t.program.Err()
+	})
+	if err != nil && !wait.Interrupted(err) {
+		t.Fatal(err)
 	}
-	return true
+	return err == nil
 }
 
 // await returns the time at which done held.
 func (t *trial) await(what string, done func() bool) time.Time {
 	t.Helper()
-	if !t.within(patience, done) {
-		t.Fatalf("waited %s for %s", patience, what)
+	inTime := t.within(waitTimeout, done)
+	if !inTime {
+		t.Fatalf("waited %s for %s", waitTimeout, what)
 	}
 	return time.Now()
 }
@@ -145,8 +155,8 @@ func (t *trial) finish(work string, done time.Time, remark string) result {
 	return r
 }
 
-// fellShort fails the benchmark for cleat. For the others, the report tells.
-func (t *trial) fellShort(how string) {
+// missedGoal fails the benchmark for cleat. For the others, the report tells.
+func (t *trial) missedGoal(how string) {
 	if t.name == cleat {
 		t.Error(how)
 	}

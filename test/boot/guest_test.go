@@ -38,7 +38,9 @@ func (g *guest) mac() string  { return fmt.Sprintf("fa:16:3e:00:00:%02x", g.addr
 
 func (g *guest) create(t *testing.T) *guest {
 	t.Helper()
-	g.t, g.dir, g.console = t, t.TempDir(), filepath.Join(setting(t, "BOOT_LOGS"), g.name+".log")
+	g.t = t
+	g.dir = t.TempDir()
+	g.console = filepath.Join(setting(t, "BOOT_LOGS"), g.name+".log")
 	must(t, os.WriteFile(g.console, nil, 0o600))
 	run(t, "cp", "--sparse=always", filepath.Join(setting(t, "BOOT_DIR"), g.image+".img"), g.dir+"/disk")
 	t.Cleanup(func() {
@@ -59,7 +61,8 @@ func (g *guest) writeConfigDrive() {
 		Hostname string            `json:"hostname"`
 		Zone     string            `json:"availability_zone"`
 		Meta     map[string]string `json:"meta,omitempty"`
-	}{g.id, g.name, "host-" + g.name + ".novalocal", "az1", g.metadata})
+	}{UUID: g.id, Name: g.name, Hostname: "host-" + g.name + ".novalocal", Zone: "az1", Meta: g.metadata})
+
 	must(g.t, err)
 	network := fmt.Sprintf(`{"links": [{"id": "port", "type": "ovs", "ethernet_mac_address": %q, "mtu": 1500}],
 		"networks": [{"id": "net", "link": "port", "type": "ipv4", "ip_address": %q, "netmask": "255.255.255.0",
@@ -67,7 +70,8 @@ func (g *guest) writeConfigDrive() {
 		"services": [{"type": "dns", "address": %[3]q}]}`, g.mac(), g.address, gateway)
 	latest := g.dir + "/drive/openstack/latest"
 	must(g.t, os.MkdirAll(latest, 0o700))
-	for name, content := range map[string][]byte{"meta_data.json": metadata, "network_data.json": []byte(network), "user_data": g.userData} {
+	files := map[string][]byte{"meta_data.json": metadata, "network_data.json": []byte(network), "user_data": g.userData}
+	for name, content := range files {
 		must(g.t, os.WriteFile(filepath.Join(latest, name), content, 0o600))
 	}
 	run(g.t, "genisoimage", "-quiet", "-r", "-J", "-V", "config-2", "-o", g.dir+"/drive.iso", g.dir+"/drive")
@@ -111,10 +115,12 @@ func (g *guest) try(script string) (string, error) {
 		return "", err
 	}
 	defer conn.Close()
+
 	_ = conn.SetDeadline(time.Now().Add(5 * time.Minute))
 	if _, err := fmt.Fprintf(conn, "(set -e\n%s\n) </dev/null 2>&1; echo \"status $?\"; exit\n", script); err != nil {
 		return "", err
 	}
+
 	out, err := io.ReadAll(conn)
 	text, succeeded := strings.CutSuffix(string(out), "status 0\n")
 	if !succeeded {
@@ -135,5 +141,8 @@ func (g *guest) expect(script, want string) {
 
 func (g *guest) awaitScript(what, script string) {
 	g.t.Helper()
-	await(g.t, what, func() error { _, err := g.try(script); return err })
+	await(g.t, what, func() error {
+		_, err := g.try(script)
+		return err
+	})
 }

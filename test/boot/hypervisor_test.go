@@ -18,8 +18,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 )
 
-// hypervisor gives bodies to a project's servers and load balancers, which in the lab are only records.
-// It enforces no security group.
+// hypervisor runs a guest for each server of a project, and a TCP proxy for each listener of its load balancers.
+// In the lab, both are only records. It enforces no security group.
 type hypervisor struct {
 	*project
 	t      *testing.T
@@ -31,7 +31,13 @@ type hypervisor struct {
 }
 
 func newHypervisor(t *testing.T) *hypervisor {
-	return &hypervisor{project: newProject(t), t: t, image: stockImage, guests: map[string]*guest{}, members: map[netip.AddrPort][]netip.AddrPort{}}
+	return &hypervisor{
+		project: newProject(t),
+		t:       t,
+		image:   stockImage,
+		guests:  map[string]*guest{},
+		members: map[netip.AddrPort][]netip.AddrPort{},
+	}
 }
 
 func (h *hypervisor) follow() {
@@ -47,6 +53,7 @@ func (h *hypervisor) followServers() {
 			delete(h.guests, id)
 		}
 	}
+
 	for _, s := range all {
 		if g := h.guests[s.ID]; g != nil {
 			g.metadata = s.Metadata
@@ -64,34 +71,47 @@ func (h *hypervisor) boot(s servers.Server) *guest {
 	userData, err := base64.StdEncoding.DecodeString(*s.Userdata)
 	must(h.t, err)
 	address := netip.MustParseAddr(plugged[0].FixedIPs[0].IPAddress)
-	return (&guest{name: s.Name, id: s.ID, image: h.image, address: address, userData: userData, metadata: s.Metadata}).create(h.t)
+	g := &guest{name: s.Name, id: s.ID, image: h.image, address: address, userData: userData, metadata: s.Metadata}
+	return g.create(h.t)
 }
 
 func (h *hypervisor) followLoadBalancers() {
-	floating := list(h.t, floatingips.List(h.neutron, floatingips.ListOpts{ProjectID: h.id}), floatingips.ExtractFloatingIPs)
-	for _, lb := range list(h.t, loadbalancers.List(h.octavia, loadbalancers.ListOpts{ProjectID: h.id}), loadbalancers.ExtractLoadBalancers) {
+	floatingPages := floatingips.List(h.neutron, floatingips.ListOpts{ProjectID: h.id})
+	floating := list(h.t, floatingPages, floatingips.ExtractFloatingIPs)
+	pages := loadbalancers.List(h.octavia, loadbalancers.ListOpts{ProjectID: h.id})
+	for _, lb := range list(h.t, pages, loadbalancers.ExtractLoadBalancers) {
 		addresses := []string{lb.VipAddress}
 		for _, ip := range floating {
 			if ip.PortID == lb.VipPortID {
 				addresses = append(addresses, ip.FloatingIP)
 			}
 		}
-		for _, listener := range list(h.t, listeners.List(h.octavia, listeners.ListOpts{LoadbalancerID: lb.ID}), listeners.ExtractListeners) {
-			if listener.DefaultPoolID == "" {
-				continue
-			}
-			var members []netip.AddrPort
-			for _, member := range list(h.t, pools.ListMembers(h.octavia, listener.DefaultPoolID, nil), pools.ExtractMembers) {
-				// A real load balancer drops a member before Octavia forgets it.
-				if member.Weight > 0 && member.AdminStateUp && member.ProvisioningStatus != "PENDING_DELETE" {
-					members = append(members, addressAndPort(member.Address, member.ProtocolPort))
-				}
-			}
-			for _, address := range addresses {
-				h.setMembers(addressAndPort(address, listener.ProtocolPort), members)
-			}
+		h.followListeners(lb.ID, addresses)
+	}
+}
+
+// followListeners has each listener of a load balancer forward to its members, at all these addresses.
+func (h *hypervisor) followListeners(loadBalancerID string, addresses []string) {
+	pages := listeners.List(h.octavia, listeners.ListOpts{LoadbalancerID: loadBalancerID})
+	for _, listener := range list(h.t, pages, listeners.ExtractListeners) {
+		if listener.DefaultPoolID == "" {
+			continue
+		}
+		members := h.servingMembers(listener.DefaultPoolID)
+		for _, address := range addresses {
+			h.setMembers(addressAndPort(address, listener.ProtocolPort), members)
 		}
 	}
+}
+
+func (h *hypervisor) servingMembers(poolID string) (members []netip.AddrPort) {
+	for _, member := range list(h.t, pools.ListMembers(h.octavia, poolID, nil), pools.ExtractMembers) {
+		// A real load balancer drops a member before Octavia forgets it.
+		if member.Weight > 0 && member.AdminStateUp && member.ProvisioningStatus != "PENDING_DELETE" {
+			members = append(members, addressAndPort(member.Address, member.ProtocolPort))
+		}
+	}
+	return members
 }
 
 func addressAndPort(address string, port int) netip.AddrPort {

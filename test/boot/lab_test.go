@@ -46,12 +46,13 @@ func dialLab(ctx context.Context, lab *os.File, address string) (net.Conn, error
 		return nil, err
 	}
 	defer own.Close()
+
 	if err := unix.Setns(int(lab.Fd()), unix.CLONE_NEWNET); err != nil {
 		return nil, err
 	}
 	defer func() {
 		// The thread must live on: a guest is killed when the thread that started it ends.
-		if unix.Setns(int(own.Fd()), unix.CLONE_NEWNET) == nil {
+		if err := unix.Setns(int(own.Fd()), unix.CLONE_NEWNET); err == nil {
 			runtime.UnlockOSThread()
 		}
 	}()
@@ -63,9 +64,11 @@ func publishLab(t *testing.T) (authURL string) {
 	namespace, err := os.Open("/run/netns/" + setting(t, "LAB_NETNS"))
 	must(t, err)
 	t.Cleanup(func() { namespace.Close() })
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
 		return dialLab(ctx, namespace, address)
-	}}
+	}
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: dial}
+
 	for _, port := range labPorts {
 		serve(t, netip.AddrPortFrom(gateway, port), &httputil.ReverseProxy{
 			Transport: transport, ModifyResponse: pointLinksAtGateway,
@@ -92,16 +95,26 @@ func pointLinksAtGateway(response *http.Response) error {
 }
 
 func newProject(t *testing.T) *project {
-	ctx, authURL, name := context.Background(), publishLab(t), "boot-"+strings.ToLower(rand.Text()[:8])
+	ctx := context.Background()
+	authURL := publishLab(t)
+	name := "boot-" + strings.ToLower(rand.Text()[:8])
 	admin, err := openstack.AuthenticatedClient(ctx, gophercloud.AuthOptions{
-		IdentityEndpoint: authURL, Username: "admin", Password: "admin-secret", DomainName: "Default", TenantName: "admin", AllowReauth: true,
+		IdentityEndpoint: authURL,
+		Username:         "admin",
+		Password:         "admin-secret",
+		DomainName:       "Default",
+		TenantName:       "admin",
+		AllowReauth:      true,
 	})
 	must(t, err)
-	client := func(open func(*gophercloud.ProviderClient, gophercloud.EndpointOpts) (*gophercloud.ServiceClient, error)) *gophercloud.ServiceClient {
+
+	type opener func(*gophercloud.ProviderClient, gophercloud.EndpointOpts) (*gophercloud.ServiceClient, error)
+	client := func(open opener) *gophercloud.ServiceClient {
 		service, err := open(admin, gophercloud.EndpointOpts{})
 		must(t, err)
 		return service
 	}
+
 	keystone, password := client(openstack.NewIdentityV3), rand.Text()
 	made, err := projects.Create(ctx, keystone, projects.CreateOpts{Name: name}).Extract()
 	must(t, err)
@@ -115,8 +128,17 @@ func newProject(t *testing.T) *project {
 	}
 
 	p := &project{
-		id: made.ID, nova: client(openstack.NewComputeV2), neutron: client(openstack.NewNetworkV2), octavia: client(openstack.NewLoadBalancerV2),
-		openrc: []string{"OS_AUTH_URL=" + authURL, "OS_USERNAME=" + name, "OS_PASSWORD=" + password, "OS_USER_DOMAIN_NAME=Default", "OS_PROJECT_ID=" + made.ID},
+		id:      made.ID,
+		nova:    client(openstack.NewComputeV2),
+		neutron: client(openstack.NewNetworkV2),
+		octavia: client(openstack.NewLoadBalancerV2),
+		openrc: []string{
+			"OS_AUTH_URL=" + authURL,
+			"OS_USERNAME=" + name,
+			"OS_PASSWORD=" + password,
+			"OS_USER_DOMAIN_NAME=Default",
+			"OS_PROJECT_ID=" + made.ID,
+		},
 	}
 	p.nova.Microversion = "2.3" // the first with user-data
 	return p

@@ -29,7 +29,8 @@ func (g *guest) startContained() func() {
 	input, err := init.StdinPipe()
 	must(g.t, err)
 	must(g.t, init.Start())
-	run(g.t, "ip", "link", "add", g.port(), "type", "veth", "peer", "eth0", "address", g.mac(), "netns", fmt.Sprint(init.Process.Pid))
+	run(g.t, "ip", "link", "add", g.port(), "type", "veth", "peer", "eth0", "address", g.mac(), "netns",
+		fmt.Sprint(init.Process.Pid))
 	input.Close()
 	return func() {
 		_ = exec.Command("ip", "link", "delete", g.port()).Run() // gone already if the guest has died

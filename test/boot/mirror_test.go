@@ -60,6 +60,7 @@ func startMirror(t *testing.T) *mirror {
 		r.URL.Path, r.URL.RawPath = path.Clean(r.URL.Path), ""
 		mux.ServeHTTP(w, r)
 	}))
+
 	site.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
 	site.StartTLS()
 	t.Cleanup(site.Close)
@@ -120,6 +121,7 @@ func (m *mirror) buildImages(t *testing.T) {
 	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
 		add(name, "usr/local/bin/"+name, kube+"/"+name)
 	}
+
 	add("kube-proxy", "usr/local/bin/kube-proxy", "testdata/kube-proxy", "kube-proxy", kube+"/kube-proxy")
 	add("etcd", "usr/local/bin/etcd", built+"/bin/etcd")
 	add("coredns/coredns", "coredns", built+"/bin/coredns")
@@ -128,7 +130,9 @@ func (m *mirror) buildImages(t *testing.T) {
 	// The rest are stand-ins.
 	add("flannel-io/flannel-cni-plugin", "flannel", "testdata/flannel-cni")
 	add("pause", "idle", "testdata/idle")
-	for _, name := range []string{"csi-node-driver-registrar", "livenessprobe", "csi-provisioner", "csi-attacher", "csi-resizer"} {
+	for _, name := range []string{
+		"csi-node-driver-registrar", "livenessprobe", "csi-provisioner", "csi-attacher", "csi-resizer",
+	} {
 		add("sig-storage/"+name, "idle", "testdata/idle", "www/healthz", "testdata/idle")
 	}
 }
@@ -152,9 +156,11 @@ func digest(content []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum2
 func (m *mirror) addImage(image, entry string, base, top []byte) {
 	describe := func(kind string, content []byte) string {
 		m.blobs[digest(content)] = content
-		return fmt.Sprintf(`{"mediaType": "application/vnd.oci.image.%s", "digest": %q, "size": %d}`, kind, digest(content), len(content))
+		return fmt.Sprintf(`{"mediaType": "application/vnd.oci.image.%s", "digest": %q, "size": %d}`,
+			kind, digest(content), len(content))
 	}
-	config := fmt.Appendf(nil, `{"os": "linux", "architecture": "amd64", "rootfs": {"type": "layers", "diff_ids": [%q, %q]},
+	config := fmt.Appendf(nil, `{"os": "linux", "architecture": "amd64",
+		"rootfs": {"type": "layers", "diff_ids": [%q, %q]},
 		"config": {"Entrypoint": [%q], "Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"]}}`, digest(base), digest(top), entry)
 	m.manifests[image] = fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q, "config": %s, "layers": [%s, %s]}`,
 		manifestType, describe("config.v1+json", config), describe("layer.v1.tar", base), describe("layer.v1.tar", top))

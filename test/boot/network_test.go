@@ -1,6 +1,7 @@
 //go:build e2e
 
-// Package boot runs cleat's user-data with real cloud-init and kubeadm on guests of its own. Start it with `make boot`.
+// Package boot runs cleat's user-data with real cloud-init and kubeadm on guests of its own.
+// Start it with `make boot`.
 package boot
 
 import (
@@ -16,12 +17,14 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
 	bridge = "cloud0"
-	// patience bounds every wait.
-	patience = 10 * time.Minute
+	// waitTimeout bounds every wait.
+	waitTimeout = 10 * time.Minute
 )
 
 var (
@@ -59,16 +62,17 @@ func run(t *testing.T, command ...string) string {
 
 func await(t *testing.T, what string, check func() error) {
 	t.Helper()
-	for start := time.Now(); ; time.Sleep(2 * time.Second) {
-		err := check()
-		if err == nil {
-			t.Logf("%s: after %s", what, time.Since(start).Round(time.Second))
-			return
-		}
-		if time.Since(start) > patience || interrupted.Err() != nil {
-			t.Fatalf("gave up waiting for %s: %v", what, err)
-		}
+	start := time.Now()
+	var lastErr error
+	err := wait.PollUntilContextTimeout(interrupted, 2*time.Second, waitTimeout, true,
+		func(context.Context) (bool, error) {
+			lastErr = check()
+			return lastErr == nil, nil
+		})
+	if err != nil {
+		t.Fatalf("gave up waiting for %s: %v", what, lastErr)
 	}
+	t.Logf("%s: after %s", what, time.Since(start).Round(time.Second))
 }
 
 // startNetwork makes the guests' subnet, and refuses to do so where there is any other network.
@@ -81,6 +85,7 @@ func startNetwork(t *testing.T) {
 			t.Fatalf("this network namespace has the interface %s: start this test with make boot", link.Name)
 		}
 	}
+
 	run(t, "ip", "link", "set", "lo", "up")
 	// Without an address of its own, a bridge takes that of a guest's port, and changes it as guests come and go.
 	run(t, "ip", "link", "add", bridge, "address", "02:00:00:00:00:01", "up", "type", "bridge")
@@ -122,12 +127,26 @@ func forward(ctx context.Context, client net.Conn, members []netip.AddrPort) {
 		if err != nil {
 			continue
 		}
-		end := func() { client.Close(); server.Close() }
-		defer context.AfterFunc(ctx, end)()
-		var copies sync.WaitGroup
-		copies.Go(func() { _, _ = io.Copy(server, client); end() })
-		copies.Go(func() { _, _ = io.Copy(client, server); end() })
-		copies.Wait()
+		pipe(ctx, client, server)
 		return
 	}
+}
+
+// pipe copies in both directions until either side closes or ctx ends. Then it closes both.
+func pipe(ctx context.Context, a, b net.Conn) {
+	closeBoth := func() {
+		a.Close()
+		b.Close()
+	}
+	stopWatching := context.AfterFunc(ctx, closeBoth)
+	defer stopWatching()
+
+	var copies sync.WaitGroup
+	copyThenClose := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		closeBoth()
+	}
+	copies.Go(func() { copyThenClose(a, b) })
+	copies.Go(func() { copyThenClose(b, a) })
+	copies.Wait()
 }

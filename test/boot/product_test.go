@@ -35,8 +35,10 @@ type operator struct {
 }
 
 func newOperator(t *testing.T) *operator {
-	h, home := newHypervisor(t), t.TempDir()
-	return &operator{hypervisor: h, home: home, env: append(h.openrc, "HOME="+home, "KUBECONFIG="+home+"/kubeconfig", "KOPS_STATE_STORE="+home+"/state")}
+	h := newHypervisor(t)
+	home := t.TempDir()
+	env := append(h.openrc, "HOME="+home, "KUBECONFIG="+home+"/kubeconfig", "KOPS_STATE_STORE="+home+"/state")
+	return &operator{hypervisor: h, home: home, env: env}
 }
 
 // cleat runs a command while the hypervisor follows the cloud, and returns its standard output.
@@ -48,9 +50,11 @@ func (o *operator) cleat(arguments ...string) []byte {
 	start, ended := time.Now(), make(chan error, 1)
 	must(o.t, command.Start())
 	if arguments[0] != "delete" {
-		defer context.AfterFunc(interrupted, func() { _ = command.Process.Signal(os.Interrupt) })()
+		stopWatching := context.AfterFunc(interrupted, func() { _ = command.Process.Signal(os.Interrupt) })
+		defer stopWatching()
 	}
 	defer func() { _ = command.Process.Kill() }()
+
 	go func() { ended <- command.Wait() }()
 	for {
 		select {
@@ -69,10 +73,12 @@ func (o *operator) cleat(arguments ...string) []byte {
 
 func TestCleatBuildsAndRenewsACluster(t *testing.T) {
 	startNetwork(t)
-	m, o := startMirror(t), newOperator(t)
-	cluster, err := spec.Parse(o.cleat("create", "cluster", clusterName, "--dry-run", "-o", "yaml", "--image", "tiny",
-		"--control-plane-size", "m1.medium", "--node-size", "m1.medium", "--node-count", "1", "--network-cidr", subnet.String(),
-		"--kubernetes-version", m.version, "--cleat-image", mirrorHost+"/cleat:test"))
+	m := startMirror(t)
+	o := newOperator(t)
+	printed := o.cleat("create", "cluster", clusterName, "--dry-run", "-o", "yaml", "--image", "tiny",
+		"--control-plane-size", "m1.medium", "--node-size", "m1.medium", "--node-count", "1",
+		"--network-cidr", subnet.String(), "--kubernetes-version", m.version, "--cleat-image", mirrorHost+"/cleat:test")
+	cluster, err := spec.Parse(printed)
 	must(t, err)
 	cluster.Bootstrap = m.bootstrap
 	cluster.Bootstrap.NoProxy = []string{gateway.String()} // the cloud
@@ -111,7 +117,8 @@ func (o *operator) checkCluster() map[string]bool {
 	t, names := o.t, map[string]bool{}
 	config, err := clientcmd.BuildConfigFromFlags("", o.home+"/kubeconfig")
 	must(t, err)
-	config.Timeout, config.Dial = time.Minute, new(net.Dialer).DialContext // a dialer of its own gives it new connections
+	config.Timeout = time.Minute
+	config.Dial = new(net.Dialer).DialContext // a dialer of its own gives it new connections
 	o.client, err = kubernetes.NewForConfig(config)
 	must(t, err)
 	nodes, err := o.client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
@@ -119,27 +126,39 @@ func (o *operator) checkCluster() map[string]bool {
 	if len(nodes.Items) != 2 || len(o.guests) != 2 {
 		t.Fatalf("there are %d Nodes and %d servers, want 2 of each", len(nodes.Items), len(o.guests))
 	}
+
 	for _, g := range o.guests {
 		node := awaitNode(t, o.client, g)
 		names[node.Name] = true
-		if node.Labels[corev1.LabelInstanceTypeStable] != "m1.medium" || strings.Contains(fmt.Sprint(node.Spec.Taints), "uninitialized") {
-			t.Errorf("cleat's controller has not initialised %s: labels %v, taints %v", node.Name, node.Labels, node.Spec.Taints)
-		}
-		for _, condition := range node.Status.Conditions {
-			if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue {
-				t.Errorf("%s is not Ready: %s", node.Name, condition.Message)
-			}
-		}
-		if _, kept := g.metadata[bootstrap.KeyItem]; kept {
-			t.Errorf("server %s still has its key", g.name)
-		}
-		if g.awaitConsole(joined, 1); strings.Contains(g.consoleText(), "unary invoker") {
-			t.Errorf("etcd's retries flood the console of %s", g.name)
-		}
+		checkServer(t, g, node)
 	}
+
 	awaitNoTokens(t, o.client)
 	await(t, "every pod to be Ready", o.checkPods)
 	return names
+}
+
+// checkServer checks a server that has joined, and its Node.
+func checkServer(t *testing.T, g *guest, node *corev1.Node) {
+	tainted := strings.Contains(fmt.Sprint(node.Spec.Taints), "uninitialized")
+	if node.Labels[corev1.LabelInstanceTypeStable] != "m1.medium" || tainted {
+		t.Errorf("cleat's controller has not initialised %s: labels %v, taints %v", node.Name, node.Labels, node.Spec.Taints)
+	}
+
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue {
+			t.Errorf("%s is not Ready: %s", node.Name, condition.Message)
+		}
+	}
+
+	if _, kept := g.metadata[bootstrap.KeyItem]; kept {
+		t.Errorf("server %s still has its key", g.name)
+	}
+
+	g.awaitConsole(joined, 1)
+	if strings.Contains(g.consoleText(), "unary invoker") {
+		t.Errorf("etcd's retries flood the console of %s", g.name)
+	}
 }
 
 func (o *operator) checkPods() error {
@@ -163,10 +182,15 @@ func (o *operator) checkPodNetwork(name string) {
 	start := func(meta metav1.ObjectMeta, node, script string) {
 		_, err := pods.Create(t.Context(), &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 			NodeName: node, RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64),
-			Containers: []corev1.Container{{Name: "main", Image: mirrorHost + "/pause:test", Command: []string{"sh", "-c", script}}},
+			Containers: []corev1.Container{{
+				Name:    "main",
+				Image:   mirrorHost + "/pause:test",
+				Command: []string{"sh", "-c", script},
+			}},
 		}}, metav1.CreateOptions{})
 		must(t, err)
 	}
+
 	server := metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}}
 	start(server, "", "echo hello >/tmp/index.html && httpd -f -h /tmp")
 	_, err := o.client.CoreV1().Services("default").Create(t.Context(), &corev1.Service{
@@ -175,7 +199,8 @@ func (o *operator) checkPodNetwork(name string) {
 	must(t, err)
 	for _, g := range o.guests {
 		client := name + "-" + g.name
-		start(metav1.ObjectMeta{Name: client}, g.name, "until timeout 5 wget -O - http://"+name+".default.svc.cluster.local; do sleep 1; done")
+		start(metav1.ObjectMeta{Name: client}, g.name,
+			"until timeout 5 wget -O - http://"+name+".default.svc.cluster.local; do sleep 1; done")
 		await(t, "a page fetched on "+g.name, func() error {
 			log, err := pods.GetLogs(client, &corev1.PodLogOptions{}).DoRaw(t.Context())
 			if err == nil && !bytes.Contains(log, []byte("hello")) {

@@ -59,9 +59,13 @@ func newRendered(t *testing.T) *rendered {
 	must(t, err)
 	admin, err := r.pki.CA.Client("test", "kubeadm:cluster-admins", 3*time.Hour)
 	must(t, err)
-	r.client, err = kubernetes.NewForConfig(&rest.Config{Host: "https://" + public.String(), Timeout: time.Minute, TLSClientConfig: rest.TLSClientConfig{
-		CAData: []byte(r.pki.CA.Public), CertData: []byte(admin.Public), KeyData: []byte(admin.Key),
-	}})
+	r.client, err = kubernetes.NewForConfig(&rest.Config{
+		Host:    "https://" + public.String(),
+		Timeout: time.Minute,
+		TLSClientConfig: rest.TLSClientConfig{
+			CAData: []byte(r.pki.CA.Public), CertData: []byte(admin.Public), KeyData: []byte(admin.Key),
+		},
+	})
 	must(t, err)
 	return r
 }
@@ -79,9 +83,17 @@ func (r *rendered) server(name, image string, group spec.Group) *guest {
 		Subnet: subnet, Endpoint: endpoint, PublicAddress: public.Addr(), First: len(r.servers) == 0,
 		PKI: r.pki, Token: randomHex(6) + "." + randomHex(16), Key: randomHex(64),
 	}
+
 	userData, err := bootstrap.Render(s)
 	must(r.t, err)
-	g := &guest{name: name, id: uuid.NewString(), image: image, address: s.Address, userData: userData, metadata: map[string]string{bootstrap.KeyItem: s.Key}}
+	g := &guest{
+		name:     name,
+		id:       uuid.NewString(),
+		image:    image,
+		address:  s.Address,
+		userData: userData,
+		metadata: map[string]string{bootstrap.KeyItem: s.Key},
+	}
 	r.servers[g] = s
 	return g
 }
@@ -108,7 +120,9 @@ func (r *rendered) admit(g *guest) {
 
 func awaitNoTokens(t *testing.T, client kubernetes.Interface) {
 	await(t, "no bootstrap token", func() error {
-		list, err := client.CoreV1().Secrets("kube-system").List(t.Context(), metav1.ListOptions{FieldSelector: "type=" + string(corev1.SecretTypeBootstrapToken)})
+		list, err := client.CoreV1().Secrets("kube-system").List(t.Context(), metav1.ListOptions{
+			FieldSelector: "type=" + string(corev1.SecretTypeBootstrapToken),
+		})
 		if err == nil && len(list.Items) > 0 {
 			return errors.New("there is " + list.Items[0].Name)
 		}
@@ -119,13 +133,17 @@ func awaitNoTokens(t *testing.T, client kubernetes.Interface) {
 func awaitNode(t *testing.T, client kubernetes.Interface, g *guest) *corev1.Node {
 	var node *corev1.Node
 	await(t, "the Node "+g.name, func() (err error) {
-		if node, err = client.CoreV1().Nodes().Get(t.Context(), g.name, metav1.GetOptions{}); err == nil && node.Spec.PodCIDR == "" {
+		node, err = client.CoreV1().Nodes().Get(t.Context(), g.name, metav1.GetOptions{})
+		if err == nil && node.Spec.PodCIDR == "" {
 			return errors.New("it has no pod CIDR")
 		}
 		return err
 	})
-	if node.Spec.ProviderID != "openstack:///"+g.id || node.Annotations["alpha.kubernetes.io/provided-node-ip"] != g.address.String() {
-		t.Errorf("%s has the provider ID %q and the annotations %v, want server %s at %s", g.name, node.Spec.ProviderID, node.Annotations, g.id, g.address)
+
+	nodeIP := node.Annotations["alpha.kubernetes.io/provided-node-ip"]
+	if node.Spec.ProviderID != "openstack:///"+g.id || nodeIP != g.address.String() {
+		t.Errorf("%s has the provider ID %q and the annotations %v, want server %s at %s",
+			g.name, node.Spec.ProviderID, node.Annotations, g.id, g.address)
 	}
 	return node
 }
@@ -133,20 +151,24 @@ func awaitNode(t *testing.T, client kubernetes.Interface, g *guest) *corev1.Node
 // checkJoined looks at what a server has kept, and at what it has told.
 func (r *rendered) checkJoined(g *guest, wantTaints ...string) *corev1.Node {
 	g.awaitConsole(joined, 1)
-	node, s := awaitNode(r.t, r.client, g), r.servers[g]
+	node := awaitNode(r.t, r.client, g)
+	s := r.servers[g]
 	taints := map[string]bool{}
 	for _, taint := range node.Spec.Taints {
 		taints[taint.ToString()] = true
 	}
+
 	for _, taint := range append(wantTaints, "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule") {
 		if !taints[taint] {
 			r.t.Errorf("%s lacks the taint %s: %v", g.name, taint, taints)
 		}
 	}
+
 	g.expect(`cd /srv/it*; pwd; stat -c %a ü; cat ü`, "/srv/it's $here\n640\n"+awkwardText)
 	g.expect("ls /var/lib/cleat | grep -E 'secret|sealed' || systemctl is-enabled cleat-bootstrap || true", "disabled")
 	g.expect("stat -c %a /run/cloud-init/instance-data.json /etc/cleat/proxy.env", "600\n600")
-	g.expect(fmt.Sprintf("grep -rlsF -e %s -e %s /etc /var/log /var/lib/cleat /var/lib/kubelet/*.* || true", s.Token, s.Key), "")
+	const findSecrets = "grep -rlsF -e %s -e %s /etc /var/log /var/lib/cleat /var/lib/kubelet/*.* || true"
+	g.expect(fmt.Sprintf(findSecrets, s.Token, s.Key), "")
 	for _, secret := range []string{s.Token[7:], s.Key, "guest:pa", "--token"} {
 		if strings.Contains(g.consoleText(), secret) {
 			r.t.Errorf("the console of %s shows %q", g.name, secret)
@@ -160,7 +182,9 @@ func TestServersJoinThroughTrouble(t *testing.T) {
 	control := spec.Group{Role: spec.ControlPlane, Taints: []string{"quiet:PreferNoSchedule"}}
 	first := r.server("first", preparedImage, control).create(t)
 	worker := r.server("worker", stockImage, spec.Group{
-		Role: spec.Worker, Labels: map[string]string{"tier": "no", "node-role.kubernetes.io/node": ""}, Taints: []string{"gpu=1:NoSchedule"},
+		Role:   spec.Worker,
+		Labels: map[string]string{"tier": "no", "node-role.kubernetes.io/node": ""},
+		Taints: []string{"gpu=1:NoSchedule"},
 	}).create(t)
 
 	t.Log("the worker installs its packages, waits, and loses power and its key")
@@ -174,13 +198,15 @@ func TestServersJoinThroughTrouble(t *testing.T) {
 	first.awaitConsole("waiting for this server's API", 1)
 	r.startLoadBalancer(first)
 	r.checkJoined(first, controlPlaneLabel+":NoSchedule", "quiet:PreferNoSchedule")
-	first.expect("grep -rilE 'cloud-provider=external|_proxy' /etc/kubernetes/manifests", "/etc/kubernetes/manifests/kube-controller-manager.yaml")
+	first.expect("grep -rilE 'cloud-provider=external|_proxy' /etc/kubernetes/manifests",
+		"/etc/kubernetes/manifests/kube-controller-manager.yaml")
 	first.expect("ss -Hltn src 127.0.0.1:2379 | wc -l", "1")
 	awaitNoTokens(t, r.client)
 
 	t.Log("the worker's first try fails")
 	worker.powerOn()
-	worker.awaitScript("a leftover on the worker", "touch /etc/kubernetes/kubelet.conf 2>&- || { mkdir /etc/kubernetes; false; }")
+	worker.awaitScript("a leftover on the worker",
+		"touch /etc/kubernetes/kubelet.conf 2>&- || { mkdir /etc/kubernetes; false; }")
 	worker.awaitConsole("does not know this server's token yet", 1)
 	r.admit(worker)
 	worker.awaitConsole("cleaning up after the last try", 1)
@@ -204,6 +230,7 @@ func (r *rendered) checkSecondControlPlane(first *guest, group spec.Group) {
 			kill -STOP $(pidof kubeadm); until test -d /var/lib/etcd/member/wal; do sleep 0.1; done; sleep 5; sync`)
 		second.powerOff()
 	}
+
 	r.t.Log("a second control plane server loses power during its join, and its etcd member is removed")
 	cutPowerAsEtcdStarts(func() { r.admit(second) })
 	r.removeLearner(first)
@@ -216,8 +243,8 @@ func (r *rendered) checkSecondControlPlane(first *guest, group spec.Group) {
 	second.powerOn()
 	second.awaitConsole("resuming the last try", resumed+1)
 	r.checkJoined(second, controlPlaneLabel+":NoSchedule")
-	second.expect(`python3 -c 'import urllib.request as r; print(r.urlopen("http://127.0.0.1:2381/metrics").read().decode())' | grep ^etcd_server_is_learner`,
-		"etcd_server_is_learner 0")
+	const fetch = `import urllib.request as r; print(r.urlopen("http://127.0.0.1:2381/metrics").read().decode())`
+	second.expect(`python3 -c '`+fetch+`' | grep ^etcd_server_is_learner`, "etcd_server_is_learner 0")
 	second.expect("openssl x509 -in /etc/kubernetes/pki/apiserver.crt -noout -checkip "+public.Addr().String(),
 		"IP "+public.Addr().String()+" does match certificate")
 }
@@ -226,11 +253,15 @@ func (r *rendered) removeLearner(first *guest) {
 	client, err := r.pki.EtcdCA.Client("test", "test", time.Hour)
 	must(r.t, err)
 	dir := r.t.TempDir()
-	etcdctl := []string{setting(r.t, "KUBEBUILDER_ASSETS") + "/etcdctl", "--endpoints=https://" + first.address.String() + ":2379"}
-	for flag, content := range map[string]string{"cacert": r.pki.EtcdCA.Public, "cert": client.Public, "key": client.Key} {
+	etcdctl := []string{
+		setting(r.t, "KUBEBUILDER_ASSETS") + "/etcdctl", "--endpoints=https://" + first.address.String() + ":2379",
+	}
+	files := map[string]string{"cacert": r.pki.EtcdCA.Public, "cert": client.Public, "key": client.Key}
+	for flag, content := range files {
 		must(r.t, os.WriteFile(dir+"/"+flag, []byte(content), 0o600))
 		etcdctl = append(etcdctl, "--"+flag+"="+dir+"/"+flag)
 	}
+
 	members := run(r.t, append(etcdctl, "member", "list")...)
 	learner := regexp.MustCompile(`(?m)^(\w+),.*, true$`).FindStringSubmatch(members)
 	if learner == nil {
@@ -241,17 +272,22 @@ func (r *rendered) removeLearner(first *guest) {
 
 // checkReboot restarts a joined server whose token and key are gone.
 func (r *rendered) checkReboot(g *guest, before *corev1.Node) {
-	must(r.t, r.client.CoreV1().Secrets("kube-system").Delete(r.t.Context(), "bootstrap-token-"+r.servers[g].Token[:6], metav1.DeleteOptions{}))
+	tokenName := "bootstrap-token-" + r.servers[g].Token[:6]
+	must(r.t, r.client.CoreV1().Secrets("kube-system").Delete(r.t.Context(), tokenName, metav1.DeleteOptions{}))
 	g.powerOff()
 	g.powerOn()
 	await(r.t, "the kubelet after a reboot", func() error {
 		node, err := r.client.CoreV1().Nodes().Get(r.t.Context(), g.name, metav1.GetOptions{})
-		if err == nil && (node.UID != before.UID || node.Status.NodeInfo.BootID == before.Status.NodeInfo.BootID) {
+		if err != nil {
+			return err
+		}
+		if node.UID != before.UID || node.Status.NodeInfo.BootID == before.Status.NodeInfo.BootID {
 			return errors.New("the same Node has not reported a new boot")
 		}
-		return err
+		return nil
 	})
-	g.expect("systemctl show --value -p ExecMainPID cleat-bootstrap; sysctl -n net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables", "0\n1\n1")
+	g.expect("systemctl show --value -p ExecMainPID cleat-bootstrap; "+
+		"sysctl -n net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables", "0\n1\n1")
 }
 
 func TestHopelessServerSaysWhy(t *testing.T) {

@@ -30,7 +30,12 @@ func newAddressBook() addressBook {
 }
 
 func (w *world) services() []corev1.Service {
-	return rig.Must(w.kube.CoreV1().Services(metav1.NamespaceDefault).List(w.Context(), metav1.ListOptions{})).Items
+	services := w.kube.CoreV1().Services(metav1.NamespaceDefault)
+	return rig.Must(services.List(w.Context(), metav1.ListOptions{})).Items
+}
+
+func (w *world) nodes() []corev1.Node {
+	return rig.Must(w.kube.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
 }
 
 func shownAddress(service *corev1.Service) string {

@@ -29,12 +29,14 @@ type apiServer struct {
 func startAPIServer(t *testing.T) *apiServer {
 	programs := kubetest.Programs(t)
 	s := &apiServer{t: t, launcher: filepath.Join(t.TempDir(), "kube-apiserver")}
-	script := fmt.Sprintf("#!/bin/sh\nprintf '%%s\\n' $$ \"$PWD\" \"$@\" >\"$0.started\"\nexec %q \"$@\"\n", programs.APIServer)
+	const format = "#!/bin/sh\nprintf '%%s\\n' $$ \"$PWD\" \"$@\" >\"$0.started\"\nexec %q \"$@\"\n"
+	script := fmt.Sprintf(format, programs.APIServer)
 	rig.Check(os.WriteFile(s.launcher, []byte(script), 0o700))
 	programs.APIServer = s.launcher
 	cluster := rig.Must(localkube.Start(t.Context(), programs))
 	t.Cleanup(func() { rig.Check(cluster.Stop()) })
-	s.Interface, s.kubeconfig = cluster.Client, kubetest.AddUser(t, cluster, "controller", localkube.ChartRules()).Kubeconfig
+	s.Interface = cluster.Client
+	s.kubeconfig = kubetest.AddUser(t, cluster, "controller", localkube.ChartRules()).Kubeconfig
 	return s
 }
 
@@ -43,11 +45,12 @@ func (s *apiServer) restart() {
 	old := rig.Must(os.FindProcess(rig.Must(strconv.Atoi(started[0]))))
 	rig.Check(old.Kill())
 	kubetest.Eventually(s.t, "the API server to end", func(context.Context) error {
-		if old.Kill() == nil {
+		if err := old.Kill(); err == nil {
 			return fmt.Errorf("process %d is still there", old.Pid)
 		}
 		return nil
 	})
+
 	cmd := exec.Command(s.launcher, started[2:]...)
 	cmd.Dir, cmd.Env = started[1], []string{}
 	rig.Start(s.t, cmd)

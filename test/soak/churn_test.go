@@ -29,16 +29,22 @@ type machine struct {
 	tainted bool
 }
 
-// churn changes things for a while in a storm, with the mishaps at even distances.
-func (w *world) churn(length time.Duration, mishaps []func()) {
-	w.weather.set(&w.weather.storm, true)
-	defer w.weather.set(&w.weather.storm, false)
+// churn changes Nodes, Services and volumes for a while. Meanwhile requests get faults, and the disruptions happen
+// at even intervals.
+func (w *world) churn(length time.Duration, disruptions []func()) {
+	w.injector.set(&w.injector.active, true)
+	defer w.injector.set(&w.injector.active, false)
 	defer w.endLag()
-	defer w.loadVolumes()()
+	stopVolumes := w.loadVolumes()
+	defer stopVolumes()
 	w.changeLag()
-	changes := []func(){w.addMachine, w.deleteMachine, w.flipMachine, w.addService, w.addService, w.editService, w.editService, w.deleteService}
-	for _, mishap := range append(mishaps, func() {}) {
-		end := time.Now().Add(length / time.Duration(len(mishaps)+1))
+
+	changes := []func(){
+		w.addMachine, w.deleteMachine, w.flipMachine,
+		w.addService, w.addService, w.editService, w.editService, w.deleteService,
+	}
+	for _, disrupt := range append(disruptions, func() {}) {
+		end := time.Now().Add(length / time.Duration(len(disruptions)+1))
 		for time.Now().Before(end) {
 			if time.Since(w.lagChanged) > lagPeriod {
 				w.changeLag()
@@ -48,7 +54,7 @@ func (w *world) churn(length time.Duration, mishaps []func()) {
 			w.wantNothingLost()
 			time.Sleep(changeGap)
 		}
-		mishap()
+		disrupt()
 	}
 }
 
@@ -58,12 +64,13 @@ func (w *world) addMachine() {
 	}
 	w.booted++
 	w.changes++
-	m := &machine{Server: w.cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", w.booted)}), side: fmt.Sprint(w.booted % 2), ready: true}
-	// Like Kubernetes' allocator, this gives a range again once no Node has it.
-	nodes := rig.Must(w.kube.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
-	for i := 0; m.podRange == "" || slices.ContainsFunc(nodes, func(n corev1.Node) bool { return n.Spec.PodCIDR == m.podRange }); i++ {
-		m.podRange = fmt.Sprintf("10.244.%d.%d/26", i/4, i%4*64)
+	m := &machine{
+		Server: w.cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", w.booted)}),
+		side:   fmt.Sprint(w.booted % 2),
+		ready:  true,
 	}
+	m.podRange = w.freePodRange()
+
 	node := localkube.NewNode(m.Name, []string{m.ID, ""}[w.random.IntN(2)])
 	node.Spec.PodCIDRs = []string{m.podRange}
 	metav1.SetMetaDataLabel(&node.ObjectMeta, "side", m.side)
@@ -72,6 +79,18 @@ func (w *world) addMachine() {
 	w.journal.Println("add Node", m.Name, m.ID, m.FixedIPs, m.podRange)
 }
 
+// freePodRange returns the first range that no Node has. Like Kubernetes' allocator, it reuses those of deleted Nodes.
+func (w *world) freePodRange() string {
+	nodes := w.nodes()
+	for i := 0; ; i++ {
+		podRange := fmt.Sprintf("10.244.%d.%d/26", i/4, i%4*64)
+		if !slices.ContainsFunc(nodes, func(n corev1.Node) bool { return n.Spec.PodCIDR == podRange }) {
+			return podRange
+		}
+	}
+}
+
+// pickMachine returns a machine that is not one of the steady ones, or nil if there is none.
 func (w *world) pickMachine() *machine {
 	if len(w.machines) == steadyMachines {
 		return nil
@@ -83,7 +102,13 @@ func (w *world) pickMachine() *machine {
 func (w *world) setReady(m *machine, ready bool) *corev1.Node {
 	m.ready = ready
 	w.journal.Println("Node", m.Name, "is ready:", ready, "off:", m.off)
-	patch := fmt.Sprintf(`{"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, map[bool]string{true: "True", false: "False"}[ready])
+
+	status := corev1.ConditionFalse
+	if ready {
+		status = corev1.ConditionTrue
+	}
+
+	patch := fmt.Sprintf(`{"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, status)
 	node, err := w.kube.CoreV1().Nodes().PatchStatus(w.Context(), m.Name, []byte(patch))
 	if err != nil {
 		w.Fatalf("Node %s, whose server exists: %v", m.Name, err)
@@ -97,7 +122,8 @@ func (w *world) deleteMachine() {
 	if m == nil {
 		return
 	}
-	if w.setReady(m, false).Spec.ProviderID == "" || w.random.IntN(3) == 0 {
+	node := w.setReady(m, false)
+	if node.Spec.ProviderID == "" || w.random.IntN(3) == 0 {
 		rig.Check(w.kube.CoreV1().Nodes().Delete(w.Context(), m.Name, metav1.DeleteOptions{}))
 	}
 	w.cloud.DeleteServer(m.ID)
@@ -107,9 +133,16 @@ func (w *world) deleteMachine() {
 
 // flipMachine makes a Node NotReady, with or without a shutdown, or brings it back.
 func (w *world) flipMachine() {
-	if m := w.pickMachine(); m != nil {
-		m.off = m.ready && w.random.IntN(2) == 0
-		w.cloud.SetServerStatus(m.ID, map[bool]string{true: "SHUTOFF", false: "ACTIVE"}[m.off])
-		w.setReady(m, !m.ready)
+	m := w.pickMachine()
+	if m == nil {
+		return
 	}
+
+	m.off = m.ready && w.random.IntN(2) == 0
+	status := "ACTIVE"
+	if m.off {
+		status = "SHUTOFF"
+	}
+	w.cloud.SetServerStatus(m.ID, status)
+	w.setReady(m, !m.ready)
 }

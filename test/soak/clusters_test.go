@@ -32,24 +32,14 @@ groups:
 	controlPlaneServers = 3
 )
 
-// loadProvisioner has each operator take one cluster after another through its life. finish waits for those under way.
+// loadProvisioner has each operator take one cluster after another through its life. finish waits for the clusters
+// that are under way. In the short run, there is only one for each operator.
 func (w *world) loadProvisioner() (finish func()) {
 	more, stop := context.WithCancel(w.Context())
 	var working sync.WaitGroup
 	w.Cleanup(working.Wait)
 	for _, o := range w.operators {
-		working.Go(func() {
-			for first := true; first || o.rough && more.Err() == nil; first = false {
-				err := o.clusterLife(w.Context())
-				if w.Context().Err() != nil {
-					return
-				}
-				if err != nil {
-					w.Errorf("operator %s: %v", o.name, err)
-					return
-				}
-			}
-		})
+		working.Go(func() { w.operate(more, o) })
 	}
 
 	return func() {
@@ -58,9 +48,29 @@ func (w *world) loadProvisioner() (finish func()) {
 	}
 }
 
+// operate has an operator start clusters until the context more ends, or one of them fails.
+func (w *world) operate(more context.Context, o *operator) {
+	for {
+		err := o.clusterLife(w.Context())
+		if w.Context().Err() != nil {
+			return
+		}
+		if err != nil {
+			w.Errorf("operator %s: %v", o.name, err)
+			return
+		}
+		if !o.disruptive || more.Err() != nil {
+			return
+		}
+	}
+}
+
 // clusterLife creates a cluster, scales it down and up, restores an older copy of its state, and deletes it.
 func (o *operator) clusterLife(ctx context.Context) error {
-	o.workers, o.rootVolumeGB, o.built = 2, 10*o.random.IntN(2), slices.Clone(o.foreign)
+	o.workers = 2
+	o.rootVolumeGB = 10 * o.random.IntN(2)
+	o.built = slices.Clone(o.foreign)
+
 	var backups [][]byte
 	backUp := func(context.Context) error {
 		backups = append(backups, o.stateFiles()[recordFile])
@@ -72,10 +82,10 @@ func (o *operator) clusterLife(ctx context.Context) error {
 	restore := func(context.Context) error { return o.restore(recordFile, backups[o.random.IntN(len(backups))]) }
 
 	steps := []func(context.Context) error{o.create, backUp, o.update, scaleTo(1), backUp, scaleTo(3)}
-	if o.rough {
+	if o.disruptive {
 		steps = append(steps, restore)
 	}
-	if o.rough && o.random.IntN(3) > 0 { // otherwise the delete is the first to meet the old state
+	if o.disruptive && o.random.IntN(3) > 0 { // otherwise the delete is the first to meet the old state
 		steps = append(steps, o.update)
 	}
 	steps = append(steps, o.delete)
@@ -91,12 +101,13 @@ func (o *operator) clusterLife(ctx context.Context) error {
 }
 
 func (o *operator) saveSpec(ctx context.Context, flags string) error {
-	text := fmt.Sprintf(specFormat, provisionedName, spec.DefaultKubernetesVersion, controlPlaneServers, o.workers, o.rootVolumeGB)
+	text := fmt.Sprintf(specFormat, provisionedName, spec.DefaultKubernetesVersion, controlPlaneServers,
+		o.workers, o.rootVolumeGB)
 	err := os.WriteFile(filepath.Join(o.home, "spec.yaml"), []byte(text), 0o600)
 	if err != nil {
 		return err
 	}
-	return o.insist(ctx, "replace -f spec.yaml "+flags)
+	return o.runUntilSuccess(ctx, "replace -f spec.yaml "+flags)
 }
 
 // create uses the one command that saves a new spec and may be repeated.
@@ -119,10 +130,10 @@ func isOfWorker(r sim.Resource) bool {
 	return r.Kind == "volume" || strings.HasPrefix(r.Name, provisionedName+"-nodes-")
 }
 
-// update holds a run that succeeds to its word: the project has all that it had, and one of everything that the spec asks for.
-// The API's address is that of a floating IP, so it is covered too.
+// update checks the project after a run that succeeds. It must have all that it had, and exactly what the spec asks
+// for. The API's address is that of a floating IP, so it is covered too.
 func (o *operator) update(ctx context.Context) error {
-	err := o.insist(ctx, "update cluster --yes --wait-for infrastructure")
+	err := o.runUntilSuccess(ctx, "update cluster --yes --wait-for infrastructure")
 	if err != nil {
 		return err
 	}
@@ -149,14 +160,15 @@ func (o *operator) checkCounts(resources []sim.Resource) error {
 	for _, kind := range slices.Sorted(maps.Keys(want)) {
 		got := slices.DeleteFunc(slices.Clone(resources), func(r sim.Resource) bool { return r.Kind != kind })
 		if len(got) != want[kind] {
-			failures = append(failures, fmt.Errorf("after an update the cluster has %d of the kind %s, not %d: %v", len(got), kind, want[kind], got))
+			failures = append(failures,
+				fmt.Errorf("after an update the cluster has %d of the kind %s, not %d: %v", len(got), kind, want[kind], got))
 		}
 	}
 	return errors.Join(failures...)
 }
 
 func (o *operator) delete(ctx context.Context) error {
-	err := o.insist(ctx, "delete cluster --yes")
+	err := o.runUntilSuccess(ctx, "delete cluster --yes")
 	if err != nil {
 		return err
 	}
@@ -169,13 +181,15 @@ func (o *operator) delete(ctx context.Context) error {
 	return nil
 }
 
-// resources is what the project holds, but for the container of the state and for volumes that Cinder is deleting already.
+// resources is what the project holds, but for the state's container and the volumes that Cinder is deleting already.
 func (o *operator) resources() []sim.Resource {
 	deleting := map[string]bool{}
 	for _, volume := range o.cloud.Volumes() {
 		deleting[volume.ID] = volume.Status == "deleting"
 	}
-	return slices.DeleteFunc(o.cloud.Resources(o.projectID), func(r sim.Resource) bool { return r.Kind == "container" || deleting[r.ID] })
+	return slices.DeleteFunc(o.cloud.Resources(o.projectID), func(r sim.Resource) bool {
+		return r.Kind == "container" || deleting[r.ID]
+	})
 }
 
 // without returns the resources that are not among others.

@@ -12,13 +12,15 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"cleat/internal/sim"
 )
 
 const (
-	// faultShare is the part of all requests that fail in a storm.
+	// faultShare is the share of all requests that fail while faults are injected.
 	faultShare = 0.05
-	page       = "<html><head><title>Error</title></head><body><h1>The gateway is unwell</h1></body></html>"
+	htmlPage   = "<html><head><title>Error</title></head><body><h1>The gateway is unwell</h1></body></html>"
 )
 
 type namedFault struct {
@@ -31,72 +33,84 @@ type namedFault struct {
 // isSlowToClear reports whether cleat may wait half a minute or more after a request has met the fault.
 func (f namedFault) isSlowToClear(r sim.Request) bool {
 	// The provisioner also waits for a create that was answered with an error of the server.
-	provisionerInDoubt := strings.HasPrefix(r.UserAgent, "cleat-provisioner") && r.IsWrite() && f.Status >= http.StatusInternalServerError
-	return !r.IsRead() && (f.inDoubt || provisionerInDoubt)
+	isProvisionersWrite := strings.HasPrefix(r.UserAgent, "cleat-provisioner") && r.IsWrite()
+	provisionerInDoubt := isProvisionersWrite && f.Status >= http.StatusInternalServerError
+	inDoubt := f.inDoubt || provisionerInDoubt
+	return inDoubt && !r.IsRead()
 }
 
 var faults = []namedFault{
-	{"500", sim.Fault{Status: http.StatusInternalServerError, Body: `{"computeFault": {"code": 500, "message": "Unexpected API Error."}}`}, false},
-	{"503", sim.Fault{Status: http.StatusServiceUnavailable}, false},
-	{"429", sim.Fault{Status: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"1"}}}, false},
-	{"lost reply", sim.Fault{LoseReply: true}, false},
-	{"late reply", sim.Fault{DelayReply: time.Hour}, false},
-	{"delay", sim.Fault{Delay: time.Second}, false},
-	{"HTML 404", sim.Fault{Status: http.StatusNotFound, Body: page}, false},
-	{"HTML 200", sim.Fault{Status: http.StatusOK, Body: page}, true},
-	{"HTML 502", sim.Fault{Status: http.StatusBadGateway, Body: page}, true},
-	{"HTML 504", sim.Fault{Status: http.StatusGatewayTimeout, Body: page}, true},
-	{"hang", sim.Fault{Hang: true}, true},
-	{"drop", sim.Fault{Drop: true}, true},
+	{name: "500", Fault: sim.Fault{
+		Status: http.StatusInternalServerError,
+		Body:   `{"computeFault": {"code": 500, "message": "Unexpected API Error."}}`,
+	}},
+	{name: "503", Fault: sim.Fault{Status: http.StatusServiceUnavailable}},
+	{name: "429", Fault: sim.Fault{Status: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"1"}}}},
+	{name: "lost reply", Fault: sim.Fault{LoseReply: true}},
+	{name: "late reply", Fault: sim.Fault{DelayReply: time.Hour}},
+	{name: "delay", Fault: sim.Fault{Delay: time.Second}},
+	{name: "HTML 404", Fault: sim.Fault{Status: http.StatusNotFound, Body: htmlPage}},
+	{name: "HTML 200", Fault: sim.Fault{Status: http.StatusOK, Body: htmlPage}, inDoubt: true},
+	{name: "HTML 502", Fault: sim.Fault{Status: http.StatusBadGateway, Body: htmlPage}, inDoubt: true},
+	{name: "HTML 504", Fault: sim.Fault{Status: http.StatusGatewayTimeout, Body: htmlPage}, inDoubt: true},
+	{name: "hang", Fault: sim.Fault{Hang: true}, inDoubt: true},
+	{name: "drop", Fault: sim.Fault{Drop: true}, inDoubt: true},
 }
 
-var outage = namedFault{"Keystone down", sim.Fault{Status: http.StatusServiceUnavailable, Body: page}, false}
+var outage = namedFault{name: "Keystone down", Fault: sim.Fault{Status: http.StatusServiceUnavailable, Body: htmlPage}}
 
-// weather decides the fate of requests, and watches for writes to what is not cleat's.
-type weather struct {
+// faultInjector chooses the fault of each request, and watches for writes to what is not cleat's.
+type faultInjector struct {
 	t       *testing.T
 	journal *log.Logger
 	foreign []string
-	// hurried spares writes and logins the faults that take a minute to get over.
-	hurried bool
+	// short spares writes and logins the faults that take a minute to get over.
+	short bool
 
-	mu                  sync.Mutex
-	random              *rand.Rand
-	storm, keystoneDown bool
-	requests            int
-	given               map[string]int
-	blackout            blackout
-	blackoutEnd         time.Time
+	mu                   sync.Mutex
+	random               *rand.Rand
+	active, keystoneDown bool
+	requests             int
+	given                map[string]int
+	blackout             blackout
+	blackoutEnd          time.Time
 }
 
-func newWeather(t *testing.T, journal *log.Logger, foreign []string, hurried bool) *weather {
-	return &weather{t: t, journal: journal, foreign: foreign, hurried: hurried, random: rand.New(rand.NewPCG(*seed, 1)), given: map[string]int{}}
+func newFaultInjector(t *testing.T, journal *log.Logger, foreign []string, short bool) *faultInjector {
+	return &faultInjector{
+		t:       t,
+		journal: journal,
+		foreign: foreign,
+		short:   short,
+		random:  rand.New(rand.NewPCG(*seed, 1)),
+		given:   map[string]int{},
+	}
 }
 
-func (w *weather) fault(r sim.Request) sim.Fault {
+func (in *faultInjector) fault(r sim.Request) sim.Fault {
 	namesForeign := func(id string) bool { return strings.Contains(r.Path+r.Body, id) }
 	changesResources := r.IsWrite() && r.Service != sim.Swift // a cluster's state may mention anything
-	if changesResources && slices.ContainsFunc(w.foreign, namesForeign) {
-		w.t.Errorf("a write to what is not the cluster's: %s %s", r, r.Body)
+	if changesResources && slices.ContainsFunc(in.foreign, namesForeign) {
+		in.t.Errorf("a write to what is not the cluster's: %s %s", r, r.Body)
 	}
 
-	next := w.choose(r)
+	next := in.choose(r)
 	if next.name != "" || r.IsWrite() {
-		w.journal.Printf("%s %s %s %s %s", r.UserAgent, r.Method, r.Path, r.Query.Encode(), next.name)
+		in.journal.Printf("%s %s %s %s %s", r.UserAgent, r.Method, r.Path, r.Query.Encode(), next.name)
 	}
 	return next.Fault
 }
 
-func (w *weather) choose(r sim.Request) namedFault {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.requests++
+func (in *faultInjector) choose(r sim.Request) namedFault {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.requests++
 
-	next := faults[w.random.IntN(len(faults))]
-	fails := w.storm && w.random.Float64() < faultShare
-	misreport, misreports := w.misreport(r)
+	next := faults[in.random.IntN(len(faults))]
+	fails := in.active && in.random.Float64() < faultShare
+	misreport, misreports := in.misreport(r)
 	switch {
-	case w.keystoneDown && r.Service == sim.Keystone:
+	case in.keystoneDown && r.Service == sim.Keystone:
 		next = outage
 	case fails:
 	case misreports:
@@ -104,64 +118,71 @@ func (w *weather) choose(r sim.Request) namedFault {
 	default:
 		return namedFault{}
 	}
-	if w.hurried && next.isSlowToClear(r) {
+
+	if in.short && next.isSlowToClear(r) {
 		return namedFault{}
 	}
-	w.given[next.name]++
+	in.given[next.name]++
 	return next
 }
 
-func (w *weather) set(flag *bool, value bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (in *faultInjector) set(flag *bool, value bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	*flag = value
 }
 
-func (w *weather) awaitKeystone(ctx context.Context) {
-	for w.isKeystoneDown() && ctx.Err() == nil {
-		time.Sleep(changeGap)
-	}
+func (in *faultInjector) awaitKeystone(ctx context.Context) {
+	// If the context ends first, the command that follows reports that.
+	_ = wait.PollUntilContextCancel(ctx, changeGap, true, func(context.Context) (bool, error) {
+		return !in.isKeystoneDown(), nil
+	})
 }
 
-func (w *weather) isKeystoneDown() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.keystoneDown
+func (in *faultInjector) isKeystoneDown() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.keystoneDown
 }
 
-func (w *weather) wantEveryFault() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (in *faultInjector) wantEveryFault() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	all := append(slices.Clone(faults), outage, denial, emptyList)
 	for _, b := range blackouts {
 		all = append(all, b.fault)
 	}
 	for _, fault := range all {
-		if w.given[fault.name] == 0 {
-			w.t.Errorf("no request met the fault %q", fault.name)
+		if in.given[fault.name] == 0 {
+			in.t.Errorf("no request met the fault %q", fault.name)
 		}
 	}
 }
 
-func (w *weather) String() string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return fmt.Sprintf("%v in %d requests", w.given, w.requests)
+func (in *faultInjector) String() string {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return fmt.Sprintf("%v in %d requests", in.given, in.requests)
 }
 
-// mishaps are the larger faults of one round, in a seeded order.
-func (w *world) mishaps(crashes bool) []func() {
-	groups := [][]func(){
-		{w.cloud.ExpireTokens},
-		{w.rotate, w.revoke},
-		{func() { w.weather.set(&w.weather.keystoneDown, true); w.cloud.ExpireTokens() }, func() { w.weather.set(&w.weather.keystoneDown, false) }},
+// disruptions returns the larger faults of one round, in a seeded order. The steps of each stay together.
+func (w *world) disruptions(crashes bool) []func() {
+	stopKeystone := func() {
+		w.injector.set(&w.injector.keystoneDown, true)
+		w.cloud.ExpireTokens()
 	}
+	startKeystone := func() { w.injector.set(&w.injector.keystoneDown, false) }
+	groups := [][]func(){{w.cloud.ExpireTokens}, {w.rotate, w.revoke}, {stopKeystone, startKeystone}}
+
 	for _, b := range blackouts {
-		groups = append(groups, []func(){func() { w.weather.startBlackout(b) }})
+		groups = append(groups, []func(){func() { w.injector.startBlackout(b) }})
 	}
 	if crashes {
-		groups = append(groups, []func(){func() { w.leader().Kill() }}, []func(){func() { w.driver.Kill() }}, []func(){w.kube.restart})
+		killLeader := func() { w.leader().Kill() }
+		killDriver := func() { w.driver.Kill() }
+		groups = append(groups, []func(){killLeader}, []func(){killDriver}, []func(){w.kube.restart})
 	}
+
 	w.random.Shuffle(len(groups), func(i, j int) { groups[i], groups[j] = groups[j], groups[i] })
 	return slices.Concat(groups...)
 }

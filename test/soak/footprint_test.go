@@ -53,7 +53,7 @@ func (w *world) footprint(name string, find func() *pod, heap func(*pod) (float6
 		p := find()
 		bytes, heapErr := heap(p)
 		goroutines, err := p.metric("go_goroutines")
-		f = footprint{name, p.started, goroutines, bytes / (1 << 20)}
+		f = footprint{name: name, started: p.started, goroutines: goroutines, heapMiB: bytes / (1 << 20)}
 		return errors.Join(err, heapErr)
 	})
 	return f
@@ -71,8 +71,9 @@ func (w *world) saveHeap(name string) {
 	})
 }
 
-// wantFlat compares with an earlier rest. If that followed a round of work, memory counts too, and the processes must be the same.
-func (w *world) wantFlat(before []footprint, warm bool) {
+// wantNoGrowth checks that the processes have not grown since an earlier rest. If that rest followed a round of work,
+// warm is set. Then the heap counts too, and the processes must not have been restarted.
+func (w *world) wantNoGrowth(before []footprint, warm bool) {
 	const idleConnections = 2 * 16 // two goroutines each
 	kubetest.Eventually(w, "the processes to shrink to what they were", func(context.Context) error {
 		for i, now := range w.footprints() {

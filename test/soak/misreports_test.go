@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// misreportShare is the part of all requests that get each of the misreports in a storm.
+	// misreportShare is the share of all requests that get each of the misreports while faults are injected.
 	misreportShare = 0.01
 	// A blackout is a time in which one service misreports in every answer.
 	blackoutLength = 4 * time.Second
@@ -32,34 +32,34 @@ type blackout struct {
 // Only Nova and Octavia deny everything for a while, since Neutron can contradict them. No client could tell
 // Neutron's or Cinder's lasting denial from the truth.
 var blackouts = []blackout{
-	{sim.Nova, namedFault{name: "Nova denies all", Fault: denial.Fault, inDoubt: true}},
-	{sim.Octavia, namedFault{name: "Octavia denies all", Fault: denial.Fault, inDoubt: true}},
-	{sim.Neutron, namedFault{name: "Neutron lists nothing", Fault: emptyList.Fault}},
-	{sim.Cinder, namedFault{name: "Cinder lists nothing", Fault: emptyList.Fault}},
+	{service: sim.Nova, fault: namedFault{name: "Nova denies all", Fault: denial.Fault, inDoubt: true}},
+	{service: sim.Octavia, fault: namedFault{name: "Octavia denies all", Fault: denial.Fault, inDoubt: true}},
+	{service: sim.Neutron, fault: namedFault{name: "Neutron lists nothing", Fault: emptyList.Fault}},
+	{service: sim.Cinder, fault: namedFault{name: "Cinder lists nothing", Fault: emptyList.Fault}},
 }
 
 // misreport decides whether the answer to a request misreports what exists. During a blackout the other services
 // do not: two that agree are the proof that cleat asks for. The caller holds the lock.
-func (w *weather) misreport(r sim.Request) (namedFault, bool) {
-	if !w.storm || r.Service == sim.Keystone {
+func (in *faultInjector) misreport(r sim.Request) (namedFault, bool) {
+	if !in.active || r.Service == sim.Keystone {
 		return namedFault{}, false
 	}
-	if time.Now().Before(w.blackoutEnd) {
-		affected := r.IsRead() || w.blackout.fault.Deny
-		return w.blackout.fault, affected && r.Service == w.blackout.service
+	if time.Now().Before(in.blackoutEnd) {
+		affected := r.IsRead() || in.blackout.fault.Deny
+		return in.blackout.fault, affected && r.Service == in.blackout.service
 	}
 
-	chance := w.random.Float64()
+	chance := in.random.Float64()
 	if chance < misreportShare {
 		return denial, r.Method != http.MethodPost
 	}
 	return emptyList, r.IsRead() && chance < 2*misreportShare
 }
 
-func (w *weather) startBlackout(b blackout) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.blackout, w.blackoutEnd = b, time.Now().Add(blackoutLength)
+func (in *faultInjector) startBlackout(b blackout) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.blackout, in.blackoutEnd = b, time.Now().Add(blackoutLength)
 }
 
 // changeLag lets every service catch up, and then fall behind anew. So, as with a replica of a database,

@@ -42,8 +42,9 @@ type operator struct {
 
 	home, projectID, cloudURL string
 	inSwift                   bool
-	// rough has it cut runs short, start competing ones and restore old state. Each can cost cleat half a minute.
-	rough bool
+	// disruptive makes the operator cut runs short, start competing ones and restore old state. Each of those can cost
+	// cleat half a minute.
+	disruptive bool
 
 	// foreign is what the project holds without a cluster.
 	foreign []sim.Resource
@@ -57,11 +58,19 @@ type operator struct {
 
 func (w *world) newOperator(name string, inSwift bool) *operator {
 	o := &operator{
-		name: name, cloud: w.cloud, random: rand.New(rand.NewPCG(*seed, w.random.Uint64())), journal: w.journal,
-		awaitKeystone: func(ctx context.Context) { w.weather.awaitKeystone(ctx) },
+		name:          name,
+		cloud:         w.cloud,
+		random:        rand.New(rand.NewPCG(*seed, w.random.Uint64())),
+		journal:       w.journal,
+		awaitKeystone: func(ctx context.Context) { w.injector.awaitKeystone(ctx) },
 		checkLog:      func(output string) { w.checkLog(output, passphrase, name+"-secret") },
-		home:          w.TempDir(), cloudURL: w.url, projectID: w.cloud.AddProject(name).ID, inSwift: inSwift, rough: *duration > brief,
+		home:          w.TempDir(),
+		cloudURL:      w.url,
+		projectID:     w.cloud.AddProject(name).ID,
+		inSwift:       inSwift,
+		disruptive:    *duration > shortRun,
 	}
+
 	w.cloud.AddUser(sim.User{Name: name, Password: name + "-secret", ProjectIDs: []string{o.projectID}})
 	config := fmt.Sprintf("[Global]\nauth-url=%s\nusername=%s\npassword=%[2]s-secret\ntenant-id=%s\ndomain-name=Default\n"+
 		"[Metadata]\nrequest-timeout=2s\n", sim.AuthURL(w.url), name, o.projectID)
@@ -70,7 +79,12 @@ func (w *world) newOperator(name string, inSwift bool) *operator {
 	// These have names that the cluster has too.
 	network := w.cloud.AddNetwork(sim.NetworkSpec{Name: provisionedName, ProjectID: o.projectID})
 	w.cloud.AddSubnet(sim.SubnetSpec{Name: provisionedName, NetworkID: network.ID, CIDR: "10.9.0.0/24"})
-	w.cloud.AddServer(sim.ServerSpec{Name: provisionedName + "-nodes-1", ProjectID: o.projectID, Ports: []sim.PortSpec{{NetworkID: network.ID}}})
+	w.cloud.AddServer(sim.ServerSpec{
+		Name:      provisionedName + "-nodes-1",
+		ProjectID: o.projectID,
+		Ports:     []sim.PortSpec{{NetworkID: network.ID}},
+	})
+
 	w.cloud.AddVolume(sim.Volume{Name: provisionedName + "-nodes-1", ProjectID: o.projectID})
 	w.cloud.AddFloatingIP(sim.FloatingIPSpec{Description: provisionedName + "-api", ProjectID: o.projectID})
 	o.foreign = o.resources()
@@ -119,12 +133,14 @@ func (o *operator) execute(ctx context.Context, r run) error {
 		return err
 	}
 	if r.signal != nil {
-		cut := time.AfterFunc(r.cutAfter, func() { _ = cmd.Process.Signal(r.signal) }) // it fails only if the run has ended
+		// Signal fails only if the run has ended.
+		cut := time.AfterFunc(r.cutAfter, func() { _ = cmd.Process.Signal(r.signal) })
 		defer cut.Stop()
 	}
 	err = cmd.Wait()
 
-	o.journal.Printf("%s: cleat %s: %v after %s\n%s", o.name, r.line, cmd.ProcessState, time.Since(start).Round(time.Second), &output)
+	o.journal.Printf("%s: cleat %s: %v after %s\n%s",
+		o.name, r.line, cmd.ProcessState, time.Since(start).Round(time.Second), &output)
 	o.checkLog(output.String())
 	if err != nil {
 		return fmt.Errorf("cleat %s: %w\n%s", r.line, errors.Join(err, ctx.Err()), &output)
@@ -132,15 +148,15 @@ func (o *operator) execute(ctx context.Context, r run) error {
 	return nil
 }
 
-// attempt runs a command once. If rough is set, it may cut the run short, or start a second beside it.
-func (o *operator) attempt(ctx context.Context, line string, rough bool) error {
+// attempt runs a command once. If disruptive is set, it may cut the run short, or start a second beside it.
+func (o *operator) attempt(ctx context.Context, line string, disruptive bool) error {
 	runs := []run{{line: line}}
-	if rough && o.random.IntN(2) == 0 {
+	if disruptive && o.random.IntN(2) == 0 {
 		signals := []os.Signal{os.Kill, os.Interrupt}
 		runs[0].signal, runs[0].cutAfter = signals[o.random.IntN(len(signals))], o.upTo(15*time.Second)
 		o.cuts++
 	}
-	if rough && o.random.IntN(2) == 0 {
+	if disruptive && o.random.IntN(2) == 0 {
 		runs = append(runs, run{line: line, delay: o.upTo(3 * time.Second)})
 	}
 	o.runs += len(runs)
@@ -158,15 +174,15 @@ func (o *operator) upTo(longest time.Duration) time.Duration {
 	return time.Duration(o.random.Int64N(int64(longest)))
 }
 
-// insist repeats a command until it succeeds, as cleat's errors advise. Only the first try is rough.
-func (o *operator) insist(ctx context.Context, line string) error {
+// runUntilSuccess repeats a command until it succeeds, as cleat's errors advise. Only the first try may be disrupted.
+func (o *operator) runUntilSuccess(ctx context.Context, line string) error {
 	isDelete := strings.HasPrefix(line, "delete ")
 	changesCloud := strings.Contains(line, "--yes")
 
 	var err error
 	for try := range mostTries {
 		o.awaitKeystone(ctx)
-		err = o.attempt(ctx, line, o.rough && changesCloud && try == 0)
+		err = o.attempt(ctx, line, o.disruptive && changesCloud && try == 0)
 		if err == nil || ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
@@ -200,6 +216,7 @@ func (o *operator) stateFiles() map[string][]byte {
 			add(path, content)
 		}
 	}
+
 	for _, path := range rig.Must(filepath.Glob(filepath.Join(o.home, container, provisionedName, "*"))) {
 		add(filepath.Base(path), rig.Must(os.ReadFile(path)))
 	}

@@ -24,7 +24,7 @@ const clusterName = "soak"
 // pod is a process of cleat that is started again when it has ended.
 type pod struct {
 	*rig.Program
-	// args and url have a %s for a port, which each start chooses anew.
+	// args and url have a %s for a port, which each start chooses anew. args has one argument on each line.
 	args, url string
 	port      string
 	started   time.Time
@@ -34,32 +34,50 @@ type pod struct {
 func (w *world) deploy() {
 	w.configPath = filepath.Join(w.TempDir(), "cloud.conf")
 	w.rotate()
-	controller := "controller\n--cluster-name=" + clusterName + "\n--cluster-cidr=10.244.0.0/16\n--drain-time=2s\n--node-monitor-period=1s\n" +
-		"--bind-address=127.0.0.1\n--secure-port=%s\n--authorization-always-allow-paths=/metrics," + heapPath + "\n--kubeconfig=" + w.kube.kubeconfig
-	if w.weather.hurried {
-		controller += "\n--leader-elect-lease-duration=5s\n--leader-elect-renew-deadline=4s\n--leader-elect-retry-period=500ms"
+
+	controller := []string{
+		"controller", "--cluster-name=" + clusterName, "--cluster-cidr=10.244.0.0/16",
+		"--drain-time=2s", "--node-monitor-period=1s",
+		"--bind-address=127.0.0.1", "--secure-port=%s", "--authorization-always-allow-paths=/metrics," + heapPath,
+		"--kubeconfig=" + w.kube.kubeconfig,
+	}
+	if w.injector.short {
+		controller = append(controller,
+			"--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=500ms")
 	} else { // the race detector makes everything slower
-		controller += "\n--leader-elect-lease-duration=40s\n--leader-elect-renew-deadline=30s"
+		controller = append(controller, "--leader-elect-lease-duration=40s", "--leader-elect-renew-deadline=30s")
 	}
+
 	for i := range w.replicas {
-		w.replicas[i] = &pod{args: controller, url: "https://127.0.0.1:%s"}
+		w.replicas[i] = &pod{args: strings.Join(controller, "\n"), url: "https://127.0.0.1:%s"}
 	}
-	w.driver = &pod{
-		args: "csi\n--cluster=" + clusterName + "\n--provide-node-service=false\n--http-endpoint=127.0.0.1:%s\n--endpoint=" + w.sidecars.Endpoint,
-		url:  "http://127.0.0.1:%s",
+
+	driver := []string{
+		"csi", "--cluster=" + clusterName, "--provide-node-service=false",
+		"--http-endpoint=127.0.0.1:%s", "--endpoint=" + w.sidecars.Endpoint,
 	}
+	w.driver = &pod{args: strings.Join(driver, "\n"), url: "http://127.0.0.1:%s"}
 	w.supervise()
 }
 
-// supervise does the kubelet's part. A process may end because it lost its lease, or could not log in at its start.
+// supervise starts the processes that are not running, as a kubelet would. A process may end because it lost its
+// lease, or could not log in at its start.
 func (w *world) supervise() {
 	for _, p := range append(w.replicas[:], w.driver) {
-		if p.Program != nil && (p.Err() == nil || time.Since(p.started) < time.Second) {
+		isRunning := p.Program != nil && p.Err() == nil
+		if isRunning || time.Since(p.started) < time.Second {
 			continue
 		}
-		p.port, p.started = rig.Must(child.FreePorts(1))[0], time.Now()
-		args := slices.Concat([]string{ownName}, strings.Split(fmt.Sprintf(p.args, p.port), "\n"), []string{"--cloud-config=" + w.configPath})
-		program := rig.Start(w, &exec.Cmd{Path: rig.Must(os.Executable()), Args: args, Env: []string{"GODEBUG=memprofilerate=16384"}})
+
+		p.port = rig.Must(child.FreePorts(1))[0]
+		p.started = time.Now()
+		command := strings.Split(fmt.Sprintf(p.args, p.port), "\n")
+		args := slices.Concat([]string{ownName}, command, []string{"--cloud-config=" + w.configPath})
+		program := rig.Start(w, &exec.Cmd{
+			Path: rig.Must(os.Executable()),
+			Args: args,
+			Env:  []string{"GODEBUG=memprofilerate=16384"},
+		})
 		w.Cleanup(func() {
 			output := program.Log()
 			w.journal.Printf("the log of %s:\n%s", args[1], output)
@@ -121,6 +139,7 @@ func (p *pod) metric(name string) (sum float64, err error) {
 			sum, found = sum+value, true
 		}
 	}
+
 	if !found {
 		return 0, errors.Join(fmt.Errorf("no metric %s", name), err)
 	}

@@ -17,7 +17,7 @@ const (
 
 func (w *world) serviceName() string { return fmt.Sprint("web-", w.random.IntN(serviceNames)) }
 
-// count notes a change of a Service, which chance may have aimed at a name that is taken or free.
+// count counts a change of a Service by its error. Names are chosen at random, so one may be taken or missing.
 func (w *world) count(err error) {
 	if err == nil {
 		w.changes++
@@ -35,8 +35,11 @@ func (w *world) somePorts() (ports []corev1.ServicePort) {
 
 func (w *world) addService() {
 	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: w.serviceName(), Annotations: map[string]string{internalAnnotation: fmt.Sprint(w.random.IntN(4) == 0)}},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: w.somePorts()},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        w.serviceName(),
+			Annotations: map[string]string{internalAnnotation: fmt.Sprint(w.random.IntN(4) == 0)},
+		},
+		Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: w.somePorts()},
 	}
 	if w.random.IntN(3) == 0 {
 		service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
@@ -70,7 +73,7 @@ const (
 func (w *world) editService() {
 	name, ports, edit := w.serviceName(), w.somePorts(), serviceEdit(w.random.IntN(int(serviceEdits)))
 	services := w.kube.CoreV1().Services(metav1.NamespaceDefault)
-	w.count(retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		before, err := services.Get(w.Context(), name, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -83,7 +86,8 @@ func (w *world) editService() {
 		w.noteAddressEdit(before, after)
 		w.logService("edit", after)
 		return nil
-	}))
+	})
+	w.count(err)
 }
 
 // edited returns a changed copy of a Service.
@@ -117,11 +121,13 @@ func (w *world) edited(original *corev1.Service, edit serviceEdit, ports []corev
 
 func (w *world) deleteService() {
 	name := w.serviceName()
-	w.count(w.kube.CoreV1().Services(metav1.NamespaceDefault).Delete(w.Context(), name, metav1.DeleteOptions{}))
+	err := w.kube.CoreV1().Services(metav1.NamespaceDefault).Delete(w.Context(), name, metav1.DeleteOptions{})
+	w.count(err)
 	w.journal.Println("delete Service", name)
 }
 
 func (w *world) logService(verb string, s *corev1.Service) {
-	w.journal.Printf("%s Service %s %s: %s at %q, pinned to %q, %d ports, %v", verb, s.Name, s.UID, s.Spec.Type, shownAddress(s),
+	w.journal.Printf("%s Service %s %s: %s at %q, pinned to %q, %d ports, %v",
+		verb, s.Name, s.UID, s.Spec.Type, shownAddress(s),
 		s.Spec.LoadBalancerIP, len(s.Spec.Ports), s.Annotations)
 }

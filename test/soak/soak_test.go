@@ -1,5 +1,5 @@
-// Package soak churns Nodes, Services, volumes and whole clusters while the cloud, the API server and cleat's own processes
-// fail, and checks that nothing is lost and everything converges.
+// Package soak churns Nodes, Services, volumes and whole clusters while the cloud, the API server and cleat's own
+// processes fail, and checks that nothing is lost and everything converges.
 // `make test` runs it briefly, and `make soak` at length under the race detector.
 package soak
 
@@ -23,13 +23,13 @@ import (
 )
 
 const (
-	brief        = 10 * time.Second
+	shortRun     = 10 * time.Second
 	longestRound = 3 * time.Minute
 	ownName      = "cleat"
 )
 
 var (
-	duration = flag.Duration("soak", brief, "how long to go on")
+	duration = flag.Duration("soak", shortRun, "how long to go on")
 	seed     = flag.Uint64("seed", 1, "decides the changes and the faults, but not how they interleave")
 )
 
@@ -48,7 +48,7 @@ type world struct {
 	random   *rand.Rand
 	cloud    *sim.Cloud
 	url      string
-	weather  *weather
+	injector *faultInjector
 	kube     *apiServer
 	sidecars *rig.Sidecars
 	// journal has every change, write, fault and output, for whoever looks into a failure.
@@ -77,45 +77,55 @@ func newWorld(t *testing.T) *world {
 		kube: startAPIServer(t), sidecars: rig.NewSidecars(t), addresses: newAddressBook(),
 	}
 	w.cloud = sim.New(sim.Options{
-		RandomSeed: *seed, NoRequestLog: true, TokenLife: time.Minute, PageSize: 10, Shuffle: true, SwiftIgnoresIfNoneMatch: true,
-		Latency: sim.Latency{Read: 5 * time.Millisecond, Write: 20 * time.Millisecond},
+		RandomSeed:              *seed,
+		NoRequestLog:            true,
+		TokenLife:               time.Minute,
+		PageSize:                10,
+		Shuffle:                 true,
+		SwiftIgnoresIfNoneMatch: true,
+		Latency:                 sim.Latency{Read: 5 * time.Millisecond, Write: 20 * time.Millisecond},
 	})
-	w.url, w.foreign = simtest.Serve(t, w.cloud), addForeign(t, w.cloud)
+	w.url = simtest.Serve(t, w.cloud)
+	w.foreign = addForeign(t, w.cloud)
 
 	w.operators = []*operator{w.newOperator("folder", false)}
-	if *duration > brief { // each command spends a second on the passphrase
+	if *duration > shortRun { // each command spends a second on the passphrase
 		w.operators = append(w.operators, w.newOperator("swift", true))
 	}
+
 	for _, o := range w.operators {
 		for _, resource := range o.foreign {
 			w.foreign.ids = append(w.foreign.ids, resource.ID)
 		}
 	}
 
-	w.weather = newWeather(t, w.journal, w.foreign.ids, *duration <= brief)
-	w.cloud.SetHook(w.weather.fault)
+	w.injector = newFaultInjector(t, w.journal, w.foreign.ids, *duration <= shortRun)
+	w.cloud.SetHook(w.injector.fault)
 	return w
 }
 
-func TestSoak(t *testing.T) {
+func TestNothingIsLostAndAllConvergesUnderChurnAndFaults(t *testing.T) {
 	w := newWorld(t)
 	empty := w.cloud.Resources("")
 	for range steadyMachines {
 		w.addMachine()
 	}
+
 	w.addService()
 	w.deploy()
 	w.converge()
 
 	// Processes are killed only in the first third. Those that are left must then last, without growing.
-	before, lastingRounds := w.footprints(), 0
+	before := w.footprints()
+	lastingRounds := 0
 	finishClusters := w.loadProvisioner()
 	for start := time.Now(); time.Since(start) < *duration; {
 		crashes := time.Since(start) < *duration/3
-		w.churn(min(*duration, longestRound), w.mishaps(crashes))
-		calm := time.Now()
+		w.churn(min(*duration, longestRound), w.disruptions(crashes))
+		faultsEnded := time.Now()
 		w.converge()
-		converged := time.Since(calm)
+		converged := time.Since(faultsEnded)
+
 		now := w.footprints()
 		w.saveHeap(fmt.Sprintf("heap-%04.0fs", time.Since(start).Seconds()))
 		t.Logf("after %s: %d changes, %d volumes, converged in %s; %v", time.Since(start).Round(time.Second),
@@ -123,18 +133,20 @@ func TestSoak(t *testing.T) {
 		if crashes {
 			continue
 		}
-		if lastingRounds++; lastingRounds == 1 {
+		lastingRounds++
+		if lastingRounds == 1 {
 			before = now
 		}
 	}
+
 	finishClusters()
-	t.Log("faults:", w.weather)
+	t.Log("faults:", w.injector)
 	t.Log("operators:", w.operators)
 	if lastingRounds > 1 {
-		w.weather.wantEveryFault()
+		w.injector.wantEveryFault()
 	} else {
 		t.Log("the run is too short to judge memory")
 	}
-	w.wantFlat(before, lastingRounds > 0)
+	w.wantNoGrowth(before, lastingRounds > 0)
 	w.wantNothingLeft(empty)
 }

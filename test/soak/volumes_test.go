@@ -37,7 +37,8 @@ func (w *world) loadVolumes() (stop func()) {
 	return stop
 }
 
-// volumeLife creates, attaches, detaches and deletes a volume, and holds each success to what Cinder then has.
+// volumeLife creates, attaches, detaches and deletes a volume. After each call that succeeds, it checks that Cinder
+// has the status that the call promises.
 func (w *world) volumeLife(ctx context.Context, name, serverID string) error {
 	id, err := w.sidecars.Create(ctx, name)
 	if err != nil {
@@ -50,11 +51,12 @@ func (w *world) volumeLife(ctx context.Context, name, serverID string) error {
 		call     func() error
 		statuses []string
 	}{
-		{"create", func() error { return nil }, []string{"available"}},
-		{"attach", func() error { return w.sidecars.Attach(ctx, id, serverID) }, []string{"in-use"}},
-		{"detach", func() error { return w.sidecars.Detach(ctx, id, serverID) }, []string{"available"}},
-		{"delete", func() error { return w.sidecars.Delete(ctx, id) }, []string{"deleting", "gone"}},
+		{name: "create", call: func() error { return nil }, statuses: []string{"available"}},
+		{name: "attach", call: func() error { return w.sidecars.Attach(ctx, id, serverID) }, statuses: []string{"in-use"}},
+		{name: "detach", call: func() error { return w.sidecars.Detach(ctx, id, serverID) }, statuses: []string{"available"}},
+		{name: "delete", call: func() error { return w.sidecars.Delete(ctx, id) }, statuses: []string{"deleting", "gone"}},
 	}
+
 	for _, step := range steps {
 		err := step.call()
 		if err != nil {

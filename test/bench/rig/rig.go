@@ -40,11 +40,12 @@ func Start(t testing.TB, cmd *exec.Cmd) *Program {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if process.Kill(); t.Failed() {
+		process.Kill()
+		if t.Failed() {
 			t.Log(process.Err())
 		}
 	})
-	return &Program{process, cmd.Process.Pid}
+	return &Program{Process: process, pid: cmd.Process.Pid}
 }
 
 // PeakMiB is the most resident memory that the process has had. It needs Linux.

@@ -2,7 +2,6 @@ package rig
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // Sidecars calls a CSI controller service as the provisioner and the attacher do: each call until it succeeds.
@@ -30,25 +30,31 @@ func NewSidecars(t testing.TB) *Sidecars {
 	const redial, longestList = 100 * time.Millisecond, 64 << 20
 	s.conn = Must(grpc.NewClient(s.Endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(longestList)),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: redial, MaxDelay: redial}, MinConnectTimeout: time.Minute})))
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: redial, MaxDelay: redial},
+			MinConnectTimeout: time.Minute,
+		})))
+
 	s.driver = csi.NewControllerClient(s.conn)
-	t.Cleanup(func() { Check(errors.Join(s.conn.Close(), os.RemoveAll(dir))) })
+	t.Cleanup(func() {
+		Check(s.conn.Close())
+		Check(os.RemoveAll(dir))
+	})
 	return s
 }
 
-// retry has the sidecars' first pause of a second, but does not back off.
-func retry[Request, Answer any](ctx context.Context, call func(context.Context, Request, ...grpc.CallOption) (Answer, error), request Request) (Answer, error) {
-	for {
-		answer, err := call(ctx, request)
-		if err == nil {
-			return answer, nil
-		}
-		select {
-		case <-ctx.Done():
-			return answer, err
-		case <-time.After(time.Second):
-		}
-	}
+// retry repeats a call until it succeeds or ctx ends, and returns its last result. It pauses for a second after each
+// failure, as the sidecars do at first, but does not back off.
+func retry[Request, Answer any](
+	ctx context.Context, call func(context.Context, Request, ...grpc.CallOption) (Answer, error), request Request,
+) (answer Answer, err error) {
+	const immediate, sliding = true, true
+	pause := wait.Backoff{Duration: time.Second}.DelayFunc()
+	_ = pause.Until(ctx, immediate, sliding, func(ctx context.Context) (bool, error) {
+		answer, err = call(ctx, request)
+		return err == nil, nil
+	})
+	return answer, err
 }
 
 func filesystem() *csi.VolumeCapability {
@@ -68,7 +74,9 @@ func (s *Sidecars) Ready(ctx context.Context) error {
 func (s *Sidecars) Create(ctx context.Context, name string) (string, error) {
 	zone := []*csi.Topology{{Segments: map[string]string{"topology.cinder.csi.openstack.org/zone": "az1"}}}
 	answer, err := retry(ctx, s.driver.CreateVolume, &csi.CreateVolumeRequest{
-		Name: name, CapacityRange: &csi.CapacityRange{RequiredBytes: 1 << 30}, VolumeCapabilities: []*csi.VolumeCapability{filesystem()},
+		Name:                      name,
+		CapacityRange:             &csi.CapacityRange{RequiredBytes: 1 << 30},
+		VolumeCapabilities:        []*csi.VolumeCapability{filesystem()},
 		AccessibilityRequirements: &csi.TopologyRequirement{Requisite: zone, Preferred: zone},
 	})
 	return answer.GetVolume().GetVolumeId(), err
@@ -76,13 +84,20 @@ func (s *Sidecars) Create(ctx context.Context, name string) (string, error) {
 
 // Attach gives a server the volume.
 func (s *Sidecars) Attach(ctx context.Context, id, serverID string) error {
-	_, err := retry(ctx, s.driver.ControllerPublishVolume, &csi.ControllerPublishVolumeRequest{VolumeId: id, NodeId: serverID, VolumeCapability: filesystem()})
+	_, err := retry(ctx, s.driver.ControllerPublishVolume, &csi.ControllerPublishVolumeRequest{
+		VolumeId:         id,
+		NodeId:           serverID,
+		VolumeCapability: filesystem(),
+	})
 	return err
 }
 
-// Detach takes it away again.
+// Detach takes the volume away from a server.
 func (s *Sidecars) Detach(ctx context.Context, id, serverID string) error {
-	_, err := retry(ctx, s.driver.ControllerUnpublishVolume, &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: serverID})
+	_, err := retry(ctx, s.driver.ControllerUnpublishVolume, &csi.ControllerUnpublishVolumeRequest{
+		VolumeId: id,
+		NodeId:   serverID,
+	})
 	return err
 }
 
