@@ -100,6 +100,7 @@ func (r *rig) state() string {
 
 // A sidecar repeats a call only until it gets a final answer. By then the cloud must be as if nothing had gone wrong.
 func TestEveryRequestMayFail(t *testing.T) {
+	t.Parallel()
 	slow := setup{cinder: sim.CinderOptions{Work: time.Second}}
 	for name, prepare := range scenarios() {
 		var wantCode codes.Code

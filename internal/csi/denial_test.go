@@ -33,6 +33,7 @@ func isCinderGet(request sim.Request) bool {
 }
 
 func TestOneDenialOrEmptyListChangesNoOutcome(t *testing.T) {
+	t.Parallel()
 	for name, prepare := range scenarios() {
 		want := outcomeOf(t, name, setup{}, prepare)
 		for n, request := range want.requests {

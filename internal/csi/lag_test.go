@@ -58,6 +58,7 @@ func (r *rig) retry(attempt func() error, err error, code codes.Code) {
 }
 
 func TestReadsThatAreBehindChangeNoOutcome(t *testing.T) {
+	t.Parallel()
 	for name, prepare := range scenarios() {
 		want := outcomeOf(t, name, setup{}, prepare)
 		for _, lag := range []lags{
@@ -128,6 +129,7 @@ func (r *rig) loseReply(n int, crash bool) {
 }
 
 func TestLostRepliesAndRestartsUnderLagDoubleNothing(t *testing.T) {
+	t.Parallel()
 	for name, prepare := range scenarios() {
 		want := outcomeOf(t, name, bothBehind, prepare)
 		for n := range want.requests.Writes() {

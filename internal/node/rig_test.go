@@ -114,16 +114,11 @@ func (s *rig) monitor(duration time.Duration, nodes ...*v1.Node) verdicts {
 		var pass sync.WaitGroup
 		for _, node := range nodes {
 			pass.Go(func() {
-				exists, err := s.InstanceExists(s.t.Context(), node)
-				if err != nil {
-					return
-				}
-				if !exists {
+				removed, shutDown := s.examine(node)
+				if removed {
 					note(got.removed, node)
-					return
 				}
-				off, err := s.InstanceShutdown(s.t.Context(), node)
-				if off && err == nil {
+				if shutDown {
 					note(got.shutDown, node)
 				}
 			})
@@ -132,6 +127,19 @@ func (s *rig) monitor(duration time.Duration, nodes ...*v1.Node) verdicts {
 		time.Sleep(5 * time.Second)
 	}
 	return got
+}
+
+// examine asks about one Node as the node lifecycle controller does. An error changes nothing.
+func (s *rig) examine(node *v1.Node) (removed, shutDown bool) {
+	exists, err := s.InstanceExists(s.t.Context(), node)
+	if err != nil {
+		return false, false
+	}
+	if !exists {
+		return true, false
+	}
+	shutDown, err = s.InstanceShutdown(s.t.Context(), node)
+	return false, shutDown && err == nil
 }
 
 func (s *rig) wantKept(duration time.Duration, nodes ...*v1.Node) {

@@ -86,13 +86,16 @@ func (s *rig) bootDualStack(n int) Node {
 	return nodeWith("node-"+server.ID, server.ID, podRanges, strings.Join(server.FixedIPs, " "))
 }
 
-func (s *rig) portOf(node Node) sim.Port {
-	ports := s.Ports()
+func (s *rig) portOf(node Node) sim.Port { return findPort(s.Ports(), node) }
+
+func findPort(ports []sim.Port, node Node) sim.Port {
 	return ports[slices.IndexFunc(ports, func(p sim.Port) bool { return p.DeviceID == node.ServerID })]
 }
 
-func (s *rig) pairsOf(node Node) (pairs []string) {
-	for _, pair := range s.portOf(node).AllowedAddressPairs {
+func (s *rig) pairsOf(node Node) []string { return pairsOn(s.portOf(node)) }
+
+func pairsOn(port sim.Port) (pairs []string) {
+	for _, pair := range port.AllowedAddressPairs {
 		pairs = append(pairs, pair.IPAddress)
 	}
 	return pairs
@@ -157,8 +160,10 @@ func (s *rig) wantRouted(nodes []Node, others ...sim.Route) {
 	if diff := cmp.Diff(want, got, anyOrder, cmpopts.EquateEmpty()); diff != "" {
 		s.Errorf("routes (-want +got):\n%s", diff)
 	}
+
+	ports := s.Ports() // once, since each call copies all ports
 	for _, node := range nodes {
-		pairs := s.pairsOf(node)
+		pairs := pairsOn(findPort(ports, node))
 		for _, podRange := range node.PodRanges {
 			if !slices.Contains(pairs, podRange.String()) {
 				s.Errorf("the port of %s has the pairs %v, without %s", node.Name, pairs, podRange)
