@@ -88,32 +88,32 @@ linters:
           deny: *others
           allow: [cleat/internal/controller, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
-            cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/fault,
-            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         csi:
           files: ["**/internal/csi/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/csi, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
-            cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/fault,
-            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         cluster:
           files: ["**/internal/cluster/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/deploy, cleat/internal/cluster, cleat/internal/node, cleat/internal/route, cleat/internal/lb,
             cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack,
-            cleat/internal/config, cleat/internal/metadata, cleat/internal/fault, cleat/internal/graph,
-            cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,
+            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         doctor:
           files: ["**/internal/doctor/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
-            cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/fault,
-            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         demo:
           files: ["**/internal/demo/**", "!$test"]
           list-mode: lax
@@ -121,15 +121,15 @@ linters:
           allow: [cleat/internal/demo, cleat/internal/sim, cleat/internal/localkube, cleat/internal/node,
             cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
             cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata,
-            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         checkup:
           files: ["**/internal/checkup/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb,
             cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack,
-            cleat/internal/config, cleat/internal/metadata, cleat/internal/fault, cleat/internal/graph,
-            cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,
+            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         decisions:
           files: ["**/internal/node/**", "**/internal/route/**", "**/internal/lb/**", "**/internal/volume/**",
             "**/internal/firewall/**", "!$test"]
@@ -137,37 +137,38 @@ linters:
           deny: *others
           allow: [cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config,
-            cleat/internal/metadata, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep,
-            cleat/internal/table]
+            cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault, cleat/internal/graph,
+            cleat/internal/sleep, cleat/internal/table]
         inventory:
           files: ["**/internal/inventory/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata,
-            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         openstack:
           files: ["**/internal/openstack/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/fault,
-            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+          allow: [cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         input:
           files: ["**/internal/config/**", "**/internal/metadata/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/config, cleat/internal/metadata, cleat/internal/fault, cleat/internal/graph,
-            cleat/internal/sleep, cleat/internal/table]
+          allow: [cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,
+            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         base:
-          files: ["**/internal/fault/**", "**/internal/graph/**", "**/internal/sleep/**", "**/internal/table/**",
-            "!$test"]
+          files: ["**/internal/clip/**", "**/internal/fault/**", "**/internal/graph/**", "**/internal/sleep/**",
+            "**/internal/table/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+          allow: [cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep,
+            cleat/internal/table]
         localkube:
           files: ["**/internal/localkube/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/localkube]
+          allow: [cleat/internal/localkube, cleat/internal/fault]
         sim:
           files: ["**/internal/sim/**", "!$test"]
           list-mode: lax
@@ -175,6 +176,13 @@ linters:
             - pkg: cleat/
               desc: the simulator shares nothing with the client, or both would agree on a mistake
           allow: [cleat/internal/sim]
+        model:
+          files: ["**/internal/lb/model/**", "**/internal/lb/owner/**", "**/internal/lb/*.go", "!$test"]
+          deny:
+            - pkg: k8s.io/
+              desc: only the front ends of load balancers know Kubernetes
+            - pkg: cleat/internal/lb/service
+              desc: the engine serves all front ends alike
         gophercloud:
           files: [$all, "!$test", "!**/internal/openstack/**", "!**/test/e2e/**", "!**/test/contract/**"]
           deny:

@@ -58,5 +58,5 @@ dist:
 	GO='$(GO)' deploy/release $(PLATFORMS)
 
 generate:
-	$(GO) test ./internal/config ./internal/lb/spec -run ReferenceIsCurrent -update
+	$(GO) test ./internal/config ./internal/lb/service -run ReferenceIsCurrent -update
 	deploy/generate

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
 	"cleat/internal/openstack"
 )
 
@@ -16,7 +16,7 @@ func (c *Cloud) checkFloating(ctx context.Context, r *Result, p placement) {
 	external := p.networksWhere(func(n openstack.Network) bool { return n.External })
 	network := p.network(s.Value)
 	switch {
-	case p.Internal:
+	case p.want.Address.Internal:
 		r.Passf("none is needed, since internal-lb is true")
 		return
 	case s.Value == "" && len(external) == 0:
@@ -42,7 +42,7 @@ func (c *Cloud) checkFloating(ctx context.Context, r *Result, p placement) {
 	} else {
 		r.Passf("from one of %s", Count(len(external), "external network"))
 	}
-	if p.Floating.SubnetID != "" {
+	if p.want.Address.Floating.SubnetID != "" {
 		p.checkFloatingSubnetID(r, p.ipv4SubnetsOf(external))
 	} else {
 		p.checkFloatingSubnetFilter(r, p.ipv4SubnetsOf(external))
@@ -64,7 +64,7 @@ func (p placement) ipv4SubnetsOf(networks []resource) []resource {
 }
 
 func (p placement) checkFloatingSubnetID(r *Result, offered []resource) {
-	id := p.Floating.SubnetID
+	id := p.want.Address.Floating.SubnetID
 	// Some clouds also leave hidden subnets out of the network's record, and then nothing is known.
 	mayBeHidden := len(offered) == 0 && subnetByID(p.subnets, id).ID == ""
 	if !has(offered, id) && !mayBeHidden {
@@ -75,12 +75,12 @@ func (p placement) checkFloatingSubnetID(r *Result, offered []resource) {
 
 func (p placement) checkFloatingSubnetFilter(r *Result, offered []resource) {
 	s := p.setting("floating-subnet")
-	if _, err := spec.NewSubnetFilter(s.Value, ""); err != nil {
+	if _, err := model.NewSubnetFilter(s.Value, ""); err != nil {
 		r.Fail(Finding{Problem: err.Error(), Setting: s, Fix: "correct the pattern"})
 		return
 	}
 
-	filter := p.Floating.Subnets
+	filter := p.want.Address.Floating.Subnets
 	matches := func(subnet openstack.Subnet) bool {
 		return has(offered, subnet.ID) && filter.Matches(subnet.Name, subnet.Tags)
 	}

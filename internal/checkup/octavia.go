@@ -105,7 +105,7 @@ func (c *Cloud) checkLoadBalancerValues(r *Result) {
 func (c *Cloud) checkNodeSelector(r *Result) {
 	only := *config.Defaults()
 	only.LoadBalancer.NodeSelector = c.Config.LoadBalancer.NodeSelector
-	for _, err := range specOf(&only, "").Problems {
+	for _, err := range modelOf(&only, "").Problems {
 		f := withFix(err, "write it as KEY or KEY=VALUE, with commas between several")
 		f.Setting = c.loadBalancerSetting("node-selector")
 		r.Fail(f)

@@ -12,21 +12,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/config"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 )
 
-// specOf is what the controller makes of a plain Service of a class, or of none.
-func specOf(settings *config.Config, class string) *spec.Spec {
-	return spec.Build(&corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{spec.Prefix + "class": class}},
+// modelOf is what the controller makes of a plain Service of a class, or of none.
+func modelOf(settings *config.Config, class string) *model.LoadBalancer {
+	return lbservice.Read(&corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{lbservice.ClassAnnotation: class}},
 		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}},
-	}, "", settings)
+	}, settings).Model
 }
 
 // placement is where the load balancers of one class go, and what the project has.
 type placement struct {
-	*spec.Spec
+	want     *model.LoadBalancer
 	settings *config.Config
 	class    string
 	networks []openstack.Network
@@ -76,7 +77,7 @@ func (c *Cloud) placements() ([]placement, error) {
 	var all []placement
 	for _, class := range append([]string{""}, slices.Sorted(maps.Keys(c.Config.Classes))...) {
 		all = append(all, placement{
-			Spec: specOf(c.Config, class), settings: c.Config, class: class, networks: networks, subnets: subnets,
+			want: modelOf(c.Config, class), settings: c.Config, class: class, networks: networks, subnets: subnets,
 		})
 	}
 	return all, nil
@@ -153,7 +154,7 @@ func (p placement) checkSubnetID(r *Result, s *Setting) {
 }
 
 func (p placement) checkNetworkID(r *Result, s *Setting) {
-	network, subnet := p.network(s.Value), subnetByID(p.subnets, p.Placement.SubnetID)
+	network, subnet := p.network(s.Value), subnetByID(p.subnets, p.want.Placement.SubnetID)
 	onNetwork := p.subnetsOn(s.Value)
 	switch {
 	case s.Value == "":

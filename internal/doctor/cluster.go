@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"cleat/internal/checkup"
-	"cleat/internal/lb/spec"
+	"cleat/internal/clip"
 	"cleat/internal/openstack"
 	"cleat/internal/volume"
 )
@@ -238,8 +238,8 @@ const maxReasonLength = 4096
 // because is the finding for an object's state, with the problems and fixes of the error that causes it.
 func because(state string, reason error) checkup.Finding {
 	f := checkup.FromError(reason)
-	f.Problem = state + ": " + spec.Shorten(f.Problem, maxReasonLength)
-	f.Fix = spec.Shorten(f.Fix, maxReasonLength)
+	f.Problem = state + ": " + clip.Middle(f.Problem, maxReasonLength)
+	f.Fix = clip.Middle(f.Fix, maxReasonLength)
 	return f
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"cleat/internal/checkup"
 	"cleat/internal/inventory"
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 )
 
 const (
@@ -118,7 +118,7 @@ func (c *cluster) explainProbe(t target, failure error) (checkup.Status, checkup
 	}
 	lacksIPFamily := errors.Is(failure, syscall.ENETUNREACH) || errors.Is(failure, syscall.EADDRNOTAVAIL) ||
 		errors.Is(failure, syscall.EAFNOSUPPORT)
-	request := spec.Build(t.service, defaultClusterName, c.cloud.Config)
+	request := lbservice.Read(t.service, c.cloud.Config).Model
 
 	switch {
 	case c.lacksEndpoints(t.service):
@@ -129,10 +129,10 @@ func (c *cluster) explainProbe(t target, failure error) (checkup.Status, checkup
 	case errors.Is(failure, errHungUp):
 		finding.Fix = "unless the pods do that themselves, " + finding.Fix
 		return checkup.Warning, finding
-	case request.Internal:
+	case request.Address.Internal:
 		finding.Fix = "probe from the load balancer's network, since the Service is internal"
 		return checkup.Warning, finding
-	case len(request.SourceRanges) > 0:
+	case len(request.Firewall.SourceRanges) > 0:
 		finding.Fix = "probe from a machine within the Service's source ranges"
 		return checkup.Warning, finding
 	}

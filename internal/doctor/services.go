@@ -11,7 +11,9 @@ import (
 	"cleat/internal/checkup"
 	"cleat/internal/inventory"
 	"cleat/internal/lb"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 )
 
@@ -55,12 +57,12 @@ func (c *cluster) checkRequests(r *checkup.Result, services []*corev1.Service) {
 	}
 
 	for _, s := range services {
-		request, object := spec.Build(s, defaultClusterName, c.cloud.Config), "Service "+keyOf(s)
-		if err := errors.Join(request.Problems...); err != nil && request.HasStatus {
+		request, object := lbservice.Read(s, c.cloud.Config).Model, "Service "+keyOf(s)
+		if err := errors.Join(request.Problems...); err != nil && request.Record.HasStatus {
 			r.Warn(because("it has an address, but its changes are not applied unless they narrow it", err).About(object))
 		}
-		for _, unknown := range request.Unknown {
-			r.Warn(checkup.FromErrorOr(errors.New(unknown), "remove it, unless another program reads it").About(object))
+		for _, ignored := range request.Ignored {
+			r.Warn(checkup.FromErrorOr(ignored, "remove it, unless another program reads it").About(object))
 		}
 	}
 }
@@ -72,9 +74,8 @@ func (c *cluster) previewer(ctx context.Context) (func(*corev1.Service) error, e
 		return func(*corev1.Service) error { return nil }, nil
 	}
 
-	name := c.clusterName()
 	offline := func(s *corev1.Service) error {
-		request := spec.Build(s, name, c.cloud.Config)
+		request := lbservice.Read(s, c.cloud.Config).Model
 		return errors.Join(slices.Concat(request.PlacementDoubts, request.Problems)...)
 	}
 	if !c.cloud.Works(openstack.Neutron) || !c.cloud.Works(openstack.Octavia) {
@@ -85,12 +86,12 @@ func (c *cluster) previewer(ctx context.Context) (func(*corev1.Service) error, e
 	if err != nil {
 		return offline, err
 	}
-	return func(s *corev1.Service) error { return c.preview(ctx, manager, s, nodes) }, nil
+	return func(s *corev1.Service) error { return c.preview(ctx, manager, c.modelOf(s, nodes)) }, nil
 }
 
 // preview returns the error with which the controller would refuse a Service, if any.
-func (c *cluster) preview(ctx context.Context, manager *lb.Manager, service *corev1.Service, nodes []spec.Node) error {
-	plan, err := manager.Preview(ctx, service, nodes)
+func (c *cluster) preview(ctx context.Context, manager *lb.Manager, want *model.LoadBalancer) error {
+	plan, err := manager.Preview(ctx, want)
 	if err != nil {
 		return err
 	}
@@ -115,7 +116,7 @@ func (c *cluster) clusterName() string {
 }
 
 // loadBalancers returns a Manager like the controller's, and the Nodes to give it.
-func (c *cluster) loadBalancers(ctx context.Context) (*lb.Manager, []spec.Node, error) {
+func (c *cluster) loadBalancers(ctx context.Context) (*lb.Manager, []model.Node, error) {
 	all, err := c.services()
 	if err != nil {
 		return nil, nil, err
@@ -129,19 +130,20 @@ func (c *cluster) loadBalancers(ctx context.Context) (*lb.Manager, []spec.Node, 
 		return nil, nil, err
 	}
 
-	exists := map[string]bool{}
-	for _, s := range all {
-		exists[keyOf(s)] = c.WantsLoadBalancer(s)
-	}
 	manager := lb.NewManager(ctx, lb.Options{
-		Cloud:          c.cloud.Client,
-		Config:         c.cloud.Config,
-		Cluster:        lb.Cluster{Name: c.clusterName(), IDs: ids, PodRanges: c.givenPodRanges()},
-		Exists:         func(key string) bool { return exists[key] },
-		Services:       func() []*corev1.Service { return all },
-		EndpointSlices: c.slicesOf,
+		Cloud:     c.cloud.Client,
+		Config:    c.cloud.Config,
+		Cluster:   owner.Cluster{Name: c.clusterName(), IDs: ids},
+		PodRanges: c.givenPodRanges(),
+		Directory: lbservice.DirectoryOf(all, c.WantsLoadBalancer),
 	})
-	return manager, spec.NewNodes(nodes), nil
+	return manager, lbservice.NewNodes(nodes), nil
+}
+
+// modelOf returns what the controller makes of a Service.
+func (c *cluster) modelOf(service *corev1.Service, nodes []model.Node) *model.LoadBalancer {
+	builder := lbservice.Builder{Config: c.cloud.Config, EndpointSlices: c.slicesOf}
+	return builder.Build(service, nodes).Model
 }
 
 func (c *cluster) whyPending(service *corev1.Service, refusal error) (checkup.Status, checkup.Finding) {

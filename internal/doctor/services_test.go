@@ -4,7 +4,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 )
 
@@ -21,7 +21,7 @@ func (s clusterRig) testAnnotationSpelling() {
 	}{
 		{"a-pending", hyphenShort, false},
 		{"b-published", hyphenShort, true},
-		{"c-kept", spec.Prefix + "keep-floating-ip", true},
+		{"c-kept", lbservice.Prefix + "keep-floating-ip", true},
 		{"d-portable", "service.beta.kubernetes.io/aws-load-balancer-internal", true},
 	} {
 		service := create(s, client, &corev1.Service{
@@ -35,9 +35,9 @@ func (s clusterRig) testAnnotationSpelling() {
 	}
 
 	s.run(s.conf).finds(
-		"failed Service default/a-pending … "+hyphenShort+" … | write the annotation "+spec.InternalAnnotation,
-		"warning Service default/b-published … | write the annotation "+spec.InternalAnnotation,
-		"warning Service default/c-kept … | write the annotation "+spec.Prefix+"keep-floatingip",
+		"failed Service default/a-pending … "+hyphenShort+" … | write the annotation "+lbservice.InternalAnnotation,
+		"warning Service default/b-published … | write the annotation "+lbservice.InternalAnnotation,
+		"warning Service default/c-kept … | write the annotation "+lbservice.Prefix+"keep-floatingip",
 		"cluster.traffic warning Service default/b-published … no load balancer of this cluster",
 		"cluster.traffic warning Service default/c-kept … no load balancer of this cluster",
 		"cluster.traffic warning Service default/d-portable … no load balancer of this cluster",

@@ -3,7 +3,6 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -14,7 +13,8 @@ import (
 	"cleat/internal/checkup"
 	"cleat/internal/inventory"
 	"cleat/internal/lb"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	lbservice "cleat/internal/lb/service"
 )
 
 func keyOf(service *corev1.Service) string { return service.Namespace + "/" + service.Name }
@@ -50,7 +50,7 @@ func (c *cluster) slicesOf(service *corev1.Service) ([]*discoveryv1.EndpointSlic
 // lacksEndpoints reports whether a Service is known to have no ready endpoint.
 func (c *cluster) lacksEndpoints(service *corev1.Service) bool {
 	endpointSlices, err := c.slicesOf(service)
-	return err == nil && !spec.NewEndpoints(service, endpointSlices).AnyReady
+	return err == nil && !lbservice.AnyReady(endpointSlices)
 }
 
 // traffic is what the cloud shows of one Service that has an address.
@@ -59,7 +59,7 @@ type traffic struct {
 	observed   bool
 	diagnosis  lb.Diagnosis
 	openRanges error
-	rangeGaps  []string
+	rangeGaps  []error
 	err        error
 }
 
@@ -88,7 +88,9 @@ func (c *cluster) checkTraffic(ctx context.Context, r *checkup.Result) {
 	_, err = c.endpoints()
 	readFailed(r, err) // the security groups can be judged without them
 
-	found := inventory.Each(services, func(s *corev1.Service) traffic { return trafficOf(ctx, manager, s, nodes) })
+	found := inventory.Each(services, func(s *corev1.Service) traffic {
+		return trafficOf(ctx, manager, c.modelOf(s, nodes))
+	})
 	observed := 0
 	var failure error
 	for i, t := range found {
@@ -115,8 +117,8 @@ func (c *cluster) checkTraffic(ctx context.Context, r *checkup.Result) {
 	r.ReadFailed(failure)
 }
 
-func trafficOf(ctx context.Context, manager *lb.Manager, service *corev1.Service, nodes []spec.Node) traffic {
-	observation, err := manager.Observe(ctx, service, nodes)
+func trafficOf(ctx context.Context, manager *lb.Manager, want *model.LoadBalancer) traffic {
+	observation, err := manager.Observe(ctx, want)
 	if observation == nil {
 		return traffic{err: err}
 	}
@@ -167,7 +169,7 @@ func (t traffic) report(r *checkup.Result, subject string, unchangedFor time.Dur
 		r.Warn(checkup.Finding{Object: subject, Problem: doubt.Problem, Fix: "if it has other clients, " + doubt.Fix})
 	}
 	for _, gap := range t.rangeGaps {
-		r.Warn(checkup.FromError(errors.New(gap)).About(subject))
+		r.Warn(checkup.FromError(gap).About(subject))
 	}
 	if t.openRanges != nil {
 		r.Fail(because("its source ranges are not enforced", t.openRanges).About(subject))

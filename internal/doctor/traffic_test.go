@@ -16,7 +16,8 @@ import (
 	"cleat/internal/checkup"
 	"cleat/internal/config"
 	"cleat/internal/lb"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/owner"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -54,11 +55,12 @@ func (s clusterRig) serve(service *corev1.Service, conf string) {
 	ok(s.t, err)
 
 	s.options.Cluster.ID = "cluster-a"
-	own := lb.Cluster{Name: defaultClusterName, IDs: []string{"cluster-a"}}
+	own := owner.Cluster{Name: defaultClusterName, IDs: []string{"cluster-a"}}
 	manager := lb.NewManager(ctx, lb.Options{Cloud: client, Config: settings, Cluster: own})
-	result, err := manager.Ensure(ctx, service, spec.NewNodes(pointers(nodes.Items)))
+	request := lbservice.Builder{Config: settings}.Build(service, lbservice.NewNodes(pointers(nodes.Items)))
+	result, err := manager.Ensure(ctx, request.Model)
 	ok(s.t, err)
-	result.Publish(service)
+	request.Publish(service, result.LoadBalancerID, result.Status)
 	s.updateStatus(service)
 }
 

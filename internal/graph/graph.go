@@ -1,9 +1,10 @@
-// Package graph runs tasks that depend on each other. A task starts as soon as its own inputs are ready, and a
-// failure stops only the tasks that need it.
+// Package graph runs tasks that depend on each other. A task starts as soon as all that it needs has succeeded, and a
+// failure stops only the tasks that need the failed one. It serves the provisioner and the load balancers.
 package graph
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,7 +13,7 @@ import (
 
 // Task is one step.
 type Task struct {
-	// Name is unique, and is shown to people.
+	// Name is unique in its graph. A Failure shows it to people.
 	Name string
 	// Needs names the tasks that must succeed first. A name that is not in the graph counts as done.
 	Needs []string
@@ -20,7 +21,9 @@ type Task struct {
 	Parent string
 	// Waits marks a task that mostly waits, and so does not count towards the limit.
 	Waits bool
-	Run   func(context.Context) error
+	// Essential marks a task that starts even after another has returned an error from Halt.
+	Essential bool
+	Run       func(context.Context) error
 }
 
 // Event is the start or the end of a task.
@@ -29,114 +32,132 @@ type Event struct {
 	Done bool
 	Took time.Duration
 	Err  error
-	// Interrupted is set if it failed after the context had ended.
+	// Interrupted is set if the task failed after the context had ended.
 	Interrupted bool
 }
 
-// Failure is a run in which some tasks failed.
-type Failure struct {
-	Failed []Event
-	// Skipped are the tasks that needed one of them.
-	Skipped []string
-}
-
-func (f *Failure) Error() string {
-	var lines []string
-	for _, event := range f.Failed {
-		lines = append(lines, event.Task+": "+event.Err.Error())
-	}
-	text := lines[0]
-	if len(lines) > 1 {
-		text = fmt.Sprintf("%d tasks failed:\n  - %s", len(lines), strings.Join(lines, "\n  - "))
-	}
-	if len(f.Skipped) > 0 {
-		text += fmt.Sprintf("\nTasks that could not start for that reason: %d. All others are done.", len(f.Skipped))
-	}
-	return text
-}
-
-func (f *Failure) Unwrap() []error {
-	errs := make([]error, len(f.Failed))
-	for i, event := range f.Failed {
-		errs[i] = event.Err
-	}
-	return errs
-}
-
-type run struct {
-	pending []Task
-	// unmet holds the tasks that have not succeeded.
-	unmet       map[string]bool
-	busyParents map[string]bool
-	running     int
-	freeSlots   int
-	ended       chan ending
-}
-
-type ending struct {
-	task Task
-	Event
-}
-
-// Run runs at most limit tasks at once; of those that are ready, the first in the list starts first. report is
-// never called concurrently. Run returns when nothing runs any more: nil, a *Failure or the context's cause.
+// Run runs at most limit tasks at once. Of those that are ready, the first in the list starts first. report is never
+// called concurrently. Run returns when nothing runs any more, with nil, a *Failure or the context's cause.
 func Run(ctx context.Context, tasks []Task, limit int, report func(Event)) error {
-	r := &run{pending: slices.Clone(tasks), unmet: map[string]bool{}, busyParents: map[string]bool{}, freeSlots: limit, ended: make(chan ending)}
+	r := &run{
+		report:      report,
+		pending:     slices.Clone(tasks),
+		unmet:       map[string]bool{},
+		busyParents: map[string]bool{},
+		freeSlots:   limit,
+		ended:       make(chan ending),
+	}
 	for _, task := range tasks {
 		if r.unmet[task.Name] {
 			return fmt.Errorf("two tasks are named %q", task.Name)
 		}
 		r.unmet[task.Name] = true
 	}
-	var failure Failure
-	for r.startReady(ctx, report); r.running > 0; r.startReady(ctx, report) {
-		end := <-r.ended
-		r.account(end.task, -1)
-		report(end.Event)
-		if end.Err != nil {
-			failure.Failed = append(failure.Failed, end.Event)
+
+	r.startReady(ctx)
+	for r.running > 0 {
+		r.finish(<-r.ended)
+		r.startReady(ctx)
+	}
+	return r.outcome(ctx)
+}
+
+// run is the state of one call of Run. Only that call's goroutine touches it.
+type run struct {
+	report  func(Event)
+	pending []Task
+	// unmet holds the names of the tasks that have not succeeded.
+	unmet       map[string]bool
+	busyParents map[string]bool
+	running     int
+	freeSlots   int
+	ended       chan ending
+
+	failed []Event
+	// reach is the widest of the failures so far.
+	reach reach
+}
+
+type ending struct {
+	task  Task
+	event Event
+}
+
+func (r *run) startReady(ctx context.Context) {
+	stillPending := r.pending[:0]
+	for _, task := range r.pending {
+		if ctx.Err() == nil && r.isReady(task) {
+			r.start(ctx, task)
 		} else {
-			delete(r.unmet, end.task.Name)
+			stillPending = append(stillPending, task)
 		}
 	}
-	for _, task := range r.pending {
-		failure.Skipped = append(failure.Skipped, task.Name)
+	r.pending = stillPending
+}
+
+func (r *run) isReady(task Task) bool {
+	hasSlot := task.Waits || r.freeSlots > 0
+	if !hasSlot || r.busyParents[task.Parent] || r.reach.stops(task) {
+		return false
 	}
+	return !slices.ContainsFunc(task.Needs, func(name string) bool { return r.unmet[name] })
+}
+
+func (r *run) start(ctx context.Context, task Task) {
+	r.running++
+	if !task.Waits {
+		r.freeSlots--
+	}
+	if task.Parent != "" {
+		r.busyParents[task.Parent] = true
+	}
+	r.report(Event{Task: task.Name})
+
+	go func() {
+		began := time.Now()
+		err := task.Run(ctx)
+		r.ended <- ending{task: task, event: Event{
+			Task:        task.Name,
+			Done:        true,
+			Took:        time.Since(began),
+			Err:         err,
+			Interrupted: err != nil && ctx.Err() != nil,
+		}}
+	}()
+}
+
+func (r *run) finish(end ending) {
+	r.running--
+	if !end.task.Waits {
+		r.freeSlots++
+	}
+	delete(r.busyParents, end.task.Parent)
+	r.report(end.event)
+
+	if end.event.Err == nil {
+		delete(r.unmet, end.task.Name)
+		return
+	}
+	r.failed = append(r.failed, end.event)
+	if stop, ok := errors.AsType[stopError](end.event.Err); ok {
+		r.reach = max(r.reach, stop.reach)
+	}
+}
+
+func (r *run) outcome(ctx context.Context) error {
+	var skipped []string
+	for _, task := range r.pending {
+		skipped = append(skipped, task.Name)
+	}
+
 	switch {
 	case len(r.unmet) == 0:
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case len(failure.Failed) == 0:
-		return fmt.Errorf("these tasks wait for each other: %s", strings.Join(failure.Skipped, ", "))
-	}
-	return &failure
-}
-
-func (r *run) startReady(ctx context.Context, report func(Event)) {
-	r.pending = slices.DeleteFunc(r.pending, func(task Task) bool {
-		if ctx.Err() != nil || !task.Waits && r.freeSlots == 0 || r.busyParents[task.Parent] ||
-			slices.ContainsFunc(task.Needs, func(name string) bool { return r.unmet[name] }) {
-			return false
-		}
-		r.account(task, 1)
-		report(Event{Task: task.Name})
-		go func() {
-			start := time.Now()
-			err := task.Run(ctx)
-			r.ended <- ending{task, Event{Task: task.Name, Done: true, Took: time.Since(start), Err: err, Interrupted: err != nil && ctx.Err() != nil}}
-		}()
-		return true
-	})
-}
-
-// account notes that a task starts (1) or has ended (-1).
-func (r *run) account(task Task, change int) {
-	r.running += change
-	if !task.Waits {
-		r.freeSlots -= change
-	}
-	if task.Parent != "" {
-		r.busyParents[task.Parent] = change > 0
+	case len(r.failed) == 0:
+		return fmt.Errorf("these tasks wait for each other: %s", strings.Join(skipped, ", "))
+	default:
+		return &Failure{Failed: r.failed, Skipped: skipped}
 	}
 }

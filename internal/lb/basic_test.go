@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 )
 
@@ -262,7 +262,7 @@ func TestOVN(t *testing.T) {
 func TestSecurityGroups(t *testing.T) {
 	play(t, sim.Options{}, managedGroups, func(s *scene) {
 		unguarded := s.AddServer(sim.ServerSpec{Name: "unguarded", Ports: []sim.PortSpec{{NoPortSecurity: true}}})
-		s.nodes = append(s.nodes, spec.NewNode(&corev1.Node{Status: corev1.NodeStatus{
+		s.nodes = append(s.nodes, lbservice.NewNode(&corev1.Node{Status: corev1.NodeStatus{
 			Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: unguarded.FixedIPs[0]}},
 		}}))
 		web := s.service("web")

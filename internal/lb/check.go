@@ -3,109 +3,155 @@ package lb
 import (
 	"fmt"
 	"slices"
+	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"cleat/internal/lb/spec"
+	"cleat/internal/clip"
+	"cleat/internal/fault"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
-// check finds the requests that this cloud or this load balancer cannot meet, before anything is written.
-func (p *planner) check() []error {
-	problems := slices.Concat(p.checkPorts(), p.checkSharing(), p.checkFloatingIP())
-	if needsAddress := p.tree == nil || p.wantsFloatingIP() && p.attached() == nil; needsAddress {
-		problems = slices.Concat(p.PlacementDoubts, problems)
-	}
-	if p.tree != nil {
-		return problems
-	}
-	if p.lost && !p.canKeepAddress() {
-		problems = append(problems, fmt.Errorf("load balancer %s does not exist: correct the annotation %s, or remove it to get a new load balancer with a new address",
-			p.Spec.LoadBalancerID, spec.IDAnnotation))
-	}
-	if !p.anyEligibleNode() {
-		problems = append(problems, fmt.Errorf("there is no Node for the load balancer: add one, or remove the label %s", corev1.LabelNodeExcludeBalancers))
-	}
-	return problems
-}
+// This file finds the requests that this cloud or this load balancer cannot meet. While there is one, nothing opens.
 
-func (p *planner) anyEligibleNode() bool {
-	return slices.ContainsFunc(p.nodes, func(node spec.Node) bool { return !node.Leaving })
-}
-
-func (p *planner) checkPorts() []error {
+func checkListeners(snap *snapshot) []error {
 	var problems []error
-	for _, port := range p.Ports {
-		l := p.holderOf(port)
-		var cause string
-		switch {
-		case l != nil && !p.ownsListener(p.Spec, *l):
-			cause = fmt.Sprintf("listener %s of load balancer %s, %s, holds it: choose another port", l.ID, p.loadBalancer.ID, listenerOwner(*l))
-		case p.features.ovn && port.PoolProtocol != string(port.Transport):
-			cause = "the ovn provider has no HTTP, TLS or PROXY protocol: remove x-forwarded-for, default-tls-container-ref and proxy-protocol"
-		case l != nil && p.features.version == (openstack.Version{Major: 2}):
-			// The cloud hides its version; what exists evidently works.
-		case port.PoolProtocol == spec.ProxyV2 && !p.features.proxyV2():
-			cause = fmt.Sprintf("proxy-protocol v2 needs Octavia 2.22, and this is %s: use v1", p.features)
-		case port.Transport == corev1.ProtocolSCTP && !p.features.sctp():
-			cause = fmt.Sprintf("SCTP needs Octavia 2.23, and this is %s: use TCP or UDP", p.features)
-		}
-		if cause != "" {
-			problems = append(problems, fmt.Errorf("port %d/%s: %s", port.Number, port.Transport, cause))
+	for _, want := range snap.wanted.listeners {
+		if err := checkListener(snap, want); err != nil {
+			problems = append(problems, fmt.Errorf("port %s: %w", want.Port(), err))
 		}
 	}
-	return spec.Abridge(problems)
+	return clip.Errors(problems)
 }
 
-func listenerOwner(l openstack.Listener) string {
-	if tags := serviceTags(l.Tags); len(tags) > 0 {
+func checkListener(snap *snapshot, want *wantedListener) error {
+	port, features := want.Port(), snap.features
+	have := snap.children.byPort[port]
+	needsProxy := want.Protocol != string(port.Transport) || want.pool.Protocol != string(port.Transport)
+
+	switch {
+	case have != nil && snap.children.ownByPort[port] == nil:
+		return fault.Errorf("listener %s of load balancer %s, %s, holds it", have.ID, snap.loadBalancer.ID, whose(*have)).
+			WithFix("choose another port")
+	case features.ovn && needsProxy:
+		return fault.Errorf("the ovn provider has no HTTP, TLS or PROXY protocol").
+			WithFix("remove x-forwarded-for, default-tls-container-ref and proxy-protocol")
+	case have != nil && features.versionIsHidden(): // what exists evidently works
+		return nil
+	case want.pool.Protocol == model.ProxyV2 && !features.proxyV2():
+		return fault.Errorf("proxy-protocol v2 needs Octavia 2.22, and this is %s", features).WithFix("use v1")
+	case port.Transport == model.SCTP && !features.sctp():
+		return fault.Errorf("SCTP needs Octavia 2.23, and this is %s", features).WithFix("use TCP or UDP")
+	default:
+		return nil
+	}
+}
+
+func whose(l openstack.Listener) string {
+	if tags := owner.Tags(l.Tags); len(tags) > 0 {
 		return "which belongs to " + tags[0]
 	}
 	return "which was not made for this Service"
 }
 
-func (p *planner) checkSharing() []error {
-	if p.tree == nil {
-		return nil
-	}
-	if !p.guest {
-		return p.checkOwnersAddress()
-	}
-
-	others := p.otherUsers(p.Spec)
-	var cause string
+func checkSharing(snap *snapshot) error {
 	switch {
-	case !p.features.tags():
-		cause = fmt.Sprintf("sharing needs Octavia 2.5, and this is %s", p.features)
-	case p.Internal && p.attached() != nil:
-		cause = fmt.Sprintf("the Service is internal, and would be public at the floating IP %s", p.attached().Address)
-	case p.wantsFloatingIP() && p.attached() == nil:
-		cause = "it has no floating IP, and only its own Service can give it one"
-	case !p.joined && len(others) >= p.settings.MaxSharedLB:
-		cause = fmt.Sprintf("%d Services use it already, which is all that [LoadBalancer] max-shared-lb allows", len(others))
-	}
-	if cause == "" {
+	case !snap.exists():
 		return nil
+	case snap.relation.Role.Guest:
+		return checkGuest(snap)
+	default:
+		return checkHost(snap)
 	}
-	return []error{fmt.Errorf("load balancer %s cannot be shared: %s; change that, or remove the annotation %s", p.loadBalancer.ID, cause, spec.IDAnnotation)}
 }
 
-// unenforceableRanges says why the source ranges would keep nobody out.
-func (p *planner) unenforceableRanges() error {
+// checkGuest refuses to share a load balancer that cannot serve the guest as it asks.
+func checkGuest(snap *snapshot) error {
+	attached := snap.attachedFloatingIP()
+	users := len(snap.relation.OtherUsers())
+
+	var cause string
 	switch {
-	case !p.restricted():
-		return nil
-	case p.features.allowedCIDRs() && len(p.allowedCIDRs()) == 0:
-		return fmt.Errorf("no source range is %s, as the load balancer is, and Octavia takes an empty list for everyone: add such a range", p.vips[0].family)
-	case p.features.allowedCIDRs():
-		return nil
-	case p.features.userVIPGroups:
-		return fmt.Errorf("load balancer %s has vip_sg_ids, so Octavia takes no source ranges: restrict its clients in those security groups, and remove the source ranges", p.loadBalancer.ID)
-	case p.filtersByRules():
-		return p.rangeCheck.defeat
-	case p.features.ovn:
-		return fmt.Errorf("the ovn provider cannot filter by source: set [LoadBalancer] manage-security-groups = true, or remove the source ranges")
+	case !snap.features.tags():
+		cause = fmt.Sprintf("sharing needs Octavia 2.5, and this is %s", snap.features)
+	case snap.want.Address.Internal && attached != nil:
+		cause = fmt.Sprintf("the %s is internal, and would be public at the floating IP %s", snap.kind(), attached.Address)
+	case snap.wantsFloatingIP() && attached == nil:
+		cause = "it has no floating IP, and only its own Service can give it one"
+	case !snap.relation.Joined && users >= snap.settings.MaxSharedLB:
+		cause = fmt.Sprintf("%d Services use it already, which is all that [LoadBalancer] max-shared-lb allows", users)
 	default:
-		return fmt.Errorf("%s cannot filter by source: use Octavia 2.12, or the ovn provider with [LoadBalancer] manage-security-groups, or remove the source ranges", p.features)
+		return nil
 	}
+	return fault.Errorf("load balancer %s cannot be shared: %s", snap.loadBalancer.ID, cause).
+		WithFix("change that, or remove the annotation %s", snap.want.SettingNames.LoadBalancerID)
+}
+
+// checkHost refuses a change between internal and public that the load balancer's guests would suffer too.
+func checkHost(snap *snapshot) error {
+	isPublic := snap.attachedFloatingIP() != nil
+	turnsInternal := isPublic && snap.want.Address.Internal
+	turnsPublic := !isPublic && snap.wantsFloatingIP() && canGetFloatingIP(snap)
+
+	switch {
+	case turnsInternal:
+		if others := snap.sharers().mayNeedFloatingIP(); len(others) > 0 {
+			return fault.Errorf("the %s cannot turn internal, because %s would lose the floating IP of load balancer %s too",
+				snap.kind(), strings.Join(others, ", "), snap.loadBalancer.ID).
+				WithFix("move them off it first, or make them internal")
+		}
+	case turnsPublic:
+		if others := wouldBeExposed(snap); len(others) > 0 {
+			return fault.Errorf("the %s cannot turn public, because a floating IP on load balancer %s would publish %s too",
+				snap.kind(), snap.loadBalancer.ID, strings.Join(others, ", ")).
+				WithFix("move them off it first, or make them public")
+		}
+	}
+	return nil
+}
+
+// wouldBeExposed returns the other owners that a new floating IP may not be meant for. If the load balancer has only
+// lost its floating IP, those whose wish is unknown were public with it, and count as public.
+func wouldBeExposed(snap *snapshot) []string {
+	sharers := snap.sharers()
+	wasPublic := snap.want.Record.HasStatus && snap.isNamedByOwner() && snap.showsOtherAddress()
+	if wasPublic {
+		return sharers.internal
+	}
+	return slices.Concat(sharers.internal, sharers.unknown)
+}
+
+// checkCanCreate is for an owner that has no load balancer.
+func checkCanCreate(snap *snapshot) []error {
+	var problems []error
+	names := snap.want.SettingNames
+
+	if snap.lost && !canKeepAddress(snap) {
+		problems = append(problems, fault.Errorf("load balancer %s does not exist", snap.want.Record.LoadBalancerID).
+			WithFix("correct the annotation %s, or remove it to get a new load balancer with a new address",
+				names.LoadBalancerID))
+	}
+	if snap.wanted.usesNodes() && !snap.nodes.anyStays() {
+		problems = append(problems, fault.Errorf("there is no Node for the load balancer").
+			WithFix("add one, or remove the label %s", names.ExcludeLabel))
+	}
+	return problems
+}
+
+// canKeepAddress reports whether a load balancer that was deleted can be rebuilt without clients losing its address.
+func canKeepAddress(snap *snapshot) bool {
+	want := snap.want
+	if !want.Record.HasStatus || len(snap.vips) == 0 {
+		return false
+	}
+	if !snap.wantsFloatingIP() {
+		return snap.wantedVIP(snap.vips[0].family).IsValid()
+	}
+
+	return slices.ContainsFunc(snap.floating, func(f openstack.FloatingIP) bool {
+		if f.PortID != "" || !want.Record.Shows(f.Address) {
+			return false
+		}
+		return f.Address == want.Address.Requested || snap.identity.WasAllocated(f, false)
+	})
 }

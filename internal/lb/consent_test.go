@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 )
 
@@ -34,7 +34,7 @@ func TestAnotherNamespaceJoinsOnlyWithTheOwnersConsent(t *testing.T) {
 		blog := s.outsider("blog", id, 81)
 		s.annotate(blog, "shared-with-namespaces=*", "apply-held-changes=true", "keep-floatingip=true", "load-balancer-address="+addressOf(owner))
 		blog.Status = owner.Status
-		s.refuse(blog, "not shared with the namespace blog", spec.SharedAnnotation)
+		s.refuse(blog, "not shared with the namespace blog", lbservice.SharedAnnotation)
 		s.wantNoWrites(func() { s.remove(blog) })
 
 		mail := s.outsider("mail", id, 25)

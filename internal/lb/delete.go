@@ -4,152 +4,123 @@ import (
 	"context"
 	"errors"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
-// Delete removes all that was made for a Service; what is gone already counts as removed.
-// The Result's LoadBalancerID is set only if the Service was a guest, and its annotation therefore the user's.
-func (m *Manager) Delete(ctx context.Context, service *corev1.Service, nodes []spec.Node) (Result, error) {
-	s := m.specOf(service)
+// Delete removes all that was made for a model's owner. What is gone already counts as removed.
+func (m *Manager) Delete(ctx context.Context, want *model.LoadBalancer) (Result, error) {
+	s, err := m.subjectOf(want)
+	if err != nil {
+		return Result{}, err
+	}
+	m.memory.noteAge(want)
+
 	var result Result
-	ids, err := m.inUseBy(ctx, s, &result)
-	if errors.Is(err, openstack.ErrNoService) && !s.Served() {
-		m.seen.forget(s.UID)
-		return result, nil
+	err = m.delete(ctx, s, &result)
+	return result.finish(err)
+}
+
+func (m *Manager) delete(ctx context.Context, s subject, result *Result) error {
+	found, err := m.reader.find(ctx, s, "", nil)
+	if hadNothing(s.want, err) {
+		m.memory.sightings.forget(s.uid())
+		return nil
 	}
 	if err != nil {
-		return result.finish(err)
+		return err
 	}
-	for _, id := range ids {
-		if err := m.leave(ctx, s, nodes, id, &result); err != nil {
-			return result.finish(err)
+	result.addNotices(leftAlone(s.want, found.Refusal))
+
+	loadBalancers := loadBalancersOf(found.Finding)
+	for _, b := range loadBalancers {
+		if err := m.leave(ctx, s, b.ID, result); err != nil {
+			return err
 		}
 	}
 
-	plan, err := m.planSweep(ctx, s, nodes)
+	snap, err := m.observer.observeRemains(ctx, s)
 	if err != nil {
-		return result.finish(err)
+		return err
 	}
-	if err := (&executor{Manager: m, names: s.Names}).applyFor(ctx, plan, &result); err != nil {
-		return result.finish(err)
+	if err := m.applyOnce(ctx, s, openstack.LoadBalancer{}, planRemains(snap), result); err != nil {
+		return err
 	}
-	if err := m.removeRefusedPorts(ctx, m.refused.pending(s.UID), &result); err != nil {
-		return result.finish(err)
+	if err := m.refusedPorts.removeAll(ctx, s.uid(), result); err != nil {
+		return err
 	}
 
-	// Once a load balancer was found and removed, an unanswered create has no more to add: that of the load balancer
-	// has arrived, and that of a floating IP would fail for lack of the port.
-	if len(ids) == 0 {
-		if err := m.creates.check(s.UID); err != nil {
-			return result.finish(err)
+	// A create that got no answer may still take effect, and would leave a load balancer that nobody removes. That
+	// cannot be once a load balancer was found: its create has arrived, and a late create of its floating IP fails,
+	// because the port that it names is gone.
+	if len(loadBalancers) == 0 {
+		if err := m.memory.creates.checkAnswered(s.uid()); err != nil {
+			return err
 		}
 	}
-	m.creates.forget(s.UID)
-	m.seen.forget(s.UID)
-	return result, nil
+	m.memory.creates.forget(s.uid())
+	m.memory.sightings.forget(s.uid())
+	return nil
 }
 
-// applyFor applies a plan, and adds its outcome to a result.
-func (x *executor) applyFor(ctx context.Context, plan *Plan, result *Result) error {
-	err := x.apply(ctx, plan)
-	result.note(plan.Notices)
-	result.Changed = result.Changed || len(plan.Steps) > 0
-	return err
+// hadNothing reports whether a read has failed only because the cloud has no Octavia, and the owner was never served.
+func hadNothing(want *model.LoadBalancer, readErr error) bool {
+	return errors.Is(readErr, openstack.ErrNoService) && !want.Record.Served()
 }
 
-// inUseBy returns the load balancers that a Service may be on. One that it has no right to is passed over.
-func (m *Manager) inUseBy(ctx context.Context, s *spec.Spec, result *Result) ([]string, error) {
-	loc, _, err := m.find(ctx, s, "", nil)
-	if err != nil {
-		return nil, err
+// loadBalancersOf returns all that the owner may be on.
+func loadBalancersOf(finding owner.Finding) []openstack.LoadBalancer {
+	if finding.Relation == nil {
+		return finding.Unused
 	}
-	result.note(loc.passedOver())
-	var ids []string
-	if loc.standing != nil {
-		ids = append(ids, loc.standing.loadBalancer.ID)
-	}
-	for _, stray := range loc.strays {
-		ids = append(ids, stray.ID)
-	}
-	return ids, nil
+	return append([]openstack.LoadBalancer{finding.Relation.LoadBalancer}, finding.Unused...)
 }
 
-// leave takes a Service off one load balancer.
-func (m *Manager) leave(ctx context.Context, s *spec.Spec, nodes []spec.Node, id string, result *Result) error {
+// leave takes an owner off one load balancer, which is deleted if nobody else needs it.
+func (m *Manager) leave(ctx context.Context, s subject, id string, result *Result) error {
 	unlock, err := m.locks.lock(ctx, id)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 
-	b, err := m.loadBalancers.Get(ctx, id)
-	mayWrite := b != nil && m.cluster.standingOn(*b, s, nil).otherCluster == ""
-	if mayWrite && b.Status.Pending() {
-		b, err = m.await(ctx, id)
-	}
-	if mayWrite && err == nil {
-		b, err = m.awaitChildren(ctx, b)
-	}
+	b, err := m.readWhenIdle(ctx, s, id)
 	if err != nil {
 		return err
 	}
 	if b == nil {
-		return m.confirmLoadBalancerGone(ctx, s.UID, id, m.seen.of(s.UID).vipPortID)
+		return m.reader.confirmLoadBalancerGone(ctx, s.uid(), id, m.memory.sightings.of(s.uid()).vipPortID)
 	}
-	m.created.Forget(s.UID)
+	m.memory.newLoadBalancers.Forget(s.uid())
 
-	sit, plan, err := m.planLeave(ctx, s, nodes, *b)
+	snap, err := m.observer.observeForLeaving(ctx, s, *b)
 	if err != nil {
 		return err
 	}
-	if sit.guest && id == s.LoadBalancerID && !plan.deletesLoadBalancer() {
-		result.LoadBalancerID = id
+	plan := planLeave(snap)
+	if snap.relation.Role.Guest && id == s.want.Record.LoadBalancerID && !plan.deletesLoadBalancer() {
+		result.WasGuest = true
 	}
-	return (&executor{Manager: m, names: s.Names, loadBalancer: *b}).applyFor(ctx, plan, result)
+	return m.applyOnce(ctx, s, *b, plan, result)
 }
 
-func (p *Plan) deletesLoadBalancer() bool {
-	last := len(p.Steps) - 1
-	return last >= 0 && p.Steps[last].Verb == verbDelete && p.Steps[last].Kind == kindLoadBalancer
-}
-
-func (m *Manager) planLeave(ctx context.Context, s *spec.Spec, nodes []spec.Node, b openstack.LoadBalancer) (*situation, *Plan, error) {
-	sit := m.newSituation(s)
-	sit.setNodes(nodes)
-	var err error
-	sit.floating, err = m.floatingIPsOf(ctx, s, b)
-	if err != nil {
-		return nil, nil, err
-	}
-	sit.standing = m.cluster.standingOn(b, s, sit.floating)
-	if err := m.observeTree(ctx, sit); err != nil {
-		return nil, nil, err
-	}
-	return sit, newLeavePlan(sit, m.exists), nil
-}
-
-func (m *Manager) planSweep(ctx context.Context, s *spec.Spec, nodes []spec.Node) (*Plan, error) {
-	sit := m.newSituation(s)
-	sit.setNodes(nodes)
-	var err error
-	sit.floating, err = m.floatingIPsOf(ctx, s)
-	if err != nil {
+// readWhenIdle returns a load balancer once it takes writes, or nil if Octavia says that it is gone. It does not wait
+// for that of another cluster, to which nothing will be written.
+func (m *Manager) readWhenIdle(ctx context.Context, s subject, id string) (*openstack.LoadBalancer, error) {
+	b, err := m.clients.loadBalancers.Get(ctx, id)
+	if err != nil || b == nil {
 		return nil, err
 	}
-
-	sit.groups, err = m.groupsOf(ctx, s)
-	// Without the option, the credential need not see security groups.
-	mayBeHidden := openstack.Is(err, openstack.Denied) && !sit.settings.ManageSecurityGroups
-	if err != nil && !mayBeHidden {
-		return nil, err
+	if s.identity.RelationTo(*b, nil).OtherCluster != "" {
+		return b, nil
 	}
-	if sit.settings.ManageSecurityGroups && len(sit.groups) == 0 {
-		if err := m.confirmNoGroup(ctx, sit); err != nil {
+
+	if b.Status.Pending() {
+		b, err = m.waiter.await(ctx, id)
+		if err != nil {
 			return nil, err
 		}
 	}
-	return newSweepPlan(sit), nil
+	return m.waiter.awaitChildren(ctx, b)
 }

@@ -7,45 +7,41 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"cleat/internal/inventory"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
 	"cleat/internal/openstack"
 )
 
-// A load balancer can be all that its Service asks for, and still carry no traffic. This file finds out whether the
+// A load balancer can be all that its owner asks for, and still carry no traffic. This file finds out whether the
 // cloud shows that. It writes nothing.
 
 const (
-	reasonUnreachable      = "LoadBalancerUnreachable"
-	reasonNodesUnreachable = "LoadBalancerNodesUnreachable"
-
 	// healthReportTime is what Octavia takes to show a change that a monitor has seen.
 	healthReportTime = time.Minute
 	// startSpread lets passes that begin together share their reads.
 	startSpread = 500 * time.Millisecond
 )
 
-// Observation is what was read of a Service's load balancer.
+// Observation is what was read of an owner's load balancer.
 type Observation struct {
-	situation *situation
+	snap *snapshot
 	// began is when the reading started. What Diagnose adds to it is no older.
 	began time.Time
 }
 
-// Diagnosis says what keeps traffic from a Service. No obstacle is no proof that traffic flows.
+// Diagnosis says what keeps traffic from an owner. To find no obstacle is no proof that traffic flows.
 type Diagnosis struct {
 	Obstacles []Obstacle
-	// Doubts keep out clients that the Service may not be meant for. They are looked for only if there is no obstacle.
+	// Doubts keep out clients that the owner may not be meant for. They are looked for only if there is no obstacle.
 	Doubts []Obstacle
 	// SettleTime is how long members may seem to be down after their pods have become ready.
 	SettleTime time.Duration
 }
 
-// Obstacle is one reason for which a port of a Service loses traffic.
+// Obstacle is one reason for which a port loses traffic.
 type Obstacle struct {
-	Problem, Fix string
+	Problem string
+	Fix     string
 	// Partial is set if some members still get traffic.
 	Partial bool
 	// MayPass is set if the obstacle is also seen for a moment in ordinary work, as when the first pod becomes ready.
@@ -61,85 +57,115 @@ func (o Obstacle) Notice() Notice {
 	return Notice{Reason: reason, Message: fmt.Sprintf("Traffic is lost: %s. To fix it, %s", o.Problem, o.Fix)}
 }
 
-// Observe reads a Service's load balancer outside a pass. It returns nil if the Service may not use what is there.
-func (m *Manager) Observe(ctx context.Context, service *corev1.Service, nodes []spec.Node) (*Observation, error) {
-	began, s := time.Now(), m.buildSpec(service)
-	loc, floating, err := m.find(ctx, s, "", nil)
-	if err != nil || loc.refusal != nil {
-		return nil, err
-	}
-
-	sit, err := m.observe(ctx, s, nodes, loc, floating)
+// Observe reads an owner's load balancer outside a pass. It returns nil if the owner may not use what is there.
+func (m *Manager) Observe(ctx context.Context, want *model.LoadBalancer) (*Observation, error) {
+	began := time.Now()
+	s, err := m.subjectOf(want)
 	if err != nil {
 		return nil, err
 	}
-	if refused := sit.ownershipRefusal() != nil; refused || sit.tree == nil && !sit.lost {
+	found, err := m.reader.find(ctx, s, "", nil)
+	if err != nil || found.Refusal != nil {
+		return nil, err
+	}
+	snap, err := m.observer.observe(ctx, s, found)
+	if err != nil {
+		return nil, err
+	}
+
+	neverHadOne := !snap.exists() && !snap.lost
+	mayNotUseIt := snap.accessRefusal() != nil
+	if neverHadOne || mayNotUseIt {
 		return nil, nil
 	}
-	return &Observation{situation: sit, began: began}, nil
+	return &Observation{snap: snap, began: began}, nil
 }
 
-// OpenRanges says why the Service's source ranges keep nobody out, or returns nil.
+// OpenRanges says why the owner's source ranges keep nobody out, or returns nil.
 func (o *Observation) OpenRanges() error {
-	if o.situation.tree == nil {
+	if !o.snap.exists() {
 		return nil
 	}
-	return (&planner{situation: o.situation}).unenforceableRanges()
+	return o.snap.unenforceableRanges()
 }
 
 // RangeGaps tells of the Nodes that the source ranges leave out, and of the senders that may pass them.
-func (o *Observation) RangeGaps() []string { return o.situation.rangeCheck.notes }
+func (o *Observation) RangeGaps() []error { return o.snap.rangeCheck.gaps }
 
-// Diagnose looks for what keeps traffic from a Service. Without a ready endpoint, its members are rightly down.
+// Diagnose looks for what keeps traffic from an owner.
 func (m *Manager) Diagnose(ctx context.Context, o *Observation) (Diagnosis, error) {
-	p := &planner{situation: o.situation}
-	if p.tree == nil {
+	snap := o.snap
+	if !snap.exists() {
 		return Diagnosis{Obstacles: []Obstacle{{
-			Problem: fmt.Sprintf("load balancer %s does not exist", p.Spec.LoadBalancerID), Fix: "see in cleat plan why it is not made again",
+			Problem: fmt.Sprintf("load balancer %s does not exist", snap.want.Record.LoadBalancerID),
+			Fix:     "see in cleat plan why it is not made again",
 		}}}, nil
 	}
 
-	firewalls, err := m.memberFirewalls(ctx, p, time.Since(o.began)+startSpread)
+	firewalls, err := readMemberFirewalls(ctx, m.clients.network, snap, time.Since(o.began)+startSpread)
 	if err != nil {
 		return Diagnosis{}, fmt.Errorf("read the security groups of the members: %w", err)
 	}
+	d := diagnostician{snap: snap, firewalls: firewalls, api: m.clients.api}
 
-	probes := time.Duration(p.Monitor.Delay*(p.Monitor.MaxRetries+1)) * time.Second
-	diagnosis := Diagnosis{Obstacles: p.loadBalancerObstacles(), SettleTime: probes + healthReportTime}
-	for _, port := range p.Ports {
-		obstacles, err := m.obstaclesOf(ctx, p, port, firewalls)
+	obstacles := d.loadBalancerObstacles()
+	for _, want := range snap.wanted.listeners {
+		more, err := d.listenerObstacles(ctx, want)
 		if err != nil {
 			return Diagnosis{}, err
 		}
-		diagnosis.Obstacles = append(diagnosis.Obstacles, obstacles...)
-	}
-	if len(diagnosis.Obstacles) == 0 {
-		for _, port := range p.Ports {
-			diagnosis.Doubts = append(diagnosis.Doubts, firewalls.doubtsAbout(port, p.poolOf(*p.ownListenerOf(port)))...)
-		}
+		obstacles = append(obstacles, more...)
 	}
 
-	slices.SortStableFunc(diagnosis.Obstacles, func(a, b Obstacle) int { return trueFirst(!a.Partial, !b.Partial) })
-	diagnosis.Obstacles = diagnosis.Obstacles[:min(len(diagnosis.Obstacles), maxNoticesOfAReason)]
+	diagnosis := Diagnosis{Obstacles: worstFirst(obstacles), SettleTime: settleTime(snap.want.Pools)}
+	if len(obstacles) == 0 {
+		diagnosis.Doubts = d.doubts()
+	}
 	return diagnosis, nil
 }
 
+// worstFirst returns as many obstacles as get an Event, and prefers those that stop all traffic.
+func worstFirst(obstacles []Obstacle) []Obstacle {
+	total := slices.DeleteFunc(slices.Clone(obstacles), func(o Obstacle) bool { return o.Partial })
+	partial := slices.DeleteFunc(obstacles, func(o Obstacle) bool { return !o.Partial })
+	sorted := slices.Concat(total, partial)
+	return sorted[:min(len(sorted), maxNoticesOfAReason)]
+}
+
+// settleTime returns how long the slowest monitor and Octavia may take to show that a member is up.
+func settleTime(pools []model.Pool) time.Duration {
+	var seconds int
+	for _, pool := range pools {
+		seconds = max(seconds, pool.Monitor.Delay*(pool.Monitor.MaxRetries+1))
+	}
+	return time.Duration(seconds)*time.Second + healthReportTime
+}
+
+// diagnostician examines one load balancer that exists.
+type diagnostician struct {
+	snap      *snapshot
+	firewalls *memberFirewalls
+	api       *openstack.Client
+}
+
 // loadBalancerObstacles returns what keeps traffic from all ports.
-func (p *planner) loadBalancerObstacles() []Obstacle {
+func (d diagnostician) loadBalancerObstacles() []Obstacle {
+	snap, b := d.snap, d.snap.loadBalancer
 	var obstacles []Obstacle
-	if isDisabled(p.loadBalancer.Enabled) {
+	if isDisabled(b.Enabled) {
 		obstacles = append(obstacles, Obstacle{
-			Problem: fmt.Sprintf("load balancer %s is disabled", p.loadBalancer.ID), Fix: "run: openstack loadbalancer set --enable " + p.loadBalancer.ID,
+			Problem: fmt.Sprintf("load balancer %s is disabled", b.ID),
+			Fix:     "run: openstack loadbalancer set --enable " + b.ID,
 		})
 	}
 
-	// After a move to another load balancer, the address that was shown may be the former one's VIP.
-	shown := shownFloatingIP(p.Spec, []openstack.LoadBalancer{p.loadBalancer})
-	isFloating := p.loadBalancer.ID == p.Spec.LoadBalancerID || p.floatingIP(func(f openstack.FloatingIP) bool { return f.Address == shown }) != nil
-	if shown.IsValid() && isFloating && p.wantsFloatingIP() && p.attached() == nil {
+	// After a move to another load balancer, the address that is shown may be the former one's VIP.
+	shown := shownFloatingIP(snap.want, b)
+	isFloatingIP := snap.isNamedByOwner() || snap.floatingIPAt(shown) != nil
+	if shown.IsValid() && isFloatingIP && snap.wantsFloatingIP() && snap.attachedFloatingIP() == nil {
 		obstacles = append(obstacles, Obstacle{
-			Problem: fmt.Sprintf("the floating IP %s is not attached to load balancer %s", shown, p.loadBalancer.ID),
-			Fix:     "see in the Service's other Events, or in cleat plan, why the controller does not attach it",
+			Problem: fmt.Sprintf("the floating IP %s is not attached to load balancer %s", shown, b.ID),
+			Fix:     "see in the " + snap.kind() + "'s other Events, or in cleat plan, why the controller does not attach it",
 		})
 	}
 	return obstacles
@@ -147,112 +173,78 @@ func (p *planner) loadBalancerObstacles() []Obstacle {
 
 func isDisabled(enabled *bool) bool { return enabled != nil && !*enabled }
 
-// memberFirewalls reads all that filters the traffic to the members.
-func (m *Manager) memberFirewalls(ctx context.Context, p *planner, maxAge time.Duration) (*memberFirewalls, error) {
-	ports, groups, err := m.memberGroups(ctx, p, maxAge)
-	if err != nil {
-		return nil, err
+// servingPool returns the owner's listener on a port and its pool. Either may be nil.
+func (d diagnostician) servingPool(port model.Port) (*openstack.Listener, *inventory.PoolTree) {
+	l := d.snap.children.ownByPort[port]
+	if l == nil {
+		return nil, nil
 	}
-	f := p.newMemberFirewalls(ports, groups)
-	if !p.features.amphora {
-		return f, nil
-	}
-
-	// Only their owners matter, and those never change.
-	f.remoteGroups, err = m.network.SecurityGroupsByID(ctx, f.otherRemoteGroups(groups), unmanagedGroupAge)
-	if err != nil && !openstack.Is(err, openstack.Denied) {
-		return nil, err
-	}
-	return f, nil
+	return l, d.snap.children.poolOf(*l)
 }
 
-// memberGroups reads the members' ports and their groups. A credential that may not do so learns nothing of them.
-func (m *Manager) memberGroups(ctx context.Context, p *planner, maxAge time.Duration) ([]openstack.Port, map[string]openstack.SecurityGroup, error) {
-	if p.settings.ManageSecurityGroups {
-		return p.nodePorts, p.nodeGroups, nil
-	}
-
-	var addresses []netip.Addr
-	for _, member := range p.members() {
-		addresses = append(addresses, member.Address)
-	}
-	slices.SortFunc(addresses, netip.Addr.Compare)
-
-	var groups map[string]openstack.SecurityGroup
-	ports, err := m.network.RecentPortsWithAddresses(ctx, slices.Compact(addresses), maxAge)
-	if err == nil {
-		groups, err = m.network.SecurityGroupsOn(ctx, ports, maxAge)
-	}
-	if err != nil && !openstack.Is(err, openstack.Denied) {
-		return nil, nil, err
-	}
-	return ports, groups, nil
-}
-
-func (m *Manager) obstaclesOf(ctx context.Context, p *planner, port spec.Port, firewalls *memberFirewalls) ([]Obstacle, error) {
-	var pool *inventory.PoolTree
-	l := p.ownListenerOf(port)
-	if l != nil {
-		pool = p.poolOf(*l)
-	}
+func (d diagnostician) listenerObstacles(ctx context.Context, want *wantedListener) ([]Obstacle, error) {
+	port := want.Port()
+	l, pool := d.servingPool(port)
 	if pool == nil {
 		return []Obstacle{{
-			Problem: fmt.Sprintf("load balancer %s has no listener with a pool for port %s", p.loadBalancer.ID, label(port)),
-			Fix:     "see in the Service's other Events, or in cleat plan, why it is not made", MayPass: true,
+			Problem: fmt.Sprintf("load balancer %s has no listener with a pool for port %s", d.snap.loadBalancer.ID, port),
+			Fix:     "see in the " + d.snap.kind() + "'s other Events, or in cleat plan, why it is not made",
+			MayPass: true,
 		}}, nil
 	}
-
 	if isDisabled(l.Enabled) {
 		return []Obstacle{{
-			Problem: fmt.Sprintf("listener %s of port %s is disabled", l.ID, label(port)),
+			Problem: fmt.Sprintf("listener %s of port %s is disabled", l.ID, port),
 			Fix:     "run: openstack loadbalancer listener set --enable " + l.ID,
 		}}, nil
 	}
 
-	obstacles := firewalls.obstaclesOf(port, pool)
+	obstacles := d.firewalls.obstaclesOf(port, pool)
 	explained := slices.ContainsFunc(obstacles, func(o Obstacle) bool { return !o.Partial })
-	if explained || !p.Endpoints.AnyReady {
+	if explained || !want.pool.Pods.AnyReady { // without a ready pod, the members are rightly down
 		return obstacles, nil
 	}
-	more, err := m.memberObstacles(ctx, p, port, pool)
+	more, err := d.memberObstacles(ctx, want, pool)
 	return append(obstacles, more...), err
 }
 
 // memberObstacles says why no member passes traffic on, although a pod is ready.
-func (m *Manager) memberObstacles(ctx context.Context, p *planner, port spec.Port, pool *inventory.PoolTree) ([]Obstacle, error) {
-	members := p.servingMembers(pool.Members)
+func (d diagnostician) memberObstacles(ctx context.Context, want *wantedListener, pool *inventory.PoolTree) ([]Obstacle, error) {
+	port := want.Port()
+	members := servingMembers(d.snap, pool.Members)
 	if len(members) == 0 {
 		return []Obstacle{{
-			Problem: fmt.Sprintf("pool %s of port %s has no member that takes connections, although a pod is ready", pool.ID, label(port)),
-			Fix:     "check that the Service has node ports, and that node-selector and the Nodes' labels leave a Node that can serve it",
+			Problem: fmt.Sprintf("pool %s of port %s has no member that takes connections, although a pod is ready",
+				pool.ID, port),
+			Fix: "check that the Service has node ports, and that node-selector and the Nodes' labels leave a Node " +
+				"that can serve it",
 			MayPass: true,
 		}}, nil
 	}
-	if p.podsAreOffMembers(port, members) {
+	if d.podsAreOffMembers(want.pool, members) {
 		return []Obstacle{{
-			Problem: fmt.Sprintf("externalTrafficPolicy is Local, and no Node with a ready pod is a member for port %s", label(port)),
-			Fix: "run a pod on a member, or see what leaves its Node out: node-selector, the label " + corev1.LabelNodeExcludeBalancers +
-				", or source ranges that would not hold there",
+			Problem: fmt.Sprintf("externalTrafficPolicy is Local, and no Node with a ready pod is a member for port %s", port),
+			Fix: "run a pod on a member, or see what leaves its Node out: node-selector, the label " +
+				d.snap.want.SettingNames.ExcludeLabel + ", or source ranges that would not hold there",
 			MayPass: true,
 		}}, nil
 	}
 
-	// The members may be remembered from an earlier pass, so only a new read can show that all are down.
-	if pool.Monitor != nil && (pool.Health == healthError || allFailProbes(members)) {
-		current, err := m.cloud.Members(ctx, pool.ID)
-		if err != nil {
-			return nil, err
-		}
-		if allFailProbes(p.servingMembers(current)) {
-			return []Obstacle{p.failingProbes(port, pool, members[0])}, nil
-		}
+	mayAllBeDown := pool.Health == healthError || allFailProbes(members)
+	if pool.Monitor == nil || !mayAllBeDown {
+		return nil, nil
 	}
-	return nil, nil
+	// The members may be remembered from an earlier pass, so only a new read can show that all are down.
+	current, err := d.api.Members(ctx, pool.ID)
+	if err != nil || !allFailProbes(servingMembers(d.snap, current)) {
+		return nil, err
+	}
+	return []Obstacle{failingProbes(port, pool, members[0])}, nil
 }
 
-// podsAreOffMembers reports whether a Local Service has ready pods, and none that answers on a member.
-func (p *planner) podsAreOffMembers(port spec.Port, members []openstack.Member) bool {
-	if !p.Local {
+// podsAreOffMembers reports whether a Local owner has ready pods, and none that answers on a member.
+func (d diagnostician) podsAreOffMembers(want *wantedPool, members []openstack.Member) bool {
+	if !d.snap.want.Nodes.Local {
 		return false
 	}
 	isMember := map[netip.Addr]bool{}
@@ -260,36 +252,49 @@ func (p *planner) podsAreOffMembers(port spec.Port, members []openstack.Member) 
 		isMember[member.Address] = true
 	}
 
-	return slices.ContainsFunc(p.memberFamilies(port), func(family corev1.IPFamily) bool {
-		hosts := p.Endpoints.Hosts(port, family)
-		serves := func(node spec.Node) bool {
-			return hosts.Serving[node.Name] && slices.ContainsFunc(node.Addresses, func(address netip.Addr) bool { return isMember[address] })
+	return slices.ContainsFunc(d.snap.memberFamilies(want.Transport()), func(family model.Family) bool {
+		hosts := want.Pods.Hosts[family]
+		serves := func(node model.Node) bool {
+			return hosts.Serving[node.Name] &&
+				slices.ContainsFunc(node.Addresses, func(address netip.Addr) bool { return isMember[address] })
 		}
-		return len(hosts.Ready) > 0 && !slices.ContainsFunc(p.nodes, serves)
+		return len(hosts.Ready) > 0 && !slices.ContainsFunc(d.snap.nodes.all, serves)
 	})
 }
 
+// doubts is for a load balancer without obstacles, on which each wanted listener has its pool.
+func (d diagnostician) doubts() []Obstacle {
+	var doubts []Obstacle
+	for _, want := range d.snap.wanted.listeners {
+		_, pool := d.servingPool(want.Port())
+		doubts = append(doubts, d.firewalls.doubtsAbout(want.Port(), pool)...)
+	}
+	return doubts
+}
+
 // servingMembers leaves out those that are meant to get no new connections.
-func (s *situation) servingMembers(members []openstack.Member) []openstack.Member {
+func servingMembers(snap *snapshot, members []openstack.Member) []openstack.Member {
 	return slices.DeleteFunc(slices.Clone(members), func(m openstack.Member) bool {
-		weightless := s.features.weights() && m.Weight != nil && *m.Weight == 0
-		return isDisabled(m.Enabled) || weightless
+		hasNoWeight := snap.features.weights() && m.Weight != nil && *m.Weight == 0
+		return isDisabled(m.Enabled) || hasNoWeight
 	})
 }
 
 // allFailProbes is false if only some do: the monitor keeps traffic off those, as it does off Nodes without a pod.
-// OFFLINE says nothing, since members stay so until Octavia's health manager first hears of them.
+// The status OFFLINE says nothing, since members have it until Octavia's health manager first hears of them.
 func allFailProbes(members []openstack.Member) bool {
-	return len(members) > 0 && !slices.ContainsFunc(members, func(m openstack.Member) bool { return m.Health != healthError })
+	passes := func(m openstack.Member) bool { return m.Health != healthError }
+	return len(members) > 0 && !slices.ContainsFunc(members, passes)
 }
 
-func (p *planner) failingProbes(port spec.Port, pool *inventory.PoolTree, member openstack.Member) Obstacle {
+func failingProbes(port model.Port, pool *inventory.PoolTree, member openstack.Member) Obstacle {
 	probed := member.Port
 	if member.MonitorPort != 0 {
 		probed = member.MonitorPort
 	}
 	return Obstacle{
-		Problem: fmt.Sprintf("all members of pool %s, of port %s, have the operating status ERROR, although a pod is ready", pool.ID, label(port)),
+		Problem: fmt.Sprintf("all members of pool %s, of port %s, have the operating status ERROR, although a pod is ready",
+			pool.ID, port),
 		Fix: fmt.Sprintf("check that the Nodes answer on port %d: that kube-proxy runs, that no firewall on them drops it, "+
 			"and that the load balancer's subnet is routed to theirs", probed),
 		MayPass: true,

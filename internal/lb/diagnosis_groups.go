@@ -2,51 +2,86 @@ package lb
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
-
-	corev1 "k8s.io/api/core/v1"
+	"time"
 
 	"cleat/internal/firewall"
 	"cleat/internal/inventory"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
-// usualPodRange is in bits. A wider rule, such as one for 10.0.0.0/8, is likely meant for clients too.
-const usualPodRange = 16
-
-// memberFirewalls holds what filters the traffic to each member of a Service.
+// memberFirewalls judges whether the security groups on the members' ports let the load balancer's traffic through.
 type memberFirewalls struct {
-	// situation has the members' ports as its nodePorts.
-	situation *situation
-	// byAddress lacks the members whose ports are not known. Ports of one kind share a Filter.
+	snap *snapshot
+	// byAddress lacks the members whose ports are not known. Ports with the same groups and settings share a Filter.
 	byAddress map[netip.Addr]*firewall.Filter
 	// onNodes holds the IDs of the groups that any of those ports has.
 	onNodes map[string]bool
+	// cluster is filled in only for the ovn provider.
+	cluster clusterRanges
 	// remoteGroups are those that the ports' rules name, as far as they can be read. They are read only for amphorae.
 	remoteGroups map[string]openstack.SecurityGroup
 	// outsidersOnly supposes that no client has a group of the Nodes.
 	outsidersOnly bool
 }
 
-func (p *planner) newMemberFirewalls(ports []openstack.Port, groups map[string]openstack.SecurityGroup) *memberFirewalls {
-	sit := *p.situation
-	sit.nodePorts = ports
-	f := &memberFirewalls{situation: &sit, byAddress: map[netip.Addr]*firewall.Filter{}, onNodes: map[string]bool{}}
-
-	// Another network may use the same addresses, so a port must also be the Node's, or on the member's subnet.
-	servers, subnets := map[netip.Addr]string{}, map[netip.Addr]string{}
-	for _, node := range p.selected {
-		for _, address := range node.Addresses {
-			servers[address] = node.ServerID
-		}
+// readMemberFirewalls reads all that filters the traffic to the members. It takes lists that are up to maxAge old.
+func readMemberFirewalls(
+	ctx context.Context, network *inventory.Network, snap *snapshot, maxAge time.Duration,
+) (*memberFirewalls, error) {
+	ports, groups, err := readMemberPorts(ctx, network, snap, maxAge)
+	if err != nil {
+		return nil, err
 	}
-	for _, member := range p.members() {
-		subnets[member.Address] = p.subnetOf(member)
+	f := newMemberFirewalls(snap, ports, groups)
+	if !snap.features.amphora {
+		return f, nil
 	}
 
+	// Only the projects of these groups matter, and those never change.
+	f.remoteGroups, err = network.SecurityGroupsByID(ctx, f.otherRemoteGroupIDs(groups), unmanagedGroupAge)
+	if err != nil && !openstack.Is(err, openstack.Denied) {
+		return nil, err
+	}
+	return f, nil
+}
+
+// readMemberPorts reads the members' ports and their groups. A credential that may not do so learns nothing of them.
+func readMemberPorts(
+	ctx context.Context, network *inventory.Network, snap *snapshot, maxAge time.Duration,
+) ([]openstack.Port, map[string]openstack.SecurityGroup, error) {
+	if snap.settings.ManageSecurityGroups {
+		return snap.nodes.ports, snap.nodes.groups, nil
+	}
+
+	addresses := addressesOf(snap.children.ownMembers)
+	slices.SortFunc(addresses, netip.Addr.Compare)
+
+	var groups map[string]openstack.SecurityGroup
+	ports, err := network.RecentPortsWithAddresses(ctx, slices.Compact(addresses), maxAge)
+	if err == nil {
+		groups, err = network.SecurityGroupsOn(ctx, ports, maxAge)
+	}
+	if err != nil && !openstack.Is(err, openstack.Denied) {
+		return nil, nil, err
+	}
+	return ports, groups, nil
+}
+
+func newMemberFirewalls(
+	snap *snapshot, ports []openstack.Port, groups map[string]openstack.SecurityGroup,
+) *memberFirewalls {
+	f := &memberFirewalls{snap: snap, byAddress: map[netip.Addr]*firewall.Filter{}, onNodes: map[string]bool{}}
+	if snap.features.ovn {
+		f.cluster = newClusterRanges(snap, ports)
+	}
+
+	isMembers := memberPortTest(snap)
 	filters := map[string]*firewall.Filter{}
 	for _, port := range ports {
 		key := firewall.KeyOf(port)
@@ -54,8 +89,7 @@ func (p *planner) newMemberFirewalls(ports []openstack.Port, groups map[string]o
 			filters[key] = new(firewall.FilterOf(port, groups))
 		}
 		for _, fixed := range port.FixedIPs {
-			ofTheNode := port.DeviceID != "" && port.DeviceID == servers[fixed.Address]
-			if ofTheNode || fixed.SubnetID == subnets[fixed.Address] {
+			if isMembers(port, fixed) {
 				f.byAddress[fixed.Address] = filters[key]
 			}
 		}
@@ -66,8 +100,28 @@ func (p *planner) newMemberFirewalls(ports []openstack.Port, groups map[string]o
 	return f
 }
 
-// otherRemoteGroups returns the IDs of the groups that a rule admits and no member has.
-func (f *memberFirewalls) otherRemoteGroups(groups map[string]openstack.SecurityGroup) []string {
+// memberPortTest returns a test of whether a port's address is the one that a member sends to. Another network may use
+// the same addresses, so the port must also be the Node's, or be on the member's subnet.
+func memberPortTest(snap *snapshot) func(openstack.Port, openstack.FixedIP) bool {
+	serverIDs := map[netip.Addr]string{}
+	for _, node := range snap.nodes.selected {
+		for _, address := range node.Addresses {
+			serverIDs[address] = node.ServerID
+		}
+	}
+	subnetIDs := map[netip.Addr]string{}
+	for _, member := range snap.children.ownMembers {
+		subnetIDs[member.Address] = snap.loadBalancer.SubnetOf(member)
+	}
+
+	return func(port openstack.Port, fixed openstack.FixedIP) bool {
+		ofTheNode := port.DeviceID != "" && port.DeviceID == serverIDs[fixed.Address]
+		return ofTheNode || fixed.SubnetID == subnetIDs[fixed.Address]
+	}
+}
+
+// otherRemoteGroupIDs returns the IDs of the groups that a rule admits and no member has.
+func (f *memberFirewalls) otherRemoteGroupIDs(groups map[string]openstack.SecurityGroup) []string {
 	var ids []string
 	for _, group := range groups {
 		for _, rule := range group.Rules {
@@ -80,8 +134,8 @@ func (f *memberFirewalls) otherRemoteGroups(groups map[string]openstack.Security
 }
 
 // doubtsAbout returns what would keep out every client that shares no security group with the Nodes.
-func (f *memberFirewalls) doubtsAbout(port spec.Port, pool *inventory.PoolTree) []Obstacle {
-	if !f.situation.features.ovn {
+func (f *memberFirewalls) doubtsAbout(port model.Port, pool *inventory.PoolTree) []Obstacle {
+	if !f.snap.features.ovn {
 		return nil
 	}
 	strict := *f
@@ -95,19 +149,21 @@ func (f *memberFirewalls) doubtsAbout(port spec.Port, pool *inventory.PoolTree) 
 }
 
 // obstaclesOf judges each family by itself, since without a proxy a client reaches only the members of its own.
-func (f *memberFirewalls) obstaclesOf(port spec.Port, pool *inventory.PoolTree) []Obstacle {
-	byFamily := map[corev1.IPFamily][]openstack.Member{}
-	for _, member := range f.situation.servingMembers(pool.Members) {
-		family := spec.FamilyOf(member.Address)
-		if !isStandby(member.NewMember) { // it has no pod, and so cannot make up for a blocked one that has
+func (f *memberFirewalls) obstaclesOf(port model.Port, pool *inventory.PoolTree) []Obstacle {
+	byFamily := map[model.Family][]openstack.Member{}
+	for _, member := range servingMembers(f.snap, pool.Members) {
+		// A standby member has no pod, and so cannot make up for a blocked member that has one.
+		if !owner.IsStandby(member.Name) {
+			family := model.FamilyOf(member.Address)
 			byFamily[family] = append(byFamily[family], member)
 		}
 	}
 
 	var obstacles []Obstacle
-	for _, family := range []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol} {
-		if obstacle, found := f.obstacleAmong(byFamily[family], port, pool.Monitor != nil); found {
-			obstacles = append(obstacles, obstacle)
+	for _, family := range []model.Family{model.IPv4, model.IPv6} {
+		members := byFamily[family]
+		if found := f.findBlocked(members, port.Transport, pool.Monitor != nil); len(found.addresses) > 0 {
+			obstacles = append(obstacles, f.describe(found, port, len(members)))
 		}
 	}
 	return obstacles
@@ -115,116 +171,143 @@ func (f *memberFirewalls) obstaclesOf(port spec.Port, pool *inventory.PoolTree) 
 
 // blockedFlow is a flow that a port does not let through.
 type blockedFlow struct {
-	firewall.Flow
+	flow    firewall.Flow
 	verdict firewall.Verdict
 }
 
-func (f *memberFirewalls) obstacleAmong(members []openstack.Member, port spec.Port, monitored bool) (Obstacle, bool) {
-	// path is all that a verdict depends on, so that thousands of members take a few judgements.
+// blockedMembers are those of a pool whose ports keep its traffic out.
+type blockedMembers struct {
+	addresses []netip.Addr
+	// example is a flow that the first of them blocks.
+	example blockedFlow
+	advice  firewall.Advice
+}
+
+func (f *memberFirewalls) findBlocked(members []openstack.Member, transport model.Transport, monitored bool) blockedMembers {
+	// path is all that a verdict depends on, so that thousands of members take only a few judgements.
 	type path struct {
-		filter            *firewall.Filter
-		subnetID          string
-		port, monitorPort int
+		filter      *firewall.Filter
+		subnetID    string
+		port        int
+		monitorPort int
 	}
 	judged := map[path][]blockedFlow{}
 
-	var advice firewall.Advice
-	var first blockedFlow
-	var blocked []netip.Addr
+	var found blockedMembers
 	for _, member := range members {
-		key := path{f.byAddress[member.Address], f.situation.subnetOf(member), member.Port, member.MonitorPort}
-		if key.filter == nil {
+		filter := f.byAddress[member.Address]
+		if filter == nil {
 			continue
 		}
-		if _, ok := judged[key]; !ok {
-			judged[key] = f.blockedFlows(*key.filter, member, port, monitored)
-			for _, flow := range judged[key] {
-				advice.Add(*key.filter, flow.verdict, flow.Flow)
+
+		key := path{
+			filter:      filter,
+			subnetID:    f.snap.loadBalancer.SubnetOf(member),
+			port:        member.Port,
+			monitorPort: member.MonitorPort,
+		}
+		if _, known := judged[key]; !known {
+			judged[key] = f.blockedFlows(*filter, member, transport, monitored)
+			for _, blocked := range judged[key] {
+				found.advice.Add(*filter, blocked.verdict, blocked.flow)
 			}
 		}
 		if len(judged[key]) == 0 {
 			continue
 		}
-		if len(blocked) == 0 {
-			first = judged[key][0]
-		}
-		blocked = append(blocked, member.Address)
-	}
-	if len(blocked) == 0 {
-		return Obstacle{}, false
-	}
 
-	obstacle := Obstacle{Partial: len(blocked) < len(members), Fix: "run: " + advice.Commands()}
+		if len(found.addresses) == 0 {
+			found.example = judged[key][0]
+		}
+		found.addresses = append(found.addresses, member.Address)
+	}
+	return found
+}
+
+func (f *memberFirewalls) describe(blocked blockedMembers, port model.Port, memberCount int) Obstacle {
+	obstacle := Obstacle{Partial: len(blocked.addresses) < memberCount, Fix: "run: " + blocked.advice.Commands()}
+
 	whose := "the Nodes"
 	if obstacle.Partial {
-		whose = fmt.Sprintf("some Nodes, such as %s,", slices.MinFunc(blocked, netip.Addr.Compare))
+		whose = fmt.Sprintf("some Nodes, such as %s,", slices.MinFunc(blocked.addresses, netip.Addr.Compare))
 	}
-	fault := "do not admit"
-	if first.verdict == firewall.RepliesBlocked {
-		fault = "are stateless, and let out no replies to"
-	} else if !f.situation.settings.ManageSecurityGroups {
+	failing := "do not admit"
+	if blocked.example.verdict == firewall.RepliesBlocked {
+		failing = "are stateless, and let out no replies to"
+	} else if !f.snap.settings.ManageSecurityGroups {
 		obstacle.Fix = "set [LoadBalancer] manage-security-groups = true, or " + obstacle.Fix
 	}
-	obstacle.Problem = fmt.Sprintf("the security groups (%s) of %s %s %s, which port %s needs", advice.Groups(), whose, fault, first.Flow, label(port))
-	return obstacle, true
+
+	obstacle.Problem = fmt.Sprintf("the security groups (%s) of %s %s %s, which port %s needs",
+		blocked.advice.Groups(), whose, failing, blocked.example.flow, port)
+	return obstacle
 }
 
 // blockedFlows returns what a member's port keeps out of its traffic, and of its monitor's probes.
-func (f *memberFirewalls) blockedFlows(filter firewall.Filter, member openstack.Member, port spec.Port, monitored bool) []blockedFlow {
-	targets := []portKey{{port.Transport, member.Port}}
-	if monitored && member.MonitorPort != 0 && f.situation.features.amphora {
-		targets = append(targets, portKey{corev1.ProtocolTCP, member.MonitorPort})
+func (f *memberFirewalls) blockedFlows(
+	filter firewall.Filter, member openstack.Member, transport model.Transport, monitored bool,
+) []blockedFlow {
+	targets := []model.Port{{Transport: transport, Number: member.Port}}
+	if monitored && member.MonitorPort != 0 && f.snap.features.amphora {
+		targets = append(targets, model.Port{Transport: model.TCP, Number: member.MonitorPort})
 	}
 
 	var blocked []blockedFlow
 	for _, target := range targets {
-		var refused []blockedFlow
-		senders := f.sendersTo(member)
-		for _, flow := range senders {
-			flow.Protocol, flow.Port = string(target.transport), target.number
-			verdict := filter.Judge(flow)
-			if verdict == firewall.Open {
-				break
-			}
-			refused = append(refused, blockedFlow{flow, verdict})
-		}
-		if len(senders) > 0 && len(refused) == len(senders) {
-			blocked = append(blocked, refused[0])
+		if first := firstIfAllBlocked(filter, f.sendersTo(member), target); first != nil {
+			blocked = append(blocked, *first)
 		}
 	}
 	return blocked
 }
 
-// sendersTo returns from where a member's traffic may come, or nothing if that is not known, as with a vendor's provider.
+// firstIfAllBlocked returns the flow of the first sender if none reaches a port, or else nil.
+func firstIfAllBlocked(filter firewall.Filter, senders []firewall.Flow, target model.Port) *blockedFlow {
+	var first *blockedFlow
+	for _, flow := range senders {
+		flow.Protocol, flow.Port = string(target.Transport), target.Number
+		verdict := filter.Judge(flow)
+		if verdict == firewall.Open {
+			return nil
+		}
+		if first == nil {
+			first = &blockedFlow{flow: flow, verdict: verdict}
+		}
+	}
+	return first
+}
+
+// sendersTo returns from where a member's traffic may come. With a vendor's provider that is not known.
 func (f *memberFirewalls) sendersTo(member openstack.Member) []firewall.Flow {
 	switch {
-	case f.situation.features.ovn:
-		return f.clients(spec.FamilyOf(member.Address))
-	case f.situation.features.amphora:
+	case f.snap.features.ovn:
+		return f.clients(model.FamilyOf(member.Address))
+	case f.snap.features.amphora:
 		return f.amphorae(member)
 	default:
 		return nil
 	}
 }
 
-// clients is for ovn, which keeps the client's address. A public Service that only the cluster itself reaches is dead.
-// The clients of an internal one may be in any group and on any subnet.
-func (f *memberFirewalls) clients(family corev1.IPFamily) []firewall.Flow {
-	sit := f.situation
-	v, ok := sit.vip(family)
+// clients returns the senders for the ovn provider, which keeps the client's address. A public load balancer that only
+// the cluster itself reaches is dead. The clients of an internal one may be in any group and on any subnet.
+func (f *memberFirewalls) clients(family model.Family) []firewall.Flow {
+	snap := f.snap
+	v, ok := snap.vips.of(family)
 	if !ok {
 		return nil
 	}
-	public := sit.attached() != nil
-	if family == corev1.IPv6Protocol {
-		public = !v.Address.IsPrivate()
+	hasPublicAddress := snap.attachedFloatingIP() != nil
+	if family == model.IPv6 {
+		hasPublicAddress = !v.address.IsPrivate()
 	}
+	isPublic := hasPublicAddress && !snap.want.Address.Internal
 
 	var flows []firewall.Flow
-	for _, source := range sit.rangesOf(family) {
+	for _, source := range snap.sourceRanges().of(family) {
 		flow := firewall.Flow{Source: source}
-		if public && !sit.Internal && source.Bits() == 0 {
-			flow.NotFrom = sit.holdsOnlyTheCluster
+		if isPublic && source.Bits() == 0 {
+			flow.NotFrom = f.cluster.holdsNoClient
 		} else {
 			flow.InGroup = func(id string) bool { return !f.outsidersOnly || !f.onNodes[id] }
 		}
@@ -233,31 +316,13 @@ func (f *memberFirewalls) clients(family corev1.IPFamily) []firewall.Flow {
 	return flows
 }
 
-// holdsOnlyTheCluster reports whether a rule for that range is meant for Nodes or pods, and for no client.
-func (s *situation) holdsOnlyTheCluster(addresses netip.Prefix) bool {
-	likelyPods := addresses.Bits() >= usualPodRange && s.mayBePodRange(addresses)
-	return likelyPods || s.isPodRange(addresses) || s.isOnMemberSubnet(addresses)
-}
-
-// amphoraMayHave is false for the project's own groups, unless the user has given them to the VIP.
-func (f *memberFirewalls) amphoraMayHave(groupID string) bool {
-	loadBalancer := f.situation.loadBalancer
-	group, readable := f.remoteGroups[groupID]
-	ofTheProject := readable && cmp.Or(group.ProjectID, group.TenantID) == cmp.Or(loadBalancer.ProjectID, loadBalancer.TenantID)
-	madeByOctavia := group.Name == "lb-"+loadBalancer.ID // it may run in this very project
-	if madeByOctavia || slices.Contains(loadBalancer.VIPGroups, groupID) {
-		return true
-	}
-	return !ofTheProject && !f.onNodes[groupID]
-}
-
-// amphorae send from an address on the member's subnet or, to a member that is not on it, perhaps from the VIP's.
-// Their ports are hidden from the project, and have groups of their own, or those in vip_sg_ids.
+// amphorae returns the senders for the amphora provider. An amphora sends from an address on the member's subnet or,
+// to a member that is not on that subnet, perhaps from the VIP's.
 func (f *memberFirewalls) amphorae(member openstack.Member) []firewall.Flow {
-	sit := f.situation
-	subnets := []netip.Prefix{sit.subnets.byID(sit.subnetOf(member)).CIDR}
-	if v, ok := sit.vip(spec.FamilyOf(member.Address)); ok && !subnets[0].Contains(member.Address) {
-		subnets = append(subnets, sit.subnets.byID(v.SubnetID).CIDR)
+	snap := f.snap
+	subnets := []netip.Prefix{snap.subnets.byID(snap.loadBalancer.SubnetOf(member)).CIDR}
+	if v, ok := snap.vips.of(model.FamilyOf(member.Address)); ok && !subnets[0].Contains(member.Address) {
+		subnets = append(subnets, snap.subnets.byID(v.subnetID).CIDR)
 	}
 
 	var flows []firewall.Flow
@@ -268,4 +333,18 @@ func (f *memberFirewalls) amphorae(member openstack.Member) []firewall.Flow {
 		flows = append(flows, firewall.Flow{Source: subnet, InGroup: f.amphoraMayHave})
 	}
 	return flows
+}
+
+// amphoraMayHave reports whether an amphora's port may have a security group. Those ports are hidden from the project.
+// They have a group of Octavia's own or those in vip_sg_ids, and never another group of the project.
+func (f *memberFirewalls) amphoraMayHave(groupID string) bool {
+	b := f.snap.loadBalancer
+	group, readable := f.remoteGroups[groupID]
+	madeByOctavia := group.Name == "lb-"+b.ID // Octavia may run in this very project
+	if madeByOctavia || slices.Contains(b.VIPGroups, groupID) {
+		return true
+	}
+
+	ofTheProject := readable && cmp.Or(group.ProjectID, group.TenantID) == cmp.Or(b.ProjectID, b.TenantID)
+	return !ofTheProject && !f.onNodes[groupID]
 }

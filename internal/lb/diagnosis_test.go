@@ -102,7 +102,7 @@ func TestWhichSetUpsLoseTraffic(t *testing.T) {
 		"stateless, without egress": {
 			options: sim.Options{StatelessGroups: true}, settings: managedGroups, want: []string{reasonUnreachable, "stateless", "--egress"},
 			arrange: func(s *scene, _ *corev1.Service) {
-				groups, err := s.manager.cloud.SecurityGroups(s.Context())
+				groups, err := s.manager.clients.api.SecurityGroups(s.Context())
 				s.check(err)
 				for _, rule := range groups[0].Rules {
 					s.byHand(sim.Neutron, http.MethodDelete, "/security-group-rules/"+rule.ID, "")
@@ -153,7 +153,7 @@ func TestMembersAreDownOnlyIfAllFailAlthoughAPodIsReady(t *testing.T) {
 func (s *scene) look(service *corev1.Service) Diagnosis {
 	s.Helper()
 	time.Sleep(time.Minute)
-	observation, err := s.manager.Observe(s.Context(), service, s.nodes)
+	observation, err := s.manager.Observe(s.Context(), s.modelOf(service))
 	s.check(err)
 	diagnosis, err := s.manager.Diagnose(s.Context(), observation)
 	s.check(err)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 )
 
@@ -177,7 +177,7 @@ func TestNoSettingIsWithoutATest(t *testing.T) {
 		"lb-version", "enabled", "cascade-delete", "container-store", "max-shared-lb", "provider-requires-serial-api-calls",
 		"load-balancer-id", "load-balancer-address", "keep-floatingip", "apply-held-changes", "shared-with-namespaces",
 	}
-	for _, a := range spec.Annotations() {
+	for _, a := range lbservice.Annotations() {
 		if _, name, _ := strings.Cut(a.Key, "/"); !covered(annotationEffects(), name) && !slices.Contains(elsewhere, name) {
 			t.Errorf("annotation %s has no test", a.Key)
 		}

@@ -4,90 +4,142 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"time"
+	"log/slog"
+	"strconv"
+	"strings"
 
-	"cleat/internal/inventory"
-	"cleat/internal/lb/spec"
+	"cleat/internal/graph"
+	"cleat/internal/lb/model"
 	"cleat/internal/openstack"
-	"cleat/internal/sleep"
 )
 
-// executor runs the steps of one plan.
+var errWentToError = errors.New("went to ERROR")
+
+// executor carries out the operations of one plan, and holds what they hand on to each other.
 type executor struct {
-	*Manager
-	names spec.Names
-	// loadBalancer is the one that the steps write to. The step that creates it sets it.
+	clients clients
+	memory  *memory
+	reader  *reader
+	waiter  waiter
+	log     *slog.Logger
+	owner   model.Owner
+
+	// loadBalancer is the one that the operations write to. The operation that creates it sets it.
 	loadBalancer openstack.LoadBalancer
-	// reread is set once balancer is as a wait has found it, after the last write.
-	reread bool
-	// updated holds the floating IPs as the steps so far have left them, by ID.
-	updated map[string]openstack.FloatingIP
-	// notices tell what the steps did.
-	notices []Notice
-	// paused holds the pools whose monitors the steps have deleted, and are yet to make again.
-	paused []inventory.PoolTree
+	// isCurrent tells that loadBalancer was read after the last write to it.
+	isCurrent bool
+
+	running    *Operation
+	createdIDs map[*Operation]string
+	// newGroupRules are those that Neutron has put in the security group which the plan has created.
+	newGroupRules []openstack.Rule
+	// floatingIPs holds those that the plan has updated, by ID, since each further write must name the new revision.
+	floatingIPs map[string]openstack.FloatingIP
+	// pausedMonitors are those that the plan has deleted, and is yet to make again.
+	pausedMonitors []*pausedMonitor
+	// pauseFailed tells that a monitor is still there whose members would be cut off by the removal of others.
+	pauseFailed bool
+
+	// notices tell what the operations did.
+	notices  []Notice
+	failures []error
+}
+
+// apply goes forward as far as it can, and never undoes anything. Octavia takes one write to a load balancer at a time.
+func (x *executor) apply(ctx context.Context, plan *Plan) error {
+	names := make(map[*Operation]string, len(plan.Operations))
+	for i, op := range plan.Operations {
+		names[op] = strconv.Itoa(i)
+	}
+
+	tasks := make([]graph.Task, len(plan.Operations))
+	for i, op := range plan.Operations {
+		tasks[i] = graph.Task{
+			Name:      names[op],
+			Essential: op.closes,
+			Run:       func(ctx context.Context) error { return x.run(ctx, op) },
+		}
+		for _, needed := range op.Needs {
+			tasks[i].Needs = append(tasks[i].Needs, names[needed])
+		}
+	}
+
+	err := graph.Run(ctx, tasks, 1, func(graph.Event) {})
+	if len(x.failures) > 0 {
+		err = errors.Join(x.failures...) // they name the operations, where the graph's error has only their numbers
+	}
+	return errors.Join(err, x.lostMonitors())
+}
+
+// run carries out one operation. Its error tells the graph how much of the plan may go on.
+func (x *executor) run(ctx context.Context, op *Operation) error {
+	if x.pauseFailed && op.dropsMembers() {
+		return nil // the members stay, and the operations after this one still close their port
+	}
+
+	x.running = op
+	err := op.action.apply(ctx, x)
+	if err == nil {
+		x.log.Info("Changed the cloud for a "+x.owner.Kind,
+			strings.ToLower(x.owner.Kind), x.owner.Namespace+"/"+x.owner.Name, "change", op.String())
+		return nil
+	}
+	x.failures = append(x.failures, fmt.Errorf("%s: %w", op, err))
+
+	if update, ok := op.action.(updatePool); ok && update.change.Method != nil && isRefusal(err) {
+		x.notice(reasonMethodUnknown, "The cloud refuses to %s", op)
+	}
+
+	_, isPause := op.action.(pauseMonitor)
+	onAddress := op.sequence == addressSequence
+	stillPending := isWait(err) && !onAddress
+	switch {
+	case stillPending, errors.Is(err, errWentToError): // Octavia takes no write to the load balancer now
+		return graph.Abort(err)
+	case isPause:
+		x.pauseFailed = true
+		return graph.Halt(err)
+	case onAddress, isRefusal(err):
+		return err
+	default: // the write may have taken effect, so the plan may be out of date
+		return graph.Halt(err)
+	}
+}
+
+// isRefusal reports whether the cloud has turned one request down for good, which says nothing about the others.
+func isRefusal(err error) bool {
+	return openstack.Is(err, openstack.Invalid) || openstack.Is(err, openstack.Quota) ||
+		openstack.Is(err, openstack.Denied) || openstack.Is(err, openstack.NotFound)
 }
 
 func (x *executor) notice(reason, format string, args ...any) {
-	x.notices = append(x.notices, Notice{reason, fmt.Sprintf(format, args...)})
+	x.notices = append(x.notices, Notice{Reason: reason, Message: fmt.Sprintf(format, args...)})
 }
 
-// apply goes forward as far as it can: a step that the cloud refuses stops only the steps that depend on it.
-// After any other failure, only the steps that close something still run. If a monitor could not be paused,
-// even those leave the members in place.
-func (x *executor) apply(ctx context.Context, plan *Plan) error {
-	var errs []error
-	broken := map[string]bool{}
-	halted, probesAtRisk := false, false
-	for _, step := range plan.Steps {
-		stopped := halted && !step.closes
-		cutsOffOthers := probesAtRisk && step.dropsMembers
-		if broken[step.chain] || stopped || cutsOffOthers {
-			continue
-		}
-		err := step.do(ctx, x)
-		if err == nil {
-			x.log.Info("Changed the cloud for a Service", "service", x.names.Key(), "change", step.String())
-			continue
-		}
-		errs = append(errs, fmt.Errorf("%s: %w", step, err))
-		refused := slices.ContainsFunc([]openstack.Kind{openstack.Invalid, openstack.Quota, openstack.Denied, openstack.NotFound},
-			func(kind openstack.Kind) bool { return openstack.Is(err, kind) })
-		if refused && step.reason != "" {
-			plan.Notices = append(plan.Notices, Notice{step.reason, "The cloud refuses to " + step.String()})
-		}
+// recordID notes the ID of the resource that the running operation has created.
+func (x *executor) recordID(id string) { x.createdIDs[x.running] = id }
 
-		// No write can succeed while the load balancer is pending or in ERROR.
-		unwritable := errors.Is(err, errWentToError) || errors.As(err, new(waitError)) && step.chain != addressChain
-		if ctx.Err() != nil || unwritable {
-			break
-		}
-		stopsOthers := step.chain == "" || !refused && step.chain != addressChain
-		probesAtRisk = probesAtRisk || step.pausesMonitor
-		halted = halted || stopsOthers || probesAtRisk
-		broken[step.chain] = true
+// idOf returns "" for the zero value.
+func (x *executor) idOf(r ref) string {
+	if r.createdBy != nil {
+		return x.createdIDs[r.createdBy]
 	}
-	plan.Notices = append(plan.Notices, x.notices...)
-	return errors.Join(append(errs, x.lostMonitors()...)...)
+	return r.id
 }
 
-// settled takes the result of a write to Octavia, and waits until the load balancer accepts the next.
-// deleted holds the IDs of the children that the write removes.
-func (x *executor) settled(ctx context.Context, writeErr error, deleted ...string) error {
-	if writeErr != nil {
-		return writeErr
-	}
-	b, err := x.awaitWrite(ctx)
+// awaitWrite waits until Octavia has finished a write that it has accepted, and takes the next.
+// deletedIDs are those of the children that the write removes.
+func (x *executor) awaitWrite(ctx context.Context, deletedIDs ...string) error {
+	b, err := x.waiter.awaitChange(ctx, x.loadBalancer)
 	if err != nil {
 		return err
 	}
-	return x.resume(ctx, b, deleted...)
+	return x.continueWith(ctx, b, deletedIDs...)
 }
 
-// resume goes on with the load balancer as a wait has found it, once its children are finished too.
-func (x *executor) resume(ctx context.Context, b *openstack.LoadBalancer, deleted ...string) error {
-	b, err := x.awaitChildren(ctx, b, deleted...)
+// continueWith takes up the load balancer as a wait has found it, once its children are finished too.
+func (x *executor) continueWith(ctx context.Context, b *openstack.LoadBalancer, deletedIDs ...string) error {
+	b, err := x.waiter.awaitChildren(ctx, b, deletedIDs...)
 	switch {
 	case err != nil:
 		return err
@@ -96,146 +148,8 @@ func (x *executor) resume(ctx context.Context, b *openstack.LoadBalancer, delete
 	case b.Status == openstack.ProvisioningError:
 		return fmt.Errorf("load balancer %s %w", b.ID, errWentToError)
 	}
-	x.loadBalancer, x.reread = *b, true
-	return nil
-}
 
-var errWentToError = errors.New("went to ERROR")
-
-// awaitWrite is await for the result of a write. A read that is behind shows the load balancer as it was before, and
-// the next plan would then undo or repeat the write.
-//
-// A write that ends in the same second as the one before it may leave no trace. But reads cannot be further behind
-// than the state that they showed is old, so the wait is short then.
-func (x *executor) awaitWrite(ctx context.Context) (*openstack.LoadBalancer, error) {
-	before := x.loadBalancer
-	var possibleLag time.Duration
-	if changed := before.ChangedAt(); !changed.IsZero() {
-		possibleLag = min(time.Since(changed), inventory.MaxLag)
-	}
-	deadline := time.Now().Add(possibleLag)
-
-	for {
-		b, err := x.await(ctx, before.ID)
-		if err != nil || b == nil || differs(before, *b) || !time.Now().Before(deadline) {
-			return b, err
-		}
-		if err := sleep.For(ctx, min(time.Until(deadline), time.Second)); err != nil {
-			return nil, err
-		}
-	}
-}
-
-func differs(a, b openstack.LoadBalancer) bool {
-	sameState := a.ChangedAt().Equal(b.ChangedAt()) && a.Status == b.Status
-	sameMarks := a.Name == b.Name && a.Description == b.Description && sameSet(a.Tags, b.Tags)
-	return !sameState || !sameMarks || !sameSet(a.Listeners, b.Listeners) || !sameSet(a.Pools, b.Pools)
-}
-
-// deleted takes the result of deleting the load balancer, and waits until it is gone.
-func (x *executor) deleted(ctx context.Context, writeErr error) error {
-	id := x.loadBalancer.ID
-	x.reread = false
-	x.loadBalancers.Forget(id)
-	if openstack.Is(writeErr, openstack.NotFound) {
-		return x.confirmLoadBalancerGone(ctx, x.names.UID, id, x.loadBalancer.PortID)
-	}
-	if writeErr != nil {
-		return writeErr
-	}
-
-	b, err := x.awaitDeletion(ctx)
-	if err != nil {
-		return err
-	}
-	if b != nil {
-		return fmt.Errorf("it is %s and not gone: if this repeats, ask the cloud's operator to look for its ID in Octavia's log", b.Status)
-	}
-	x.seen.dropLoadBalancer(x.names.UID, id)
-	return nil
-}
-
-// create returns once Octavia shows the new load balancer, and has finished building it.
-func (x *executor) create(ctx context.Context, request openstack.NewLoadBalancer) error {
-	uid := x.names.UID
-	if err := x.creates.check(uid); err != nil {
-		return err
-	}
-	created, sent, err := x.creates.send(ctx, x.cloud, request)
-	if err != nil {
-		return x.createFailed(request, sent, err)
-	}
-
-	x.loadBalancer = created
-	x.created.Add(uid, created.ID)
-	x.seen.update(uid, func(seen *sighting) { seen.loadBalancerID, seen.vipPortID = created.ID, created.PortID })
-
-	var b *openstack.LoadBalancer
-	err = inventory.AwaitCreated(ctx, "load balancer "+created.ID, func(ctx context.Context) (shown bool, err error) {
-		b, err = x.await(ctx, created.ID)
-		return b != nil, err
-	})
-	if err != nil {
-		return err
-	}
-	x.created.Forget(uid)
-	return x.resume(ctx, b)
-}
-
-// createFailed remembers what a failed create may have left behind.
-func (x *executor) createFailed(request openstack.NewLoadBalancer, sent time.Time, err error) error {
-	uid := x.names.UID
-	x.creates.record(uid, err)
-	if openstack.IsUncertain(err) {
-		x.seen.update(uid, func(seen *sighting) { seen.uncertainAt = time.Now() })
-	}
-	if refusesOwnPort(request, err) {
-		return explainOwnPort(request, err)
-	}
-	if len(request.Listeners) == 0 || !x.creates.recordRefusal(uid, err) {
-		return err
-	}
-
-	if request.PortID == "" {
-		x.refused.add(newRefusedCreate(uid, request, sent, err))
-	}
-	return fmt.Errorf("%w; the next try creates the parts one by one", err)
-}
-
-func (x *executor) deleteRules(ctx context.Context, rules []openstack.Rule, match func(openstack.Rule) bool) error {
-	for _, rule := range rules {
-		if !match(rule) {
-			continue
-		}
-		if err := x.cloud.DeleteRule(ctx, rule.ID); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// deleteGroup first takes the group off every port, with the tag that older controllers put beside it.
-func (x *executor) deleteGroup(ctx context.Context, id string) error {
-	ports, err := x.network.PortsInGroup(ctx, id)
-	if err != nil {
-		return err
-	}
-	var portIDs []string
-	for _, port := range ports {
-		portIDs = append(portIDs, port.ID)
-		if slices.Contains(port.Tags, id) {
-			if err := x.cloud.DeletePortTag(ctx, port.ID, id); err != nil {
-				return err
-			}
-		}
-	}
-	if err := x.portGroups.Remove(ctx, id, portIDs); err != nil {
-		return err
-	}
-	err = x.cloud.DeleteOrFail(ctx, openstack.AllSecurityGroups(), id)
-	if err := x.confirmDeleted(ctx, openstack.AllSecurityGroups(), id, err); err != nil {
-		return err
-	}
-	x.createdGroups.Forget(x.names.UID)
+	x.loadBalancer = *b
+	x.isCurrent = true
 	return nil
 }

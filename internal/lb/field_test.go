@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -27,7 +27,7 @@ func TestF1TwoClustersOfOneName(t *testing.T) {
 			other.converge(theirs)
 			s.wantCounts(2, 2, 2)
 			s.wantWrites(s.converge(ours))
-			before, id := other.view(theirs), theirs.Annotations[spec.IDAnnotation]
+			before, id := other.view(theirs), theirs.Annotations[lbservice.IDAnnotation]
 
 			s.annotate(ours, "load-balancer-id="+id)
 			s.refuse(ours, "another cluster", "--cluster-id=cluster-b")

@@ -35,7 +35,7 @@ func (s *scene) giveGroup(name, ruleFields string, nodes ...int) string {
 
 // knowPodRange restarts the Manager with a --cluster-cidr.
 func (s *scene) knowPodRange(pods string) {
-	s.cluster.PodRanges = []netip.Prefix{netip.MustParsePrefix(pods)}
+	s.podRanges = []netip.Prefix{netip.MustParsePrefix(pods)}
 	s.restart()
 }
 
@@ -153,7 +153,7 @@ func TestAServicesGroupIsOfTheKindThatTheNodesHave(t *testing.T) {
 			s.converge(web)
 			s.wantView(web, "group on [node-0 node-1]")
 
-			name := s.manager.specOf(older).GroupName()
+			name := s.cluster.Identify(s.modelOf(older)).Names.Group()
 			s.byHand(sim.Neutron, http.MethodPost, "/security-groups", `{"security_group": {"name": "`+name+`"}}`)
 			s.converge(older)
 			s.wantView(older, "group on [node-0 node-1]")
@@ -215,10 +215,12 @@ func TestSourceRangesInDoubtStopOnlyAFirstPublication(t *testing.T) {
 		s.converge(published)
 
 		for service, refused := range map[*corev1.Service]bool{published: false, fresh: true} {
-			p := &planner{situation: s.manager.newSituation(s.manager.specOf(service))}
-			s.check(p.checkRangesOn(openstack.Port{ID: "sriov", VNICType: "direct", SecurityGroups: []string{}}))
-			if (p.rangeCheck.defeat != nil) != refused || (len(p.rangeCheck.notes) > 0) == refused {
-				s.Errorf("%s: %+v", service.Name, p.rangeCheck)
+			asker, err := s.manager.subjectOf(s.modelOf(service))
+			s.check(err)
+			checker := &rangeChecker{snap: s.manager.observer.newSnapshot(asker), noted: map[string]bool{}}
+			s.check(checker.checkPort(openstack.Port{ID: "sriov", VNICType: "direct", SecurityGroups: []string{}}))
+			if (checker.result.failure != nil) != refused || (len(checker.result.gaps) > 0) == refused {
+				s.Errorf("%s: %+v", service.Name, checker.result)
 			}
 		}
 	})

@@ -5,17 +5,18 @@ import (
 	"sync"
 )
 
-// locks lets the Services that share a load balancer take turns, since its tags are replaced whole.
+// locks lets the owners that share a load balancer take turns, since each write replaces all of its tags.
 type locks struct {
 	mu   sync.Mutex
 	held map[string]chan struct{} // closed on release
 }
 
-// lock waits for its turn. An empty ID, that of a load balancer which nobody can share yet, needs none.
+// lock waits for its turn. An empty ID needs none, because nobody can share a load balancer that does not exist yet.
 func (l *locks) lock(ctx context.Context, id string) (unlock func(), err error) {
 	if id == "" {
 		return func() {}, nil
 	}
+
 	for {
 		l.mu.Lock()
 		released, busy := l.held[id]
@@ -23,6 +24,7 @@ func (l *locks) lock(ctx context.Context, id string) (unlock func(), err error) 
 			l.held[id] = make(chan struct{})
 		}
 		l.mu.Unlock()
+
 		if !busy {
 			return func() { l.release(id) }, nil
 		}

@@ -299,7 +299,7 @@ func TestThePortOfARefusedCreateIsRemoved(t *testing.T) {
 			var passes sync.WaitGroup
 			for _, name := range []string{"a", "b"} {
 				passes.Go(func() {
-					_, err := s.manager.Ensure(s.Context(), s.service(name), s.nodes)
+					_, err := s.manager.Ensure(s.Context(), s.modelOf(s.service(name)))
 					s.wantError(err, "uota")
 				})
 			}

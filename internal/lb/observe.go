@@ -1,7 +1,6 @@
 package lb
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,237 +10,199 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"cleat/internal/lb/spec"
+	"cleat/internal/config"
+	"cleat/internal/fault"
+	"cleat/internal/lb/model"
 	"cleat/internal/openstack"
 )
 
-// unmanagedGroupAge is how old a list may be that only looks for groups left from when they were managed.
+// unmanagedGroupAge is how old a list of security groups may be while manage-security-groups is off. The list is then
+// only searched for groups that are left from when it was on.
 const unmanagedGroupAge = time.Hour
 
-// find locates a Service's load balancer. If an earlier round has found it as knownID, only that one is read,
-// and not even that if it is given as justRead.
-func (m *Manager) find(ctx context.Context, s *spec.Spec, knownID string, justRead *openstack.LoadBalancer) (location, []openstack.FloatingIP, error) {
-	var all []openstack.LoadBalancer
-	var floating []openstack.FloatingIP
-	var refusal error
+// observer reads the cloud into snapshots. A failed read is an error, never "nothing there".
+type observer struct {
+	clients   clients
+	memory    *memory
+	reader    *reader
+	config    *config.Config
+	directory model.Directory
+	podRanges []netip.Prefix
+	drainTime time.Duration
+}
+
+// newSnapshot returns one that holds what is wanted, and nothing of the cloud yet.
+func (o *observer) newSnapshot(s subject) *snapshot {
+	snap := &snapshot{
+		want:      s.want,
+		wanted:    newWantedChildren(s.want, s.identity.Names),
+		identity:  s.identity,
+		directory: o.directory,
+		settings:  o.config.LoadBalancer,
+		podRanges: o.podRanges,
+		drainTime: o.drainTime,
+	}
+	snap.setRelation(s.identity.Unrelated())
+	snap.setNodes(s.want.Nodes.All)
+	return snap
+}
+
+// observe reads all that planEnsure depends on, beside what was found already.
+func (o *observer) observe(ctx context.Context, s subject, found search) (*snapshot, error) {
+	snap := o.newSnapshot(s)
+	snap.floating = found.floating
+	snap.lost = found.Lost
+	snap.sameNameID = found.SameNameID
+	snap.refusedWithChildren = o.memory.creates.wasRefusedWithChildren(s.uid())
+	if found.Relation != nil {
+		snap.setRelation(found.Relation)
+	}
+
+	if err := o.observeFeatures(ctx, snap); err != nil {
+		return nil, err
+	}
+	if err := o.preferMemberSubnet(ctx, snap); err != nil {
+		return nil, err
+	}
+
 	reads, readCtx := errgroup.WithContext(ctx)
-	reads.Go(func() (err error) {
-		floating, err = m.listFloatingIPs(readCtx)
-		return err
-	})
-	reads.Go(func() (err error) {
-		if justRead != nil {
-			all = []openstack.LoadBalancer{*justRead}
-			return nil
-		}
-		all, err = m.candidates(readCtx, s, knownID)
-		if errors.Is(err, errOtherProject) {
-			refusal, err = err, nil
-		}
-		return err
-	})
-	if err := reads.Wait(); err != nil {
-		return location{}, nil, err
+	if found.Relation != nil {
+		reads.Go(func() error { return o.observeChildren(readCtx, snap) })
 	}
-
-	floating, err := m.completeFloatingIPs(ctx, s, all, floating)
-	if err != nil {
-		return location{}, nil, err
-	}
-	loc := m.cluster.locate(s, all, floating)
-	if blindUntil := m.blindUntil(s); loc.standing == nil && !blindUntil.IsZero() {
-		unlisted, err := m.unlistedLoadBalancers(ctx, s.UID, all, blindUntil)
-		if err != nil {
-			return location{}, nil, err
-		}
-		all = slices.Concat(all, unlisted)
-		loc = m.cluster.locate(s, all, floating)
-	}
-
-	if loc.standing == nil {
-		loc.refusal = cmp.Or(loc.refusal, portTaken(s, all))
-	}
-	loc.refusal = cmp.Or(refusal, loc.refusal)
-	name := s.Name()
-	if i := slices.IndexFunc(all, func(b openstack.LoadBalancer) bool { return b.Name == name && len(claimsOn(b)) == 0 }); i >= 0 {
-		loc.namesake = all[i].ID
-	}
-	return loc, floating, nil
-}
-
-// blindUntil returns the last time at which a load balancer may have been created for the Service without this
-// Manager learning its ID, or zero if there is none.
-func (m *Manager) blindUntil(s *spec.Spec) time.Time {
-	seen := m.seen.of(s.UID)
-	switch {
-	case !seen.uncertainAt.IsZero():
-		return seen.uncertainAt
-	case seen.predatesManager:
-		return m.started
-	default:
-		return time.Time{}
-	}
-}
-
-var errOtherProject = errors.New("belongs to another project")
-
-// candidates returns the load balancers to look in. They include those that the Service names or was seen to have,
-// unless these are proved to be gone.
-func (m *Manager) candidates(ctx context.Context, s *spec.Spec, knownID string) ([]openstack.LoadBalancer, error) {
-	if knownID != "" {
-		b, err := m.loadBalancers.Get(ctx, knownID)
-		if err != nil {
-			return nil, err
-		}
-		if b != nil {
-			return []openstack.LoadBalancer{*b}, nil
-		}
-	}
-
-	all, err := m.loadBalancers.List(ctx)
-	if err != nil {
-		return nil, err
-	}
-	seen := m.seen.of(s.UID)
-	for _, id := range slices.Compact([]string{seen.loadBalancerID, s.LoadBalancerID}) {
-		if id == "" || slices.ContainsFunc(all, func(b openstack.LoadBalancer) bool { return b.ID == id }) {
-			continue
-		}
-
-		// Not through the shared reads: there, one Service's bad ID would fail the others.
-		b, err := m.cloud.LoadBalancer(ctx, id)
-		inOtherProject := openstack.Is(err, openstack.Denied) || b != nil && b.ProjectID != m.cloud.ProjectID()
-		switch {
-		case inOtherProject && id != seen.loadBalancerID:
-			return all, fmt.Errorf("load balancer %s %w: correct or remove the annotation %s", id, errOtherProject, spec.IDAnnotation)
-		case err != nil:
-			return nil, err
-		case b != nil:
-			all = append(slices.Clone(all), *b)
-		default:
-			if err := m.confirmLoadBalancerGone(ctx, s.UID, id, seen.vipPortID); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return all, nil
-}
-
-func (m *Manager) newSituation(s *spec.Spec) *situation {
-	return &situation{
-		Spec: s, standing: &standing{}, cluster: m.cluster, settings: m.config.LoadBalancer, drainTime: m.drainTime, services: m.services,
-	}
-}
-
-// observe reads all else that a plan depends on. A failed read is an error, never "nothing there".
-func (m *Manager) observe(ctx context.Context, s *spec.Spec, nodes []spec.Node, loc location, floating []openstack.FloatingIP) (*situation, error) {
-	sit := m.newSituation(s)
-	sit.setNodes(nodes)
-	sit.reportedNodes = sit.nodes
-	sit.floating, sit.lost, sit.namesake = floating, loc.lost, loc.namesake
-	sit.refusedWhole = m.creates.wasRefused(s.UID)
-	if loc.standing != nil {
-		sit.standing = loc.standing
-	}
-	if err := m.observeFeatures(ctx, sit); err != nil {
-		return nil, err
-	}
-	if err := m.preferMemberSubnet(ctx, sit); err != nil {
-		return nil, err
-	}
-	reads, readCtx := errgroup.WithContext(ctx)
-	if loc.standing != nil {
-		reads.Go(func() error { return m.observeTree(readCtx, sit) })
-	}
-	reads.Go(func() error { return m.observeGroups(readCtx, sit) })
+	reads.Go(func() error { return o.observeGroups(readCtx, s, snap) })
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
-	for _, lookUp := range []func(context.Context, *situation) error{m.lookUpSubnets, m.lookUpNodeSubnets, m.lookUpFloatingSource, m.lookUpCertificate} {
-		if err := lookUp(ctx, sit); err != nil {
+
+	// Each of these builds on what the ones before it have found.
+	steps := []func(context.Context, *snapshot) error{
+		o.observeSubnets,
+		o.observeNodeSubnets,
+		o.observeFloatingSource,
+		o.checkCertificates,
+		o.observeNodeGroups,
+	}
+	for _, step := range steps {
+		if err := step(ctx, snap); err != nil {
 			return nil, err
 		}
 	}
-	if err := m.observeNodeGroups(ctx, sit); err != nil {
-		return nil, err
-	}
-	sit.now = time.Now()
-	return sit, nil
+
+	snap.now = time.Now()
+	return snap, nil
 }
 
-// observeTree reads the load balancer's children and, before a takeover, the ports behind its members.
-func (m *Manager) observeTree(ctx context.Context, sit *situation) (err error) {
-	sit.tree, err = m.treeOf(ctx, sit.loadBalancer)
-	if err != nil || sit.claimed {
-		return err
+// observeForLeaving reads what planLeave depends on.
+func (o *observer) observeForLeaving(ctx context.Context, s subject, b openstack.LoadBalancer) (*snapshot, error) {
+	floating, err := o.reader.floatingIPs(ctx, s, b)
+	if err != nil {
+		return nil, err
 	}
 
-	var addresses []netip.Addr
-	for _, member := range sit.ownMembers() {
-		addresses = append(addresses, member.Address)
+	snap := o.newSnapshot(s)
+	snap.floating = floating
+	snap.setRelation(s.identity.RelationTo(b, floating))
+	if err := o.observeChildren(ctx, snap); err != nil {
+		return nil, err
 	}
-	sit.memberHolders, err = m.network.PortsWithAddresses(ctx, addresses)
+	return snap, nil
+}
+
+// observeRemains reads what planRemains depends on: what an owner has besides load balancers.
+func (o *observer) observeRemains(ctx context.Context, s subject) (*snapshot, error) {
+	floating, err := o.reader.floatingIPs(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := o.reader.groups(ctx, s)
+	if err != nil && !o.reader.mayLackGroups(err) {
+		return nil, err
+	}
+
+	snap := o.newSnapshot(s)
+	snap.floating, snap.groups = floating, groups
+	if !snap.settings.ManageSecurityGroups || len(groups) > 0 {
+		return snap, nil
+	}
+
+	// The owner should have a group, and none is listed. It would stay on the Nodes for good if that list were wrong.
+	if err := o.observeNodePorts(ctx, snap); err != nil {
+		return nil, err
+	}
+	name := s.identity.Names.Group()
+	if err := o.reader.confirmGroupAbsent(ctx, s.uid(), name, snap.nodes.groupIDsOnPorts()); err != nil {
+		return nil, fmt.Errorf("confirm that security group %s is gone, as manage-security-groups demands: %w", name, err)
+	}
+	return snap, nil
+}
+
+// observeChildren reads the load balancer's children and, before a takeover, the ports behind its members.
+func (o *observer) observeChildren(ctx context.Context, snap *snapshot) error {
+	tree, err := o.reader.tree(ctx, snap.loadBalancer)
+	if err != nil {
+		return err
+	}
+	snap.setTree(tree)
+	if snap.relation.Claimed {
+		return nil
+	}
+
+	snap.memberPorts, err = o.clients.network.PortsWithAddresses(ctx, addressesOf(snap.children.ownMembers))
 	return err
 }
 
-func (m *Manager) observeFeatures(ctx context.Context, sit *situation) error {
-	version, err := m.cloud.Version(ctx, openstack.Octavia)
-	if err != nil {
-		return err
+func addressesOf(members []openstack.Member) []netip.Addr {
+	var addresses []netip.Addr
+	for _, m := range members {
+		addresses = append(addresses, m.Address)
 	}
-	if err := m.lookUpProvider(ctx, sit); err != nil {
-		return err
-	}
-	sit.features = newFeatures(version, sit.provider)
-	sit.features.userVIPGroups = len(sit.loadBalancer.VIPGroups) > 0
-	if !sit.features.tags() && len(serviceTags(sit.loadBalancer.Tags)) > 0 {
-		return waitError{fmt.Errorf("load balancer %s has tags, yet Octavia shows no version that has them: "+
-			"check that the root of its endpoint serves the list of versions", sit.loadBalancer.ID)}
-	}
-	return nil
+	return addresses
 }
 
-func (m *Manager) observeGroups(ctx context.Context, sit *situation) (err error) {
-	if !sit.settings.ManageSecurityGroups {
-		if sit.groups, err = m.network.SecurityGroupsNamed(ctx, sit.GroupName(), unmanagedGroupAge); len(sit.groups) == 0 {
-			if openstack.Is(err, openstack.Denied) { // without the option, the credential need not see them
-				return nil
-			}
+// observeGroups reads the owner's security groups and, if they are managed, the ports of the Nodes.
+func (o *observer) observeGroups(ctx context.Context, s subject, snap *snapshot) (err error) {
+	if snap.settings.ManageSecurityGroups {
+		snap.groups, err = o.reader.groups(ctx, s)
+		if err != nil {
 			return err
 		}
+		return o.observeNodePorts(ctx, snap)
 	}
-	sit.groups, err = m.groupsOf(ctx, sit.Spec)
-	if err != nil || !sit.settings.ManageSecurityGroups {
+
+	leftOver, err := o.clients.network.SecurityGroupsNamed(ctx, s.identity.Names.Group(), unmanagedGroupAge)
+	if o.reader.mayLackGroups(err) {
+		return nil
+	}
+	if len(leftOver) == 0 {
 		return err
 	}
-	return m.observeNodePorts(ctx, sit)
+	snap.groups, err = o.reader.groups(ctx, s) // they are about to be deleted, which takes a fresh read
+	return err
 }
 
-// observeNodePorts reads the ports of the selected Nodes, and of those others that still have the Service's group.
-func (m *Manager) observeNodePorts(ctx context.Context, sit *situation) (err error) {
-	nodes, byGroup := sit.selected, len(sit.groups) > 0 && len(sit.selected) < len(sit.nodes)
-	if byGroup && !m.network.FiltersByGroup(ctx) {
-		nodes, byGroup = sit.nodes, false
+// checkCertificates checks each new certificate before a listener is replaced or changed to use it.
+func (o *observer) checkCertificates(ctx context.Context, snap *snapshot) error {
+	if snap.settings.ContainerStore != "barbican" {
+		return nil
 	}
-	var addresses []netip.Addr
-	for _, node := range nodes {
-		if address := node.Address(sit.Families[0]); address.IsValid() {
-			addresses = append(addresses, address)
+
+	var checked []string
+	for _, want := range snap.wanted.listeners {
+		have := snap.children.byPort[want.Port()]
+		inUse := have != nil && have.TLSRef == want.TLSRef
+		if want.TLSRef == "" || inUse || slices.Contains(checked, want.TLSRef) {
+			continue
+		}
+		checked = append(checked, want.TLSRef)
+
+		err := o.clients.api.CheckCertificate(ctx, want.TLSRef)
+		if errors.Is(err, context.Canceled) {
+			return err
+		}
+		if err != nil {
+			snap.addProblem(fault.Errorf("default-tls-container-ref cannot be used: %w", err).
+				WithFix("name a Barbican container or secret of this project"))
 		}
 	}
-	if sit.nodePorts, err = m.network.PortsWithAddresses(ctx, addresses); err != nil || !byGroup {
-		return err
-	}
-	grouped, err := m.network.PortsInGroup(ctx, sit.groups[0].ID)
-	holders := map[netip.Addr][]openstack.Port{}
-	for _, port := range grouped {
-		for _, fixed := range port.FixedIPs {
-			holders[fixed.Address] = append(holders[fixed.Address], port)
-		}
-	}
-	for _, node := range sit.nodes {
-		sit.nodePorts = append(sit.nodePorts, holders[node.Address(sit.Families[0])]...)
-	}
-	sit.nodePorts = openstack.DistinctPorts(sit.nodePorts)
-	return err
+	return nil
 }

@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
 )
@@ -244,7 +244,7 @@ func TestOnOVNMembersNameTheirOwnSubnet(t *testing.T) {
 				s.AddSubnet(sim.SubnetSpec{NetworkID: s.AddNetwork(sim.NetworkSpec{}).ID, CIDR: "10.0.0.0/20"})
 			}
 			server := s.AddServer(sim.ServerSpec{Name: "afar", Ports: []sim.PortSpec{{NetworkID: s.ids["side"], FixedIPs: []sim.FixedIP{{SubnetID: s.ids["side4"]}}}}})
-			s.nodes = append(s.nodes, spec.Node{Name: server.Name, ServerID: server.ID, Addresses: []netip.Addr{netip.MustParseAddr(server.FixedIPs[0])}})
+			s.nodes = append(s.nodes, model.Node{Name: server.Name, ServerID: server.ID, Addresses: []netip.Addr{netip.MustParseAddr(server.FixedIPs[0])}})
 
 			web := s.service("web")
 			makeLocal(web)

@@ -1,289 +1,302 @@
 package lb
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"cleat/internal/lb/spec"
+	"cleat/internal/fault"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
-const addressChain = "address"
+// addressPlanner plans the floating IP, and the status that shows it. Whether an address that is no longer needed is
+// released, it leaves to owner/release.go.
+type addressPlanner struct {
+	snap  *snapshot
+	plan  *Plan
+	holds *holds
+}
 
-// checkFloatingIP refuses a requested address that cannot be had, before the present one is touched.
-func (p *planner) checkFloatingIP() []error {
-	requested, current := p.requestedFloatingIP(), p.attached()
-	if !requested.IsValid() || !p.wantsFloatingIP() || p.guest || current != nil && (current.Address == requested || p.holdsAddress()) {
-		return nil
-	}
-	target := p.floatingIP(func(f openstack.FloatingIP) bool { return f.Address == requested })
-	var cause string
+// converge plans the floating IP, and sets the status once that needs no further operation.
+func (p *addressPlanner) converge() {
+	snap := p.snap
+	start := p.plan.position()
+	attached := snap.attachedFloatingIP()
+
 	switch {
-	case target != nil && target.PortID != "":
-		cause = fmt.Sprintf("it is in use by port %s; detach it there, or choose another", target.PortID)
-	case target != nil && p.reservedForOtherNamespace(*target):
-		cause = fmt.Sprintf("it is held for a Service of another namespace; have its owner delete that Service, or list %s in its annotation %s",
-			p.Namespace, spec.SharedAnnotation)
-	case target == nil && current == nil && p.floatingSource.networkID == "":
-		cause = "the project has no such floating IP, and no external network is known; allocate it, or set floating-network-id"
-	case current == nil:
-	case len(p.otherUsers(p.Spec)) > 0:
-		cause = fmt.Sprintf("other Services share the address %s; move them off the load balancer first", current.Address)
-	case target != nil && target.NetworkID != current.NetworkID:
-		cause = fmt.Sprintf("it is on another external network than the present address %s; choose one on network %s", current.Address, current.NetworkID)
-	}
-	if cause == "" {
-		return nil
-	}
-	return []error{fmt.Errorf("spec.loadBalancerIP %s cannot be used: %s", requested, cause)}
-}
-
-// reservedForOtherNamespace reports whether an address was allocated for a Service that still wants a load balancer,
-// and that does not share with this Service's namespace.
-func (p *planner) reservedForOtherNamespace(f openstack.FloatingIP) bool {
-	uid := allocationOf(f).uid
-	for _, holder := range p.services() {
-		if uid == "" || string(holder.UID) != uid || holder.Namespace == p.Namespace {
-			continue
+	case !snap.wantsFloatingIP():
+		p.doWithout(attached)
+	case snap.relation.Role.Guest:
+		if requested := snap.requestedFloatingIP(); requested.IsValid() && requested != attached.Address {
+			p.noteUnusedRequest(attached.Address)
 		}
-		wantsLoadBalancer := holder.Spec.Type == corev1.ServiceTypeLoadBalancer && holder.DeletionTimestamp == nil
-		return wantsLoadBalancer && !p.cluster.annotationsOf(holder).SharedWith.Has(p.Namespace)
-	}
-	return false
-}
-
-func (p *planner) holdsAddress() bool {
-	return p.hold("address", p.RequestedIP.String(), fmt.Sprintf("move from %s to spec.loadBalancerIP %s", p.attached().Address, p.RequestedIP))
-}
-
-// planAddress converges the floating IP, and sets the status once that needs no further step.
-func (p *planner) planAddress() {
-	before := len(p.Steps)
-	current := p.attached()
-	switch {
-	case !p.wantsFloatingIP():
-		if !p.Internal {
-			p.notice(reasonFloatingSkipped, "The load balancer's address is IPv6, which has no floating IPs")
-		}
-		if current != nil && p.Internal {
-			p.giveUp(*current)
-		}
-		if p.guest && p.RequestedIP.IsValid() && !p.hasVIP(p.RequestedIP) {
-			p.notice(reasonSettingIgnored, "spec.loadBalancerIP %s is not used: the shared load balancer has %s", p.RequestedIP, p.loadBalancer.Address)
-		}
-	case p.guest:
-		if requested := p.requestedFloatingIP(); requested.IsValid() && requested != current.Address {
-			p.notice(reasonSettingIgnored, "spec.loadBalancerIP %s is not used: the shared load balancer has %s", requested, current.Address)
-		}
-	case current == nil:
-		if err := p.provideFloatingIP(); err != nil {
-			p.Err = errors.Join(p.Err, err)
+	case attached == nil:
+		if err := p.provide(); err != nil {
+			p.plan.fail(err)
 			return
 		}
-	case p.requestedFloatingIP().IsValid() && p.requestedFloatingIP() != current.Address && !p.holdsAddress():
-		p.moveFloatingIP(*current)
+	default:
+		p.followRequest(*attached)
 	}
-	if len(p.Steps) > before || p.tree == nil {
+	if p.plan.grewSince(start) || !snap.exists() {
 		return
 	}
-	p.Status = p.status()
-	if p.Status != nil && (current != nil || !p.wantsFloatingIP()) {
+
+	p.plan.Status = statusOf(snap)
+	hasWhatItWants := attached != nil || !snap.wantsFloatingIP()
+	if p.plan.Status != nil && hasWhatItWants {
 		p.releaseSpares()
 	}
 }
 
-// provideFloatingIP attaches an address that the project has, or else allocates one.
-// It fails if the Service would lose its public address only because no external network is listed, or would turn
-// public only because an annotation has lost its value.
-func (p *planner) provideFloatingIP() error {
-	servedHere := p.tree != nil && p.HasStatus && p.loadBalancer.ID == p.Spec.LoadBalancerID
-	shown := shownFloatingIP(p.Spec, []openstack.LoadBalancer{p.loadBalancer})
-	if isPrivate := servedHere && !shown.IsValid(); isPrivate && p.InternalIsBlank {
-		return fmt.Errorf(`the annotation %s has no value, so the Service keeps its private address: set it to "true", or to "false" to publish it`,
-			spec.InternalAnnotation)
-	}
-	if f := p.reusableFloatingIP(); f != nil {
-		p.attach(*f)
-		return nil
+// doWithout is for an owner that is internal, or has only an IPv6 address. attached may be nil.
+func (p *addressPlanner) doWithout(attached *openstack.FloatingIP) {
+	snap := p.snap
+	want := snap.want.Address
+	switch {
+	case !want.Internal:
+		p.plan.notice(reasonFloatingSkipped, "The load balancer's address is IPv6, which has no floating IPs")
+	case attached != nil:
+		p.giveUp(*attached)
 	}
 
-	lostAddress := servedHere && shown.IsValid()
-	if p.floatingSource.networkID == "" {
-		if lostAddress {
-			return fmt.Errorf("the floating IP %s is not on the load balancer, and Neutron lists no external network for another, so the status stays: "+
-				"set floating-network-id, or the annotation %s", shown, spec.InternalAnnotation)
+	if snap.relation.Role.Guest && want.Requested.IsValid() && !snap.vips.has(want.Requested) {
+		p.noteUnusedRequest(snap.loadBalancer.Address)
+	}
+}
+
+func (p *addressPlanner) noteUnusedRequest(shared netip.Addr) {
+	want := p.snap.want
+	p.plan.notice(reasonSettingIgnored, "%s %s is not used: the shared load balancer has %s",
+		want.SettingNames.RequestedAddress, want.Address.Requested, shared)
+}
+
+// withdraw takes the public address from an owner that has turned internal, even while its request is faulty.
+// It reports whether that is still to be done.
+func (p *addressPlanner) withdraw() (stillPublic bool) {
+	snap := p.snap
+	if !snap.want.Address.Internal || !snap.exists() || snap.relation.Role.Guest {
+		return false
+	}
+	isFaulty := p.plan.Err != nil
+
+	if snap.attachedFloatingIP() == nil {
+		if isFaulty && snap.showsOtherAddress() { // the status must follow, and no whole plan will see to that
+			p.converge()
 		}
-		p.notice(reasonSearchFailed, "The project sees no external network with IPv4 addresses")
-		p.notice(reasonForcedInternal, "The Service gets only an internal address: set floating-network-id, or the annotation %s", spec.InternalAnnotation)
+		return false
+	}
+
+	othersNeedIt := len(snap.sharers().mayNeedFloatingIP()) > 0
+	// Until an adopted load balancer is claimed, its floating IP may be all that finds it again. The address may then
+	// go only after the claim, which is not written while the request is faulty.
+	needsClaimFirst := !snap.relation.Claimed && !snap.isNamedByOwner()
+	cannotClaim := needsClaimFirst && isFaulty
+	if othersNeedIt || cannotClaim {
+		return false
+	}
+
+	start := p.plan.position()
+	p.converge()
+	if isFaulty && !snap.showsOtherAddress() {
+		p.plan.Status = nil // it is right already, and a malformed annotation could change its form
+	}
+	if !needsClaimFirst {
+		p.plan.markClosingSince(start)
+	}
+	return p.plan.grewSince(start)
+}
+
+// provide attaches an address that the project has, or else allocates one. It fails rather than make the owner public
+// only because a setting has lost its value, or internal only because Neutron lists no external network.
+func (p *addressPlanner) provide() error {
+	snap := p.snap
+	internalSetting := snap.want.SettingNames.Internal
+	servedHere := snap.exists() && snap.want.Record.HasStatus && snap.isNamedByOwner()
+	shown := shownFloatingIP(snap.want, snap.loadBalancer)
+	wasInternal := servedHere && !shown.IsValid()
+	wasPublic := servedHere && shown.IsValid()
+
+	if wasInternal && snap.want.Address.InternalIsBlank {
+		return fault.Errorf("the annotation %s has no value, so the %s keeps its private address", internalSetting, snap.kind()).
+			WithFix(`set it to "true", or to "false" to publish it`)
+	}
+	if f := reusableFloatingIP(snap); f != nil {
+		p.plan.add(addressSequence, attachFloatingIP{floatingIP: *f})
 		return nil
 	}
 
-	requested := p.requestedFloatingIP()
-	if lostAddress && !requested.IsValid() {
-		p.notice(reasonReplaced, "The floating IP %s was taken away outside Kubernetes, so the Service gets a new one", shown)
+	source := snap.floatingSource
+	if source.networkID == "" && wasPublic {
+		return fault.Errorf("the floating IP %s is not on the load balancer, and Neutron lists no external network for "+
+			"another, so the status stays", shown).WithFix("set floating-network-id, or the annotation %s", internalSetting)
 	}
-	p.add(Step{Verb: verbCreate, Kind: kindFloatingIP, Name: "on network " + p.floatingSource.networkID, chain: addressChain, do: func(ctx context.Context, x *executor) error {
-		return x.allocate(ctx, openstack.NewFloatingIP{
-			NetworkID: p.floatingSource.networkID, Address: requested, PortID: x.loadBalancer.FloatingPortID(), FixedIP: ipv4VIP(x.loadBalancer),
-			Description: p.newAddressDescription(),
-		}, p.floatingSource.subnetIDs)
-	}})
+	if source.networkID == "" {
+		p.plan.notice(reasonSearchFailed, "The project sees no external network with IPv4 addresses")
+		p.plan.notice(reasonForcedInternal, "The %s gets only an internal address: set floating-network-id, or the annotation %s",
+			snap.kind(), internalSetting)
+		return nil
+	}
+
+	if wasPublic && !snap.requestedFloatingIP().IsValid() {
+		p.plan.notice(reasonReplaced, "The floating IP %s was taken away outside Kubernetes, so the %s gets a new one",
+			shown, snap.kind())
+	}
+	request := newFloatingIP(snap, source.networkID)
+	p.plan.add(addressSequence, allocateFloatingIP{request: request, subnetIDs: source.subnetIDs, attach: true})
 	return nil
 }
 
-// canGetFloatingIP reports whether provideFloatingIP has an address to attach, or a network to allocate one on.
-func (p *planner) canGetFloatingIP() bool {
-	return p.floatingSource.networkID != "" || p.reusableFloatingIP() != nil
+// newFloatingIP returns a request that marks the address as kept from the start, if the owner asks for that.
+func newFloatingIP(snap *snapshot, networkID string) openstack.NewFloatingIP {
+	requested := snap.requestedFloatingIP()
+	kept := snap.want.Address.Floating.Keep || requested.IsValid()
+	return openstack.NewFloatingIP{NetworkID: networkID, Address: requested, Description: snap.identity.NewDescription(kept)}
 }
 
-// reusableFloatingIP prefers the requested address, then the one that clients know, then any that the Service had.
-func (p *planner) reusableFloatingIP() *openstack.FloatingIP {
-	if requested := p.requestedFloatingIP(); requested.IsValid() {
-		return p.floatingIP(func(f openstack.FloatingIP) bool { return f.Address == requested })
+// canGetFloatingIP reports whether provide has an address to attach, or a network to allocate one on.
+func canGetFloatingIP(snap *snapshot) bool {
+	return snap.floatingSource.networkID != "" || reusableFloatingIP(snap) != nil
+}
+
+// reusableFloatingIP prefers the requested address, then the one that clients know, then any that the owner has had.
+// It returns nil if there is none.
+func reusableFloatingIP(snap *snapshot) *openstack.FloatingIP {
+	if requested := snap.requestedFloatingIP(); requested.IsValid() {
+		return snap.floatingIPAt(requested)
 	}
 
-	known := p.floatingIP(func(f openstack.FloatingIP) bool {
-		// Anyone can write the address annotation, and without the ID a status may have come from another cluster.
-		served := p.HasStatus && p.Spec.LoadBalancerID != "" && p.PointsAt(f.Address)
-		usersOwn := !allocationOf(f).byController() && slices.Contains(p.Published, f.Address)
-		return f.PortID == "" && served && (usersOwn || p.cluster.allocatedFor(f, p.Spec, false))
+	// Anyone can write the address annotation, and without the load balancer's ID a status may be another cluster's.
+	record := snap.want.Record
+	wasServed := record.HasStatus && record.LoadBalancerID != ""
+	knownToClients := snap.findFloatingIP(func(f openstack.FloatingIP) bool {
+		if !wasServed || f.PortID != "" || !record.Shows(f.Address) {
+			return false
+		}
+		broughtByUser := !owner.AllocationOf(f).ByController() && slices.Contains(record.Published, f.Address)
+		return broughtByUser || snap.identity.WasAllocated(f, false)
 	})
-	if known != nil {
-		return known
+	if knownToClients != nil {
+		return knownToClients
 	}
-	return p.floatingIP(func(f openstack.FloatingIP) bool {
-		onWantedNetwork := p.Floating.NetworkID == "" || p.Floating.NetworkID == f.NetworkID
-		return f.PortID == "" && allocationOf(f).uid == p.UID && onWantedNetwork
+
+	networkID := snap.want.Address.Floating.NetworkID
+	return snap.findFloatingIP(func(f openstack.FloatingIP) bool {
+		onWantedNetwork := networkID == "" || networkID == f.NetworkID
+		return f.PortID == "" && onWantedNetwork && snap.identity.HasUID(f)
 	})
 }
 
-// newAddressDescription marks an address as kept from the start, if the Service asks for that.
-func (p *planner) newAddressDescription() string {
-	if p.Floating.Keep || p.requestedFloatingIP().IsValid() {
-		return p.cluster.keptDescription(allocation{}, p.Names)
+// checkRequested refuses a requested floating IP that cannot be had, before the present one is touched.
+func (p *addressPlanner) checkRequested() error {
+	snap := p.snap
+	requested, attached := snap.requestedFloatingIP(), snap.attachedFloatingIP()
+	if !requested.IsValid() || !snap.wantsFloatingIP() || snap.relation.Role.Guest {
+		return nil
 	}
-	return p.cluster.floatingIPDescription(p.Names)
+	if attached != nil {
+		mustMove := p.mustMoveFrom(*attached)
+		if !mustMove {
+			return nil
+		}
+	}
+
+	if err := whyUnavailable(snap, snap.floatingIPAt(requested), attached); err != nil {
+		return fmt.Errorf("%s %s cannot be used: %w", snap.want.SettingNames.RequestedAddress, requested, err)
+	}
+	return nil
 }
 
-// moveFloatingIP lets go of the present address only when the requested one is in the project and free.
-func (p *planner) moveFloatingIP(current openstack.FloatingIP) {
-	requested := p.requestedFloatingIP()
-	target := p.floatingIP(func(f openstack.FloatingIP) bool { return f.Address == requested })
-	if target == nil {
-		p.add(Step{Verb: verbCreate, Kind: kindFloatingIP, Name: requested.String(), chain: addressChain, do: func(ctx context.Context, x *executor) error {
-			return x.allocate(ctx, openstack.NewFloatingIP{NetworkID: current.NetworkID, Address: requested, Description: p.newAddressDescription()}, nil)
-		}})
-		return
-	}
-
-	decision := p.decideRelease(current)
-	if !decision.release {
-		p.detach(current, decision.reason)
-		p.attach(*target)
-		return
-	}
-	p.detach(current, "")
-	p.attach(*target)
-	p.release(current, decision.reason)
-}
-
-// giveUp takes the floating IP off the load balancer of an internal Service, unless a user has put it there.
-func (p *planner) giveUp(f openstack.FloatingIP) {
-	decision := p.decideRelease(f)
+// whyUnavailable says why the owner cannot have the requested floating IP in place of the attached one, or returns nil.
+// requested is nil if the project does not have it, and attached if the load balancer has none.
+func whyUnavailable(snap *snapshot, requested, attached *openstack.FloatingIP) error {
 	switch {
-	case decision.release:
-		p.release(f, decision.reason)
-	case p.attachedByController(f):
-		p.detach(f, decision.reason)
+	case requested != nil && requested.PortID != "":
+		return fault.Errorf("it is in use by port %s", requested.PortID).WithFix("detach it there, or choose another")
+	case requested != nil && isReservedForOtherNamespace(snap, *requested):
+		return fault.Errorf("it is held for a Service of another namespace").
+			WithFix("have its owner delete that Service, or list %s in its annotation %s",
+				snap.want.Owner.Namespace, snap.want.SettingNames.SharedWith)
+	case attached == nil && requested == nil && snap.floatingSource.networkID == "":
+		return fault.Errorf("the project has no such floating IP, and no external network is known").
+			WithFix("allocate it, or set floating-network-id")
+	case attached == nil:
+		return nil
+	case len(snap.relation.OtherUsers()) > 0:
+		return fault.Errorf("other Services share the address %s", attached.Address).
+			WithFix("move them off the load balancer first")
+	case requested != nil && requested.NetworkID != attached.NetworkID:
+		return fault.Errorf("it is on another external network than the present address %s", attached.Address).
+			WithFix("choose one on network %s", attached.NetworkID)
 	default:
-		p.notice(reasonStillPublic, "The Service is internal, but can be reached at the floating IP %s, which someone else has put on port %s. "+
-			"It stays there; to close it, run \"openstack floating ip unset --port %[1]s\"", f.Address, f.PortID)
+		return nil
 	}
 }
 
-// attachedByController reports whether an address is on the load balancer because the Service asked for one.
-// What is on a port that the user supplied is the user's, even if the Service has published it.
-func (p *planner) attachedByController(f openstack.FloatingIP) bool {
-	if f.Address == p.RequestedIP || p.cluster.allocatedFor(f, p.Spec, true) {
-		return true
+// isReservedForOtherNamespace reports whether an address was allocated for an object that still wants a load balancer,
+// and that does not share with this owner's namespace.
+func isReservedForOtherNamespace(snap *snapshot, f openstack.FloatingIP) bool {
+	namespace := snap.want.Owner.Namespace
+	holders := snap.directory.Find(model.Query{UID: owner.AllocationOf(f).UID})
+	return slices.ContainsFunc(holders, func(holder *model.LoadBalancer) bool {
+		return holder.Owner.Namespace != namespace && !holder.Retired && !holder.SharedWith.Has(namespace)
+	})
+}
+
+// mustMoveFrom reports whether the owner asks for another floating IP, and no takeover holds that back.
+func (p *addressPlanner) mustMoveFrom(attached openstack.FloatingIP) bool {
+	requested := p.snap.requestedFloatingIP()
+	if !requested.IsValid() || requested == attached.Address {
+		return false
 	}
-	return p.Placement.PortID == "" && p.PointsAt(f.Address)
+
+	change := fmt.Sprintf("move from %s to %s %s", attached.Address, p.snap.want.SettingNames.RequestedAddress, requested)
+	held := p.holds.hold("address", requested.String(), change)
+	return !held
 }
 
-// releaseSpares releases the detached addresses that were allocated for the Service.
-func (p *planner) releaseSpares() {
-	for _, f := range p.floating {
-		if f.PortID != "" || !p.cluster.allocatedFor(f, p.Spec, false) {
-			continue
-		}
-		if decision := p.decideRelease(f); decision.release {
-			p.release(f, decision.reason)
-		}
+// followRequest moves to the requested floating IP. It lets go of the attached one only once the other is in the
+// project, and releases it only once the other is attached.
+func (p *addressPlanner) followRequest(attached openstack.FloatingIP) {
+	mustMove := p.mustMoveFrom(attached)
+	if !mustMove {
+		return
+	}
+
+	requested := p.snap.floatingIPAt(p.snap.requestedFloatingIP())
+	if requested == nil {
+		p.plan.add(addressSequence, allocateFloatingIP{request: newFloatingIP(p.snap, attached.NetworkID)})
+		return
+	}
+
+	decision := p.decideRelease(attached)
+	p.plan.add(addressSequence, detachFloatingIP{floatingIP: attached, decision: decision})
+	p.plan.add(addressSequence, attachFloatingIP{floatingIP: *requested})
+	if decision.Release {
+		p.plan.add(addressSequence, releaseFloatingIP{floatingIP: attached, decision: decision})
 	}
 }
 
-func (p *planner) attach(f openstack.FloatingIP) {
-	p.add(Step{Verb: verbUpdate, Kind: kindFloatingIP, Name: f.Address.String(), Detail: "attach", chain: addressChain, do: func(ctx context.Context, x *executor) error {
-		return x.attach(ctx, f)
-	}})
-}
-
-// detach takes the reason why the address is not released, or "" if it is about to be.
-func (p *planner) detach(f openstack.FloatingIP, whyKept string) {
-	p.add(Step{Verb: verbUpdate, Kind: kindFloatingIP, Name: f.Address.String(), Detail: "detach", chain: addressChain, do: func(ctx context.Context, x *executor) error {
-		return x.detach(ctx, f, whyKept)
-	}})
-}
-
-// release must follow from decideRelease, which gives the reason.
-func (p *planner) release(f openstack.FloatingIP, reason string) {
-	p.add(Step{Verb: verbDelete, Kind: kindFloatingIP, Name: f.Address.String(), chain: addressChain, do: func(ctx context.Context, x *executor) error {
-		return x.release(ctx, f, reason)
-	}})
-}
-
-// status returns what clients should connect to, or nil if the load balancer shows no address.
-func (p *planner) status() *Status {
+// statusOf returns what clients should connect to, or nil if the load balancer shows no address.
+func statusOf(snap *snapshot) *model.Status {
 	var addresses []netip.Addr
-	for _, family := range p.Families {
-		if v, ok := p.vip(family); ok {
-			addresses = append(addresses, v.Address)
+	for _, family := range snap.want.Address.Families {
+		if v, ok := snap.vips.of(family); ok {
+			addresses = append(addresses, v.address)
 		}
 	}
 	if len(addresses) == 0 {
-		addresses = append(addresses, p.loadBalancer.Address)
+		addresses = append(addresses, snap.loadBalancer.Address)
 	}
-	if i, f := slices.IndexFunc(addresses, netip.Addr.Is4), p.attached(); i >= 0 && f != nil && !p.Internal {
-		addresses[i] = f.Address
+
+	ipv4 := slices.IndexFunc(addresses, netip.Addr.Is4)
+	if f := snap.attachedFloatingIP(); f != nil && ipv4 >= 0 && !snap.want.Address.Internal {
+		addresses[ipv4] = f.Address
 	}
 	if slices.Contains(addresses, netip.Addr{}) {
 		return nil
 	}
-	status := &Status{Address: addresses[0].String()}
-	if p.Hostname != "" {
-		status.Ingress = []corev1.LoadBalancerIngress{{Hostname: p.Hostname}}
-		return status
-	}
-	for _, address := range addresses {
-		status.Ingress = append(status.Ingress, p.ingress(address))
-	}
-	return status
-}
-
-// ingress keeps kube-proxy from short-cutting a load balancer that adds a PROXY header.
-func (p *planner) ingress(address netip.Addr) corev1.LoadBalancerIngress {
-	switch {
-	case !p.UsesProxyProtocol():
-		return corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)}
-	case p.settings.EnableIngressHostname:
-		return corev1.LoadBalancerIngress{Hostname: strings.ReplaceAll(address.StringExpanded(), ":", "-") + "." + p.settings.IngressHostnameSuffix}
-	default:
-		return corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeProxy)}
-	}
+	return &model.Status{Addresses: addresses}
 }

@@ -11,7 +11,9 @@ import (
 
 	"cleat/internal/config"
 	"cleat/internal/inventory"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 )
 
@@ -27,13 +29,13 @@ func BenchmarkPlanBySize(b *testing.B) {
 		{"ports", "amphora", 1000, addPort},
 		{"ports-ovn", providerOVN, 1000, addPort},
 		{"selector", "amphora", 800, func(service *corev1.Service, i int) {
-			service.Annotations[spec.Prefix+"node-selector"] += fmt.Sprintf("k%03d,", i)
+			service.Annotations[lbservice.Prefix+"node-selector"] += fmt.Sprintf("k%03d,", i)
 		}},
 		{"unknown-keys", "amphora", 5000, func(service *corev1.Service, i int) {
-			service.Annotations[fmt.Sprintf("%sunknown-setting-%04d", spec.Prefix, i)] = "x"
+			service.Annotations[fmt.Sprintf("%sunknown-setting-%04d", lbservice.Prefix, i)] = "x"
 		}},
 		{"pattern", "amphora", 1000, func(service *corev1.Service, _ int) {
-			service.Annotations[spec.Prefix+"floating-subnet"] += "x"
+			service.Annotations[lbservice.Prefix+"floating-subnet"] += "x"
 		}},
 	} {
 		for _, size := range []int{dimension.limit / 10, dimension.limit} {
@@ -58,9 +60,9 @@ func addPort(service *corev1.Service, i int) {
 // BenchmarkRefusalPastALimit reads Services that ask for too much.
 func BenchmarkRefusalPastALimit(b *testing.B) {
 	for name, annotations := range map[string]map[string]string{
-		"pattern-23KB":   {spec.Prefix + "floating-subnet": "~" + strings.Repeat("a{1000}", 3300)},
-		"pattern-1KB":    {spec.Prefix + "floating-subnet": "~" + strings.Repeat("a{1000}", 146)},
-		"selector-200KB": {spec.Prefix + "node-selector": strings.Repeat("x", 200_000)},
+		"pattern-23KB":   {lbservice.Prefix + "floating-subnet": "~" + strings.Repeat("a{1000}", 3300)},
+		"pattern-1KB":    {lbservice.Prefix + "floating-subnet": "~" + strings.Repeat("a{1000}", 146)},
+		"selector-200KB": {lbservice.Prefix + "node-selector": strings.Repeat("x", 200_000)},
 		"ranges-120KB":   {annotationKey("load-balancer-source-ranges"): strings.Repeat("::/0,", 24_000)},
 	} {
 		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Annotations: annotations}}
@@ -69,7 +71,7 @@ func BenchmarkRefusalPastALimit(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if len(spec.Build(service, "kubernetes", config.Defaults()).Problems) != 1 {
+				if len(lbservice.Read(service, config.Defaults()).Model.Problems) != 1 {
 					b.Fatal("it is not refused")
 				}
 			}
@@ -80,54 +82,78 @@ func BenchmarkRefusalPastALimit(b *testing.B) {
 func benchmarkPlan(b *testing.B, service *corev1.Service, provider string) {
 	settings := config.Defaults()
 	settings.LoadBalancer.ManageSecurityGroups = true
-	sit := servedSituation(spec.Build(service, "kubernetes", settings), settings, provider)
+	nodes := labelledNodes()
+	newSnapshot := func() *snapshot {
+		return snapshotOf(lbservice.Builder{Config: settings}.Build(service, nodes).Model, settings, provider)
+	}
+	tree, groups := serve(newSnapshot())
 
 	b.ReportAllocs()
 	for b.Loop() {
-		sit.Spec = spec.Build(service, "kubernetes", settings)
-		sit.setNodes(sit.nodes)
-		if plan := newPlan(sit); plan.Err != nil {
+		snap := newSnapshot()
+		snap.setTree(tree)
+		snap.groups = groups
+		if plan := planEnsure(snap); plan.Err != nil {
 			b.Fatal(plan.Err)
 		}
 	}
 }
 
-// servedSituation returns a situation with three Nodes, in which the listeners, pools, members and rules exist.
-func servedSituation(s *spec.Spec, settings *config.Config, provider string) *situation {
-	subnet := openstack.Subnet{ID: "nodes", CIDR: netip.MustParsePrefix("10.0.0.0/24")}
-	address := netip.MustParseAddr("10.0.0.9")
-	sit := &situation{
-		Spec: s, standing: &standing{claimed: true, joined: true}, cluster: Cluster{Name: "kubernetes", IDs: []string{"a"}},
-		settings: settings.LoadBalancer, features: newFeatures(openstack.Version{Major: 2, Minor: 26}, provider), tree: &inventory.Tree{},
-		vips: []vip{{openstack.VIP{SubnetID: subnet.ID, Address: address}, corev1.IPv4Protocol}}, subnets: subnetList{subnet},
-		memberSubnets: map[corev1.IPFamily]openstack.Subnet{corev1.IPv4Protocol: subnet},
-	}
-	sit.loadBalancer.Address, sit.loadBalancer.SubnetID = address, subnet.ID
-
+// labelledNodes returns three Nodes with all the labels that the largest selector asks for.
+func labelledNodes() []model.Node {
 	labels := map[string]string{}
 	for i := range 800 {
 		labels[fmt.Sprintf("k%03d", i)] = ""
 	}
-	var nodes []spec.Node
-	for range 3 {
-		address = address.Next()
-		nodes = append(nodes, spec.Node{Name: address.String(), Labels: labels, Addresses: []netip.Addr{address}})
-	}
-	sit.setNodes(nodes)
 
-	p := &planner{situation: sit}
-	for _, port := range s.Ports {
-		want := p.newListener(port)
-		listener := openstack.Listener{Protocol: want.Protocol, Port: want.Port, PoolID: label(port), ConnectionLimit: -1, AllowedCIDRs: want.AllowedCIDRs}
-		listener.ID, listener.Tags, listener.Timeouts = label(port), want.Tags, openstack.Timeouts(s.Timeouts)
+	var nodes []model.Node
+	for _, text := range []string{"10.0.0.10", "10.0.0.11", "10.0.0.12"} {
+		nodes = append(nodes, model.Node{Name: text, Labels: labels, Addresses: []netip.Addr{netip.MustParseAddr(text)}})
+	}
+	return nodes
+}
+
+// snapshotOf returns the snapshot of a claimed load balancer, without its children.
+func snapshotOf(want *model.LoadBalancer, settings *config.Config, provider string) *snapshot {
+	subnet := openstack.Subnet{ID: "nodes", CIDR: netip.MustParsePrefix("10.0.0.0/24")}
+	address := netip.MustParseAddr("10.0.0.9")
+	identity := owner.Cluster{Name: "kubernetes", IDs: []string{"a"}}.Identify(want)
+
+	relation := identity.Unrelated()
+	relation.Claimed, relation.Joined = true, true
+	relation.LoadBalancer = openstack.LoadBalancer{Address: address, SubnetID: subnet.ID}
+
+	o := &observer{config: settings, directory: model.EmptyDirectory{}}
+	snap := o.newSnapshot(subject{want: want, identity: identity})
+	snap.setRelation(relation)
+	snap.features = newFeatures(openstack.Version{Major: 2, Minor: 26}, provider)
+	snap.vips = vipList{{family: model.IPv4, subnetID: subnet.ID, address: address}}
+	snap.subnets = subnetList{subnet}
+	snap.memberSubnets = map[model.Family]openstack.Subnet{model.IPv4: subnet}
+	return snap
+}
+
+// serve returns the listeners, pools, members and rules that a snapshot's model asks for.
+func serve(snap *snapshot) (*inventory.Tree, []openstack.SecurityGroup) {
+	tree := &inventory.Tree{}
+	for _, want := range snap.wanted.listeners {
+		id, request := want.Port().String(), newListener(snap, want)
+		tree.Listeners = append(tree.Listeners, openstack.Listener{
+			OctaviaMeta:     openstack.OctaviaMeta{ID: id, Tags: request.Tags},
+			Timeouts:        openstack.Timeouts(model.DefaultTimeouts()),
+			Protocol:        request.Protocol,
+			Port:            request.Port,
+			PoolID:          id,
+			ConnectionLimit: request.ConnectionLimit,
+			AllowedCIDRs:    request.AllowedCIDRs,
+		})
 
 		var pool inventory.PoolTree
-		pool.ID, pool.Protocol, pool.Method = label(port), port.PoolProtocol, p.newPool(port).Method
-		for _, member := range p.wantedMembers(port, 0) {
+		pool.ID, pool.Protocol, pool.Method = id, want.pool.Protocol, newPool(snap, want.pool).Method
+		for _, member := range newMembers(snap, want.pool, 0) {
 			pool.Members = append(pool.Members, openstack.Member{NewMember: member})
 		}
-		sit.tree.Listeners, sit.tree.Pools = append(sit.tree.Listeners, listener), append(sit.tree.Pools, pool)
+		tree.Pools = append(tree.Pools, pool)
 	}
-	sit.groups = []openstack.SecurityGroup{{ID: "group", Rules: p.rulesFor(s.Ports)}}
-	return sit
+	return tree, []openstack.SecurityGroup{{ID: "group", Rules: rulesFor(snap, snap.wanted.pools)}}
 }

@@ -1,258 +1,350 @@
 package lb
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strings"
-	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"cleat/internal/inventory"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
 const forwardedFor = "X-Forwarded-For"
 
-// label names a port in steps, and is the chain of its steps.
-func label(port spec.Port) string { return fmt.Sprintf("%d/%s", port.Number, port.Transport) }
-
-// planPort converges one port, and returns the ID of the existing listener that it has dealt with.
-func (p *planner) planPort(port spec.Port) string {
-	if port.NodePort == 0 {
-		p.notice(reasonNoMembers, "Port %s has no node port, and so no members: set spec.allocateLoadBalancerNodePorts or its nodePort", label(port))
-	}
-	l := p.holderOf(port)
-	if l == nil {
-		if l = p.miscastListener(port); l != nil &&
-			p.hold("protocol", l.Protocol, fmt.Sprintf("replace the %s listener of port %s with one of the port's protocol", l.Protocol, label(port))) {
-			return l.ID
-		}
-		p.addListener(port)
-		return ""
-	}
-	pool := p.poolOf(*l)
-	holdAffinity := pool != nil && p.affinityDiffers(pool) &&
-		p.hold("affinity", fmt.Sprint(p.Affinity), "apply spec.sessionAffinity to the existing pools")
-	switch {
-	case p.isPending(l, pool):
-	case l.Protocol != port.ListenerProtocol:
-		if pool != nil {
-			p.followNodes(port, pool)
-		}
-		p.tryListener(port)
-		p.replaceListener(port, *l, "its protocol becomes "+port.ListenerProtocol)
-	case p.mustRebuild(kindListener, l.OctaviaMeta):
-		p.replaceListener(port, *l, "it is in ERROR")
-	default:
-		p.updateListener(port, *l)
-		p.planPool(port, *l, pool, holdAffinity)
-	}
-	return l.ID
+// listenerPlanner plans the owner's listeners. It has the pool planner deal with a dedicated pool at the right moment.
+type listenerPlanner struct {
+	snap  *snapshot
+	plan  *Plan
+	holds *holds
+	pools *poolPlanner
 }
 
-// miscastListener finds the HTTP or TLS listener that cloud-provider-openstack makes even for a UDP or SCTP port.
-func (p *planner) miscastListener(port spec.Port) *openstack.Listener {
-	l := p.ownListenerOf(spec.Port{Transport: corev1.ProtocolTCP, Number: port.Number})
-	if l == nil || l.Protocol != spec.HTTP && l.Protocol != spec.TerminatedHTTPS {
-		return nil
-	}
-
-	if _, servesTCP := p.portOf(*l); servesTCP {
-		return nil
-	}
-	return l
-}
-
-// mustRebuild reports whether a child is in ERROR and may be made again.
-func (p *planner) mustRebuild(kind string, child openstack.OctaviaMeta) bool {
-	return child.Status == openstack.ProvisioningError && !p.hold("error", "", "rebuild the "+kind+" "+child.ID+", which is in ERROR")
-}
-
-// isPending reports a listener or pool that refuses writes although its load balancer is ACTIVE.
-func (p *planner) isPending(l *openstack.Listener, pool *inventory.PoolTree) bool {
-	busy := child{kindListener, l.OctaviaMeta}
-	if pool != nil && pool.Status.Pending() {
-		busy = child{kindPool, pool.OctaviaMeta}
-	}
-	if !busy.Status.Pending() || mayStayPending(p.loadBalancer, busy) {
-		return false
-	}
-	p.childPending = true
-	p.Err = errors.Join(p.Err, stuck(busy.kind, busy.OctaviaMeta, p.now))
-	p.recheckIn(min(max(p.now.Sub(busy.ChangedAt())/4, 2*time.Second), 30*time.Second))
-	return true
-}
-
-func (p *planner) newListener(port spec.Port) openstack.NewListener {
+// newListener returns the request that creates a listener. It has only the fields that the provider takes.
+func newListener(snap *snapshot, want *wantedListener) openstack.NewListener {
 	l := openstack.NewListener{
-		Name: p.ChildName("listener", port), Protocol: port.ListenerProtocol, Port: port.Number,
-		ConnectionLimit: p.ConnectionLimit, TLSRef: port.TLSRef,
+		Name:            want.name,
+		Protocol:        want.Protocol,
+		Port:            want.PortNumber,
+		ConnectionLimit: -1,
+		TLSRef:          want.TLSRef,
 	}
-	if p.features.tags() {
-		l.Tags = []string{p.Name()}
+	if want.ConnectionLimit != nil {
+		l.ConnectionLimit = *want.ConnectionLimit
 	}
-	if p.features.timeouts() && port.Transport == corev1.ProtocolTCP {
-		l.Timeouts = new(openstack.Timeouts(p.Timeouts))
-	}
-	if p.features.allowedCIDRs() {
-		l.AllowedCIDRs = p.allowedCIDRs()
-	}
-	if port.ForwardedFor {
+	if want.ForwardedFor {
 		l.Headers = map[string]string{forwardedFor: "true"}
 	}
+
+	if snap.features.tags() {
+		l.Tags = []string{snap.identity.Tag}
+	}
+	if snap.features.allowedCIDRs() {
+		l.AllowedCIDRs = snap.sourceRanges().allowedCIDRs()
+	}
+	if snap.features.timeouts() && want.Port().Transport == model.TCP {
+		timeouts := model.DefaultTimeouts()
+		if want.Timeouts != nil {
+			timeouts = *want.Timeouts
+		}
+		l.Timeouts = new(openstack.Timeouts(timeouts))
+	}
 	return l
 }
 
-func (p *planner) addListener(port spec.Port) {
-	p.addPool(port, p.createListener(port, new(string)))
-}
-
-// createListener plans a listener with the pool that poolID names when the step runs, if any.
-func (p *planner) createListener(port spec.Port, poolID *string) *string {
-	l, id := p.newListener(port), new(string)
-	p.add(Step{Verb: verbCreate, Kind: kindListener, Name: label(port), Detail: l.Protocol, chain: label(port), do: func(ctx context.Context, x *executor) (err error) {
-		l.LoadBalancerID, l.PoolID = x.loadBalancer.ID, *poolID
-		*id, err = x.cloud.CreateListener(ctx, l)
-		return x.settled(ctx, err)
-	}})
-	return id
-}
-
-// replaceListener has the pool ready before the old listener makes way, so that the port is closed for one write only.
-func (p *planner) replaceListener(port spec.Port, old openstack.Listener, why string) {
-	if p.settings.SerialAPICalls {
-		p.removeListener(label(port), old, why)
-		p.addListener(port)
-		return
+// listenerChange compares only the fields that a model sets. Other fields, headers and tags stay as they are.
+func listenerChange(snap *snapshot, want openstack.NewListener, have openstack.Listener) openstack.ListenerChange {
+	var change openstack.ListenerChange
+	if name := snap.relation.CurrentName(owner.Listener, have.Name); name != have.Name {
+		change.Name = &name
 	}
-
-	pool := p.poolOf(old)
-	p.namePool(port, pool)
-	swap := func(poolID *string) {
-		p.deleteListener(label(port), old, why)
-		if p.sharesPortNumber(port) { // Octavia then answers 500 to a new listener that names its pool
-			p.turnListener(port, p.createListener(port, new(string)), poolID)
-		} else {
-			p.createListener(port, poolID)
-		}
-	}
-
-	if pool != nil && pool.Protocol == port.PoolProtocol && pool.Status == openstack.ProvisioningActive {
-		swap(&pool.ID)
-		return
-	}
-	p.swapPool(port, pool, swap)
-}
-
-// sharesPortNumber reports whether the load balancer has, or is to get, a port's number with another transport too.
-func (p *planner) sharesPortNumber(port spec.Port) bool {
-	return slices.ContainsFunc([]corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP, corev1.ProtocolSCTP}, func(transport corev1.Protocol) bool {
-		key := portKey{transport, port.Number}
-		_, wanted := p.index().wanted[key]
-		return transport != port.Transport && (wanted || p.index().listeners[key] != nil)
-	})
-}
-
-func (p *planner) turnListener(port spec.Port, listenerID, poolID *string) {
-	p.add(Step{Verb: verbUpdate, Kind: kindListener, Name: label(port), Detail: "use the new pool", chain: label(port), do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.UpdateListener(ctx, *listenerID, openstack.ListenerChange{PoolID: poolID}))
-	}})
-}
-
-// tryListener makes and deletes a listener without a pool on a spare port. Only that shows whether Octavia takes its
-// protocol and certificate, and it must be known before the listener that serves the port makes way. It admits nobody.
-func (p *planner) tryListener(port spec.Port) {
-	trial := port
-	trial.Number = math.MaxUint16
-	for p.holderOf(trial) != nil || p.index().wanted[keyOfPort(trial)].Number != 0 {
-		trial.Number--
-	}
-	l, id, detail := p.newListener(trial), "", "a trial of "+port.ListenerProtocol+" for port "+label(port)
-	if p.features.allowedCIDRs() {
-		l.AllowedCIDRs = p.nobody()
-	}
-
-	p.add(Step{Verb: verbCreate, Kind: kindListener, Name: label(trial), Detail: detail, chain: label(port), do: func(ctx context.Context, x *executor) (err error) {
-		l.LoadBalancerID = x.loadBalancer.ID
-		id, err = x.cloud.CreateListener(ctx, l)
-		return x.settled(ctx, err)
-	}})
-	p.add(Step{Verb: verbDelete, Kind: kindListener, Name: label(trial), Detail: detail, chain: label(port), do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.DeleteListener(ctx, id), id)
-	}})
-}
-
-func (p *planner) updateListener(port spec.Port, have openstack.Listener) {
-	change, details := p.listenerChange(p.newListener(port), have)
-	if len(details) == 0 {
-		return
-	}
-	p.add(Step{Verb: verbUpdate, Kind: kindListener, Name: label(port), Detail: strings.Join(details, ", "), chain: have.ID, do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.UpdateListener(ctx, have.ID, change))
-	}})
-}
-
-// listenerChange compares only the fields that a Service sets; other fields, headers and tags stay.
-func (p *planner) listenerChange(want openstack.NewListener, have openstack.Listener) (change openstack.ListenerChange, details []string) {
-	if name := p.renamed("listener", have.Name); name != have.Name {
-		change.Name, details = &name, append(details, "name")
-	}
-	if p.features.tags() && !slices.Contains(have.Tags, p.Name()) {
-		tags := append(p.cluster.withoutService(have.Tags, p.standing, p.Spec), p.Name())
-		change.Tags, details = &tags, append(details, "ownership tags")
+	if snap.features.tags() && !slices.Contains(have.Tags, snap.identity.Tag) {
+		change.Tags = new(append(snap.relation.WithoutOwner(have.Tags), snap.identity.Tag))
 	}
 	if want.ConnectionLimit != have.ConnectionLimit {
-		change.ConnectionLimit, details = &want.ConnectionLimit, append(details, "connection limit")
+		change.ConnectionLimit = &want.ConnectionLimit
 	}
 	if want.Timeouts != nil && *want.Timeouts != have.Timeouts {
-		change.Timeouts, details = want.Timeouts, append(details, "timeouts")
+		change.Timeouts = want.Timeouts
 	}
 	if want.TLSRef != have.TLSRef {
-		change.TLSRef, details = &want.TLSRef, append(details, "certificate")
+		change.TLSRef = &want.TLSRef
 	}
-	if strings.EqualFold(have.Headers[forwardedFor], "true") != (want.Headers != nil) {
+	if snap.sourceRanges().admitsTooFew(have) {
+		change.AllowedCIDRs = &want.AllowedCIDRs
+	}
+
+	wantsHeader := want.Headers != nil
+	hasHeader := strings.EqualFold(have.Headers[forwardedFor], "true")
+	if wantsHeader != hasHeader {
 		headers := map[string]string{}
 		maps.Copy(headers, have.Headers)
 		delete(headers, forwardedFor)
 		maps.Copy(headers, want.Headers)
-		change.Headers, details = &headers, append(details, forwardedFor)
+		change.Headers = &headers
 	}
-	if p.admitsTooFew(want, have) {
-		change.AllowedCIDRs, details = &want.AllowedCIDRs, append(details, "source ranges")
-	}
-	return change, details
+	return change
 }
 
-// admitsTooFew reports whether a listener's source ranges differ, and narrowListener does not set them.
-func (p *planner) admitsTooFew(want openstack.NewListener, have openstack.Listener) bool {
-	admitted := p.admittedBy(have)
-	admitsAll := !slices.ContainsFunc(p.vips, func(v vip) bool { return !slices.Contains(admitted, everyone(v.family)) })
-	open := !p.restricted() && admitsAll
-	unenforceable := p.restricted() && len(want.AllowedCIDRs) == 0
-	if !p.features.allowedCIDRs() || open || unenforceable {
+// convergeAll plans each wanted listener. It returns the IDs of the existing ones that it has dealt with.
+func (p *listenerPlanner) convergeAll() (keptIDs map[string]bool) {
+	keptIDs = map[string]bool{}
+	for _, want := range p.snap.wanted.listeners {
+		if want.pool.OnNodes && want.pool.NodePort == 0 {
+			p.plan.notice(reasonNoMembers, "Port %s has no node port, and so no members: "+
+				"set spec.allocateLoadBalancerNodePorts or its nodePort", want.Port())
+		}
+
+		if have := p.snap.children.byPort[want.Port()]; have != nil {
+			keptIDs[have.ID] = true
+			p.converge(want, *have)
+			continue
+		}
+
+		held := p.holdWrongTransport(want)
+		if held != nil {
+			keptIDs[held.ID] = true
+		} else {
+			p.add(want)
+		}
+	}
+	return keptIDs
+}
+
+// holdWrongTransport returns the adopted listener that stays in place of a wanted one, or nil.
+func (p *listenerPlanner) holdWrongTransport(want *wantedListener) *openstack.Listener {
+	l := listenerWithWrongTransport(p.snap, want.PortNumber)
+	if l == nil {
+		return nil
+	}
+
+	change := fmt.Sprintf("replace the %s listener of port %s with one of the port's protocol", l.Protocol, want.Port())
+	held := p.holds.hold("protocol", l.Protocol, change)
+	if !held {
+		return nil
+	}
+	return l
+}
+
+func (p *listenerPlanner) converge(want *wantedListener, have openstack.Listener) {
+	pool := p.snap.children.poolsByKey[want.pool.Key]
+	dedicated := want.pool.Dedicated
+
+	affinityHeld := false
+	if dedicated {
+		affinityHeld = p.pools.holdAffinity(want.pool, pool)
+	}
+	if busy := busyChild(p.snap, &have, pool); busy != nil {
+		passOver(p.snap, p.plan, *busy)
+		return
+	}
+
+	if have.Protocol != want.Protocol {
+		if dedicated && pool != nil { // the old listener serves on if Octavia refuses the new one
+			p.pools.followMembers(want.pool, pool)
+		}
+		p.try(want)
+		p.replace(want, have, "its protocol becomes "+want.Protocol)
+		return
+	}
+	rebuild := p.holds.mayRebuild(kindListener, have.OctaviaMeta)
+	if rebuild {
+		p.replace(want, have, "it is in ERROR")
+		return
+	}
+
+	if change := listenerChange(p.snap, newListener(p.snap, want), have); change != (openstack.ListenerChange{}) {
+		p.plan.add(sequenceOf(have.ID), updateListener{id: have.ID, port: want.Port(), change: change})
+	}
+	if dedicated {
+		p.pools.convergeDedicated(want.pool, have, affinityHeld)
+	} else {
+		p.useStandalonePool(want, have)
+	}
+}
+
+// add plans a listener for a port that has none.
+func (p *listenerPlanner) add(want *wantedListener) {
+	if !want.pool.Dedicated {
+		p.createWithPool(want, p.pools.standalone[want.pool.Key])
+		return
+	}
+	listener := p.create(want, ref{})
+	p.pools.addUnder(want.pool, listener)
+}
+
+// create plans a listener with a default pool, which may be the zero value.
+func (p *listenerPlanner) create(want *wantedListener, pool ref) ref {
+	op := p.plan.add(sequenceOfPort(want.Port()), createListener{request: newListener(p.snap, want), pool: pool})
+	return createdBy(op)
+}
+
+// createWithPool plans a listener for a pool that exists, or that earlier operations fill.
+func (p *listenerPlanner) createWithPool(want *wantedListener, pool readyPool) {
+	start := p.plan.position()
+	if p.sharesPortNumber(want.Port()) { // Octavia then answers 500 to a new listener that names its pool
+		listener := p.create(want, ref{})
+		p.plan.add(sequenceOfPort(want.Port()), setDefaultPool{listener: listener, port: want.Port(), pool: pool.ref})
+	} else {
+		p.create(want, pool.ref)
+	}
+	pool.neededBy(p.plan.Operations[start])
+}
+
+// useStandalonePool turns an existing listener to its pool, unless it has that already.
+func (p *listenerPlanner) useStandalonePool(want *wantedListener, have openstack.Listener) {
+	pool := p.pools.standalone[want.pool.Key]
+	if pool.ref == existing(have.PoolID) {
+		return
+	}
+	op := p.plan.add(sequenceOfPort(want.Port()), setDefaultPool{listener: existing(have.ID), port: want.Port(), pool: pool.ref})
+	pool.neededBy(op)
+}
+
+// sharesPortNumber reports whether the load balancer has, or is to get, a port's number with another transport too.
+func (p *listenerPlanner) sharesPortNumber(port model.Port) bool {
+	return slices.ContainsFunc([]model.Transport{model.TCP, model.UDP, model.SCTP}, func(transport model.Transport) bool {
+		other := model.Port{Transport: transport, Number: port.Number}
+		return other != port && p.isTaken(other)
+	})
+}
+
+// isTaken reports whether some listener holds a port, or is to get it.
+func (p *listenerPlanner) isTaken(port model.Port) bool {
+	return p.snap.children.byPort[port] != nil || p.snap.wanted.byPort[port] != nil
+}
+
+// replace has the pool ready before the old listener makes way, so that the port is closed for one write only.
+func (p *listenerPlanner) replace(want *wantedListener, old openstack.Listener, reason string) {
+	in := sequenceOfPort(want.Port())
+	swapListeners := func(pool readyPool) {
+		op := p.plan.add(in, deleteListener{listener: old, reason: reason})
+		pool.neededBy(op)
+		p.createWithPool(want, pool)
+	}
+
+	if !want.pool.Dedicated {
+		swapListeners(p.pools.standalone[want.pool.Key])
+		return
+	}
+	if p.snap.settings.SerialAPICalls { // such a provider has no pool without a listener
+		p.remove(in, old, reason)
+		p.add(want)
+		return
+	}
+
+	pool := p.snap.children.poolOf(old)
+	p.pools.giveOwnName(want.pool, pool)
+	if canServe(pool, want.pool) {
+		swapListeners(readyPool{ref: existing(pool.ID)})
+	} else {
+		p.pools.swap(want.pool, pool, swapListeners)
+	}
+}
+
+// canServe reports whether an existing pool, which may be nil, can be given to a new listener as it is.
+func canServe(have *inventory.PoolTree, want *wantedPool) bool {
+	return have != nil && have.Protocol == want.Protocol && have.Status == openstack.ProvisioningActive
+}
+
+// try makes and deletes a listener without a pool on a spare port, where it admits nobody. Only that shows whether
+// Octavia takes its protocol and certificate, which must be known before the listener that serves makes way.
+func (p *listenerPlanner) try(want *wantedListener) {
+	spare := model.Port{Transport: want.Port().Transport, Number: math.MaxUint16}
+	for p.isTaken(spare) {
+		spare.Number--
+	}
+
+	trial := createListener{request: newListener(p.snap, want), trialFor: want.Port()}
+	trial.request.Port = spare.Number
+	if p.snap.features.allowedCIDRs() {
+		trial.request.AllowedCIDRs = nobody(p.snap.loadBalancer)
+	}
+
+	in := sequenceOfPort(want.Port())
+	created := p.plan.add(in, trial)
+	p.plan.add(in, deleteTrialListener{trial: trial, listener: createdBy(created)})
+}
+
+// removeWhere closes the owner's listeners that pass a test.
+func (p *listenerPlanner) removeWhere(test func(openstack.Listener) bool) {
+	start := p.plan.position()
+	for _, l := range p.snap.children.ownListeners {
+		if test(l) {
+			p.remove(sequenceOf(l.ID), l, "no port of the "+p.snap.kind()+" needs it")
+		}
+	}
+	p.plan.markClosingSince(start)
+}
+
+// remove deletes a listener, and its pool unless something else needs that. The pool goes first, because without its
+// listener nothing might show whose it was.
+func (p *listenerPlanner) remove(in sequence, l openstack.Listener, reason string) {
+	if pool := p.snap.children.poolOf(l); pool != nil && p.pools.goesWithListener(pool) {
+		p.pools.remove(in, listenerLabel(l), pool)
+	}
+	p.plan.add(in, deleteListener{listener: l, reason: reason})
+}
+
+// isUnwanted reports whether a listener serves none of the wanted ports. A model without listeners is faulty, and says
+// nothing about which should go.
+func (p *listenerPlanner) isUnwanted(l openstack.Listener) bool {
+	wanted := p.snap.wanted
+	if wanted.byPort[portOf(l)] != nil || len(wanted.listeners) == 0 {
 		return false
 	}
-	return !sameRanges(want.AllowedCIDRs, have.AllowedCIDRs) && !p.admitsTooMany(have)
-}
 
-// removeListener deletes the pool first: without its listener, nothing might show whose it was.
-func (p *planner) removeListener(chain string, l openstack.Listener, why string) {
-	if pool := p.poolOf(l); pool != nil && len(pool.Listeners) <= 1 {
-		p.removePool(chain, listenerLabel(l), pool.ID)
+	for _, transport := range []model.Transport{model.UDP, model.SCTP} {
+		port := model.Port{Transport: transport, Number: l.Port}
+		lacksListener := wanted.byPort[port] != nil && p.snap.children.byPort[port] == nil
+		if lacksListener && listenerWithWrongTransport(p.snap, l.Port) != nil {
+			return false
+		}
 	}
-	p.deleteListener(chain, l, why)
+	return true
 }
 
-func (p *planner) deleteListener(chain string, l openstack.Listener, why string) {
-	p.add(Step{Verb: verbDelete, Kind: kindListener, Name: listenerLabel(l), Detail: why, chain: chain, do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.DeleteListener(ctx, l.ID), l.ID)
-	}})
+// lacksTLS reports whether a listener takes plain text on a port that is to terminate TLS.
+func (p *listenerPlanner) lacksTLS(l openstack.Listener) bool {
+	want := p.snap.wanted.byPort[portOf(l)]
+	return want != nil && want.Protocol == model.TerminatedHTTPS && l.Protocol != model.TerminatedHTTPS
 }
 
-func listenerLabel(l openstack.Listener) string { return fmt.Sprintf("%d/%s", l.Port, l.Protocol) }
+// narrowOnly shuts out the clients that are no longer wanted, and admits no new ones.
+func (p *listenerPlanner) narrowOnly() {
+	for _, l := range p.snap.children.ownListeners {
+		p.narrow(l, false)
+	}
+}
+
+// narrowAndWiden is narrowOnly, but the same request admits the new clients, unless they would get plain text.
+func (p *listenerPlanner) narrowAndWiden() {
+	for _, l := range p.snap.children.ownListeners {
+		p.narrow(l, !p.lacksTLS(l))
+	}
+}
+
+func (p *listenerPlanner) narrow(l openstack.Listener, mayWiden bool) {
+	ranges := p.snap.sourceRanges()
+	if !ranges.admitsTooMany(l) || p.isUnwanted(l) || l.Status.Pending() {
+		return
+	}
+
+	narrowing := narrowListener{id: l.ID, port: portOf(l), allowed: ranges.allowedCIDRs()}
+	if !mayWiden {
+		narrowing.allowed = intersection(ranges.admittedBy(l), narrowing.allowed)
+	}
+	if len(narrowing.allowed) == 0 {
+		narrowing.allowed = nobody(p.snap.loadBalancer)
+		narrowing.admitsNobody = true
+	}
+	if sameRanges(narrowing.allowed, l.AllowedCIDRs) {
+		return
+	}
+
+	op := p.plan.add(sequenceOf("the source ranges of "+l.ID), narrowing)
+	op.closes = true
+}

@@ -1,151 +1,170 @@
 package lb
 
 import (
-	"context"
-	"fmt"
 	"slices"
-	"strings"
 
-	"cleat/internal/lb/spec"
+	"cleat/internal/fault"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
-func (p *planner) ownClaim() string {
-	return claim{p.role, p.cluster.IDs[0], p.Key(), shortHash(p.UID)}.mark()
+// loadBalancerPlanner plans the writes to the load balancer itself.
+type loadBalancerPlanner struct {
+	snap  *snapshot
+	plan  *Plan
+	holds *holds
 }
 
-// createsInOneRequest is false where a refusal would do harm. Octavia keeps the VIP port of a create whose children
-// it refuses, and one that holds a wanted address would block all later tries if it could not be removed.
-func (p *planner) createsInOneRequest() bool {
-	wantsAddress := slices.ContainsFunc(p.vips, func(v vip) bool { return p.wantedVIP(v).IsValid() })
-	return !p.settings.SerialAPICalls && !p.refusedWhole && !p.mayBeOVN && !wantsAddress
+// create plans a new load balancer. It reports whether the same request makes the listeners and pools too.
+func (p *loadBalancerPlanner) create() (withChildren bool) {
+	snap := p.snap
+	if snap.lost {
+		p.plan.notice(reasonReplaced, "Load balancer %s was deleted outside Kubernetes; a new one takes its address",
+			snap.want.Record.LoadBalancerID)
+	}
+	if snap.sameNameID != "" {
+		p.plan.notice(reasonLeftAlone, "Load balancer %s has this %s's name, but nothing shows that it is this cluster's, "+
+			"so a new one is made", snap.sameNameID, snap.kind())
+	}
+
+	request := p.newLoadBalancer()
+	withChildren = p.mayCreateWithChildren()
+	if withChildren {
+		request.Listeners = p.newChildren()
+	}
+	p.plan.add(prerequisite, createLoadBalancer{
+		request:         request,
+		nodeCount:       len(snap.nodes.selected),
+		providerIsGuess: snap.provider.isGuess,
+		settingNames:    snap.want.SettingNames,
+	})
+	return withChildren
 }
 
-func (p *planner) planCreate(populated bool) {
-	b := openstack.NewLoadBalancer{Name: p.Name(), Description: p.Description(), Provider: p.provider, PortID: p.Placement.PortID}
-	if p.features.tags() {
-		b.Tags = []string{p.Name(), p.ownClaim()}
+// mayCreateWithChildren reports whether one request can make it all, and whether a refusal would be harmless.
+// Octavia keeps the VIP port of a create whose children it refuses. If that port holds an address which is asked for,
+// and cannot be removed, it blocks all later tries.
+func (p *loadBalancerPlanner) mayCreateWithChildren() bool {
+	snap := p.snap
+	asksForAddress := slices.ContainsFunc(snap.vips, func(v vip) bool { return snap.wantedVIP(v.family).IsValid() })
+	hasStandalonePool := slices.ContainsFunc(snap.wanted.pools, func(pool *wantedPool) bool { return !pool.Dedicated })
+	mayBeRefused := snap.settings.SerialAPICalls || snap.refusedWithChildren || snap.provider.mayBeOVN
+	return !asksForAddress && !hasStandalonePool && !mayBeRefused
+}
+
+// newLoadBalancer returns a request that carries the owner's claim, so that no crash can leave it unmarked.
+func (p *loadBalancerPlanner) newLoadBalancer() openstack.NewLoadBalancer {
+	snap := p.snap
+	placement, primary := snap.want.Placement, snap.vips[0]
+	b := openstack.NewLoadBalancer{
+		Name:        snap.identity.Tag,
+		Description: snap.identity.Names.Description(),
+		Provider:    snap.provider.name,
+		PortID:      placement.PortID,
+		Address:     snap.wantedVIP(primary.family),
+	}
+
+	if snap.features.tags() {
+		b.Tags = []string{snap.identity.Tag, snap.relation.Claim()}
 	} else {
-		b.Description = describeWith(b.Description, []string{p.ownClaim()})
+		b.Description = owner.DescribeWith(b.Description, []string{snap.relation.Claim()})
 	}
-	if p.features.flavors() {
-		b.FlavorID = p.Placement.FlavorID
+	if snap.features.flavors() {
+		b.FlavorID = placement.FlavorID
 	}
-	if p.features.zones() {
-		b.Zone = p.Placement.Zone
+	if snap.features.zones() {
+		b.Zone = placement.Zone
 	}
-	p.placeVIPs(&b)
-	detail := ""
-	if populated {
-		b.Listeners = p.populatedListeners()
-		detail = fmt.Sprintf("with %d ports on %d Nodes", len(p.Ports), len(p.selected))
-	}
-	if p.lost {
-		p.notice(reasonReplaced, "Load balancer %s was deleted outside Kubernetes; a new one takes its address", p.Spec.LoadBalancerID)
-	}
-	if p.namesake != "" {
-		p.notice(reasonLeftAlone, "Load balancer %s has this Service's name, but nothing shows that it is this cluster's, so a new one is made", p.namesake)
-	}
-	p.add(Step{Verb: verbCreate, Kind: kindLoadBalancer, Name: b.Name, Detail: detail, do: func(ctx context.Context, x *executor) error {
-		err := x.create(ctx, b)
-		if p.providerIsGuess && openstack.Is(err, openstack.Invalid) {
-			return explainGuessedProvider(b.Provider, err)
-		}
-		return err
-	}})
-}
 
-func (p *planner) placeVIPs(b *openstack.NewLoadBalancer) {
 	if b.PortID == "" {
-		b.SubnetID, b.NetworkID = p.vips[0].SubnetID, p.Placement.NetworkID
+		b.SubnetID, b.NetworkID = primary.subnetID, placement.NetworkID
 	}
-	b.Address = p.wantedVIP(p.vips[0])
-	for _, v := range p.vips[1:] {
-		b.AdditionalVIPs = append(b.AdditionalVIPs, openstack.VIP{SubnetID: v.SubnetID, Address: p.wantedVIP(v)})
+	for _, v := range snap.vips[1:] {
+		b.AdditionalVIPs = append(b.AdditionalVIPs, openstack.VIP{SubnetID: v.subnetID, Address: snap.wantedVIP(v.family)})
 	}
+	return b
 }
 
-// canKeepAddress reports whether a load balancer that was deleted can be rebuilt without clients losing its address.
-func (p *planner) canKeepAddress() bool {
-	if !p.HasStatus || len(p.vips) == 0 {
-		return false
-	}
-	if !p.wantsFloatingIP() {
-		return p.wantedVIP(p.vips[0]).IsValid()
-	}
-	return p.floatingIP(func(f openstack.FloatingIP) bool {
-		return f.PortID == "" && p.PointsAt(f.Address) && (f.Address == p.RequestedIP || p.cluster.allocatedFor(f, p.Spec, false))
-	}) != nil
-}
-
-func (p *planner) populatedListeners() []openstack.NewListener {
+// newChildren returns the listeners, each with its pool, members and monitor inside.
+func (p *loadBalancerPlanner) newChildren() []openstack.NewListener {
 	var listeners []openstack.NewListener
-	for _, port := range p.Ports {
-		pool := p.newPool(port)
-		pool.Monitor = p.wantedMonitor(port)
-		pool.Members = p.wantedMembers(port, p.monitorPortFor(pool.Monitor))
-		listener := p.newListener(port)
+	for _, want := range p.snap.wanted.listeners {
+		pool := newPool(p.snap, want.pool)
+		pool.Monitor = newMonitor(p.snap, want.pool)
+		pool.Members = newMembers(p.snap, want.pool, monitorPortFor(p.snap, pool.Monitor))
+
+		listener := newListener(p.snap, want)
 		listener.Pool = &pool
 		listeners = append(listeners, listener)
 	}
 	return listeners
 }
 
-// planClaim marks an existing load balancer as used by the Service. It must run last, when all holds are known.
-// The step goes first, so that nothing is made that a crash would leave unaccounted for; after a change of the
-// cluster's name it goes last, because the old tag is what finds the listeners that are not yet renamed.
-func (p *planner) planClaim() {
-	change, details := p.claimChange()
-	if len(details) == 0 {
+// claim marks an existing load balancer as used by the owner. It must be planned last, when all holds are known.
+func (p *loadBalancerPlanner) claim() {
+	snap := p.snap
+	change := p.claimChange()
+	if change == (openstack.LoadBalancerChange{}) {
 		return
 	}
-	step := Step{Verb: verbUpdate, Kind: kindLoadBalancer, Name: p.loadBalancer.ID, Detail: strings.Join(details, ", "), do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.UpdateLoadBalancer(ctx, x.loadBalancer.ID, change))
-	}}
-	if p.formerName == "" {
-		p.Steps = slices.Insert(p.Steps, 0, step)
+	op := &Operation{action: claimLoadBalancer{id: snap.loadBalancer.ID, change: change}, sequence: prerequisite}
+
+	// The claim runs first, so that nothing is made that a crash would leave unaccounted for.
+	if snap.relation.FormerTag == "" {
+		p.plan.Operations = slices.Insert(p.plan.Operations, 0, op)
 		return
 	}
-	p.notice(reasonRename, "The cluster's name has changed: %s becomes %s", p.formerName, p.Name())
-	if len(p.Steps) == 0 {
-		p.add(step)
+
+	// After the cluster was renamed it runs in a round of its own, once all else is done. Until then the former tag is
+	// what finds the listeners that still have it.
+	p.plan.notice(reasonRename, "The cluster's name has changed: %s becomes %s", snap.relation.FormerTag, snap.identity.Tag)
+	if len(p.plan.Operations) == 0 {
+		p.plan.Operations = append(p.plan.Operations, op)
 	}
 }
 
-func (p *planner) claimChange() (change openstack.LoadBalancerChange, details []string) {
-	b := p.loadBalancer
-	marks := append([]string{p.ownClaim()}, p.held...)
-	if p.features.tags() {
-		tags := slices.Concat(p.cluster.withoutService(b.Tags, p.standing, p.Spec), []string{p.Name()}, marks)
+func (p *loadBalancerPlanner) claimChange() openstack.LoadBalancerChange {
+	b, relation, tag := p.snap.loadBalancer, p.snap.relation, p.snap.identity.Tag
+	marks := append([]string{relation.Claim()}, p.holds.marks...)
+
+	var change openstack.LoadBalancerChange
+	if p.snap.features.tags() {
+		tags := slices.Concat(relation.WithoutOwner(b.Tags), []string{tag}, marks)
 		if !sameSet(tags, b.Tags) {
-			change.Tags, details = &tags, append(details, "ownership tags")
+			change.Tags = &tags
 		}
-	} else if description := describeWith(b.Description, marks); description != b.Description {
-		change.Description, details = &description, append(details, "ownership mark in the description")
+	} else if description := owner.DescribeWith(b.Description, marks); description != b.Description {
+		change.Description = &description
 	}
-	if !p.guest && b.Name != p.Name() && (!p.adopted || b.Name == p.formerName) {
-		change.Name, details = new(p.Name()), append(details, "name")
+
+	// An adopted load balancer keeps its name, by which the other controller would find it again.
+	mayRename := !relation.Role.Adopted || b.Name == relation.FormerTag
+	if b.Name != tag && mayRename && !relation.Role.Guest {
+		change.Name = &tag
 	}
-	return change, details
+	return change
 }
 
-// withoutService returns a load balancer's tags less those of one Service.
-func (c Cluster) withoutService(tags []string, st *standing, s *spec.Spec) []string {
-	return slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return tag == "" || st.isOwnTag(s, tag) || c.belongsTo(tag, s.Names) })
-}
+// deleteIfNeverServed deals with a load balancer in ERROR, which may still carry traffic. It is deleted, to be built
+// again, only if cleat has made it for this owner alone and no client can know its address.
+func (p *loadBalancerPlanner) deleteIfNeverServed() {
+	snap := p.snap
+	id, record := snap.loadBalancer.ID, snap.want.Record
 
-func sameSet[T comparable](a, b []T) bool {
-	within := func(items, set []T) bool {
-		return !slices.ContainsFunc(items, func(item T) bool { return !slices.Contains(set, item) })
-	}
-	return within(a, b) && within(b, a)
-}
+	// An owner that was served may have been so by another load balancer, which it still shows or which was lost.
+	mayBeServedHere := snap.isNamedByOwner() || snap.relation.AddressShown || len(record.Published) == 0
+	mayHaveClients := record.Served() && !snap.lost && mayBeServedHere
+	createdForOwner := snap.relation.Role.Created()
+	shared := len(snap.relation.OtherUsers()) > 0
 
-// renamed returns a child's name under the cluster's present name.
-func (p *planner) renamed(kind, name string) string {
-	if !spec.IsChildName(name, kind, p.formerName) {
-		return name
+	if mayHaveClients || !createdForOwner || shared {
+		p.plan.Err = fault.Errorf("load balancer %s is in ERROR, and is left as it is because it may still carry traffic", id).
+			WithFix(`ask the cloud's operator for "openstack loadbalancer failover %s", or delete it with --cascade `+
+				"to have it rebuilt on the same address", id)
+		return
 	}
-	index, _, _ := strings.Cut(strings.TrimPrefix(name, kind+"_"), "_")
-	return spec.Cut(kind+"_"+index+"_"+p.Name(), spec.MaxText)
+
+	p.plan.Err = fault.Errorf("load balancer %s went to ERROR before it ever served, and is built again after a pause", id).
+		WithFix(askForLog)
+	p.plan.add(prerequisite, deleteLoadBalancer{id: id, cascade: true, reason: "it is in ERROR and never served"})
 }

@@ -1,7 +1,6 @@
 package lb
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -9,234 +8,310 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"cleat/internal/lb/spec"
+	"cleat/internal/clip"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
-// wantedMembers returns a member for each chosen Node and family.
-func (p *planner) wantedMembers(port spec.Port, monitorPort int) []openstack.NewMember {
-	if port.NodePort == 0 {
+// memberPlanner makes the members of a pool match the wanted ones. plan_nodes.go chooses those.
+type memberPlanner struct {
+	snap   *snapshot
+	plan   *Plan
+	holds  *holds
+	probes *probePlanner
+}
+
+// newMembers returns the members that a pool should have.
+func newMembers(snap *snapshot, want *wantedPool, monitorPort int) []openstack.NewMember {
+	var members []openstack.NewMember
+	if want.OnNodes {
+		members = nodeMembers(snap, want)
+	} else {
+		for _, m := range want.Members {
+			name := clip.End(m.Name, owner.MaxText)
+			members = append(members, openstack.NewMember{Name: name, Address: m.Address.Addr(), Port: int(m.Address.Port())})
+		}
+	}
+
+	// Octavia refuses a second member with the same address and port.
+	seen := make(map[netip.AddrPort]bool, len(members))
+	distinct := members[:0]
+	for _, m := range members {
+		if seen[memberAddress(m)] {
+			continue
+		}
+		seen[memberAddress(m)] = true
+		m.MonitorPort = monitorPort
+		distinct = append(distinct, m)
+	}
+
+	if !want.OnNodes {
+		for i, m := range distinct {
+			distinct[i].SubnetID = subnetToName(snap, m.Address, model.FamilyOf(m.Address))
+		}
+	}
+	return distinct
+}
+
+// nodeMembers returns a member for each chosen Node, in each family.
+func nodeMembers(snap *snapshot, want *wantedPool) []openstack.NewMember {
+	if want.NodePort == 0 {
 		return nil
 	}
 
 	var members []openstack.NewMember
-	seen := map[netip.Addr]bool{}
-	for _, family := range p.memberFamilies(port) {
-		chosen := p.chooseNodes(port, family)
-		for i, node := range slices.Concat(chosen.active, chosen.standby) {
-			m := openstack.NewMember{Name: node.Name, Address: p.memberAddress(node, family), Port: port.NodePort, MonitorPort: monitorPort}
-			m.SubnetID = p.subnetToName(m.Address, family)
-			switch {
-			case i >= len(chosen.active):
-				m.Name, m.Backup = standbyName(node), new(true)
-			case p.settings.SerialAPICalls:
-				m.Name = spec.Cut(fmt.Sprintf("member_%s_%s_%d", node.Name, m.Address, m.Port), spec.MaxText)
-			}
+	for _, family := range snap.memberFamilies(want.Transport()) {
+		chooser := newNodeChooser(snap, want, family)
+		memberFor := func(node model.Node) openstack.NewMember {
+			address := chooser.addressOf(node)
+			subnetID := subnetToName(snap, address, family)
+			return openstack.NewMember{Name: node.Name, Address: address, Port: want.NodePort, SubnetID: subnetID}
+		}
 
-			if !seen[m.Address] {
-				seen[m.Address], members = true, append(members, m)
+		chosen := chooser.choose()
+		for _, node := range chosen.active {
+			m := memberFor(node)
+			if snap.settings.SerialAPICalls { // cloud-provider-openstack finds such members by this name
+				m.Name = clip.End(fmt.Sprintf("member_%s_%s_%d", node.Name, m.Address, m.Port), owner.MaxText)
 			}
+			members = append(members, m)
+		}
+		for _, node := range chosen.standby {
+			m := memberFor(node)
+			m.Name = owner.StandbyName(node.Name)
+			m.Backup = new(true)
+			members = append(members, m)
 		}
 	}
 	return members
 }
 
-func standbyName(node spec.Node) string { return spec.Cut(standbyPrefix+node.Name, spec.MaxText) }
+// subnetToName returns the ID of the subnet that a new member names, or "".
+func subnetToName(snap *snapshot, address netip.Addr, family model.Family) string {
+	if own := snap.nodes.subnetIDs[address]; own != "" {
+		return own
+	}
+	if snap.settings.SerialAPICalls {
+		return ""
+	}
 
-func isStandby(m openstack.NewMember) bool { return strings.HasPrefix(m.Name, standbyPrefix) }
-
-// anyNodeRuns reports whether a selected Node with an address of that family is not shut off.
-func (p *planner) anyNodeRuns(family corev1.IPFamily) bool {
-	return slices.ContainsFunc(p.selected, func(node spec.Node) bool { return !node.ShutOff && node.Address(family).IsValid() })
+	// An amphora is always on the VIP's subnet, so its members there need not name it. That saves time: at each change
+	// of any member, Octavia asks Neutron for the subnet of every member that names one.
+	id := snap.memberSubnets[family].ID
+	isVIPSubnet := len(snap.vips) > 0 && snap.vips[0].family == family && snap.vips[0].subnetID == id
+	if snap.features.amphora && isVIPSubnet && !snap.holdsChanges() {
+		return ""
+	}
+	return id
 }
 
-// memberChanges sorts a pool's members by their fate.
+// memberChanges sorts the members of a pool by what happens to them.
 type memberChanges struct {
-	keep, create   []openstack.NewMember
-	update, remove []openstack.Member
+	keep   []openstack.NewMember
+	create []openstack.NewMember
+	update []openstack.Member
+	remove []openstack.Member
 }
 
-// planMembers makes the smallest write: one member alone, and several in one batch.
-func (p *planner) planMembers(port spec.Port, poolID *string, have []openstack.Member, monitorPort int) {
-	want := p.wantedMembers(port, monitorPort)
-	if len(want) == 0 && port.NodePort != 0 && (!p.anyEligibleNode() || len(p.selected) > 0) {
-		return // Nodes or their addresses are missing; that is no reason to stop all traffic
-	}
-	c := p.compareMembers(port, want, p.rebuildMembers(port, poolID, want, have))
-	all := slices.Concat(c.keep, c.create)
+// remaining returns the members that the pool has afterwards.
+func (c memberChanges) remaining() []openstack.NewMember {
+	members := slices.Concat(c.keep, c.create)
 	for _, m := range c.update {
-		all = append(all, m.NewMember)
+		members = append(members, m.NewMember)
 	}
-	p.editOf(*poolID).setMembers(c.remove, all)
-	if len(c.create)+len(c.update)+len(c.remove) <= 1 || p.settings.SerialAPICalls {
-		p.planMemberWrites(port, poolID, c)
+	return members
+}
+
+// converge plans the smallest write: one member alone, and several in one batch.
+func (p *memberPlanner) converge(want *wantedPool, pool poolRef, have []openstack.Member, monitorPort int) {
+	wanted := newMembers(p.snap, want, monitorPort)
+	if len(wanted) == 0 && p.nodesAreMissing(want) {
+		return // that seldom lasts, and is no reason to stop all traffic
+	}
+
+	have = p.rebuildBroken(want, pool, wanted, have)
+	changes := p.compare(want, wanted, have)
+	remaining := changes.remaining()
+	p.probes.noteMembers(pool.ref.id, changes.remove, remaining)
+
+	count := len(changes.create) + len(changes.update) + len(changes.remove)
+	if count <= 1 || p.snap.settings.SerialAPICalls {
+		p.writeOneByOne(want.sequence(), pool, changes)
 		return
 	}
 
-	var deleted []string
-	for _, m := range c.remove {
-		deleted = append(deleted, m.ID)
+	batch := replaceMembers{pool: pool, members: remaining, added: len(changes.create), changed: len(changes.update)}
+	for _, m := range changes.remove {
+		batch.removedIDs = append(batch.removedIDs, m.ID)
 	}
-	detail := fmt.Sprintf("members: add %d, change %d, remove %d", len(c.create), len(c.update), len(c.remove))
-	p.add(Step{
-		Verb: verbUpdate, Kind: kindPool, Name: label(port), Detail: detail, chain: label(port), dropsMembers: len(deleted) > 0,
-		do: func(ctx context.Context, x *executor) error {
-			return x.membersSettled(ctx, *poolID, x.cloud.ReplaceMembers(ctx, *poolID, all), deleted...)
-		},
-	})
+	p.plan.add(want.sequence(), batch)
 }
 
-// membersSettled is settled for a write to a pool's members.
-func (x *executor) membersSettled(ctx context.Context, poolID string, writeErr error, deleted ...string) error {
-	x.loadBalancers.Forget(poolID)
-	defer x.loadBalancers.Forget(poolID) // others may have read them during the wait
-	return x.settled(ctx, writeErr, deleted...)
+// nodesAreMissing tells why a pool would have no members. It is true if all Nodes are gone or have lost their
+// addresses, and false if the owner has asked for that, by its selector or by having no node port.
+func (p *memberPlanner) nodesAreMissing(want *wantedPool) bool {
+	if !want.OnNodes || want.NodePort == 0 {
+		return false
+	}
+	return !p.snap.nodes.anyStays() || len(p.snap.nodes.selected) > 0
 }
 
-// rebuildMembers makes again those in ERROR or on a wrong subnet, which no update can mend. It takes one at a time,
-// since they may still serve, and returns the pool's members after that.
-func (p *planner) rebuildMembers(port spec.Port, poolID *string, want []openstack.NewMember, have []openstack.Member) []openstack.Member {
+func (p *memberPlanner) writeOneByOne(in sequence, pool poolRef, changes memberChanges) {
+	for _, m := range changes.create {
+		p.plan.add(in, createMember{pool: pool, member: m})
+	}
+	for _, m := range changes.update {
+		p.plan.add(in, updateMember{pool: pool, member: m})
+	}
+	for _, m := range changes.remove {
+		p.plan.add(in, deleteMember{pool: pool, member: m})
+	}
+}
+
+// rebuildBroken makes the members again that are in ERROR or name a wrong subnet, which no update can mend. It takes
+// one at a time, since they may still serve. It returns the pool's members after that.
+func (p *memberPlanner) rebuildBroken(
+	want *wantedPool, pool poolRef, wanted []openstack.NewMember, have []openstack.Member,
+) []openstack.Member {
+	if p.plan.Err != nil {
+		return have
+	}
+
 	have = slices.Clone(have)
 	for i, m := range have {
-		if m.Status != openstack.ProvisioningError && !p.namesWrongSubnet(m) {
+		rebuild := p.namesWrongSubnet(m)
+		if !rebuild && m.Status != openstack.ProvisioningError {
 			continue
 		}
-		j := slices.IndexFunc(want, func(w openstack.NewMember) bool { return w.Address == m.Address && w.Port == m.Port })
-		if j < 0 || p.Err != nil {
+		j := slices.IndexFunc(wanted, func(w openstack.NewMember) bool { return memberAddress(w) == memberAddress(m.NewMember) })
+		if j < 0 {
 			continue
 		}
 
-		if p.namesWrongSubnet(m) || p.mustRebuild(kindMember, m.Meta()) {
-			p.add(deleteMember(port, poolID, m))
-			p.planMemberWrites(port, poolID, memberChanges{create: want[j : j+1]})
-			have[i] = openstack.Member{NewMember: want[j]}
+		if !rebuild {
+			rebuild = p.holds.mayRebuild(kindMember, m.Meta())
+		}
+		if rebuild {
+			p.plan.add(want.sequence(), deleteMember{pool: pool, member: m, comesBack: true})
+			p.plan.add(want.sequence(), createMember{pool: pool, member: wanted[j]})
+			have[i] = openstack.Member{NewMember: wanted[j]}
 		}
 	}
 	return have
 }
 
-func (p *planner) planMemberWrites(port spec.Port, poolID *string, c memberChanges) {
-	for _, m := range c.create {
-		p.add(memberStep(verbCreate, port, m, func(ctx context.Context, x *executor) error {
-			return x.membersSettled(ctx, *poolID, x.cloud.CreateMember(ctx, *poolID, m))
-		}))
-	}
-	for _, m := range c.update {
-		p.add(memberStep(verbUpdate, port, m.NewMember, func(ctx context.Context, x *executor) error {
-			return x.membersSettled(ctx, *poolID, x.cloud.UpdateMember(ctx, *poolID, m.ID, m.NewMember))
-		}))
-	}
-	for _, m := range c.remove {
-		step := deleteMember(port, poolID, m)
-		step.dropsMembers = true
-		p.add(step)
-	}
+// namesWrongSubnet reports whether a member must be made again on its own subnet. After a takeover, one that works stays.
+func (p *memberPlanner) namesWrongSubnet(m openstack.Member) bool {
+	own := p.snap.nodes.subnetIDs[m.Address]
+	mayChange := !p.snap.holdsChanges() || m.Health == healthError
+	return own != "" && own != p.snap.loadBalancer.SubnetOf(m) && mayChange
 }
 
-func deleteMember(port spec.Port, poolID *string, m openstack.Member) Step {
-	return memberStep(verbDelete, port, m.NewMember, func(ctx context.Context, x *executor) error {
-		return x.membersSettled(ctx, *poolID, x.cloud.DeleteMember(ctx, *poolID, m.ID), m.ID)
-	})
-}
-
-func memberStep(verb string, port spec.Port, m openstack.NewMember, do func(context.Context, *executor) error) Step {
-	detail := "of port " + label(port)
-	_, draining := drainingSince(m)
-	switch {
-	case verb == verbUpdate && draining:
-		detail += ": drain"
-	case verb != verbDelete && isStandby(m):
-		detail += ": stand by"
+// compare matches members by address and port, as Octavia does. Names and weights that a person has set stay.
+func (p *memberPlanner) compare(want *wantedPool, wanted []openstack.NewMember, have []openstack.Member) memberChanges {
+	missing := make(map[netip.AddrPort]openstack.NewMember, len(wanted))
+	for _, m := range wanted {
+		missing[memberAddress(m)] = m
 	}
 
-	name := netip.AddrPortFrom(m.Address, uint16(m.Port)).String() //nolint:gosec // a port number
-	return Step{Verb: verb, Kind: kindMember, Name: name, Detail: detail, chain: label(port), do: do}
-}
-
-// compareMembers matches by address and port, as Octavia does; names and hand-set weights stay.
-func (p *planner) compareMembers(port spec.Port, want []openstack.NewMember, have []openstack.Member) memberChanges {
-	var c memberChanges
-	missing := make(map[netip.Addr]openstack.NewMember, len(want))
-	for _, m := range want {
-		missing[m.Address] = m
-	}
+	var changes memberChanges
 	for _, m := range have {
-		next, stays := m, m.Port == port.NodePort
-		if wanted, ok := missing[m.Address]; ok && stays {
-			delete(missing, m.Address)
-			next.NewMember = p.refreshed(m.NewMember, wanted)
-		} else if stays {
-			next.NewMember, stays = p.unwanted(m.NewMember)
+		next, stays := m, false
+		if match, isWanted := missing[memberAddress(m.NewMember)]; isWanted {
+			delete(missing, memberAddress(match))
+			next.NewMember, stays = p.refresh(m.NewMember, match), true
+		} else if want.OnNodes && m.Port == want.NodePort {
+			next.NewMember, stays = p.drain(m.NewMember)
 		}
+
 		switch {
 		case !stays:
-			c.remove = append(c.remove, m)
+			changes.remove = append(changes.remove, m)
 		case next.Name != m.Name || next.MonitorPort != m.MonitorPort:
-			c.update = append(c.update, next)
+			changes.update = append(changes.update, next)
 		default:
-			c.keep = append(c.keep, m.NewMember)
+			changes.keep = append(changes.keep, m.NewMember)
 		}
 	}
-	c.create = slices.DeleteFunc(slices.Clone(want), func(m openstack.NewMember) bool { return !missing[m.Address].Address.IsValid() })
-	return c
+
+	for _, m := range wanted {
+		if _, isMissing := missing[memberAddress(m)]; isMissing {
+			changes.create = append(changes.create, m)
+		}
+	}
+	return changes
 }
 
-// refreshed returns an existing member as it should be.
-func (p *planner) refreshed(m, want openstack.NewMember) openstack.NewMember {
-	_, draining := drainingSince(m)
-	if draining {
+// refresh returns a wanted member as it should be: it no longer drains, and stands by or not as wanted.
+func (p *memberPlanner) refresh(m, want openstack.NewMember) openstack.NewMember {
+	wasDraining := isDraining(m)
+	mayBeBackup := owner.IsStandby(m.Name)
+	if wasDraining {
 		m.Weight = new(1)
+		mayBeBackup = m.Backup != nil
 	}
+
 	switch {
-	case isStandby(want):
+	case owner.IsStandby(want.Name):
 		m.Name, m.Backup = want.Name, want.Backup
-	case isStandby(m) || draining && m.Backup != nil:
+	case mayBeBackup:
 		m.Name, m.Backup = want.Name, new(false)
-	case draining:
+	case wasDraining:
 		m.Name = want.Name
 	}
 
-	// In serial mode, cloud-provider-openstack gives members no monitor port.
-	if m.MonitorPort != want.MonitorPort && (!p.settings.SerialAPICalls ||
-		!p.hold("monitor-port", strconv.Itoa(want.MonitorPort), "point the health monitor at the health check node port")) {
-		m.MonitorPort = want.MonitorPort
+	if m.MonitorPort != want.MonitorPort {
+		m.MonitorPort = p.monitorPortAfterTakeover(m.MonitorPort, want.MonitorPort)
 	}
 	return m
 }
 
-// unwanted decides on a member that no selected Node asks for. One whose Node is leaving first gets no new
-// connections for the drain time. One whose Node has lost its addresses stays, since that is seldom true for long.
-func (p *planner) unwanted(m openstack.NewMember) (next openstack.NewMember, stays bool) {
-	for _, node := range p.nodes {
-		selected := p.Selector.Selects(node)
-		if selected && !node.Address(spec.FamilyOf(m.Address)).IsValid() && isNamedAfter(m, node) {
+// monitorPortAfterTakeover returns the wanted port unless that change is held. With serial API calls,
+// cloud-provider-openstack gives members no monitor port.
+func (p *memberPlanner) monitorPortAfterTakeover(have, want int) int {
+	if !p.snap.settings.SerialAPICalls {
+		return want
+	}
+	held := p.holds.hold("monitor-port", strconv.Itoa(want), "point the health monitor at the health check node port")
+	if held {
+		return have
+	}
+	return want
+}
+
+// drain decides on a member that no chosen Node asks for. If its Node is leaving or no longer selected, the member
+// first gets no new connections for the drain time. Its name holds the start of that, so a restart loses nothing.
+//
+// The member goes at once if its Node is deleted, or if the provider has no weights. It stays if its Node is selected
+// and has only lost its addresses, since that is seldom true for long.
+func (p *memberPlanner) drain(m openstack.NewMember) (next openstack.NewMember, stays bool) {
+	snap := p.snap
+	canDrain := snap.features.weights() && snap.drainTime > 0
+
+	for _, node := range snap.nodes.all {
+		selected := snap.want.Nodes.Selector.Selects(node)
+		if selected && !node.Address(model.FamilyOf(m.Address)).IsValid() && isNamedAfter(m, node) {
 			return m, true
 		}
-		if selected || !slices.Contains(node.Addresses, m.Address) || !p.features.weights() || p.drainTime <= 0 {
+		if selected || !canDrain || !slices.Contains(node.Addresses, m.Address) {
 			continue
 		}
-		since, draining := drainingSince(m)
+
+		since, draining := owner.DrainingSince(m.Name)
 		if !draining {
-			since = p.now.Truncate(time.Second)
-			m.Name, m.Weight = spec.Cut(fmt.Sprintf("%s%d/%s", drainingPrefix, since.Unix(), node.Name), spec.MaxText), new(0)
+			since = snap.now.Truncate(time.Second)
+			m.Name = owner.DrainingName(node.Name, since)
+			m.Weight = new(0)
 		}
-		if left := since.Add(p.drainTime).Sub(p.now); left > 0 {
-			p.recheckIn(left)
+		if left := since.Add(snap.drainTime).Sub(snap.now); left > 0 {
+			p.plan.recheckIn(left)
 			return m, true
 		}
 	}
 	return m, false
 }
 
-func isNamedAfter(m openstack.NewMember, node spec.Node) bool {
-	return m.Name == node.Name || m.Name == standbyName(node) || strings.Contains(m.Name, "_"+node.Name+"_")
-}
-
-func drainingSince(m openstack.NewMember) (time.Time, bool) {
-	value, ok := strings.CutPrefix(m.Name, drainingPrefix)
-	seconds, _, _ := strings.Cut(value, "/")
-	unix, err := strconv.ParseInt(seconds, 10, 64)
-	return time.Unix(unix, 0), ok && err == nil
+func isNamedAfter(m openstack.NewMember, node model.Node) bool {
+	return m.Name == node.Name || m.Name == owner.StandbyName(node.Name) || strings.Contains(m.Name, "_"+node.Name+"_")
 }

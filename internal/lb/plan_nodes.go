@@ -4,159 +4,144 @@ import (
 	"net/netip"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
-// This file chooses the Nodes that get a port's traffic.
-
-// memberNodes holds the Nodes that should be members of one pool, in one family.
-type memberNodes struct {
-	active []spec.Node
-	// standby get traffic only if the monitor finds all of active dead.
-	standby []spec.Node
+// nodeChooser chooses the Nodes that get the traffic of one pool, in one family.
+type nodeChooser struct {
+	snap   *snapshot
+	pool   *wantedPool
+	family model.Family
+	// members are those that the pool has now, by address.
+	members map[netip.Addr]openstack.Member
 }
 
-// chooseNodes leaves out the Nodes that would lose requests, unless no other would remain.
-//
-// A server that is shut off has no connections to drain, so its member goes at once. A Node joins only once it is
-// Ready, since its kube-proxy starts after it has registered. A member that turns NotReady stays: that may only be
-// its way to the API server.
-func (p *planner) chooseNodes(port spec.Port, family corev1.IPFamily) memberNodes {
-	members := p.membersByAddress(port)
-	nodes := nodesWhere(p.selected, func(node spec.Node) bool { return p.memberAddress(node, family).IsValid() })
-	if !p.cautious() {
-		nodes = preferNodes(nodes, func(node spec.Node) bool { return !node.ShutOff })
-	}
-	nodes = preferNodes(nodes, func(node spec.Node) bool {
-		_, isMember := members[p.memberAddress(node, family)]
-		return isMember || !node.NotReady
-	})
+// chosenNodes holds the Nodes that should be members.
+type chosenNodes struct {
+	active []model.Node
+	// standby get traffic only if the monitor finds all the active ones dead.
+	standby []model.Node
+}
 
-	if !p.Local {
-		return memberNodes{active: nodes}
+func newNodeChooser(snap *snapshot, pool *wantedPool, family model.Family) nodeChooser {
+	members := map[netip.Addr]openstack.Member{}
+	if have := snap.children.poolsByKey[pool.Key]; have != nil {
+		for _, m := range have.Members {
+			members[m.Address] = m
+		}
 	}
-	return p.followPods(port, family, nodes, members)
+	return nodeChooser{snap: snap, pool: pool, family: family, members: members}
+}
+
+// choose starts from the selected Nodes, among which none is leaving. It leaves out those that would lose requests,
+// unless no other would remain.
+func (c nodeChooser) choose() chosenNodes {
+	nodes := nodesWhere(c.snap.nodes.selected, func(node model.Node) bool { return c.addressOf(node).IsValid() })
+
+	// A server that is shut off has no connections to drain, so its member goes at once.
+	if !c.snap.holdsChanges() {
+		nodes = preferNodes(nodes, func(node model.Node) bool { return !node.ShutOff })
+	}
+	// A Node joins only once it is Ready, since its kube-proxy starts after it has registered. A member that turns
+	// NotReady stays, because it may only have lost its way to the API server.
+	nodes = preferNodes(nodes, func(node model.Node) bool { return c.isMember(node) || !node.NotReady })
+
+	if !c.snap.want.Nodes.Local {
+		return chosenNodes{active: nodes}
+	}
+	return c.followPods(nodes)
 }
 
 // followPods sends traffic only to the Nodes with a pod. A monitor alone would lose requests: it takes a new member for
 // healthy, needs several probes to change its mind, and with UDP takes silence for health.
-func (p *planner) followPods(port spec.Port, family corev1.IPFamily, nodes []spec.Node, members map[netip.Addr]openstack.Member) memberNodes {
+func (c nodeChooser) followPods(nodes []model.Node) chosenNodes {
 	// A leaving Node goes on serving while it has the only pods.
-	leaving := nodesWhere(p.nodes, func(node spec.Node) bool {
-		_, isMember := members[p.memberAddress(node, family)]
-		return isMember && node.Leaving && !node.ShutOff && p.Selector.Matches(node)
+	leaving := nodesWhere(c.snap.nodes.all, func(node model.Node) bool {
+		return node.Leaving && !node.ShutOff && c.isMember(node) && c.snap.want.Nodes.Selector.Matches(node)
 	})
 	candidates := slices.Concat(nodes, leaving)
-	hosts := p.Endpoints.Hosts(port, family)
 
-	var hasPod func(spec.Node) bool
-	for _, test := range []func(spec.Node) bool{
-		func(node spec.Node) bool { return hosts.Ready[node.Name] && !node.Leaving },
-		func(node spec.Node) bool { return hosts.Ready[node.Name] },
-		func(node spec.Node) bool { return hosts.Serving[node.Name] },
-	} {
-		if slices.ContainsFunc(candidates, test) {
-			hasPod = test
-			break
-		}
-	}
+	hasPod := c.bestPodTest(candidates)
 	if hasPod == nil {
-		present := nodesWhere(candidates, func(node spec.Node) bool {
-			_, isMember := members[p.memberAddress(node, family)]
-			return isMember
-		})
-		return p.awaitPods(port, nodes, present)
+		return chosenNodes{active: c.withoutPods(nodes, nodesWhere(candidates, c.isMember))}
 	}
 
-	var chosen memberNodes
+	// As backups, the other Nodes let the monitor find a pod that moves while the controller or Octavia's API is down.
+	hasBackups := c.snap.features.backups(c.pool.Transport()) && !c.snap.settings.SerialAPICalls
+
+	var chosen chosenNodes
 	for _, node := range candidates {
-		member, isMember := members[p.memberAddress(node, family)]
-		keptFromTakeover := p.cautious() && isMember && !isStandby(member.NewMember) && !node.Leaving
 		switch {
-		case hasPod(node) || keptFromTakeover:
+		case hasPod(node) || c.staysAfterTakeover(node):
 			chosen.active = append(chosen.active, node)
-		case p.hasStandby(port) && !node.Leaving:
+		case hasBackups && !node.Leaving:
 			chosen.standby = append(chosen.standby, node)
 		}
 	}
 	return chosen
 }
 
-// awaitPods chooses the Nodes while no pod is known. All are members if a monitor will find the next pod among them.
-// Otherwise the present members stay, since each further one would lose its share of that pod's traffic.
-func (p *planner) awaitPods(port spec.Port, all, present []spec.Node) memberNodes {
-	monitorIsOff := !p.monitored() && !p.cautious() // a takeover only holds the monitor back, and goes on adding Nodes
-	monitorFindsPods := !monitorIsOff && p.features.monitorFindsPods(port.Transport)
-	if monitorFindsPods || p.EndpointsErr != nil || len(present) == 0 {
-		return memberNodes{active: all}
+// bestPodTest returns the strictest test for a pod that some candidate passes, or nil if none has a pod at all.
+func (c nodeChooser) bestPodTest(candidates []model.Node) func(model.Node) bool {
+	hosts := c.pool.Pods.Hosts[c.family]
+	tests := []func(model.Node) bool{
+		func(node model.Node) bool { return hosts.Ready[node.Name] && !node.Leaving },
+		func(node model.Node) bool { return hosts.Ready[node.Name] },
+		func(node model.Node) bool { return hosts.Serving[node.Name] },
 	}
-	return memberNodes{active: preferNodes(present, func(node spec.Node) bool { return !node.Leaving })}
+
+	for _, test := range tests {
+		if slices.ContainsFunc(candidates, test) {
+			return test
+		}
+	}
+	return nil
 }
 
-// hasStandby reports whether Nodes without a pod can stay as backup members. The monitor then finds a pod that moves
-// while the controller or Octavia's API is down.
-func (p *planner) hasStandby(port spec.Port) bool {
-	return p.features.backups(port.Transport) && !p.settings.SerialAPICalls
+// withoutPods chooses the Nodes while no pod is known. All are members if a monitor will find the next pod among them.
+// Otherwise the present members stay, since each further one would lose its share of that pod's traffic.
+func (c nodeChooser) withoutPods(all, present []model.Node) []model.Node {
+	// A takeover only holds the monitor back, and goes on adding Nodes as the other controller did.
+	monitorIsOff := !isMonitored(c.snap, c.pool) && !c.snap.holdsChanges()
+	monitorFindsPods := !monitorIsOff && c.snap.features.monitorFindsPods(c.pool.Transport())
+	podsAreUnknown := c.snap.want.Nodes.PodsErr != nil
+
+	if monitorFindsPods || podsAreUnknown || len(present) == 0 {
+		return all
+	}
+	return preferNodes(present, func(node model.Node) bool { return !node.Leaving })
 }
 
-// memberAddress is not valid if the Node has none of that family.
-func (p *planner) memberAddress(node spec.Node, family corev1.IPFamily) netip.Addr {
-	if p.settings.SerialAPICalls && p.cautious() && len(node.Addresses) > 0 { // as the members of an adopted one were chosen
+// staysAfterTakeover reports whether a Node without a pod stays active, because it was so when it was adopted.
+func (c nodeChooser) staysAfterTakeover(node model.Node) bool {
+	member, isMember := c.members[c.addressOf(node)]
+	return c.snap.holdsChanges() && isMember && !owner.IsStandby(member.Name) && !node.Leaving
+}
+
+func (c nodeChooser) isMember(node model.Node) bool {
+	_, isMember := c.members[c.addressOf(node)]
+	return isMember
+}
+
+func (c nodeChooser) addressOf(node model.Node) netip.Addr {
+	return nodeMemberAddress(c.snap, node, c.family)
+}
+
+// nodeMemberAddress returns the address that a Node's member has in a family. It is not valid if the Node has none.
+func nodeMemberAddress(snap *snapshot, node model.Node, family model.Family) netip.Addr {
+	// With serial API calls, cloud-provider-openstack takes the first address of any family.
+	if snap.settings.SerialAPICalls && snap.holdsChanges() && len(node.Addresses) > 0 {
 		return node.Addresses[0]
 	}
 	return node.Address(family)
 }
 
-// membersByAddress returns the members that serve a port now.
-func (p *planner) membersByAddress(port spec.Port) map[netip.Addr]openstack.Member {
-	l := p.ownListenerOf(port)
-	if l == nil || p.poolOf(*l) == nil {
-		return nil
-	}
-
-	members := map[netip.Addr]openstack.Member{}
-	for _, m := range p.poolOf(*l).Members {
-		members[m.Address] = m
-	}
-	return members
-}
-
-// nodesWhere copies nothing if all Nodes pass, as they mostly do.
-func nodesWhere(nodes []spec.Node, test func(spec.Node) bool) []spec.Node {
-	if !slices.ContainsFunc(nodes, func(node spec.Node) bool { return !test(node) }) {
-		return nodes
-	}
-
-	var passed []spec.Node
-	for _, node := range nodes {
-		if test(node) {
-			passed = append(passed, node)
-		}
-	}
-	return passed
-}
-
 // preferNodes returns the Nodes that pass a test, or all if none does.
-func preferNodes(nodes []spec.Node, test func(spec.Node) bool) []spec.Node {
+func preferNodes(nodes []model.Node, test func(model.Node) bool) []model.Node {
 	if passed := nodesWhere(nodes, test); len(passed) > 0 {
 		return passed
 	}
 	return nodes
-}
-
-// noteEndpoints tells of the ports on which only the endpoints can keep traffic off the Nodes without a pod.
-func (p *planner) noteEndpoints() {
-	i := slices.IndexFunc(p.Ports, func(port spec.Port) bool { return !p.features.monitorFindsPods(port.Transport) })
-	switch {
-	case !p.Local || i < 0:
-	case p.EndpointsErr != nil:
-		p.notice(reasonEndpointsUnknown, "Port %s loses the traffic that reaches a Node without a pod: no health monitor can tell those, and %v. "+
-			"Let the controller list and watch endpointslices of the API group discovery.k8s.io, or set externalTrafficPolicy to Cluster",
-			label(p.Ports[i]), p.EndpointsErr)
-	case p.cautious():
-		p.offer("send the traffic of port " + label(p.Ports[i]) + " only to the Nodes with a ready pod")
-	}
 }

@@ -1,275 +1,305 @@
 package lb
 
 import (
-	"context"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
+	"slices"
+	"strconv"
+	"time"
 
 	"cleat/internal/inventory"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
 const sourceIP = "SOURCE_IP"
 
-func (p *planner) newPool(port spec.Port) openstack.NewPool {
-	pool := openstack.NewPool{Name: p.ChildName("pool", port), Protocol: port.PoolProtocol, Method: p.Method}
-	if p.features.ovn && p.Method == "ROUND_ROBIN" && !p.Given[spec.MethodAnnotation] {
-		pool.Method = "SOURCE_IP_PORT" // the only one that every ovn release has
+// poolPlanner plans the owner's pools, and orders the changes to their members and monitors.
+type poolPlanner struct {
+	snap     *snapshot
+	plan     *Plan
+	holds    *holds
+	probes   *probePlanner
+	members  *memberPlanner
+	monitors *monitorPlanner
+
+	// standalone holds, by key, the pools that convergeStandalone has made ready for the listeners.
+	standalone map[string]readyPool
+}
+
+// readyPool is a pool that a listener can be turned to.
+type readyPool struct {
+	ref ref
+	// filledBy is the last operation that gives a standalone pool its members. It is nil if none is needed.
+	filledBy *Operation
+}
+
+// neededBy keeps an operation from running unless the pool has its members.
+func (r readyPool) neededBy(op *Operation) {
+	if r.filledBy != nil {
+		op.Needs = append(op.Needs, r.filledBy)
 	}
-	if p.Affinity {
+}
+
+// newPool returns the request that creates an empty pool.
+func newPool(snap *snapshot, want *wantedPool) openstack.NewPool {
+	pool := openstack.NewPool{Name: want.name, Protocol: want.Protocol, Method: want.Algorithm}
+	if pool.Method == "" {
+		pool.Method = "ROUND_ROBIN"
+		if snap.features.ovn {
+			pool.Method = "SOURCE_IP_PORT" // the only one that every release of the ovn provider has
+		}
+	}
+	if want.Affinity {
 		pool.Persistence = &openstack.Persistence{Type: sourceIP}
 	}
 	return pool
 }
 
-// addPool plans a listener's pool with its members and monitor.
-// The IDs behind the pointers are known only when the steps run.
-func (p *planner) addPool(port spec.Port, listenerID *string) {
-	p.addMonitor(port, p.createPool(port, listenerID), p.wantedMonitor(port), usual)
-}
-
-// createPool plans a pool with its members, for a listener or, if listenerID is nil, beside the listeners.
-func (p *planner) createPool(port spec.Port, listenerID *string) *string {
-	pool, id := p.newPool(port), new(string)
-	p.add(Step{Verb: verbCreate, Kind: kindPool, Name: label(port), Detail: pool.Protocol, chain: label(port), do: func(ctx context.Context, x *executor) (err error) {
-		if listenerID != nil {
-			pool.ListenerID = *listenerID
-		} else {
-			pool.LoadBalancerID = x.loadBalancer.ID
-		}
-		*id, err = x.cloud.CreatePool(ctx, pool)
-		return x.settled(ctx, err)
-	}})
-	p.planMembers(port, id, nil, p.monitorPortFor(p.wantedMonitor(port)))
-	return id
-}
-
-func (p *planner) removePool(chain, name, id string) {
-	edit := p.editOf(id)
-	edit.setMembers(p.index().pools[id].Members, nil)
-	edit.losesMonitor = true
-
-	p.add(Step{Verb: verbDelete, Kind: kindPool, Name: name, Detail: id, chain: chain, dropsMembers: true, do: func(ctx context.Context, x *executor) error {
-		defer x.loadBalancers.Forget(id)
-		return x.settled(ctx, x.cloud.DeletePool(ctx, id), id)
-	}})
-}
-
-// planSparePools deletes the Service's pools that no listener uses: an interrupted replacement leaves one,
-// and so does deleting a listener by hand.
-func (p *planner) planSparePools() {
-	if p.tree == nil || !p.joined {
-		return
-	}
-	for _, pool := range p.tree.Pools {
-		if len(pool.Listeners) == 0 && p.ownsName(p.Spec, "pool", pool.Name) && !pool.Status.Pending() {
-			p.removePool(pool.ID, pool.Name, pool.ID)
+// convergeStandalone plans the pools that are not dedicated. One that cannot stay gets a successor beside it, and is
+// removed as spare in a later round, once no listener uses it.
+func (p *poolPlanner) convergeStandalone() {
+	p.standalone = map[string]readyPool{}
+	for _, want := range p.snap.wanted.pools {
+		if !want.Dedicated {
+			p.standalone[want.Key] = p.readyStandalone(want)
 		}
 	}
 }
 
-func (p *planner) planPool(port spec.Port, l openstack.Listener, pool *inventory.PoolTree, holdAffinity bool) {
-	switch {
-	case pool == nil:
-		p.addPool(port, &l.ID)
-	case pool.Protocol != port.PoolProtocol || p.mustRebuild(kindPool, pool.OctaviaMeta):
-		p.replacePool(port, l, pool)
-	default:
-		p.updatePool(port, pool, holdAffinity)
-		p.planBackEnds(port, pool)
+func (p *poolPlanner) readyStandalone(want *wantedPool) readyPool {
+	have := p.snap.children.poolsByKey[want.Key]
+	if busy := busyChild(p.snap, nil, have); busy != nil { // its listeners are passed over for the same reason
+		passOver(p.snap, p.plan, *busy)
+		return readyPool{ref: existing(have.ID)}
 	}
+
+	stays := p.mayStay(want, have)
+	if stays {
+		affinityHeld := p.holdAffinity(want, have)
+		p.update(want, have, affinityHeld)
+		return readyPool{ref: existing(have.ID), filledBy: p.lastToFill(want)}
+	}
+
+	pool := p.create(want, ref{})
+	p.monitors.add(want, pool, deferrable) // after the listeners: ovn's monitor watches the ports that a pool has by then
+	return readyPool{ref: pool.ref, filledBy: p.lastToFill(want)}
 }
 
-// replacePool fills the new pool before the listener turns to it, where the provider allows a pool without one.
-func (p *planner) replacePool(port spec.Port, l openstack.Listener, old *inventory.PoolTree) {
-	if p.settings.SerialAPICalls {
-		p.removePool(label(port), label(port), old.ID)
-		p.addPool(port, &l.ID)
-		return
+// lastToFill returns the last operation that creates a standalone pool or writes its members, or nil if there is none.
+func (p *poolPlanner) lastToFill(want *wantedPool) *Operation {
+	for _, op := range slices.Backward(p.plan.Operations) {
+		if op.sequence == want.sequence() && op.urgency == usual {
+			return op
+		}
 	}
-	p.swapPool(port, old, func(poolID *string) { p.turnListener(port, &l.ID, poolID) })
+	return nil
 }
 
-// swapPool fills a new pool, has turn plan the steps that give it the port, and then removes the old one, which may be nil.
-func (p *planner) swapPool(port spec.Port, old *inventory.PoolTree, turn func(poolID *string)) {
-	id := p.createPool(port, nil)
-	if !p.features.ovn {
-		p.addMonitor(port, id, p.wantedMonitor(port), usual)
-	}
-
-	turn(id)
-	if old != nil && len(old.Listeners) <= 1 {
-		p.removePool(label(port), label(port), old.ID)
-	}
-
-	if p.features.ovn { // its monitor watches the port that the pool had when the monitor was made
-		p.addMonitor(port, id, p.wantedMonitor(port), usual)
-	}
-}
-
-// namePool gives a pool, which may be nil, a name that shows whose it is once its listener is gone.
-func (p *planner) namePool(port spec.Port, pool *inventory.PoolTree) {
-	if pool == nil || len(pool.Listeners) > 1 || p.ownsName(p.Spec, "pool", pool.Name) {
-		return
-	}
-
-	change := openstack.PoolChange{Name: new(p.ChildName("pool", port)), Enabled: pool.Enabled}
-	p.add(Step{Verb: verbUpdate, Kind: kindPool, Name: label(port), Detail: "name", chain: label(port), do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.UpdatePool(ctx, pool.ID, change))
-	}})
-}
-
-// affinityDiffers leaves other kinds of persistence, which only a person can have set, alone unless affinity is asked for.
-func (p *planner) affinityDiffers(pool *inventory.PoolTree) bool {
-	return p.Affinity != (pool.Persistence != nil && pool.Persistence.Type == sourceIP)
-}
-
-func (p *planner) updatePool(port spec.Port, have *inventory.PoolTree, holdAffinity bool) {
-	want := p.newPool(port)
-	change := openstack.PoolChange{Enabled: have.Enabled}
-	var details []string
-	var reason string
-	if name := p.renamed("pool", have.Name); name != have.Name {
-		change.Name, details = &name, append(details, "name")
-	}
-	if want.Method != have.Method {
-		change.Method, details, reason = &want.Method, append(details, "algorithm "+want.Method), reasonMethodUnknown
-	}
-	if p.affinityDiffers(have) && !holdAffinity {
-		change.Persistence, details = &want.Persistence, append(details, "session affinity")
-	}
-	if len(details) == 0 {
-		return
-	}
-	p.add(Step{Verb: verbUpdate, Kind: kindPool, Name: label(port), Detail: strings.Join(details, ", "), chain: have.ID, reason: reason, do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.UpdatePool(ctx, have.ID, change))
-	}})
-}
-
-// planBackEnds orders the changes so that no monitor ever probes a port that cannot answer it.
-func (p *planner) planBackEnds(port spec.Port, pool *inventory.PoolTree) {
-	want, have := p.wantedMonitor(port), pool.Monitor
-	monitorPort := p.monitorPortFor(want)
-	switch {
-	case have == nil:
-	case want == nil && p.madeByHand(have):
-		monitorPort = p.monitorPortInUse(pool)
-	case want == nil || want.Type != have.Type || p.mustRebuild(kindMonitor, have.OctaviaMeta):
-		p.removeMonitor(port, pool)
-		have = nil
-	default:
-		p.updateMonitor(port, want.MonitorSettings, pool)
-	}
-	p.planMembers(port, &pool.ID, pool.Members, monitorPort)
+// convergeDedicated plans the pool of a listener that stays.
+func (p *poolPlanner) convergeDedicated(want *wantedPool, listener openstack.Listener, affinityHeld bool) {
+	have := p.snap.children.poolOf(listener)
 	if have == nil {
-		p.addMonitor(port, &pool.ID, want, deferrable)
+		p.addUnder(want, existing(listener.ID))
+		return
 	}
-}
 
-// madeByHand cannot tell for a monitor without a name on an adopted load balancer, as old controllers gave none.
-func (p *planner) madeByHand(m *openstack.Monitor) bool {
-	if m.Name == "" && p.adopted {
-		return p.hold("monitor", "", "remove the health monitor "+m.ID+", which the Service does not ask for")
-	}
-	return !strings.HasPrefix(m.Name, "monitor_")
-}
-
-// followNodes keeps a pool serving that is otherwise left as it is. Its monitor must not probe a released port.
-func (p *planner) followNodes(port spec.Port, pool *inventory.PoolTree) {
-	monitorPort := p.monitorPortInUse(pool)
-	if m := pool.Monitor; m != nil && m.Type == spec.HTTP && monitorPort != 0 && strings.HasPrefix(m.Name, "monitor_") {
-		if monitorPort = p.HealthCheckPort; monitorPort == 0 {
-			p.removeMonitor(port, pool)
-		}
-	}
-	p.planMembers(port, &pool.ID, pool.Members, monitorPort)
-}
-
-func (p *planner) removeMonitor(port spec.Port, pool *inventory.PoolTree) {
-	m := pool.Monitor
-	p.editOf(pool.ID).losesMonitor = true
-	p.add(Step{Verb: verbDelete, Kind: kindMonitor, Name: label(port), Detail: m.Type, chain: label(port), urgency: urgent, do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.DeleteMonitor(ctx, m.ID), m.ID)
-	}})
-}
-
-func (p *planner) monitored() bool { return p.Monitor.Enabled || p.Monitor.Advised && !p.cautious() }
-
-// wantedMonitor returns a port's health monitor, or nil.
-func (p *planner) wantedMonitor(port spec.Port) *openstack.NewMonitor {
-	if !p.features.monitors(port.Transport) {
-		return nil
-	}
-	if !p.monitored() {
-		if p.Monitor.Advised {
-			p.offer("add a health monitor, which keeps traffic off the Nodes without a pod")
-		}
-		return nil
-	}
-	m := &openstack.NewMonitor{Name: p.ChildName("monitor", port), Type: string(port.Transport), MonitorSettings: openstack.MonitorSettings{
-		Delay: p.Monitor.Delay, Timeout: p.Monitor.Timeout, MaxRetries: p.Monitor.MaxRetries, MaxRetriesDown: p.Monitor.MaxRetriesDown,
-	}}
+	stays := p.mayStay(want, have)
 	switch {
-	case p.HealthCheckPort > 0 && p.features.httpMonitor(port.Transport):
-		m.Type, m.HTTPMethod, m.URLPath, m.ExpectedCodes = spec.HTTP, "GET", "/healthz", "200"
-	case port.Transport == corev1.ProtocolUDP:
-		m.Type = "UDP-CONNECT"
+	case stays:
+		p.update(want, have, affinityHeld)
+	case p.snap.settings.SerialAPICalls: // such a provider has no pool without a listener
+		p.remove(want.sequence(), want.Key, have)
+		p.addUnder(want, existing(listener.ID))
+	default:
+		p.swap(want, have, func(pool readyPool) {
+			p.plan.add(want.sequence(), setDefaultPool{listener: existing(listener.ID), port: portOf(listener), pool: pool.ref})
+		})
 	}
-	return m
 }
 
-// monitorPortFor returns the members' monitor port; zero has the monitor probe the node port.
-func (p *planner) monitorPortFor(m *openstack.NewMonitor) int {
-	if m == nil || m.Type != spec.HTTP {
-		return 0
+// mayStay reports whether an existing pool, which may be nil, can be made to match by updates alone.
+func (p *poolPlanner) mayStay(want *wantedPool, have *inventory.PoolTree) bool {
+	if have == nil || have.Protocol != want.Protocol {
+		return false
 	}
-	return p.HealthCheckPort
+	rebuild := p.holds.mayRebuild(kindPool, have.OctaviaMeta)
+	return !rebuild
 }
 
-// monitorPortInUse is for a pool whose monitor is not touched.
-func (p *planner) monitorPortInUse(pool *inventory.PoolTree) int {
-	if len(pool.Members) > 0 {
-		return pool.Members[0].MonitorPort
-	}
-	if pool.Monitor != nil && pool.Monitor.Type == spec.HTTP {
-		return p.HealthCheckPort
-	}
-	return 0
+// addUnder plans the default pool of a listener that has none, with its members and monitor.
+func (p *poolPlanner) addUnder(want *wantedPool, listener ref) {
+	pool := p.create(want, listener)
+	p.monitors.add(want, pool, usual)
 }
 
-func (p *planner) addMonitor(port spec.Port, poolID *string, m *openstack.NewMonitor, when urgency) {
-	if m == nil {
+// create plans a pool with its members. If listener is the zero value, the pool stands beside the listeners.
+func (p *poolPlanner) create(want *wantedPool, listener ref) poolRef {
+	op := p.plan.add(want.sequence(), createPool{key: want.Key, request: newPool(p.snap, want), listener: listener})
+	pool := poolRef{ref: createdBy(op), key: want.Key}
+
+	p.members.converge(want, pool, nil, monitorPortFor(p.snap, newMonitor(p.snap, want)))
+	return pool
+}
+
+// swap replaces a dedicated pool without a gap. It fills a new pool, has turnListener plan the operations that give it
+// the port, and then removes the old pool, which may be nil.
+func (p *poolPlanner) swap(want *wantedPool, old *inventory.PoolTree, turnListener func(readyPool)) {
+	pool := p.create(want, ref{})
+
+	// The ovn provider's monitor watches only the port that the pool had when the monitor was made.
+	monitorComesLast := p.snap.features.ovn
+	if !monitorComesLast {
+		p.monitors.add(want, pool, usual)
+	}
+
+	turnListener(readyPool{ref: pool.ref})
+	if old != nil && p.goesWithListener(old) {
+		p.remove(want.sequence(), want.Key, old)
+	}
+
+	if monitorComesLast {
+		p.monitors.add(want, pool, usual)
+	}
+}
+
+// giveOwnName gives a pool, which may be nil, a name that shows whose it is while it has no listener.
+func (p *poolPlanner) giveOwnName(want *wantedPool, have *inventory.PoolTree) {
+	if have == nil || !p.goesWithListener(have) || p.snap.relation.OwnsName(owner.Pool, have.Name) {
 		return
 	}
-	p.add(Step{Verb: verbCreate, Kind: kindMonitor, Name: label(port), Detail: m.Type, chain: label(port), urgency: when, do: func(ctx context.Context, x *executor) error {
-		m.PoolID = *poolID
-		return x.settled(ctx, x.cloud.CreateMonitor(ctx, *m))
-	}})
+	change := openstack.PoolChange{Name: &want.name, Enabled: have.Enabled}
+	p.plan.add(want.sequence(), updatePool{id: have.ID, key: want.Key, change: change})
 }
 
-// updateMonitor owns the timing. The HTTP request is set at creation only, so that a change made by hand stays.
-func (p *planner) updateMonitor(port spec.Port, want openstack.MonitorSettings, pool *inventory.PoolTree) {
-	have := pool.Monitor
-	timing := func(s openstack.MonitorSettings) openstack.MonitorSettings {
-		s.HTTPMethod, s.URLPath, s.ExpectedCodes = "", "", ""
-		return s
-	}
-	name := p.renamed("monitor", have.Name)
-	if timing(want) == timing(have.MonitorSettings) && name == have.Name {
-		return
-	}
-	p.add(Step{Verb: verbUpdate, Kind: kindMonitor, Name: label(port), chain: have.ID, do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.UpdateMonitor(ctx, have.ID, name, timing(want)))
-	}})
+// affinityDiffers passes over the other kinds of persistence, which only a person can have set, unless the model asks
+// for affinity.
+func affinityDiffers(want *wantedPool, have *inventory.PoolTree) bool {
+	hasAffinity := have.Persistence != nil && have.Persistence.Type == sourceIP
+	return want.Affinity != hasAffinity
+}
 
-	if !p.features.ovn {
+// holdAffinity reports whether a takeover holds back a change of affinity on a pool, which may be nil.
+func (p *poolPlanner) holdAffinity(want *wantedPool, have *inventory.PoolTree) bool {
+	if have == nil || !affinityDiffers(want, have) {
+		return false
+	}
+	return p.holds.hold("affinity", strconv.FormatBool(want.Affinity), "apply spec.sessionAffinity to the existing pools")
+}
+
+// update plans a pool that stays: its own fields, its members and its monitor. The order sees to it that no monitor
+// ever probes a port that cannot answer it.
+func (p *poolPlanner) update(want *wantedPool, have *inventory.PoolTree, affinityHeld bool) {
+	p.updateFields(want, have, affinityHeld)
+
+	pool := poolRef{ref: existing(have.ID), key: want.Key}
+	monitorPort, monitorStays := p.monitors.keepOrRemove(want, have)
+	p.members.converge(want, pool, have.Members, monitorPort)
+	if !monitorStays {
+		p.monitors.add(want, pool, deferrable)
+	}
+}
+
+func (p *poolPlanner) updateFields(want *wantedPool, have *inventory.PoolTree, affinityHeld bool) {
+	request := newPool(p.snap, want)
+	var change openstack.PoolChange
+	if name := p.snap.relation.CurrentName(owner.Pool, have.Name); name != have.Name {
+		change.Name = &name
+	}
+	if request.Method != have.Method {
+		change.Method = &request.Method
+	}
+	if affinityDiffers(want, have) && !affinityHeld {
+		change.Persistence = &request.Persistence
+	}
+	if change == (openstack.PoolChange{}) {
 		return
 	}
-	// The ovn provider leaves the listener pending after that, until it is written to.
-	id := p.holderOf(port).ID
-	p.add(Step{Verb: verbUpdate, Kind: kindListener, Name: label(port), Detail: "end its pending status", chain: have.ID, do: func(ctx context.Context, x *executor) error {
-		return x.settled(ctx, x.cloud.UpdateListener(ctx, id, openstack.ListenerChange{}))
-	}})
+
+	change.Enabled = have.Enabled
+	p.plan.add(sequenceOf(have.ID), updatePool{id: have.ID, key: want.Key, change: change})
+}
+
+// followMembersOfAll is followMembers for each of the owner's pools that takes writes.
+func (p *poolPlanner) followMembersOfAll() {
+	for _, want := range p.snap.wanted.pools {
+		have := p.snap.children.poolsByKey[want.Key]
+		if have == nil {
+			continue
+		}
+
+		var listener *openstack.Listener
+		if want.Dedicated {
+			listener = p.snap.children.ownByPort[want.listener.Port()]
+		}
+		if busy := busyChild(p.snap, listener, have); busy != nil {
+			passOver(p.snap, p.plan, *busy)
+			continue
+		}
+		p.followMembers(want, have)
+	}
+}
+
+// followMembers keeps a pool serving that is otherwise left as it is: its members follow the Nodes and the node port.
+func (p *poolPlanner) followMembers(want *wantedPool, have *inventory.PoolTree) {
+	monitorPort := p.monitors.followHealthCheckPort(want, have)
+	p.members.converge(want, poolRef{ref: existing(have.ID), key: want.Key}, have.Members, monitorPort)
+}
+
+// goesWithListener reports whether nothing but one listener needs a pool.
+func (p *poolPlanner) goesWithListener(pool *inventory.PoolTree) bool {
+	return len(pool.Listeners) <= 1 && !p.snap.children.standalone[pool.ID]
+}
+
+// removeSpare deletes the owner's pools that nothing uses or asks for. An interrupted replacement leaves one, and so
+// does deleting a listener by hand.
+func (p *poolPlanner) removeSpare() {
+	if !p.snap.exists() {
+		return
+	}
+	for i, pool := range p.snap.children.tree.Pools {
+		unused := len(pool.Listeners) == 0 && !p.snap.children.standalone[pool.ID]
+		if unused && p.isRemovableByName(pool) {
+			p.remove(sequenceOf(pool.ID), pool.Name, &p.snap.children.tree.Pools[i])
+		}
+	}
+}
+
+// isRemovableByName reports whether a pool's name shows that it is the owner's, and Octavia would take its deletion.
+func (p *poolPlanner) isRemovableByName(pool inventory.PoolTree) bool {
+	relation := p.snap.relation
+	return relation.Joined && relation.OwnsName(owner.Pool, pool.Name) && !pool.Status.Pending()
+}
+
+// remove deletes a pool with its members and monitor. label names it to people.
+func (p *poolPlanner) remove(in sequence, label string, pool *inventory.PoolTree) {
+	p.probes.noteMembers(pool.ID, pool.Members, nil)
+	p.probes.noteMonitorRemoved(pool.ID)
+	p.plan.add(in, deletePool{id: pool.ID, label: label})
+}
+
+// busyChild returns the pool or the listener if it refuses writes although its load balancer is ACTIVE, or else nil.
+// Either may be nil.
+func busyChild(snap *snapshot, listener *openstack.Listener, pool *inventory.PoolTree) *child {
+	var candidates []child
+	if pool != nil {
+		candidates = append(candidates, child{kind: kindPool, meta: pool.OctaviaMeta})
+	}
+	if listener != nil {
+		candidates = append(candidates, child{kind: kindListener, meta: listener.OctaviaMeta})
+	}
+
+	for _, c := range candidates {
+		if c.isBusy(snap.loadBalancer.Provider) {
+			return &c
+		}
+	}
+	return nil
+}
+
+// passOver reports a busy child, and asks for another pass. The longer it has been busy, the later that comes.
+func passOver(snap *snapshot, plan *Plan, busy child) {
+	plan.childPending = true
+	plan.fail(stillPending(busy.kind, busy.meta, snap.now))
+
+	busyFor := snap.now.Sub(busy.meta.ChangedAt())
+	plan.recheckIn(min(max(busyFor/4, 2*time.Second), 30*time.Second))
 }

@@ -1,195 +1,176 @@
 package lb
 
 import (
-	"context"
-	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"cleat/internal/inventory"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
 	"cleat/internal/openstack"
 )
 
-// The ovn provider keeps one probe entry for each address and protocol of a load balancer, however many members have
-// that address. It drops the entry with any of them, and a monitored member without one gets no traffic, for good.
-// So a changed node port, a removed port or a Service that leaves would cut off the members that stay.
-// This file takes their monitors away during such a removal. Making them again restores the entries.
+// probePlanner keeps the removal of some members from cutting off others, with the ovn provider.
+//
+// That provider keeps one probe entry for each address and protocol of a load balancer, however many members have the
+// address. It drops the entry with any of them, and a monitored member without an entry gets no traffic, for good. So
+// a changed node port, a removed port or an owner that leaves would cut off the members that stay.
+//
+// Their monitors are therefore paused: deleted before such a removal, and made again after it, which restores the
+// entries.
+type probePlanner struct {
+	snap *snapshot
+	plan *Plan
+	// edits holds what the other planners do to each existing pool, by its ID.
+	edits map[string]*poolEdit
+}
 
-// poolEdit is what a plan does to an existing pool.
 type poolEdit struct {
-	// dropped and remaining are the addresses of the members that go, and of those that it has afterwards.
-	dropped, remaining []netip.Addr
-	// hasMembers tells that remaining is filled in, and losesMonitor that the plan deletes the monitor.
-	hasMembers, losesMonitor bool
+	// dropped are the addresses of the members that go.
+	dropped []netip.Addr
+	// remaining are those that the pool has afterwards. They are known only if membersPlanned is set.
+	remaining      []netip.Addr
+	membersPlanned bool
+	losesMonitor   bool
 }
 
-func (p *planner) editOf(poolID string) *poolEdit {
-	if p.poolEdits == nil {
-		p.poolEdits = map[string]*poolEdit{}
+func (p *probePlanner) editOf(poolID string) *poolEdit {
+	if p.edits[poolID] == nil {
+		p.edits[poolID] = &poolEdit{}
 	}
-	if p.poolEdits[poolID] == nil {
-		p.poolEdits[poolID] = &poolEdit{}
-	}
-	return p.poolEdits[poolID]
+	return p.edits[poolID]
 }
 
-func (e *poolEdit) setMembers(dropped []openstack.Member, remaining []openstack.NewMember) {
-	e.hasMembers, e.remaining = true, nil
-	for _, m := range dropped {
-		e.dropped = append(e.dropped, m.Address)
-	}
+func (p *probePlanner) noteMembers(poolID string, dropped []openstack.Member, remaining []openstack.NewMember) {
+	edit := p.editOf(poolID)
+	edit.dropped = append(edit.dropped, addressesOf(dropped)...)
+	edit.membersPlanned = true
+	edit.remaining = nil
 	for _, m := range remaining {
-		e.remaining = append(e.remaining, m.Address)
+		edit.remaining = append(edit.remaining, m.Address)
 	}
 }
 
-// protectProbes must run when all steps are planned. It has monitors start only after the last member has gone.
-func (p *planner) protectProbes() {
-	first := slices.IndexFunc(p.Steps, func(step Step) bool { return step.dropsMembers })
-	if p.loadBalancer.Provider != providerOVN || first < 0 {
+func (p *probePlanner) noteMonitorRemoved(poolID string) { p.editOf(poolID).losesMonitor = true }
+
+// protect must run when all operations are planned. It pauses the monitors at risk before the first operation that
+// drops members, and starts these and all new monitors only after the last.
+func (p *probePlanner) protect() {
+	ops := p.plan.Operations
+	first := slices.IndexFunc(ops, (*Operation).dropsMembers)
+	if p.snap.loadBalancer.Provider != providerOVN || first < 0 {
 		return
 	}
-	end := len(p.Steps)
-	for !p.Steps[end-1].dropsMembers {
+	end := len(ops)
+	for !ops[end-1].dropsMembers() {
 		end--
 	}
-	closes := slices.ContainsFunc(p.Steps, func(step Step) bool { return step.dropsMembers && step.closes })
 
-	var pauses, resumes []Step
-	paused := map[string]bool{}
-	for _, pool := range p.poolsThatLoseProbes() {
-		pause, resume := pauseMonitor(pool, closes)
-		pauses, resumes = append(pauses, pause), append(resumes, resume)
-		paused[pool.Monitor.ID] = true
+	// If members are dropped in order to close a port, the pauses must run whenever that does.
+	closes := slices.ContainsFunc(ops, func(op *Operation) bool { return op.dropsMembers() && op.closes })
+	var pauses, resumes []*Operation
+	pausedSequences := map[sequence]bool{}
+	for _, pool := range p.poolsAtRisk() {
+		pause, resume := pauseAndResume(pool, closes)
+		pauses = append(pauses, pause)
+		resumes = append(resumes, resume)
+		pausedSequences[sequenceOf(pool.Monitor.ID)] = true
 	}
 
-	var steps, starts []Step
-	for i, step := range p.Steps {
-		if i == first {
-			steps = append(steps, pauses...)
-		}
-		switch {
-		case paused[step.chain]: // an update of the monitor, which the next round applies to the new one
-		case i < end && step.Kind == kindMonitor && step.Verb == verbCreate:
-			starts = append(starts, step)
-		default:
-			steps = append(steps, step)
-		}
-		if i == end-1 {
-			steps = slices.Concat(steps, resumes, starts)
-		}
-	}
-	p.Steps = steps
+	before, earlyMonitors := splitOffNewMonitors(ops[:first])
+	during, laterMonitors := splitOffNewMonitors(ops[first:end])
+	ordered := slices.Concat(before, pauses, during, resumes, earlyMonitors, laterMonitors, ops[end:])
+
+	// An update of a paused monitor would name one that is gone. The next round applies it to the new one.
+	p.plan.Operations = slices.DeleteFunc(ordered, func(op *Operation) bool { return pausedSequences[op.sequence] })
 }
 
-// poolsThatLoseProbes returns the monitored pools, of any Service, that go on using an address which the plan drops.
-func (p *planner) poolsThatLoseProbes() []inventory.PoolTree {
-	type entry struct {
-		protocol string
-		address  netip.Addr
-	}
-	dropped := map[entry]bool{}
-	for _, pool := range p.tree.Pools {
-		for _, address := range p.editOf(pool.ID).dropped {
-			dropped[entry{pool.Protocol, address}] = true
+func splitOffNewMonitors(ops []*Operation) (others, newMonitors []*Operation) {
+	for _, op := range ops {
+		if _, isNewMonitor := op.action.(createMonitor); isNewMonitor {
+			newMonitors = append(newMonitors, op)
+		} else {
+			others = append(others, op)
 		}
 	}
-
-	var pools []inventory.PoolTree
-	for _, pool := range p.tree.Pools {
-		keepsMonitor := pool.Monitor != nil && !p.editOf(pool.ID).losesMonitor && pool.Status == openstack.ProvisioningActive
-		isDropped := func(address netip.Addr) bool { return dropped[entry{pool.Protocol, address}] }
-		if keepsMonitor && slices.ContainsFunc(p.remainingAddresses(pool), isDropped) {
-			pools = append(pools, pool)
-		}
-	}
-	return pools
+	return others, newMonitors
 }
 
-// remainingAddresses expects of a pool that this plan leaves alone that it will lose the Nodes that are leaving.
-// That is not certain beside a Local Service, which keeps a leaving Node that has its only pods.
-func (p *planner) remainingAddresses(pool inventory.PoolTree) []netip.Addr {
-	if edit := p.editOf(pool.ID); edit.hasMembers {
-		return edit.remaining
+// pauseAndResume returns the two operations for a pool's monitor. The second needs nothing, so that it is tried
+// whatever has failed in between.
+func pauseAndResume(pool inventory.PoolTree, closes bool) (pause, resume *Operation) {
+	id := pool.Monitor.ID
+	pause = &Operation{
+		action:   pauseMonitor{poolID: pool.ID, monitor: *pool.Monitor},
+		sequence: sequenceOf("the pause of " + id),
+		closes:   closes,
 	}
-
-	dropsLeaving := !p.hasLocalUser()
-	stays := map[netip.Addr]bool{}
-	for _, node := range p.nodes {
-		leaves := node.Leaving && dropsLeaving
-		for _, address := range node.Addresses {
-			stays[address] = !leaves && !node.ShutOff
-		}
-	}
-
-	var addresses []netip.Addr
-	for _, m := range pool.Members {
-		if stays[m.Address] {
-			addresses = append(addresses, m.Address)
-		}
-	}
-	return addresses
-}
-
-// hasLocalUser reports whether a Service on the load balancer has externalTrafficPolicy Local.
-func (p *planner) hasLocalUser() bool {
-	return slices.ContainsFunc(p.services(), func(service *corev1.Service) bool {
-		return spec.IsLocal(service) && strings.EqualFold(service.Annotations[spec.IDAnnotation], p.loadBalancer.ID)
-	})
-}
-
-// pauseMonitor returns the steps that delete a pool's monitor, and that make it again as it was.
-// The second is tried whatever has failed in between.
-func pauseMonitor(pool inventory.PoolTree, closes bool) (pause, resume Step) {
-	m, awaited := pool.Monitor, false
-	pause = Step{
-		Verb: verbDelete, Kind: kindMonitor, Name: m.ID, Detail: "while members are removed",
-		chain: "pause of " + m.ID, closes: closes, pausesMonitor: true,
-	}
-	pause.do = func(ctx context.Context, x *executor) error {
-		if err := x.cloud.DeleteMonitor(ctx, m.ID); err != nil {
-			return err
-		}
-		x.paused = append(x.paused, pool)
-		err := x.settled(ctx, nil, m.ID)
-		awaited = err == nil
-		return err
-	}
-
-	again := openstack.NewMonitor{MonitorSettings: m.MonitorSettings, PoolID: pool.ID, Name: m.Name, Type: m.Type, Tags: m.Tags, Enabled: m.Enabled}
-	resume = Step{
-		Verb: verbCreate, Kind: kindMonitor, Name: "of pool " + pool.ID, Detail: "in place of " + m.ID,
-		chain: "resume of " + m.ID, closes: true,
-	}
-	resume.do = func(ctx context.Context, x *executor) error {
-		i := slices.IndexFunc(x.paused, func(paused inventory.PoolTree) bool { return paused.ID == pool.ID })
-		if i < 0 {
-			return nil
-		}
-		if !awaited {
-			_ = x.settled(ctx, nil, m.ID) // the create may succeed even if reads still fail
-		}
-		if err := x.cloud.CreateMonitor(ctx, again); err != nil {
-			return err
-		}
-		x.paused = slices.Delete(x.paused, i, i+1)
-		return x.settled(ctx, nil)
+	resume = &Operation{
+		action:   resumeMonitor{poolID: pool.ID, monitorID: id},
+		sequence: sequenceOf("the resumption of " + id),
+		closes:   true,
 	}
 	return pause, resume
 }
 
-// lostMonitors describes the monitors that were paused and not made again. No later pass knows of a hand-made one.
-func (x *executor) lostMonitors() []error {
-	var errs []error
-	for _, pool := range x.paused {
-		m := pool.Monitor
-		errs = append(errs, fmt.Errorf("health monitor %s (name %q, type %s, delay %d, timeout %d, max retries %d) of pool %s "+
-			"was deleted and could not be made again: if it was made by hand, create it again",
-			m.ID, m.Name, m.Type, m.Delay, m.Timeout, m.MaxRetries, pool.ID))
+// poolsAtRisk returns the monitored pools, of any owner, that go on using an address which the plan drops somewhere.
+func (p *probePlanner) poolsAtRisk() []inventory.PoolTree {
+	type probeEntry struct {
+		protocol string
+		address  netip.Addr
 	}
-	return errs
+	pools := p.snap.children.tree.Pools
+
+	dropped := map[probeEntry]bool{}
+	for _, pool := range pools {
+		for _, address := range p.editOf(pool.ID).dropped {
+			dropped[probeEntry{protocol: pool.Protocol, address: address}] = true
+		}
+	}
+
+	var atRisk []inventory.PoolTree
+	leaving := p.addressesThatLeave()
+	for _, pool := range pools {
+		keepsMonitor := pool.Monitor != nil && !p.editOf(pool.ID).losesMonitor
+		if !keepsMonitor || pool.Status != openstack.ProvisioningActive {
+			continue
+		}
+		losesEntry := func(address netip.Addr) bool { return dropped[probeEntry{protocol: pool.Protocol, address: address}] }
+		if slices.ContainsFunc(p.remainingAddresses(pool, leaving), losesEntry) {
+			atRisk = append(atRisk, pool)
+		}
+	}
+	return atRisk
+}
+
+// remainingAddresses returns those that a pool goes on using. Of a pool that this plan leaves alone, it expects that
+// its own owner's pass will remove the members of the Nodes that leave or are gone.
+func (p *probePlanner) remainingAddresses(pool inventory.PoolTree, leaving func(netip.Addr) bool) []netip.Addr {
+	if edit := p.editOf(pool.ID); edit.membersPlanned {
+		return edit.remaining
+	}
+	return slices.DeleteFunc(addressesOf(pool.Members), leaving)
+}
+
+// addressesThatLeave returns a test for the addresses that no pool of the load balancer is going to keep.
+func (p *probePlanner) addressesThatLeave() func(netip.Addr) bool {
+	// A Local Service keeps a leaving Node that has its only pods.
+	users := p.snap.directory.Find(model.Query{LoadBalancerID: p.snap.loadBalancer.ID})
+	leavingNodesMayStay := slices.ContainsFunc(users, func(user *model.LoadBalancer) bool { return user.Nodes.Local })
+
+	stays := map[netip.Addr]bool{}
+	for _, node := range p.snap.nodes.all {
+		leaves := node.Leaving && !leavingNodesMayStay
+		for _, address := range node.Addresses {
+			stays[address] = !leaves && !node.ShutOff
+		}
+	}
+	// Members that are no Nodes stay for as long as some model lists them.
+	for _, user := range append(users, p.snap.want) {
+		for _, pool := range user.Pools {
+			for _, m := range pool.Members {
+				stays[m.Address.Addr()] = true
+			}
+		}
+	}
+	return func(address netip.Addr) bool { return !stays[address] }
 }

@@ -1,165 +1,144 @@
 package lb
 
 import (
-	"context"
-	"fmt"
 	"slices"
-	"strings"
 
-	"cleat/internal/lb/spec"
+	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
-// newLeavePlan takes a Service off one load balancer, which goes too if nobody else needs it.
-// exists tells whether another Service of this cluster, given by its key, still wants one.
-func newLeavePlan(sit *situation, exists func(key string) bool) *Plan {
-	p := &planner{situation: sit}
-	p.LoadBalancerID = p.loadBalancer.ID
-	if !p.joined && p.otherCluster == "" {
-		return &p.Plan // the annotation alone gives no right to anything
+// planLeave takes an owner off one load balancer, which goes too if nobody else needs it.
+func planLeave(snap *snapshot) *Plan {
+	p := newPlanner(snap)
+	if !snap.relation.Joined && snap.relation.OtherCluster == "" {
+		return p.plan // an owner that has only named the load balancer has nothing on it
 	}
-	if err := p.ownershipRefusal(); err != nil {
-		p.Notices = location{refusal: err}.passedOver()
-		return &p.Plan
+	if err := snap.accessRefusal(); err != nil {
+		p.plan.Notices = leftAlone(snap.want, err)
+		return p.plan
 	}
 
-	p.planKeep(func(openstack.FloatingIP) bool { return true })
-	handMade := p.handMadeListener()
-	switch {
-	case p.isLastUser(exists) && handMade == nil:
-		p.planDelete()
-	case p.loadBalancer.Status == openstack.ProvisioningError:
-		p.notice(reasonLeftAlone, "Load balancer %s is shared and in ERROR, so this Service's listeners stay on it until its last Service goes", p.loadBalancer.ID)
-	default:
-		p.planLeave()
-	}
-	if handMade != nil && p.isLastUser(exists) {
-		p.notice(reasonLeftAlone, "Load balancer %s stays with its address, because its listener %s on port %d was not made for a Service: "+
-			"delete it yourself when that is no longer needed", p.loadBalancer.ID, handMade.ID, handMade.Port)
-	}
+	p.address.markWanted()
+	remover := &removalPlanner{snap: snap, plan: p.plan, listeners: p.listeners, pools: p.pools, address: p.address}
+	remover.leave()
 
-	for i := range p.Steps {
-		p.Steps[i].chain = "" // any failure must keep the tags, which find the rest again
+	// Each operation needs all before it, so that after any failure the tags are still there to find the rest.
+	for _, op := range p.plan.Operations {
+		op.sequence = prerequisite
 	}
-	if !p.deletesLoadBalancer() {
-		p.protectProbes()
+	if !p.plan.deletesLoadBalancer() {
+		p.probes.protect()
 	}
-	return &p.Plan
+	return p.plan.link()
 }
 
-// handMadeListener returns a listener that someone has added to the load balancer, or nil.
-func (p *planner) handMadeListener() *openstack.Listener {
-	for _, l := range p.tree.Listeners {
-		if isHandMade(l) && !p.ownsListener(p.Spec, l) {
-			return &l
+// planRemains removes what an owner has besides load balancers: detached addresses and security groups.
+func planRemains(snap *snapshot) *Plan {
+	p := newPlanner(snap)
+
+	// An address that is in use elsewhere may be that of the object from which this one was copied.
+	p.address.markWantedWhere(func(f openstack.FloatingIP) bool { return f.PortID == "" || snap.identity.HasUID(f) })
+	p.address.releaseSpares()
+	p.group.remove(snap.groups)
+	return p.plan.link()
+}
+
+// removalPlanner plans how an owner leaves a load balancer that it has a right to.
+type removalPlanner struct {
+	snap      *snapshot
+	plan      *Plan
+	listeners *listenerPlanner
+	pools     *poolPlanner
+	address   *addressPlanner
+}
+
+func (p *removalPlanner) leave() {
+	snap := p.snap
+	id, listeners := snap.loadBalancer.ID, snap.children.tree.Listeners
+	isLastUser := snap.relation.IsLastUser(listeners, snap.directory)
+	handMade := snap.relation.HandMadeListener(listeners)
+
+	switch {
+	case isLastUser && handMade == nil:
+		p.deleteLoadBalancer()
+	case snap.loadBalancer.Status == openstack.ProvisioningError:
+		p.plan.notice(reasonLeftAlone, "Load balancer %s is shared and in ERROR, so this %s's listeners stay on it "+
+			"until its last Service goes", id, snap.kind())
+	default:
+		p.removeOwnChildren()
+		p.address.markBeforeLeavingToGuests()
+		p.unclaim()
+	}
+
+	if isLastUser && handMade != nil {
+		p.plan.notice(reasonLeftAlone, "Load balancer %s stays with its address, because its listener %s on port %d "+
+			"was not made for a Service: delete it yourself when that is no longer needed", id, handMade.ID, handMade.Port)
+	}
+}
+
+func (p *removalPlanner) deleteLoadBalancer() {
+	b := p.snap.loadBalancer
+	p.address.giveUpWithLoadBalancer()
+
+	// In ERROR, Octavia refuses to delete the children one by one.
+	cascade := p.snap.settings.CascadeDelete || b.Status == openstack.ProvisioningError
+	if !cascade {
+		p.deleteAllChildren()
+	}
+	p.plan.add(prerequisite, deleteLoadBalancer{id: b.ID, cascade: cascade})
+}
+
+func (p *removalPlanner) deleteAllChildren() {
+	tree := p.snap.children.tree
+	for i, pool := range tree.Pools {
+		if pool.MonitorID != "" {
+			p.plan.add(prerequisite, deleteMonitor{id: pool.MonitorID, label: pool.MonitorID})
+		}
+		p.pools.remove(prerequisite, pool.Name, &tree.Pools[i])
+	}
+	for _, l := range tree.Listeners {
+		p.plan.add(prerequisite, deleteListener{listener: l})
+	}
+}
+
+// removeOwnChildren deletes the owner's listeners, and all its pools that no other owner's listener uses.
+func (p *removalPlanner) removeOwnChildren() {
+	children := p.snap.children
+	for _, l := range children.ownListeners {
+		p.listeners.remove(prerequisite, l, "the "+p.snap.kind()+" leaves")
+	}
+
+	for i := range children.tree.Pools {
+		pool := &children.tree.Pools[i]
+		wentWithListener := len(pool.Listeners) > 0 && p.pools.goesWithListener(pool)
+		if !wentWithListener && !p.servesOthers(pool) && p.pools.isRemovableByName(*pool) {
+			p.pools.remove(prerequisite, pool.Name, pool)
 		}
 	}
-	return nil
 }
 
-func (p *planner) isLastUser(exists func(key string) bool) bool {
-	claims := claimsOn(p.loadBalancer)
-	// A Service that left while the load balancer was in ERROR could not take its tag and listeners along.
-	departed := func(tag string) bool {
-		names, _ := spec.ParseName(tag)
-		return names.Cluster == p.cluster.Name && !exists(names.Key()) &&
-			slices.ContainsFunc(claims, func(c claim) bool { return c.key == names.Key() && p.cluster.is(c.clusterID) }) &&
-			!slices.ContainsFunc(claims, func(c claim) bool { return c.key == names.Key() && !p.cluster.is(c.clusterID) })
-	}
-	abandonable := func(tag string) bool {
-		return p.isOwnTag(p.Spec, tag) || p.loadBalancer.Status == openstack.ProvisioningError && departed(tag)
-	}
-	inUse := func(tags []string) bool {
-		return slices.ContainsFunc(serviceTags(tags), func(tag string) bool { return !abandonable(tag) })
-	}
-	if inUse(p.loadBalancer.Tags) || p.guest && !strings.HasPrefix(p.loadBalancer.Name, spec.NamePrefix) {
-		return false
-	}
-	return !slices.ContainsFunc(p.tree.Listeners, func(l openstack.Listener) bool {
-		return inUse(l.Tags) || p.guest && len(serviceTags(l.Tags)) == 0 && !p.ownsListener(p.Spec, l)
+// servesOthers reports whether a listener that is not the owner's uses a pool.
+func (p *removalPlanner) servesOthers(pool *inventory.PoolTree) bool {
+	return slices.ContainsFunc(pool.Listeners, func(user openstack.Ref) bool {
+		isOwn := func(l openstack.Listener) bool { return l.ID == user.ID }
+		return !slices.ContainsFunc(p.snap.children.ownListeners, isOwn)
 	})
 }
 
-func (p *planner) planDelete() {
-	// The address goes first, while its place still proves whose it is; unless it is all that finds the load balancer.
-	foundWithoutAddress := p.claimed || p.loadBalancer.ID == p.Spec.LoadBalancerID
-	if f := p.attached(); f != nil && foundWithoutAddress {
-		decision := p.decideRelease(*f)
-		switch {
-		case decision.release:
-			p.release(*f, decision.reason)
-		case p.Placement.PortID != "" && p.attachedByController(*f):
-			p.detach(*f, decision.reason) // the user's port outlives the load balancer
-		default:
-			p.notice(reasonAddressKept, "The floating IP %s stays in the project: %s", f.Address, decision.reason)
-		}
+// unclaim takes the owner's tags off the load balancer.
+func (p *removalPlanner) unclaim() {
+	b := p.snap.loadBalancer
+	remaining := p.snap.relation.WithoutOwner(b.Tags)
+	if len(remaining) == 0 {
+		remaining = []string{""} // Octavia ignores an empty list
+	}
+	if len(b.Tags) == 0 || sameSet(remaining, b.Tags) {
+		return
 	}
 
-	id := p.loadBalancer.ID
-	step := Step{Verb: verbDelete, Kind: kindLoadBalancer, Name: id, do: func(ctx context.Context, x *executor) error {
-		return x.deleted(ctx, x.cloud.DeleteLoadBalancerCascade(ctx, id))
-	}}
-	// In ERROR, Octavia refuses to delete the children one by one.
-	if !p.settings.CascadeDelete && p.loadBalancer.Status != openstack.ProvisioningError {
-		p.planChildRemoval()
-		step.do = func(ctx context.Context, x *executor) error {
-			return x.deleted(ctx, x.cloud.DeleteLoadBalancer(ctx, id))
-		}
+	unclaim := unclaimLoadBalancer{id: b.ID, remainingTags: remaining}
+	for _, l := range p.snap.children.ownListeners {
+		unclaim.listenerIDs = append(unclaim.listenerIDs, l.ID)
 	}
-	p.add(step)
-}
-
-func (p *planner) planChildRemoval() {
-	for _, pool := range p.tree.Pools {
-		if id := pool.MonitorID; id != "" {
-			p.add(Step{Verb: verbDelete, Kind: kindMonitor, Name: id, do: func(ctx context.Context, x *executor) error {
-				return x.settled(ctx, x.cloud.DeleteMonitor(ctx, id), id)
-			}})
-		}
-		p.removePool("", pool.Name, pool.ID)
-	}
-	for _, l := range p.tree.Listeners {
-		l.PoolID = ""
-		p.removeListener("", l, "")
-	}
-}
-
-func (p *planner) planLeave() {
-	for _, l := range p.ownListeners() {
-		p.removeListener("", l, "the Service leaves")
-	}
-	p.planSparePools()
-
-	// The last guest releases an address whose description names the first Service, unless that is marked as kept.
-	if f := p.attached(); f != nil && !p.guest && !p.asksToKeep(*f) {
-		if allocationOf(*f).key == p.Key() && !p.decideRelease(*f).release {
-			p.markKept(*f)
-		}
-	}
-
-	tags := p.cluster.withoutService(p.loadBalancer.Tags, p.standing, p.Spec)
-	if len(tags) == 0 {
-		tags = []string{""} // Octavia ignores an empty list
-	}
-	if !sameSet(tags, p.loadBalancer.Tags) && len(p.loadBalancer.Tags) > 0 {
-		p.add(Step{Verb: verbUpdate, Kind: kindLoadBalancer, Name: p.loadBalancer.ID, Detail: "remove the ownership tags", do: func(ctx context.Context, x *executor) error {
-			// Octavia may have denied a listener that exists. Without the tags, its port would stay open for good.
-			for _, l := range p.ownListeners() {
-				if slices.Contains(x.loadBalancer.Listeners, openstack.Ref{ID: l.ID}) {
-					return fmt.Errorf("listener %s is still there after it was deleted: if this repeats, tell the cloud's operator", l.ID)
-				}
-			}
-			return x.settled(ctx, x.cloud.UpdateLoadBalancer(ctx, x.loadBalancer.ID, openstack.LoadBalancerChange{Tags: &tags}))
-		}})
-	}
-}
-
-// newSweepPlan removes what a Service has besides load balancers.
-func newSweepPlan(sit *situation) *Plan {
-	p := &planner{situation: sit}
-	// An address in use elsewhere may be that of the Service from which this one was copied.
-	p.planKeep(func(f openstack.FloatingIP) bool { return f.PortID == "" || allocationOf(f).uid == p.UID })
-	p.releaseSpares()
-	p.removeGroups(p.groups)
-	return &p.Plan
+	p.plan.add(prerequisite, unclaim)
 }

@@ -2,77 +2,91 @@ package lb
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
 	"cleat/internal/openstack"
 )
 
-// Preview returns what Ensure would do first, and writes nothing. The error is a read that failed.
-func (m *Manager) Preview(ctx context.Context, service *corev1.Service, nodes []spec.Node) (*Plan, error) {
-	s := m.buildSpec(service)
-	loc, floating, err := m.find(ctx, s, "", nil)
+// Preview returns what Ensure would do in its first round, and writes nothing. The error is that of a failed read.
+func (m *Manager) Preview(ctx context.Context, want *model.LoadBalancer) (*Plan, error) {
+	s, err := m.subjectOf(want)
 	if err != nil {
 		return nil, err
 	}
-	if loc.refusal != nil {
-		return &Plan{Err: loc.refusal}, nil
-	}
-	if st := loc.standing; st != nil && st.loadBalancer.Status.Pending() {
-		return &Plan{LoadBalancerID: st.loadBalancer.ID, Err: stuck(kindLoadBalancer, st.loadBalancer.OctaviaMeta, time.Now())}, nil
-	}
-	sit, err := m.observe(ctx, s, nodes, loc, floating)
+	found, err := m.reader.find(ctx, s, "", nil)
 	if err != nil {
 		return nil, err
 	}
-	plan := planService(sit)
+
+	if found.Refusal != nil {
+		return &Plan{Err: found.Refusal}, nil
+	}
+	if found.Relation != nil && found.Relation.LoadBalancer.Status.Pending() {
+		b := found.Relation.LoadBalancer
+		return &Plan{LoadBalancerID: b.ID, Err: stillPending(kindLoadBalancer, b.OctaviaMeta, time.Now())}, nil
+	}
+
+	snap, err := m.observer.observe(ctx, s, found)
+	if err != nil {
+		return nil, err
+	}
+	plan := planEnsure(snap)
 	if plan.Err != nil {
 		return plan, nil
 	}
-	return plan, m.previewLeave(ctx, s, nodes, loc.strays, plan)
+	return plan, m.previewLeaving(ctx, s, found.Unused, plan)
 }
 
 // PreviewDelete returns what Delete would do, and writes nothing.
-func (m *Manager) PreviewDelete(ctx context.Context, service *corev1.Service, nodes []spec.Node) (*Plan, error) {
-	s := spec.Build(service, m.cluster.Name, m.config)
-	loc, _, err := m.find(ctx, s, "", nil)
-	if errors.Is(err, openstack.ErrNoService) && !s.Served() {
+func (m *Manager) PreviewDelete(ctx context.Context, want *model.LoadBalancer) (*Plan, error) {
+	s, err := m.subjectOf(want)
+	if err != nil {
+		return nil, err
+	}
+	found, err := m.reader.find(ctx, s, "", nil)
+	if hadNothing(want, err) {
 		return &Plan{}, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Notices: loc.passedOver()}
-	if loc.standing != nil {
-		plan.LoadBalancerID, loc.strays = loc.standing.loadBalancer.ID, append(loc.strays, loc.standing.loadBalancer)
+
+	plan := &Plan{Notices: leftAlone(want, found.Refusal)}
+	if found.Relation != nil {
+		plan.LoadBalancerID = found.Relation.LoadBalancer.ID
 	}
-	if err := m.previewLeave(ctx, s, nodes, loc.strays, plan); err != nil {
+	if err := m.previewLeaving(ctx, s, loadBalancersOf(found.Finding), plan); err != nil {
 		return nil, err
 	}
-	sweep, err := m.planSweep(ctx, s, nodes)
+
+	snap, err := m.observer.observeRemains(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	for _, step := range sweep.Steps {
-		// Delete would see the result of the earlier steps, and not repeat one.
-		if !slices.ContainsFunc(plan.Steps, func(earlier Step) bool { return earlier.String() == step.String() }) {
-			plan.Steps = append(plan.Steps, step)
+	// Delete would see the results of the earlier operations, and so repeat none of them.
+	planned := map[operationKey]bool{}
+	for _, op := range plan.Operations {
+		planned[op.key()] = true
+	}
+	for _, op := range planRemains(snap).Operations {
+		if !planned[op.key()] {
+			plan.Operations = append(plan.Operations, op)
 		}
 	}
 	return plan, nil
 }
 
-func (m *Manager) previewLeave(ctx context.Context, s *spec.Spec, nodes []spec.Node, loadBalancers []openstack.LoadBalancer, into *Plan) error {
-	for _, b := range loadBalancers {
-		_, plan, err := m.planLeave(ctx, s, nodes, b)
+// previewLeaving adds to a plan what it takes for the owner to leave some load balancers.
+func (m *Manager) previewLeaving(ctx context.Context, s subject, list []openstack.LoadBalancer, into *Plan) error {
+	for _, b := range list {
+		snap, err := m.observer.observeForLeaving(ctx, s, b)
 		if err != nil {
 			return err
 		}
-		into.Steps, into.Notices = append(into.Steps, plan.Steps...), append(into.Notices, plan.Notices...)
+		plan := planLeave(snap)
+		into.Operations = append(into.Operations, plan.Operations...)
+		into.Notices = append(into.Notices, plan.Notices...)
 	}
 	return nil
 }

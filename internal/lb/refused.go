@@ -2,220 +2,157 @@ package lb
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"cleat/internal/inventory"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 	"cleat/internal/sleep"
 )
 
-// Octavia makes a load balancer's VIP port before it checks the children of the request, and keeps the port when it
-// refuses them. Its answer names neither the port nor the load balancer. This file finds that port and deletes it.
-
-// refusedCreate is one request for a load balancer with its children that Octavia refused.
-type refusedCreate struct {
-	uid                 string
-	subnetID, networkID string
-	// from and until are the first and last second in which its port may have been made, by the cloud's clock.
-	from, until int64
-	answered    time.Time
-	// taggedPortID is set for a request of an earlier controller, which is known from the tag on that port.
-	taggedPortID string
-	// done is set once its port is dealt with.
-	done bool
+// refusedPorts removes the ports that refused creates leave behind.
+//
+// Octavia makes a load balancer's VIP port before it checks the children in the request, and keeps the port when it
+// refuses them. Its answer names neither the port nor the load balancer, so the port is found by its time and place.
+type refusedPorts struct {
+	clients clients
+	memory  *memory
+	reader  *reader
+	log     *slog.Logger
 }
 
-// newRefusedCreate is for a refusal that has just arrived.
-func newRefusedCreate(uid string, request openstack.NewLoadBalancer, sent time.Time, refusal error) refusedCreate {
-	const clockSkew = 500 * time.Millisecond
-	answered := time.Now()
-	r := refusedCreate{
-		uid: uid, subnetID: request.SubnetID, networkID: request.NetworkID,
-		from: sent.Add(-clockSkew).Unix(), until: answered.Add(clockSkew).Unix(), answered: answered,
-	}
-
-	failure, ok := errors.AsType[*openstack.Error](refusal)
-	clocksDiffer := ok && !failure.Date.IsZero() && !r.covers(failure.Date)
-	if clocksDiffer {
-		// Some servers give the second in which the request arrived, and others that of the answer.
-		took := answered.Sub(sent)
-		r.from, r.until = failure.Date.Add(-took).Unix(), failure.Date.Add(time.Second+took).Unix()
-	}
-	return r
-}
-
-func (r refusedCreate) covers(t time.Time) bool { return r.from <= t.Unix() && t.Unix() <= r.until }
-
-// mayHaveMade reports whether a port was made where the request asked for one, while the request was under way.
-func (r refusedCreate) mayHaveMade(port openstack.Port) bool {
-	during := r.covers(port.CreatedAt.Time)
-	if r.subnetID == "" {
-		return during && port.NetworkID == r.networkID
-	}
-	return during && slices.ContainsFunc(port.FixedIPs, func(ip openstack.FixedIP) bool { return ip.SubnetID == r.subnetID })
-}
-
-// refusedCreates holds the recent ones, and those that are not done. Its zero value is empty.
-type refusedCreates struct {
-	mu   sync.Mutex
-	list []refusedCreate
-}
-
-func (r *refusedCreates) add(refused refusedCreate) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.list = slices.DeleteFunc(r.list, func(old refusedCreate) bool { return old.done && time.Since(old.answered) > time.Hour })
-	r.list = append(r.list, refused)
-}
-
-func (r *refusedCreates) where(match func(refusedCreate) bool) []refusedCreate {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(r.list), func(refused refusedCreate) bool { return !match(refused) })
-}
-
-func (r *refusedCreates) finish(refused refusedCreate) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if i := slices.Index(r.list, refused); i >= 0 {
-		r.list[i].done = true
-	}
-}
-
-// pending returns those of a Service that are not done.
-func (r *refusedCreates) pending(uid string) []refusedCreate {
-	return r.where(func(refused refusedCreate) bool { return refused.uid == uid && !refused.done })
-}
-
-// accountFor reports whether there are as many requests that may have made the ports as there are ports.
-func (r *refusedCreates) accountFor(ports []openstack.Port) bool {
-	requests := r.where(func(refused refusedCreate) bool { return slices.ContainsFunc(ports, refused.mayHaveMade) })
-	return len(ports) <= len(requests)
-}
-
-// tidyAfterRefusals is removeRefusedPorts for a Service that stays. Most refusals leave no port, and must be reported
-// at once. So while Neutron shows none, the last look is left to a later pass.
-func (m *Manager) tidyAfterRefusals(ctx context.Context, uid string, result *Result) error {
+// removeDue is removeAll for an owner that stays. Most refusals leave no port, and the user must hear of them at once.
+// So while Neutron shows no port, the pass does not wait for its reads to catch up, and a later pass looks again.
+func (r *refusedPorts) removeDue(ctx context.Context, uid string, result *Result) error {
 	var due []refusedCreate
-	for _, refused := range m.refused.pending(uid) {
-		ports, err := m.portsMadeDuring(ctx, refused)
+	for _, refused := range r.memory.refusals.pending(uid) {
+		ports, err := r.portsMadeDuring(ctx, refused)
 		if err != nil {
 			return fmt.Errorf("look for a port that Octavia kept from the refused request: %w", err)
 		}
 
 		lagLeft := time.Until(refused.answered.Add(inventory.MaxLag))
 		if lagLeft > 0 && refused.taggedPortID == "" {
-			m.tagPortsOf(ctx, refused, ports)
+			r.tagPorts(ctx, refused, ports)
 		}
 
 		if len(ports) > 0 || lagLeft <= 0 {
 			due = append(due, refused)
-		} else if result.RecheckIn == 0 || lagLeft < result.RecheckIn {
-			result.RecheckIn = lagLeft
+		} else {
+			result.RecheckIn = sooner(result.RecheckIn, lagLeft)
 		}
 	}
-	return m.removeRefusedPorts(ctx, due, result)
+	return r.remove(ctx, due, result)
 }
 
-// removeRefusedPorts deletes the ports that Octavia has kept from refused creates.
-func (m *Manager) removeRefusedPorts(ctx context.Context, refusals []refusedCreate, result *Result) error {
+// removeAll deletes the ports that Octavia has kept from an owner's refused creates.
+func (r *refusedPorts) removeAll(ctx context.Context, uid string, result *Result) error {
+	return r.remove(ctx, r.memory.refusals.pending(uid), result)
+}
+
+func (r *refusedPorts) remove(ctx context.Context, refusals []refusedCreate, result *Result) error {
 	for _, refused := range refusals {
-		if err := m.removePortOf(ctx, refused, result); err != nil {
+		if err := r.removePortOf(ctx, refused, result); err != nil {
 			return fmt.Errorf("remove the port that Octavia kept from the refused request: %w", err)
 		}
-		m.refused.finish(refused)
+		r.memory.refusals.finish(refused)
 	}
 	return nil
 }
 
-// removePortOf deletes ports only if this Manager's refused requests account for all that could be the request's.
-func (m *Manager) removePortOf(ctx context.Context, refused refusedCreate, result *Result) error {
-	orphans, err := m.orphanedPorts(ctx, refused)
+func (r *refusedPorts) removePortOf(ctx context.Context, refused refusedCreate, result *Result) error {
+	orphans, err := r.orphanedPorts(ctx, refused)
 	if err != nil {
 		return err
 	}
 
-	if !m.refused.accountFor(orphans) {
+	// If there are more ports than refused requests of this Manager, some port is someone else's.
+	allAreOurs := r.memory.refusals.accountFor(orphans)
+	if !allAreOurs {
 		var ids []string
 		for _, port := range orphans {
 			ids = append(ids, port.ID)
 		}
-		result.note([]Notice{{reasonLeftAlone, "Octavia has kept a port from the refused request, but nothing shows which of " +
-			strings.Join(ids, ", ") + " it is. None has a load balancer; delete them by hand"}})
+		message := "Octavia has kept a port from the refused request, but nothing shows which of " +
+			strings.Join(ids, ", ") + " it is. None has a load balancer; delete them by hand"
+		result.addNotices([]Notice{{Reason: reasonLeftAlone, Message: message}})
 		return nil
 	}
 
 	for _, port := range orphans {
-		if err := m.deleteVIPPorts(ctx, port); err != nil {
+		if err := r.deleteVIPPorts(ctx, port); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// deleteVIPPorts deletes the first port last, since that is the one that a later look would find.
-func (m *Manager) deleteVIPPorts(ctx context.Context, first openstack.Port) error {
-	second, err := m.cloud.SecondVIPPorts(ctx, first)
+// deleteVIPPorts deletes the ports of additional VIPs, and then the first port. A later look finds only the first, so
+// that must stay until the others are gone.
+func (r *refusedPorts) deleteVIPPorts(ctx context.Context, first openstack.Port) error {
+	additional, err := r.clients.api.SecondVIPPorts(ctx, first)
 	if err != nil {
 		return err
 	}
 
-	for _, port := range append(second, first) {
-		err := m.cloud.DeleteOrFail(ctx, openstack.AllPorts(), port.ID)
-		if err := m.confirmDeleted(ctx, openstack.AllPorts(), port.ID, err); err != nil {
+	for _, port := range append(additional, first) {
+		deleteErr := r.clients.api.DeleteOrFail(ctx, openstack.AllPorts(), port.ID)
+		if err := r.reader.confirmDeleted(ctx, openstack.AllPorts(), port.ID, deleteErr); err != nil {
 			return err
 		}
-		m.log.Info("Deleted the port of a load balancer that Octavia refused", "port", port.ID, "name", port.Name)
+		r.log.Info("Deleted the port of a load balancer that Octavia refused", "port", port.ID, "name", port.Name)
 	}
 	return nil
 }
 
 // portsMadeDuring returns the idle VIP ports that a request may have made, by the ID of their load balancer.
-func (m *Manager) portsMadeDuring(ctx context.Context, refused refusedCreate) (map[string]openstack.Port, error) {
-	ports, err := m.cloud.VIPPorts(ctx)
-	maps.DeleteFunc(ports, func(id string, port openstack.Port) bool {
-		return !refused.mayHaveMade(port) || port.Status != "DOWN" || m.seen.hasLoadBalancer(id)
+func (r *refusedPorts) portsMadeDuring(ctx context.Context, refused refusedCreate) (map[string]openstack.Port, error) {
+	ports, err := r.clients.api.VIPPorts(ctx)
+	maps.DeleteFunc(ports, func(loadBalancerID string, port openstack.Port) bool {
+		inUse := port.Status != "DOWN" || r.memory.sightings.hasLoadBalancer(loadBalancerID)
+		return inUse || !refused.mayHaveMade(port)
 	})
 	return ports, err
 }
 
-// orphanedPorts returns the unused VIP ports that a request may have made, and whose load balancer does not exist.
-func (m *Manager) orphanedPorts(ctx context.Context, refused refusedCreate) ([]openstack.Port, error) {
-	// Another's create may have been under way at the same time. By then its load balancer shows, and so do the ports.
+// orphanedPorts returns the idle VIP ports that a request may have made, and whose load balancer does not exist.
+func (r *refusedPorts) orphanedPorts(ctx context.Context, refused refusedCreate) ([]openstack.Port, error) {
+	// Someone else's create may have been under way at the same time. After this pause, reads show its load balancer.
 	if err := sleep.For(ctx, time.Until(refused.answered.Add(inventory.MaxLag))); err != nil {
 		return nil, err
 	}
 
-	ports, err := m.portsMadeDuring(ctx, refused)
+	ports, err := r.portsMadeDuring(ctx, refused)
 	if err != nil || len(ports) == 0 {
 		return nil, err
 	}
-
-	listed, err := m.loadBalancers.List(ctx)
+	listed, err := r.clients.loadBalancers.List(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, b := range listed {
 		delete(ports, b.ID)
 	}
-	floating, err := m.listFloatingIPs(ctx)
+	floating, err := r.reader.listFloatingIPs(ctx)
 	if err != nil {
 		return nil, err
 	}
 
 	var orphans []openstack.Port
-	for _, id := range slices.Sorted(maps.Keys(ports)) {
-		port := ports[id]
-		if slices.ContainsFunc(floating, func(f openstack.FloatingIP) bool { return f.PortID == port.ID }) {
+	collection := r.clients.api.LBaaS(openstack.Octavia).AllLoadBalancers()
+	for _, loadBalancerID := range slices.Sorted(maps.Keys(ports)) {
+		port := ports[loadBalancerID]
+		hasFloatingIP := slices.ContainsFunc(floating, func(f openstack.FloatingIP) bool { return f.PortID == port.ID })
+		if hasFloatingIP {
 			continue
 		}
-		verdict, err := inventory.Absence(ctx, inventory.ByID(m.cloud, m.cloud.LBaaS(openstack.Octavia).AllLoadBalancers(), id), nil)
+
+		verdict, err := inventory.Absence(ctx, inventory.ByID(r.clients.api, collection, loadBalancerID), nil)
 		if err != nil {
 			return nil, err
 		}
@@ -224,4 +161,29 @@ func (m *Manager) orphanedPorts(ctx context.Context, refused refusedCreate) ([]o
 		}
 	}
 	return orphans, nil
+}
+
+// tagPorts records a refused request on the ports that seem to be its own. They are deleted only after a pause, and
+// the tag lets the next controller finish that work. A failure is only logged, since it matters only if this one stops.
+func (r *refusedPorts) tagPorts(ctx context.Context, refused refusedCreate, ports map[string]openstack.Port) {
+	var unused []openstack.Port
+	for loadBalancerID, port := range ports {
+		b, err := r.clients.api.LoadBalancer(ctx, loadBalancerID)
+		if b == nil && err == nil {
+			unused = append(unused, port)
+		}
+	}
+	if !r.memory.refusals.accountFor(unused) {
+		return
+	}
+
+	tag := owner.RefusalTag(refused.uid, refused.from, refused.until)
+	for _, port := range unused {
+		if slices.ContainsFunc(port.Tags, owner.IsMark) {
+			continue
+		}
+		if err := r.clients.api.AddPortTag(ctx, port.ID, tag); err != nil {
+			r.log.Warn("Could not tag the port of a load balancer that Octavia refused", "port", port.ID, "err", err)
+		}
+	}
 }

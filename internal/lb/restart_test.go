@@ -45,15 +45,15 @@ func TestThePortOfARefusedCreateIsRemovedAfterARestart(t *testing.T) {
 }
 
 func TestTheTagOfARefusedCreateIsReadOnlyForItsService(t *testing.T) {
-	port := openstack.Port{ID: "port", Tags: []string{"other", "cleat.v1.refused=" + shortHash("web") + ".1700000000.1700000002"}}
-	var m Manager
+	port := openstack.Port{ID: "port", Tags: []string{"other", "cleat.v1.refused=4b5e57f6.1700000000.1700000002"}}
+	var m memory
 	for _, uid := range []string{"mail", "web", "web"} {
 		m.recallRefusal(uid, port)
 	}
 
 	want := []refusedCreate{{uid: "web", from: 1700000000, until: 1700000002, taggedPortID: "port"}}
-	if !slices.Equal(m.refused.list, want) {
-		t.Errorf("got %+v, want %+v", m.refused.list, want)
+	if !slices.Equal(m.refusals.list, want) {
+		t.Errorf("got %+v, want %+v", m.refusals.list, want)
 	}
 }
 
@@ -63,7 +63,7 @@ func TestARefusedCreateIsTimedByTheCloudsClock(t *testing.T) {
 			sent := time.Now()
 			date := http.Header{"Date": {sent.Add(skew).UTC().Format(http.TimeFormat)}}
 			s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodPost, ""), sim.Fault{Status: http.StatusBadRequest, Header: date}))
-			_, err := s.manager.cloud.CreateLoadBalancer(s.Context(), openstack.NewLoadBalancer{})
+			_, err := s.manager.clients.api.CreateLoadBalancer(s.Context(), openstack.NewLoadBalancer{})
 
 			refused := newRefusedCreate("web", openstack.NewLoadBalancer{}, sent, err)
 			if !refused.covers(sent.Add(skew)) || refused.covers(sent.Add(skew+4*time.Second)) {

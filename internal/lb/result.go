@@ -2,20 +2,22 @@ package lb
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
 )
 
-// Result is the outcome of a pass. It is of use beside an error too.
+// retryWait is the pause before the next pass after a waitError.
+const retryWait = 5 * time.Second
+
+// Result is the outcome of a pass.
 type Result struct {
+	// LoadBalancerID is the load balancer that Ensure has found or made.
 	LoadBalancerID string
-	// Status is what the Service should show; nil leaves it as it is.
-	Status  *Status
+	// Status is what the owner should show. Nil leaves its status as it is.
+	Status  *model.Status
 	Notices []Notice
 	// Changed tells that the cloud was written to.
 	Changed bool
@@ -23,21 +25,16 @@ type Result struct {
 	RecheckIn time.Duration
 	// Observation is for Diagnose. It is nil unless the pass has left the load balancer with nothing more to write.
 	Observation *Observation
+	// WasGuest tells that the owner has left a shared load balancer which it had named itself, and which still exists.
+	WasGuest bool
 }
 
-// The reasons of the notices that tell what became of a floating IP.
-const (
-	reasonAddressReleased = "LoadBalancerAddressReleased"
-	reasonAddressKept     = "LoadBalancerAddressKept"
-	reasonStillPublic     = "LoadBalancerStillPublic"
-)
-
-// Routine reports whether a notice tells of something that went as asked, and so is no warning.
-func (n Notice) Routine() bool {
-	return n.Reason == reasonAddressReleased || n.Reason == reasonAddressKept
+// LeftBehind reports whether Delete has left a load balancer, or the owner's listeners, in the cloud.
+func (r *Result) LeftBehind() bool {
+	return slices.ContainsFunc(r.Notices, func(n Notice) bool { return n.Reason == reasonLeftAlone })
 }
 
-func (r *Result) note(notices []Notice) {
+func (r *Result) addNotices(notices []Notice) {
 	for _, n := range notices {
 		if !slices.Contains(r.Notices, n) {
 			r.Notices = append(r.Notices, n)
@@ -45,32 +42,64 @@ func (r *Result) note(notices []Notice) {
 	}
 }
 
+// finish returns the result, and asks for an early next pass if the error ends by itself.
 func (r *Result) finish(err error) (Result, error) {
-	if errors.As(err, new(waitError)) {
+	if isWait(err) {
 		r.RecheckIn = retryWait
 	}
 	return *r, err
 }
 
-// Publish writes the outcome of Ensure into the Service.
-func (r *Result) Publish(service *corev1.Service) {
-	if r.Status == nil {
-		return
-	}
-	service.Status.LoadBalancer.Ingress = r.Status.Ingress
-	if r.Status.Address != "" {
-		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.IDAnnotation, r.LoadBalancerID)
-		metav1.SetMetaDataAnnotation(&service.ObjectMeta, spec.AddressAnnotation, r.Status.Address)
-	}
+// waitError is a failure that ends by itself, and so is retried without backing off.
+type waitError struct{ error }
+
+func (e waitError) Unwrap() error { return e.error }
+
+func isWait(err error) bool {
+	_, ok := errors.AsType[waitError](err)
+	return ok
 }
 
-// Withdraw clears, after Delete, what would mislead a later change back to the type LoadBalancer.
-func (r *Result) Withdraw(service *corev1.Service) {
-	if service.Spec.LoadBalancerClass == nil {
-		service.Status.LoadBalancer = corev1.LoadBalancerStatus{}
+// Notice is something that the owner's user must know, although the pass may succeed. It becomes an Event.
+type Notice struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+// The reasons of notices.
+const (
+	reasonForcedInternal   = "LoadBalancerForcedInternal"
+	reasonSearchFailed     = "LoadBalancerExternalNetworkSearchFailed"
+	reasonRangesIgnored    = "LoadBalancerSourceRangesIgnored"
+	reasonZoneIgnored      = "LoadBalancerAvailabilityZonesIgnored"
+	reasonFloatingSkipped  = "LoadBalancerFloatingIPSkipped"
+	reasonRename           = "LoadBalancerRename"
+	reasonMethodUnknown    = "LoadBalancerLbMethodUnknown"
+	reasonNoMembers        = "UnAvailableLoadBalancer"
+	reasonSettingIgnored   = "LoadBalancerSettingIgnored"
+	reasonImmutable        = "LoadBalancerImmutableField"
+	reasonSingleStack      = "LoadBalancerSingleStack"
+	reasonHeld             = "LoadBalancerChangeHeld"
+	reasonReplaced         = "LoadBalancerReplaced"
+	reasonEndpointsUnknown = "LoadBalancerEndpointsUnknown"
+	reasonLeftAlone        = "LoadBalancerLeftAlone"
+	reasonAddressReleased  = "LoadBalancerAddressReleased"
+	reasonAddressKept      = "LoadBalancerAddressKept"
+	reasonStillPublic      = "LoadBalancerStillPublic"
+	reasonUnreachable      = "LoadBalancerUnreachable"
+	reasonNodesUnreachable = "LoadBalancerNodesUnreachable"
+)
+
+// Routine reports whether a notice tells of something that went as asked, and so is no warning.
+func (n Notice) Routine() bool {
+	return n.Reason == reasonAddressReleased || n.Reason == reasonAddressKept
+}
+
+// leftAlone tells an owner that goes why it may not take a load balancer along. Without a refusal it returns nil.
+func leftAlone(want *model.LoadBalancer, refusal error) []Notice {
+	if refusal == nil {
+		return nil
 	}
-	delete(service.Annotations, spec.AddressAnnotation)
-	if r.LoadBalancerID == "" {
-		delete(service.Annotations, spec.IDAnnotation)
-	}
+	message := fmt.Sprintf("A load balancer stays although the %s goes: %v", want.Owner.Kind, refusal)
+	return []Notice{{Reason: reasonLeftAlone, Message: message}}
 }

@@ -16,7 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/config"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -32,12 +34,15 @@ type scene struct {
 	*testing.T
 	*sim.Cloud
 	ids      map[string]string
-	cluster  Cluster
+	cluster  owner.Cluster
 	settings string
 	manager  *Manager
-	nodes    []spec.Node
-	gone     map[string]bool
-	booted   *int
+	builder  lbservice.Builder
+	// podRanges are those of --cluster-cidr.
+	podRanges []netip.Prefix
+	nodes     []model.Node
+	gone      map[string]bool
+	booted    *int
 	// live holds the Services that have had a pass, and were not removed.
 	live []*corev1.Service
 	// pods holds the EndpointSlices of each Service by its name, unless podsErr is set.
@@ -53,7 +58,7 @@ func play(t *testing.T, options sim.Options, settings string, run func(*scene)) 
 		options.Durations = sim.LabDurations()
 		cloud := sim.New(options)
 		s := &scene{T: t, Cloud: cloud, ids: furnish(cloud), settings: settings, gone: map[string]bool{}, booted: new(0)}
-		s.cluster = Cluster{Name: "kubernetes", IDs: []string{"cluster-a"}}
+		s.cluster = owner.Cluster{Name: "kubernetes", IDs: []string{"cluster-a"}}
 		s.join(2)
 		s.restart()
 		run(s)
@@ -103,18 +108,29 @@ func (s *scene) restart() {
 	s.check(err)
 	s.Cleanup(client.Close)
 	s.manager = NewManager(s.Context(), Options{
-		Cloud: client, Config: settings, Cluster: s.cluster, DrainTime: drainTime, Exists: func(key string) bool { return !s.gone[key] },
-		Services: func() []*corev1.Service { return s.live },
+		Cloud: client, Config: settings, Cluster: s.cluster, PodRanges: s.podRanges, DrainTime: drainTime,
+		Directory: lbservice.Directory{
+			All:   func() []*corev1.Service { return s.live },
+			Wants: func(key string) bool { return !s.gone[key] },
+		},
+	})
+	s.builder = lbservice.Builder{
+		Config: settings,
 		EndpointSlices: func(service *corev1.Service) ([]*discoveryv1.EndpointSlice, error) {
 			return s.pods[service.Name], s.podsErr
 		},
-	})
+	}
+}
+
+// modelOf returns what a Service asks for, with the cluster's present Nodes and pods.
+func (s *scene) modelOf(service *corev1.Service) *model.LoadBalancer {
+	return s.builder.Build(service, s.nodes).Model
 }
 
 // neighbour returns another cluster of the same name in the same project.
 func (s *scene) neighbour() *scene {
 	other := &scene{T: s.T, Cloud: s.Cloud, ids: s.ids, settings: s.settings, gone: map[string]bool{}, booted: s.booted}
-	other.cluster = Cluster{Name: s.cluster.Name, IDs: []string{"cluster-b"}}
+	other.cluster = owner.Cluster{Name: s.cluster.Name, IDs: []string{"cluster-b"}}
 	other.join(1)
 	other.restart()
 	return other
@@ -127,7 +143,7 @@ func (s *scene) join(count int) {
 		server := s.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", n), Ports: []sim.PortSpec{
 			{FixedIPs: []sim.FixedIP{{SubnetID: s.ids["nodes"]}, {SubnetID: s.ids["nodes6"]}}},
 		}})
-		s.nodes = append(s.nodes, spec.Node{
+		s.nodes = append(s.nodes, model.Node{
 			Name: server.Name, ServerID: server.ID, Labels: map[string]string{"side": []string{"left", "right"}[n%2]},
 			Addresses: []netip.Addr{netip.MustParseAddr(server.FixedIPs[0]), netip.MustParseAddr(server.FixedIPs[1])},
 		})
@@ -152,20 +168,20 @@ func (s *scene) service(name string, annotations ...string) *corev1.Service {
 	return service
 }
 
-// guest returns a Service that shares owner's load balancer.
-func (s *scene) guest(name string, owner *corev1.Service, port int32) *corev1.Service {
-	service := s.service(name, "load-balancer-id="+owner.Annotations[spec.IDAnnotation])
+// guest returns a Service that shares host's load balancer.
+func (s *scene) guest(name string, host *corev1.Service, port int32) *corev1.Service {
+	service := s.service(name, "load-balancer-id="+host.Annotations[lbservice.IDAnnotation])
 	service.Spec.Ports = []corev1.ServicePort{tcp(port)}
 	return service
 }
 
 func annotationKey(short string) string {
-	for _, a := range spec.Annotations() {
+	for _, a := range lbservice.Annotations() {
 		if strings.HasSuffix(a.Key, "/"+short) {
 			return a.Key
 		}
 	}
-	return spec.Prefix + short
+	return lbservice.Prefix + short
 }
 
 // annotate sets each NAME=VALUE and removes each bare NAME.
@@ -196,8 +212,10 @@ func (s *scene) passUnder(ctx context.Context, service *corev1.Service) (err err
 	if !slices.Contains(s.live, service) {
 		s.live = append(s.live, service)
 	}
-	if s.last, err = s.manager.Ensure(ctx, service, s.nodes); ctx.Err() == nil {
-		s.last.Publish(service)
+	request := s.builder.Build(service, s.nodes)
+	s.last, err = s.manager.Ensure(ctx, request.Model)
+	if ctx.Err() == nil {
+		request.Publish(service, s.last.LoadBalancerID, s.last.Status)
 	}
 	return err
 }
@@ -234,8 +252,9 @@ func (s *scene) recover(service *corev1.Service) {
 func (s *scene) tryRemove(ctx context.Context, service *corev1.Service) (err error) {
 	s.gone[service.Namespace+"/"+service.Name] = true
 	s.live = slices.DeleteFunc(s.live, func(other *corev1.Service) bool { return other == service })
-	if s.last, err = s.manager.Delete(ctx, service, s.nodes); err == nil {
-		s.last.Withdraw(service)
+	s.last, err = s.manager.Delete(ctx, s.modelOf(service))
+	if err == nil {
+		lbservice.Withdraw(service, s.last.WasGuest)
 	}
 	return err
 }
@@ -314,10 +333,12 @@ func (s *scene) wantCounts(loadBalancers, floatingIPs, groups int) {
 }
 
 func (s *scene) loadBalancerOf(service *corev1.Service) *sim.LoadBalancer {
-	return new(s.LoadBalancer(service.Annotations[spec.IDAnnotation]))
+	return new(s.LoadBalancer(service.Annotations[lbservice.IDAnnotation]))
 }
 
-func addressOf(service *corev1.Service) string { return service.Annotations[spec.AddressAnnotation] }
+func addressOf(service *corev1.Service) string {
+	return service.Annotations[lbservice.AddressAnnotation]
+}
 
 func (s *scene) wantAddress(service *corev1.Service, want string) {
 	s.Helper()

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 )
 
@@ -180,7 +180,7 @@ func TestACopiedManifestOwnsNothing(t *testing.T) {
 		s.converge(web)
 		duplicate := s.service("copy", "load-balancer-address="+addressOf(web))
 		s.converge(duplicate)
-		if duplicate.Annotations[spec.IDAnnotation] == web.Annotations[spec.IDAnnotation] {
+		if duplicate.Annotations[lbservice.IDAnnotation] == web.Annotations[lbservice.IDAnnotation] {
 			s.Error("an address annotation gave a Service another's load balancer")
 		}
 		s.remove(duplicate)

@@ -6,14 +6,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	cloudapi "k8s.io/cloud-provider/api"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 )
 
 // shutOff gives a Node the taint that it gets when its server is SHUTOFF, and returns how to undo that.
 func (s *scene) shutOff(i int) (start func()) {
 	running := s.nodes[i]
-	off := spec.NewNode(&corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: cloudapi.TaintNodeShutdown}}}})
+	off := lbservice.NewNode(&corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: cloudapi.TaintNodeShutdown}}}})
 	off.Name, off.ServerID, off.Labels, off.Addresses = running.Name, running.ServerID, running.Labels, running.Addresses
 	s.nodes[i] = off
 	return func() { s.nodes[i] = running }

@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 )
 
@@ -21,10 +21,10 @@ func setAnnotation(service *corev1.Service, key, value string) {
 
 func TestAMisspeltRestrictionGivesNoPublicAddress(t *testing.T) {
 	for key, test := range map[string]struct{ value, meant string }{
-		hyphenShort:                       {"true", spec.InternalAnnotation},
-		misspeltRanges:                    {"192.0.2.0/24", "/load-balancer-source-ranges"},
-		spec.Prefix + "tls-container-ref": {"secrets/1", spec.TLSAnnotation},
-		spec.Prefix + "floating-network":  {"partner", spec.Prefix + "floating-network-id"},
+		hyphenShort:                            {"true", lbservice.InternalAnnotation},
+		misspeltRanges:                         {"192.0.2.0/24", "/load-balancer-source-ranges"},
+		lbservice.Prefix + "tls-container-ref": {"secrets/1", lbservice.TLSAnnotation},
+		lbservice.Prefix + "floating-network":  {"partner", lbservice.Prefix + "floating-network-id"},
 	} {
 		t.Run(key, func(t *testing.T) {
 			play(t, sim.Options{}, "", func(s *scene) {
@@ -32,7 +32,7 @@ func TestAMisspeltRestrictionGivesNoPublicAddress(t *testing.T) {
 				setAnnotation(web, key, test.value)
 				s.refuse(web, key, test.meant)
 
-				plan, err := s.manager.Preview(s.Context(), web, s.nodes)
+				plan, err := s.manager.Preview(s.Context(), s.modelOf(web))
 				s.check(err)
 				s.wantError(plan.Err, test.meant)
 			})
@@ -54,7 +54,7 @@ func TestAMisspellingCostsAPublishedServiceNothing(t *testing.T) {
 			setAnnotation(web, hyphenShort, "true")
 			web.Spec.Ports = append(web.Spec.Ports, tcp(22))
 			s.join(1)
-			s.wantError(s.pass(web), spec.InternalAnnotation)
+			s.wantError(s.pass(web), lbservice.InternalAnnotation)
 			s.wantAddress(web, address)
 			s.wantView(web, "80/TCP members [node-0:30080 node-1:30080 node-2:30080]", "!22/")
 		})
@@ -67,7 +67,7 @@ func TestARestrictionThatGetsMisspeltStaysInForce(t *testing.T) {
 		s.converge(web)
 		s.annotate(web, "openstack-internal-load-balancer")
 		setAnnotation(web, hyphenShort, "true")
-		s.refuse(web, spec.InternalAnnotation)
+		s.refuse(web, lbservice.InternalAnnotation)
 	})
 	for _, settings := range []string{"", ovnWithGroups} {
 		play(t, sim.Options{}, settings, func(s *scene) {
@@ -84,7 +84,7 @@ func TestAMisspeltKeepReleasesNothing(t *testing.T) {
 	play(t, sim.Options{}, "", func(s *scene) {
 		web := s.service("web", "keep-floating-ip=true")
 		s.converge(web)
-		s.wantNotice(reasonSettingIgnored, spec.Prefix+"keep-floatingip")
+		s.wantNotice(reasonSettingIgnored, lbservice.Prefix+"keep-floatingip")
 		s.remove(web)
 		s.wantCounts(0, 1, 0)
 	})
@@ -97,7 +97,7 @@ func TestAMisspeltPlacementDoesNotStopEditsOnceTheAddressIsFixed(t *testing.T) {
 		s.annotate(web, "floating-network=partner", "connection-limit=9")
 		s.converge(web)
 		s.wantView(web, "80/TCP limit 9")
-		s.wantNotice(reasonSettingIgnored, spec.Prefix+"floating-network-id")
+		s.wantNotice(reasonSettingIgnored, lbservice.Prefix+"floating-network-id")
 	})
 }
 
@@ -105,12 +105,12 @@ func TestAnInternalAnnotationThatLosesItsValuePublishesNothing(t *testing.T) {
 	play(t, sim.Options{}, "", func(s *scene) {
 		web := s.service("web", internal)
 		s.converge(web)
-		setAnnotation(web, spec.InternalAnnotation, "")
+		setAnnotation(web, lbservice.InternalAnnotation, "")
 		s.refuse(web, "has no value")
 	})
 	play(t, sim.Options{}, "", func(s *scene) { // a chart may render it so on a Service that has always been public
 		web := s.service("web")
-		setAnnotation(web, spec.InternalAnnotation, "")
+		setAnnotation(web, lbservice.InternalAnnotation, "")
 		s.converge(web)
 		s.converge(web)
 	})

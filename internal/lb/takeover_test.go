@@ -11,7 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 )
 
@@ -274,7 +274,7 @@ func TestVersion1MarksStayReadable(t *testing.T) {
 	t.Run("draining", func(t *testing.T) {
 		play(t, sim.Options{}, "", func(s *scene) {
 			web := s.plant(found{tags: webName + " cleat.v1.created=cluster-a/shop/web/8a452e2e"})
-			pool := s.LoadBalancer(web.Annotations[spec.IDAnnotation]).Pools[0]
+			pool := s.LoadBalancer(web.Annotations[lbservice.IDAnnotation]).Pools[0]
 			// The simulated clock starts in the year 2000, so this drain began an hour ago.
 			s.byHand(sim.Octavia, http.MethodPut, "/pools/"+pool.ID+"/members/"+pool.Members[0].ID, `{"member": {"name": "cleat.v1.draining=946681200/node-0", "weight": 0}}`)
 			s.nodes[0].Leaving = true

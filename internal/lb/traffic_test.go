@@ -14,7 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
 )
@@ -50,7 +51,7 @@ func (s *scene) backends(loadBalancerID string, port corev1.ServicePort) string 
 		}
 		for _, backend := range b.Backends(l) {
 			address := netip.MustParseAddrPort(backend).Addr()
-			i := slices.IndexFunc(s.nodes, func(node spec.Node) bool { return slices.Contains(node.Addresses, address) })
+			i := slices.IndexFunc(s.nodes, func(node model.Node) bool { return slices.Contains(node.Addresses, address) })
 			names = append(names, s.nodes[i].Name)
 		}
 	}
@@ -61,7 +62,7 @@ func (s *scene) backends(loadBalancerID string, port corev1.ServicePort) string 
 func (s *scene) wantBackends(service *corev1.Service, want string) {
 	s.Helper()
 	for _, port := range service.Spec.Ports {
-		if got := s.backends(service.Annotations[spec.IDAnnotation], port); got != want {
+		if got := s.backends(service.Annotations[lbservice.IDAnnotation], port); got != want {
 			s.Errorf("port %d/%s reaches %q, want %q:\n%s", port.Port, port.Protocol, got, want, s.view(service))
 		}
 	}
@@ -69,7 +70,7 @@ func (s *scene) wantBackends(service *corev1.Service, want string) {
 
 // watchBackends returns the backends that a port had, each second, while do ran.
 func (s *scene) watchBackends(service *corev1.Service, port corev1.ServicePort, do func()) (seen []string) {
-	id, done := service.Annotations[spec.IDAnnotation], make(chan struct{})
+	id, done := service.Annotations[lbservice.IDAnnotation], make(chan struct{})
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		for tick := time.Tick(time.Second); ; {
@@ -346,7 +347,7 @@ func (s *scene) useNodeWithTwoPorts() (portIDs []string) {
 		{FixedIPs: []sim.FixedIP{{SubnetID: s.ids["nodes"]}}},
 		{NetworkID: s.ids["side"], FixedIPs: []sim.FixedIP{{SubnetID: s.ids["side4"]}}},
 	}})
-	s.nodes = []spec.Node{{Name: server.Name, ServerID: server.ID}}
+	s.nodes = []model.Node{{Name: server.Name, ServerID: server.ID}}
 	for _, id := range server.PortIDs {
 		s.nodes[0].Addresses = append(s.nodes[0].Addresses, netip.MustParseAddr(s.Port(id).FixedIPs[0].IPAddress))
 	}

@@ -9,7 +9,8 @@ import (
 
 	"cleat/internal/cluster/state"
 	"cleat/internal/inventory"
-	"cleat/internal/lb"
+	"cleat/internal/lb/owner"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 	"cleat/internal/sleep"
 )
@@ -33,8 +34,8 @@ type deletePlanner struct {
 	// disks are those of the cluster's servers, by ID.
 	disks map[string]serverDisks
 
-	project  lb.Project
-	services lb.Footprint
+	project  owner.Project
+	services owner.Footprint
 
 	volumes   []openstack.Volume
 	snapshots []openstack.Snapshot
@@ -114,7 +115,7 @@ func (d *deletePlanner) readAPI(ctx context.Context) error {
 	}
 
 	if t.answer != nil {
-		d.project.Services = t.answer.Services
+		d.project.Directory = lbservice.DirectoryOf(t.answer.Services, nil)
 		d.record.Deletion.Learn(t.answer.Retained, t.answer.Claims)
 	}
 	return context.Cause(ctx)

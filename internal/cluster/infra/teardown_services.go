@@ -10,15 +10,15 @@ import (
 	"sync"
 
 	"cleat/internal/inventory"
-	"cleat/internal/lb"
+	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
 
 // vipPortName gives a load balancer's ID from the name that Octavia's providers give its port.
 var vipPortName = regexp.MustCompile(`^(?:octavia-lb-|ovn-lb-vip-)([0-9a-f]{8}-[0-9a-f-]{27})$`)
 
-func (d *deletePlanner) footprint(project lb.Project) lb.Footprint {
-	return lb.Cluster{Name: d.mark, IDs: []string{d.id}}.FootprintIn(project)
+func (d *deletePlanner) footprint(project owner.Project) owner.Footprint {
+	return owner.Cluster{Name: d.mark, IDs: []string{d.id}}.FootprintIn(project)
 }
 
 func (d *deletePlanner) octavia() openstack.LBaaS { return d.cloud.LBaaS(openstack.Octavia) }
@@ -39,7 +39,7 @@ func (d *deletePlanner) readServices(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.project = lb.Project{FloatingIPs: d.floating, Groups: d.groups}
+	d.project = owner.Project{FloatingIPs: d.floating, Groups: d.groups}
 
 	return retry(ctx, isChanged, func() error {
 		if err := d.readServiceLoadBalancers(ctx); err != nil {
@@ -126,11 +126,11 @@ type loadBalancerTrace struct {
 
 // loadBalancerTraces returns the traces by the ID of their load balancer.
 func (d *deletePlanner) loadBalancerTraces() map[string]loadBalancerTrace {
-	addresses := d.footprint(lb.Project{FloatingIPs: d.floating}).Kept // without load balancers, all are
+	addresses := d.footprint(owner.Project{FloatingIPs: d.floating}).Kept // without load balancers, all are
 	traces := map[string]loadBalancerTrace{}
 	for _, port := range slices.Concat(d.projectPorts, d.ports) {
 		if match := vipPortName.FindStringSubmatch(port.Name); match != nil {
-			ours := slices.ContainsFunc(addresses, func(a lb.KeptAddress) bool { return a.PortID == port.ID })
+			ours := slices.ContainsFunc(addresses, func(a owner.KeptAddress) bool { return a.PortID == port.ID })
 			traces[match[1]] = loadBalancerTrace{port, ours}
 		}
 	}
@@ -325,7 +325,7 @@ func (d *deletePlanner) warnOfSilence(consequence string) {
 }
 
 // planKeepMark records on an address that its Service keeps it, while the API that says so still exists.
-func (d *deletePlanner) planKeepMark(address lb.KeptAddress) {
+func (d *deletePlanner) planKeepMark(address owner.KeptAddress) {
 	d.add(step{
 		Change: Change{Update, noun(kindFloatingIP), address.Address.String(), address.ID, "mark it as kept"}, gives: addressesMarked,
 		run: func(ctx context.Context) error {
@@ -340,7 +340,7 @@ func (d *deletePlanner) planKeepMark(address lb.KeptAddress) {
 
 func (d *deletePlanner) removeServiceLoadBalancer(ctx context.Context, planned openstack.LoadBalancer) error {
 	stillOurs := func(loadBalancer openstack.LoadBalancer, listeners []openstack.Listener) bool {
-		return len(d.footprint(lb.Project{LoadBalancers: []openstack.LoadBalancer{loadBalancer}, Listeners: listeners}).LoadBalancers) == 1
+		return len(d.footprint(owner.Project{LoadBalancers: []openstack.LoadBalancer{loadBalancer}, Listeners: listeners}).LoadBalancers) == 1
 	}
 	if err := d.recheckLoadBalancer(ctx, d.octavia(), planned.ID, stillOurs); err != nil {
 		return err

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 
-	"cleat/internal/lb/spec"
+	"cleat/internal/clip"
 )
 
 // Version is that of the JSON form of a Report. Fields and values may be added within a version.
@@ -149,7 +149,7 @@ func (v *Verdict) add(verb, kind, name, detail string) {
 // fail records the first failure, unless a later one is a failed read, which leaves the object in more doubt.
 func (v *Verdict) fail(action Action, err error) {
 	if v.Action != action && v.Action != Unknown {
-		v.Action, v.Reason = action, spec.Shorten(err.Error(), maxReason)
+		v.Action, v.Reason = action, clip.Middle(err.Error(), maxReason)
 	}
 }
 

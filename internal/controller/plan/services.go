@@ -11,10 +11,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cleat/internal/clip"
 	"cleat/internal/controller/services"
 	"cleat/internal/inventory"
 	"cleat/internal/lb"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	"cleat/internal/lb/owner"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 )
 
@@ -31,20 +34,24 @@ func (p *planner) planServices(ctx context.Context, nodes []*v1.Node) error {
 	if err != nil {
 		return err
 	}
-	wanted := map[string]bool{}
-	for _, service := range all {
-		wanted[service.Namespace+"/"+service.Name] = services.Wanted(service)
-	}
+
 	manager := lb.NewManager(ctx, lb.Options{
-		Cloud: p.Cloud, Config: p.Config, Cluster: lb.Cluster{Name: p.ClusterName, IDs: ids, PodRanges: p.PodRanges}, DrainTime: p.DrainTime,
-		Exists: func(key string) bool { return wanted[key] }, Services: func() []*v1.Service { return all },
-		EndpointSlices: endpointSlices,
+		Cloud:     p.Cloud,
+		Config:    p.Config,
+		Cluster:   owner.Cluster{Name: p.ClusterName, IDs: ids},
+		PodRanges: p.PodRanges,
+		DrainTime: p.DrainTime,
+		Directory: lbservice.DirectoryOf(all, services.Wanted),
 	})
-	members := spec.NewNodes(nodes)
+	builder := lbservice.Builder{Config: p.Config, EndpointSlices: endpointSlices}
+	members := lbservice.NewNodes(nodes)
+
 	shown := slices.DeleteFunc(slices.Clone(all), func(s *v1.Service) bool {
 		return s.Spec.Type != v1.ServiceTypeLoadBalancer && !services.Unwanted(s)
 	})
-	p.Services = inventory.Each(shown, func(service *v1.Service) Service { return planService(ctx, manager, service, members) })
+	p.Services = inventory.Each(shown, func(service *v1.Service) Service {
+		return planService(ctx, manager, service, builder.Build(service, members))
+	})
 	p.failed("Leftovers", p.findLeftovers(ctx, manager, all))
 	return nil
 }
@@ -57,17 +64,18 @@ func (p *planner) listServices(ctx context.Context) ([]*v1.Service, error) {
 	return sorted(list.Items), nil
 }
 
-func planService(ctx context.Context, manager *lb.Manager, service *v1.Service, nodes []spec.Node) Service {
+func planService(ctx context.Context, manager *lb.Manager, service *v1.Service, request *lbservice.Request) Service {
 	s := Service{Namespace: service.Namespace, Name: service.Name, Verdict: Verdict{Action: Keep}}
 	var plan *lb.Plan
 	var err error
 	switch {
 	case services.Wanted(service):
-		if plan, err = manager.Preview(ctx, service, nodes); err == nil && plan.LoadBalancerID == "" {
+		plan, err = manager.Preview(ctx, request.Model)
+		if err == nil && plan.LoadBalancerID == "" {
 			s.Action = Create
 		}
 	case services.Unwanted(service):
-		plan, err = manager.PreviewDelete(ctx, service, nodes)
+		plan, err = manager.PreviewDelete(ctx, request.Model)
 		s.Action = Delete
 	case service.Spec.LoadBalancerClass != nil:
 		s.Action, s.Reason = Ignore, fmt.Sprintf("its loadBalancerClass is %q", *service.Spec.LoadBalancerClass)
@@ -82,21 +90,24 @@ func planService(ctx context.Context, manager *lb.Manager, service *v1.Service, 
 	case err != nil:
 		s.fail(Unknown, err)
 	default:
-		s.describe(plan, service)
+		s.describe(plan, service, request)
 	}
 	return s
 }
 
-func (s *Service) describe(plan *lb.Plan, service *v1.Service) {
+func (s *Service) describe(plan *lb.Plan, service *v1.Service, request *lbservice.Request) {
 	s.LoadBalancerID = plan.LoadBalancerID
-	for _, step := range plan.Steps {
-		s.add(step.Verb, step.Kind, step.Name, step.Detail)
+	for _, op := range plan.Operations {
+		change := op.Summary()
+		s.add(change.Verb, change.Kind, change.Name, change.Detail)
 	}
 	for _, notice := range plan.Notices {
-		s.Events = append(s.Events, Event{notice.Reason, spec.Shorten(notice.Message, spec.MaxMessage)})
+		s.Events = append(s.Events, Event{notice.Reason, clip.Middle(notice.Message, clip.MaxEvent)})
 	}
 	if plan.Status != nil {
-		switch before, after := describeIngress(service.Status.LoadBalancer.Ingress), describeIngress(plan.Status.Ingress); after {
+		before := describeIngress(service.Status.LoadBalancer.Ingress)
+		after := describeIngress(request.Ingress(*plan.Status))
+		switch after {
 		case before:
 		case "":
 			s.add(verbRemove, "ingress", before, "")
@@ -123,14 +134,14 @@ func describeIngress(ingress []v1.LoadBalancerIngress) string {
 
 // findLeftovers confirms them with a newer list of Services: a running controller may just have served a new one.
 func (p *planner) findLeftovers(ctx context.Context, manager *lb.Manager, all []*v1.Service) error {
-	suspects, err := manager.Leftovers(ctx, served(all))
+	suspects, err := manager.Leftovers(ctx, p.modelsOfServed(all))
 	if err != nil || len(suspects) == 0 {
 		return err
 	}
 	if all, err = p.listServices(ctx); err != nil {
 		return err
 	}
-	confirmed, err := manager.Leftovers(ctx, served(all))
+	confirmed, err := manager.Leftovers(ctx, p.modelsOfServed(all))
 	for _, l := range confirmed {
 		if slices.Contains(suspects, l) {
 			p.Leftovers = append(p.Leftovers, Leftover{l.Kind, l.ID, l.Name, l.Certain})
@@ -139,6 +150,13 @@ func (p *planner) findLeftovers(ctx context.Context, manager *lb.Manager, all []
 	return err
 }
 
-func served(all []*v1.Service) []*v1.Service {
-	return slices.DeleteFunc(slices.Clone(all), func(s *v1.Service) bool { return !services.Wanted(s) && !services.Unwanted(s) })
+// modelsOfServed returns the models of the Services that want a load balancer, or still have the finalizer.
+func (p *planner) modelsOfServed(all []*v1.Service) []*model.LoadBalancer {
+	var models []*model.LoadBalancer
+	for _, service := range all {
+		if services.Wanted(service) || services.Unwanted(service) {
+			models = append(models, lbservice.Read(service, p.Config).Model)
+		}
+	}
+	return models
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
 )
@@ -52,7 +52,7 @@ func TestRequestBudgets(t *testing.T) {
 
 func TestANodeCostsOnlyTheServicesThatSelectIt(t *testing.T) {
 	run(t, func(r rig) {
-		r.add("picky", map[string]string{spec.Prefix + "node-selector": "edge"})
+		r.add("picky", map[string]string{lbservice.Prefix + "node-selector": "edge"})
 		r.patchNode("node-0", `{"metadata": {"labels": {"edge": ""}}}`)
 		time.Sleep(time.Minute)
 		r.ResetRequests()

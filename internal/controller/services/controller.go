@@ -1,14 +1,12 @@
-// Package services is the Service controller. One queue takes edits, changes of Nodes and pods, and the periodic search for
-// drift, so that no two passes for a Service overlap; each Service has its own goroutine, so that none waits for another.
+// Package services is the Service controller. Edits of Services, changes of Nodes and pods, and the periodic search for
+// drift all go through one queue. sync.go has the pass, which builds a model with lb/service and hands it to lb.
 package services
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,68 +15,61 @@ import (
 	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	listersv1 "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/record"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"cleat/internal/config"
+	"cleat/internal/controller/reconcile"
 	"cleat/internal/inventory"
 	"cleat/internal/lb"
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/owner"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
-	"cleat/internal/sleep"
 )
 
-const (
-	firstRetry, lastRetry = 5 * time.Second, 5 * time.Minute
-	// outageRetry is the longest pause after a failure that says nothing against the request itself.
-	outageRetry = time.Minute
-	// gatherDelay lets a burst of Node changes become one write to each pool.
-	gatherDelay = 500 * time.Millisecond
-	// writesAtOnce keeps a slow API server from queuing a write for every Service ahead of the lease's renewal.
-	writesAtOnce = 16
-	// recentEvents are kept to count their repeats. The library's 4,096 would mostly be of Services that are long gone.
-	recentEvents = 256
-)
+// writesAtOnce keeps a slow API server from queuing a write for every Service ahead of the renewal of the lease.
+const writesAtOnce = 16
 
 // Options are the parts of a Controller. Network, ClusterID, PodRanges, Log and Registry may be left out.
 type Options struct {
-	Kube                    kubernetes.Interface
-	Informers               informers.SharedInformerFactory
-	Cloud                   *openstack.Client
-	Network                 *inventory.Network
-	Config                  *config.Config
-	ClusterName, ClusterID  string
-	PodRanges               []netip.Prefix
-	ResyncPeriod, DrainTime time.Duration
-	Log                     *slog.Logger
-	Registry                prometheus.Registerer
+	Kube         kubernetes.Interface
+	Informers    informers.SharedInformerFactory
+	Cloud        *openstack.Client
+	Network      *inventory.Network
+	Config       *config.Config
+	ClusterName  string
+	ClusterID    string
+	PodRanges    []netip.Prefix
+	ResyncPeriod time.Duration
+	DrainTime    time.Duration
+	Log          *slog.Logger
+	Registry     prometheus.Registerer
 }
 
 // Controller keeps the load balancers of a cluster's Services.
 type Controller struct {
-	options   Options
-	log       *slog.Logger
-	metrics   *metrics
-	services  listersv1.ServiceLister
-	nodes     listersv1.NodeLister
-	watch     nodeWatch
-	endpoints *endpointWatch
-	// latest is the informer's view with our own writes, which reach the informer a moment later.
-	latest cache.MutationCache
-	synced []cache.InformerSynced
-	writes *semaphore.Weighted
-	queue  workqueue.TypedRateLimitingInterface[string]
+	options Options
+	log     *slog.Logger
+	metrics *metrics
+	queue   *reconcile.Queue
 
+	services listersv1.ServiceLister
+	// latest is the informer's view together with the controller's own writes, which reach the informer a moment later.
+	latest    cache.MutationCache
+	nodes     *nodeWatch
+	endpoints *endpointWatch
+	synced    []cache.InformerSynced
+	writes    *semaphore.Weighted
+
+	builder lbservice.Builder
 	manager *lb.Manager
-	// The Events of Kubernetes' own controller and those of the cloud provider have different sources.
-	events, notices record.EventRecorder
+	// events has the source of Kubernetes' own Service controller, and notices that of the cloud provider.
+	events  reconcile.Recorder
+	notices reconcile.Recorder
 
 	mu     sync.Mutex
 	memory map[string]*memory
@@ -89,31 +80,107 @@ func New(options Options) (*Controller, error) {
 	if err := CheckClusterID(options.ClusterID); err != nil {
 		return nil, err
 	}
-	services, nodes := options.Informers.Core().V1().Services(), options.Informers.Core().V1().Nodes()
-	c := &Controller{
-		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), metrics: newMetrics(options.Registry),
-		services: services.Lister(), nodes: nodes.Lister(), memory: map[string]*memory{}, watch: nodeWatch{wake: make(chan struct{}, 1)},
-		writes: semaphore.NewWeighted(writesAtOnce),
-		latest: cache.NewIntegerResourceVersionMutationCache(klog.Background(), services.Informer().GetStore(), nil, time.Minute, false),
-		queue: workqueue.NewTypedRateLimitingQueueWithConfig(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
-			workqueue.TypedRateLimitingQueueConfig[string]{Name: "service"}),
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
 	}
+
+	services := options.Informers.Core().V1().Services()
+	nodes := options.Informers.Core().V1().Nodes()
+	store := services.Informer().GetStore()
+	c := &Controller{
+		options:  options,
+		log:      options.Log,
+		metrics:  newMetrics(options.Registry),
+		queue:    reconcile.NewQueue("service"),
+		services: services.Lister(),
+		latest:   cache.NewIntegerResourceVersionMutationCache(klog.Background(), store, nil, time.Minute, false),
+		nodes:    newNodeWatch(nodes.Lister()),
+		writes:   semaphore.NewWeighted(writesAtOnce),
+		memory:   map[string]*memory{},
+	}
+
 	onServices, err := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: c.enqueue, DeleteFunc: c.enqueue, UpdateFunc: c.serviceUpdated,
+		AddFunc:    c.enqueue,
+		UpdateFunc: c.serviceUpdated,
+		DeleteFunc: c.enqueue,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("watch Services: %w", err)
 	}
-	onNodes, err := nodes.Informer().AddEventHandler(&c.watch)
+	onNodes, err := nodes.Informer().AddEventHandler(c.nodes)
 	if err != nil {
 		return nil, fmt.Errorf("watch Nodes: %w", err)
 	}
-	c.endpoints, err = newEndpointWatch(options.Kube, c.podsChanged, func() { c.enqueueAll(spec.IsLocal) })
+	c.endpoints, err = newEndpointWatch(options.Kube, c.podsChanged, func() { c.enqueueAll(lbservice.IsLocal) })
 	if err != nil {
 		return nil, err
 	}
-	c.synced = []cache.InformerSynced{onServices.HasSynced, onNodes.HasSynced, c.endpoints.answered}
+
+	c.builder = lbservice.Builder{Config: options.Config, EndpointSlices: c.endpoints.slicesOf}
+	c.synced = []cache.InformerSynced{onServices.HasSynced, onNodes.HasSynced, c.endpoints.hasAnswer}
 	return c, nil
+}
+
+// Run works until ctx ends, and then returns nil.
+func (c *Controller) Run(ctx context.Context) error {
+	defer c.queue.Close()
+	var background sync.WaitGroup
+	defer background.Wait()
+
+	background.Go(func() { c.endpoints.informer.RunWithContext(ctx) })
+	synced := cache.WaitForCacheSync(ctx.Done(), c.synced...)
+	if !synced {
+		return nil
+	}
+	cluster, identified := c.identify(ctx)
+	if !identified {
+		return nil
+	}
+
+	broadcaster := reconcile.StartBroadcaster(ctx, c.options.Kube)
+	defer broadcaster.Stop()
+	c.events = broadcaster.Recorder("service-controller")
+	c.notices = broadcaster.Recorder("cloud-provider-openstack")
+
+	c.manager = lb.NewManager(ctx, lb.Options{
+		Cloud:     c.options.Cloud,
+		Network:   c.options.Network,
+		Config:    c.options.Config,
+		Cluster:   cluster,
+		PodRanges: c.options.PodRanges,
+		DrainTime: c.options.DrainTime,
+		Directory: lbservice.Directory{All: c.allServices, Wants: func(key string) bool { return Wanted(c.lookUp(key)) }},
+		Log:       c.log,
+	})
+	if _, err := c.options.Cloud.Endpoint(ctx, openstack.Octavia); err != nil {
+		c.log.Warn("Services get no load balancers", "reason", err)
+	}
+
+	background.Go(func() { c.queue.Resync(ctx, c.options.ResyncPeriod, c.wantedKeys) })
+	background.Go(func() { c.followNodes(ctx) })
+	c.queue.Run(ctx, c.sync)
+	return nil
+}
+
+// identify waits for a definite answer, since under a wrong identity the cluster would not know its own resources.
+// It fails only if ctx ends.
+func (c *Controller) identify(ctx context.Context) (owner.Cluster, bool) {
+	cluster := owner.Cluster{Name: c.options.ClusterName}
+	err := wait.PollUntilContextCancel(ctx, reconcile.FirstRetry, true, func(ctx context.Context) (done bool, _ error) {
+		ids, err := ClusterIDs(ctx, c.options.Kube, c.allServices(), c.options.ClusterID)
+		if err != nil {
+			c.log.Error("Load balancers wait for the cluster's identity", "err", err)
+			return false, nil
+		}
+		cluster.IDs = ids
+		return true, nil
+	})
+	if err != nil {
+		return owner.Cluster{}, false
+	}
+
+	c.log.Info("Serving load balancers", "clusterName", cluster.Name, "clusterID", cluster.IDs[0])
+	return cluster, true
 }
 
 func (c *Controller) enqueue(object any) {
@@ -125,114 +192,66 @@ func (c *Controller) enqueue(object any) {
 func (c *Controller) serviceUpdated(before, after any) {
 	old, _ := before.(*corev1.Service)
 	service, _ := after.(*corev1.Service)
-	if !sameState(old, service) && !c.isOwnWrite(service) {
-		if !sameRequest(old, service) {
-			c.queue.Forget(keyOf(service)) // what failed was another request
-		}
-		c.enqueue(service)
+	if old == nil || service == nil || sameState(old, service) {
+		return
 	}
-	if old != nil && service != nil && old.Annotations[spec.SharedAnnotation] != service.Annotations[spec.SharedAnnotation] {
-		c.enqueueWaitingFor(service)
+
+	isOwnWrite := c.takeExpectedWrite(service)
+	switch {
+	case isOwnWrite:
+	case sameRequest(old, service):
+		c.queue.Add(keyOf(service))
+	default: // what has failed so far was another request
+		c.queue.AddAfresh(keyOf(service))
+	}
+
+	if old.Annotations[lbservice.SharedAnnotation] != service.Annotations[lbservice.SharedAnnotation] {
+		c.enqueueGuestsOf(service)
 	}
 }
 
-// enqueueWaitingFor queues the Services that name an owner's load balancer or address, without their pauses.
-func (c *Controller) enqueueWaitingFor(owner *corev1.Service) {
-	id := owner.Annotations[spec.IDAnnotation]
+// enqueueGuestsOf queues, without their pauses, the Services of other namespaces that may be waiting for a Service to
+// share its load balancer or its address.
+func (c *Controller) enqueueGuestsOf(host *corev1.Service) {
+	id := host.Annotations[lbservice.IDAnnotation]
 	for _, service := range c.allServices() {
-		namesLoadBalancer := id != "" && strings.EqualFold(service.Annotations[spec.IDAnnotation], id)
-		mayWantAddress := service.Spec.LoadBalancerIP != "" && c.queue.NumRequeues(keyOf(service)) > 0
-		if Wanted(service) && service.Namespace != owner.Namespace && (namesLoadBalancer || mayWantAddress) {
-			c.queue.Forget(keyOf(service))
-			c.queue.Add(keyOf(service))
+		if !Wanted(service) || service.Namespace == host.Namespace {
+			continue
+		}
+		namesLoadBalancer := id != "" && strings.EqualFold(service.Annotations[lbservice.IDAnnotation], id)
+		mayWantAddress := service.Spec.LoadBalancerIP != "" && c.queue.IsBackingOff(keyOf(service))
+		if namesLoadBalancer || mayWantAddress {
+			c.queue.AddAfresh(keyOf(service))
 		}
 	}
+}
+
+// enqueueAll queues the Services that want a load balancer and pass a test. All are tested before the first is queued,
+// so that their passes start together and share their reads.
+func (c *Controller) enqueueAll(affected func(*corev1.Service) bool) {
+	for _, key := range c.wantedKeysWhere(affected) {
+		c.queue.Add(key)
+	}
+}
+
+func (c *Controller) wantedKeys() []string {
+	return c.wantedKeysWhere(func(*corev1.Service) bool { return true })
+}
+
+func (c *Controller) wantedKeysWhere(test func(*corev1.Service) bool) []string {
+	var keys []string
+	for _, service := range c.allServices() {
+		if Wanted(service) && test(service) {
+			keys = append(keys, keyOf(service))
+		}
+	}
+	return keys
 }
 
 // allServices returns a new list of objects that must not be changed.
 func (c *Controller) allServices() []*corev1.Service {
 	all, _ := c.services.List(labels.Everything()) // a lister never fails
 	return all
-}
-
-// enqueueAll queues the Services that want a load balancer and pass a test.
-// They start together, and so share their reads.
-func (c *Controller) enqueueAll(affected func(*corev1.Service) bool) {
-	for _, service := range slices.DeleteFunc(c.allServices(), func(s *corev1.Service) bool { return !Wanted(s) || !affected(s) }) {
-		c.queue.Add(keyOf(service))
-	}
-}
-
-// Run works until ctx ends, and then returns nil.
-func (c *Controller) Run(ctx context.Context) error {
-	defer c.queue.ShutDown()
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	watching.Go(func() { c.endpoints.informer.RunWithContext(ctx) })
-	if !cache.WaitForCacheSync(ctx.Done(), c.synced...) {
-		return nil
-	}
-	cluster, ok := c.identify(ctx)
-	if !ok {
-		return nil
-	}
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: recentEvents}))
-	defer broadcaster.Shutdown()
-	broadcaster.StartRecordingToSink(&typedv1.EventSinkImpl{Interface: c.options.Kube.CoreV1().Events("")})
-	c.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "service-controller"})
-	c.notices = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "cloud-provider-openstack"})
-	c.manager = lb.NewManager(ctx, lb.Options{
-		Cloud: c.options.Cloud, Network: c.options.Network, Config: c.options.Config, Cluster: cluster,
-		DrainTime: c.options.DrainTime, Log: c.log, Exists: func(key string) bool { return Wanted(c.lookUp(key)) },
-		Services: c.allServices, EndpointSlices: c.endpoints.slicesOf,
-	})
-	if _, err := c.options.Cloud.Endpoint(ctx, openstack.Octavia); err != nil {
-		c.log.Warn("Services get no load balancers", "reason", err)
-	}
-
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() { c.resync(ctx) })
-	running.Go(func() { c.followNodes(ctx) })
-	for {
-		key, closed := c.queue.Get()
-		if closed {
-			return nil
-		}
-		running.Go(func() {
-			defer c.queue.Done(key)
-			c.process(ctx, key)
-		})
-	}
-}
-
-// identify waits for a definite answer, since under a wrong identity the cluster would not know its own resources.
-func (c *Controller) identify(ctx context.Context) (lb.Cluster, bool) {
-	for {
-		ids, err := ClusterIDs(ctx, c.options.Kube, c.allServices(), c.options.ClusterID)
-		if err == nil {
-			c.log.Info("Serving load balancers", "clusterName", c.options.ClusterName, "clusterID", ids[0])
-			return lb.Cluster{Name: c.options.ClusterName, IDs: ids, PodRanges: c.options.PodRanges}, true
-		}
-		c.log.Error("Load balancers wait for the cluster's identity", "err", err)
-		if sleep.For(ctx, firstRetry) != nil {
-			return lb.Cluster{}, false
-		}
-	}
-}
-
-// resync looks for drift until ctx ends, and then closes the queue.
-func (c *Controller) resync(ctx context.Context) {
-	defer c.queue.ShutDown()
-	for tick := time.Tick(c.options.ResyncPeriod); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-			// One that fails is retried on its own schedule, which backs off.
-			c.enqueueAll(func(service *corev1.Service) bool { return c.queue.NumRequeues(keyOf(service)) == 0 })
-		}
-	}
 }
 
 // lookUp returns a Service, or nil if there is none.

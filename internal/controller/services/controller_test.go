@@ -22,7 +22,8 @@ import (
 	k8stesting "k8s.io/client-go/testing"
 
 	"cleat/internal/config"
-	"cleat/internal/lb/spec"
+	"cleat/internal/controller/reconcile"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -138,7 +139,7 @@ func (r rig) add(name string, annotations map[string]string, morePorts ...int32)
 func (r rig) loadBalancerID(name string) string {
 	service, err := r.kube.CoreV1().Services("shop").Get(r.Context(), name, metav1.GetOptions{})
 	r.check(err)
-	return service.Annotations[spec.IDAnnotation]
+	return service.Annotations[lbservice.IDAnnotation]
 }
 
 func (r rig) wantMembers(name string, want int) []*sim.Member {
@@ -208,7 +209,7 @@ func TestF8ChangesMissedInAnOutageAreApplied(t *testing.T) {
 		time.Sleep(time.Hour)
 		r.wantMembers("web", 2)
 		r.SetHook(nil)
-		time.Sleep(lastRetry + 30*time.Second)
+		time.Sleep(reconcile.LastRetry + 30*time.Second)
 		r.wantMembers("web", 3)
 	})
 }
@@ -218,7 +219,7 @@ func TestDriftIsFoundByAFewLists(t *testing.T) {
 		// Reads are shared by those who ask while one is under way, so one must take some time.
 		r.SetHook(simtest.Always(simtest.Match("", "", ""), sim.Fault{Delay: 50 * time.Millisecond}))
 		for i := range 50 {
-			r.add(fmt.Sprint("web-", i), map[string]string{spec.MonitorAnnotation: "true"})
+			r.add(fmt.Sprint("web-", i), map[string]string{lbservice.MonitorAnnotation: "true"})
 		}
 		time.Sleep(resync + time.Minute)
 		r.ResetRequests()
@@ -242,7 +243,7 @@ func TestDriftIsFoundByAFewLists(t *testing.T) {
 func TestMembersFollowNodesWithoutWaitingForTheResync(t *testing.T) {
 	run(t, func(r rig) {
 		r.add("web", nil)
-		r.add("picky", map[string]string{spec.Prefix + "node-selector": "edge"})
+		r.add("picky", map[string]string{lbservice.Prefix + "node-selector": "edge"})
 		time.Sleep(30 * time.Second)
 		r.ResetRequests()
 		r.join(20)
@@ -278,7 +279,7 @@ func TestMembersFollowNodesWithoutWaitingForTheResync(t *testing.T) {
 
 func TestANoticeIsRenewedButNotRepeatedEachPass(t *testing.T) {
 	run(t, func(r rig) {
-		r.add("web", map[string]string{spec.Prefix + "proxy-protocoll": "true"})
+		r.add("web", map[string]string{lbservice.Prefix + "proxy-protocoll": "true"})
 		time.Sleep(time.Hour)
 		if r.timesSaid("web", "did you mean") != 2 || r.timesSaid("web", "EnsuredLoadBalancer") != 1 {
 			r.Errorf("the Events of an hour are %v", r.events("web"))

@@ -17,16 +17,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
-	"cleat/internal/lb"
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 )
 
 const (
 	byService = "service"
 	// sliceSelector leaves out the EndpointSlices that kube-proxy does not use.
 	sliceSelector = discoveryv1.LabelServiceName + ",!" + corev1.IsHeadlessService
-	// refusalPatience is how long a filled cache outlives a 403. An API server that is starting may refuse for a moment.
-	refusalPatience = time.Minute
+	// refusalGrace is how long a filled cache outlives a 403. An API server that is starting may refuse for a moment.
+	refusalGrace = time.Minute
 )
 
 var errSlicesForbidden = errors.New("the controller may not read EndpointSlices")
@@ -98,7 +97,7 @@ func (w *endpointWatch) failed(ctx context.Context, reflector *cache.Reflector, 
 
 	w.refusedSince.CompareAndSwap(nil, new(time.Now()))
 	since := w.refusedSince.Load()
-	lasts := since != nil && time.Since(*since) >= refusalPatience
+	lasts := since != nil && time.Since(*since) >= refusalGrace
 	if lasts || !w.informer.HasSynced() {
 		w.setForbidden(true)
 	}
@@ -111,8 +110,8 @@ func (w *endpointWatch) setForbidden(forbidden bool) {
 	}
 }
 
-// answered reports whether the EndpointSlices are known, or known to be forbidden.
-func (w *endpointWatch) answered() bool { return w.informer.HasSynced() || w.forbidden.Load() }
+// hasAnswer reports whether the EndpointSlices are known, or known to be forbidden.
+func (w *endpointWatch) hasAnswer() bool { return w.informer.HasSynced() || w.forbidden.Load() }
 
 // slicesOf returns objects that must not be changed.
 func (w *endpointWatch) slicesOf(service *corev1.Service) ([]*discoveryv1.EndpointSlice, error) {
@@ -157,13 +156,13 @@ func trimSlice(object any) (any, error) {
 
 // podsChanged queues a Service whose members follow its pods.
 func (c *Controller) podsChanged(key string) {
-	if service := c.lookUp(key); Wanted(service) && spec.IsLocal(service) {
+	if service := c.lookUp(key); Wanted(service) && lbservice.IsLocal(service) {
 		c.queue.Add(key)
 	}
 }
 
 // ListEndpointSlices reads them once, for a program that must see them as the controller does.
-func ListEndpointSlices(ctx context.Context, kube kubernetes.Interface) (lb.EndpointSlices, error) {
+func ListEndpointSlices(ctx context.Context, kube kubernetes.Interface) (lbservice.EndpointSlices, error) {
 	list, err := kube.DiscoveryV1().EndpointSlices(metav1.NamespaceAll).List(ctx, metav1.ListOptions{LabelSelector: sliceSelector})
 	if apierrors.IsForbidden(err) {
 		return func(*corev1.Service) ([]*discoveryv1.EndpointSlice, error) { return nil, errSlicesForbidden }, nil

@@ -15,16 +15,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 )
 
 func TestAHugeAnnotationGivesShortEvents(t *testing.T) {
 	run(t, func(r rig) {
 		manyFaults := map[string]string{}
-		for _, a := range spec.Annotations() {
+		for _, a := range lbservice.Annotations() {
 			manyFaults[a.Key] = strings.Repeat("\x01", 250)
 		}
-		r.add("huge", map[string]string{spec.Prefix + "node-selector": strings.Repeat("x", 200_000)})
+		r.add("huge", map[string]string{lbservice.Prefix + "node-selector": strings.Repeat("x", 200_000)})
 		r.add("many", manyFaults)
 		time.Sleep(time.Second)
 
@@ -45,7 +45,7 @@ func TestAMisspeltInternalAnnotationGetsAnEventAndNoAddress(t *testing.T) {
 	run(t, func(r rig) {
 		r.add("web", map[string]string{"service.beta.kubernetes.io/openstack-internal-loadbalancer": "true"})
 		time.Sleep(time.Minute)
-		if len(r.FloatingIPs()) > 0 || r.timesSaid("web", spec.InternalAnnotation) == 0 || r.timesSaid("web", "EnsuredLoadBalancer") > 0 {
+		if len(r.FloatingIPs()) > 0 || r.timesSaid("web", lbservice.InternalAnnotation) == 0 || r.timesSaid("web", "EnsuredLoadBalancer") > 0 {
 			r.Errorf("%d floating IPs, and the Events %v", len(r.FloatingIPs()), r.events("web"))
 		}
 	})
@@ -73,7 +73,7 @@ func TestANoticeSurvivesAConflictOnTheService(t *testing.T) {
 			afterTheFinalizer := patches.Add(1) > 1
 			return afterTheFinalizer, nil, apierrors.NewConflict(corev1.Resource("services"), "web", errors.New("edited"))
 		})
-		r.add("web", map[string]string{spec.Prefix + "proxy-protocoll": "true"})
+		r.add("web", map[string]string{lbservice.Prefix + "proxy-protocoll": "true"})
 		time.Sleep(30 * time.Second)
 		if r.timesSaid("web", "did you mean") != 1 || r.timesSaid("web", "EnsuredLoadBalancer") > 0 {
 			r.Errorf("the Events are %v", r.events("web"))
@@ -87,14 +87,14 @@ func TestAGuestJoinsAsSoonAsTheOwnerAdmitsItsNamespace(t *testing.T) {
 		time.Sleep(time.Minute)
 		id := r.loadBalancerID("owner")
 		_, err := r.kube.CoreV1().Services("mail").Create(r.Context(), &corev1.Service{
-			ObjectMeta: metav1.ObjectMeta{Name: "guest", UID: "uid-guest", ResourceVersion: "1", Annotations: map[string]string{spec.IDAnnotation: id}},
+			ObjectMeta: metav1.ObjectMeta{Name: "guest", UID: "uid-guest", ResourceVersion: "1", Annotations: map[string]string{lbservice.IDAnnotation: id}},
 			Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 25, NodePort: 30025}}},
 		}, metav1.CreateOptions{})
 		r.check(err)
 		time.Sleep(11 * time.Minute) // until its pauses are the longest
 		before := len(r.LoadBalancer(id).Listeners)
 
-		patch := fmt.Sprintf(`{"metadata": {"annotations": {%q: "mail"}}}`, spec.SharedAnnotation)
+		patch := fmt.Sprintf(`{"metadata": {"annotations": {%q: "mail"}}}`, lbservice.SharedAnnotation)
 		_, err = r.kube.CoreV1().Services("shop").Patch(r.Context(), "owner", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 		r.check(err)
 		time.Sleep(30 * time.Second)
@@ -110,7 +110,7 @@ func TestALoadBalancerThatStaysIsNotCalledDeleted(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.add("guest", nil)
 		patch := fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}, "spec": {"ports": [{"port": 81, "nodePort": 30081}]}}`,
-			spec.IDAnnotation, r.loadBalancerID("owner"))
+			lbservice.IDAnnotation, r.loadBalancerID("owner"))
 		_, err := r.kube.CoreV1().Services("shop").Patch(r.Context(), "guest", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 		r.check(err)
 		time.Sleep(2 * time.Minute)

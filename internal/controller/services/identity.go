@@ -2,7 +2,6 @@ package services
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -11,12 +10,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
+
+	"cleat/internal/fault"
 )
 
 // CheckClusterID refuses a value of --cluster-id that would not survive in a tag.
 func CheckClusterID(id string) error {
 	if len(validation.IsValidLabelValue(id)) > 0 {
-		return fmt.Errorf("--cluster-id is %q: use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end", id)
+		return fault.Errorf("--cluster-id is %q", id).
+			WithFix("use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end")
 	}
 	return nil
 }
@@ -24,7 +26,9 @@ func CheckClusterID(id string) error {
 // ClusterIDs returns what counts as this cluster's identity, the preferred one first: the given ID, the UID of the
 // namespace kube-system, and the UID of the Service default/kubernetes among services. The last is for the roles
 // of cloud-provider-openstack, which may not read namespaces.
-func ClusterIDs(ctx context.Context, kube kubernetes.Interface, services []*corev1.Service, given string) ([]string, error) {
+func ClusterIDs(
+	ctx context.Context, kube kubernetes.Interface, services []*corev1.Service, given string,
+) ([]string, error) {
 	ids := []string{given}
 	namespace, err := kube.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	switch {
@@ -38,8 +42,11 @@ func ClusterIDs(ctx context.Context, kube kubernetes.Interface, services []*core
 			ids = append(ids, string(service.UID))
 		}
 	}
-	if ids = slices.DeleteFunc(ids, func(id string) bool { return id == "" }); len(ids) == 0 {
-		return nil, errors.New("neither the namespace kube-system nor the Service default/kubernetes can be read: allow one of them, or set --cluster-id")
+
+	ids = slices.DeleteFunc(ids, func(id string) bool { return id == "" })
+	if len(ids) == 0 {
+		return nil, fault.Errorf("neither the namespace kube-system nor the Service default/kubernetes can be read").
+			WithFix("allow one of them, or set --cluster-id")
 	}
 	return ids, nil
 }

@@ -5,59 +5,59 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	listersv1 "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"cleat/internal/lb/spec"
+	"cleat/internal/lb/model"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sleep"
 )
 
+// When a Node joins, leaves or changes, this file queues the Services that select it. Their passes then see the new
+// list of Nodes; the package comment of lb says what follows.
+
+// gatherDelay lets a burst of changes to Nodes become one write to each pool.
+const gatherDelay = 500 * time.Millisecond
+
 // nodeWatch gathers the changes of Nodes, so that a burst of them is compared with the Services once.
 type nodeWatch struct {
-	// wake holds a token while there are changes.
-	wake chan struct{}
+	lister listersv1.NodeLister
+	// changed holds a token while there are changes.
+	changed chan struct{}
 
 	mu      sync.Mutex
 	changes []nodeChange
-	// current is shared by all passes, and nil when it is out of date.
-	current []spec.Node
+	// models is shared by all passes, and is nil when it is out of date.
+	models []model.Node
 }
 
+func newNodeWatch(lister listersv1.NodeLister) *nodeWatch {
+	return &nodeWatch{lister: lister, changed: make(chan struct{}, 1)}
+}
+
+// nodeChange has the same Node before and after if that has joined or was deleted.
 type nodeChange struct {
-	before, after spec.Node
-	// labelsOnly is set if nothing changed that adds, alters or removes a member of a Service that selects the Node.
-	labelsOnly bool
+	before model.Node
+	after  model.Node
+	// affectsMember is set if the change may add, alter or remove the Node's member in a pool that selects it.
+	// Any other change matters only to a selector that it passes into or out of.
+	affectsMember bool
 }
 
-func (n nodeChange) concerns(selector spec.Selector) bool {
-	if n.labelsOnly {
-		return selector.Selects(n.before) != selector.Selects(n.after)
+func (n nodeChange) concerns(selector model.Selector) bool {
+	if n.affectsMember {
+		return selector.Matches(n.before) || selector.Matches(n.after)
 	}
-	return selector.Matches(n.before) || selector.Matches(n.after)
+	return selector.Selects(n.before) != selector.Selects(n.after)
 }
 
-func (w *nodeWatch) note(change nodeChange) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.changes, w.current = append(w.changes, change), nil
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (w *nodeWatch) take() (changes []nodeChange) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	changes, w.changes = w.changes, nil
-	return changes
-}
-
-func (w *nodeWatch) OnAdd(object any, atStart bool) {
-	if !atStart {
-		w.OnDelete(object)
+func (w *nodeWatch) OnAdd(object any, isInInitialList bool) {
+	if !isInInitialList {
+		w.noteCameOrWent(object)
 	}
 }
 
@@ -65,9 +65,13 @@ func (w *nodeWatch) OnDelete(object any) {
 	if last, missed := object.(cache.DeletedFinalStateUnknown); missed {
 		object = last.Obj
 	}
+	w.noteCameOrWent(object)
+}
+
+func (w *nodeWatch) noteCameOrWent(object any) {
 	if object, ok := object.(*corev1.Node); ok {
-		node := spec.NewNode(object)
-		w.note(nodeChange{before: node, after: node})
+		node := lbservice.NewNode(object)
+		w.note(nodeChange{before: node, after: node, affectsMember: true})
 	}
 }
 
@@ -77,13 +81,48 @@ func (w *nodeWatch) OnUpdate(before, after any) {
 	if oldObject == nil || object == nil {
 		return
 	}
-	old, node := spec.NewNode(oldObject), spec.NewNode(object)
+	old, node := lbservice.NewNode(oldObject), lbservice.NewNode(object)
+
+	// A Node that turns Ready may join. One that turns NotReady stays a member.
 	turnedReady := old.NotReady && !node.NotReady
-	sameMember := old.Leaving == node.Leaving && old.ShutOff == node.ShutOff && !turnedReady &&
-		old.ServerID == node.ServerID && slices.Equal(old.Addresses, node.Addresses)
-	if !sameMember || old.NotReady != node.NotReady || !maps.Equal(old.Labels, node.Labels) {
-		w.note(nodeChange{old, node, sameMember})
+	changedState := old.Leaving != node.Leaving || old.ShutOff != node.ShutOff
+	changedPlace := old.ServerID != node.ServerID || !slices.Equal(old.Addresses, node.Addresses)
+	affectsMember := turnedReady || changedState || changedPlace
+
+	if affectsMember || old.NotReady != node.NotReady || !maps.Equal(old.Labels, node.Labels) {
+		w.note(nodeChange{before: old, after: node, affectsMember: affectsMember})
 	}
+}
+
+func (w *nodeWatch) note(change nodeChange) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.changes = append(w.changes, change)
+	w.models = nil
+
+	select {
+	case w.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (w *nodeWatch) takeChanges() []nodeChange {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	changes := w.changes
+	w.changes = nil
+	return changes
+}
+
+// current returns all Nodes, in a list that must not be changed.
+func (w *nodeWatch) current() []model.Node {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.models == nil {
+		all, _ := w.lister.List(labels.Everything()) // a lister never fails
+		w.models = lbservice.NewNodes(all)
+	}
+	return w.models
 }
 
 // followNodes queues the Services that changes of Nodes concern, until ctx ends.
@@ -92,29 +131,24 @@ func (c *Controller) followNodes(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.watch.wake:
+		case <-c.nodes.changed:
 		}
-		if sleep.For(ctx, gatherDelay) != nil {
+		if err := sleep.For(ctx, gatherDelay); err != nil {
 			return
 		}
-		changes := c.watch.take()
-		// One that fails may be waiting for any Node, to learn its subnet from.
-		anyMember := slices.ContainsFunc(changes, func(n nodeChange) bool { return !n.labelsOnly })
-		c.enqueueAll(func(service *corev1.Service) bool {
-			selector := spec.Build(service, c.options.ClusterName, c.options.Config).Selector
-			return anyMember && c.queue.NumRequeues(keyOf(service)) > 0 ||
-				slices.ContainsFunc(changes, func(n nodeChange) bool { return n.concerns(selector) })
-		})
+
+		changes := c.nodes.takeChanges()
+		c.enqueueAll(func(service *corev1.Service) bool { return c.isConcerned(service, changes) })
 	}
 }
 
-// currentNodes returns a list that must not be changed.
-func (c *Controller) currentNodes() []spec.Node {
-	c.watch.mu.Lock()
-	defer c.watch.mu.Unlock()
-	if c.watch.current == nil {
-		all, _ := c.nodes.List(labels.Everything())
-		c.watch.current = spec.NewNodes(all)
-	}
-	return c.watch.current
+func (c *Controller) isConcerned(service *corev1.Service, changes []nodeChange) bool {
+	// A Service that fails may be waiting for any Node at all, to learn the subnet from it.
+	isFailing := c.queue.IsBackingOff(keyOf(service))
+	selector := lbservice.Read(service, c.options.Config).Model.Nodes.Selector
+
+	return slices.ContainsFunc(changes, func(change nodeChange) bool {
+		mayEndFailure := isFailing && change.affectsMember
+		return mayEndFailure || change.concerns(selector)
+	})
 }

@@ -27,6 +27,8 @@ func isRemoving(service *corev1.Service) bool {
 
 func keyOf(service *corev1.Service) string { return service.Namespace + "/" + service.Name }
 
+func hasAddress(service *corev1.Service) bool { return len(service.Status.LoadBalancer.Ingress) > 0 }
+
 // Wanted reports whether a Service, which may be nil, asks this controller for a load balancer.
 func Wanted(service *corev1.Service) bool {
 	return service != nil && service.DeletionTimestamp == nil &&
@@ -35,8 +37,12 @@ func Wanted(service *corev1.Service) bool {
 
 // Unwanted reports whether a Service waits for its load balancer to be removed.
 func Unwanted(service *corev1.Service) bool {
-	return slices.Contains(service.Finalizers, finalizer) &&
-		(service.DeletionTimestamp != nil || service.Spec.Type != corev1.ServiceTypeLoadBalancer)
+	noLongerAsks := service.DeletionTimestamp != nil || service.Spec.Type != corev1.ServiceTypeLoadBalancer
+	return noLongerAsks && hasFinalizer(service)
+}
+
+func hasFinalizer(service *corev1.Service) bool {
+	return slices.Contains(service.Finalizers, finalizer)
 }
 
 // sameRequest reports whether two versions of a Service ask for the same.
@@ -45,20 +51,24 @@ func sameRequest(a, b *corev1.Service) bool {
 		maps.Equal(a.Annotations, b.Annotations) && equality.Semantic.DeepEqual(a.Spec, b.Spec)
 }
 
-// sameState also compares what the controller writes.
+// sameState is sameRequest, and also compares what the controller writes.
 func sameState(a, b *corev1.Service) bool {
-	return sameRequest(a, b) && slices.Contains(a.Finalizers, finalizer) == slices.Contains(b.Finalizers, finalizer) &&
+	return sameRequest(a, b) && hasFinalizer(a) == hasFinalizer(b) &&
 		equality.Semantic.DeepEqual(a.Status.LoadBalancer, b.Status.LoadBalancer)
 }
 
 // write applies edit to a Service, and fails with a conflict if someone else has changed it meanwhile: the result
 // of a long pass must not overwrite a newer annotation. The status subresource takes metadata too, and is the
 // one write that every role for a Service controller allows.
-func (c *Controller) write(ctx context.Context, service *corev1.Service, edit func(*corev1.Service)) (*corev1.Service, error) {
+func (c *Controller) write(
+	ctx context.Context, service *corev1.Service, edit func(*corev1.Service),
+) (*corev1.Service, error) {
 	next := service.DeepCopy()
-	if edit(next); sameState(service, next) {
+	edit(next)
+	if sameState(service, next) {
 		return service, nil
 	}
+
 	patch, err := patchBetween(service, next)
 	if err != nil {
 		return nil, fmt.Errorf("update Service %s: %w", keyOf(service), err)
@@ -67,6 +77,7 @@ func (c *Controller) write(ctx context.Context, service *corev1.Service, edit fu
 		return nil, fmt.Errorf("update Service %s: %w", keyOf(service), err)
 	}
 	defer c.writes.Release(1)
+
 	c.expectWrite(next)
 	written, err := c.options.Kube.CoreV1().Services(service.Namespace).Patch(
 		ctx, service.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")

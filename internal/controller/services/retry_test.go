@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 
+	"cleat/internal/controller/reconcile"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
 )
@@ -32,13 +33,13 @@ func TestAServiceIsServedSoonAfterAnOutage(t *testing.T) {
 	run(t, func(r rig) {
 		r.failForLong(http.StatusServiceUnavailable)
 		r.SetHook(nil)
-		time.Sleep(outageRetry + 20*time.Second)
+		time.Sleep(reconcile.OutageRetry + 20*time.Second)
 		r.wantMembers("web", 2)
 	})
 }
 
 func TestALongOutageOfManyServicesGivesFewEvents(t *testing.T) {
-	const count, length = recentEvents + 44, time.Hour
+	const count, length = reconcile.RecentEvents + 44, time.Hour
 	run(t, func(r rig) {
 		r.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", "/lbaas"), sim.Fault{Status: http.StatusServiceUnavailable}))
 		var sent atomic.Int64
@@ -51,7 +52,7 @@ func TestALongOutageOfManyServicesGivesFewEvents(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 		time.Sleep(length)
-		if each := sent.Load() / count; each < failureBurst || each > 1+failureBurst+int64(length/failureRepeat) {
+		if each := sent.Load() / count; each < reconcile.FailureBurst || each > 1+reconcile.FailureBurst+int64(length/reconcile.FailureRepeat) {
 			r.Errorf("%d Events for each Service", each)
 		}
 	})
@@ -65,7 +66,7 @@ func TestAnEditedServiceStartsWithShortPauses(t *testing.T) {
 		r.check(err)
 		time.Sleep(time.Second)
 		r.SetHook(nil)
-		time.Sleep(firstRetry + 20*time.Second)
+		time.Sleep(reconcile.FirstRetry + 20*time.Second)
 		r.wantMembers("web", 2)
 	})
 }
@@ -104,7 +105,7 @@ func TestAServiceIsServedSoonAfterOctaviaEntersTheCatalog(t *testing.T) {
 		}
 
 		r.Configure(func(o *sim.Options) { o.Catalog = nil })
-		time.Sleep(outageRetry + 20*time.Second)
+		time.Sleep(reconcile.OutageRetry + 20*time.Second)
 		r.wantMembers("web", 2)
 	})
 }

@@ -3,70 +3,58 @@ package services
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cleat/internal/clip"
+	"cleat/internal/controller/reconcile"
+	"cleat/internal/fault"
 	"cleat/internal/lb"
-	"cleat/internal/lb/spec"
-	"cleat/internal/openstack"
+	lbservice "cleat/internal/lb/service"
 )
 
-// maxLoggedError is in bytes. It is more than an Event holds, so that the log shows the faults that the Event leaves out.
+// maxLoggedError is in bytes. It is more than an Event holds, so that the log has the faults that the Event leaves out.
 const maxLoggedError = 4096
 
-// process runs one pass for a Service and schedules the next.
-func (c *Controller) process(ctx context.Context, key string) {
-	m, service := c.recall(key), c.lookUp(key)
+// sync runs one pass for a Service, and reports its outcome.
+func (c *Controller) sync(ctx context.Context, key string) (recheckIn time.Duration, err error) {
+	m := c.recall(key)
+	service := c.lookUp(key)
+
 	var result lb.Result
-	var err error
 	switch {
-	case m.served != nil && (service == nil || service.UID != m.served.UID):
+	case m.isGone(service):
+		// It went without waiting for its finalizer. A new Service of the same name gets its own pass afterwards.
 		service = m.served
-		if result, err = c.remove(ctx, m, service); err == nil {
-			c.queue.Add(key) // for a new Service of the same name
+		result, err = c.remove(ctx, m, service)
+		if err == nil {
+			c.queue.Add(key)
 		}
+	case service == nil:
 	case Wanted(service) && !isRemoving(service):
 		result, err = c.ensure(ctx, m, service)
-	case service != nil && (Unwanted(service) || m.served != nil || isRemoving(service)):
-		if result, err = c.retire(ctx, m, service); err == nil && Wanted(service) {
+	case Unwanted(service) || isRemoving(service) || m.served != nil:
+		result, err = c.retire(ctx, m, service)
+		if err == nil && Wanted(service) { // it has asked for a load balancer again meanwhile
 			c.queue.Add(key)
 		}
 	}
-	if ctx.Err() != nil {
-		return
-	}
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) { // the Service has changed, and its new version decides
-		c.announce(m, service, result.Notices) // they tell of what was done in the cloud, and the next pass will not
-		c.queue.AddAfter(key, gatherDelay)
-		return
-	}
-	c.report(m, service, result, err)
-	if err != nil {
-		if c.queue.AddRateLimited(key); isOutage(err) {
-			c.queue.AddAfter(key, outageRetry)
-		}
-	} else if c.queue.Forget(key); m.served == nil {
-		c.forget(key)
-	}
-	if result.RecheckIn > 0 {
-		c.queue.AddAfter(key, result.RecheckIn)
-	}
-}
 
-// isOutage leaves out the status 500, with which Octavia also answers some bad requests.
-func isOutage(err error) bool {
-	if errors.Is(err, openstack.ErrNoService) { // the service may enter the catalog at any time
-		return true
+	switch {
+	case ctx.Err() != nil:
+	case reconcile.IsStale(err):
+		c.announce(m, service, result.Notices) // they tell of what was done in the cloud, and the next pass will not
+	default:
+		c.report(m, service, result, err)
+		if err == nil && m.served == nil {
+			c.forget(key)
+		}
 	}
-	failure, ok := errors.AsType[*openstack.Error](err)
-	return ok && (failure.Kind == openstack.Throttled || failure.Kind == openstack.Unavailable && failure.Status != http.StatusInternalServerError)
+	return result.RecheckIn, err
 }
 
 func (c *Controller) report(m *memory, service *corev1.Service, result lb.Result, err error) {
@@ -81,85 +69,92 @@ func (c *Controller) report(m *memory, service *corev1.Service, result lb.Result
 
 	m.converged = nil
 	message := strings.ReplaceAll(err.Error(), "\n", "; ")
-	c.log.Error("Could not sync the load balancer of a Service", "service", keyOf(service), "err", spec.Shorten(message, maxLoggedError))
-	if m.failures.TryAccept() {
-		c.events.Event(service, corev1.EventTypeWarning, "SyncLoadBalancerFailed", spec.Shorten("Error syncing load balancer: "+message, spec.MaxMessage))
+	c.log.Error("Could not sync the load balancer of a Service",
+		"service", keyOf(service), "err", clip.Middle(message, maxLoggedError))
+
+	allowed := m.history.AllowFailure()
+	if allowed {
+		c.events.Record(service, reconcile.Event{
+			Warning: true,
+			Reason:  "SyncLoadBalancerFailed",
+			Message: "Error syncing load balancer: " + message,
+		})
 	}
 }
 
 // announce records an Event for each notice that is due.
 func (c *Controller) announce(m *memory, service *corev1.Service, notices []lb.Notice) {
-	for _, notice := range m.news(notices) {
-		eventType := corev1.EventTypeWarning
-		if notice.Routine() {
-			eventType = corev1.EventTypeNormal
-		}
-		c.notices.Event(service, eventType, notice.Reason, spec.Shorten(notice.Message, spec.MaxMessage))
+	var events []reconcile.Event
+	for _, notice := range notices {
+		events = append(events, reconcile.Event{Warning: !notice.Routine(), Reason: notice.Reason, Message: notice.Message})
+	}
+	for _, event := range m.history.TakeDue(events, m.failing) {
+		c.notices.Record(service, event)
 	}
 }
 
+// tell records the progress of a pass, in the words of Kubernetes' own Service controller.
+func (c *Controller) tell(service *corev1.Service, reason, message string) {
+	c.events.Record(service, reconcile.Event{Reason: reason, Message: message})
+}
+
+// ensure gives a Service its finalizer, its load balancer and its status, in that order.
 func (c *Controller) ensure(ctx context.Context, m *memory, service *corev1.Service) (result lb.Result, err error) {
-	operation := "loadbalancer_update"
 	edited := !sameRequest(m.converged, service)
+	operation := "loadbalancer_update"
 	if edited {
 		operation = "loadbalancer_ensure"
-		if !m.failing { // a retry would only use up the Service's allowance of Events
-			c.events.Event(service, corev1.EventTypeNormal, "EnsuringLoadBalancer", "Ensuring load balancer")
-		}
 	}
 	defer func(start time.Time) { c.metrics.observe(operation, start, err) }(time.Now())
+	if edited && !m.failing { // a retry would only use up the Service's allowance of Events
+		c.tell(service, "EnsuringLoadBalancer", "Ensuring load balancer")
+	}
 
-	service, err = c.write(ctx, service, func(s *corev1.Service) {
-		if !slices.Contains(s.Finalizers, finalizer) {
-			s.Finalizers = append(s.Finalizers, finalizer)
-		}
-	})
+	service, err = c.write(ctx, service, addFinalizer)
 	if err != nil {
 		return result, err
 	}
 	m.served = service
-	result, syncErr := c.manager.Ensure(ctx, service, c.currentNodes())
-	if service, err = c.write(ctx, service, result.Publish); err != nil {
-		return result, errors.Join(err, syncErr)
+
+	request := c.builder.Build(service, c.nodes.current())
+	result, ensureErr := c.manager.Ensure(ctx, request.Model)
+	service, err = c.write(ctx, service, func(s *corev1.Service) {
+		request.Publish(s, result.LoadBalancerID, result.Status)
+	})
+	if err != nil {
+		return result, errors.Join(err, ensureErr)
 	}
 	m.served = service
-	if syncErr != nil && result.Observation == nil {
+
+	if ensureErr != nil && result.Observation == nil {
 		result.Observation = c.observeAfterFailure(ctx, m, service)
 	}
 	c.diagnose(ctx, m, service, &result)
-	if syncErr != nil {
-		return result, syncErr
+	if ensureErr != nil {
+		return result, ensureErr
 	}
-	if len(service.Status.LoadBalancer.Ingress) == 0 {
-		return result, fmt.Errorf("load balancer %s shows no address yet: if that lasts, ask the cloud's operator", result.LoadBalancerID)
+	if !hasAddress(service) {
+		return result, fault.Errorf("load balancer %s shows no address yet", result.LoadBalancerID).
+			WithFix("if that lasts, ask the cloud's operator")
 	}
 
 	m.converged = service
-	if edited {
-		c.events.Event(service, corev1.EventTypeNormal, "EnsuredLoadBalancer", "Ensured load balancer")
-	} else if result.Changed {
-		c.events.Event(service, corev1.EventTypeNormal, "UpdatedLoadBalancer", "Updated load balancer")
+	switch {
+	case edited:
+		c.tell(service, "EnsuredLoadBalancer", "Ensured load balancer")
+	case result.Changed:
+		c.tell(service, "UpdatedLoadBalancer", "Updated load balancer")
 	}
 	return result, nil
 }
 
-// remove takes a Service's resources out of the cloud.
-func (c *Controller) remove(ctx context.Context, m *memory, service *corev1.Service) (result lb.Result, err error) {
-	defer func(start time.Time) { c.metrics.observe("loadbalancer_delete", start, err) }(time.Now())
-	if !m.failing || m.converged != nil {
-		c.events.Event(service, corev1.EventTypeNormal, "DeletingLoadBalancer", "Deleting load balancer")
+func addFinalizer(service *corev1.Service) {
+	if !hasFinalizer(service) {
+		service.Finalizers = append(service.Finalizers, finalizer)
 	}
-	if result, err = c.manager.Delete(ctx, service, c.currentNodes()); err != nil {
-		return result, err
-	}
-	m.served, m.converged = nil, nil
-	if !result.LeftBehind() {
-		c.events.Event(service, corev1.EventTypeNormal, "DeletedLoadBalancer", "Deleted load balancer")
-	}
-	return result, nil
 }
 
-// retire removes the resources of a Service that still exists, and lets it go.
+// retire removes the resources of a Service that still exists, and then its finalizer.
 func (c *Controller) retire(ctx context.Context, m *memory, service *corev1.Service) (result lb.Result, err error) {
 	if service.DeletionTimestamp == nil {
 		service, err = c.write(ctx, service, func(s *corev1.Service) {
@@ -169,13 +164,36 @@ func (c *Controller) retire(ctx context.Context, m *memory, service *corev1.Serv
 			return result, err
 		}
 	}
-	if result, err = c.remove(ctx, m, service); err != nil {
+
+	result, err = c.remove(ctx, m, service)
+	if err != nil {
 		return result, err
 	}
+
 	_, err = c.write(ctx, service, func(s *corev1.Service) {
 		s.Finalizers = slices.DeleteFunc(s.Finalizers, func(name string) bool { return name == finalizer })
 		delete(s.Annotations, removingAnnotation)
-		result.Withdraw(s)
+		lbservice.Withdraw(s, result.WasGuest)
 	})
 	return result, err
+}
+
+// remove takes a Service's resources out of the cloud.
+func (c *Controller) remove(ctx context.Context, m *memory, service *corev1.Service) (result lb.Result, err error) {
+	defer func(start time.Time) { c.metrics.observe("loadbalancer_delete", start, err) }(time.Now())
+	isRetry := m.failing && m.converged == nil
+	if !isRetry {
+		c.tell(service, "DeletingLoadBalancer", "Deleting load balancer")
+	}
+
+	result, err = c.manager.Delete(ctx, c.builder.Build(service, c.nodes.current()).Model)
+	if err != nil {
+		return result, err
+	}
+
+	m.served, m.converged = nil, nil
+	if !result.LeftBehind() {
+		c.tell(service, "DeletedLoadBalancer", "Deleted load balancer")
+	}
+	return result, nil
 }

@@ -12,15 +12,15 @@ import (
 // observeRepeat is the shortest time between two looks at a Service whose passes fail.
 const observeRepeat = time.Minute
 
-// observeAfterFailure reads the load balancer of a published Service, since what fails the pass may also be an outage.
-// It returns nil if that is not due, or not possible.
+// observeAfterFailure reads the load balancer of a published Service, since whatever has failed the pass may also have
+// stopped its traffic. It returns nil if that is not due, or not possible.
 func (c *Controller) observeAfterFailure(ctx context.Context, m *memory, service *corev1.Service) *lb.Observation {
-	if len(service.Status.LoadBalancer.Ingress) == 0 || time.Since(m.observedAt) < observeRepeat {
+	if !hasAddress(service) || time.Since(m.observedAt) < observeRepeat {
 		return nil
 	}
 	m.observedAt = time.Now()
 
-	observation, err := c.manager.Observe(ctx, service, c.currentNodes())
+	observation, err := c.manager.Observe(ctx, c.builder.Build(service, c.nodes.current()).Model)
 	if err != nil {
 		c.logUnchecked(ctx, service, err)
 	}
@@ -36,7 +36,7 @@ func (c *Controller) logUnchecked(ctx context.Context, service *corev1.Service, 
 // diagnose adds to the result of a pass what keeps traffic from the Service, and sets its metric. It runs after the
 // address is published, and cannot fail the pass, whatever is found.
 func (c *Controller) diagnose(ctx context.Context, m *memory, service *corev1.Service, result *lb.Result) {
-	if len(service.Status.LoadBalancer.Ingress) == 0 {
+	if !hasAddress(service) {
 		c.metrics.forgetService(keyOf(service))
 		return
 	}
@@ -50,21 +50,23 @@ func (c *Controller) diagnose(ctx context.Context, m *memory, service *corev1.Se
 		return
 	}
 
-	obstacles, wait := m.lasting(diagnosis)
+	obstacles, wait := m.takeLasting(diagnosis)
 	if wait > 0 {
 		c.queue.AddAfter(keyOf(service), wait)
 	}
 	unreachable := false
 	for _, obstacle := range obstacles {
 		result.Notices = append(result.Notices, obstacle.Notice())
-		unreachable = unreachable || !obstacle.Partial
+		if !obstacle.Partial {
+			unreachable = true
+		}
 	}
 	c.metrics.setUnreachable(service, unreachable)
 }
 
-// lasting holds back the obstacles that may pass by themselves, until they have had the time to.
-// It also returns how long that still is.
-func (m *memory) lasting(diagnosis lb.Diagnosis) (obstacles []lb.Obstacle, wait time.Duration) {
+// takeLasting notes when each obstacle was first seen, and returns those that have had the time to pass by themselves.
+// It also returns how long it takes until the others have.
+func (m *memory) takeLasting(diagnosis lb.Diagnosis) (obstacles []lb.Obstacle, wait time.Duration) {
 	firstSeen := map[lb.Obstacle]time.Time{}
 	for _, obstacle := range diagnosis.Obstacles {
 		since, known := m.obstacles[obstacle]

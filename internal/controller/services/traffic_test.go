@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"cleat/internal/lb/spec"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
 )
@@ -76,7 +76,7 @@ func TestMembersThatAreDownAreToldOfOnlyIfThatLasts(t *testing.T) {
 	run(t, func(r rig) {
 		r.openNodePorts()
 		for _, name := range []string{"dead", "recovers", "no-pod"} {
-			r.add(name, map[string]string{spec.MonitorAnnotation: "true"})
+			r.add(name, map[string]string{lbservice.MonitorAnnotation: "true"})
 		}
 		r.placePod("dead", "node-0", "10.244.0.5")
 		r.placePod("recovers", "node-0", "10.244.0.6")

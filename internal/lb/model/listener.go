@@ -1,0 +1,105 @@
+package model
+
+import (
+	"net/netip"
+	"strconv"
+)
+
+// Family is a version of IP. The values are those of Kubernetes' ipFamilies and of Neutron's ethertype.
+type Family string
+
+// The families.
+const (
+	IPv4 Family = "IPv4"
+	IPv6 Family = "IPv6"
+)
+
+// FamilyOf returns the family of an address.
+func FamilyOf(address netip.Addr) Family {
+	if address.Is4() {
+		return IPv4
+	}
+	return IPv6
+}
+
+// Everyone returns the range of all addresses of the family.
+func (f Family) Everyone() netip.Prefix {
+	if f == IPv4 {
+		return netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+	}
+	return netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+}
+
+// Transport is a protocol with port numbers of its own. Each is also a protocol of listeners and pools.
+type Transport string
+
+// The transports.
+const (
+	TCP  Transport = "TCP"
+	UDP  Transport = "UDP"
+	SCTP Transport = "SCTP"
+)
+
+// Octavia's protocols that run over TCP.
+const (
+	HTTP            = "HTTP"
+	TerminatedHTTPS = "TERMINATED_HTTPS"
+	Proxy           = "PROXY"
+	ProxyV2         = "PROXYV2"
+)
+
+// TransportOf returns the transport that carries one of Octavia's protocols.
+func TransportOf(protocol string) Transport {
+	if transport := Transport(protocol); transport == UDP || transport == SCTP {
+		return transport
+	}
+	return TCP
+}
+
+// Port is a port number with its transport. At most one listener of a load balancer holds each.
+type Port struct {
+	Transport Transport
+	Number    int
+}
+
+// PortOf returns the port that a listener with that protocol and number holds.
+func PortOf(protocol string, number int) Port {
+	return Port{Transport: TransportOf(protocol), Number: number}
+}
+
+// String gives a port as in "80/TCP".
+func (p Port) String() string { return strconv.Itoa(p.Number) + "/" + string(p.Transport) }
+
+// Listener takes the connections to one port.
+type Listener struct {
+	// Protocol is a Transport, HTTP or TerminatedHTTPS.
+	Protocol   string
+	PortNumber int
+	// PoolKey is the Key of the pool that gets the connections.
+	PoolKey string
+
+	// TLSRef is the certificate of a TerminatedHTTPS listener, as a reference to Barbican.
+	TLSRef string
+	// ForwardedFor adds the header X-Forwarded-For to HTTP requests.
+	ForwardedFor bool
+	// ConnectionLimit is nil for no limit.
+	ConnectionLimit *int
+	// Timeouts is nil for DefaultTimeouts. They apply only over TCP.
+	Timeouts *Timeouts
+}
+
+// Port returns the port that identifies the listener.
+func (l Listener) Port() Port { return PortOf(l.Protocol, l.PortNumber) }
+
+// Timeouts are a listener's time limits, in milliseconds.
+type Timeouts struct {
+	ClientData    int
+	MemberData    int
+	MemberConnect int
+	TCPInspect    int
+}
+
+// DefaultTimeouts returns Octavia's usual limits.
+func DefaultTimeouts() Timeouts {
+	return Timeouts{ClientData: 50000, MemberData: 50000, MemberConnect: 5000}
+}

@@ -1,0 +1,94 @@
+package owner
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"cleat/internal/clip"
+	"cleat/internal/lb/model"
+	"cleat/internal/openstack"
+)
+
+// This file recognises what cloud-provider-openstack and Kubernetes' in-tree provider have made. They leave no claim,
+// so only names, tags and members tell whose a load balancer is.
+
+var (
+	// programName matches the names that the in-tree provider and octavia-ingress-controller give load balancers.
+	programName = regexp.MustCompile(`^(a[0-9a-f]{31}$|kube_ingress_)`)
+	// controllersListener matches the names that any of the controllers gives listeners, cleat included.
+	controllersListener = regexp.MustCompile(`^listener_(\d+_)?(kube_service_|cleat_v1_|a[0-9a-f]{31})`)
+)
+
+// inTreeName is the name that the in-tree provider gave a load balancer. It holds the owner's UID, and so is proof.
+func (id *Identity) inTreeName() string {
+	return clip.End("a"+strings.ReplaceAll(id.want.Owner.UID, "-", ""), 32)
+}
+
+// inferFromNames fills in the role of an owner that has no claim on the load balancer. named tells that the load
+// balancer has the owner's name or tag.
+func (r *Relation) inferFromNames(named bool) {
+	name := r.LoadBalancer.Name
+	madeForOwner := r.isOwnTag(name) || name == r.id.inTreeName()
+
+	r.Joined = madeForOwner || named || r.FormerTag != ""
+	r.Role = Role{Guest: !madeForOwner, Adopted: r.Joined}
+}
+
+// adoptsUnmarked reports whether a listener with neither the owner's tag nor its name is the owner's all the same.
+// That can be so only on the owner's own, adopted load balancer.
+func (r *Relation) adoptsUnmarked(l openstack.Listener) bool {
+	if r.Role.Guest || !r.Role.Adopted {
+		return false
+	}
+
+	port := model.PortOf(l.Protocol, l.Port)
+	isWanted := slices.ContainsFunc(r.id.want.Listeners, func(want model.Listener) bool { return want.Port() == port })
+	// The oldest controllers gave neither tags nor names.
+	byOldController := len(Tags(r.LoadBalancer.Tags)) == 0 && l.Name == ""
+	return isWanted || byOldController
+}
+
+// isHandMade reports whether a listener has neither the tag nor the name that controllers give.
+func isHandMade(l openstack.Listener) bool {
+	return len(Tags(l.Tags)) == 0 && !controllersListener.MatchString(l.Name)
+}
+
+// madeByProgram recognises a load balancer that is in use although it names no owner, such as that of a cluster's API.
+func madeByProgram(b openstack.LoadBalancer) bool {
+	return programName.MatchString(b.Name) || strings.HasPrefix(b.Description, "Kubernetes API of ")
+}
+
+// Members are those of the owner's pools, with the ports that hold their addresses. Before a takeover, they tell this
+// cluster's load balancer from that of another cluster with the same name.
+type Members struct {
+	List  []openstack.Member
+	Ports []openstack.Port
+}
+
+// areForeign reports whether there are members, and none is a Node of this cluster.
+func (r *Relation) areForeign(members Members) bool {
+	isOurs := func(m openstack.Member) bool { return r.isOurNode(m, members.Ports) }
+	return len(members.List) > 0 && !slices.ContainsFunc(members.List, isOurs)
+}
+
+// isOurNode goes by the server behind a member where Neutron shows that, and else by the member's name. An address
+// alone is not enough, because two clusters may use the same range on different networks.
+func (r *Relation) isOurNode(m openstack.Member, ports []openstack.Port) bool {
+	nodes := r.id.want.Nodes.All
+	i := slices.IndexFunc(nodes, func(node model.Node) bool { return slices.Contains(node.Addresses, m.Address) })
+	if i < 0 {
+		return false
+	}
+	node := nodes[i]
+
+	for _, port := range ports {
+		isServersPort := strings.HasPrefix(port.DeviceOwner, "compute:") && port.DeviceID != ""
+		subnetID := port.SubnetOf(m.Address)
+		isMembersPort := subnetID != "" && subnetID == r.LoadBalancer.SubnetOf(m)
+		if isServersPort && isMembersPort && node.ServerID != "" {
+			return port.DeviceID == node.ServerID
+		}
+	}
+	return m.Name == "" || strings.Contains(m.Name, node.Name)
+}
