@@ -2,39 +2,38 @@ package infra
 
 import (
 	"context"
-	"slices"
 
 	"cleat/internal/cluster/state"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
-// absence applies the proof of absence to the resource with a key, with the best witness that its kind has.
-func (p *Provisioner) absence(ctx context.Context, record *state.Record, key, id string) (verdict inventory.Verdict, err error) {
-	layout := record.Layout
-	kind, machine := kindOf(key)
+// proveAbsence decides whether a recorded resource is gone, with the best cross-check that its kind has.
+func (p *Provisioner) proveAbsence(ctx context.Context, record *state.Record, key string) (inventory.Verdict, error) {
+	layout, kind, id := record.Layout, kindOf(key), record.Resources[key].ID
 	lookup := inventory.ByID(p.cloud, p.collection(kind, layout), id)
 
-	err = fetch(ctx, &verdict, func(ctx context.Context) (inventory.Verdict, error) {
+	return retryRead(ctx, func(ctx context.Context) (inventory.Verdict, error) {
 		switch kind {
 		case kindServer:
-			return inventory.ServerAbsence(ctx, p.cloud, id, record.Resources[keyOf(kindPort, machine)].ID)
+			return inventory.ServerAbsence(ctx, p.cloud, id, machinePortID(record, machineOf(key)))
 		case kindLoadBalancer:
 			return inventory.LoadBalancerAbsence(ctx, p.cloud, p.lbaas(layout), id, layout.FrontPortID)
-		case kindNetwork, kindSubnet, kindRouter, kindGroup, kindInterface, kindPort, kindFloatingIP:
-			denied, err := inventory.Absence(ctx, lookup, nil)
-			if !denied.Gone {
-				return denied, err
+		case kindNetwork, kindSubnet, kindRouter, kindSecurityGroup, kindRouterInterface, kindPort, kindFloatingIP:
+			// Neutron is its own cross-check here, so its 404 must also be repeated.
+			verdict, err := inventory.Absence(ctx, lookup, nil)
+			if !verdict.Gone {
+				return verdict, err
 			}
-			return inventory.Absence(ctx, lookup, p.neutronWitness(layout, kind, id))
+			return inventory.Absence(ctx, lookup, p.neutronCrossCheck(layout, kind, id))
+		default:
+			return inventory.Absence(ctx, lookup, nil)
 		}
-		return inventory.Absence(ctx, lookup, nil)
 	})
-	return verdict, err
 }
 
-// neutronWitness looks for a port that depends on a resource, and for a sign that Neutron denies everything.
-func (p *Provisioner) neutronWitness(layout state.Layout, kind, id string) inventory.CrossCheck {
+// neutronCrossCheck looks for a port that depends on a resource, and for a sign that Neutron shows nothing at all.
+func (p *Provisioner) neutronCrossCheck(layout state.Layout, kind, id string) inventory.CrossCheck {
 	return func(ctx context.Context) (string, error) {
 		ports, err := p.dependentPorts(ctx, layout, kind, id)
 		if err != nil {
@@ -56,17 +55,20 @@ func (p *Provisioner) neutronWitness(layout state.Layout, kind, id string) inven
 }
 
 // dependentPorts returns the ports that could not exist without a resource.
-func (p *Provisioner) dependentPorts(ctx context.Context, layout state.Layout, kind, id string) ([]openstack.Port, error) {
+func (p *Provisioner) dependentPorts(
+	ctx context.Context, layout state.Layout, kind, id string,
+) ([]openstack.Port, error) {
 	switch kind {
 	case kindNetwork:
 		return p.cloud.PortsOn(ctx, id)
 	case kindSubnet:
 		ports, err := p.cloud.PortsOn(ctx, layout.NetworkID)
-		return slices.DeleteFunc(ports, func(port openstack.Port) bool { return !onSubnet(port, id) }), err
+		return filter(ports, func(port openstack.Port) bool { return isOnSubnet(port, id) }), err
 	case kindRouter:
 		return p.cloud.PortsOfDevices(ctx, id)
-	case kindGroup:
+	case kindSecurityGroup:
 		return p.cloud.PortsInGroups(ctx, id)
+	default:
+		return nil, nil
 	}
-	return nil, nil
 }

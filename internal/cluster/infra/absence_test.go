@@ -32,6 +32,7 @@ func until(pause time.Duration) func() bool {
 }
 
 func TestAWorkerOutlivesOneOmissionAndOneDenial(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.join()
@@ -50,7 +51,8 @@ func TestAWorkerOutlivesOneOmissionAndOneDenial(t *testing.T) {
 	}, small)
 }
 
-func TestNothingIsForgottenWhileAWitnessContradictsItsDenial(t *testing.T) {
+func TestNothingIsForgottenWhileNeutronContradictsA404(t *testing.T) {
+	t.Parallel()
 	for key, service := range map[string]sim.Service{
 		"server/dev-nodes-1": sim.Nova, kindLoadBalancer: sim.Octavia,
 		kindNetwork: sim.Neutron, kindSubnet: sim.Neutron, kindRouter: sim.Neutron, nodeGroup: sim.Neutron,
@@ -73,6 +75,7 @@ func TestNothingIsForgottenWhileAWitnessContradictsItsDenial(t *testing.T) {
 }
 
 func TestNoKindIsReplacedAfterABriefDenial(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.join()
@@ -88,7 +91,10 @@ func TestNoKindIsReplacedAfterABriefDenial(t *testing.T) {
 }
 
 func TestListsThatStayEmptyChangeNothing(t *testing.T) {
-	for _, path := range []string{"/networks", "/ports", "/security-groups", "/floatingips", "/pools", "/members", "/os-server-groups"} {
+	t.Parallel()
+	for _, path := range []string{
+		"/networks", "/ports", "/security-groups", "/floatingips", "/pools", "/members", "/os-server-groups",
+	} {
 		t.Run(path, func(t *testing.T) {
 			play(t, sim.Options{}, func(_ *testing.T, s *scene) {
 				s.update()
@@ -102,31 +108,39 @@ func TestListsThatStayEmptyChangeNothing(t *testing.T) {
 }
 
 func TestABootOutlivesADenial(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{Durations: sim.Durations{ServerBoot: time.Minute}}, func(t *testing.T, s *scene) {
-		time.AfterFunc(20*time.Second, func() { s.cloud.SetHook(hide(sim.Nova, s.server("dev-nodes-1").ID, until(10*time.Second))) })
+		time.AfterFunc(20*time.Second, func() {
+			s.cloud.SetHook(hide(sim.Nova, s.server("dev-nodes-1").ID, until(10*time.Second)))
+		})
 		s.update()
 		same(t, "servers", s.serverNames(), []string{"dev-control-plane-1", "dev-nodes-1"})
 	}, small)
 }
 
 func TestADeniedDeleteDoesNotLeaveAServersKey(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Nova, http.MethodDelete, "/metadata/"), sim.Fault{Deny: true}))
-		s.ok(s.with(t.Context(), func(ctx context.Context, p *Provisioner) error { return p.WithdrawKey(ctx, "dev-nodes-1") }))
+		s.ok(s.with(t.Context(), func(ctx context.Context, p *Provisioner) error {
+			return p.WithdrawKey(ctx, "dev-nodes-1")
+		}))
 		same(t, "the key", s.server("dev-nodes-1").Metadata[bootstrap.KeyItem], "")
 	}, small)
 }
 
 func TestServerGroupsOutliveAHiddenVersion(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
-		s.cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodPost, "/ports"), sim.Fault{Status: http.StatusForbidden}))
+		s.cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodPost, "/ports"),
+			sim.Fault{Status: http.StatusForbidden}))
 		s.fail("port")
-		same(t, "server groups, still without members", s.census()["server_group"], 2)
+		same(t, "server groups, still without members", s.resourceCounts()["server_group"], 2)
 
 		isVersionList := func(r sim.Request) bool { return r.Service == sim.Nova && r.Path == "/" }
 		s.cloud.SetHook(simtest.Always(isVersionList, sim.Fault{Status: http.StatusNotFound}))
 		s.update()
-		same(t, "server groups", s.census()["server_group"], 2)
+		same(t, "server groups", s.resourceCounts()["server_group"], 2)
 	})
 }

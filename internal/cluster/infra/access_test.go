@@ -24,10 +24,12 @@ func (s *scene) apiRules() []string {
 var narrowedRules = []string{"tcp 6443-6443 10.16.0.0/20", "tcp 6443-6443 192.0.2.0/24"}
 
 func TestARuleWhoseDeleteIsDeniedIsNotForgotten(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{Extensions: sim.ExtensionsWithout("standard-attr-description")}, func(t *testing.T, s *scene) {
 		s.update()
 		s.edit(admit("192.0.2.0/24"))
-		s.cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodDelete, "/security-group-rules"), sim.Fault{Deny: true}))
+		s.cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodDelete, "/security-group-rules"),
+			sim.Fault{Deny: true}))
 		s.fail("the rules of security group")
 
 		s.cloud.SetHook(nil)
@@ -37,6 +39,7 @@ func TestARuleWhoseDeleteIsDeniedIsNotForgotten(t *testing.T) {
 }
 
 func TestARuleFromAfterTheBackupIsStillRemoved(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		backup := s.record()
@@ -51,6 +54,7 @@ func TestARuleFromAfterTheBackupIsStillRemoved(t *testing.T) {
 }
 
 func TestAnUnmarkedRuleThatOpensTheAPIIsNamedAfterARestore(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{Extensions: sim.ExtensionsWithout("standard-attr-description")}, func(t *testing.T, s *scene) {
 		backup := s.record()
 		s.update()
@@ -61,18 +65,22 @@ func TestAnUnmarkedRuleThatOpensTheAPIIsNamedAfterARestore(t *testing.T) {
 }
 
 func TestTheAPIGetsItsAddressOnlyAfterItsAccessIsNarrowed(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		cloud     sim.Options
 		narrowing func(sim.Request) bool
 	}{
-		"listener":          {sim.Options{}, simtest.Match(sim.Octavia, http.MethodPut, "/listeners")},
-		"ovn":               {sim.Options{DefaultProvider: "ovn"}, simtest.Match(sim.Neutron, http.MethodDelete, "/security-group-rules")},
+		"listener": {sim.Options{}, simtest.Match(sim.Octavia, http.MethodPut, "/listeners")},
+		"ovn": {
+			sim.Options{DefaultProvider: "ovn"}, simtest.Match(sim.Neutron, http.MethodDelete, "/security-group-rules"),
+		},
 		"no load balancers": {sim.NoLoadBalancers(), simtest.Match(sim.Neutron, http.MethodDelete, "/security-group-rules")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, test.cloud, func(t *testing.T, s *scene) {
 				s.update()
-				simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodPut, "/v2.0/floatingips/"+s.cloud.FloatingIPs()[0].ID, `{"floatingip": {"port_id": null}}`)
+				simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodPut, "/v2.0/floatingips/"+s.cloud.FloatingIPs()[0].ID,
+					`{"floatingip": {"port_id": null}}`)
 				s.edit(admit("192.0.2.0/24"))
 				s.cloud.SetHook(simtest.Always(test.narrowing, sim.Fault{Status: http.StatusForbidden}))
 				s.fail("403")
@@ -87,9 +95,11 @@ func TestTheAPIGetsItsAddressOnlyAfterItsAccessIsNarrowed(t *testing.T) {
 }
 
 func TestAMemberThatAUserAddedStays(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
-		simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodPost, "/v2.0/lbaas/pools/"+s.cloud.LoadBalancers()[0].Pools[0].ID+"/members",
+		simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodPost,
+			"/v2.0/lbaas/pools/"+s.cloud.LoadBalancers()[0].Pools[0].ID+"/members",
 			`{"member": {"name": "standby", "address": "10.16.0.200", "protocol_port": 6443}}`)
 		s.updateOnlyTheState()
 		wantWords(t, s.plan().Warnings, "10.16.0.200:6443")
@@ -97,6 +107,7 @@ func TestAMemberThatAUserAddedStays(t *testing.T) {
 }
 
 func TestAnAddressThatTheSpecOnceNamedOutlivesAnOlderBackup(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		backup, address := s.record(), s.cloud.FloatingIPs()[0]
@@ -108,11 +119,12 @@ func TestAnAddressThatTheSpecOnceNamedOutlivesAnOlderBackup(t *testing.T) {
 		s.updateOnlyTheState()
 		_, err := s.tryDelete(t.Context(), false)
 		s.ok(err)
-		same(t, "what stays", s.census(), map[string]int{"floatingip": 1})
+		same(t, "what stays", s.resourceCounts(), map[string]int{"floatingip": 1})
 	}, small)
 }
 
 func TestAnAddressThatTheOperatorGaveBackIsNotReleased(t *testing.T) {
+	t.Parallel()
 	play(t, sim.NoLoadBalancers(), func(t *testing.T, s *scene) {
 		s.update()
 		address := s.cloud.FloatingIPs()[0]
@@ -123,22 +135,24 @@ func TestAnAddressThatTheOperatorGaveBackIsNotReleased(t *testing.T) {
 		same(t, "the address's port", s.cloud.FloatingIPs()[0].PortID, address.PortID)
 		_, err := s.tryDelete(t.Context(), false)
 		s.ok(err)
-		same(t, "what stays", s.census(), map[string]int{"floatingip": 1})
+		same(t, "what stays", s.resourceCounts(), map[string]int{"floatingip": 1})
 	}, small)
 }
 
 func TestAnAddressThatAUserPutOnTheAPIIsUsedAndKept(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		allocated := s.cloud.FloatingIPs()[0]
 		users := s.cloud.AddFloatingIP(sim.FloatingIPSpec{})
 		simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodDelete, "/v2.0/floatingips/"+allocated.ID, "")
-		simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodPut, "/v2.0/floatingips/"+users.ID, fmt.Sprintf(`{"floatingip": {"port_id": %q}}`, allocated.PortID))
+		simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodPut, "/v2.0/floatingips/"+users.ID,
+			fmt.Sprintf(`{"floatingip": {"port_id": %q}}`, allocated.PortID))
 
 		s.updateOnlyTheState()
 		same(t, "the API's address", s.record().Layout.PublicAddress.String(), users.FloatingIPAddress)
 		_, err := s.tryDelete(t.Context(), false)
 		s.ok(err)
-		same(t, "what stays", s.census(), map[string]int{"floatingip": 1})
+		same(t, "what stays", s.resourceCounts(), map[string]int{"floatingip": 1})
 	}, small)
 }

@@ -17,7 +17,7 @@ func criticalPath(tasks []graph.Task, events []graph.Event) (longest time.Durati
 		if !event.Done {
 			continue
 		}
-		task, _ := first(tasks, func(task graph.Task) bool { return task.Name == event.Task })
+		task, _ := find(tasks, func(task graph.Task) bool { return task.Name == event.Task })
 		start := parentEnds[task.Parent]
 		for _, need := range task.Needs {
 			start = max(start, ends[need])
@@ -52,8 +52,10 @@ func inWaves(ctx context.Context, tasks []graph.Task, report func(graph.Event)) 
 // BenchmarkBuild builds 3 + 3 servers in real time, with delays like those of a public cloud.
 func BenchmarkBuild(b *testing.B) {
 	options := sim.Options{
-		Latency:   sim.Latency{Read: 150 * time.Millisecond, Write: 800 * time.Millisecond},
-		Durations: sim.Durations{LoadBalancerCreate: 60 * time.Second, LoadBalancerChange: 3 * time.Second, ServerBoot: 30 * time.Second},
+		Latency: sim.Latency{Read: 150 * time.Millisecond, Write: 800 * time.Millisecond},
+		Durations: sim.Durations{
+			LoadBalancerCreate: 60 * time.Second, LoadBalancerChange: 3 * time.Second, ServerBoot: 30 * time.Second,
+		},
 	}
 	for _, name := range []string{"graph", "waves"} {
 		b.Run(name, func(b *testing.B) {
@@ -80,7 +82,7 @@ func BenchmarkBuild(b *testing.B) {
 					}
 					return nil
 				}))
-				same(b, "servers", s.census()["server"], 6)
+				same(b, "servers", s.resourceCounts()["server"], 6)
 			}
 		})
 	}

@@ -25,20 +25,22 @@ func clouds() map[string]sim.Options {
 		"ignored filters": {IgnoreFilters: true, Shuffle: true, PageSize: 2},
 		"old and bare": {
 			OctaviaVersion: "2.0", SerialProvider: true, Nova: sim.NovaOptions{Microversion: 12, SoftDelete: true},
-			Extensions: sim.ExtensionsWithout("standard-attr-tag", "standard-attr-description"), Catalog: sim.Without(sim.Cinder),
+			Extensions: sim.ExtensionsWithout("standard-attr-tag", "standard-attr-description"),
+			Catalog:    sim.Without(sim.Cinder),
 		},
 	}
 }
 
-// This holds scenarios 1, 2 and 5, and S2: the clouds on which kops fails.
+// These include the kinds of cloud on which kops fails.
 func TestEveryKindOfCloudIsBuiltOnAndLeftClean(t *testing.T) {
+	t.Parallel()
 	for name, options := range clouds() {
 		t.Run(name, func(t *testing.T) {
 			play(t, options, func(t *testing.T, s *scene) {
 				s.cloud.AddServer(sim.ServerSpec{Name: "dev-nodes-1"}) // another's, with a name of ours
 				s.baseline()
 				s.update()
-				got := s.census()
+				got := s.resourceCounts()
 				maps.DeleteFunc(got, func(kind string, _ int) bool { return strings.Contains(kind, "group") || kind == "port" })
 				same(t, "resources", got, map[string]int{
 					"network": 1, "subnet": 1, "router": 1, "floatingip": 1, "keypair": 1, "server": 6,
@@ -62,7 +64,8 @@ func TestEveryKindOfCloudIsBuiltOnAndLeftClean(t *testing.T) {
 	}
 }
 
-func TestScenario1NoLoadBalancerService(t *testing.T) {
+func TestWithoutALoadBalancerServiceTheAPIIsOnOneServersFloatingIP(t *testing.T) {
+	t.Parallel()
 	play(t, sim.NoLoadBalancers(), func(t *testing.T, s *scene) {
 		wantWords(t, s.plan().Problems, "no load balancer service", "one control plane server with a floating IP")
 		s.edit(func(c *spec.Cluster) { c.Groups[0].Count, c.API.Access = 1, []string{"192.0.2.0/24"} })
@@ -71,30 +74,36 @@ func TestScenario1NoLoadBalancerService(t *testing.T) {
 		address := s.cloud.FloatingIPs()[0]
 		same(t, "the floating IP's port", address.PortID, s.server("dev-control-plane-1").PortIDs[0])
 		gateway := s.cloud.Router(s.record().Layout.RouterID).Gateway.ExternalFixedIPs[0].IPAddress
-		wantWords(t, s.rules("-control-plane"), "6443 192.0.2.0/24", "6443 "+gateway+"/32", "6443 "+address.FloatingIPAddress+"/32")
+		wantWords(t, s.rules("-control-plane"), "6443 192.0.2.0/24", "6443 "+gateway+"/32",
+			"6443 "+address.FloatingIPAddress+"/32")
 		s.edit(func(c *spec.Cluster) { c.Groups[0].Count = 3 })
 		wantWords(t, s.plan().Problems, "built without a load balancer")
 		s.delete()
 	})
 }
 
-func TestScenario3ALostSubnetIsRebuiltOrNamed(t *testing.T) {
+func TestALostSubnetIsRebuiltOrNamed(t *testing.T) {
+	t.Parallel()
 	connecting := simtest.Match(sim.Neutron, http.MethodPut, "add_router_interface")
 	subnetOf := func(s *scene) string {
-		found, _ := first(s.cloud.Resources(""), func(r sim.Resource) bool { return r.Kind == "subnet" && strings.HasPrefix(r.Name, "dev") })
+		found, _ := find(s.cloud.Resources(""), func(r sim.Resource) bool {
+			return r.Kind == "subnet" && strings.HasPrefix(r.Name, "dev")
+		})
 		return found.ID
 	}
 	t.Run("the cluster's own", func(t *testing.T) {
 		play(t, sim.Contrail(), func(t *testing.T, s *scene) {
 			var lost string
-			lose := once(func(r sim.Request) bool { return r.Service == sim.Neutron && r.IsWrite() && subnetOf(s) != "" }, func() {
+			lose := once(func(r sim.Request) bool {
+				return r.Service == sim.Neutron && r.IsWrite() && subnetOf(s) != ""
+			}, func() {
 				lost = subnetOf(s)
 				simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodDelete, "/v2.0/subnets/"+lost, "")
 			})
 			s.cloud.SetHook(lose)
 			s.update()
-			if now := s.record().Layout.SubnetID; lost == "" || now == lost || s.census()["server"] != 6 {
-				t.Errorf("subnet %q was lost, and the cluster has %q and %v", lost, now, s.census())
+			if now := s.record().Layout.SubnetID; lost == "" || now == lost || s.resourceCounts()["server"] != 6 {
+				t.Errorf("subnet %q was lost, and the cluster has %q and %v", lost, now, s.resourceCounts())
 			}
 			s.delete()
 		})
@@ -103,8 +112,11 @@ func TestScenario3ALostSubnetIsRebuiltOrNamed(t *testing.T) {
 		play(t, sim.Options{}, func(t *testing.T, s *scene) {
 			router := s.cloud.AddRouter(sim.RouterSpec{Name: "edge", ExternalNetworkID: s.cloud.Seed().PublicNetworkID})
 			s.edit(func(c *spec.Cluster) { c.Network.Router = "edge" })
-			s.cloud.SetHook(once(connecting, func() { simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodDelete, "/v2.0/routers/"+router.ID, "") }))
-			if took := s.fail("Router "+router.ID+" could not be found", `network.router (--os-router) is "edge"`); took > 10*time.Second {
+			s.cloud.SetHook(once(connecting, func() {
+				simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodDelete, "/v2.0/routers/"+router.ID, "")
+			}))
+			if took := s.fail("Router "+router.ID+" could not be found",
+				`network.router (--os-router) is "edge"`); took > 10*time.Second {
 				t.Errorf("it took %s", took)
 			}
 			s.delete()
@@ -112,7 +124,8 @@ func TestScenario3ALostSubnetIsRebuiltOrNamed(t *testing.T) {
 	})
 }
 
-func TestScenario4QuotaShortfallsAreInThePlan(t *testing.T) {
+func TestQuotaShortfallsAreInThePlan(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{Quotas: sim.Quotas{Instances: 7, Cores: 100}}, func(t *testing.T, s *scene) {
 		s.update()
 		s.edit(func(c *spec.Cluster) { c.Groups[1].Count = 4 })
@@ -124,7 +137,8 @@ func TestScenario4QuotaShortfallsAreInThePlan(t *testing.T) {
 	})
 }
 
-func TestScenario4AHopelessRequestIsSentOnce(t *testing.T) {
+func TestAHopelessRequestIsSentOnce(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		match   func(sim.Request) bool
 		status  int
@@ -145,20 +159,23 @@ func TestScenario4AHopelessRequestIsSentOnce(t *testing.T) {
 					t.Errorf("it took %s", took)
 				}
 				same(t, "tries", len(s.cloud.Requests().Where(test.match)), 1)
-				same(t, "servers, which did not need it", s.census()["server"], test.servers)
+				same(t, "servers, which did not need it", s.resourceCounts()["server"], test.servers)
 				s.cloud.SetHook(nil)
 				s.update()
-				same(t, "servers after a second run", s.census()["server"], 6)
+				same(t, "servers after a second run", s.resourceCounts()["server"], 6)
 				s.delete()
 			})
 		})
 	}
 }
 
-func TestScenario6OneFloatingIPWhateverHappens(t *testing.T) {
+func TestTheAPIGetsOneFloatingIPWhateverHappens(t *testing.T) {
+	t.Parallel()
 	allocating := simtest.Match(sim.Neutron, http.MethodPost, "/floatingips")
 	for name, options := range map[string]sim.Options{"with a description": {}, "without": sim.Contrail()} {
-		for how, fault := range map[string]sim.Fault{"lost": {LoseReply: true}, "late": {DelayReply: time.Hour}, "dropped": {Drop: true}} {
+		for how, fault := range map[string]sim.Fault{
+			"lost": {LoseReply: true}, "late": {DelayReply: time.Hour}, "dropped": {Drop: true},
+		} {
 			t.Run(name+", answer "+how, func(t *testing.T) {
 				play(t, options, func(t *testing.T, s *scene) {
 					accepted := func(r sim.Request) bool {
@@ -174,8 +191,11 @@ func TestScenario6OneFloatingIPWhateverHappens(t *testing.T) {
 	}
 	t.Run("no route", func(t *testing.T) {
 		play(t, sim.Options{}, func(t *testing.T, s *scene) {
-			s.cloud.SetHook(simtest.Always(allocating, sim.Fault{Status: 404, Header: http.Header{"Content-Type": {"application/json"}},
-				Body: `{"NeutronError": {"type": "ExternalGatewayForFloatingIPNotFound", "message": "External network is not reachable from subnet"}}`}))
+			s.cloud.SetHook(simtest.Always(allocating, sim.Fault{Status: 404, Header: http.Header{
+				"Content-Type": {"application/json"},
+			},
+				Body: `{"NeutronError": {"type": "ExternalGatewayForFloatingIPNotFound", ` +
+					`"message": "External network is not reachable from subnet"}}`}))
 			for range 2 {
 				s.fail("not reachable from subnet", "gateway on network.external")
 			}
@@ -197,7 +217,8 @@ func TestScenario6OneFloatingIPWhateverHappens(t *testing.T) {
 	})
 }
 
-func TestScenario7OneChangeOfTheLoadBalancerAtATime(t *testing.T) {
+func TestTheLoadBalancerGetsOneChangeAtATime(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{Durations: sim.LabDurations()}, func(t *testing.T, s *scene) {
 		s.ok(s.tryUpdate(t.Context(), ""))
 		refused := s.cloud.Requests().Where(func(r sim.Request) bool { return r.Status == http.StatusConflict })
@@ -218,7 +239,8 @@ func TestScenario7OneChangeOfTheLoadBalancerAtATime(t *testing.T) {
 	})
 }
 
-func TestScenario7AServerThatIsNoWorkingMemberIsAwaited(t *testing.T) {
+func TestAServerThatIsNoWorkingMemberIsAwaited(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.serve()
@@ -234,7 +256,8 @@ func TestScenario7AServerThatIsNoWorkingMemberIsAwaited(t *testing.T) {
 	})
 }
 
-func TestScenario8AccessIsLimitedWhereTheProviderCan(t *testing.T) {
+func TestAccessIsLimitedWhereTheProviderCan(t *testing.T) {
+	t.Parallel()
 	for provider, want := range map[string]struct {
 		method string
 		ranges []string
@@ -246,49 +269,59 @@ func TestScenario8AccessIsLimitedWhereTheProviderCan(t *testing.T) {
 				same(t, "method", loadBalancer.Pools[0].Algorithm, want.method)
 				same(t, "allowed_cidrs", loadBalancer.Listeners[0].AllowedCIDRs, want.ranges)
 				nodePorts := []string{"tcp 30000-32767 10.16.0.0/20", "udp 30000-32767 10.16.0.0/20"}
-				same(t, "rules", s.rules("-control-plane"), []string{nodePorts[0], "tcp 6443-6443 10.16.0.0/20", "tcp 6443-6443 192.0.2.0/24", nodePorts[1]})
+				same(t, "rules", s.rules("-control-plane"), []string{
+					nodePorts[0], "tcp 6443-6443 10.16.0.0/20", "tcp 6443-6443 192.0.2.0/24", nodePorts[1],
+				})
 
 				group := s.record().Resources[controlPlaneGroup].ID
-				simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodPost, "/v2.0/security-group-rules", `{"security_group_rule": {"security_group_id": "`+group+
-					`", "direction": "ingress", "protocol": "tcp", "port_range_min": 80, "port_range_max": 80}}`)
+				simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodPost, "/v2.0/security-group-rules",
+					`{"security_group_rule": {"security_group_id": "`+group+
+						`", "direction": "ingress", "protocol": "tcp", "port_range_min": 80, "port_range_max": 80}}`)
 				s.edit(func(c *spec.Cluster) { c.API.Access = []string{"0.0.0.0/0"} })
 				s.update()
-				same(t, "rules, with another's", s.rules("-control-plane"), []string{nodePorts[0], "tcp 6443-6443", "tcp 80-80", nodePorts[1]})
+				same(t, "rules, with another's", s.rules("-control-plane"), []string{
+					nodePorts[0], "tcp 6443-6443", "tcp 80-80", nodePorts[1],
+				})
 				same(t, "allowed_cidrs when open", s.cloud.LoadBalancers()[0].Listeners[0].AllowedCIDRs, nil)
 			}, small, func(c *spec.Cluster) { c.API.Access = []string{"192.0.2.0/24"} })
 		})
 	}
 }
 
-func TestScenario9NoValidHost(t *testing.T) {
+func TestAServerThatFindsNoHostIsDeletedAndExplained(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{Nova: sim.NovaOptions{HostsPerZone: 2}}, func(t *testing.T, s *scene) {
 		s.fail("No valid host", "the likely cause is the placement anti-affinity", "soft-anti-affinity")
 		same(t, "creates", len(s.cloud.Requests().Where(simtest.Match(sim.Nova, http.MethodPost, "/servers"))), 6)
-		same(t, "servers", s.census()["server"], 5)
-		same(t, "ports without a server", slices.DeleteFunc(s.cloud.Ports(), func(p sim.Port) bool { return p.DeviceOwner != "" }), nil)
+		same(t, "servers", s.resourceCounts()["server"], 5)
+		same(t, "ports without a server",
+			slices.DeleteFunc(s.cloud.Ports(), func(p sim.Port) bool { return p.DeviceOwner != "" }), nil)
 		s.edit(func(c *spec.Cluster) { c.Groups[1].Placement = "soft-anti-affinity" })
 		s.update()
-		same(t, "servers", s.census()["server"], 6)
+		same(t, "servers", s.resourceCounts()["server"], 6)
 		s.delete()
 	}, func(c *spec.Cluster) { c.Groups[1].Placement, c.Groups[1].Zones = "anti-affinity", []string{"az1"} })
 }
 
-func TestScenario12ASuccessorNeedsNothingOfItsPredecessor(t *testing.T) {
+func TestASuccessorNeedsNothingOfItsPredecessor(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{Durations: sim.Durations{ServerDelete: 5 * time.Minute}}, func(t *testing.T, s *scene) {
 		s.update()
 		s.serve()
 		old, loadBalancer := s.server("dev-control-plane-2"), s.cloud.LoadBalancers()[0]
-		member, _ := first(loadBalancer.Pools[0].Members, func(m *sim.Member) bool { return m.Address == old.FixedIPs[0] })
+		member, _ := find(loadBalancer.Pools[0].Members, func(m *sim.Member) bool { return m.Address == old.FixedIPs[0] })
 		s.cloud.Do("", sim.Nova, http.MethodDelete, "/v2.1/servers/"+old.ID, "")
 		s.ok(s.tryUpdate(t.Context(), old.Name))
-		if successor := s.server("dev-control-plane-4"); successor.Zone != old.Zone || successor.PortIDs[0] == old.PortIDs[0] || s.server(old.Name).TaskState != "deleting" {
+		if successor := s.server("dev-control-plane-4"); successor.Zone != old.Zone ||
+			successor.PortIDs[0] == old.PortIDs[0] || s.server(old.Name).TaskState != "deleting" {
 			t.Errorf("%+v succeeds %+v", successor, s.server(old.Name))
 		}
 		s.ok(s.with(t.Context(), func(ctx context.Context, p *Provisioner) error {
 			return p.cluster.Change(ctx, func(r *state.Record) { r.Machine(old.Name).Stage = state.Released })
 		}))
 		s.cloud.SetHook(once(simtest.Match(sim.Octavia, http.MethodDelete, member.ID), func() {
-			simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/pools/"+loadBalancer.Pools[0].ID+"/members/"+member.ID, "")
+			simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete,
+				"/v2.0/lbaas/pools/"+loadBalancer.Pools[0].ID+"/members/"+member.ID, "")
 		}))
 		s.update()
 		same(t, "servers", s.serverNames()[:3], []string{"dev-control-plane-1", "dev-control-plane-3", "dev-control-plane-4"})
@@ -296,7 +329,8 @@ func TestScenario12ASuccessorNeedsNothingOfItsPredecessor(t *testing.T) {
 	})
 }
 
-func TestScenario15AndEveryOtherProblemComeTogetherBeforeAnyWrite(t *testing.T) {
+func TestAllProblemsComeTogetherBeforeAnyWrite(t *testing.T) {
+	t.Parallel()
 	var noise strings.Builder
 	for i := range 10000 {
 		noise.WriteString(shortHash([]byte{byte(i), byte(i >> 8)}))
@@ -308,34 +342,42 @@ func TestScenario15AndEveryOtherProblemComeTogetherBeforeAnyWrite(t *testing.T) 
 		s.wantNoWrites("an update with problems")
 	}, func(c *spec.Cluster) {
 		c.Bootstrap.Files = []spec.File{{Path: "/etc/big", Content: noise.String()}}
-		c.Groups[0].Image, c.Groups[1].Flavor, c.Network.External, c.Zones = "windows", "m1.smal", "pubic", []string{"az1", "nowhere"}
+		c.Groups[0].Image, c.Groups[1].Flavor, c.Network.External, c.Zones = "windows", "m1.smal", "pubic", []string{"az1",
+			"nowhere"}
 		c.API.Provider, c.Storage.VolumeType = "f5", "gold"
 	})
 }
 
 func TestWhatVanishesIsRebuilt(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.serve()
-		record, census := s.record(), s.census()
-		simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete, "/v2.0/lbaas/loadbalancers/"+record.Resources[kindLoadBalancer].ID+"?cascade=true", "")
+		record, resourceCounts := s.record(), s.resourceCounts()
+		simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodDelete,
+			"/v2.0/lbaas/loadbalancers/"+record.Resources[kindLoadBalancer].ID+"?cascade=true", "")
 		s.cloud.DeleteServer(s.server("dev-nodes-2").ID)
 		wantWords(t, s.plan().Changes, "it has vanished")
 		s.update()
-		same(t, "resources, but for the port of the server that has a Node to delete", s.census()["port"], census["port"]+1)
+		same(t, "resources, but for the port of the server that has a Node to delete", s.resourceCounts()["port"],
+			resourceCounts["port"]+1)
 		same(t, "servers", s.serverNames()[3:], []string{"dev-nodes-1", "dev-nodes-3", "dev-nodes-4"})
-		if now := s.record().Layout; now.VIP != record.Layout.VIP || now.PublicAddress != record.Layout.PublicAddress || s.census()["member"] != 3 {
-			t.Errorf("the API moved from %+v to %+v; %v", record.Layout, now, s.census())
+		if now := s.record().Layout; now.VIP != record.Layout.VIP || now.PublicAddress != record.Layout.PublicAddress ||
+			s.resourceCounts()["member"] != 3 {
+			t.Errorf("the API moved from %+v to %+v; %v", record.Layout, now, s.resourceCounts())
 		}
 		s.delete()
 	})
 }
 
 func TestACloudThatCannotBeReadChangesNothing(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		for _, service := range []sim.Service{sim.Nova, sim.Neutron, sim.Octavia} {
-			s.cloud.SetHook(simtest.Always(simtest.Match(service, "", ""), sim.Fault{Status: 404, Body: "<html>no such route</html>"}))
+			s.cloud.SetHook(simtest.Always(simtest.Match(service, "", ""), sim.Fault{
+				Status: 404, Body: "<html>no such route</html>",
+			}))
 			s.cloud.ResetRequests()
 			s.fail("read the cloud")
 			_, err := s.tryDelete(t.Context(), true)
@@ -346,7 +388,8 @@ func TestACloudThatCannotBeReadChangesNothing(t *testing.T) {
 }
 
 // Clusters that exist are found by these, so they must never change.
-func TestVersion1OfTheDescriptionsOfRulesAndOfAKeptAddress(t *testing.T) {
+func TestTheDescriptionsOfRulesAndOfAKeptAddressDoNotChange(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.edit(func(c *spec.Cluster) { c.API.FloatingIP = s.cloud.FloatingIPs()[0].FloatingIPAddress })
@@ -366,19 +409,22 @@ func TestVersion1OfTheDescriptionsOfRulesAndOfAKeptAddress(t *testing.T) {
 	}, small)
 }
 
-func TestVersion1OfNamesAndKeys(t *testing.T) {
+func TestStoredNamesAndKeysDoNotChange(t *testing.T) {
+	t.Parallel()
 	play(t, sim.LBaaS(), func(t *testing.T, s *scene) {
 		s.update()
 		record := s.record()
 		anonymous, got := strings.NewReplacer(record.ID, "ID", s.cloud.Seed().UserID, "USER"), map[string]string{}
 		for key, entry := range record.Resources {
-			found, _ := first(s.cloud.Resources(""), func(r sim.Resource) bool { return r.ID == entry.ID })
+			found, _ := find(s.cloud.Resources(""), func(r sim.Resource) bool { return r.ID == entry.ID })
 			got[anonymous.Replace(key)] = anonymous.Replace(found.Name)
 		}
 		const mark = "dev.k8s.local-ID"
 		same(t, "names by key", got, map[string]string{
-			"network": mark, "subnet": mark, "router": mark, "router-interface": "", "load-balancer": mark + "-api", "floating-ip": "",
-			"security-group/control-plane": mark + "-control-plane", "security-group/nodes": mark + "-nodes", "security-group/api": mark + "-api",
+			"network": mark, "subnet": mark, "router": mark, "router-interface": "", "load-balancer": mark + "-api",
+			"floating-ip":                  "",
+			"security-group/control-plane": mark + "-control-plane", "security-group/nodes": mark + "-nodes",
+			"security-group/api":                            mark + "-api",
 			"server-group/control-plane/soft-anti-affinity": mark + "-control-plane-soft-anti-affinity",
 			"server-group/nodes/soft-anti-affinity":         mark + "-nodes-soft-anti-affinity",
 			"keypair/USER/05442980a2cd":                     "dev-k8s-local-ID-05442980a2cd",
@@ -387,7 +433,9 @@ func TestVersion1OfNamesAndKeys(t *testing.T) {
 		})
 		same(t, "the floating IP's description", anonymous.Replace(s.cloud.FloatingIPs()[0].Description), mark+"-api")
 		metadata := s.server("dev-nodes-1").Metadata
-		same(t, "metadata", metadata, map[string]string{"cleat.v1.cluster": record.ID, "cleat.v1.group": "nodes", "cleat.v1.key": metadata["cleat.v1.key"]})
+		same(t, "metadata", metadata, map[string]string{
+			"cleat.v1.cluster": record.ID, "cleat.v1.group": "nodes", "cleat.v1.key": metadata["cleat.v1.key"],
+		})
 		same(t, "rules", record.Resources["security-group/api"].Rules, []string{"in tcp 6443-6443 "})
 	}, small, func(c *spec.Cluster) { c.SSH.PublicKey = testKey })
 }

@@ -10,120 +10,156 @@ import (
 	"cleat/internal/cluster/state"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
-	"cleat/internal/sleep"
 )
 
-// landingTime is how long a create may take effect after it was sent. One that takes longer has a twin, which the
-// next plan deletes.
-const landingTime = 30 * time.Second
+// A create may take effect although its answer is lost, or the run is killed. So the record counts each create as
+// unanswered before it is sent. While that count is above zero, cleat looks for the resource before it sends another.
 
-// inFlight returns how much longer it may take for the result of an unanswered create to show.
-func inFlight(entry state.Resource) time.Duration {
+const (
+	// maxCreateDelay is how long after it was sent a create is expected to take effect. One that takes longer leaves
+	// a duplicate, which the next plan deletes.
+	maxCreateDelay = 30 * time.Second
+	// maxTimeToAppear is how long after a create was sent reads may still lack its result.
+	maxTimeToAppear = maxCreateDelay + inventory.MaxLag
+)
+
+// timeLeftToAppear returns how much longer it may take for the result of an unanswered create to show.
+func timeLeftToAppear(entry state.Resource) time.Duration {
 	if entry.ID != "" || entry.Sent.IsZero() {
 		return 0
 	}
-	const window = landingTime + inventory.MaxLag
-	return max(min(time.Until(entry.Sent.Add(window)), window), 0) // another machine's clock may have set it
+	// The upper bound holds even if Sent was written by a machine whose clock is ahead.
+	left := time.Until(entry.Sent.Add(maxTimeToAppear))
+	return max(min(left, maxTimeToAppear), 0)
 }
 
 // create makes the resource with a key, by a request that returns its ID. It returns once the cloud's reads show it.
-func (p *Provisioner) create(ctx context.Context, key string, send func() (string, error)) (string, error) {
-	id, err := p.createOnce(ctx, key, send)
+func (p *Provisioner) create(ctx context.Context, key string, send func() (id string, err error)) (string, error) {
+	c := &creation{provisioner: p, key: key, send: send}
+	if err := repeat(ctx, retryPauses(), func() (bool, error) { return c.try(ctx) }); err != nil {
+		return "", err
+	}
+
+	collection := p.collection(kindOf(key), p.cluster.Record().Layout)
+	err := awaitVisible(ctx, displayKind(key)+" "+c.id, func() (bool, error) {
+		return p.cloud.Exists(ctx, collection, c.id)
+	})
+	return c.id, err
+}
+
+// creation holds what the tries of one create have come to.
+type creation struct {
+	provisioner *Provisioner
+	key         string
+	send        func() (id string, err error)
+
+	tries   int
+	id      string
+	sendErr error
+}
+
+// try looks for the result of an earlier request, be that of this run or of one that was killed, and sends the request
+// if there is none. The last try only looks.
+func (c *creation) try(ctx context.Context) (done bool, err error) {
+	c.tries++
+	c.id, err = c.provisioner.adoptUnansweredCreate(ctx, c.key)
 	if err != nil {
-		return id, err
+		return true, errors.Join(c.sendErr, fmt.Errorf("look for the result of an earlier create: %w", err))
+	}
+	if c.id != "" {
+		return true, nil
 	}
 
-	kind, _ := kindOf(key)
-	collection := p.collection(kind, p.cluster.Record().Layout)
-	return id, awaitShown(ctx, noun(kind)+" "+id, func() (bool, error) { return p.cloud.Exists(ctx, collection, id) })
-}
-
-// createOnce sends the request until there is one result. While the outcome of an earlier request is unknown, be that
-// of this run or of one that was killed, it looks for the resource first.
-func (p *Provisioner) createOnce(ctx context.Context, key string, send func() (string, error)) (id string, err error) {
-	for pause := firstPause; ; pause *= 2 {
-		found, lookErr := p.reclaim(ctx, key)
-		switch {
-		case lookErr != nil:
-			return "", errors.Join(err, fmt.Errorf("look for the result of an earlier create: %w", lookErr))
-		case found != "":
-			return found, nil
-		case err != nil && (!passing(err) || pause > lastPause):
-			return "", err
-		}
-
-		noteIntent := func(r *state.Resource) { r.Unanswered, r.Sent = r.Unanswered+1, time.Now().UTC().Truncate(time.Second) }
-		if err := p.edit(ctx, key, noteIntent); err != nil {
-			return "", err
-		}
-		id, err = send()
-		saveErr := p.edit(ctx, key, func(r *state.Resource) { noteOutcome(r, id, err) })
-
-		// A refusal can be the doing of an earlier try that has landed since.
-		doubt := p.cluster.Record().Resources[key].Unanswered > 0
-		hopeless := !passing(err) && !doubt
-		if err == nil || saveErr != nil || hopeless {
-			return id, errors.Join(err, saveErr)
-		}
-		if sleep.For(ctx, pause) != nil {
-			return id, err
-		}
+	wasRefused := c.sendErr != nil && !isTransient(c.sendErr)
+	if wasRefused || c.tries == maxTries {
+		return true, c.sendErr
 	}
+	return c.recordAndSend(ctx)
 }
 
-func noteOutcome(entry *state.Resource, id string, err error) {
+func (c *creation) recordAndSend(ctx context.Context) (done bool, err error) {
+	p := c.provisioner
+	err = p.editResource(ctx, c.key, func(r *state.Resource) {
+		r.Unanswered++
+		r.Sent = time.Now().UTC().Truncate(time.Second)
+	})
+	if err != nil {
+		return true, err
+	}
+
+	c.id, c.sendErr = c.send()
+	saveErr := p.editResource(ctx, c.key, func(r *state.Resource) { recordOutcome(r, c.id, c.sendErr) })
+	if c.sendErr == nil || saveErr != nil {
+		return true, errors.Join(c.sendErr, saveErr)
+	}
+
+	// Even a refusal calls for another look if an earlier request is unanswered: its result may be what is in the way.
+	anyUnanswered := p.cluster.Record().Resources[c.key].Unanswered > 0
+	worthAnotherTry := isTransient(c.sendErr) || anyUnanswered
+	return !worthAnotherTry, c.sendErr
+}
+
+// recordOutcome notes the answer to a create in its entry. A create that may have taken effect stays unanswered.
+func recordOutcome(entry *state.Resource, id string, err error) {
 	if !openstack.IsUncertain(err) {
-		entry.ID, entry.Unanswered = id, entry.Unanswered-1
+		entry.ID = id
+		entry.Unanswered--
 		return
 	}
 
-	// Unlike a gateway's time-out, these come when the work has ended, so only the lag of the reads is left.
+	// Unlike a gateway's time-out, these answers come when the work has ended. Only the lag of the reads is left to
+	// wait for, so the create is dated back.
 	failure, _ := errors.AsType[*openstack.Error](err)
 	if failure.Status == http.StatusInternalServerError || failure.Status == http.StatusServiceUnavailable {
-		entry.Sent = time.Now().Add(-landingTime).UTC().Truncate(time.Second)
+		entry.Sent = time.Now().Add(-maxCreateDelay).UTC().Truncate(time.Second)
 	}
 }
 
-// reclaim takes up the result of a create that was not answered, and gives that time to appear.
-func (p *Provisioner) reclaim(ctx context.Context, key string) (id string, err error) {
+// adoptUnansweredCreate gives the result of an unanswered create time to appear, and records it.
+// It returns "" if there is no such create, or if that has had no result.
+func (p *Provisioner) adoptUnansweredCreate(ctx context.Context, key string) (string, error) {
 	entry := p.cluster.Record().Resources[key]
 	if entry.Unanswered == 0 {
 		return "", nil
 	}
 
-	// However old the create is, one list that lacks its result is not believed.
-	deadline := time.Now().Add(max(inFlight(entry), 2*firstPause))
-	err = await(ctx, time.Hour, "the result of an earlier create", func() (done bool, err error) {
-		last := !time.Now().Before(deadline)
-		id, err = p.findAnswer(ctx, key)
-		return id != "" || last, err
+	// However old the create is, a single list that lacks its result is not believed.
+	const shortestSearch = 2 * time.Second
+	deadline := time.Now().Add(max(timeLeftToAppear(entry), shortestSearch))
+
+	var id string
+	err := poll(ctx, time.Hour, "the result of an earlier create", func() (done bool, err error) {
+		isLastLook := !time.Now().Before(deadline)
+		id, err = p.findCreateResult(ctx, key)
+		return id != "" || isLastLook, err
 	})
 	if err != nil || id == "" {
 		return "", err
 	}
-	return id, p.edit(ctx, key, func(r *state.Resource) { r.ID, r.Unanswered = id, r.Unanswered-1 })
+
+	err = p.editResource(ctx, key, func(r *state.Resource) {
+		r.ID = id
+		r.Unanswered--
+	})
+	return id, err
 }
 
-// findAnswer reads the cloud afresh for a resource whose create was not answered.
-func (p *Provisioner) findAnswer(ctx context.Context, key string) (string, error) {
-	kind, _ := kindOf(key)
-	kinds := []string{kind}
-	if kind == kindServer {
-		kinds = append(kinds, kindPort)
+// findCreateResult reads the cloud afresh for a resource whose create was not answered. It returns its ID, or "".
+func (p *Provisioner) findCreateResult(ctx context.Context, key string) (string, error) {
+	o := p.newObservation()
+	var err error
+	if kind := kindOf(key); kind == kindServer {
+		err = o.listServersWithPorts(ctx)
+	} else {
+		err = o.list(ctx, kind)
 	}
-	v := p.newView()
-	if err := v.readAll(ctx, kinds...); err != nil {
+	if err != nil {
 		return "", err
 	}
-	if kind == kindServer {
-		if err := v.readPortHolders(ctx); err != nil {
-			return "", err
-		}
-	}
 
-	for _, c := range v.candidates(key) {
-		c.unanswered = true
-		if decideOwnership(c.evidence) == answer {
+	for _, c := range o.candidates(key) {
+		c.facts.createUnanswered = true
+		if decideOwnership(c.facts) == createResult {
 			return c.id, nil
 		}
 	}

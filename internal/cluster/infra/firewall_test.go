@@ -13,11 +13,14 @@ import (
 )
 
 func TestAHostInThePodRangeIsHeldToTheAccessLists(t *testing.T) {
+	t.Parallel()
 	cluster := &spec.Cluster{}
 	cluster.Network.PodCIDR = "10.244.0.0/16"
 	cluster.API.Access, cluster.SSH.Access = []string{"192.0.2.0/24"}, []string{"192.0.2.0/24"}
 	layout := state.Layout{Subnet: netip.MustParsePrefix("10.16.0.0/20")}
-	record := &state.Record{Resources: map[string]state.Resource{nodeGroup: {ID: "nodes"}, controlPlaneGroup: {ID: "control-plane"}}}
+	record := &state.Record{
+		Resources: map[string]state.Resource{nodeGroup: {ID: "nodes"}, controlPlaneGroup: {ID: "control-plane"}},
+	}
 
 	for _, key := range []string{nodeGroup, controlPlaneGroup} {
 		var group openstack.SecurityGroup
@@ -36,6 +39,7 @@ func TestAHostInThePodRangeIsHeldToTheAccessLists(t *testing.T) {
 }
 
 func TestTheGroupsAreStatefulWhateverTheCloudsDefault(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{StatelessGroups: true}, func(t *testing.T, s *scene) {
 		s.update()
 		for _, key := range []string{nodeGroup, controlPlaneGroup} {

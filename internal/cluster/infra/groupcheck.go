@@ -3,13 +3,18 @@ package infra
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
+	"strings"
 
 	"cleat/internal/cluster/bootstrap"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
+
+// This file refuses a group of the spec from which no working server could be made.
 
 // What kubeadm demands of a control plane server.
 const (
@@ -17,88 +22,157 @@ const (
 	controlPlaneRAMMB = 1700
 )
 
-// sizeMargin allows for addresses that compress less well than those of the trial.
-const sizeMargin = 64
+// userDataMargin allows for real addresses that compress less well than those with which the size is estimated.
+const userDataMargin = 64
 
-// checkGroup resolves a group's names. An image that has been withdrawn is no problem until a server needs it.
-func (b *builder) checkGroup(g spec.Group) {
-	staying := b.staying(g)
+// needsContainerd2 is the first minor version of Kubernetes that does not support containerd 1. agent.py has it too.
+const needsContainerd2 = 38
+
+var (
+	// hasContainerd1 matches the releases whose package of containerd stays at version 1.
+	hasContainerd1 = regexp.MustCompile(
+		`(?i)debian\D{0,12}1[0-3](\D|$)|buster|bullseye|bookworm|trixie|ubuntu\D{0,12}(18|20)\.?04|bionic|focal`)
+	// madeForKubernetes matches the name of an image that may bring a containerd of its own.
+	madeForKubernetes = regexp.MustCompile(`(?i)kube|k8s|capi|containerd`)
+)
+
+// checkGroup checks what a group's next server would be made from. An image or a flavor that the cloud has withdrawn is
+// no problem until a server needs it.
+func (b *buildPlanner) checkGroup(g spec.Group) {
+	staying := b.machines.Staying(g.Name)
 	creating := slices.ContainsFunc(staying, b.needsServer)
-	image, imageErr := b.offer.image(g)
-	size, sizeErr := b.offer.size(g)
-	if creating || slices.ContainsFunc(staying, func(m state.Machine) bool { return !m.Inputs.Unknown && m.Inputs.Image != g.Image }) {
-		b.problem(imageErr)
+	hasOtherImage := func(m state.Machine) bool { return !m.Inputs.Unknown && m.Inputs.Image != g.Image }
+	hasOtherFlavor := func(m state.Machine) bool { return !m.Inputs.Unknown && m.Inputs.Flavor != g.Flavor }
+
+	image, imageErr := b.capabilities.image(g)
+	if creating || slices.ContainsFunc(staying, hasOtherImage) {
+		b.plan.addProblem(imageErr)
 	}
-	if creating || slices.ContainsFunc(staying, func(m state.Machine) bool { return !m.Inputs.Unknown && m.Inputs.Flavor != g.Flavor }) {
-		b.problem(sizeErr)
+	flavor, flavorErr := b.capabilities.flavor(g)
+	if creating || slices.ContainsFunc(staying, hasOtherFlavor) {
+		b.plan.addProblem(flavorErr)
 	}
-	if !creating && !slices.ContainsFunc(b.Outdated, func(o Outdated) bool { return o.Group == g.Name }) {
+
+	hasOutdated := slices.ContainsFunc(b.plan.Outdated, func(o Outdated) bool { return o.Group == g.Name })
+	if !creating && !hasOutdated {
 		return
 	}
-	if warning := b.offer.imageWarnings[image.ID]; warning != "" {
-		b.Warnf("%s", warning)
+	if warning := b.capabilities.imageWarnings[image.ID]; warning != "" {
+		b.plan.Warnf("%s", warning)
 	}
-	for _, zone := range g.Zones {
-		if !slices.Contains(b.offer.zones, zone) {
-			b.Problems.Addf("zones has %q, which Nova does not have: %s", zone, choices(zone, b.offer.zones))
-		}
-	}
-	if sizeErr == nil {
-		b.checkFit(g, image, size)
+	b.checkZones(g)
+	if flavorErr == nil {
+		b.checkFlavorFits(g, image, flavor)
 	}
 	b.checkContainerd(g, image)
 	b.checkRootVolume(g)
-	b.extraGroups(g)
-	if !b.offer.softPolicies() && (g.Placement == "soft-anti-affinity" || g.Placement == "soft-affinity") {
-		b.Problems.Addf("group %q: the placement %s needs Nova 2.15, and this is %s: choose another", g.Name, g.Placement, b.offer.nova)
-	}
-	// The first control plane server's user-data differs from the others'.
-	for _, first := range slices.Compact([]bool{false, g.Role == spec.ControlPlane}) {
-		b.checkUserData(g, first)
+	b.resolveSecurityGroups(g)
+	b.checkPlacement(g)
+
+	b.checkUserDataSize(g, false)
+	if g.Role == spec.ControlPlane { // The user-data of the server that runs kubeadm init differs from the others'.
+		b.checkUserDataSize(g, true)
 	}
 }
 
-func (b *builder) checkFit(g spec.Group, image openstack.Image, size openstack.FlavorDetail) {
-	disk, needed := size.DiskGB, max(image.MinDiskGB, int((image.VirtualSize+1<<30-1)>>30))
+// refuseGroup adds a problem of a group.
+func (b *buildPlanner) refuseGroup(g spec.Group, problem, fix string) {
+	b.plan.addProblem(fault.Errorf("group %q: %s", g.Name, problem).WithFix("%s", fix))
+}
+
+func (b *buildPlanner) checkZones(g spec.Group) {
+	for _, zone := range g.Zones {
+		if !slices.Contains(b.capabilities.zones, zone) {
+			problem := fault.Errorf("zones has %q, which Nova does not have", zone)
+			b.plan.addProblem(withSuggestion(problem, zone, b.capabilities.zones))
+		}
+	}
+}
+
+func (b *buildPlanner) checkPlacement(g spec.Group) {
+	if strings.HasPrefix(g.Placement, "soft-") && !b.capabilities.hasSoftPolicies() {
+		problem := fmt.Sprintf("the placement %s needs Nova 2.15, and this is %s", g.Placement, b.capabilities.nova)
+		b.refuseGroup(g, problem, "choose another")
+	}
+}
+
+func (b *buildPlanner) checkFlavorFits(g spec.Group, image openstack.Image, flavor openstack.FlavorDetail) {
+	const gib = 1 << 30
+	diskGB, neededGB := flavor.DiskGB, max(image.MinDiskGB, int((image.VirtualSize+gib-1)/gib))
 	if g.RootVolume.SizeGB > 0 {
-		disk = g.RootVolume.SizeGB
+		diskGB = g.RootVolume.SizeGB
 	}
 	switch {
-	case disk == 0:
-		b.Problems.Addf("group %q: flavor %s has no disk: boot from a volume, by setting rootVolume.sizeGB", g.Name, size.Name)
-	case disk < needed:
-		b.Problems.Addf("group %q: image %s needs a disk of %d GB, but would get %d: choose a larger flavor, or set rootVolume.sizeGB", g.Name, image.Name, needed, disk)
+	case diskGB == 0:
+		b.refuseGroup(g, "flavor "+flavor.Name+" has no disk", "boot from a volume, by setting rootVolume.sizeGB")
+	case diskGB < neededGB:
+		problem := fmt.Sprintf("image %s needs a disk of %d GB, but would get %d", image.Name, neededGB, diskGB)
+		b.refuseGroup(g, problem, "choose a larger flavor, or set rootVolume.sizeGB")
 	}
-	if size.RAMMB < image.MinRAMMB {
-		b.Problems.Addf("group %q: image %s needs %d MB of memory, but flavor %s has %d: choose a larger one", g.Name, image.Name, image.MinRAMMB, size.Name, size.RAMMB)
+
+	if flavor.RAMMB < image.MinRAMMB {
+		problem := fmt.Sprintf("image %s needs %d MB of memory, but flavor %s has %d",
+			image.Name, image.MinRAMMB, flavor.Name, flavor.RAMMB)
+		b.refuseGroup(g, problem, "choose a larger one")
 	}
-	if g.Role == spec.ControlPlane && (size.VCPUs < controlPlaneCPUs || size.RAMMB < controlPlaneRAMMB) {
-		b.Warnf("kubeadm refuses a control plane server with less than %d CPUs or %d MB, and flavor %s has %d and %d: choose a larger one",
-			controlPlaneCPUs, controlPlaneRAMMB, size.Name, size.VCPUs, size.RAMMB)
+
+	tooSmallForKubeadm := flavor.VCPUs < controlPlaneCPUs || flavor.RAMMB < controlPlaneRAMMB
+	if g.Role == spec.ControlPlane && tooSmallForKubeadm {
+		b.plan.Warnf("kubeadm refuses a control plane server with less than %d CPUs or %d MB, and flavor %s has %d and %d: "+
+			"choose a larger one", controlPlaneCPUs, controlPlaneRAMMB, flavor.Name, flavor.VCPUs, flavor.RAMMB)
 	}
 }
 
-func (b *builder) checkRootVolume(g spec.Group) {
-	switch {
+// checkContainerd goes by what Glance says of the image. Where that tells nothing, the server checks when it boots.
+func (b *buildPlanner) checkContainerd(g spec.Group, image openstack.Image) {
+	system := image.Name
+	if image.Distribution != "" && image.Release != "" {
+		system = image.Distribution + " " + image.Release
+	}
+	if spec.Minor(b.spec.KubernetesVersion) < needsContainerd2 || !hasContainerd1.MatchString(system) {
+		return
+	}
+
+	problem := fmt.Sprintf("Kubernetes %s needs containerd 2, and the distribution of image %q has only containerd 1",
+		b.spec.KubernetesVersion, image.Name)
+	addsSource := slices.ContainsFunc(b.spec.Bootstrap.Files, func(f spec.File) bool {
+		return strings.HasPrefix(f.Path, "/etc/apt/sources.list")
+	})
+	mayGetAnother := addsSource || b.spec.Bootstrap.PackageRepository != "" || madeForKubernetes.MatchString(image.Name)
+	if mayGetAnother {
+		b.plan.Warnf("group %q: %s: the servers will not join unless the image or your package sources have version 2",
+			g.Name, problem)
+		return
+	}
+	b.refuseGroup(g, problem, fmt.Sprintf(
+		`use an image of Ubuntu 24.04 or later, one with containerd 2 and "containerd" in its name, or Kubernetes 1.%d`,
+		needsContainerd2-1))
+}
+
+func (b *buildPlanner) checkRootVolume(g spec.Group) {
+	switch nova := b.capabilities.nova; {
 	case g.RootVolume.SizeGB == 0:
-	case !b.offer.cinder:
-		b.Problems.Addf("group %q: rootVolume needs Cinder, which the cloud lacks: remove it", g.Name)
+	case !b.capabilities.hasCinder:
+		b.refuseGroup(g, "rootVolume needs Cinder, which the cloud lacks", "remove it")
 	case g.RootVolume.Type == "":
-	case !b.offer.nova.AtLeast(2, 67):
-		b.Problems.Addf("group %q: rootVolume.type needs Nova 2.67, and this is %s: remove it", g.Name, b.offer.nova)
+	case !nova.AtLeast(2, 67):
+		b.refuseGroup(g, "rootVolume.type needs Nova 2.67, and this is "+nova.String(), "remove it")
 	default:
-		_, err := b.offer.volumeType(fmt.Sprintf("rootVolume.type of group %q", g.Name), g.RootVolume.Type)
-		b.problem(err)
+		_, err := b.capabilities.volumeType(fmt.Sprintf("rootVolume.type of group %q", g.Name), g.RootVolume.Type)
+		b.plan.addProblem(err)
 	}
 }
 
-// extraGroups returns the IDs of the user's own security groups for a group's ports.
-func (b *builder) extraGroups(g spec.Group) (ids []string) {
+// resolveSecurityGroups returns the IDs of the user's own security groups for a group's ports, and reports bad ones.
+func (b *buildPlanner) resolveSecurityGroups(g spec.Group) (ids []string) {
+	setting := fmt.Sprintf("a security group of group %q", g.Name)
 	for _, name := range g.SecurityGroups {
-		group, err := resolve(fmt.Sprintf("a security group of group %q", g.Name), name, b.groups, func(g openstack.SecurityGroup) (string, string) { return g.ID, g.Name })
-		b.problem(err)
+		group, err := resolve(setting, name, b.observed.securityGroups, securityGroupIDAndName)
+		b.plan.addProblem(err)
 		if group.Stateless() {
-			b.Problems.Addf("group %q: security group %s is stateless, and a port cannot have it beside the cluster's own, which are stateful: name a stateful one", g.Name, name)
+			problem := "security group " + name + " is stateless, and a port cannot have it beside the cluster's own, " +
+				"which are stateful"
+			b.refuseGroup(g, problem, "name a stateful one")
 		}
 		if !slices.Contains(ids, group.ID) {
 			ids = append(ids, group.ID)
@@ -107,12 +181,21 @@ func (b *builder) extraGroups(g spec.Group) (ids []string) {
 	return ids
 }
 
-func (b *builder) checkUserData(g spec.Group, first bool) {
-	long := netip.AddrFrom4([4]byte{203, 200, 113, 254})
-	m := state.Machine{Name: b.spec.ShortName() + "-" + g.Name + "-10000", Address: long, First: first, Inputs: state.Inputs{KubernetesVersion: b.spec.KubernetesVersion}}
+// checkUserDataSize renders the user-data of a made-up machine with a long name and long addresses.
+func (b *buildPlanner) checkUserDataSize(g spec.Group, runsInit bool) {
+	long := netip.MustParseAddr("203.200.113.254")
+	m := state.Machine{
+		Name:    b.spec.ShortName() + "-" + g.Name + "-10000",
+		Address: long,
+		First:   runsInit,
+		Inputs:  state.Inputs{KubernetesVersion: b.spec.KubernetesVersion},
+	}
 	userData, err := b.userData(g, m, state.Layout{VIP: long.Prev(), PublicAddress: long.Next(), Subnet: b.layout.Subnet})
-	if b.problem(err); len(userData)+sizeMargin > bootstrap.MaxSize {
-		b.Problems.Addf("group %q: its user-data would be about %d kB, and Nova's limit is %d bytes: shorten bootstrap.files or bootstrap.extraCA, or put them in the image",
-			g.Name, (len(userData)+sizeMargin+999)/1000, bootstrap.MaxSize)
+	b.plan.addProblem(err)
+
+	if size := len(userData) + userDataMargin; size > bootstrap.MaxSize {
+		problem := fmt.Sprintf("its user-data would be about %d kB, and Nova's limit is %d bytes",
+			(size+999)/1000, bootstrap.MaxSize)
+		b.refuseGroup(g, problem, "shorten bootstrap.files or bootstrap.extraCA, or put them in the image")
 	}
 }

@@ -15,6 +15,7 @@ const imageName = "debian:13"
 func fromImageName(c *spec.Cluster) { c.Image = imageName }
 
 func TestAnUnlistedImageIsFoundByName(t *testing.T) {
+	t.Parallel()
 	for name, image := range map[string]sim.Image{
 		"hidden":           {Visibility: "public", Hidden: true},
 		"community":        {Visibility: "community"},
@@ -36,6 +37,7 @@ func TestAnUnlistedImageIsFoundByName(t *testing.T) {
 }
 
 func TestAStrangersImageDoesNotTakeOverAName(t *testing.T) {
+	t.Parallel()
 	addStrangers := func(s *scene) sim.Image {
 		return s.cloud.AddImage(sim.Image{Name: imageName, Visibility: "community", ProjectID: "stranger"})
 	}
@@ -69,6 +71,7 @@ func TestAStrangersImageDoesNotTakeOverAName(t *testing.T) {
 }
 
 func TestAStrangersImageDoesNotSucceedThatOfRecoveredServers(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		official := s.cloud.AddImage(sim.Image{Name: imageName, Visibility: "public", ProjectID: "operator"})
 		backup := s.record()
@@ -91,6 +94,7 @@ func TestAStrangersImageDoesNotSucceedThatOfRecoveredServers(t *testing.T) {
 }
 
 func TestASearchThatGlanceRefusesFindsNoImage(t *testing.T) {
+	t.Parallel()
 	isSearch := func(r sim.Request) bool { return r.Service == sim.Glance && r.Query.Has("name") }
 	isForHidden := func(r sim.Request) bool { return isSearch(r) && r.Query.Has("os_hidden") }
 	for _, status := range []int{http.StatusBadRequest, http.StatusForbidden} {

@@ -1,119 +1,99 @@
-// Package infra builds and deletes a cluster's cloud resources. It reads the cloud, makes a plan without I/O, and
-// runs the plan as a graph. It records each create before sending it, forgets a resource only on proof that it is
-// gone, records again what an older record lacks, and never needs the cluster's Kubernetes API.
+// Package infra builds and deletes a cluster's cloud resources. It never needs the cluster's Kubernetes API.
+//
+// Every run has three phases:
+//
+//  1. Observe (observe.go). It lists the project's resources and matches them with the record in state.json. A resource
+//     leaves the record only on proof that it is gone (absence.go). One that the record lacks enters it only on proof
+//     that it is the cluster's (ownership.go).
+//  2. Plan, without writing (build.go for create and update, teardown_plan.go for delete). A plan is a list of steps
+//     that name what they need. Package machineset decides which servers there are to be.
+//  3. Run the steps as a graph (plan.go). A create is recorded before it is sent (create.go), and each step ends only
+//     when reads show its result.
+//
+// Two words have a fixed meaning. The mark is the cluster's name with its random ID, which its resources carry in
+// their names or descriptions. A resource is foreign if the cluster did not create it.
 package infra
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
+	"slices"
 
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 	"cleat/internal/graph"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
+// APIPort is the port of the Kubernetes API, on the load balancer and on the servers.
+const APIPort = 6443
+
+// Fixes that many errors share.
 const (
-	// APIPort is the Kubernetes API's, on the load balancer and on the servers.
-	APIPort = 6443
-	// maxWriters is how many tasks may write to the cloud at once.
-	maxWriters = 8
-	// maxRounds bounds how often a run starts over because something vanished or appeared.
-	maxRounds = 3
+	fixRunAgain    = "run this command again, and tell the cloud's operator if it stays so"
+	fixAskOperator = "ask the cloud's operator to look at it, and then run this command again"
 )
-
-// The kinds of resource. A key in the record is a kind, or "kind/which". They are stored, as are the names below.
-const (
-	kindNetwork      = "network"
-	kindSubnet       = "subnet"
-	kindRouter       = "router"
-	kindInterface    = "router-interface"
-	kindGroup        = "security-group"
-	kindServerGroup  = "server-group"
-	kindKeypair      = "keypair"
-	kindPort         = "port"
-	kindLoadBalancer = "load-balancer"
-	kindFloatingIP   = "floating-ip"
-	kindServer       = "server"
-	kindRootVolume   = "root-volume"
-	kindCredential   = "application-credential" //nolint:gosec // not a secret
-
-	clusterItem = "cleat.v1.cluster" // server metadata: the cluster's ID
-	groupItem   = "cleat.v1.group"
-)
-
-func keyOf(kind string, which ...string) string {
-	return strings.Join(append([]string{kind}, which...), "/")
-}
-
-func kindOf(key string) (kind, which string) {
-	kind, which, _ = strings.Cut(key, "/")
-	return kind, which
-}
 
 // Provisioner works on one cluster.
 type Provisioner struct {
 	cloud   *openstack.Client
 	cluster *state.Cluster
-	id      string
-	mark    string
 	region  string
 	report  func(graph.Event)
-	servers *inventory.Poller[openstack.Server]
+
+	clusterID string
+	// mark is "NAME-ID".
+	mark string
+	// serverPoller shares one list of servers among all steps that wait for a server.
+	serverPoller *inventory.Poller[openstack.Server]
 }
 
 // New returns a Provisioner whose shared waits run under ctx. It fails if the login is for another project or region
 // than the cluster's, where every resource would seem to be gone.
-func New(ctx context.Context, cloud *openstack.Client, region string, cluster *state.Cluster, report func(graph.Event)) (*Provisioner, error) {
+func New(
+	ctx context.Context, cloud *openstack.Client, region string, cluster *state.Cluster, report func(graph.Event),
+) (*Provisioner, error) {
 	record := cluster.Record()
-	placed := record.ProjectID != "" && (len(record.Resources) > 0 || record.Lost)
-	elsewhere := record.ProjectID != cloud.ProjectID() || record.Region != region
-	if placed && elsewhere {
-		return nil, fmt.Errorf("cluster %s is in project %s, region %q, but this login is for project %s (%s), region %q: use the credentials and region that built it",
-			cluster.Name, record.ProjectID, record.Region, cloud.ProjectID(), cloud.Login().ProjectName, region)
+	mayHaveResources := len(record.Resources) > 0 || record.Lost
+	loginIsElsewhere := record.ProjectID != cloud.ProjectID() || record.Region != region
+	if record.ProjectID != "" && mayHaveResources && loginIsElsewhere {
+		return nil, fault.
+			Errorf("cluster %s is in project %s, region %q, but this login is for project %s (%s), region %q",
+				cluster.Name, record.ProjectID, record.Region, cloud.ProjectID(), cloud.Login().ProjectName, region).
+			WithFix("use the credentials and region that built it")
 	}
-	p := &Provisioner{cloud: cloud, cluster: cluster, id: record.ID, mark: cluster.Mark(), region: region, report: report}
-	p.servers = inventory.NewPoller(ctx, p.readServers)
+
+	p := &Provisioner{
+		cloud:     cloud,
+		cluster:   cluster,
+		region:    region,
+		report:    report,
+		clusterID: record.ID,
+		mark:      cluster.Mark(),
+	}
+	p.serverPoller = inventory.NewPoller(ctx, p.readServers)
 	return p, nil
 }
 
-// nameOf gives the name in the cloud of the resource with a key.
-func (p *Provisioner) nameOf(key string) string {
-	switch kind, which := kindOf(key); kind {
-	case kindServer, kindRootVolume:
-		return which
-	case kindPort:
-		return which + "-" + p.id
-	case kindGroup, kindServerGroup:
-		return p.mark + "-" + strings.ReplaceAll(which, "/", "-")
-	case kindKeypair: // "keypair/USER/HASH"; an older Nova refuses dots
-		_, hash := kindOf(which)
-		return strings.ReplaceAll(p.mark, ".", "-") + "-" + hash
-	case kindLoadBalancer, kindFloatingIP:
-		return p.mark + "-api"
-	default:
-		return p.mark
-	}
+// storedID returns the ID that the stored record holds under a key at this moment, or "".
+// Steps use it for what earlier steps have created.
+func (p *Provisioner) storedID(key string) string {
+	return p.cluster.Record().Resources[key].ID
 }
 
+// editResource changes one entry of the stored record.
+func (p *Provisioner) editResource(ctx context.Context, key string, change func(*state.Resource)) error {
+	return p.cluster.Change(ctx, func(r *state.Record) { r.Edit(key, change) })
+}
+
+// lbaas returns the API that has the cluster's load balancer: Octavia or Neutron LBaaS v2.
 func (p *Provisioner) lbaas(layout state.Layout) openstack.LBaaS {
 	return p.cloud.LBaaS(openstack.Service(layout.LoadBalancers))
 }
 
-func (p *Provisioner) collection(kind string, layout state.Layout) openstack.Collection {
-	return map[string]openstack.Collection{
-		kindNetwork: openstack.AllNetworks(), kindSubnet: openstack.AllSubnets(), kindRouter: openstack.AllRouters(),
-		kindGroup: openstack.AllSecurityGroups(), kindServerGroup: openstack.AllServerGroups(), kindKeypair: openstack.AllKeypairs(),
-		kindPort: openstack.AllPorts(), kindInterface: openstack.AllPorts(), kindFloatingIP: openstack.AllFloatingIPs(),
-		kindServer: openstack.AllServers(), kindRootVolume: openstack.AllVolumes(),
-		kindLoadBalancer: p.lbaas(layout).AllLoadBalancers(), kindCredential: p.cloud.AllAppCredentials(),
-	}[kind]
-}
-
-// offers reports whether the catalog has a service.
-func (p *Provisioner) offers(ctx context.Context, service openstack.Service) (bool, error) {
+// hasService reports whether Keystone's catalog has a service.
+func (p *Provisioner) hasService(ctx context.Context, service openstack.Service) (bool, error) {
 	_, err := p.cloud.Endpoint(ctx, service)
 	if errors.Is(err, openstack.ErrNoService) {
 		return false, nil
@@ -121,16 +101,34 @@ func (p *Provisioner) offers(ctx context.Context, service openstack.Service) (bo
 	return err == nil, err
 }
 
-func ownsPort(record *state.Record, id string) bool {
-	for key, entry := range record.Resources {
-		if kind, _ := kindOf(key); kind == kindPort && entry.ID == id {
-			return true
-		}
-	}
-	return false
+// inParallel runs reads at the same time, and reports every failure.
+func inParallel(reads ...func() error) error {
+	errs := inventory.Each(reads, func(read func() error) error { return read() })
+	return errors.Join(errs...)
 }
 
-// ServerID returns the ID of a machine's server, or "".
-func ServerID(record *state.Record, machine string) string {
-	return record.Resources[keyOf(kindServer, machine)].ID
+// find returns the first element that matches.
+func find[T any](list []T, match func(T) bool) (found T, ok bool) {
+	if i := slices.IndexFunc(list, match); i >= 0 {
+		return list[i], true
+	}
+	return found, false
+}
+
+// filter returns the elements that match, in a new slice.
+func filter[T any](list []T, match func(T) bool) []T {
+	var matching []T
+	for _, element := range list {
+		if match(element) {
+			matching = append(matching, element)
+		}
+	}
+	return matching
+}
+
+// sortedSet returns the distinct strings of some lists, in order.
+func sortedSet(lists ...[]string) []string {
+	all := slices.Concat(lists...)
+	slices.Sort(all)
+	return slices.Compact(all)
 }

@@ -29,7 +29,8 @@ func (c *cut) RoundTrip(r *http.Request) (*http.Response, error) {
 	if c.kill && c.left.Load() <= 0 {
 		return nil, errCut
 	}
-	if r.Method == http.MethodGet || r.Method == http.MethodHead || strings.HasSuffix(r.URL.Path, "/auth/tokens") || c.left.Add(-1) != 0 {
+	if r.Method == http.MethodGet || r.Method == http.MethodHead || strings.HasSuffix(r.URL.Path, "/auth/tokens") ||
+		c.left.Add(-1) != 0 {
 		return c.cloud.RoundTrip(r)
 	}
 	if c.lands {
@@ -61,6 +62,7 @@ func (s *scene) interrupt(n int, kill, lands bool, run func(context.Context) err
 }
 
 func TestARunIsCutAtEachWriteInTurn(t *testing.T) {
+	t.Parallel()
 	full := func(c *spec.Cluster) { c.SSH.PublicKey, c.Groups[1].RootVolume.SizeGB = testKey, 10 }
 	for name, test := range map[string]struct {
 		cloud       sim.Options
@@ -75,7 +77,7 @@ func TestARunIsCutAtEachWriteInTurn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var whole map[string]int
-			play(t, test.cloud, func(_ *testing.T, s *scene) { s.update(); whole = s.census() }, small, full)
+			play(t, test.cloud, func(_ *testing.T, s *scene) { s.update(); whole = s.resourceCounts() }, small, full)
 			n := 0
 			for more := true; more && !t.Failed(); {
 				n++
@@ -83,8 +85,11 @@ func TestARunIsCutAtEachWriteInTurn(t *testing.T) {
 					update := func(ctx context.Context) error { return s.tryUpdate(ctx, "") }
 					more = s.interrupt(n, test.kill, test.lands, update)
 					s.update()
-					same(t, "resources after resuming", s.census(), whole)
-					s.interrupt(n, test.kill, test.lands, func(ctx context.Context) error { _, err := s.tryDelete(ctx, false); return err })
+					same(t, "resources after resuming", s.resourceCounts(), whole)
+					s.interrupt(n, test.kill, test.lands, func(ctx context.Context) error {
+						_, err := s.tryDelete(ctx, false)
+						return err
+					})
 					s.delete()
 				}, small, full)
 				if !test.kill || !test.lands {
@@ -103,8 +108,9 @@ func TestARunIsCutAtEachWriteInTurn(t *testing.T) {
 }
 
 func TestEachAnswerIsLostInTurn(t *testing.T) {
+	t.Parallel()
 	var whole map[string]int
-	play(t, sim.Options{}, func(_ *testing.T, s *scene) { s.update(); whole = s.census() }, small)
+	play(t, sim.Options{}, func(_ *testing.T, s *scene) { s.update(); whole = s.resourceCounts() }, small)
 	for n, more := int64(1), true; more && !t.Failed(); n++ {
 		play(t, sim.Options{}, func(t *testing.T, s *scene) {
 			var writes atomic.Int64
@@ -112,22 +118,22 @@ func TestEachAnswerIsLostInTurn(t *testing.T) {
 				return sim.Fault{LoseReply: r.IsWrite() && r.Service != sim.Swift && writes.Add(1) == n}
 			})
 			s.update() // the same run must cope
-			same(t, "resources", s.census(), whole)
+			same(t, "resources", s.resourceCounts(), whole)
 			s.delete()
 			more = writes.Load() >= n
 		}, small)
 	}
 }
 
-// slowly gives up on a request, as a killed process does, and lets it take effect later.
-type slowly struct {
+// lateTransport gives up on a request, as a killed process does, and lets it take effect later.
+type lateTransport struct {
 	cloud  *sim.Cloud
 	path   string
 	cancel func()
 	late   *sync.WaitGroup
 }
 
-func (s slowly) RoundTrip(r *http.Request) (*http.Response, error) {
+func (s lateTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Method != http.MethodPost || !strings.HasSuffix(r.URL.Path, s.path) {
 		return s.cloud.RoundTrip(r)
 	}
@@ -142,21 +148,22 @@ func (s slowly) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func TestACreateLandsAfterTheNextRunHasBegun(t *testing.T) {
+	t.Parallel()
 	var whole map[string]int
-	play(t, sim.Options{}, func(_ *testing.T, s *scene) { s.update(); whole = s.census() }, small)
+	play(t, sim.Options{}, func(_ *testing.T, s *scene) { s.update(); whole = s.resourceCounts() }, small)
 	for _, path := range []string{"/networks", "/ports", "/loadbalancers", "/floatingips", "/servers"} {
 		for _, resume := range []bool{true, false} {
 			play(t, sim.Options{}, func(t *testing.T, s *scene) {
 				ctx, cancel := context.WithCancel(t.Context())
 				var late sync.WaitGroup
-				s.transport = slowly{s.cloud, path, cancel, &late}
+				s.transport = lateTransport{s.cloud, path, cancel, &late}
 				if s.tryUpdate(ctx, "") == nil {
 					t.Fatalf("no create of %s was cut", path)
 				}
 				if s.transport = s.cloud; resume {
 					s.update()
 					late.Wait()
-					same(t, "resources after a late create of "+path, s.census(), whole)
+					same(t, "resources after a late create of "+path, s.resourceCounts(), whole)
 				}
 				s.delete()
 				late.Wait()

@@ -18,17 +18,19 @@ var laggingServices = []sim.Service{sim.Octavia, sim.Neutron, sim.Nova, sim.Cind
 
 func withEveryKind(c *spec.Cluster) { c.SSH.PublicKey, c.Groups[1].RootVolume.SizeGB = testKey, 10 }
 
-// censusWithoutFaults is what a build gives on a cloud that behaves.
-func censusWithoutFaults(t *testing.T, options sim.Options, changes ...func(*spec.Cluster)) (census map[string]int) {
+// countsWithoutFaults is what a build gives on a cloud that behaves.
+func countsWithoutFaults(t *testing.T, options sim.Options,
+	changes ...func(*spec.Cluster)) (resourceCounts map[string]int) {
 	t.Helper()
 	play(t, options, func(_ *testing.T, s *scene) {
 		s.update()
-		census = s.census()
+		resourceCounts = s.resourceCounts()
 	}, changes...)
-	return census
+	return resourceCounts
 }
 
 func TestLaggingOctaviaGivesOneLoadBalancer(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.lagReads(250*time.Millisecond, sim.Octavia)
 		s.update()
@@ -38,8 +40,11 @@ func TestLaggingOctaviaGivesOneLoadBalancer(t *testing.T) {
 }
 
 func TestLaggingReadsRepeatNoWrite(t *testing.T) {
-	for name, options := range map[string]sim.Options{"Octavia": {}, "Contrail": sim.Contrail(), "no load balancers": sim.NoLoadBalancers()} {
-		whole := censusWithoutFaults(t, options, small, withEveryKind)
+	t.Parallel()
+	for name, options := range map[string]sim.Options{
+		"Octavia": {}, "Contrail": sim.Contrail(), "no load balancers": sim.NoLoadBalancers(),
+	} {
+		whole := countsWithoutFaults(t, options, small, withEveryKind)
 		for _, services := range [][]sim.Service{{sim.Neutron}, laggingServices} {
 			t.Run(fmt.Sprint(name, services), func(t *testing.T) {
 				play(t, options, func(t *testing.T, s *scene) {
@@ -48,19 +53,19 @@ func TestLaggingReadsRepeatNoWrite(t *testing.T) {
 					conflicts := s.cloudWrites().Where(func(r sim.Request) bool { return r.Status == http.StatusConflict })
 					same(t, "conflicts", conflicts.String(), sim.Requests{}.String())
 					s.updateOnlyTheState()
-					same(t, "resources", s.census(), whole)
+					same(t, "resources", s.resourceCounts(), whole)
 
 					s.edit(func(c *spec.Cluster) {
 						c.API.Access, c.Network.DNSServers = []string{"192.0.2.0/24"}, []string{"192.0.2.53"}
 					})
 					s.update()
-					narrowed := s.census()
+					narrowed := s.resourceCounts()
 					s.join()
 					s.ok(s.tryUpdate(t.Context(), "dev-control-plane-1"))
 					s.join()
 					s.setStage(state.Released, "dev-control-plane-1")
 					s.update()
-					same(t, "resources after a replacement", s.census(), narrowed)
+					same(t, "resources after a replacement", s.resourceCounts(), narrowed)
 					s.delete()
 				}, small, withEveryKind)
 			})
@@ -68,19 +73,21 @@ func TestLaggingReadsRepeatNoWrite(t *testing.T) {
 	}
 }
 
-func TestARunStraightAfterAnInterruptedOneMakesNoTwin(t *testing.T) {
-	whole := censusWithoutFaults(t, sim.Options{}, small, withEveryKind)
+func TestARunStraightAfterAnInterruptedOneMakesNoDuplicate(t *testing.T) {
+	t.Parallel()
+	whole := countsWithoutFaults(t, sim.Options{}, small, withEveryKind)
 	for n, more := 1, true; more && !t.Failed(); n++ {
 		play(t, sim.Options{}, func(t *testing.T, s *scene) {
 			s.lagReads(5*time.Second, laggingServices...)
 			more = s.interrupt(n, false, true, func(ctx context.Context) error { return s.tryUpdate(ctx, "") })
 			s.ok(s.tryUpdate(t.Context(), ""))
-			same(t, fmt.Sprint("resources after a cut at write ", n), s.census(), whole)
+			same(t, fmt.Sprint("resources after a cut at write ", n), s.resourceCounts(), whole)
 		}, small, withEveryKind)
 	}
 }
 
 func TestACreateThatAnswers500IsLookedForUntilTheLagIsOver(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.lagReads(10*time.Second, sim.Neutron)
 		var failed bool
@@ -102,6 +109,7 @@ type roundTripper func(*http.Request) (*http.Response, error)
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func TestALaggingKeystoneKeepsTheCredentialRecorded(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.lagReads(5*time.Second, sim.Keystone)

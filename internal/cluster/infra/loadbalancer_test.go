@@ -18,6 +18,7 @@ func refusal(status int, body string) sim.Fault {
 }
 
 func TestOnOVNTheAddressIsAttachedOnlyWhileNothingIsPending(t *testing.T) {
+	t.Parallel()
 	attaching := func(r sim.Request) bool { return r.IsWrite() && simtest.Match(sim.Neutron, "", "/floatingips")(r) }
 	play(t, sim.Options{DefaultProvider: "ovn", Durations: sim.LabDurations()}, func(t *testing.T, s *scene) {
 		status := "never attached"
@@ -26,7 +27,8 @@ func TestOnOVNTheAddressIsAttachedOnlyWhileNothingIsPending(t *testing.T) {
 		same(t, "the load balancer when it got its address", status, "ACTIVE")
 
 		s.cloud.SetHook(nil)
-		simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodPut, "/v2.0/floatingips/"+s.cloud.FloatingIPs()[0].ID, `{"floatingip": {"port_id": null}}`)
+		simtest.ByHand(t, s.cloud, sim.Neutron, http.MethodPut, "/v2.0/floatingips/"+s.cloud.FloatingIPs()[0].ID,
+			`{"floatingip": {"port_id": null}}`)
 		free := s.holdMember(time.Minute)
 		s.ok(s.tryUpdate(t.Context(), ""))
 		if writes := s.cloud.Requests().Where(attaching); len(writes) != 1 || writes[0].Time.Before(free) {
@@ -45,9 +47,10 @@ func (s *scene) holdMember(d time.Duration) time.Time {
 }
 
 func TestOnOVNADeleteWaitsForPendingChildrenButNotForEver(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{DefaultProvider: "ovn"}, func(t *testing.T, s *scene) {
 		s.update()
-		free := s.holdMember(childrenTime / 2)
+		free := s.holdMember(pendingChildTimeout / 2)
 		s.delete()
 		if writes := s.cloud.Requests().To(sim.Octavia).Writes(); len(writes) != 1 || writes[0].Time.Before(free) {
 			t.Errorf("with a member pending until %s, it wrote:\n%s", free, writes)
@@ -61,10 +64,12 @@ func TestOnOVNADeleteWaitsForPendingChildrenButNotForEver(t *testing.T) {
 }
 
 func TestADeleteKnowsThePortOfOVNsMonitors(t *testing.T) {
+	t.Parallel()
 	addPort := func(s *scene, owner string) {
 		layout := s.record().Layout
 		simtest.ByHand(s.t, s.cloud, sim.Neutron, http.MethodPost, "/v2.0/ports", fmt.Sprintf(
-			`{"port": {"name": "ovn-lb-hm-%s", "network_id": %q, "device_owner": %q, "port_security_enabled": false}}`, layout.SubnetID, layout.NetworkID, owner))
+			`{"port": {"name": "ovn-lb-hm-%s", "network_id": %q, "device_owner": %q, "port_security_enabled": false}}`,
+			layout.SubnetID, layout.NetworkID, owner))
 	}
 	t.Run("one that the provider leaves behind", func(t *testing.T) {
 		play(t, sim.Options{DefaultProvider: "ovn"}, func(t *testing.T, s *scene) {
@@ -73,7 +78,7 @@ func TestADeleteKnowsThePortOfOVNsMonitors(t *testing.T) {
 			left, err := s.tryDelete(t.Context(), false)
 			s.ok(err)
 			same(t, "warnings", left.Warnings, nil)
-			same(t, "what stays", s.census(), nil)
+			same(t, "what stays", s.resourceCounts(), nil)
 		}, small)
 	})
 	t.Run("a user's port of that name", func(t *testing.T) {
@@ -87,6 +92,7 @@ func TestADeleteKnowsThePortOfOVNsMonitors(t *testing.T) {
 }
 
 func TestTheAPIsListenerKeepsIdleWatches(t *testing.T) {
+	t.Parallel()
 	const hours4, hours8 = 14_400_000, 28_800_000
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		timeouts := func() []int {
@@ -97,8 +103,10 @@ func TestTheAPIsListenerKeepsIdleWatches(t *testing.T) {
 		same(t, "a new cluster's time-outs", timeouts(), []int{hours4, hours4, 5000})
 
 		s.serve()
-		simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodPut, "/v2.0/lbaas/listeners/"+s.cloud.LoadBalancers()[0].Listeners[0].ID,
-			fmt.Sprintf(`{"listener": {"timeout_client_data": 50000, "timeout_member_data": %d, "timeout_member_connect": 700}}`, hours8))
+		simtest.ByHand(t, s.cloud, sim.Octavia, http.MethodPut,
+			"/v2.0/lbaas/listeners/"+s.cloud.LoadBalancers()[0].Listeners[0].ID,
+			fmt.Sprintf(`{"listener": {"timeout_client_data": 50000, "timeout_member_data": %d, "timeout_member_connect": 700}}`,
+				hours8))
 		s.cloud.Settle()
 		wantWords(t, lines(s.plan().Changes), "update time-outs of")
 		s.update()
@@ -107,6 +115,7 @@ func TestTheAPIsListenerKeepsIdleWatches(t *testing.T) {
 }
 
 func TestAProviderWithoutTimeoutsIsAskedAtMostOnce(t *testing.T) {
+	t.Parallel()
 	setting := func(r sim.Request) bool { return strings.Contains(r.Body, "timeout_client_data") }
 	for name, test := range map[string]struct {
 		cloud sim.Options
@@ -130,6 +139,7 @@ func TestAProviderWithoutTimeoutsIsAskedAtMostOnce(t *testing.T) {
 }
 
 func TestTheServicesProviderIsCheckedWithoutALoadBalancerToo(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		wantWords(t, s.plan().Problems, `api.provider (--os-octavia-provider) is "f5"`)
 	}, small, func(c *spec.Cluster) { c.API.LoadBalancer, c.API.Provider = spec.None, "f5" })

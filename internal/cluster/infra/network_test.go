@@ -13,7 +13,9 @@ import (
 )
 
 func TestServersGetPortSecurityWhateverTheNetworksDefault(t *testing.T) {
-	forbidden := refusal(http.StatusForbidden, `{"NeutronError": {"type": "PolicyNotAuthorized", "message": "port_security_enabled is disallowed by policy"}}`)
+	t.Parallel()
+	forbidden := refusal(http.StatusForbidden,
+		`{"NeutronError": {"type": "PolicyNotAuthorized", "message": "port_security_enabled is disallowed by policy"}}`)
 	naming := func(path string) func(sim.Request) bool {
 		return func(r sim.Request) bool {
 			return simtest.Match(sim.Neutron, "", path)(r) && strings.Contains(r.Body, "port_security_enabled")
@@ -30,7 +32,9 @@ func TestServersGetPortSecurityWhateverTheNetworksDefault(t *testing.T) {
 		"off, and refused on networks": {cloud: off, refused: "/networks"},
 		"off on the user's network":    {cloud: off, network: spec.Network{Subnet: "private-v4"}, refused: "/networks"},
 		"on, and refused everywhere":   {refused: "/"},
-		"no such extension":            {cloud: sim.Options{Extensions: sim.ExtensionsWithout("port-security")}, refused: "/"},
+		"no such extension": {
+			cloud: sim.Options{Extensions: sim.ExtensionsWithout("port-security")}, refused: "/",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, test.cloud, func(t *testing.T, s *scene) {
@@ -58,6 +62,7 @@ func TestServersGetPortSecurityWhateverTheNetworksDefault(t *testing.T) {
 }
 
 func TestThePlanWarnsOfASubnetWithoutResolversOnOVN(t *testing.T) {
+	t.Parallel()
 	neutronWith := func(aliases ...string) sim.Options {
 		return sim.Options{Catalog: sim.Without(sim.Octavia), Extensions: append(sim.DefaultExtensions(), aliases...)}
 	}
@@ -68,9 +73,11 @@ func TestThePlanWarnsOfASubnetWithoutResolversOnOVN(t *testing.T) {
 	}{
 		"the ovn provider":    {sim.Options{DefaultProvider: "ovn"}, spec.Network{}, "set network.dnsServers"},
 		"OVN without Octavia": {neutronWith("agent"), spec.Network{}, "set network.dnsServers"},
-		"the user's subnet":   {neutronWith("agent"), spec.Network{Subnet: "private-v4"}, "openstack subnet set --dns-nameserver"},
-		"with resolvers":      {neutronWith("agent"), spec.Network{DNSServers: []string{"192.0.2.53"}}, ""},
-		"Open vSwitch":        {neutronWith("agent", "dvr"), spec.Network{}, ""},
+		"the user's subnet": {
+			neutronWith("agent"), spec.Network{Subnet: "private-v4"}, "openstack subnet set --dns-nameserver",
+		},
+		"with resolvers": {neutronWith("agent"), spec.Network{DNSServers: []string{"192.0.2.53"}}, ""},
+		"Open vSwitch":   {neutronWith("agent", "dvr"), spec.Network{}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, test.cloud, func(t *testing.T, s *scene) {
@@ -87,7 +94,9 @@ func (s *scene) isolate() {
 	network := s.cloud.AddNetwork(sim.NetworkSpec{Name: "campus"})
 	s.cloud.AddSubnet(sim.SubnetSpec{Name: "campus", NetworkID: network.ID, CIDR: "192.168.7.0/24"})
 	s.baseline()
-	s.cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/networks"), sim.Fault{Omit: []string{s.cloud.Seed().PublicNetworkID}}))
+	s.cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/networks"), sim.Fault{
+		Omit: []string{s.cloud.Seed().PublicNetworkID},
+	}))
 	s.edit(func(c *spec.Cluster) { c.Network.Subnet = "campus" })
 }
 
@@ -95,7 +104,7 @@ func (s *scene) isolate() {
 func (s *scene) wantAPIAt(name string) {
 	s.t.Helper()
 	address := s.server(name).FixedIPs[0] + ":6443"
-	same(s.t, "the API's address", endpoint(s.record().Layout).String(), address)
+	same(s.t, "the API's address", apiEndpoint(s.record().Layout).String(), address)
 	same(s.t, "floating IPs", len(s.cloud.FloatingIPs()), 0)
 	for _, server := range s.cloud.Servers() {
 		files, err := bootstrap.Open(server.UserData, server.Metadata[bootstrap.KeyItem])
@@ -105,6 +114,7 @@ func (s *scene) wantAPIAt(name string) {
 }
 
 func TestWithoutFloatingIPsAndLoadBalancersTheAPIIsAtTheServersAddress(t *testing.T) {
+	t.Parallel()
 	play(t, sim.NoLoadBalancers(), func(t *testing.T, s *scene) {
 		s.isolate()
 		backup := s.record()
@@ -130,6 +140,7 @@ func TestWithoutFloatingIPsAndLoadBalancersTheAPIIsAtTheServersAddress(t *testin
 }
 
 func TestWorkersFollowAFixedAddressThatMovesBeforeTheClusterIsFounded(t *testing.T) {
+	t.Parallel()
 	play(t, sim.NoLoadBalancers(), func(t *testing.T, s *scene) {
 		s.isolate()
 		s.update()
@@ -144,6 +155,7 @@ func TestWorkersFollowAFixedAddressThatMovesBeforeTheClusterIsFounded(t *testing
 }
 
 func TestAnInternalAPINeedsNoLoadBalancerForOneServer(t *testing.T) {
+	t.Parallel()
 	play(t, sim.NoLoadBalancers(), func(_ *testing.T, s *scene) {
 		s.update()
 		s.wantAPIAt("dev-control-plane-1")
@@ -152,6 +164,7 @@ func TestAnInternalAPINeedsNoLoadBalancerForOneServer(t *testing.T) {
 }
 
 func TestWithoutFloatingIPsTheLoadBalancerIsInternalUnlessPublicIsAskedFor(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.isolate()
 		s.edit(func(c *spec.Cluster) { c.API.LoadBalancer = spec.Public })
@@ -160,7 +173,7 @@ func TestWithoutFloatingIPsTheLoadBalancerIsInternalUnlessPublicIsAskedFor(t *te
 		s.edit(func(c *spec.Cluster) { c.API.LoadBalancer = spec.Auto })
 		wantWords(t, s.plan().Warnings, "load balancer is internal")
 		s.update()
-		same(t, "the API's address", endpoint(s.record().Layout).Addr().String(), s.cloud.LoadBalancers()[0].VIPAddress)
+		same(t, "the API's address", apiEndpoint(s.record().Layout).Addr().String(), s.cloud.LoadBalancers()[0].VIPAddress)
 		same(t, "floating IPs", len(s.cloud.FloatingIPs()), 0)
 		s.delete()
 	}, small)

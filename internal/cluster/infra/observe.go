@@ -3,75 +3,80 @@ package infra
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 )
 
-// maxSurveyRounds bounds how often a survey starts over because it has proved something gone, or a list has failed it.
-const maxSurveyRounds = 6
+// maxObserveRounds bounds how often an observer starts over because it has proved something gone, or because the
+// cloud's answers contradict each other.
+const maxObserveRounds = 6
 
-// survey reads the cloud until the cloud and the record agree. Where they differ, the cause may be a read that is
-// behind, a list that is incomplete, a resource that is gone, or a record that is older than the cluster.
-type survey struct {
-	*Provisioner
-	// everyKind also lists the kinds of which the record has none.
-	everyKind bool
-	// waited is set once inventory.MaxLag has passed, so that reads show every write from before the survey.
-	waited bool
-	// gone holds the keys of the recorded resources that are proved gone.
-	gone []string
-	// sighted holds the key, by ID, of each resource that some view has recorded again.
-	sighted map[string]string
+// observer reads the cloud until the cloud and the record agree. Where they differ, the cause may be a stale read, an
+// incomplete list, a resource that is gone, or a record that is older than the cluster.
+type observer struct {
+	provisioner *Provisioner
+	// listAllKinds also lists the optional kinds of which the record has none.
+	listAllKinds bool
+	// lagIsOver is set once inventory.MaxLag has passed, so that reads show every write from before the observer began.
+	lagIsOver bool
+	// provedGone holds the keys of the recorded resources that are proved gone.
+	provedGone []string
+	// everRecovered holds the key, by ID, of each unrecorded resource that some observation has found.
+	everRecovered map[string]string
 }
 
-// observe reads all that the cluster may have, and brings a copy of the record into line with it. It forgets a
-// resource only on proof, and fails on doubt.
-func (p *Provisioner) observe(ctx context.Context) (*view, error) {
-	s := &survey{Provisioner: p, everyKind: true, sighted: map[string]string{}}
-	return s.run(ctx)
+// observeForDelete reads all that the cluster may have, and matches a copy of the record with it. It forgets a resource
+// only on proof, and fails on doubt.
+func (p *Provisioner) observeForDelete(ctx context.Context) (*observation, error) {
+	r := &observer{provisioner: p, listAllKinds: true, everRecovered: map[string]string{}}
+	return r.run(ctx)
 }
 
-// observeForBuild is observe, but saves the lists that a cluster has no use for while its record holds true.
-func (p *Provisioner) observeForBuild(ctx context.Context) (*view, error) {
-	s := &survey{Provisioner: p, everyKind: !p.cluster.Record().Has(kindServer), sighted: map[string]string{}}
-	return s.run(ctx)
+// observeForBuild is observeForDelete, but saves the lists that a cluster has no use for while its record is accurate.
+func (p *Provisioner) observeForBuild(ctx context.Context) (*observation, error) {
+	hasServers := p.cluster.Record().Has(kindServer)
+	r := &observer{provisioner: p, listAllKinds: !hasServers, everRecovered: map[string]string{}}
+	return r.run(ctx)
 }
 
-func (s *survey) run(ctx context.Context) (*view, error) {
-	for range maxSurveyRounds {
-		v, err := s.awaitView(ctx)
+func (r *observer) run(ctx context.Context) (*observation, error) {
+	for range maxObserveRounds {
+		o, err := r.observeWithoutLag(ctx)
 		switch {
 		case err != nil:
 			return nil, err
-		case len(v.doubts) > 0:
+		case len(o.contradictions) > 0:
 			continue
-		case len(v.missing) == 0:
-			return v, nil
+		case len(o.notFound) == 0:
+			return o, nil
 		}
 
-		if err := s.proveGone(ctx, v); err != nil {
+		if err := r.proveGone(ctx, o); err != nil {
 			return nil, err
 		}
 	}
-	return nil, errors.New("its answers keep contradicting each other: run this command again, and tell the cloud's operator if it stays so")
+	return nil, fault.Errorf("its answers keep contradicting each other").WithFix(fixRunAgain)
 }
 
-// awaitView returns the first view that more time would not change, or else the one after inventory.MaxLag. It fails if
-// no view in all that time was free of doubt.
-func (s *survey) awaitView(ctx context.Context) (*view, error) {
-	var last *view
+// observeWithoutLag returns the first observation that more time would not change, or else the one after
+// inventory.MaxLag. It fails if every observation in all that time had a contradiction.
+func (r *observer) observeWithoutLag(ctx context.Context) (*observation, error) {
+	var last *observation
 	var readErr error
-	alwaysInDoubt := true
+	anyConsistent := false
 	err := inventory.AwaitCreated(ctx, "the cluster's resources", func(ctx context.Context) (bool, error) {
-		last, readErr = s.look(ctx)
+		last, readErr = r.observeOnce(ctx)
 		if readErr != nil {
-			return true, nil //nolint:nilerr // returned below, since a NotFound would count as "not yet" here
+			return true, nil // It is returned below, since AwaitCreated would take a NotFound for "not yet".
 		}
-		alwaysInDoubt = alwaysInDoubt && len(last.doubts) > 0
-		return len(last.doubts) == 0 && (s.waited || !last.mayBeLagging()), nil
+
+		consistent := len(last.contradictions) == 0
+		anyConsistent = anyConsistent || consistent
+		mayChange := !r.lagIsOver && last.mayBeStale()
+		return consistent && !mayChange, nil
 	})
 
 	switch {
@@ -79,118 +84,122 @@ func (s *survey) awaitView(ctx context.Context) (*view, error) {
 		return nil, readErr
 	case !errors.Is(err, inventory.ErrNotShown):
 		return last, err
-	case alwaysInDoubt:
-		return nil, errors.Join(last.doubts...)
+	case !anyConsistent:
+		return nil, errors.Join(last.contradictions...)
 	}
-	s.waited = true
+	r.lagIsOver = true
 	return last, nil
 }
 
-// mayBeLagging reports whether reads that are behind could explain how the cloud differs from the record: they lack
-// what was just created, and still show what was just deleted.
-func (v *view) mayBeLagging() bool {
+// mayBeStale reports whether stale reads could explain how the cloud differs from the record: they lack what was just
+// created, and still show what was just deleted.
+func (o *observation) mayBeStale() bool {
 	mayBeNew := func(key string) bool {
-		kind, name := kindOf(key)
-		m := v.record.Machine(name)
-		seenToRun := kind == kindServer && m != nil && m.Stage.Reached(state.Booted)
-		return !seenToRun
+		m := o.record.Machine(machineOf(key))
+		wasSeenToRun := kindOf(key) == kindServer && m != nil && m.Stage.Reached(state.Booted)
+		return !wasSeenToRun
 	}
-	return len(v.recovered) > 0 || slices.ContainsFunc(v.missing, mayBeNew)
+	return len(o.recovered) > 0 || slices.ContainsFunc(o.notFound, mayBeNew)
 }
 
-// look reads the cloud once.
-func (s *survey) look(ctx context.Context) (*view, error) {
-	v := s.newView()
-	v.lost = slices.Clone(s.gone)
-	for _, key := range s.gone {
-		v.record.Edit(key, func(r *state.Resource) { r.ID, r.Rules = "", nil })
+func (r *observer) observeOnce(ctx context.Context) (*observation, error) {
+	o := r.provisioner.newObservation()
+	o.vanished = slices.Clone(r.provedGone)
+	for _, key := range r.provedGone {
+		o.record.Edit(key, func(entry *state.Resource) { entry.ID, entry.Rules = "", nil })
 	}
 
-	if err := v.readAll(ctx, s.kindsToList(v.record)...); err != nil {
+	if err := o.list(ctx, r.kindsToList(o.record)...); err != nil {
 		return nil, err
 	}
-	if err := v.settle(ctx); err != nil {
+	if err := o.matchRecord(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.checkSighted(ctx, v); err != nil {
+	if err := r.checkStillListed(ctx, o); err != nil {
 		return nil, err
 	}
-	if len(v.recovered) > 0 {
-		s.everyKind = true
+	if len(o.recovered) > 0 {
+		r.listAllKinds = true // A record that lacks one resource may lack others.
 	}
 
-	if v.portsNetworkID != v.record.Layout.NetworkID || v.portsNetworkID == "" {
-		if err := v.read(ctx, kindPort); err != nil {
+	// The plans want the ports of the cluster's network, which may only now have been found.
+	if o.portsNetworkID != o.record.Layout.NetworkID || o.portsNetworkID == "" {
+		if err := o.list(ctx, kindPort); err != nil {
 			return nil, err
 		}
 	}
-	return v, v.readBranches(ctx)
+	if err := o.listListeners(ctx); err != nil {
+		return nil, err
+	}
+	return o, nil
 }
 
-func (s *survey) kindsToList(record *state.Record) []string {
-	kinds := []string{kindNetwork, kindSubnet, kindRouter, kindGroup, kindFloatingIP, kindServer}
+func (r *observer) kindsToList(record *state.Record) []string {
+	kinds := []string{kindNetwork, kindSubnet, kindRouter, kindSecurityGroup, kindFloatingIP, kindServer}
 	if record.Has(kindServer) && record.Layout.NetworkID != "" {
 		kinds = append(kinds, kindPort)
 	} else {
-		kinds = append(kinds, projectPorts) // the network may have been built or chosen since the record was stored
+		kinds = append(kinds, allProjectPorts) // The network may have been built or chosen since the record was stored.
 	}
 
 	for _, kind := range []string{kindLoadBalancer, kindServerGroup, kindKeypair, kindCredential} {
 		mayHaveBeenRebuilt := kind == kindLoadBalancer && record.Layout.LoadBalancers != ""
-		if s.everyKind || len(s.gone) > 0 || record.Has(kind) || mayHaveBeenRebuilt {
+		if r.listAllKinds || len(r.provedGone) > 0 || record.Has(kind) || mayHaveBeenRebuilt {
 			kinds = append(kinds, kind)
 		}
 	}
 	return kinds
 }
 
-// checkSighted keeps one incomplete list from hiding an unrecorded resource that an earlier view has shown.
-func (s *survey) checkSighted(ctx context.Context, v *view) error {
-	for id, key := range s.sighted {
-		if v.listed(key, id) {
+// checkStillListed keeps one incomplete list from hiding an unrecorded resource that an earlier observation has found.
+func (r *observer) checkStillListed(ctx context.Context, o *observation) error {
+	for id, key := range r.everRecovered {
+		if o.isListed(key, id) {
 			continue
 		}
-		exists, err := v.exists(ctx, key, id)
+		exists, err := o.readByID(ctx, key, id)
 		if err != nil {
 			return err
 		}
 		if exists {
-			v.doubts = append(v.doubts, errUnlisted(key, id))
+			o.contradictions = append(o.contradictions, errUnlisted(key, id))
 		} else {
-			delete(s.sighted, id)
+			delete(r.everRecovered, id)
 		}
 	}
 
-	for _, key := range v.recovered {
-		s.sighted[v.idOf(key)] = key
+	for _, key := range o.recovered {
+		r.everRecovered[o.idOf(key)] = key
 	}
 	return nil
 }
 
-// proveGone notes which of a view's missing resources are gone. One that shows after all is found by the next view.
-func (s *survey) proveGone(ctx context.Context, v *view) error {
+// proveGone notes which of the resources that were not found are really gone. One that shows after all is found by the
+// next observation.
+func (r *observer) proveGone(ctx context.Context, o *observation) error {
 	type result struct {
-		inventory.Verdict
-		err error
+		verdict inventory.Verdict
+		err     error
 	}
-	results := inventory.Each(v.missing, func(key string) result {
+	results := inventory.Each(o.notFound, func(key string) result {
 		verdict, err := inventory.AwaitVerdict(ctx, func(ctx context.Context) (inventory.Verdict, error) {
-			return s.absence(ctx, v.record, key, v.idOf(key))
+			return r.provisioner.proveAbsence(ctx, o.record, key)
 		})
-		return result{verdict, err}
+		return result{verdict: verdict, err: err}
 	})
 
 	var errs []error
-	for i, key := range v.missing {
-		kind, _ := kindOf(key)
-		switch r := results[i]; {
-		case r.err != nil:
-			errs = append(errs, r.err)
-		case r.Doubt != "":
-			errs = append(errs, fmt.Errorf("the cloud denies %s %s (%s), but %s, so it may still exist: "+
-				"run this command again later; if it is surely gone, delete what is left of it first", noun(kind), s.nameOf(key), v.idOf(key), r.Doubt))
-		case r.Gone:
-			s.gone = append(s.gone, key)
+	for i, key := range o.notFound {
+		switch verdict, err := results[i].verdict, results[i].err; {
+		case err != nil:
+			errs = append(errs, err)
+		case verdict.Doubt != "":
+			errs = append(errs, fault.
+				Errorf("the cloud denies %s %s (%s), but %s, so it may still exist",
+					displayKind(key), o.nameOf(key), o.idOf(key), verdict.Doubt).
+				WithFix("run this command again later; if it is surely gone, delete what is left of it first"))
+		case verdict.Gone:
+			r.provedGone = append(r.provedGone, key)
 		}
 	}
 	return errors.Join(errs...)

@@ -1,58 +1,62 @@
 package infra
 
-// evidence is what speaks for and against a resource that the record does not hold under a key, although it has the
-// name or the description that cleat gives to that key. Names have the cluster's random ID, but anyone can copy one.
-type evidence struct {
-	// foreign is set if it is plugged into what is not the cluster's, or if the user has claimed it.
-	foreign bool
-	// linked is set if it is plugged into the cluster's other resources, as cleat would have done.
-	linked bool
-	// needsLink is set for servers, whose metadata a snapshot's copy carries too, and for floating IPs, which cannot be had back.
-	needsLink bool
-	// unanswered is set if a create of this key has an unknown outcome.
-	unanswered bool
-	// taken is set if the record holds another resource under this key.
-	taken bool
-	// rivalled is set if another resource has evidence that is as good.
-	rivalled bool
-	// behind is set if the record is known to be older than the cluster.
-	behind bool
+// This file decides whose a resource is that has the name or the description which cleat gives to a key, but that the
+// record does not hold under that key. Names have the cluster's random ID, but anyone can copy a name. What is judged
+// to be the cluster's is used by it, and deleted with it.
+
+// ownershipFacts is what is known of such a resource.
+type ownershipFacts struct {
+	// attachedElsewhere is set if it is connected to something that is not the cluster's.
+	attachedElsewhere bool
+	// attached is set if it is connected to the cluster's other resources, as cleat would have done.
+	attached bool
+	// mustBeAttached is set where a name never suffices: for servers, whose metadata a copy from a snapshot carries
+	// too, and for floating IPs, which cannot be had back once they are released.
+	mustBeAttached bool
+	// notUnique is set if another resource has a claim to the key that is as good.
+	notUnique bool
+	// createUnanswered is set if a create of this key has an unknown outcome.
+	createUnanswered bool
+	// keyOccupied is set if the record holds another resource under this key.
+	keyOccupied bool
+	// recordIsOld is set if the record is known to be older than the cluster.
+	recordIsOld bool
 }
 
 // ownership says whose such a resource is.
 type ownership int
 
 const (
-	// aCopy is another's.
-	aCopy ownership = iota
+	// foreignCopy is not the cluster's.
+	foreignCopy ownership = iota
 	// unproven may be the cluster's, but is neither used nor deleted.
 	unproven
 	// ambiguous is one of several, of which the cluster uses one. Only a person can tell which.
 	ambiguous
-	// answer is the result of the create that was not answered.
-	answer
-	// twin is a second result of a create that was repeated.
-	twin
+	// createResult is the result of the create that was not answered.
+	createResult
+	// duplicate is a second result of a create that was repeated.
+	duplicate
 	// unrecorded was created by a run that the record does not know of.
 	unrecorded
 )
 
 // decideOwnership is the decision table. The first row that applies decides.
-func decideOwnership(e evidence) ownership {
+func decideOwnership(f ownershipFacts) ownership {
 	switch {
-	case e.foreign:
-		return aCopy
-	case e.unanswered && e.taken:
-		return twin
-	case e.unanswered:
-		return answer
-	case e.taken:
-		return aCopy
-	case e.linked && e.rivalled:
+	case f.attachedElsewhere:
+		return foreignCopy
+	case f.createUnanswered && f.keyOccupied:
+		return duplicate
+	case f.createUnanswered:
+		return createResult
+	case f.keyOccupied:
+		return foreignCopy
+	case f.attached && f.notUnique:
 		return ambiguous
-	case e.linked:
+	case f.attached:
 		return unrecorded
-	case e.needsLink, e.rivalled, !e.behind:
+	case f.mustBeAttached, f.notUnique, !f.recordIsOld:
 		return unproven
 	default:
 		return unrecorded

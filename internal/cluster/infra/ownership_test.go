@@ -9,29 +9,41 @@ import (
 	"cleat/internal/sim"
 )
 
-func TestOwnershipTable(t *testing.T) {
+func TestANameAloneProvesNoOwnership(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
-		evidence
+		ownershipFacts
 		want ownership
 	}{
-		"a name alone":                               {evidence{}, unproven},
-		"a name, and a record that is behind":        {evidence{behind: true}, unrecorded},
-		"one of two such":                            {evidence{behind: true, rivalled: true}, unproven},
-		"a server's or an address's mark alone":      {evidence{behind: true, needsLink: true}, unproven},
-		"connected to the rest":                      {evidence{linked: true, needsLink: true}, unrecorded},
-		"one of two that are connected":              {evidence{linked: true, rivalled: true}, ambiguous},
-		"beside the recorded one":                    {evidence{linked: true, taken: true, behind: true}, aCopy},
-		"on another's port":                          {evidence{foreign: true, behind: true}, aCopy},
-		"on another's port, with an open create":     {evidence{foreign: true, unanswered: true}, aCopy},
-		"the same, beside the recorded one":          {evidence{foreign: true, unanswered: true, taken: true}, aCopy},
-		"the result of an open create":               {evidence{unanswered: true, needsLink: true}, answer},
-		"a second result of a create that was twice": {evidence{unanswered: true, taken: true}, twin},
+		"a name alone":                          {ownershipFacts{}, unproven},
+		"a name, and a record that is behind":   {ownershipFacts{recordIsOld: true}, unrecorded},
+		"one of two such":                       {ownershipFacts{recordIsOld: true, notUnique: true}, unproven},
+		"a server's or an address's mark alone": {ownershipFacts{recordIsOld: true, mustBeAttached: true}, unproven},
+		"connected to the rest":                 {ownershipFacts{attached: true, mustBeAttached: true}, unrecorded},
+		"one of two that are connected":         {ownershipFacts{attached: true, notUnique: true}, ambiguous},
+		"beside the recorded one": {
+			ownershipFacts{attached: true, keyOccupied: true, recordIsOld: true}, foreignCopy,
+		},
+		"on another's port": {
+			ownershipFacts{attachedElsewhere: true, recordIsOld: true}, foreignCopy,
+		},
+		"on another's port, with an open create": {
+			ownershipFacts{attachedElsewhere: true, createUnanswered: true}, foreignCopy,
+		},
+		"the same, beside the recorded one": {
+			ownershipFacts{attachedElsewhere: true, createUnanswered: true, keyOccupied: true}, foreignCopy,
+		},
+		"the result of an open create": {
+			ownershipFacts{createUnanswered: true, mustBeAttached: true}, createResult,
+		},
+		"a second result of a create that was twice": {ownershipFacts{createUnanswered: true, keyOccupied: true}, duplicate},
 	} {
-		same(t, name, decideOwnership(test.evidence), test.want)
+		same(t, name, decideOwnership(test.ownershipFacts), test.want)
 	}
 }
 
 func TestAClustersIDComesFromProofOrFromTheUser(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cloud := sim.New(sim.Options{})
 		namesake := newScene(t, cloud, t.TempDir(), small).create()

@@ -5,13 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
+	"cleat/internal/cluster/machineset"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 	"cleat/internal/graph"
 	"cleat/internal/openstack"
 )
+
+// maxWriters is how many steps may write to the cloud at once.
+const maxWriters = 8
 
 // The actions of a Change.
 const (
@@ -34,6 +38,12 @@ type Change struct {
 	Detail string `json:"detail,omitempty"`
 }
 
+// Outdated is a server that a rolling update would replace.
+type Outdated = machineset.Outdated
+
+// InError is the reason for which a failed server is outdated.
+const InError = machineset.InError
+
 // Plan is what a run would do. It can run only if it has no problems.
 type Plan struct {
 	// Cloud says what was detected.
@@ -49,15 +59,42 @@ type Plan struct {
 	Record *state.Record `json:"-"`
 
 	steps []step
-	lost  []string
+	// vanished holds the keys of the recorded resources that were proved gone when the plan was made.
+	vanished []string
 }
 
-func newPlan(v *view) *Plan {
-	plan := &Plan{Changes: []Change{}, Warnings: []string{}, Problems: spec.Problems{}, Record: v.record, lost: v.lost}
-	for _, err := range v.problems {
-		plan.problem(err)
+// step is a Change with the means to make it.
+type step struct {
+	Change
+	// provides is the name by which other steps wait for this one: the key of its resource, or a milestone such as
+	// accessLimited. Several steps may provide the same name.
+	provides string
+	// needs lists the names whose steps must all have succeeded first. A name that no step provides counts as done.
+	needs []string
+	// parent, if set, keeps the step from running beside another with the same one.
+	parent string
+	// waits marks a step that mostly waits, and so does not count towards maxWriters.
+	waits bool
+	// hidden keeps a step that only completes another out of the plan's lines.
+	hidden bool
+	// fix is what to tell the user if the cloud refuses the step and the error has no fix of its own.
+	fix string
+	run func(context.Context) error
+}
+
+// newPlan starts a plan with what an observation has found wrong.
+func newPlan(o *observation) *Plan {
+	plan := &Plan{
+		Changes:  []Change{},
+		Warnings: []string{},
+		Problems: spec.Problems{},
+		Record:   o.record,
+		vanished: o.vanished,
 	}
-	for _, c := range v.lookalikes {
+	for _, err := range o.problems {
+		plan.addProblem(err)
+	}
+	for _, c := range o.lookalikes {
 		plan.Warnf("%s %s (%s) has the cluster's ID, but is left alone: %s", c.Kind, c.Name, c.ID, c.Detail)
 	}
 	return plan
@@ -70,77 +107,32 @@ func (plan *Plan) Warnf(format string, args ...any) {
 	}
 }
 
-func (plan *Plan) problem(err error) {
+// addProblem keeps the plan from running, unless err is nil.
+func (plan *Plan) addProblem(err error) {
 	if err != nil {
-		plan.Problems.Addf("%v", err)
+		plan.Problems.Add(err)
 	}
 }
 
-// step is a Change with the means to make it.
-type step struct {
-	Change
-	// gives is what others name in their needs: usually the key of the resource.
-	gives  string
-	needs  []string
-	parent string
-	// waits marks a step that mostly waits.
-	waits bool
-	// unlisted keeps a step that only completes another out of the plan's lines.
-	unlisted bool
-	// fix is the remedy for a refusal that comes without one.
-	fix string
-	run func(context.Context) error
-}
-
 func (plan *Plan) add(s step) {
-	if plan.steps = append(plan.steps, s); !s.unlisted {
+	plan.steps = append(plan.steps, s)
+	if !s.hidden {
 		plan.Changes = append(plan.Changes, s.Change)
 	}
 }
 
-func (plan *Plan) gives(what string) bool {
-	return slices.ContainsFunc(plan.steps, func(s step) bool { return s.gives == what })
+// provides reports whether some step provides a name.
+func (plan *Plan) provides(name string) bool {
+	return slices.ContainsFunc(plan.steps, func(s step) bool { return s.provides == name })
 }
 
-func (p *Provisioner) tasks(plan *Plan) []graph.Task {
-	names, givers := make([]string, len(plan.steps)), map[string][]string{}
-	taken := map[string]bool{}
+// addNeed makes the steps that match wait for one more name.
+func (plan *Plan) addNeed(name string, match func(step) bool) {
 	for i, s := range plan.steps {
-		if names[i] = s.Action + " " + s.Kind + " " + s.Name; taken[names[i]] {
-			names[i] += " (" + s.ID + ")"
-		}
-		taken[names[i]], givers[s.gives] = true, append(givers[s.gives], names[i])
-	}
-	tasks := make([]graph.Task, len(plan.steps))
-	for i, s := range plan.steps {
-		tasks[i] = graph.Task{Name: names[i], Parent: s.parent, Waits: s.waits, Run: func(ctx context.Context) error {
-			if err := p.cluster.Hold(ctx); err != nil {
-				return err
-			}
-			return withRemedy(s.run(ctx), s.fix)
-		}}
-		for _, need := range s.needs {
-			tasks[i].Needs = append(tasks[i].Needs, givers[need]...)
+		if match(s) {
+			plan.steps[i].needs = append(slices.Clone(s.needs), name)
 		}
 	}
-	return tasks
-}
-
-func withRemedy(err error, fix string) error {
-	failure, ok := errors.AsType[*openstack.Error](err)
-	switch {
-	case !ok || !strings.HasSuffix(err.Error(), failure.Error()):
-		return err
-	case failure.Kind == openstack.Denied && fix != "":
-		return fmt.Errorf("%w, or %s", err, fix)
-	case failure.Fix != "":
-		return err
-	case passing(err):
-		fix = "run this command again when the service is back"
-	case fix == "":
-		fix = "if the spec cannot avoid this, show it to the cloud's operator; then run this command again"
-	}
-	return fmt.Errorf("%w; %s", err, fix)
 }
 
 // run stores the plan's record and does its steps.
@@ -154,8 +146,73 @@ func (p *Provisioner) run(ctx context.Context, plan *Plan) error {
 	if len(plan.steps) == 0 {
 		return nil
 	}
+
 	if err := p.cluster.Hold(ctx); err != nil {
 		return err
 	}
 	return graph.Run(ctx, p.tasks(plan), maxWriters, p.report)
+}
+
+// tasks turns the steps of a plan into the tasks of a graph, which need each other by their unique names.
+func (p *Provisioner) tasks(plan *Plan) []graph.Task {
+	tasks := make([]graph.Task, len(plan.steps))
+	nameIsUsed := map[string]bool{}
+	providers := map[string][]string{}
+	for i, s := range plan.steps {
+		name := s.Action + " " + s.Kind + " " + s.Name
+		if nameIsUsed[name] {
+			name += " (" + s.ID + ")"
+		}
+		nameIsUsed[name] = true
+		providers[s.provides] = append(providers[s.provides], name)
+
+		run := func(ctx context.Context) error { return p.runStep(ctx, s) }
+		tasks[i] = graph.Task{Name: name, Parent: s.parent, Waits: s.waits, Run: run}
+	}
+
+	for i, s := range plan.steps {
+		for _, need := range s.needs {
+			tasks[i].Needs = append(tasks[i].Needs, providers[need]...)
+		}
+	}
+	return tasks
+}
+
+// runStep does a step, if this run still holds the lock of the state.
+func (p *Provisioner) runStep(ctx context.Context, s step) error {
+	if err := p.cluster.Hold(ctx); err != nil {
+		return err
+	}
+	err := s.run(ctx)
+	return withStepFix(err, s.fix)
+}
+
+// withStepFix makes sure that a failed request comes with a fix. stepFix is that of the step, and may be empty.
+func withStepFix(err error, stepFix string) error {
+	failure, isFailedRequest := errors.AsType[*openstack.Error](err)
+	if !isFailedRequest {
+		return err
+	}
+	advice, hasFix := errors.AsType[*fault.Error](err)
+	hasFixOfOurs := hasFix && advice.Fix != failure.Fix
+
+	switch {
+	case failure.Kind == openstack.Denied && stepFix != "" && !hasFixOfOurs:
+		// The client advises to check the roles. The step knows how to do without them.
+		return fault.Wrap(err).WithFix("or %s", stepFix)
+	case hasFix:
+		return err
+	case isTransient(err):
+		return fault.Wrap(err).WithFix("run this command again when the service is back")
+	case stepFix != "":
+		return fault.Wrap(err).WithFix("%s", stepFix)
+	default:
+		return fault.Wrap(err).
+			WithFix("if the spec cannot avoid this, show it to the cloud's operator; then run this command again")
+	}
+}
+
+// isStepFailure reports whether a run ended because steps failed, and not for its context or its state store.
+func isStepFailure(err error) bool {
+	return errors.As(err, new(*graph.Failure))
 }

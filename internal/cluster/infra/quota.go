@@ -8,40 +8,47 @@ import (
 
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
+	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
 
 // readQuotas does not fail: a cloud may hide its quotas, and then the creates decide.
-func (p *Provisioner) readQuotas(ctx context.Context, o *offer) {
-	type reader struct {
+func (p *Provisioner) readQuotas(ctx context.Context, c *capabilities) {
+	type source struct {
 		service string
 		read    func(context.Context) (map[string]openstack.Usage, error)
 		usage   map[string]openstack.Usage
 		err     error
 	}
-	readers := []*reader{{service: "Nova", read: p.cloud.ComputeUsage}, {service: "Neutron", read: func(ctx context.Context) (map[string]openstack.Usage, error) {
-		return p.cloud.NetworkUsage(ctx, "network", "subnet", "router")
-	}}}
-	if o.loadBalancerService() == openstack.Octavia {
-		readers = append(readers, &reader{service: "Octavia", read: p.cloud.LoadBalancerUsage})
+	sources := []source{{service: "Nova", read: p.cloud.ComputeUsage}, {service: "Neutron", read: p.networkUsage}}
+	if c.loadBalancerService() == openstack.Octavia {
+		sources = append(sources, source{service: "Octavia", read: p.cloud.LoadBalancerUsage})
 	}
-	if o.cinder && slices.ContainsFunc(p.cluster.Spec.Groups, func(g spec.Group) bool { return g.RootVolume.SizeGB > 0 }) {
-		readers = append(readers, &reader{service: "Cinder", read: p.volumeUsage})
+	bootsFromVolume := func(g spec.Group) bool { return g.RootVolume.SizeGB > 0 }
+	if c.hasCinder && slices.ContainsFunc(p.cluster.Spec.Groups, bootsFromVolume) {
+		sources = append(sources, source{service: "Cinder", read: p.volumeUsage})
 	}
-	var reads []func() error
-	for _, r := range readers {
-		reads = append(reads, func() error { r.usage, r.err = r.read(ctx); return nil })
-	}
-	_ = together(reads...)
-	o.quotas = map[string]openstack.Usage{}
-	for _, r := range readers {
-		if maps.Copy(o.quotas, r.usage); r.err != nil {
-			o.unreadQuotas = append(o.unreadQuotas, fmt.Sprintf("the quotas of %s were not checked: %v", r.service, r.err))
+	sources = inventory.Each(sources, func(s source) source {
+		s.usage, s.err = s.read(ctx)
+		return s
+	})
+
+	c.quotas = map[string]openstack.Usage{}
+	for _, s := range sources {
+		maps.Copy(c.quotas, s.usage)
+		if s.err != nil {
+			c.quotaWarnings = append(c.quotaWarnings, fmt.Sprintf("the quotas of %s were not checked: %v", s.service, s.err))
 		}
 	}
-	if quota, found := o.quotas["loadbalancer"]; found && o.loadBalancerService() == openstack.Neutron {
-		o.quotas["load_balancer"] = quota
+	// Neutron LBaaS spells this quota differently from Octavia.
+	if quota, found := c.quotas["loadbalancer"]; found && c.loadBalancerService() == openstack.Neutron {
+		c.quotas["load_balancer"] = quota
 	}
+}
+
+func (p *Provisioner) networkUsage(ctx context.Context) (map[string]openstack.Usage, error) {
+	return p.cloud.NetworkUsage(ctx, "network", "subnet", "router")
 }
 
 func (p *Provisioner) volumeUsage(ctx context.Context) (map[string]openstack.Usage, error) {
@@ -53,41 +60,48 @@ func (p *Provisioner) volumeUsage(ctx context.Context) (map[string]openstack.Usa
 	return usage, err
 }
 
-// countServer adds what a server of a flavor takes to a tally.
-func (b *builder) countServer(tally map[string]int64, flavorID string, sign int64) {
-	size, _ := first(b.offer.sizes, func(s openstack.FlavorDetail) bool { return s.ID == flavorID })
-	tally["instances"] += sign
-	tally["cores"] += sign * int64(size.VCPUs)
-	tally["ram"] += sign * int64(size.RAMMB)
+// countServers adds what some servers of a flavor take of Nova's quotas to a tally. count may be negative.
+func (c *capabilities) countServers(tally map[string]int64, flavorID string, count int64) {
+	flavor, _ := find(c.flavors, func(f openstack.FlavorDetail) bool { return f.ID == flavorID })
+	tally["instances"] += count
+	tally["cores"] += count * int64(flavor.VCPUs)
+	tally["ram"] += count * int64(flavor.RAMMB)
 }
 
-// checkQuotas counts only what the plan would create. If that fits only once the servers that are out of the cluster
-// have been deleted, the new ones wait for that.
-func (b *builder) checkQuotas() {
-	for _, text := range b.offer.unreadQuotas {
-		b.Warnf("%s", text)
+// checkQuotas counts only what the plan would create. If that fits only once the servers that have left the cluster
+// are deleted, the new ones wait for that.
+func (b *buildPlanner) checkQuotas() {
+	for _, text := range b.capabilities.quotaWarnings {
+		b.plan.Warnf("%s", text)
 	}
+
 	freed := map[string]int64{}
 	for _, m := range b.record.Machines {
-		if server, found := b.server(m.Name); found && m.Stage == state.Released {
-			b.countServer(freed, server.Flavor.ID, 1)
-		} else if found && b.needsServer(m) { // it has failed, and its successor waits for it anyway
-			b.countServer(b.demand, server.Flavor.ID, -1)
+		switch server, found := b.observed.machineServer(m.Name); {
+		case found && m.Stage == state.Released:
+			b.capabilities.countServers(freed, server.Flavor.ID, 1)
+		case found && b.needsServer(m): // It has failed, and the create of the next waits for its deletion anyway.
+			b.capabilities.countServers(b.quotaNeeded, server.Flavor.ID, -1)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(b.demand)) {
-		quota, known := b.offer.quotas[name]
-		switch free := max(quota.Limit-quota.Used-quota.Reserved, 0); {
-		case !known || quota.Limit < 0 || b.demand[name] <= free:
-		case b.demand[name] <= free+freed[name]:
-			for i, s := range b.steps {
-				if s.Action == Create && s.Kind == noun(kindServer) {
-					b.steps[i].needs = append(s.needs, serversReleased) //nolint:gocritic // s is that step
-				}
-			}
-		default:
-			b.Problems.Addf("the quota %q is too small: this needs %d more, and %d of %d are free: free some, ask the cloud's operator for %d, or make the cluster smaller",
-				name, b.demand[name], free, quota.Limit, quota.Used+quota.Reserved+b.demand[name])
-		}
+
+	for _, name := range slices.Sorted(maps.Keys(b.quotaNeeded)) {
+		b.checkQuota(name, b.quotaNeeded[name], freed[name])
 	}
+}
+
+func (b *buildPlanner) checkQuota(name string, needed, freed int64) {
+	quota, known := b.capabilities.quotas[name]
+	free := max(quota.Limit-quota.Used-quota.Reserved, 0)
+	if !known || quota.Limit < 0 || needed <= free {
+		return
+	}
+
+	if needed <= free+freed {
+		b.plan.addNeed(machinesDeleted, func(s step) bool { return s.Action == Create && kindOf(s.provides) == kindServer })
+		return
+	}
+	b.plan.addProblem(fault.
+		Errorf("the quota %q is too small: this needs %d more, and %d of %d are free", name, needed, free, quota.Limit).
+		WithFix("free some, ask the cloud's operator for %d, or make the cluster smaller", quota.Used+quota.Reserved+needed))
 }

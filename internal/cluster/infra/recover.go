@@ -6,109 +6,121 @@ import (
 	"slices"
 
 	"cleat/internal/cluster/bootstrap"
+	"cleat/internal/cluster/machineset"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/openstack"
 )
 
-// This file restores the parts of a record that are not IDs, when the record is older than the cluster.
+// This file restores the machines and the layout of a record that is older than the cluster, as after a backup of
+// state.json was put back.
 
-// locate notes in the layout which network, subnet and router the cluster is on.
-func (v *view) locate() {
-	layout := &v.record.Layout
-	if !v.built && len(v.recovered) > 0 {
-		v.locateSupplied()
+// recoverNetworkIDs notes in the layout which network, subnet and router the cluster is on.
+func (o *observation) recoverNetworkIDs() {
+	if !o.layoutIsFinal && len(o.recovered) > 0 {
+		o.recoverUserSuppliedIDs()
 	}
-	for key, id := range map[string]*string{kindNetwork: &layout.NetworkID, kindSubnet: &layout.SubnetID, kindRouter: &layout.RouterID} {
-		if own := v.idOf(key); own != "" || slices.Contains(v.lost, key) {
-			*id = own
+
+	layout := &o.record.Layout
+	for key, field := range map[string]*string{
+		kindNetwork: &layout.NetworkID,
+		kindSubnet:  &layout.SubnetID,
+		kindRouter:  &layout.RouterID,
+	} {
+		if id := o.idOf(key); id != "" || slices.Contains(o.vanished, key) {
+			*field = id
 		}
 	}
 }
 
-// locateSupplied finds the parts of the network that the user has supplied, from what the cluster has put there.
-func (v *view) locateSupplied() {
-	layout := &v.record.Layout
-	if loadBalancer, found := v.loadBalancer(); found {
+// recoverUserSuppliedIDs finds the user's network, subnet and router, from what the cluster has put there.
+func (o *observation) recoverUserSuppliedIDs() {
+	layout := &o.record.Layout
+	if loadBalancer, found := o.apiLoadBalancer(); found {
 		layout.SubnetID = loadBalancer.SubnetID
 	}
-	port, found := first(v.ports, func(p openstack.Port) bool { return len(p.FixedIPs) > 0 && ownsPort(v.record, p.ID) })
-	if found {
+	isOurs := func(p openstack.Port) bool { return len(p.FixedIPs) > 0 && isMachinePort(o.record, p.ID) }
+	if port, found := find(o.ports, isOurs); found {
 		layout.SubnetID, layout.NetworkID = port.FixedIPs[0].SubnetID, port.NetworkID
 	}
-	layout.SubnetID = cmp.Or(v.idOf(kindSubnet), layout.SubnetID)
-	if subnet, found := v.subnet(); found {
+	layout.SubnetID = cmp.Or(o.idOf(kindSubnet), layout.SubnetID)
+	if subnet, found := o.clusterSubnet(); found {
 		layout.NetworkID, layout.Subnet = subnet.NetworkID, subnet.CIDR
 	}
 
-	if c := v.cluster.Spec; c != nil && c.Network.Router != "" {
-		router, err := resolve("", c.Network.Router, v.routers, func(r openstack.Router) (string, string) { return r.ID, r.Name })
-		if err == nil { // or else the plan of a build reports it
+	if o.spec != nil && o.spec.Network.Router != "" {
+		// A name that does not resolve is reported by the plan of a build.
+		if router, err := resolve("", o.spec.Network.Router, o.routers, routerIDAndName); err == nil {
 			layout.RouterID = router.ID
 		}
 	}
 }
 
-// recoverMachines gives a machine to each recorded port or server that has none.
-func (v *view) recoverMachines() {
-	type serialled struct {
-		state.Machine
-		serial int
+// recoverMachines adds a machine for each recorded port or server that has none.
+func (o *observation) recoverMachines() {
+	type parsedName struct {
+		name, group string
+		serial      int
 	}
-	var found []serialled
-	for _, key := range v.keys(kindPort, kindServer) {
-		_, name := kindOf(key)
-		group, serial, ok := v.parseMachineName(name)
-		if ok && v.idOf(key) != "" && v.record.Machine(name) == nil {
-			found = append(found, serialled{v.machineFromCloud(name, group), serial})
+	var missing []parsedName
+	for _, key := range o.keys(kindPort, kindServer) {
+		name := machineOf(key)
+		group, serial, ok := o.parseMachineName(name)
+		if ok && o.idOf(key) != "" && o.record.Machine(name) == nil {
+			missing = append(missing, parsedName{name: name, group: group, serial: serial})
 		}
 	}
-	slices.SortFunc(found, func(a, b serialled) int {
-		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.serial, b.serial))
+	slices.SortFunc(missing, func(a, b parsedName) int {
+		return cmp.Or(cmp.Compare(a.group, b.group), cmp.Compare(a.serial, b.serial))
 	})
 
-	for _, m := range slices.CompactFunc(found, func(a, b serialled) bool { return a.Name == b.Name }) {
-		m.First = m.Role == spec.ControlPlane && m.serial == 1 // the first that is planned always founds the cluster
-		v.record.Serials[m.Group] = max(v.record.Serials[m.Group], m.serial)
+	for _, parsed := range slices.Compact(missing) {
+		m := o.machineFromCloud(parsed.name, parsed.group)
+		// The first control plane machine that is ever planned is the one that runs kubeadm init.
+		m.First = m.Role == spec.ControlPlane && parsed.serial == 1
+		o.record.Serials[m.Group] = max(o.record.Serials[m.Group], parsed.serial)
 
 		// A machine that has left since the record was stored must not be taken for the one that has its address now,
 		// or that one's member of etcd would be removed.
-		for i, old := range v.record.Machines {
+		for i, old := range o.record.Machines {
 			if old.Address == m.Address {
-				v.record.Machines[i].Address = netip.Addr{}
+				o.record.Machines[i].Address = netip.Addr{}
 			}
 		}
-		v.record.Machines = append(v.record.Machines, m.Machine)
+		o.record.Machines = append(o.record.Machines, m)
 	}
 }
 
-// machineFromCloud describes a machine as far as the cloud shows it. Nova shows a member no user-data.
-func (v *view) machineFromCloud(name, groupName string) state.Machine {
-	server, hasServer := v.server(name)
-	port := v.machinePort(name)
+// machineFromCloud describes a machine as far as the cloud shows it. Nova shows user-data only to administrators.
+func (o *observation) machineFromCloud(name, groupName string) state.Machine {
+	server, hasServer := o.machineServer(name)
+	port, hasPort := o.machinePort(name)
+	var group spec.Group
+	if o.spec != nil {
+		group, _ = o.spec.Group(groupName)
+	}
+
 	m := state.Machine{
-		Name: name, Group: groupName, Role: spec.Worker, Zone: server.Zone,
-		Inputs: state.Inputs{Unknown: true, FlavorID: server.Flavor.ID},
+		Name:   name,
+		Group:  groupName,
+		Role:   spec.Worker,
+		Zone:   server.Zone,
+		Inputs: state.Inputs{Unknown: true, FlavorID: server.Flavor.ID, RootVolume: group.RootVolume},
 	}
 	if len(port.FixedIPs) > 0 {
 		m.Address = port.FixedIPs[0].Address
 	}
-	if v.onControlPlane(port) {
+
+	// The port's security group shows the role. Only if it has neither of the two does the spec decide.
+	isControlPlaneBySpec := group.Role == spec.ControlPlane && !slices.Contains(port.SecurityGroups, o.idOf(nodeGroup))
+	if o.isControlPlanePort(port) || isControlPlaneBySpec {
 		m.Role = spec.ControlPlane
-	}
-	if c := v.cluster.Spec; c != nil {
-		if group, found := c.Group(groupName); found {
-			m.Inputs.RootVolume = group.RootVolume
-			if !slices.Contains(port.SecurityGroups, v.idOf(nodeGroup)) && group.Role == spec.ControlPlane {
-				m.Role = spec.ControlPlane
-			}
-		}
 	}
 
 	switch {
-	case !hasServer || port.ID == "": // the remains of a create that failed
+	case !hasServer || !hasPort: // These are the remains of a create that failed.
 		m.Stage = state.Released
-	case server.Status == statusBuilding:
+	case server.Status == machineset.StatusBuilding:
 		m.Stage = state.Planned
 	default:
 		m.Stage = state.Booted
@@ -116,151 +128,107 @@ func (v *view) machineFromCloud(name, groupName string) state.Machine {
 	return m
 }
 
-// noteJoined advances the machines whose key is gone from their server's metadata, which happens only after a join.
-func (v *view) noteJoined() {
-	for i := range v.record.Machines {
-		m := &v.record.Machines[i]
+// recoverJoins advances the machines whose boot key is gone from their server's metadata. cleat deletes that key only
+// after the server has joined the cluster.
+func (o *observation) recoverJoins() {
+	for i := range o.record.Machines {
+		m := &o.record.Machines[i]
 		if m.Stage.Reached(state.Joined) {
 			continue
 		}
-		server, _ := v.server(m.Name)
-		keyWithdrawn := server.Metadata[clusterItem] == v.id && server.Metadata[bootstrap.KeyItem] == ""
-		if !keyWithdrawn {
+		server, _ := o.machineServer(m.Name)
+		keyIsDeleted := o.hasClusterID(server) && server.Metadata[bootstrap.KeyItem] == ""
+		if !keyIsDeleted {
 			continue
 		}
 
-		v.record.Initialised = true
-		if m.Stage == state.Invited { // a run was cut short just before it could note the join
+		o.record.Initialised = true
+		if m.Stage == state.Invited { // A run was cut short just before it could record the join.
 			m.Stage = state.Joined
 			continue
 		}
 		// The server may have had pods for months, so it must not be replaced as one that has never worked.
 		m.Stage = state.Serving
-		v.joined = append(v.joined, m.Name)
+		o.recoveredJoins = append(o.recoveredJoins, m.Name)
 	}
 }
 
 // recoverLayout restores what the cluster is built on. Where the spec says otherwise, the plan then has a conflict.
-func (v *view) recoverLayout() {
-	if len(v.recovered) == 0 {
+func (o *observation) recoverLayout() {
+	if len(o.recovered) == 0 {
 		return
 	}
-	record, layout := v.record, &v.record.Layout
-	record.ProjectID, record.Region = v.cloud.ProjectID(), v.region
+	record, layout := o.record, &o.record.Layout
+	record.ProjectID, record.Region = o.provisioner.cloud.ProjectID(), o.provisioner.region
 
-	loadBalancer, hasLoadBalancer := v.loadBalancer()
+	loadBalancer, hasLoadBalancer := o.apiLoadBalancer()
 	if hasLoadBalancer {
-		layout.LoadBalancers = string(v.loadBalancerService)
-		noteLoadBalancer(layout, loadBalancer)
+		layout.LoadBalancers = string(o.loadBalancerService)
+		recordLoadBalancer(layout, loadBalancer)
 	}
-	address, hasAddress := v.apiAddress()
+	address, hasAddress := o.apiFloatingIP()
 	if hasAddress {
-		notePublicAddress(record, address.Address)
+		recordPublicAddress(record, address.Address)
 	}
-	if !hasLoadBalancer && v.servesAPI(address.PortID) {
+	addressIsOnAPI := hasAddress && o.isAPIPort(address.PortID)
+	if addressIsOnAPI && !hasLoadBalancer {
 		layout.FrontPortID = address.PortID
 	}
-	if v.built {
-		noteFixedAddress(record)
+	if o.layoutIsFinal {
+		recordFixedAddress(record)
 		return
 	}
 
-	// Before there were servers, the spec was free to change.
-	if c := v.cluster.Spec; c != nil && len(v.cluster.Record().Conflicts(c)) == 0 {
-		if layout.Network.External != c.Network.External {
+	// The record is from before there were servers, so the spec may have changed between it and the build.
+	if o.spec != nil && len(o.provisioner.cluster.Record().Conflicts(o.spec)) == 0 {
+		if layout.Network.External != o.spec.Network.External {
 			layout.ExternalID = ""
 		}
-		layout.Network, layout.API = c.Network, c.API
+		layout.Network, layout.API = o.spec.Network, o.spec.API
 	}
-	v.recoverNetworkSettings()
-	v.recoverExposure(hasLoadBalancer, hasAddress && v.servesAPI(address.PortID))
+	o.recoverNetworkSettings()
+	o.recoverExposure(hasLoadBalancer, addressIsOnAPI)
 }
 
-func (v *view) recoverNetworkSettings() {
-	layout := &v.record.Layout
+// recoverNetworkSettings makes the layout's copy of the spec agree with which parts the cluster has created itself.
+func (o *observation) recoverNetworkSettings() {
+	layout := &o.record.Layout
 	settings := &layout.Network
 	switch {
-	case v.idOf(kindSubnet) != "":
+	case o.idOf(kindSubnet) != "":
 		settings.Subnet, settings.CIDR = "", layout.Subnet.String()
-	case v.record.Has(kindPort) && settings.Subnet == "":
+	case o.record.Has(kindPort) && settings.Subnet == "":
 		settings.Subnet = layout.SubnetID
 	}
-	if v.idOf(kindNetwork) != "" {
+	if o.idOf(kindNetwork) != "" {
 		settings.Network = ""
 	}
-	if v.idOf(kindRouter) != "" {
+	if o.idOf(kindRouter) != "" {
 		settings.Router = ""
 	}
 }
 
-func (v *view) recoverExposure(hasLoadBalancer, hasAddress bool) {
-	layout := &v.record.Layout
-	asked, private := layout.API.LoadBalancer, v.staysPrivate(layout.Network, layout.API)
-	neverHadLoadBalancer := asked == spec.None || v.loadBalancerService == ""
+// recoverExposure works out from what stands in front of the API which exposure was chosen.
+func (o *observation) recoverExposure(hasLoadBalancer, hasFloatingIP bool) {
+	layout := &o.record.Layout
+	asked, private := layout.API.LoadBalancer, o.apiIsPrivate(layout.Network, layout.API)
+	neverHadLoadBalancer := asked == spec.None || o.loadBalancerService == ""
+
 	switch {
-	case hasLoadBalancer && !hasAddress && private:
+	case hasLoadBalancer && !hasFloatingIP && private:
 		layout.Exposure = spec.Internal
 	case hasLoadBalancer:
 		layout.Exposure = spec.Public
-	case hasAddress:
+	case hasFloatingIP:
 		layout.Exposure, layout.LoadBalancers = spec.None, ""
 	case private && neverHadLoadBalancer:
 		layout.Exposure, layout.LoadBalancers, layout.FixedAddress = spec.None, "", true
-		noteFixedAddress(v.record)
+		recordFixedAddress(o.record)
 		return
 	default:
 		return
 	}
 	if asked != spec.Auto {
 		layout.API.LoadBalancer = layout.Exposure
-	}
-}
-
-// planRecovery lists what is recorded again, and refuses where the rest of the plan would be a guess.
-func (b *builder) planRecovery() {
-	for _, key := range b.recovered {
-		kind, _ := kindOf(key)
-		b.Changes = append(b.Changes, Change{Recover, noun(kind), b.nameOf(key), b.idOf(key), "the state lacks it"})
-	}
-	for _, name := range b.joined {
-		if !slices.Contains(b.recovered, keyOf(kindServer, name)) {
-			b.Changes = append(b.Changes, Change{Recover, noun(kindServer), name, ServerID(b.record, name), "it has joined"})
-		}
-	}
-
-	if len(b.recovered) > 0 && b.record.Has(kindServer) && !endpoint(*b.layout).Addr().IsValid() {
-		b.Problems.Addf("the cluster has servers, but neither the state nor the cloud shows the address at which they call the API: " +
-			"restore a newer state.json, or delete the cluster")
-	}
-	b.checkRecoveredCounts()
-}
-
-// checkRecoveredCounts keeps a spec that was restored together with the state from scaling the cluster down.
-func (b *builder) checkRecoveredCounts() {
-	if len(b.recovered) == 0 {
-		return
-	}
-	running, recovered := map[string]int{}, map[string]bool{}
-	for _, m := range b.record.Machines {
-		server, found := b.server(m.Name)
-		isSuccessor := b.record.Machine(m.Replaces) != nil && ServerID(b.record, m.Replaces) != ""
-		if !found || server.Status == statusSoftDeleted || m.Stage.Reached(state.Leaving) || isSuccessor {
-			continue
-		}
-		running[m.Group]++
-		recovered[m.Group] = recovered[m.Group] || m.Inputs.Unknown && slices.Contains(b.recovered, keyOf(kindServer, m.Name))
-	}
-
-	for _, m := range b.record.Machines {
-		group, _ := b.spec.Group(m.Group)
-		allowed := group.Count
-		if group.Role == spec.ControlPlane {
-			allowed++ // its count is odd, so one more comes from a rolling update and not from another spec
-		}
-		if recovered[m.Group] && running[m.Group] > allowed {
-			b.Problems.Addf("group %q has %d servers, some of which the state lacks, but the spec has %d, so it may be as old as the state: "+
-				"give the group a count of %[2]d with \"cleat edit cluster\" and run this command again; it can be scaled down afterwards",
-				m.Group, running[m.Group], group.Count)
-		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 func editLabel(c *spec.Cluster) { c.Groups[1].Labels = map[string]string{"tier": "web"} }
 
 func TestWorkersThatJoinedAfterTheBackupOutliveAnEditedLabel(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		backup := s.record()
@@ -33,6 +34,7 @@ func TestWorkersThatJoinedAfterTheBackupOutliveAnEditedLabel(t *testing.T) {
 }
 
 func TestServersFromAfterTheBackupAreRecordedAgain(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.join()
@@ -55,6 +57,7 @@ func TestServersFromAfterTheBackupAreRecordedAgain(t *testing.T) {
 }
 
 func TestAListThatHidesAnUnrecordedServerOrItsPortMakesNoSecond(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(_ *testing.T, s *scene) {
 		s.update()
 		s.join()
@@ -74,6 +77,7 @@ func TestAListThatHidesAnUnrecordedServerOrItsPortMakesNoSecond(t *testing.T) {
 }
 
 func TestASpecAsOldAsTheStateDoesNotScaleDown(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(_ *testing.T, s *scene) {
 		s.update()
 		s.join()
@@ -92,6 +96,7 @@ func TestASpecAsOldAsTheStateDoesNotScaleDown(t *testing.T) {
 }
 
 func TestSuccessorsFromAfterTheBackupAreNotReplaced(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]sim.Options{"Octavia": {}, "no load balancers": sim.NoLoadBalancers()} {
 		t.Run(name, func(t *testing.T) {
 			play(t, options, func(t *testing.T, s *scene) {
@@ -121,6 +126,7 @@ func TestSuccessorsFromAfterTheBackupAreNotReplaced(t *testing.T) {
 
 // Each state that a build stores could be a backup.
 func TestABackupFromAnyMomentOfTheBuildIsMadeWhole(t *testing.T) {
+	t.Parallel()
 	for n, more := 1, true; more && !t.Failed(); n += 3 {
 		play(t, sim.Options{}, func(t *testing.T, s *scene) {
 			more = s.interrupt(n, true, false, func(ctx context.Context) error { return s.tryUpdate(ctx, "") })
@@ -138,6 +144,7 @@ func TestABackupFromAnyMomentOfTheBuildIsMadeWhole(t *testing.T) {
 }
 
 func TestAStateFromBeforeTheBuildFindsTheWholeCluster(t *testing.T) {
+	t.Parallel()
 	supplied := func(network spec.Network) func(*spec.Cluster) { return func(c *spec.Cluster) { c.Network = network } }
 	for name, test := range map[string]struct {
 		cloud  sim.Options
@@ -170,9 +177,12 @@ func TestAStateFromBeforeTheBuildFindsTheWholeCluster(t *testing.T) {
 }
 
 func TestALostStateLeavesWhatTheUserSupplied(t *testing.T) {
+	t.Parallel()
 	for name, network := range map[string]func(sim.Seed) spec.Network{
-		"subnet":             func(seed sim.Seed) spec.Network { return spec.Network{Subnet: seed.SubnetID} },
-		"network and router": func(seed sim.Seed) spec.Network { return spec.Network{Network: "private", Router: seed.RouterID} },
+		"subnet": func(seed sim.Seed) spec.Network { return spec.Network{Subnet: seed.SubnetID} },
+		"network and router": func(seed sim.Seed) spec.Network {
+			return spec.Network{Network: "private", Router: seed.RouterID}
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, sim.Options{}, func(t *testing.T, s *scene) {
@@ -184,7 +194,10 @@ func TestALostStateLeavesWhatTheUserSupplied(t *testing.T) {
 				lost := s.record()
 				lost.Lost = true
 				s.update()
-				s.ok(s.with(t.Context(), func(ctx context.Context, p *Provisioner) error { _, err := p.IssueCredential(ctx); return err }))
+				s.ok(s.with(t.Context(), func(ctx context.Context, p *Provisioner) error {
+					_, err := p.IssueCredential(ctx)
+					return err
+				}))
 
 				s.restore(lost)
 				s.delete()
@@ -194,6 +207,7 @@ func TestALostStateLeavesWhatTheUserSupplied(t *testing.T) {
 }
 
 func TestACopyOfAServerIsNeitherRecordedNorDeleted(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		backup := s.record()
 		s.update()
@@ -202,7 +216,7 @@ func TestACopyOfAServerIsNeitherRecordedNorDeleted(t *testing.T) {
 		for _, name := range []string{"dev-nodes-1", "dev-nodes-2", "dev-nodes-1-restored"} {
 			s.cloud.AddServer(sim.ServerSpec{Name: name, Metadata: original.Metadata})
 		}
-		s.adopt(built)
+		s.expectToOutlast(built)
 
 		// A create that was never answered lets the name count, as it did for the original.
 		doubting := s.record()
@@ -217,6 +231,7 @@ func TestACopyOfAServerIsNeitherRecordedNorDeleted(t *testing.T) {
 }
 
 func TestAServerThatAUserPutOnAMachinesPortKeepsIt(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.join()
@@ -224,7 +239,7 @@ func TestAServerThatAUserPutOnAMachinesPortKeepsIt(t *testing.T) {
 		s.cloud.DeleteServer(original.ID)
 		id := simtest.ByHand(t, s.cloud, sim.Nova, http.MethodPost, "/v2.1/servers", fmt.Sprintf(
 			`{"server": {"name": %q, "flavorRef": "2", "imageRef": %q, "networks": [{"port": %q}], "metadata": {%q: %q}}}`,
-			original.Name, original.ImageID, original.PortIDs[0], clusterItem, s.record().ID))
+			original.Name, original.ImageID, original.PortIDs[0], metadataClusterID, s.record().ID))
 
 		s.cloud.ResetRequests()
 		s.fail(id, "cleat did not create that server")
@@ -233,6 +248,7 @@ func TestAServerThatAUserPutOnAMachinesPortKeepsIt(t *testing.T) {
 }
 
 func TestNoSecondFounderIsAddedToAClusterOfUnknownOrigin(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(_ *testing.T, s *scene) {
 		backup := s.record()
 		s.update()
@@ -248,6 +264,7 @@ func TestNoSecondFounderIsAddedToAClusterOfUnknownOrigin(t *testing.T) {
 }
 
 func TestEveryCountGetsOneFounderAfterAFailedFirstBuild(t *testing.T) {
+	t.Parallel()
 	for _, count := range []int{1, 3, 5} {
 		for _, failing := range []string{"", "dev-control-plane-2", "dev-control-plane-3"} {
 			t.Run(fmt.Sprint(count, " without ", failing), func(t *testing.T) {

@@ -85,8 +85,10 @@ func (s *scene) updateOnlyTheState() {
 	}
 }
 
-// adopt makes what a test has just added by hand part of what must outlast the cluster.
-func (s *scene) adopt(before []sim.Resource) {
+// expectToOutlast makes what a test has just added by hand part of what must outlast the cluster.
+func (s *scene) expectToOutlast(before []sim.Resource) {
 	all := s.cloud.Resources("")
-	s.before = slices.DeleteFunc(all, func(r sim.Resource) bool { return slices.Contains(before, r) && !slices.Contains(s.before, r) })
+	s.before = slices.DeleteFunc(all, func(r sim.Resource) bool {
+		return slices.Contains(before, r) && !slices.Contains(s.before, r)
+	})
 }

@@ -3,79 +3,127 @@ package infra
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
-	"cleat/internal/cluster/state"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
-	"cleat/internal/sleep"
 )
 
-// The pauses between tries double, and add up to 15 seconds.
+// A request is tried five times. The pauses in between double, and add up to 15 seconds.
 const (
-	firstPause = time.Second
-	lastPause  = 8 * time.Second
+	maxTries        = 5
+	firstRetryPause = time.Second
+	lastRetryPause  = 8 * time.Second
 )
 
-// passing reports whether the same request could succeed soon. All other refusals are hopeless.
-func passing(err error) bool {
+// A poll pauses for a tenth of the time that it has waited so far, within these bounds.
+const (
+	shortestPollPause = 500 * time.Millisecond
+	longestPollPause  = 5 * time.Second
+)
+
+// isTransient reports whether the same request could succeed soon.
+func isTransient(err error) bool {
 	failure, ok := errors.AsType[*openstack.Error](err)
 	if !ok {
 		return false
 	}
-	// Contrail answers 400 when it times out on one of its locks.
-	busy := strings.Contains(strings.ToLower(failure.Message), "try again")
-	return failure.Kind == openstack.Unavailable || failure.Kind == openstack.Throttled || busy && failure.Kind != openstack.Quota
-}
 
-// contended also accepts a conflict, for writes to something that may still be busy.
-func contended(err error) bool { return passing(err) || openstack.Is(err, openstack.Conflict) }
-
-// retry repeats a call that is safe to repeat, for as long as again accepts its error.
-func retry(ctx context.Context, again func(error) bool, call func() error) error {
-	for pause := firstPause; ; pause *= 2 {
-		if err := call(); err == nil || !again(err) || pause > lastPause || sleep.For(ctx, pause) != nil {
-			return err
-		}
+	switch failure.Kind {
+	case openstack.Unavailable, openstack.Throttled:
+		return true
+	case openstack.Quota:
+		return false
+	default:
+		// Contrail answers 400 when it times out on one of its locks, and only its text shows that.
+		return strings.Contains(strings.ToLower(failure.Message), "try again")
 	}
 }
 
-// fetch is retry for a read.
-func fetch[T any](ctx context.Context, into *T, read func(context.Context) (T, error)) error {
-	return retry(ctx, passing, func() (err error) {
-		*into, err = read(ctx)
+// isTransientOrConflict is for writes to a resource that may still be busy with another change.
+func isTransientOrConflict(err error) bool {
+	return isTransient(err) || openstack.Is(err, openstack.Conflict)
+}
+
+// retryPauses returns the pauses between the tries of one request.
+func retryPauses() wait.DelayFunc {
+	return wait.Backoff{Duration: firstRetryPause, Factor: 2, Steps: maxTries}.DelayFunc()
+}
+
+// repeat calls try at once, and again after each pause, until it is done. It returns the error of the last try, which
+// tells the user more than that ctx has ended. If ctx ends after a try without an error, it returns ctx's cause.
+func repeat(ctx context.Context, pauses wait.DelayFunc, try func() (done bool, err error)) error {
+	const immediate, sliding = true, true
+
+	var lastErr error
+	interruption := pauses.Until(ctx, immediate, sliding, func(context.Context) (bool, error) {
+		var done bool
+		done, lastErr = try()
+		return done, nil
+	})
+	if interruption != nil && lastErr == nil {
+		return context.Cause(ctx)
+	}
+	return lastErr
+}
+
+// retry makes a call that is safe to repeat, up to maxTries times, for as long as its error is retryable.
+func retry(ctx context.Context, retryable func(error) bool, call func() error) error {
+	tries := 0
+	return repeat(ctx, retryPauses(), func() (bool, error) {
+		tries++
+		err := call()
+		return err == nil || !retryable(err) || tries == maxTries, err
+	})
+}
+
+// retryWrite is retry for a write that is safe to repeat.
+func retryWrite(ctx context.Context, write func() error) error {
+	return retry(ctx, isTransientOrConflict, write)
+}
+
+// retryRead is retry for a read.
+func retryRead[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
+	var result T
+	err := readInto(ctx, &result, read)
+	return result, err
+}
+
+// readInto is retryRead that stores the result in a variable, which suits the reads that run in parallel.
+func readInto[T any](ctx context.Context, result *T, read func(context.Context) (T, error)) error {
+	return retry(ctx, isTransient, func() (err error) {
+		*result, err = read(ctx)
 		return err
 	})
 }
 
-func (p *Provisioner) edit(ctx context.Context, key string, change func(*state.Resource)) error {
-	return p.cluster.Change(ctx, func(r *state.Record) { r.Edit(key, change) })
-}
-
-// awaitShown waits until a read shows what a write has done. Each step ends with this, so that the next step, the next
-// plan and the next run do not decide on a read that is behind.
-func awaitShown(ctx context.Context, what string, shows func() (bool, error)) error {
-	return inventory.AwaitCreated(ctx, what, func(ctx context.Context) (shown bool, err error) {
-		err = fetch(ctx, &shown, func(context.Context) (bool, error) { return shows() })
-		return shown, err
+// awaitVisible waits, for up to inventory.MaxLag, until a read shows what a write has done. Each step ends with this,
+// so that the next step, the next plan and the next run do not decide on a stale read.
+func awaitVisible(ctx context.Context, what string, isVisible func() (bool, error)) error {
+	return inventory.AwaitCreated(ctx, what, func(ctx context.Context) (bool, error) {
+		return retryRead(ctx, func(context.Context) (bool, error) { return isVisible() })
 	})
 }
 
-// await repeats a check, ever more slowly, until it is done or the time is up.
-func await(ctx context.Context, limit time.Duration, what string, check func() (done bool, err error)) error {
-	for start := time.Now(); ; {
-		var done bool
-		if err := retry(ctx, passing, func() (err error) { done, err = check(); return err }); err != nil || done {
-			return err
-		}
-		waited := time.Since(start)
-		if waited > limit {
-			return fmt.Errorf("waited %s for %s: ask the cloud's operator to look at it, and then run this command again", limit, what)
-		}
-		if err := sleep.For(ctx, min(max(waited/10, 500*time.Millisecond), 5*time.Second)); err != nil {
-			return err
-		}
+// poll repeats a check, ever more slowly, until it is done, fails for good, or has taken longer than limit.
+func poll(ctx context.Context, limit time.Duration, what string, check func() (done bool, err error)) error {
+	start := time.Now()
+	pauses := func() time.Duration {
+		return min(max(time.Since(start)/10, shortestPollPause), longestPollPause)
 	}
+
+	return repeat(ctx, pauses, func() (bool, error) {
+		done, err := retryRead(ctx, func(context.Context) (bool, error) { return check() })
+		if done || err != nil {
+			return true, err
+		}
+		if time.Since(start) > limit {
+			return true, fault.Errorf("waited %s for %s", limit, what).WithFix(fixAskOperator)
+		}
+		return false, nil
+	})
 }

@@ -33,9 +33,14 @@ const (
 
 func testSpec() *spec.Cluster {
 	return &spec.Cluster{
-		APIVersion: spec.APIVersion, Kind: spec.Kind, Name: testName, KubernetesVersion: "1.34.3", CleatImage: "example.com/cleat:1",
-		Image: "ubuntu-24.04", Zones: []string{"az1", "az2", "az3"},
-		Groups: []spec.Group{{Name: "control-plane", Role: spec.ControlPlane, Count: 3, Flavor: "m1.medium"}, {Name: "nodes", Role: spec.Worker, Count: 3, Flavor: "m1.small"}},
+		APIVersion: spec.APIVersion, Kind: spec.Kind, Name: testName, KubernetesVersion: "1.34.3",
+		CleatImage: "example.com/cleat:1",
+		Image:      "ubuntu-24.04", Zones: []string{"az1", "az2", "az3"},
+		Groups: []spec.Group{
+			{
+				Name: "control-plane", Role: spec.ControlPlane, Count: 3, Flavor: "m1.medium",
+			}, {Name: "nodes", Role: spec.Worker, Count: 3, Flavor: "m1.small"},
+		},
 	}
 }
 
@@ -58,7 +63,7 @@ type scene struct {
 func play(t *testing.T, options sim.Options, test func(*testing.T, *scene), changes ...func(*spec.Cluster)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		test(t, newScene(t, sim.New(options), "swift://clusters", changes...).createLikeTheOthers())
+		test(t, newScene(t, sim.New(options), "swift://clusters", changes...).createWithSharedKeys())
 	})
 }
 
@@ -104,7 +109,7 @@ func (s *scene) createIn(root string) map[string][]byte {
 // newState holds the files of one new cluster, since making keys for each of hundreds of scenes is slow.
 var newState sync.Map
 
-func (s *scene) createLikeTheOthers() *scene {
+func (s *scene) createWithSharedKeys() *scene {
 	files, made := newState.Load(s.spec.Name)
 	if !made {
 		files, _ = newState.LoadOrStore(s.spec.Name, s.createIn(s.t.TempDir()))
@@ -149,7 +154,9 @@ func (s *scene) withStore(ctx context.Context, do func(context.Context, *state.S
 	defer cloud.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	store, err := state.Open(s.store, state.Options{Cloud: func(context.Context) (*openstack.Client, error) { return cloud, nil }})
+	store, err := state.Open(s.store, state.Options{
+		Cloud: func(context.Context) (*openstack.Client, error) { return cloud, nil },
+	})
 	s.ok(err)
 	return do(ctx, store, cloud)
 }
@@ -170,7 +177,9 @@ func (s *scene) with(ctx context.Context, do func(context.Context, *Provisioner)
 
 func (s *scene) tryEdit(change func(*spec.Cluster)) error {
 	change(s.spec)
-	return s.with(s.t.Context(), func(ctx context.Context, p *Provisioner) error { return p.cluster.Replace(ctx, s.text()) })
+	return s.with(s.t.Context(), func(ctx context.Context, p *Provisioner) error {
+		return p.cluster.Replace(ctx, s.text())
+	})
 }
 
 func (s *scene) edit(change func(*spec.Cluster)) {
@@ -280,8 +289,8 @@ func (s *scene) delete() {
 	same(s.t, "the project after the delete", s.cloud.Resources(""), s.before)
 }
 
-// census counts what the cluster has added to the project, by kind.
-func (s *scene) census() map[string]int {
+// resourceCounts counts what the cluster has added to the project, by kind.
+func (s *scene) resourceCounts() map[string]int {
 	counts := map[string]int{}
 	for _, r := range s.cloud.Resources("") {
 		if !slices.Contains(s.before, r) {
@@ -293,7 +302,7 @@ func (s *scene) census() map[string]int {
 
 func (s *scene) server(name string) sim.Server {
 	s.t.Helper()
-	server, found := first(s.cloud.Servers(), func(server sim.Server) bool { return server.Name == name })
+	server, found := find(s.cloud.Servers(), func(server sim.Server) bool { return server.Name == name })
 	if !found {
 		s.t.Fatalf("there is no server %s", name)
 	}
@@ -312,7 +321,8 @@ func (s *scene) rules(suffix string) (rules []string) {
 	for _, group := range s.cloud.SecurityGroups() {
 		for _, r := range group.Rules {
 			if strings.HasSuffix(group.Name, suffix) && r.Direction == "ingress" && r.RemoteGroupID == "" {
-				rules = append(rules, strings.TrimSpace(fmt.Sprintf("%s %d-%d %s", r.Protocol, r.PortRangeMin, r.PortRangeMax, r.RemoteIPPrefix)))
+				rules = append(rules, strings.TrimSpace(fmt.Sprintf("%s %d-%d %s", r.Protocol, r.PortRangeMin, r.PortRangeMax,
+					r.RemoteIPPrefix)))
 			}
 		}
 	}

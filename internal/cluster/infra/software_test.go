@@ -16,6 +16,7 @@ func versions(kubernetes, etcd string) func(*spec.Cluster) {
 }
 
 func TestThePlanRefusesKubernetes138OnContainerd1(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.cloud.AddImage(sim.Image{Name: "debian-13"})
 		same(t, "problems with 1.37", s.plan().Problems, nil)
@@ -25,6 +26,7 @@ func TestThePlanRefusesKubernetes138OnContainerd1(t *testing.T) {
 }
 
 func TestAnImagesContainerdIsJudgedByItsPropertiesOrName(t *testing.T) {
+	t.Parallel()
 	for _, test := range []struct {
 		image              openstack.Image
 		repository         string
@@ -40,13 +42,17 @@ func TestAnImagesContainerdIsJudgedByItsPropertiesOrName(t *testing.T) {
 		{image: openstack.Image{Name: "ubuntu-24.04"}},
 		{image: openstack.Image{Name: "base"}},
 	} {
-		b := &builder{Plan: &Plan{}, spec: &spec.Cluster{KubernetesVersion: "1.38.0", Bootstrap: spec.Bootstrap{PackageRepository: test.repository}}}
+		cluster := &spec.Cluster{KubernetesVersion: "1.38.0", Bootstrap: spec.Bootstrap{PackageRepository: test.repository}}
+		b := &buildPlanner{plan: &Plan{}, spec: cluster}
 		b.checkContainerd(spec.Group{Name: "nodes"}, test.image)
-		same(t, "problems and warnings for "+test.image.Name, []int{len(b.Problems), len(b.Warnings)}, []int{test.problems, test.warnings})
+		same(t, "problems and warnings for "+test.image.Name, []int{
+			len(b.plan.Problems), len(b.plan.Warnings),
+		}, []int{test.problems, test.warnings})
 	}
 }
 
 func TestEtcd37WaitsForEveryMemberToRun3611(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.join()
@@ -66,11 +72,13 @@ func TestEtcd37WaitsForEveryMemberToRun3611(t *testing.T) {
 		same(t, "problems", s.plan().Problems, nil)
 		s.cloud.DeleteServer(s.server("dev-control-plane-4").ID)
 		substitute := s.plan().Record.Machine("dev-control-plane-7").Inputs
-		same(t, "the versions of a lost server's substitute", substitute.KubernetesVersion+" "+substitute.EtcdVersion, "1.36.8 3.6.11")
+		same(t, "the versions of a lost server's substitute", substitute.KubernetesVersion+" "+substitute.EtcdVersion,
+			"1.36.8 3.6.11")
 	}, versions("1.36.8", ""), func(c *spec.Cluster) { c.Groups[1].Count = 0 })
 }
 
 func TestTheFounderGetsEtcdVersionOnlyIfItIsSet(t *testing.T) {
+	t.Parallel()
 	for _, etcd := range []string{"", "3.6.11"} {
 		play(t, sim.Options{}, func(t *testing.T, s *scene) {
 			s.update()

@@ -10,12 +10,15 @@ import (
 )
 
 func TestAGroupGrowsAndShrinksByJustItsServers(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.edit(func(c *spec.Cluster) { c.Groups[1].Count = 5 })
 		same(t, "plan", lines(s.plan().Changes), []string{"create server dev-nodes-4", "create server dev-nodes-5"})
 		s.ok(s.tryUpdate(t.Context(), ""))
-		same(t, "writes", len(s.cloud.Requests().Writes().Where(func(r sim.Request) bool { return r.Service != sim.Swift })), 4)
+		same(t, "writes", len(s.cloud.Requests().Writes().Where(func(r sim.Request) bool {
+			return r.Service != sim.Swift
+		})), 4)
 
 		s.edit(func(c *spec.Cluster) { c.Groups[1].Count = 4 }) // none has joined, so none needs a drain
 		s.update()
@@ -30,15 +33,26 @@ func TestAGroupGrowsAndShrinksByJustItsServers(t *testing.T) {
 }
 
 func TestOnlyAServersOwnInputsOutdateIt(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		change   func(*spec.Cluster)
 		outdated []string
 		problem  string
 	}{
-		"access":          {change: func(c *spec.Cluster) { c.API.Access, c.CleatImage = []string{"192.0.2.0/24"}, "example.com/cleat:2" }},
+		"access": {
+			change: func(c *spec.Cluster) { c.API.Access, c.CleatImage = []string{"192.0.2.0/24"}, "example.com/cleat:2" },
+		},
 		"the same flavor": {change: func(c *spec.Cluster) { c.Groups[1].Flavor = "2" }},
-		"flavor":          {change: func(c *spec.Cluster) { c.Groups[1].Flavor = "m1.large" }, outdated: []string{"dev-nodes-1: flavor m1.small → m1.large"}},
-		"image":           {change: func(c *spec.Cluster) { c.Groups[0].Image = "tiny" }, outdated: []string{"dev-control-plane-1: image ubuntu-24.04 → tiny"}},
+		"flavor": {
+			change: func(c *spec.Cluster) { c.Groups[1].Flavor = "m1.large" }, outdated: []string{
+				"dev-nodes-1: flavor m1.small → m1.large",
+			},
+		},
+		"image": {
+			change: func(c *spec.Cluster) { c.Groups[0].Image = "tiny" }, outdated: []string{
+				"dev-control-plane-1: image ubuntu-24.04 → tiny",
+			},
+		},
 		"next minor": {change: func(c *spec.Cluster) { c.KubernetesVersion = "1.35.0" },
 			outdated: []string{"dev-control-plane-1: Kubernetes 1.34.3 → 1.35.0", "dev-nodes-1: Kubernetes 1.34.3 → 1.35.0"}},
 		"skipped minor": {change: func(c *spec.Cluster) { c.KubernetesVersion = "1.36.0" }, problem: "go to 1.35 first"},
@@ -67,6 +81,7 @@ func TestOnlyAServersOwnInputsOutdateIt(t *testing.T) {
 }
 
 func TestWhatIsBuiltOnCannotChange(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.edit(func(c *spec.Cluster) { c.Network.CIDR = "10.50.0.0/24" })
 		s.update()
@@ -76,6 +91,7 @@ func TestWhatIsBuiltOnCannotChange(t *testing.T) {
 }
 
 func TestACorrectedSpecFitsAFullQuota(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{Quotas: sim.Quotas{Instances: 2}, Durations: sim.LabDurations()}, func(t *testing.T, s *scene) {
 		s.update()
 		s.edit(func(c *spec.Cluster) { c.Groups[1].Image = "tiny" })
@@ -85,6 +101,7 @@ func TestACorrectedSpecFitsAFullQuota(t *testing.T) {
 }
 
 func TestAFailedLoadBalancerCanGetAnotherProvider(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.cloud.FailNext(sim.CreateLoadBalancer)
 		s.fail("choose another api.provider")
@@ -96,6 +113,7 @@ func TestAFailedLoadBalancerCanGetAnotherProvider(t *testing.T) {
 }
 
 func TestAnAddressNamedAfterAFailedCreateStaysTheUsers(t *testing.T) {
+	t.Parallel()
 	for _, options := range []sim.Options{sim.NoLoadBalancers(), {}} {
 		play(t, options, func(_ *testing.T, s *scene) {
 			address := s.cloud.AddFloatingIP(sim.FloatingIPSpec{})

@@ -50,11 +50,14 @@ func (s *scene) addPublishedService(name string) (*corev1.Service, sim.FloatingI
 	record := s.record()
 	mark := testName + "-" + record.ID
 	id := s.post(sim.Octavia, "/v2.0/lbaas/loadbalancers",
-		`{"loadbalancer": {"name": "kube_service_%s_default_%s", "vip_subnet_id": %q, "tags": ["cleat.v1.created=%s/default/%[2]s/0a1b2c3d"]}}`,
+		`{"loadbalancer": {"name": "kube_service_%s_default_%s", "vip_subnet_id": %q, `+
+			`"tags": ["cleat.v1.created=%s/default/%[2]s/0a1b2c3d"]}}`,
 		mark, name, record.Layout.SubnetID, record.ID)
 	address := s.cloud.AddFloatingIP(sim.FloatingIPSpec{
-		PortID:      s.cloud.LoadBalancer(id).VIPPortID,
-		Description: fmt.Sprintf("Floating IP for Kubernetes external service default/%s from cluster %s [cleat.v1 %s/uid-%[1]s]", name, mark, record.ID),
+		PortID: s.cloud.LoadBalancer(id).VIPPortID,
+		Description: fmt.Sprintf(
+			"Floating IP for Kubernetes external service default/%s from cluster %s [cleat.v1 %s/uid-%[1]s]",
+			name, mark, record.ID),
 	})
 
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}
@@ -78,6 +81,7 @@ func (s *scene) failOnce(teardown Teardown) (plan *Plan) {
 }
 
 func TestAnAddressThatAServiceKeepsOrNamesOutlivesTheCluster(t *testing.T) {
+	t.Parallel()
 	for name, interrupted := range map[string]bool{"in one run": false, "in a second run, without the API": true} {
 		t.Run(name, func(t *testing.T) {
 			play(t, sim.Options{}, func(t *testing.T, s *scene) {
@@ -97,13 +101,14 @@ func TestAnAddressThatAServiceKeepsOrNamesOutlivesTheCluster(t *testing.T) {
 				s.ok(err)
 				s.wantKept(plan, kept.ID, pinned.ID)
 				s.wantKept(left, kept.ID, pinned.ID)
-				same(t, "what stays", s.census(), map[string]int{"floatingip": 2})
+				same(t, "what stays", s.resourceCounts(), map[string]int{"floatingip": 2})
 			}, small)
 		})
 	}
 }
 
 func TestWithoutTheAPIAnAddressGoesOnlyIfTheControllerWouldHaveMarkedIt(t *testing.T) {
+	t.Parallel()
 	for marks, want := range map[bool]struct {
 		warning string
 		stays   map[string]int
@@ -120,7 +125,7 @@ func TestWithoutTheAPIAnAddressGoesOnlyIfTheControllerWouldHaveMarkedIt(t *testi
 			plan, left, err := s.tearDown(Teardown{AskAPI: apiFails(ErrAPISilent)})
 			s.ok(err)
 			wantWords(t, plan.Warnings, want.warning, "does not answer")
-			same(t, "what stays", s.census(), want.stays)
+			same(t, "what stays", s.resourceCounts(), want.stays)
 			same(t, "how much is listed", len(left.Changes), len(want.stays))
 		}, small)
 	}
@@ -133,12 +138,15 @@ func (s *scene) setMarksKeptAddresses(marks bool) {
 }
 
 func TestWhatAppearsDuringADeleteIsNamedBeforeItGoes(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.serve()
 		record := s.record()
 		var late string
-		s.cloud.SetHook(once(simtest.Match(sim.Nova, http.MethodDelete, "/servers/"), func() { late = s.addService(record.ID, record.Layout.SubnetID) }))
+		s.cloud.SetHook(once(simtest.Match(sim.Nova, http.MethodDelete, "/servers/"), func() {
+			late = s.addService(record.ID, record.Layout.SubnetID)
+		}))
 
 		announced := false
 		_, _, err := s.tearDown(Teardown{AskAPI: s.askAPI(APIAnswer{}), Announce: func(changes []Change) {
@@ -147,19 +155,21 @@ func TestWhatAppearsDuringADeleteIsNamedBeforeItGoes(t *testing.T) {
 		}})
 		s.ok(err)
 		same(t, "it was announced", announced, true)
-		same(t, "what stays", s.census(), nil)
+		same(t, "what stays", s.resourceCounts(), nil)
 	}, small)
 }
 
 // addClaimsVolume adds a volume as the cluster's driver makes it.
 func (s *scene) addClaimsVolume(claim string) sim.Volume {
-	return s.cloud.AddVolume(sim.Volume{Name: "pvc-" + claim, Description: "Created by OpenStack Cinder CSI driver", Metadata: map[string]string{
-		"cinder.csi.openstack.org/cluster": s.record().ID, "csi.storage.k8s.io/pv/name": "pvc-" + claim,
-		"csi.storage.k8s.io/pvc/namespace": "shop", "csi.storage.k8s.io/pvc/name": claim,
-	}})
+	return s.cloud.AddVolume(sim.Volume{Name: "pvc-" + claim, Description: "Created by OpenStack Cinder CSI driver",
+		Metadata: map[string]string{
+			"cinder.csi.openstack.org/cluster": s.record().ID, "csi.storage.k8s.io/pv/name": "pvc-" + claim,
+			"csi.storage.k8s.io/pvc/namespace": "shop", "csi.storage.k8s.io/pvc/name": claim,
+		}})
 }
 
 func TestARetainedVolumeOutlivesDeleteVolumes(t *testing.T) {
+	t.Parallel()
 	for name, firstRun := range map[string]*Teardown{
 		"in one run":                       nil,
 		"in a second run, without the API": {Volumes: true},
@@ -173,8 +183,10 @@ func TestARetainedVolumeOutlivesDeleteVolumes(t *testing.T) {
 				snapshot := s.post(sim.Cinder, "/v3/"+s.cloud.Seed().ProjectID+"/snapshots",
 					`{"snapshot": {"volume_id": %q, "description": "Created by OpenStack Cinder CSI driver"}}`, saved)
 				ask := s.askAPI(APIAnswer{
-					Claims:   map[string]string{orders: "shop/orders", cache: "shop/renamed", saved: "shop/saved"},
-					Retained: map[string]string{orders: "PersistentVolume pvc-orders says Retain", snapshot: "its content says Retain"},
+					Claims: map[string]string{orders: "shop/orders", cache: "shop/renamed", saved: "shop/saved"},
+					Retained: map[string]string{
+						orders: "PersistentVolume pvc-orders says Retain", snapshot: "its content says Retain",
+					},
 				})
 
 				if firstRun != nil {
@@ -185,13 +197,14 @@ func TestARetainedVolumeOutlivesDeleteVolumes(t *testing.T) {
 				s.ok(err)
 				wantWords(t, plan.Changes, "claim shop/orders; PersistentVolume pvc-orders says Retain", "claim shop/renamed")
 				s.wantKept(left, orders, saved)
-				same(t, "what stays", s.census(), map[string]int{"volume": 2, "snapshot": 1})
+				same(t, "what stays", s.resourceCounts(), map[string]int{"volume": 2, "snapshot": 1})
 			}, small)
 		})
 	}
 }
 
 func TestVolumesWaitForAnAPIThatCanStillSayRetain(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.serve()
@@ -211,6 +224,7 @@ func TestVolumesWaitForAnAPIThatCanStillSayRetain(t *testing.T) {
 }
 
 func TestARestoredCopyOutlivesDeleteVolumes(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		restored := s.addClaimsVolume("orders")
@@ -220,32 +234,39 @@ func TestARestoredCopyOutlivesDeleteVolumes(t *testing.T) {
 		left, err := s.tryDelete(t.Context(), true)
 		s.ok(err)
 		s.wantKept(left, restored.ID)
-		same(t, "what stays", s.census(), map[string]int{"volume": 1})
+		same(t, "what stays", s.resourceCounts(), map[string]int{"volume": 1})
 	}, small)
 }
 
 func TestAVolumeThatTheListLeavesOutIsStillDeleted(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.serve()
 		id := s.addClaimsVolume("orders").ID
 		s.cloud.SetHook(simtest.Always(simtest.Match(sim.Cinder, http.MethodGet, "/volumes"), sim.Fault{EmptyList: true}))
 
-		_, _, err := s.tearDown(Teardown{Volumes: true, AskAPI: s.askAPI(APIAnswer{Claims: map[string]string{id: "shop/orders"}})})
+		_, _, err := s.tearDown(Teardown{
+			Volumes: true, AskAPI: s.askAPI(APIAnswer{Claims: map[string]string{id: "shop/orders"}}),
+		})
 		s.ok(err)
-		same(t, "what stays", s.census(), nil)
+		same(t, "what stays", s.resourceCounts(), nil)
 	}, small)
 }
 
 func TestWhatADeleteHasStoredIsReadBack(t *testing.T) {
-	const sample = `{"apiAnswered":true,"quiet":true,"keep":{"v1":"PersistentVolume a says Retain"},"claims":{"v1":"shop/orders"},` +
+	t.Parallel()
+	const sample = `{"apiAnswered":true,"quiet":true,"keep":{"v1":"PersistentVolume a says Retain"},` +
+		`"claims":{"v1":"shop/orders"},` +
 		`"pending":{"b1":"load-balancer","f1":"floating-ip","g1":"security-group","v2":"volume"}}`
 	var got state.Deletion
 	if err := json.Unmarshal([]byte(sample), &got); err != nil {
 		t.Fatal(err)
 	}
 	same(t, "the sample", got, state.Deletion{
-		APIAnswered: true, Quiet: true, Keep: map[string]string{"v1": "PersistentVolume a says Retain"}, Claims: map[string]string{"v1": "shop/orders"},
-		Pending: map[string]string{"b1": kindLoadBalancer, "f1": kindFloatingIP, "g1": kindGroup, "v2": kindVolume},
+		APIAnswered: true, Quiet: true, Keep: map[string]string{
+			"v1": "PersistentVolume a says Retain",
+		}, Claims: map[string]string{"v1": "shop/orders"},
+		Pending: map[string]string{"b1": kindLoadBalancer, "f1": kindFloatingIP, "g1": kindSecurityGroup, "v2": kindVolume},
 	})
 }

@@ -14,10 +14,13 @@ import (
 func (s *scene) loseRecord() {
 	s.t.Helper()
 	r := s.record()
-	s.restore(&state.Record{Version: r.Version, Name: r.Name, ID: r.ID, ProjectID: r.ProjectID, Region: r.Region, Lost: true})
+	s.restore(&state.Record{
+		Version: r.Version, Name: r.Name, ID: r.ID, ProjectID: r.ProjectID, Region: r.Region, Lost: true,
+	})
 }
 
 func TestTheAPIIsAskedAtTheAddressThatALostStateLacks(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]sim.Options{"Octavia": {}, "no load balancers": sim.NoLoadBalancers()} {
 		t.Run(name, func(t *testing.T) {
 			play(t, options, func(t *testing.T, s *scene) {
@@ -34,13 +37,14 @@ func TestTheAPIIsAskedAtTheAddressThatALostStateLacks(t *testing.T) {
 				}
 				_, _, err := s.tearDown(Teardown{Volumes: true, AskAPI: ask})
 				s.ok(err)
-				same(t, "what stays", s.census(), map[string]int{"volume": 1})
+				same(t, "what stays", s.resourceCounts(), map[string]int{"volume": 1})
 			}, small)
 		})
 	}
 }
 
 func TestALostStateIsNotDeletedWhileNeutronListsNothing(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.join()
@@ -56,6 +60,7 @@ func TestALostStateIsNotDeletedWhileNeutronListsNothing(t *testing.T) {
 }
 
 func TestAnUnmarkedAddressOutlivesALostStateWithoutServers(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.join()
@@ -68,6 +73,6 @@ func TestAnUnmarkedAddressOutlivesALostStateWithoutServers(t *testing.T) {
 		left, err := s.tryDelete(t.Context(), false)
 		s.ok(err)
 		s.wantKept(left, address.ID)
-		same(t, "what stays", s.census(), map[string]int{"floatingip": 1})
+		same(t, "what stays", s.resourceCounts(), map[string]int{"floatingip": 1})
 	}, small)
 }

@@ -47,7 +47,8 @@ func (s *scene) post(service sim.Service, path, body string, args ...any) string
 }
 
 func (s *scene) addListenerByHand(loadBalancerID string) string {
-	return s.post(sim.Octavia, "/v2.0/lbaas/listeners", `{"listener": {"name": "ssh", "loadbalancer_id": %q, "protocol": "TCP", "protocol_port": 22}}`, loadBalancerID)
+	return s.post(sim.Octavia, "/v2.0/lbaas/listeners",
+		`{"listener": {"name": "ssh", "loadbalancer_id": %q, "protocol": "TCP", "protocol_port": 22}}`, loadBalancerID)
 }
 
 // foreign is something that a user adds to a cluster's resources.
@@ -63,6 +64,7 @@ func (s *scene) deleter(service sim.Service, path string) func() {
 }
 
 func TestADeleteLeavesWhatIsAnothersAndNamesIt(t *testing.T) {
+	t.Parallel()
 	for name, add := range map[string]func(*scene, *state.Record) foreign{
 		"an empty subnet on the network": func(s *scene, r *state.Record) foreign {
 			id := s.cloud.AddSubnet(sim.SubnetSpec{Name: "spare", NetworkID: r.Layout.NetworkID, CIDR: "192.168.77.0/24"}).ID
@@ -70,17 +72,25 @@ func TestADeleteLeavesWhatIsAnothersAndNamesIt(t *testing.T) {
 		},
 		"an interface of the router": func(s *scene, r *state.Record) foreign {
 			network := s.cloud.AddNetwork(sim.NetworkSpec{Name: "office"}).ID
-			subnet := s.cloud.AddSubnet(sim.SubnetSpec{NetworkID: network, CIDR: "192.168.77.0/24", RouterID: r.Layout.RouterID}).ID
-			port, _ := first(s.cloud.Ports(), func(p sim.Port) bool { return p.NetworkID == network && p.DeviceID == r.Layout.RouterID })
+			subnet := s.cloud.AddSubnet(sim.SubnetSpec{
+				NetworkID: network, CIDR: "192.168.77.0/24", RouterID: r.Layout.RouterID,
+			}).ID
+			port, _ := find(s.cloud.Ports(), func(p sim.Port) bool {
+				return p.NetworkID == network && p.DeviceID == r.Layout.RouterID
+			})
 			return foreign{port.ID, r.Layout.RouterID, func() {
-				simtest.ByHand(s.t, s.cloud, sim.Neutron, http.MethodPut, "/v2.0/routers/"+r.Layout.RouterID+"/remove_router_interface", `{"subnet_id": "`+subnet+`"}`)
+				simtest.ByHand(s.t, s.cloud, sim.Neutron, http.MethodPut,
+					"/v2.0/routers/"+r.Layout.RouterID+"/remove_router_interface", `{"subnet_id": "`+subnet+`"}`)
 				s.deleter(sim.Neutron, "/v2.0/networks/"+network)()
 			}}
 		},
 		"a route of the router": func(s *scene, r *state.Record) foreign {
-			s.cloud.AddRoutes(r.Layout.RouterID, sim.Route{Destination: "192.168.77.0/24", NextHop: r.Machines[0].Address.String()})
-			return foreign{r.Layout.RouterID, r.Resources[kindInterface].ID, func() {
-				simtest.ByHand(s.t, s.cloud, sim.Neutron, http.MethodPut, "/v2.0/routers/"+r.Layout.RouterID, `{"router": {"routes": []}}`)
+			s.cloud.AddRoutes(r.Layout.RouterID, sim.Route{
+				Destination: "192.168.77.0/24", NextHop: r.Machines[0].Address.String(),
+			})
+			return foreign{r.Layout.RouterID, r.Resources[kindRouterInterface].ID, func() {
+				simtest.ByHand(s.t, s.cloud, sim.Neutron, http.MethodPut, "/v2.0/routers/"+r.Layout.RouterID,
+					`{"router": {"routes": []}}`)
 			}}
 		},
 		"a listener on the API's load balancer": func(s *scene, r *state.Record) foreign {
@@ -89,19 +99,22 @@ func TestADeleteLeavesWhatIsAnothersAndNamesIt(t *testing.T) {
 		},
 		"a port with a security group": func(s *scene, r *state.Record) foreign {
 			group := r.Resources[nodeGroup].ID
-			id := s.post(sim.Neutron, "/v2.0/ports", `{"port": {"network_id": %q, "security_groups": [%q]}}`, s.cloud.Seed().NetworkID, group)
+			id := s.post(sim.Neutron, "/v2.0/ports", `{"port": {"network_id": %q, "security_groups": [%q]}}`,
+				s.cloud.Seed().NetworkID, group)
 			return foreign{id, group, s.deleter(sim.Neutron, "/v2.0/ports/"+id)}
 		},
 		"a rule that names a security group": func(s *scene, r *state.Record) foreign {
 			group := s.post(sim.Neutron, "/v2.0/security-groups", `{"security_group": {"name": "database"}}`)
 			id := s.post(sim.Neutron, "/v2.0/security-group-rules",
-				`{"security_group_rule": {"security_group_id": %q, "direction": "ingress", "remote_group_id": %q}}`, group, r.Resources[nodeGroup].ID)
+				`{"security_group_rule": {"security_group_id": %q, "direction": "ingress", "remote_group_id": %q}}`, group,
+				r.Resources[nodeGroup].ID)
 			return foreign{id, r.Resources[nodeGroup].ID, s.deleter(sim.Neutron, "/v2.0/security-groups/"+group)}
 		},
 		"a server in a server group": func(s *scene, _ *state.Record) foreign {
 			group, seed := s.cloud.ServerGroups()[0].ID, s.cloud.Seed()
 			id := s.post(sim.Nova, "/v2.1/servers",
-				`{"server": {"name": "guest", "flavorRef": "2", "imageRef": %q, "networks": [{"uuid": %q}]}, "os:scheduler_hints": {"group": %q}}`, seed.ImageID, seed.NetworkID, group)
+				`{"server": {"name": "guest", "flavorRef": "2", "imageRef": %q, "networks": [{"uuid": %q}]}, `+
+					`"os:scheduler_hints": {"group": %q}}`, seed.ImageID, seed.NetworkID, group)
 			return foreign{id, group, func() { s.cloud.DeleteServer(id) }}
 		},
 	} {
@@ -129,6 +142,7 @@ func TestADeleteLeavesWhatIsAnothersAndNamesIt(t *testing.T) {
 }
 
 func TestASubnetThatIsAddedDuringADeleteStays(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		network := s.record().Layout.NetworkID
@@ -143,13 +157,16 @@ func TestASubnetThatIsAddedDuringADeleteStays(t *testing.T) {
 }
 
 func TestAServicesLoadBalancerThatOthersUseStays(t *testing.T) {
+	t.Parallel()
 	for name, share := range map[string]func(s *scene, id string){
 		"a listener made by hand": func(s *scene, id string) { s.addListenerByHand(id) },
 		"a cluster that runs the peer": func(s *scene, id string) {
 			const guest = "kube_service_other_default_shop"
 			simtest.ByHand(s.t, s.cloud, sim.Octavia, http.MethodPut, "/v2.0/lbaas/loadbalancers/"+id,
 				fmt.Sprintf(`{"loadbalancer": {"tags": [%q, %q]}}`, s.cloud.LoadBalancer(id).Tags[0], guest))
-			s.post(sim.Octavia, "/v2.0/lbaas/listeners", `{"listener": {"name": "listener_0_%s", "tags": [%[1]q], "loadbalancer_id": %q, "protocol": "TCP", "protocol_port": 81}}`, guest, id)
+			s.post(sim.Octavia, "/v2.0/lbaas/listeners",
+				`{"listener": {"name": "listener_0_%s", "tags": [%[1]q], "loadbalancer_id": %q, "protocol": "TCP", `+
+					`"protocol_port": 81}}`, guest, id)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -163,13 +180,14 @@ func TestAServicesLoadBalancerThatOthersUseStays(t *testing.T) {
 
 				_, err := s.tryDelete(t.Context(), false)
 				wantWords(t, err, id)
-				s.wantKept(plan, id, address.ID, record.Layout.SubnetID, record.Resources[kindInterface].ID)
+				s.wantKept(plan, id, address.ID, record.Layout.SubnetID, record.Resources[kindRouterInterface].ID)
 			}, small)
 		})
 	}
 }
 
 func TestAUsersAddressIsKeptAndListed(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		forAPI := s.cloud.AddFloatingIP(sim.FloatingIPSpec{})
 		s.edit(func(c *spec.Cluster) { c.API.FloatingIP = forAPI.FloatingIPAddress })
@@ -185,6 +203,7 @@ func TestAUsersAddressIsKeptAndListed(t *testing.T) {
 }
 
 func TestAVolumeThatNovaWouldDeleteKeepsItsServer(t *testing.T) {
+	t.Parallel()
 	for name, rootGB := range map[string]int{"local root disk": 0, "root volume": 10} {
 		t.Run(name, func(t *testing.T) {
 			play(t, sim.Options{}, func(t *testing.T, s *scene) {
@@ -195,7 +214,9 @@ func TestAVolumeThatNovaWouldDeleteKeepsItsServer(t *testing.T) {
 
 				_, err := s.tryDelete(t.Context(), true)
 				wantWords(t, err, data, "--preserve-on-termination")
-				err = s.with(t.Context(), func(ctx context.Context, p *Provisioner) error { return p.removeMachine(ctx, "dev-nodes-1") })
+				err = s.with(t.Context(), func(ctx context.Context, p *Provisioner) error {
+					return p.deleteMachineResources(ctx, "dev-nodes-1")
+				})
 				wantWords(t, err, data)
 				same(t, "the volume and the server stay", s.holds(data) && s.holds(server), true)
 			}, small, func(c *spec.Cluster) { c.Groups[1].RootVolume.SizeGB = rootGB })
@@ -204,21 +225,24 @@ func TestAVolumeThatNovaWouldDeleteKeepsItsServer(t *testing.T) {
 }
 
 func TestARootVolumeWithASnapshotStays(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		root := s.cloud.Volumes()[0].ID
-		s.post(sim.Cinder, "/v3/"+s.cloud.Seed().ProjectID+"/snapshots", `{"snapshot": {"volume_id": %q, "force": true}}`, root)
+		s.post(sim.Cinder, "/v3/"+s.cloud.Seed().ProjectID+"/snapshots", `{"snapshot": {"volume_id": %q, "force": true}}`,
+			root)
 		plan := s.deletePlan(false)
 
 		left, err := s.tryDelete(t.Context(), false)
 		s.ok(err)
 		s.wantKept(plan, root)
 		s.wantKept(left, root)
-		same(t, "what stays", s.census(), map[string]int{"volume": 1, "snapshot": 1})
+		same(t, "what stays", s.resourceCounts(), map[string]int{"volume": 1, "snapshot": 1})
 	}, small, func(c *spec.Cluster) { c.Groups[1].RootVolume.SizeGB = 10 })
 }
 
 func TestThePlanNamesAllThatADeleteRemoves(t *testing.T) {
+	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		s.addService(s.record().ID, s.record().Layout.SubnetID)

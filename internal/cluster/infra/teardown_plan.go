@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"cleat/internal/cluster/state"
 	"cleat/internal/inventory"
@@ -15,98 +14,97 @@ import (
 	"cleat/internal/sleep"
 )
 
-// What the steps of a delete wait for, beside the keys of resources.
+// The milestones that the steps of a teardown wait for, beside the keys of resources.
 const (
-	addressesMarked      = "addresses marked"
-	serviceAddresses     = "service addresses"
-	serviceLoadBalancers = "service balancers"
-	usersChecked         = "users checked"
+	keptFloatingIPsMarked       = "kept floating IPs marked"
+	serviceFloatingIPsReleased  = "floating IPs of Services released"
+	serviceLoadBalancersDeleted = "load balancers of Services deleted"
+	blockersRechecked           = "blockers rechecked"
 )
 
-// deletePlanner makes one plan of a Teardown.
-type deletePlanner struct {
-	*view
-	*Plan
-	teardown *Teardown
+// teardownPlanner makes one plan of a Teardown. Its read methods fill its fields, and its plan methods do no I/O.
+type teardownPlanner struct {
+	teardown    *Teardown
+	provisioner *Provisioner
 
+	observed     *observation
 	projectPorts []openstack.Port
 	apiListeners []openstack.Listener
-	// disks are those of the cluster's servers, by ID.
-	disks map[string]serverDisks
-
+	// serverVolumes holds the volumes of the cluster's servers, by the ID of the server.
+	serverVolumes map[string]serverVolumes
+	volumes       []openstack.Volume
+	snapshots     []openstack.Snapshot
+	// project is where the resources of Services are looked for, and services is what was found of them.
 	project  owner.Project
 	services owner.Footprint
 
-	volumes   []openstack.Volume
-	snapshots []openstack.Snapshot
-
-	// held says, by ID, why a resource of the cluster's cannot go.
-	held map[string]string
-	// pending becomes the record's Deletion.Pending.
+	plan *Plan
+	// record is the plan's.
+	record *state.Record
+	// blocked says, by ID, why a resource of the cluster's must stay.
+	blocked map[string]string
+	// pending holds the kinds, by ID, of the resources of Services and claims that the plan deletes. It is stored, so
+	// that a later run finds them even if a list leaves them out.
 	pending map[string]string
 }
 
-func (t *Teardown) plan(ctx context.Context) (*deletePlanner, error) {
-	d := &deletePlanner{teardown: t, disks: map[string]serverDisks{}, pending: map[string]string{}}
+func (t *Teardown) planOnce(ctx context.Context) (*teardownPlanner, error) {
+	d := &teardownPlanner{
+		teardown:      t,
+		provisioner:   t.Provisioner,
+		serverVolumes: map[string]serverVolumes{},
+		pending:       map[string]string{},
+	}
 	if err := d.readCloud(ctx); err != nil {
 		return nil, fmt.Errorf("read the cloud: %w", err)
 	}
-	if err := d.readAPI(ctx); err != nil {
+	if err := d.readKubernetes(ctx); err != nil {
 		return nil, err
 	}
 
 	d.record.Deleting = true
 	d.services = d.footprint(d.project)
-	d.held = d.findHeld()
-	d.planOwn()
+	d.blocked = d.findBlocked()
+	d.planRecorded()
 	d.planServices()
-	d.planOtherAddresses()
+	d.planUsersFloatingIPs()
 	d.planVolumes()
-	d.planObstacles()
-	d.planQuiet()
+	d.planBlockers()
+	d.planWaitForLastCreates()
 	d.record.Deletion.Pending = d.pending
 	return d, nil
 }
 
-func (d *deletePlanner) readCloud(ctx context.Context) (err error) {
-	d.view, err = d.teardown.observe(ctx)
+func (d *teardownPlanner) readCloud(ctx context.Context) (err error) {
+	d.observed, err = d.provisioner.observeForDelete(ctx)
 	if err != nil {
 		return err
 	}
-	d.Plan = newPlan(d.view)
+	d.plan, d.record = newPlan(d.observed), d.observed.record
 
-	err = together(
-		func() error { return listAgainIfEmpty(ctx, &d.projectPorts, d.cloud.ProjectPorts) },
+	err = inParallel(
+		func() error { return listAgainIfEmpty(ctx, &d.projectPorts, d.provisioner.cloud.ProjectPorts) },
 		func() error { return d.readAPIListeners(ctx) },
-		func() error { return d.readServerDisks(ctx) },
+		func() error { return d.readAllServerVolumes(ctx) },
 	)
 	if err != nil {
 		return err
 	}
-	d.noteRootVolumes()
+	d.recordRootVolumes()
 
-	// Both may add to the plan's problems, so they cannot run together.
+	// Both may add to the plan's problems, so they cannot run in parallel.
 	if err := d.readServices(ctx); err != nil {
 		return err
 	}
 	return d.readVolumes(ctx)
 }
 
-// listAgainIfEmpty believes an empty list only when it is repeated.
-func listAgainIfEmpty[T any](ctx context.Context, into *[]T, list func(context.Context) ([]T, error)) error {
-	_, err := inventory.Absence(ctx, func(ctx context.Context) (bool, error) {
-		err := fetch(ctx, into, list)
-		return len(*into) > 0, err
-	}, nil)
-	return err
-}
-
-// readAPI asks the Kubernetes API what to keep, and notes the answer in the record: the delete removes that API.
-// It asks even without --delete-volumes, which a later run may add.
-func (d *deletePlanner) readAPI(ctx context.Context) error {
+// readKubernetes asks the Kubernetes API what to keep, and notes the answer in the record, since the teardown deletes
+// that API. It asks even without --delete-volumes, which a later run may add.
+func (d *teardownPlanner) readKubernetes(ctx context.Context) error {
 	t := d.teardown
 	mayHaveAPI := d.record.Has(kindServer) && t.AskAPI != nil
-	if mayHaveAPI && !t.asked && d.hasRunAddons() {
+	if mayHaveAPI && !t.asked && d.mayHaveRunAddons() {
 		answer, err := t.AskAPI(ctx, d.record.Layout)
 		t.asked, t.apiErr = true, err
 		if err == nil {
@@ -121,164 +119,214 @@ func (d *deletePlanner) readAPI(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// hasRunAddons reports whether the cluster's controller or its volume driver may have created something.
-func (d *deletePlanner) hasRunAddons() bool {
-	found := d.footprint(d.project)
-	made := len(found.LoadBalancers) + len(found.Shared) + len(found.FloatingIPs) + len(found.Kept) + len(found.Groups) + len(d.driverVolumes())
-	return d.record.Initialised || made > 0
+// warnOfUnansweredAPI says what follows from the lack of an answer of the Kubernetes API, if that was asked.
+func (d *teardownPlanner) warnOfUnansweredAPI(consequence string) {
+	if err := d.teardown.apiErr; err != nil {
+		d.plan.Warnf("%s: %v", consequence, err)
+	}
 }
 
-// ids returns the IDs of the cluster's resources of some kinds, with their twins.
-func (d *deletePlanner) ids(kinds ...string) (ids []string) {
-	for _, key := range d.keys(kinds...) {
-		ids = append(ids, d.idsOf(key)...)
+// mayHaveRunAddons reports whether the cluster's controller or its CSI driver may have created something.
+func (d *teardownPlanner) mayHaveRunAddons() bool {
+	f := d.footprint(d.project)
+	ofServices := len(f.LoadBalancers) + len(f.Shared) + len(f.FloatingIPs) + len(f.Kept) + len(f.Groups)
+	return d.record.Initialised || ofServices > 0 || len(d.driverVolumes()) > 0
+}
+
+func (d *teardownPlanner) idOf(key string) string { return d.observed.idOf(key) }
+
+// ownIDs returns the IDs of the cluster's resources of a kind, with their duplicates.
+func (d *teardownPlanner) ownIDs(kind string) (ids []string) {
+	for _, key := range d.observed.keys(kind) {
+		ids = append(ids, d.idsUnder(key)...)
 	}
 	return ids
 }
 
-func (d *deletePlanner) idsOf(key string) []string {
-	return slices.DeleteFunc(append([]string{d.idOf(key)}, d.twins[key]...), func(id string) bool { return id == "" })
+// idsUnder returns the ID of the resource with a key, and those of its duplicates.
+func (d *teardownPlanner) idsUnder(key string) []string {
+	ids := append([]string{d.idOf(key)}, d.observed.duplicates[key]...)
+	return filter(ids, func(id string) bool { return id != "" })
 }
 
-func (d *deletePlanner) keep(kind, name, id, why string) {
-	d.Changes = append(d.Changes, Change{Keep, kind, name, id, why})
+// pendingIDs returns the resources of a kind that an earlier plan was to delete, and that the record does not hold.
+func (d *teardownPlanner) pendingIDs(kind string) []string {
+	pending := d.record.Deletion.Pending
+	return filter(slices.Sorted(maps.Keys(pending)), func(id string) bool { return pending[id] == kind })
 }
 
-// addUnlessHeld adds a step, or the line that says why its resource stays.
-func (d *deletePlanner) addUnlessHeld(s step) {
-	if why, held := d.held[s.ID]; held {
+// serverKeys are what a step needs that may run only once no controller and no CSI driver is left.
+func (d *teardownPlanner) serverKeys() []string { return d.observed.keys(kindServer) }
+
+func (d *teardownPlanner) keep(kind, name, id, why string) {
+	d.plan.Changes = append(d.plan.Changes, Change{Action: Keep, Kind: kind, Name: name, ID: id, Detail: why})
+}
+
+func (d *teardownPlanner) keepFloatingIP(f openstack.FloatingIP, why string) {
+	d.keep(displayKind(kindFloatingIP), f.Address.String(), f.ID, why)
+}
+
+// hasLineFor reports whether the plan says what becomes of a resource.
+func (d *teardownPlanner) hasLineFor(id string) bool {
+	return slices.ContainsFunc(d.plan.Changes, func(c Change) bool { return c.ID == id })
+}
+
+// addUnlessBlocked adds a step, or the line that says why its resource stays.
+func (d *teardownPlanner) addUnlessBlocked(s step) {
+	if why, isBlocked := d.blocked[s.ID]; isBlocked {
 		d.keep(s.Kind, s.Name, s.ID, why)
 		return
 	}
-	d.add(s)
+	d.plan.add(s)
 }
 
-func (d *deletePlanner) planOwn() {
+// planRecorded deletes the resources that the record holds.
+func (d *teardownPlanner) planRecorded() {
+	p := d.provisioner
 	for _, key := range slices.Sorted(maps.Keys(d.record.Resources)) {
-		kind, which := kindOf(key)
-		beyondThisLogin := d.otherUser(key) != "" || kind == kindCredential && !d.cloud.MayCreateCredentials()
-		if beyondThisLogin {
-			user, _ := kindOf(which)
-			d.keep(noun(kind), d.nameOf(key), d.idOf(key), "only user "+user+" can delete it, logged in with a password")
+		needsPassword := kindOf(key) == kindCredential && !p.cloud.MayCreateCredentials()
+		if p.belongsToOtherUser(key) || needsPassword {
+			why := "only user " + userOf(key) + " can delete it, logged in with a password"
+			d.keep(displayKind(key), p.nameOf(key), d.idOf(key), why)
 			continue
 		}
-
-		for _, id := range d.idsOf(key) {
-			d.planRemoval(key, id)
+		for _, id := range d.idsUnder(key) {
+			d.planDeletion(key, id)
 		}
 	}
 
-	if err := strayAddresses(d.record, d.floating); err != nil && d.idOf(kindFloatingIP) == "" {
-		d.Warnf("%s", strings.TrimSuffix(err.Error(), ", or name it in api.floatingIP")+" yourself if it is not another's")
+	err := checkUnprovenFloatingIPs(d.record, d.observed.floatingIPs, "release it yourself if it is not another's")
+	if err != nil && d.idOf(kindFloatingIP) == "" {
+		d.plan.Warnf("%v", err)
 	}
 }
 
 // needsOf returns what must be gone, or done, before the resource with a key may go.
-func (d *deletePlanner) needsOf(key string) []string {
-	switch kind, machine := kindOf(key); kind {
+func (d *teardownPlanner) needsOf(key string) []string {
+	switch kindOf(key) {
 	case kindServer, kindFloatingIP:
-		return []string{addressesMarked}
+		return []string{keptFloatingIPsMarked}
 	case kindPort:
-		return []string{keyOf(kindServer, machine), kindFloatingIP}
+		return []string{keyOf(kindServer, machineOf(key)), kindFloatingIP}
 	case kindRootVolume:
-		return []string{keyOf(kindServer, machine)}
+		return []string{keyOf(kindServer, machineOf(key))}
 	case kindLoadBalancer:
-		return []string{addressesMarked, kindFloatingIP}
+		return []string{keptFloatingIPsMarked, kindFloatingIP}
 	case kindKeypair, kindCredential:
-		return d.keys(kindServer)
+		return d.serverKeys()
 	case kindSubnet, kindRouter:
-		return []string{usersChecked, kindInterface}
+		return []string{blockersRechecked, kindRouterInterface}
 	case kindNetwork:
-		return []string{usersChecked, kindSubnet}
+		return []string{blockersRechecked, kindSubnet}
 	default:
-		return []string{usersChecked}
+		return []string{blockersRechecked}
 	}
 }
 
-func (d *deletePlanner) planRemoval(key, id string) {
-	s := d.removal(key, id)
+// planDeletion deletes one recorded resource, or a duplicate of it. Unlike in a build, a resource that vanishes
+// meanwhile fails the step: this is the last chance to notice that its service only hides it.
+func (d *teardownPlanner) planDeletion(key, id string) {
+	p := d.provisioner
+	s := p.deleteStep(key, id)
 	s.needs = d.needsOf(key)
-	remove := func(ctx context.Context) error { return d.removeFromCloud(ctx, key, id) }
+	deleteIt := func(ctx context.Context) error { return p.deleteFromCloud(ctx, key, id) }
 
-	switch kind, machine := kindOf(key); kind {
+	switch kindOf(key) {
 	case kindServer:
-		d.problem(d.disks[id].check(machine, id))
-		if id != d.idOf(key) { // a twin's root volume has no step of its own
-			d.add(s)
+		d.plan.addProblem(d.serverVolumes[id].checkNoneIsLost(machineOf(key), id))
+		// A duplicate's root volume has no step of its own, so it keeps the usual step, which takes that along.
+		if isDuplicate := id != d.idOf(key); isDuplicate {
+			d.plan.add(s)
 			return
 		}
 	case kindRootVolume:
-		if snapshots := d.snapshotsOf(id); len(snapshots) > 0 {
-			d.keep(s.Kind, s.Name, id, "it has snapshot "+snapshots[0].ID+", which the cluster did not make")
+		// Cinder would delete the volume only after its snapshots, which are a user's.
+		if usersSnapshots := d.snapshotsOf(id); len(usersSnapshots) > 0 {
+			d.keep(s.Kind, s.Name, id, "it has snapshot "+usersSnapshots[0].ID+", which the cluster did not make")
 			return
 		}
 	case kindFloatingIP:
-		address, _ := first(d.floating, func(f openstack.FloatingIP) bool { return f.ID == id })
-		s.Name = address.Address.String()
-		if d.hasMoved(address) {
-			d.keep(s.Kind, s.Name, id, "it has been moved to port "+address.PortID+", which is not the cluster's")
+		f, _ := d.observed.floatingIP(id)
+		s.Name = f.Address.String()
+		// If a user has moved it, whatever it now serves would lose its public address for good.
+		loadBalancer, _ := d.observed.apiLoadBalancer()
+		onForeignPort := f.PortID != "" && f.PortID != loadBalancer.PortID && !isMachinePort(d.record, f.PortID)
+		if onForeignPort {
+			d.keep(s.Kind, s.Name, id, "it has been moved to port "+f.PortID+", which is not the cluster's")
 			return
 		}
-		remove = func(ctx context.Context) error { return d.releaseAddress(ctx, address) }
+		deleteIt = func(ctx context.Context) error { return p.releaseFloatingIP(ctx, f) }
 	case kindLoadBalancer:
-		remove = func(ctx context.Context) error { return d.removeAPILoadBalancer(ctx, id) }
+		deleteIt = func(ctx context.Context) error { return d.deleteAPILoadBalancer(ctx, id) }
 	case kindSubnet:
-		remove = func(ctx context.Context) error { return d.removeSubnet(ctx, id) }
-	case kindGroup:
-		s.parent = kindGroup // deleting one deletes the rules of the others that name it
+		deleteIt = func(ctx context.Context) error { return d.deleteSubnet(ctx, id) }
+	case kindSecurityGroup:
+		s.parent = kindSecurityGroup // Deleting one deletes the rules of the others that name it.
 	}
 
 	s.run = func(ctx context.Context) error {
-		if err := remove(ctx); err != nil {
+		if err := deleteIt(ctx); err != nil {
 			return err
 		}
-		return d.strike(ctx, key, id)
+		return p.forget(ctx, key, id)
 	}
-	d.addUnlessHeld(s)
+	d.addUnlessBlocked(s)
 }
 
-// hasMoved reports whether the address that the cluster allocated for its API now serves something else.
-func (d *deletePlanner) hasMoved(address openstack.FloatingIP) bool {
-	loadBalancer, _ := d.loadBalancer()
-	return address.PortID != "" && address.PortID != loadBalancer.PortID && !ownsPort(d.record, address.PortID)
+// deleteSubnet deletes the cluster's subnet, on which no member is left. The ovn provider deletes its port with the
+// subnet's last health monitor, but can leave it behind, and Neutron then keeps the subnet.
+func (d *teardownPlanner) deleteSubnet(ctx context.Context, id string) error {
+	p := d.provisioner
+	ports, err := retryRead(ctx, func(ctx context.Context) ([]openstack.Port, error) {
+		return p.cloud.PortsOn(ctx, d.record.Layout.NetworkID)
+	})
+	if err != nil {
+		return err
+	}
+
+	for _, port := range filter(ports, func(port openstack.Port) bool { return isOVNMonitorPort(port, id) }) {
+		err := p.deleteByID(ctx, openstack.AllPorts(), port.ID)
+		if ignoreVanished(err) != nil {
+			return err
+		}
+	}
+	return p.deleteFromCloud(ctx, kindSubnet, id)
 }
 
-// planOtherAddresses lists the user's addresses that lose their port.
-func (d *deletePlanner) planOtherAddresses() {
-	ports := d.ids(kindPort)
+// planUsersFloatingIPs lists the user's floating IPs that lose their port.
+func (d *teardownPlanner) planUsersFloatingIPs() {
+	ownPorts := d.ownIDs(kindPort)
 	for _, loadBalancer := range d.ownLoadBalancers() {
-		ports = append(ports, loadBalancer.FloatingPortID())
+		ownPorts = append(ownPorts, loadBalancer.FloatingPortID())
 	}
 
-	for _, address := range d.floating {
+	for _, f := range d.observed.floatingIPs {
 		switch {
-		case d.names(address.ID):
-		case d.keepsAddress(address):
-			d.keep(noun(kindFloatingIP), address.Address.String(), address.ID, "it was named in api.floatingIP")
-		case address.PortID != "" && slices.Contains(ports, address.PortID):
-			d.keep(noun(kindFloatingIP), address.Address.String(), address.ID, "it is not the cluster's, and only loses its port")
+		case d.hasLineFor(f.ID):
+		case d.observed.isKept(f):
+			d.keepFloatingIP(f, "it was named in api.floatingIP")
+		case f.PortID != "" && slices.Contains(ownPorts, f.PortID):
+			d.keepFloatingIP(f, "it is not the cluster's, and only loses its port")
 		}
 	}
 }
 
-// names reports whether the plan has a line for a resource.
-func (d *deletePlanner) names(id string) bool {
-	return slices.ContainsFunc(d.Changes, func(c Change) bool { return c.ID == id })
-}
-
-// planQuiet waits until reads must show the last thing that the cluster's servers created, so that the next plan has it.
-func (d *deletePlanner) planQuiet() {
-	if d.record.Deletion.Quiet || !d.hasRunAddons() {
+// planWaitForLastCreates waits, once the servers are gone, until reads must show the last thing that the cluster's
+// controller and CSI driver created. The next plan then has it.
+func (d *teardownPlanner) planWaitForLastCreates() {
+	if d.record.Deletion.Quiet || !d.mayHaveRunAddons() {
 		return
 	}
-	d.add(step{
+	d.plan.add(step{
 		Change: Change{Action: Await, Kind: "the last resources of", Name: "Services and claims"},
-		needs:  d.keys(kindServer), waits: true, unlisted: true,
+		needs:  d.serverKeys(),
+		waits:  true,
+		hidden: true,
 		run: func(ctx context.Context) error {
 			if err := sleep.For(ctx, inventory.MaxLag); err != nil {
 				return err
 			}
-			return d.cluster.Change(ctx, func(r *state.Record) { r.Deletion.Quiet = true })
+			return d.provisioner.cluster.Change(ctx, func(r *state.Record) { r.Deletion.Quiet = true })
 		},
 	})
 }

@@ -1,0 +1,210 @@
+package infra
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"cleat/internal/cluster/spec"
+	"cleat/internal/cluster/state"
+	"cleat/internal/openstack"
+)
+
+const (
+	sshPort          = 22
+	kubeletPort      = 10250
+	nodeExporterPort = 9100
+	vxlanPort        = 8472 // of the pod network
+	firstNodePort    = 30000
+	lastNodePort     = 32767
+)
+
+// rule is an IPv4 rule of a security group, in a form that can be compared. Its text is stored in the record.
+type rule struct {
+	egress    bool
+	protocol  string // "" for any
+	low, high int    // zero for any port
+	// from is a range, the key of a security group, or "" for anywhere.
+	from string
+}
+
+func (r rule) String() string {
+	direction := "in"
+	if r.egress {
+		direction = "out"
+	}
+	return fmt.Sprintf("%s %s %d-%d %s", direction, r.protocol, r.low, r.high, r.from)
+}
+
+func ruleTexts(rules []rule) []string {
+	texts := make([]string, len(rules))
+	for i, r := range rules {
+		texts[i] = r.String()
+	}
+	return texts
+}
+
+// fromRange returns a range as rule.from has it.
+func fromRange(prefix netip.Prefix) string {
+	if !prefix.IsValid() || prefix.Bits() == 0 {
+		return ""
+	}
+	return prefix.Masked().String()
+}
+
+// normaliseRule undoes the spellings of Contrail and of protocol numbers. ok is false for a rule of a form that cleat
+// never makes.
+func normaliseRule(found openstack.Rule, record *state.Record) (r rule, ok bool) {
+	r = rule{
+		egress:   found.Direction == "egress",
+		protocol: strings.ToLower(found.Protocol),
+		low:      found.PortMin,
+		high:     found.PortMax,
+		from:     fromRange(found.Remote),
+	}
+	aliases := map[string]string{"any": "", "1": "icmp", "6": "tcp", "17": "udp"}
+	if name, isAlias := aliases[r.protocol]; isAlias {
+		r.protocol = name
+	}
+	if r.low <= 1 && r.high == 65535 {
+		r.low, r.high = 0, 0
+	}
+
+	if found.RemoteGroup != "" {
+		r.from = found.RemoteGroup
+		for _, key := range []string{controlPlaneGroup, nodeGroup} {
+			if record.Resources[key].ID == found.RemoteGroup {
+				r.from = key
+			}
+		}
+	}
+	return r, found.EtherType != "IPv6" && found.RemoteAddressGroup == ""
+}
+
+// request returns the rule as Neutron takes it.
+func (r rule) request(groupID string, record *state.Record) openstack.Rule {
+	request := openstack.Rule{
+		GroupID:     groupID,
+		Direction:   "ingress",
+		EtherType:   "IPv4",
+		Protocol:    r.protocol,
+		PortMin:     r.low,
+		PortMax:     r.high,
+		RemoteGroup: record.Resources[r.from].ID,
+	}
+	if r.egress {
+		request.Direction = "egress"
+	}
+	request.Remote, _ = netip.ParsePrefix(r.from) // It stays zero if from is no range.
+	return request
+}
+
+// apiClients returns the ranges from which the API may be reached, in order. nil means from anywhere.
+func apiClients(c *spec.Cluster, layout state.Layout) []netip.Prefix {
+	ranges := append(spec.Prefixes(c.API.Access), layout.Subnet)
+	if slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
+		return nil
+	}
+
+	// Without a load balancer the servers call the floating IP, through the router.
+	if layout.Exposure == spec.None && layout.PublicAddress.IsValid() {
+		for _, address := range append([]netip.Addr{layout.PublicAddress}, layout.Egress...) {
+			ranges = append(ranges, netip.PrefixFrom(address, address.BitLen()))
+		}
+	}
+	slices.SortFunc(ranges, netip.Prefix.Compare)
+	return slices.Compact(ranges)
+}
+
+// wantedRules returns all that the security group with a key must allow.
+func wantedRules(key string, c *spec.Cluster, layout state.Layout) []rule {
+	rules := []rule{{egress: true}}
+	allow := func(protocol string, low, high int, from string) {
+		r := rule{protocol: protocol, low: low, high: high, from: from}
+		if !slices.Contains(rules, r) {
+			rules = append(rules, r)
+		}
+	}
+
+	// The ovn provider keeps the client's address, as does a floating IP. So the limit is on the servers too.
+	if key != nodeGroup {
+		clients := apiClients(c, layout)
+		for _, prefix := range clients {
+			allow("tcp", APIPort, APIPort, fromRange(prefix))
+		}
+		if clients == nil {
+			allow("tcp", APIPort, APIPort, "")
+		}
+	}
+	if key == loadBalancerGroup {
+		return rules
+	}
+
+	// Workers are open to the whole cluster. The control plane, with etcd, is wholly open only to itself.
+	allow("", 0, 0, key)
+	if key == nodeGroup {
+		allow("", 0, 0, controlPlaneGroup)
+	} else {
+		allow("tcp", kubeletPort, kubeletPort, nodeGroup)
+		allow("tcp", nodeExporterPort, nodeExporterPort, nodeGroup)
+		allow("udp", vxlanPort, vxlanPort, nodeGroup)
+		allow("icmp", 0, 0, nodeGroup)
+	}
+
+	// The load balancers of Services call from the subnet, as do their health monitors.
+	allow("tcp", firstNodePort, lastNodePort, fromRange(layout.Subnet))
+	allow("udp", firstNodePort, lastNodePort, fromRange(layout.Subnet))
+	for _, prefix := range spec.Prefixes(c.SSH.Access) {
+		allow("tcp", sshPort, sshPort, fromRange(prefix))
+	}
+	return rules
+}
+
+// diffRules returns the rules to add to a group, and those of cleat's own that are no longer wanted.
+func (b *buildPlanner) diffRules(
+	key string, group openstack.SecurityGroup, record *state.Record,
+) (missing []rule, unwanted []openstack.Rule) {
+	wanted := wantedRules(key, b.spec, record.Layout)
+	missing = slices.Clone(wanted)
+	for _, found := range group.Rules {
+		r, ok := normaliseRule(found, record)
+		if !ok {
+			continue
+		}
+		missing = slices.DeleteFunc(missing, func(want rule) bool { return want == r })
+
+		// Deleting a rule that a user has added would cut off the traffic that it admits.
+		addedByCleat := found.Description == b.provisioner.mark || slices.Contains(record.Resources[key].Rules, r.String())
+		if addedByCleat && !slices.Contains(wanted, r) {
+			unwanted = append(unwanted, found)
+		}
+	}
+	return missing, unwanted
+}
+
+// describeRules returns the detail of a plan's line, like "+tcp/6443 from 192.0.2.0/24".
+func describeRules(missing []rule, unwanted []openstack.Rule, record *state.Record) string {
+	var parts []string
+	describe := func(sign string, r rule) {
+		isSameInEveryCluster := r.egress || kindOf(r.from) == kindSecurityGroup
+		if isSameInEveryCluster {
+			return
+		}
+		ports := fmt.Sprintf("%s/%d", r.protocol, r.low)
+		if r.high != r.low {
+			ports += fmt.Sprintf("-%d", r.high)
+		}
+		parts = append(parts, sign+ports+" from "+cmp.Or(r.from, "anywhere"))
+	}
+
+	for _, r := range missing {
+		describe("+", r)
+	}
+	for _, found := range unwanted {
+		r, _ := normaliseRule(found, record)
+		describe("-", r)
+	}
+	return strings.Join(parts, ", ")
+}
