@@ -209,7 +209,9 @@ func (d diagnostician) listenerObstacles(ctx context.Context, want *wantedListen
 }
 
 // memberObstacles says why no member passes traffic on, although a pod is ready.
-func (d diagnostician) memberObstacles(ctx context.Context, want *wantedListener, pool *inventory.PoolTree) ([]Obstacle, error) {
+func (d diagnostician) memberObstacles(
+	ctx context.Context, want *wantedListener, pool *inventory.PoolTree,
+) ([]Obstacle, error) {
 	port := want.Port()
 	members := servingMembers(d.snap, pool.Members)
 	if len(members) == 0 {

@@ -183,7 +183,9 @@ type blockedMembers struct {
 	advice  firewall.Advice
 }
 
-func (f *memberFirewalls) findBlocked(members []openstack.Member, transport model.Transport, monitored bool) blockedMembers {
+func (f *memberFirewalls) findBlocked(
+	members []openstack.Member, transport model.Transport, monitored bool,
+) blockedMembers {
 	// path is all that a verdict depends on, so that thousands of members take only a few judgements.
 	type path struct {
 		filter      *firewall.Filter

@@ -92,7 +92,11 @@ func NewManager(ctx context.Context, options Options) *Manager {
 		},
 	}
 	m.waiter = waiter{loadBalancers: m.clients.loadBalancers}
-	m.reader = &reader{clients: m.clients, memory: m.memory, managesGroups: options.Config.LoadBalancer.ManageSecurityGroups}
+	m.reader = &reader{
+		clients:       m.clients,
+		memory:        m.memory,
+		managesGroups: options.Config.LoadBalancer.ManageSecurityGroups,
+	}
 	m.refusedPorts = &refusedPorts{clients: m.clients, memory: m.memory, reader: m.reader, log: m.log}
 	m.observer = &observer{
 		clients:   m.clients,
@@ -137,7 +141,9 @@ func (m *Manager) newExecutor(s subject, loadBalancer openstack.LoadBalancer) *e
 }
 
 // applyOnce applies a plan after which no further round follows, and adds its outcome to a result.
-func (m *Manager) applyOnce(ctx context.Context, s subject, b openstack.LoadBalancer, plan *Plan, result *Result) error {
+func (m *Manager) applyOnce(
+	ctx context.Context, s subject, b openstack.LoadBalancer, plan *Plan, result *Result,
+) error {
 	x := m.newExecutor(s, b)
 	err := x.apply(ctx, plan)
 

@@ -118,7 +118,8 @@ func chooseFloatingSubnets(want model.Address, networkID string, subnets subnetL
 		}
 	}
 	if len(ids) == 0 {
-		return nil, fault.Errorf("no subnet of the external network %s matches %s: the project sees the IPv4 subnets %q there",
+		return nil, fault.Errorf("no subnet of the external network %s matches %s: "+
+			"the project sees the IPv4 subnets %q there",
 			networkID, filter, names).WithFix("correct the pattern or the tags")
 	}
 	return ids, nil

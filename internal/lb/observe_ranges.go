@@ -111,7 +111,8 @@ func (c *rangeChecker) nodesThatFilter() []model.Node {
 		return snap.nodes.selected
 	}
 
-	c.noteGap("Nodes", fmt.Errorf("%s: %w", "Some Nodes are no members, since the source ranges would not hold on them", cause))
+	const consequence = "Some Nodes are no members, since the source ranges would not hold on them"
+	c.noteGap("Nodes", fmt.Errorf("%s: %w", consequence, cause))
 	return remaining
 }
 

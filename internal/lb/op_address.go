@@ -191,7 +191,9 @@ func floatingIPUpdate(f openstack.FloatingIP, detail string) Summary {
 	return Summary{Verb: verbUpdate, Kind: kindFloatingIP, Name: f.Address.String(), Detail: detail}
 }
 
-func changeFloatingIP(ctx context.Context, x *executor, f openstack.FloatingIP, change openstack.FloatingIPChange) error {
+func changeFloatingIP(
+	ctx context.Context, x *executor, f openstack.FloatingIP, change openstack.FloatingIPChange,
+) error {
 	updated, err := x.clients.api.UpdateFloatingIP(ctx, x.latestOf(f), change)
 	if err != nil {
 		return err

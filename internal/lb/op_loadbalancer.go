@@ -179,7 +179,8 @@ func (a unclaimLoadBalancer) apply(ctx context.Context, x *executor) error {
 		}
 	}
 
-	if err := x.clients.api.UpdateLoadBalancer(ctx, a.id, openstack.LoadBalancerChange{Tags: &a.remainingTags}); err != nil {
+	change := openstack.LoadBalancerChange{Tags: &a.remainingTags}
+	if err := x.clients.api.UpdateLoadBalancer(ctx, a.id, change); err != nil {
 		return err
 	}
 	return x.awaitWrite(ctx)

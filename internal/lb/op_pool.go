@@ -173,7 +173,9 @@ func (a deleteMember) apply(ctx context.Context, x *executor) error {
 }
 
 // writeMembers makes a write to a pool's members, and keeps the inventory from serving them as they were before it.
-func writeMembers(ctx context.Context, x *executor, pool poolRef, write func(poolID string) error, deletedIDs ...string) error {
+func writeMembers(
+	ctx context.Context, x *executor, pool poolRef, write func(poolID string) error, deletedIDs ...string,
+) error {
 	poolID := x.idOf(pool.ref)
 	err := write(poolID)
 	x.clients.loadBalancers.Forget(poolID)

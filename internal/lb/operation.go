@@ -22,7 +22,8 @@ type Operation struct {
 	urgency urgency
 }
 
-// action is what an Operation does. Each kind of write is a type in op_*.go, whose fields hold all that the write needs.
+// action is what an Operation does. Each kind of write is a type in op_*.go, whose fields hold all that the
+// write needs.
 type action interface {
 	// target says which resource the action changes, and in what respect. It is the same when a later round plans the
 	// same change again, even if IDs have become known meanwhile.

@@ -120,7 +120,8 @@ func (p *addressPlanner) provide() error {
 	wasPublic := servedHere && shown.IsValid()
 
 	if wasInternal && snap.want.Address.InternalIsBlank {
-		return fault.Errorf("the annotation %s has no value, so the %s keeps its private address", internalSetting, snap.kind()).
+		return fault.Errorf("the annotation %s has no value, so the %s keeps its private address",
+			internalSetting, snap.kind()).
 			WithFix(`set it to "true", or to "false" to publish it`)
 	}
 	if f := reusableFloatingIP(snap); f != nil {
@@ -135,7 +136,8 @@ func (p *addressPlanner) provide() error {
 	}
 	if source.networkID == "" {
 		p.plan.notice(reasonSearchFailed, "The project sees no external network with IPv4 addresses")
-		p.plan.notice(reasonForcedInternal, "The %s gets only an internal address: set floating-network-id, or the annotation %s",
+		p.plan.notice(reasonForcedInternal,
+			"The %s gets only an internal address: set floating-network-id, or the annotation %s",
 			snap.kind(), internalSetting)
 		return nil
 	}
@@ -153,7 +155,11 @@ func (p *addressPlanner) provide() error {
 func newFloatingIP(snap *snapshot, networkID string) openstack.NewFloatingIP {
 	requested := snap.requestedFloatingIP()
 	kept := snap.want.Address.Floating.Keep || requested.IsValid()
-	return openstack.NewFloatingIP{NetworkID: networkID, Address: requested, Description: snap.identity.NewDescription(kept)}
+	return openstack.NewFloatingIP{
+		NetworkID:   networkID,
+		Address:     requested,
+		Description: snap.identity.NewDescription(kept),
+	}
 }
 
 // canGetFloatingIP reports whether provide has an address to attach, or a network to allocate one on.

@@ -96,7 +96,8 @@ func (p *groupPlanner) addToPorts(group ref) {
 	snap := p.snap
 	hasServer := func(node model.Node) bool { return node.ServerID != "" && node.Address(snap.family()).IsValid() }
 	if len(snap.nodes.ports) == 0 && slices.ContainsFunc(snap.nodes.selected, hasServer) {
-		p.plan.notice(reasonNoMembers, "Neutron shows no port with a Node's address, so no Node can be given the security group")
+		p.plan.notice(reasonNoMembers,
+			"Neutron shows no port with a Node's address, so no Node can be given the security group")
 	}
 
 	var ids []string
@@ -195,7 +196,8 @@ func (p *groupPlanner) followWithoutOpening() {
 
 	// A proxy's rules admit only the load balancer itself, so they are harmless for the pools that serve already.
 	if !snap.features.ovn {
-		serving := slices.DeleteFunc(slices.Clone(snap.wanted.pools), func(pool *wantedPool) bool { return !isServed(snap, pool) })
+		isUnserved := func(pool *wantedPool) bool { return !isServed(snap, pool) }
+		serving := slices.DeleteFunc(slices.Clone(snap.wanted.pools), isUnserved)
 		p.addMissingRules(existing(group.ID), group.Rules, rulesFor(snap, serving))
 		return
 	}

@@ -200,7 +200,8 @@ func (p *listenerPlanner) useStandalonePool(want *wantedListener, have openstack
 	if pool.ref == existing(have.PoolID) {
 		return
 	}
-	op := p.plan.add(sequenceOfPort(want.Port()), setDefaultPool{listener: existing(have.ID), port: want.Port(), pool: pool.ref})
+	change := setDefaultPool{listener: existing(have.ID), port: want.Port(), pool: pool.ref}
+	op := p.plan.add(sequenceOfPort(want.Port()), change)
 	pool.neededBy(op)
 }
 

@@ -117,7 +117,8 @@ func (p *loadBalancerPlanner) claim() {
 
 	// After the cluster was renamed it runs in a round of its own, once all else is done. Until then the former tag is
 	// what finds the listeners that still have it.
-	p.plan.notice(reasonRename, "The cluster's name has changed: %s becomes %s", snap.relation.FormerTag, snap.identity.Tag)
+	p.plan.notice(reasonRename, "The cluster's name has changed: %s becomes %s",
+		snap.relation.FormerTag, snap.identity.Tag)
 	if len(p.plan.Operations) == 0 {
 		p.plan.Operations = append(p.plan.Operations, op)
 	}
@@ -158,13 +159,15 @@ func (p *loadBalancerPlanner) deleteIfNeverServed() {
 	shared := len(snap.relation.OtherUsers()) > 0
 
 	if mayHaveClients || !createdForOwner || shared {
-		p.plan.Err = fault.Errorf("load balancer %s is in ERROR, and is left as it is because it may still carry traffic", id).
+		p.plan.Err = fault.Errorf("load balancer %s is in ERROR, and is left as it is because "+
+			"it may still carry traffic", id).
 			WithFix(`ask the cloud's operator for "openstack loadbalancer failover %s", or delete it with --cascade `+
 				"to have it rebuilt on the same address", id)
 		return
 	}
 
-	p.plan.Err = fault.Errorf("load balancer %s went to ERROR before it ever served, and is built again after a pause", id).
+	p.plan.Err = fault.Errorf("load balancer %s went to ERROR before it ever served, "+
+		"and is built again after a pause", id).
 		WithFix(askForLog)
 	p.plan.add(prerequisite, deleteLoadBalancer{id: id, cascade: true, reason: "it is in ERROR and never served"})
 }

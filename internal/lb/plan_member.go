@@ -184,7 +184,9 @@ func (p *memberPlanner) rebuildBroken(
 		if !rebuild && m.Status != openstack.ProvisioningError {
 			continue
 		}
-		j := slices.IndexFunc(wanted, func(w openstack.NewMember) bool { return memberAddress(w) == memberAddress(m.NewMember) })
+		j := slices.IndexFunc(wanted, func(w openstack.NewMember) bool {
+			return memberAddress(w) == memberAddress(m.NewMember)
+		})
 		if j < 0 {
 			continue
 		}
@@ -201,7 +203,8 @@ func (p *memberPlanner) rebuildBroken(
 	return have
 }
 
-// namesWrongSubnet reports whether a member must be made again on its own subnet. After a takeover, one that works stays.
+// namesWrongSubnet reports whether a member must be made again on its own subnet.
+// After a takeover, one that works stays.
 func (p *memberPlanner) namesWrongSubnet(m openstack.Member) bool {
 	own := p.snap.nodes.subnetIDs[m.Address]
 	mayChange := !p.snap.holdsChanges() || m.Health == healthError

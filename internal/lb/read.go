@@ -191,7 +191,9 @@ func (r *reader) unlistedLoadBalancers(
 
 // loadBalancerOfPort returns the load balancer that a VIP port was made for, or nil if the project has none such.
 // While the port is new, it waits for Octavia's reads to catch up.
-func (r *reader) loadBalancerOfPort(ctx context.Context, id string, port openstack.Port) (*openstack.LoadBalancer, error) {
+func (r *reader) loadBalancerOfPort(
+	ctx context.Context, id string, port openstack.Port,
+) (*openstack.LoadBalancer, error) {
 	var b *openstack.LoadBalancer
 	err := inventory.AwaitCreated(ctx, "load balancer "+id, func(ctx context.Context) (done bool, err error) {
 		b, err = r.clients.api.LoadBalancer(ctx, id)

@@ -40,7 +40,9 @@ func (r *reader) groups(ctx context.Context, s subject) ([]openstack.SecurityGro
 }
 
 // listGroupsWith lists the groups of one name, and asks by its ID for each known one that the list lacks.
-func (r *reader) listGroupsWith(ctx context.Context, name string, knownIDs []string) ([]openstack.SecurityGroup, error) {
+func (r *reader) listGroupsWith(
+	ctx context.Context, name string, knownIDs []string,
+) ([]openstack.SecurityGroup, error) {
 	groups, err := r.clients.network.SecurityGroupsNamed(ctx, name, 0)
 	if err != nil {
 		return nil, err

@@ -12,8 +12,8 @@ import (
 	"cleat/internal/openstack"
 )
 
-// snapshot is all that a plan depends on: what is wanted, and what the cloud has shown. It holds no client, and planners
-// do not change it.
+// snapshot is all that a plan depends on: what is wanted, and what the cloud has shown. It holds no client, and
+// planners do not change it.
 type snapshot struct {
 	want      *model.LoadBalancer
 	wanted    wantedChildren
@@ -88,7 +88,8 @@ func (n nodeSet) groupIDsOnPorts() []string {
 	return ids
 }
 
-// nodesWhere copies nothing if all Nodes pass, as they mostly do. In a large cluster, every owner holds the result at once.
+// nodesWhere copies nothing if all Nodes pass, as they mostly do.
+// In a large cluster, every owner holds the result at once.
 func nodesWhere(nodes []model.Node, test func(model.Node) bool) []model.Node {
 	if !slices.ContainsFunc(nodes, func(node model.Node) bool { return !test(node) }) {
 		return nodes

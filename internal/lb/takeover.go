@@ -59,8 +59,8 @@ func (h *holds) mayRebuild(kind string, child openstack.OctaviaMeta) bool {
 	return !held
 }
 
-// listenerWithWrongTransport returns the HTTP or TLS listener that cloud-provider-openstack makes even for a UDP or SCTP
-// port, or nil.
+// listenerWithWrongTransport returns the HTTP or TLS listener that cloud-provider-openstack makes even for a UDP or
+// SCTP port, or nil.
 func listenerWithWrongTransport(snap *snapshot, number int) *openstack.Listener {
 	overTCP := model.Port{Transport: model.TCP, Number: number}
 	l := snap.children.ownByPort[overTCP]

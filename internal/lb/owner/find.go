@@ -147,7 +147,9 @@ func (r *Relation) replacesSharedOne(all []openstack.LoadBalancer) bool {
 		return false
 	}
 
-	namedOneExists := slices.ContainsFunc(all, func(b openstack.LoadBalancer) bool { return b.ID == record.LoadBalancerID })
+	namedOneExists := slices.ContainsFunc(all, func(b openstack.LoadBalancer) bool {
+		return b.ID == record.LoadBalancerID
+	})
 	madeByThisCluster := slices.ContainsFunc(claimsOn(r.LoadBalancer), func(found claim) bool {
 		return found.role.Created() && r.id.cluster.hasID(found.clusterID)
 	})
