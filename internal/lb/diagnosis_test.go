@@ -17,7 +17,7 @@ import (
 const fromSubnet = allNodePorts + `, "remote_ip_prefix": "10.0.0.0/20"`
 
 // diagnose runs a pass, and wants one obstacle with the parts in its notice, or none if there are no parts.
-func (s *scene) diagnose(service *corev1.Service, hasEndpoints bool, parts ...string) {
+func (s *simCluster) diagnose(service *corev1.Service, hasEndpoints bool, parts ...string) {
 	s.Helper()
 	time.Sleep(time.Second)
 	endpoint := discoveryv1.Endpoint{Conditions: discoveryv1.EndpointConditions{Ready: &hasEndpoints}}
@@ -39,69 +39,98 @@ func (s *scene) diagnose(service *corev1.Service, hasEndpoints bool, parts ...st
 
 func TestDefaultGroupsMakeAServiceUnreachableUntilTheNamedRuleIsAdded(t *testing.T) {
 	for settings, source := range map[string]string{"": "10.0.0.0/20", onOVN: "0.0.0.0/0"} {
-		play(t, sim.Options{}, settings, func(s *scene) {
+		simulate(t, sim.Options{}, settings, func(s *simCluster) {
 			web, group := s.service("web"), s.nodePort(0).SecurityGroups[0]
 			s.diagnose(web, false, reasonUnreachable, `("default")`, "manage-security-groups = true",
-				"openstack security group rule create --ingress --ethertype IPv4 --protocol tcp --dst-port 30080 --remote-ip "+source+" "+group)
+				"openstack security group rule create --ingress --ethertype IPv4 --protocol tcp "+
+					"--dst-port 30080 --remote-ip "+source+" "+group)
 
-			s.byHand(sim.Neutron, http.MethodPost, "/security-group-rules", `{"security_group_rule": {"security_group_id": "`+group+
-				`", "direction": "ingress", "protocol": "tcp", "port_range_min": 30080, "port_range_max": 30080, "remote_ip_prefix": "`+source+`"}}`)
+			s.byHand(sim.Neutron, http.MethodPost, "/security-group-rules",
+				`{"security_group_rule": {"security_group_id": "`+group+
+					`", "direction": "ingress", "protocol": "tcp", `+
+					`"port_range_min": 30080, "port_range_max": 30080, "remote_ip_prefix": "`+source+`"}}`)
 			s.diagnose(web, true)
 		})
 	}
 }
 
 func TestWhichSetUpsLoseTraffic(t *testing.T) {
-	open := func(fields string, nodes ...int) func(*scene, *corev1.Service) {
-		return func(s *scene, _ *corev1.Service) { s.giveGroup("nodes", fields, nodes...) }
+	open := func(fields string, nodes ...int) func(*simCluster, *corev1.Service) {
+		return func(s *simCluster, _ *corev1.Service) { s.giveGroup("nodes", fields, nodes...) }
 	}
 	for name, test := range map[string]struct {
 		options  sim.Options
 		settings string
-		arrange  func(*scene, *corev1.Service)
+		arrange  func(*simCluster, *corev1.Service)
 		want     []string
 	}{
-		"managed":                 {settings: managedGroups, arrange: func(_ *scene, web *corev1.Service) { makeLocal(web) }},
-		"managed, ovn":            {settings: ovnWithGroups, arrange: func(_ *scene, web *corev1.Service) { admitOnly(web, "192.0.2.0/24") }},
+		"managed": {
+			settings: managedGroups,
+			arrange:  func(_ *simCluster, web *corev1.Service) { makeLocal(web) },
+		},
+		"managed, ovn": {
+			settings: ovnWithGroups,
+			arrange:  func(_ *simCluster, web *corev1.Service) { admitOnly(web, "192.0.2.0/24") },
+		},
 		"the subnet, for amphora": {arrange: open(fromSubnet, 0, 1)},
-		"the subnet, for ovn":     {settings: onOVN, arrange: open(fromSubnet, 0, 1), want: []string{reasonUnreachable, "30080/tcp from 0.0.0.0/0"}},
+		"the subnet, for ovn": {
+			settings: onOVN,
+			arrange:  open(fromSubnet, 0, 1),
+			want:     []string{reasonUnreachable, "30080/tcp from 0.0.0.0/0"},
+		},
 		"chosen clients, for ovn": {settings: onOVN, arrange: open(`"remote_ip_prefix": "192.0.2.0/24"`, 0, 1)},
-		"the pods, for ovn": {settings: onOVN, want: []string{reasonUnreachable}, arrange: func(s *scene, _ *corev1.Service) {
-			s.nodes[0].PodRanges = []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24")}
-			s.giveGroup("nodes", `"remote_ip_prefix": "10.244.0.0/16"`, 0, 1)
-		}},
-		"clients around the pods, for ovn": {settings: onOVN, arrange: func(s *scene, _ *corev1.Service) {
+		"the pods, for ovn": {
+			settings: onOVN,
+			want:     []string{reasonUnreachable},
+			arrange: func(s *simCluster, _ *corev1.Service) {
+				s.nodes[0].PodRanges = []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24")}
+				s.giveGroup("nodes", `"remote_ip_prefix": "10.244.0.0/16"`, 0, 1)
+			},
+		},
+		"clients around the pods, for ovn": {settings: onOVN, arrange: func(s *simCluster, _ *corev1.Service) {
 			s.nodes[0].PodRanges = []netip.Prefix{netip.MustParsePrefix("172.20.1.0/24")}
 			s.giveGroup("nodes", `"remote_ip_prefix": "172.16.0.0/12"`, 0, 1)
 		}},
-		"a bastion's group, for amphora": {want: []string{reasonUnreachable}, arrange: func(s *scene, _ *corev1.Service) {
-			s.giveGroup("bastion", `"protocol": "icmp"`)
-			s.giveGroup("nodes", `"remote_group_id": "<bastion>"`, 0, 1)
-		}},
-		"internal, ovn": {settings: onOVN, arrange: func(s *scene, web *corev1.Service) { s.annotate(web, internal) }},
+		"a bastion's group, for amphora": {
+			want: []string{reasonUnreachable},
+			arrange: func(s *simCluster, _ *corev1.Service) {
+				s.giveGroup("bastion", `"protocol": "icmp"`)
+				s.giveGroup("nodes", `"remote_group_id": "<bastion>"`, 0, 1)
+			},
+		},
+		"internal, ovn": {settings: onOVN, arrange: func(s *simCluster, web *corev1.Service) { s.annotate(web, internal) }},
 		"one Node":      {arrange: open(fromSubnet, 0), want: []string{reasonNodesUnreachable, "some Nodes"}},
-		"UDP": {want: []string{reasonUnreachable, "--protocol udp --dst-port 31053"}, arrange: func(s *scene, web *corev1.Service) {
-			s.giveGroup("nodes", fromSubnet, 0, 1)
-			web.Spec.Ports = append(web.Spec.Ports, udp(53))
-		}},
-		"the health check node port": {want: []string{reasonUnreachable, "--dst-port 32000"}, arrange: func(s *scene, web *corev1.Service) {
-			s.giveGroup("nodes", `"protocol": "tcp", "port_range_min": 30080, "port_range_max": 30080`, 0, 1)
-			makeLocal(web)
-		}},
-		"no port security": {arrange: func(s *scene, _ *corev1.Service) {
+		"UDP": {
+			want: []string{reasonUnreachable, "--protocol udp --dst-port 31053"},
+			arrange: func(s *simCluster, web *corev1.Service) {
+				s.giveGroup("nodes", fromSubnet, 0, 1)
+				web.Spec.Ports = append(web.Spec.Ports, udp(53))
+			},
+		},
+		"the health check node port": {
+			want: []string{reasonUnreachable, "--dst-port 32000"},
+			arrange: func(s *simCluster, web *corev1.Service) {
+				s.giveGroup("nodes", `"protocol": "tcp", "port_range_min": 30080, "port_range_max": 30080`, 0, 1)
+				makeLocal(web)
+			},
+		},
+		"no port security": {arrange: func(s *simCluster, _ *corev1.Service) {
 			for node := range s.nodes {
-				s.byHand(sim.Neutron, http.MethodPut, "/ports/"+s.nodePort(node).ID, `{"port": {"port_security_enabled": false, "security_groups": []}}`)
+				s.disablePortSecurity(s.nodePort(node).ID)
 			}
 		}},
 		"no port-security extension": {
-			options: sim.Options{Extensions: sim.ExtensionsWithout("port-security")}, arrange: open(`"protocol": "udp"`), want: []string{reasonUnreachable},
+			options: sim.Options{Extensions: sim.ExtensionsWithout("port-security")},
+			arrange: open(`"protocol": "udp"`),
+			want:    []string{reasonUnreachable},
 		},
-		"groups that may not be read": {arrange: func(s *scene, _ *corev1.Service) {
-			s.fail(sim.Neutron, http.MethodGet, "/security-groups", http.StatusForbidden)
+		"groups that may not be read": {arrange: func(s *simCluster, _ *corev1.Service) {
+			s.failRequests(sim.Neutron, http.MethodGet, "/security-groups", http.StatusForbidden)
 		}},
 		"stateless, without egress": {
-			options: sim.Options{StatelessGroups: true}, settings: managedGroups, want: []string{reasonUnreachable, "stateless", "--egress"},
-			arrange: func(s *scene, _ *corev1.Service) {
+			options: sim.Options{StatelessGroups: true}, settings: managedGroups,
+			want: []string{reasonUnreachable, "stateless", "--egress"},
+			arrange: func(s *simCluster, _ *corev1.Service) {
 				groups, err := s.manager.clients.api.SecurityGroups(s.Context())
 				s.check(err)
 				for _, rule := range groups[0].Rules {
@@ -111,7 +140,7 @@ func TestWhichSetUpsLoseTraffic(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, test.options, test.settings, func(s *scene) {
+			simulate(t, test.options, test.settings, func(s *simCluster) {
 				web := s.service("web")
 				test.arrange(s, web)
 				s.diagnose(web, true, test.want...)
@@ -132,7 +161,7 @@ func TestMembersAreDownOnlyIfAllFailAlthoughAPodIsReady(t *testing.T) {
 		{[]string{"ERROR", "ERROR"}, false, nil},
 		{[]string{"ERROR", "ERROR"}, true, []string{reasonUnreachable, "operating status ERROR", "port 32000"}},
 	} {
-		play(t, sim.Options{}, managedGroups, func(s *scene) {
+		simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
 			web := s.service("web")
 			makeLocal(web)
 			s.converge(web)
@@ -149,8 +178,8 @@ func TestMembersAreDownOnlyIfAllFailAlthoughAPodIsReady(t *testing.T) {
 	}
 }
 
-// look diagnoses a Service outside a pass.
-func (s *scene) look(service *corev1.Service) Diagnosis {
+// diagnoseLater diagnoses a Service outside a pass.
+func (s *simCluster) diagnoseLater(service *corev1.Service) Diagnosis {
 	s.Helper()
 	time.Sleep(time.Minute)
 	observation, err := s.manager.Observe(s.Context(), s.modelOf(service))
@@ -160,7 +189,7 @@ func (s *scene) look(service *corev1.Service) Diagnosis {
 	return diagnosis
 }
 
-func (s *scene) wantOnly(obstacles []Obstacle, part string) {
+func (s *simCluster) wantOnly(obstacles []Obstacle, part string) {
 	s.Helper()
 	if len(obstacles) != 1 || !strings.Contains(obstacles[0].Problem, part) {
 		s.Fatalf("want %q, got %+v", part, obstacles)
@@ -169,15 +198,15 @@ func (s *scene) wantOnly(obstacles []Obstacle, part string) {
 
 func TestALocalServiceWithItsPodsOnNoMemberIsUnreachable(t *testing.T) {
 	for _, settings := range []string{managedGroups, ovnWithGroups} {
-		play(t, sim.Options{}, settings, func(s *scene) {
+		simulate(t, sim.Options{}, settings, func(s *simCluster) {
 			web := s.service("web", "node-selector=side=left")
 			makeLocal(web)
-			s.place(web, "node-1")
+			s.placePods(web, "node-1")
 			s.converge(web)
-			s.wantOnly(s.look(web).Obstacles, "no Node with a ready pod is a member")
+			s.wantOnly(s.diagnoseLater(web).Obstacles, "no Node with a ready pod is a member")
 
-			s.place(web, "node-0~", "node-1")
-			if got := s.look(web).Obstacles; len(got) > 0 {
+			s.placePods(web, "node-0~", "node-1")
+			if got := s.diagnoseLater(web).Obstacles; len(got) > 0 {
 				s.Errorf("while a member's pod still answers: %+v", got)
 			}
 		})
@@ -185,35 +214,35 @@ func TestALocalServiceWithItsPodsOnNoMemberIsUnreachable(t *testing.T) {
 }
 
 func TestWhatIsDisabledOrDetachedByHandIsAnObstacle(t *testing.T) {
-	for want, change := range map[string]func(*scene, *sim.LoadBalancer){
-		"load balancer <lb> is disabled": func(s *scene, b *sim.LoadBalancer) {
+	for want, change := range map[string]func(*simCluster, *sim.LoadBalancer){
+		"load balancer <lb> is disabled": func(s *simCluster, b *sim.LoadBalancer) {
 			s.byHand(sim.Octavia, http.MethodPut, "/loadbalancers/"+b.ID, `{"loadbalancer": {"admin_state_up": false}}`)
 		},
-		"of port 80/TCP is disabled": func(s *scene, b *sim.LoadBalancer) {
+		"of port 80/TCP is disabled": func(s *simCluster, b *sim.LoadBalancer) {
 			s.byHand(sim.Octavia, http.MethodPut, "/listeners/"+b.Listeners[0].ID, `{"listener": {"admin_state_up": false}}`)
 		},
-		"is not attached": func(s *scene, _ *sim.LoadBalancer) {
+		"is not attached": func(s *simCluster, _ *sim.LoadBalancer) {
 			s.byHand(sim.Neutron, http.MethodPut, "/floatingips/"+s.FloatingIPs()[0].ID, `{"floatingip": {"port_id": null}}`)
 		},
 	} {
-		play(t, sim.Options{}, managedGroups, func(s *scene) {
+		simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
 			web := s.service("web")
 			s.converge(web)
 			s.ids["lb"] = s.loadBalancerOf(web).ID
 			change(s, s.loadBalancerOf(web))
-			s.wantOnly(s.look(web).Obstacles, s.expand(want))
+			s.wantOnly(s.diagnoseLater(web).Obstacles, s.expand(want))
 		})
 	}
 }
 
 func TestAnInternalServiceThatOnlyTheNodesGroupReachesIsInDoubt(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 		web := s.service("web", internal)
 		s.converge(web)
-		s.wantOnly(s.look(web).Doubts, "only servers that share a security group with the Nodes")
+		s.wantOnly(s.diagnoseLater(web).Doubts, "only servers that share a security group with the Nodes")
 
 		s.giveGroup("nodes", fromSubnet, 0, 1)
-		if got := s.look(web); len(got.Doubts)+len(got.Obstacles) > 0 {
+		if got := s.diagnoseLater(web); len(got.Doubts)+len(got.Obstacles) > 0 {
 			s.Errorf("with a rule for the subnet: %+v", got)
 		}
 	})

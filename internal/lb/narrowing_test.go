@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -22,18 +21,17 @@ func admitOnly(service *corev1.Service, ranges ...string) {
 	service.Spec.LoadBalancerSourceRanges = ranges
 }
 
-// fail has the cloud answer a kind of request with a status, from now on.
-func (s *scene) fail(service sim.Service, method, pathPart string, status int) {
-	s.SetHook(simtest.Always(simtest.Match(service, method, pathPart), sim.Fault{Status: status}))
-}
-
 func TestSourceRangesNarrowDespiteAFaultyRequest(t *testing.T) {
-	for _, fault := range []string{badTimeout, "node-selector=a!=b", "class=none", "default-tls-container-ref=secrets/42"} {
+	faults := []string{badTimeout, "node-selector=a!=b", "class=none", "default-tls-container-ref=secrets/42"}
+	for _, fault := range faults {
 		for settings, want := range map[string][]string{
-			"":            {"80/TCP from [192.0.2.0/24]", "!443/"},
-			ovnWithGroups: {"rule ingress 30080/tcp from 192.0.2.0/24", "!rule ingress 30080/tcp from 0.0.0.0/0", "!rule ingress 30443", "!443/"},
+			"": {"80/TCP from [192.0.2.0/24]", "!443/"},
+			ovnWithGroups: {
+				"rule ingress 30080/tcp from 192.0.2.0/24", "!rule ingress 30080/tcp from 0.0.0.0/0",
+				"!rule ingress 30443", "!443/",
+			},
 		} {
-			play(t, sim.Options{}, settings, func(s *scene) {
+			simulate(t, sim.Options{}, settings, func(s *simCluster) {
 				web := s.service("web")
 				s.converge(web)
 				s.annotate(web, fault)
@@ -43,7 +41,7 @@ func TestSourceRangesNarrowDespiteAFaultyRequest(t *testing.T) {
 				name, _, _ := strings.Cut(fault, "=")
 				s.wantError(s.pass(web), name)
 				s.wantView(web, want...)
-				s.refuse(web, name)
+				s.wantRefusal(web, name)
 			})
 		}
 	}
@@ -61,14 +59,14 @@ func TestSourceRangesDoNotWidenWhileARequestIsFaulty(t *testing.T) {
 	} {
 		for _, settings := range []string{"", ovnWithGroups} {
 			t.Run(name, func(t *testing.T) {
-				play(t, sim.Options{}, settings, func(s *scene) {
+				simulate(t, sim.Options{}, settings, func(s *simCluster) {
 					web := s.service("web")
 					admitOnly(web, "192.0.2.0/24")
 					s.converge(web)
 					s.annotate(web, badTimeout)
 					admitOnly(web, test.ranges...)
 					s.wantError(s.pass(web), "timeout-client-data")
-					s.refuse(web, "timeout-client-data")
+					s.wantRefusal(web, "timeout-client-data")
 					if got := s.admitted(web); got != test.want {
 						s.Errorf("with %q, %q is admitted, want %q", settings, got, test.want)
 					}
@@ -85,7 +83,7 @@ func TestSourceRangesDoNotWidenWhileARequestIsFaulty(t *testing.T) {
 }
 
 // admitted returns the clients of a Service with one port. The VIP itself is no client.
-func (s *scene) admitted(service *corev1.Service) string {
+func (s *simCluster) admitted(service *corev1.Service) string {
 	b := s.loadBalancerOf(service)
 	ranges := slices.Clone(b.Listeners[0].AllowedCIDRs)
 	if b.Provider == providerOVN {
@@ -101,7 +99,7 @@ func (s *scene) admitted(service *corev1.Service) string {
 }
 
 func TestARemovedPortClosesDespiteAFaultyRequest(t *testing.T) {
-	play(t, sim.Options{}, managedGroups, func(s *scene) {
+	simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
 		web := s.service("web")
 		web.Spec.Ports = append(web.Spec.Ports, tcp(22))
 		s.converge(web)
@@ -116,7 +114,7 @@ func TestARemovedPortClosesDespiteAFaultyRequest(t *testing.T) {
 
 func TestAServiceTurnsInternalDespiteAFaultyRequest(t *testing.T) {
 	for fault, remains := range map[string]int{badTimeout: 0, "keep-floatingip=True": 1} {
-		play(t, sim.Options{}, "", func(s *scene) {
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
 			web := s.service("web")
 			s.converge(web)
 			s.annotate(web, internal, fault)
@@ -130,7 +128,7 @@ func TestAServiceTurnsInternalDespiteAFaultyRequest(t *testing.T) {
 }
 
 func TestAServiceTurnsInternalAlthoughItsLoadBalancerIsInError(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		s.SetProvisioningStatus(s.loadBalancerOf(web).ID, "ERROR")
@@ -141,7 +139,7 @@ func TestAServiceTurnsInternalAlthoughItsLoadBalancerIsInError(t *testing.T) {
 }
 
 func TestRangesThatCannotBeEnforcedCloseAFaultyServiceToo(t *testing.T) {
-	play(t, sim.Options{}, "lb-provider = ovn\n", func(s *scene) {
+	simulate(t, sim.Options{}, "lb-provider = ovn\n", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		s.annotate(web, badTimeout)
@@ -153,11 +151,13 @@ func TestRangesThatCannotBeEnforcedCloseAFaultyServiceToo(t *testing.T) {
 
 func TestNarrowingAppliesAlthoughTheCloudRefusesTheRest(t *testing.T) {
 	for name, annotation := range map[string]string{
-		"another certificate": "default-tls-container-ref=<cert2>", "another protocol": "default-tls-container-ref=", "a limit": "connection-limit=9",
+		"another certificate": "default-tls-container-ref=<cert2>",
+		"another protocol":    "default-tls-container-ref=",
+		"a limit":             "connection-limit=9",
 	} {
 		for _, status := range []int{http.StatusBadRequest, http.StatusInternalServerError} {
 			t.Run(name, func(t *testing.T) {
-				play(t, sim.Options{}, "", func(s *scene) {
+				simulate(t, sim.Options{}, "", func(s *simCluster) {
 					web := s.service("web", "default-tls-container-ref=<cert>")
 					web.Spec.Ports = append(web.Spec.Ports, tcp(22))
 					s.converge(web)
@@ -166,7 +166,8 @@ func TestNarrowingAppliesAlthoughTheCloudRefusesTheRest(t *testing.T) {
 					admitOnly(web, "192.0.2.0/24")
 					web.Spec.Ports = []corev1.ServicePort{tcp(443), tcp(80)}
 					s.SetHook(simtest.Always(func(r sim.Request) bool {
-						return r.Method == http.MethodPost || strings.Contains(r.Body, "default_tls") || strings.Contains(r.Body, "connection_limit")
+						setsRefusedField := strings.Contains(r.Body, "default_tls") || strings.Contains(r.Body, "connection_limit")
+						return r.Method == http.MethodPost || setsRefusedField
 					}, sim.Fault{Status: status}))
 					s.wantError(s.pass(web), "listener")
 					s.wantView(web, "80/TERMINATED_HTTPS from [192.0.2.0/24]", "!22/")
@@ -181,7 +182,7 @@ func TestNothingOpensOnAPublicAddressThatCannotBeReleased(t *testing.T) {
 		"refused": {Status: http.StatusForbidden}, "failed": {Status: http.StatusInternalServerError}, "denied": {Deny: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, sim.Options{}, "", func(s *scene) {
+			simulate(t, sim.Options{}, "", func(s *simCluster) {
 				web := s.service("web", "default-tls-container-ref=<cert>")
 				admitOnly(web, "192.0.2.0/24")
 				s.converge(web)
@@ -189,8 +190,9 @@ func TestNothingOpensOnAPublicAddressThatCannotBeReleased(t *testing.T) {
 				s.annotate(web, internal, "default-tls-container-ref")
 				admitOnly(web)
 				web.Spec.Ports = append(web.Spec.Ports, tcp(22))
-				s.join(1)
-				s.SetHook(simtest.Always(func(r sim.Request) bool { return r.IsWrite() && strings.Contains(r.Path, "floatingips") }, fault))
+				s.addNodes(1)
+				writesAddress := func(r sim.Request) bool { return r.IsWrite() && strings.Contains(r.Path, "floatingips") }
+				s.SetHook(simtest.Always(writesAddress, fault))
 				s.wantError(s.pass(web), "floating IP")
 				s.wantView(web, "!22/", "80/TERMINATED_HTTPS from [192.0.2.0/24]",
 					"80/TERMINATED_HTTPS members [node-0:30080 node-1:30080 node-2:30080]")
@@ -204,17 +206,17 @@ func TestNothingOpensOnAPublicAddressThatCannotBeReleased(t *testing.T) {
 }
 
 func TestAServiceTurnsPublicOnlyOnceItsOldPortsAreClosed(t *testing.T) {
-	for name, edit := range map[string]func(*scene, *corev1.Service){
-		"a removed port": func(_ *scene, web *corev1.Service) { web.Spec.Ports = []corev1.ServicePort{tcp(443)} },
-		"plain text":     func(s *scene, web *corev1.Service) { s.annotate(web, "default-tls-container-ref=<cert>") },
+	for name, edit := range map[string]func(*simCluster, *corev1.Service){
+		"a removed port": func(_ *simCluster, web *corev1.Service) { web.Spec.Ports = []corev1.ServicePort{tcp(443)} },
+		"plain text":     func(s *simCluster, web *corev1.Service) { s.annotate(web, "default-tls-container-ref=<cert>") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, sim.Options{}, "", func(s *scene) {
+			simulate(t, sim.Options{}, "", func(s *simCluster) {
 				web := s.service("web", internal)
 				s.converge(web)
 				s.annotate(web, "openstack-internal-load-balancer")
 				edit(s, web)
-				s.fail(sim.Octavia, http.MethodDelete, "", http.StatusForbidden)
+				s.failRequests(sim.Octavia, http.MethodDelete, "", http.StatusForbidden)
 				s.wantError(s.pass(web), "403")
 				s.wantView(web, "!floating")
 
@@ -227,12 +229,12 @@ func TestAServiceTurnsPublicOnlyOnceItsOldPortsAreClosed(t *testing.T) {
 }
 
 func TestOnOVNAPortOpensOnlyOnceTheWiderRuleIsGone(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		web.Spec.Ports[0].Port = 81 // on the same node port
 		admitOnly(web, "192.0.2.0/24")
-		s.fail(sim.Neutron, http.MethodDelete, "security-group-rules", http.StatusForbidden)
+		s.failRequests(sim.Neutron, http.MethodDelete, "security-group-rules", http.StatusForbidden)
 		s.wantError(s.pass(web), "403")
 		s.wantView(web, "!81/")
 
@@ -243,44 +245,45 @@ func TestOnOVNAPortOpensOnlyOnceTheWiderRuleIsGone(t *testing.T) {
 }
 
 func TestOnOVNTheWiderRuleGoesAlthoughTheNarrowerIsRefused(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		admitOnly(web, "192.0.2.0/24")
-		s.fail(sim.Neutron, http.MethodPost, "security-group-rules", http.StatusForbidden)
+		s.failRequests(sim.Neutron, http.MethodPost, "security-group-rules", http.StatusForbidden)
 		s.wantError(s.pass(web), "403")
 		s.wantView(web, "!rule ingress")
 	})
 }
 
 func TestOnOVNRangesNeedPortSecurity(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 		published, fresh := s.service("published"), s.service("fresh")
 		admitOnly(published, "192.0.2.0/24")
 		admitOnly(fresh, "192.0.2.0/24")
 		s.converge(published)
 
 		port := s.Servers()[0].PortIDs[0]
-		s.byHand(sim.Neutron, http.MethodPut, "/ports/"+port, `{"port": {"port_security_enabled": false, "security_groups": []}}`)
-		s.refuse(fresh, port, "port security")
+		s.disablePortSecurity(port)
+		s.wantRefusal(fresh, port, "port security")
+
 		s.converge(published)
 		s.wantNotice(reasonRangesIgnored, port)
 	})
 }
 
 func TestTheTrialListenerAdmitsNobody(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		s.annotate(web, "x-forwarded-for=true")
-		s.fail(sim.Octavia, http.MethodDelete, "/listeners", http.StatusForbidden)
+		s.failRequests(sim.Octavia, http.MethodDelete, "/listeners", http.StatusForbidden)
 		s.wantError(s.pass(web), "403")
 		s.wantView(web, "65535/HTTP from ["+s.loadBalancerOf(web).VIPAddress+"/32]")
 	})
 }
 
 func TestRangesNarrowAlthoughAMoveIsRefused(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		host, web := s.service("host"), s.service("web")
 		s.converge(host)
 		s.converge(web)
@@ -291,33 +294,6 @@ func TestRangesNarrowAlthoughAMoveIsRefused(t *testing.T) {
 		s.wantError(s.pass(web), "choose another port")
 		if got := s.LoadBalancer(own).Listeners[0].AllowedCIDRs; !slices.Equal(got, []string{"192.0.2.0/24"}) {
 			s.Errorf("the load balancer that still serves admits %q", got)
-		}
-	})
-}
-
-func TestAnEmptyListOfSecurityGroupsMakesNoTwin(t *testing.T) {
-	play(t, sim.Options{}, managedGroups, func(s *scene) {
-		web := s.service("web")
-		s.converge(web)
-		s.restart() // so that only the Nodes' ports still know the group
-		s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/security-groups"), sim.Fault{EmptyList: true}))
-		s.refuse(web, s.SecurityGroups()[0].ID)
-	})
-}
-
-func TestAStaleReadOfAPortRemovesNoOtherGroup(t *testing.T) {
-	play(t, sim.Options{}, managedGroups, func(s *scene) {
-		web := s.service("web")
-		s.converge(web)
-		port := s.Port(s.Servers()[0].PortIDs[0])
-		theirs := s.byHand(sim.Neutron, http.MethodPost, "/security-groups", `{"security_group": {"name": "theirs"}}`)
-
-		s.Configure(func(o *sim.Options) { o.ReadLag = map[sim.Service]time.Duration{sim.Neutron: 20 * time.Second} })
-		groups := strings.Join(append(port.SecurityGroups, theirs), `", "`)
-		s.byHand(sim.Neutron, http.MethodPut, "/ports/"+port.ID, `{"port": {"security_groups": ["`+groups+`"]}}`)
-		s.retry(func() error { return s.tryRemove(s.Context(), web) })
-		if got := s.Port(port.ID).SecurityGroups; !slices.Contains(got, theirs) || len(got) != 2 {
-			s.Errorf("the port has the groups %q, want its own and %s", got, theirs)
 		}
 	})
 }

@@ -12,12 +12,11 @@ import (
 
 	"cleat/internal/lb/model"
 	"cleat/internal/sim"
-	"cleat/internal/sim/simtest"
 )
 
 // gateway returns the model of a Gateway shop/web, made without any Kubernetes type. Its two listeners share one of its
 // three pools. That pool's members are pods, those of the second are Nodes, and no listener uses the second or third.
-func (s *scene) gateway() *model.LoadBalancer {
+func (s *simCluster) gateway() *model.LoadBalancer {
 	return &model.LoadBalancer{
 		Owner:     model.Owner{Kind: "Gateway", Namespace: "shop", Name: "web", UID: "gateway-uid"},
 		Address:   model.Address{Families: []model.Family{model.IPv4}},
@@ -48,7 +47,7 @@ func pods(addresses ...string) []model.Member {
 
 // convergeModel wants one pass to do all the work, and a further one to write nothing. It records the outcome in the
 // model as a front end would, and returns the writes.
-func (s *scene) convergeModel(want *model.LoadBalancer) sim.Requests {
+func (s *simCluster) convergeModel(want *model.LoadBalancer) sim.Requests {
 	s.Helper()
 	pass := func() {
 		result, err := s.manager.Ensure(s.Context(), want)
@@ -62,7 +61,7 @@ func (s *scene) convergeModel(want *model.LoadBalancer) sim.Requests {
 }
 
 // wantPools compares the pools of a load balancer, each given as its protocol, its listeners' ports and its members.
-func (s *scene) wantPools(loadBalancerID string, want ...string) {
+func (s *simCluster) wantPools(loadBalancerID string, want ...string) {
 	s.Helper()
 	b := s.LoadBalancer(loadBalancerID)
 
@@ -96,7 +95,7 @@ func (s *scene) wantPools(loadBalancerID string, want ...string) {
 	}
 }
 
-func (s *scene) wantGatewayPools(loadBalancerID string, others ...string) {
+func (s *simCluster) wantGatewayPools(loadBalancerID string, others ...string) {
 	s.Helper()
 	s.wantPools(loadBalancerID, append(others,
 		"HTTP [443 80] [10.244.0.5:8080 10.244.0.5:8081]",
@@ -104,7 +103,7 @@ func (s *scene) wantGatewayPools(loadBalancerID string, others ...string) {
 		"HTTP [] [10.244.1.7:8080] monitored")...)
 }
 
-func (s *scene) deleteModel(want *model.LoadBalancer) {
+func (s *simCluster) deleteModel(want *model.LoadBalancer) {
 	s.Helper()
 	_, err := s.manager.Delete(s.Context(), want)
 	s.check(err)
@@ -113,7 +112,7 @@ func (s *scene) deleteModel(want *model.LoadBalancer) {
 func TestAnOwnerOfAnotherKindLivesBesideAServiceOfItsName(t *testing.T) {
 	for name, gatewayGoesFirst := range map[string]bool{"the Gateway goes first": true, "the Service goes first": false} {
 		t.Run(name, func(t *testing.T) {
-			play(t, sim.Options{}, managedGroups, func(s *scene) {
+			simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
 				groups := len(s.SecurityGroups())
 				web, gateway := s.service("web"), s.gateway()
 				s.converge(web)
@@ -140,12 +139,13 @@ func TestAnOwnerOfAnotherKindLivesBesideAServiceOfItsName(t *testing.T) {
 }
 
 func TestAnotherKindsMarksNameTheKind(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		gateway := s.gateway()
 		s.convergeModel(gateway)
 
 		b := s.LoadBalancer(gateway.Record.LoadBalancerID)
-		got := slices.Concat([]string{b.Name, b.Pools[0].Name, s.FloatingIPs()[0].Description}, slices.Sorted(slices.Values(b.Tags)))
+		tags := slices.Sorted(slices.Values(b.Tags))
+		got := slices.Concat([]string{b.Name, b.Pools[0].Name, s.FloatingIPs()[0].Description}, tags)
 		want := []string{
 			"cleat_v1_Gateway_kubernetes_shop_web",
 			"pool_k25d64744_cleat_v1_Gateway_kubernetes_shop_web",
@@ -160,7 +160,7 @@ func TestAnotherKindsMarksNameTheKind(t *testing.T) {
 }
 
 func TestAnotherKindGainsNothingByNamingTheLoadBalancerOfAServiceOfItsName(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web, gateway := s.service("web"), s.gateway()
 		s.converge(web)
 		gateway.Record.LoadBalancerID = s.loadBalancerOf(web).ID
@@ -168,13 +168,14 @@ func TestAnotherKindGainsNothingByNamingTheLoadBalancerOfAServiceOfItsName(t *te
 		s.wantNoWrites(func() {
 			_, err := s.manager.Ensure(s.Context(), gateway)
 			s.wantError(err, "port 80/TCP", "belongs to kube_service_kubernetes_shop_web")
+
 			s.deleteModel(gateway)
 		})
 	})
 }
 
 func TestAGuestOfAnotherKindTakesAllItsPoolsAlong(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		const servicePool = "TCP [25] [node-0:30025 node-1:30025]"
 		web, gateway := s.service("web"), s.gateway()
 		web.Spec.Ports[0] = tcp(25)
@@ -193,7 +194,7 @@ func TestAGuestOfAnotherKindTakesAllItsPoolsAlong(t *testing.T) {
 }
 
 func TestPoolsAreMatchedByTheirKeys(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		gateway := s.gateway()
 		s.convergeModel(gateway)
 		id := gateway.Record.LoadBalancerID
@@ -201,6 +202,7 @@ func TestPoolsAreMatchedByTheirKeys(t *testing.T) {
 		slices.Reverse(gateway.Pools)
 		slices.Reverse(gateway.Listeners)
 		s.wantWrites(s.convergeModel(gateway))
+
 		slices.Reverse(gateway.Pools)
 
 		gateway.Listeners[0].PoolKey = "shop/canary:8080"
@@ -220,12 +222,12 @@ func TestPoolsAreMatchedByTheirKeys(t *testing.T) {
 }
 
 func TestAListenerDoesNotTurnToAPoolThatCouldNotBeFilled(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		gateway := s.gateway()
 		s.convergeModel(gateway)
 
 		gateway.Pools[0].Protocol = model.Proxy
-		s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodPut, "/members"), sim.Fault{Status: http.StatusBadRequest}))
+		s.failRequests(sim.Octavia, http.MethodPut, "/members", http.StatusBadRequest)
 		for range 2 {
 			_, err := s.manager.Ensure(s.Context(), gateway)
 			s.wantError(err, "members")
@@ -243,7 +245,7 @@ func TestAnInconsistentModelIsRefusedBeforeAnyWrite(t *testing.T) {
 		"unknown pool":      func(b *model.LoadBalancer) { b.Listeners[0].PoolKey = "none" },
 		"has 2 listeners":   func(b *model.LoadBalancer) { b.Pools[0].Dedicated = true },
 	} {
-		play(t, sim.Options{}, "", func(s *scene) {
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
 			gateway := s.gateway()
 			edit(gateway)
 			s.wantNoWrites(func() {

@@ -14,45 +14,24 @@ import (
 
 	"cleat/internal/lb/model"
 	"cleat/internal/sim"
-	"cleat/internal/sim/simtest"
 )
-
-// wantQuiet wants do to send no write twice, to have none refused, and to leave no part pending or in ERROR.
-func (s *scene) wantQuiet(what string, do func()) {
-	s.Helper()
-	sent := map[string]bool{}
-	for _, w := range s.writesOf(do) {
-		request := w.Method + " " + w.Path + " " + w.Body
-		if sent[request] || w.Status >= http.StatusBadRequest {
-			s.Errorf("%s: sent twice, or refused with %d: %s", what, w.Status, request)
-		}
-		sent[request] = true
-	}
-	s.wantNoNotices()
-
-	for _, b := range s.LoadBalancers() {
-		statuses := []string{b.ProvisioningStatus}
-		for _, l := range b.Listeners {
-			statuses = append(statuses, l.ProvisioningStatus)
-		}
-		for _, pool := range b.Pools {
-			statuses = append(statuses, pool.ProvisioningStatus)
-			for _, m := range pool.Members {
-				statuses = append(statuses, m.ProvisioningStatus)
-			}
-		}
-		if len(slices.Compact(statuses)) != 1 || statuses[0] != "ACTIVE" {
-			s.Errorf("%s: the parts are %q", what, statuses)
-		}
-	}
-}
 
 func TestOnOVNOrdinaryWorkRaisesNoWarningAndSendsNoWriteTwice(t *testing.T) {
 	for _, settings := range []string{onOVN, onOVN + "create-monitor = true\ncascade-delete = false\n"} {
-		play(t, sim.Options{}, settings, func(s *scene) {
+		simulate(t, sim.Options{}, settings, func(s *simCluster) {
 			ports := len(s.Ports())
 			web := s.service("web")
 			web.Spec.Ports = []corev1.ServicePort{tcp(80), tcp(443), udp(80)}
+			addTwoNodes := func() {
+				s.addNodes(2)
+				ports += 2
+			}
+			turnLocal := func() {
+				makeLocal(web)
+				s.placePods(web, "node-2")
+			}
+			turnCluster := func() { web.Spec.ExternalTrafficPolicy, web.Spec.HealthCheckNodePort = "", 0 }
+
 			for _, edit := range []struct {
 				what     string
 				do       func()
@@ -60,21 +39,21 @@ func TestOnOVNOrdinaryWorkRaisesNoWarningAndSendsNoWriteTwice(t *testing.T) {
 			}{
 				{"a new Service", func() {}, "node-0 node-1"},
 				{"a changed node port", func() { web.Spec.Ports[0].NodePort = 30999 }, "node-0 node-1"},
-				{"two more Nodes", func() { s.join(2); ports += 2 }, "node-0 node-1 node-2 node-3"},
+				{"two more Nodes", addTwoNodes, "node-0 node-1 node-2 node-3"},
 				{"two leaving Nodes", func() { s.nodes[0].Leaving, s.nodes[1].Leaving = true, true }, "node-2 node-3"},
 				{"a removed port", func() { web.Spec.Ports = slices.Delete(web.Spec.Ports, 1, 2) }, "node-2 node-3"},
 				{"a changed port", func() { web.Spec.Ports[0].Port = 8080 }, "node-2 node-3"},
-				{"Local", func() { makeLocal(web); s.place(web, "node-2") }, "node-2"},
-				{"a pod that moves", func() { s.place(web, "node-3") }, "node-3"},
+				{"Local", turnLocal, "node-2"},
+				{"a pod that moves", func() { s.placePods(web, "node-3") }, "node-3"},
 				{"the monitor's delay", func() { s.annotate(web, "health-monitor-delay=9") }, "node-3"},
-				{"Cluster", func() { web.Spec.ExternalTrafficPolicy, web.Spec.HealthCheckNodePort = "", 0 }, "node-2 node-3"},
+				{"Cluster", turnCluster, "node-2 node-3"},
 			} {
 				edit.do()
-				s.wantQuiet(edit.what, func() { s.converge(web) })
+				s.wantCleanWrites(edit.what, func() { s.converge(web) })
 				s.wantBackends(web, edit.backends)
 			}
 
-			s.wantQuiet("the deletion", func() { s.remove(web) })
+			s.wantCleanWrites("the deletion", func() { s.remove(web) })
 			s.wantCounts(0, 0, 0)
 			if len(s.Ports()) != ports {
 				s.Errorf("%d ports are left", len(s.Ports())-ports)
@@ -85,10 +64,10 @@ func TestOnOVNOrdinaryWorkRaisesNoWarningAndSendsNoWriteTwice(t *testing.T) {
 
 func TestOnOVNAPassThatFindsChildrenAtWorkWaitsForThem(t *testing.T) {
 	for _, deleted := range []bool{false, true} {
-		play(t, sim.Options{}, onOVN, func(s *scene) {
+		simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 			web := s.service("web", internal)
 			web.Spec.Ports = append(web.Spec.Ports, tcp(443))
-			s.suffer(mishap{fault: sim.Fault{LoseReply: true}, crash: true}, 1, s.ensuring(web))
+			s.failWrite(writeFailure{fault: sim.Fault{LoseReply: true}, crash: true}, 1, s.ensuring(web))
 			time.Sleep(sim.LabDurations().LoadBalancerCreate)
 
 			if deleted {
@@ -103,41 +82,41 @@ func TestOnOVNAPassThatFindsChildrenAtWorkWaitsForThem(t *testing.T) {
 }
 
 func TestOnOVNAMemberThatStaysPendingDelaysOnlyOnce(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		member := s.loadBalancerOf(web).Pools[0].Members[0].ID
 		s.SetProvisioningStatus(member, "PENDING_UPDATE")
 		s.restart()
-		s.join(1)
+		s.addNodes(1)
 		s.wantError(s.pass(web), "member "+member+" has been PENDING_UPDATE")
 		s.wantWrites(s.converge(web), "POST members")
 	})
 }
 
 func TestOnOVNAServiceThatLeavesCutsOffNoOther(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
-		owner, guest := s.shared(monitored, "health-monitor-delay=9")
-		s.wantQuiet("the guest leaves", func() { s.remove(guest) })
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
+		owner, guest := s.addSharingPair(monitored, "health-monitor-delay=9")
+		s.wantCleanWrites("the guest leaves", func() { s.remove(guest) })
 		s.wantBackends(owner, "node-0 node-1")
 		s.wantWrites(s.converge(owner))
 	})
 }
 
 func TestOnOVNALeavingNodeOrAMovingPodCostsNoMonitor(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
-		owner, guest := s.shared(monitored)
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
+		owner, guest := s.addSharingPair(monitored)
 		s.nodes[0].Leaving = true
 		s.wantWrites(s.converge(guest), "DELETE members")
 		s.wantWrites(s.converge(owner), "DELETE members")
 
-		s.join(1)
+		s.addNodes(1)
 		web := s.service("web")
 		web.Spec.Ports = append(web.Spec.Ports, tcp(443))
 		makeLocal(web)
-		s.place(web, "node-1")
+		s.placePods(web, "node-1")
 		s.converge(web)
-		s.place(web, "node-2")
+		s.placePods(web, "node-2")
 		s.wantWrites(s.converge(web), "PUT members", "PUT members")
 		s.wantBackends(web, "node-2")
 	})
@@ -145,13 +124,13 @@ func TestOnOVNALeavingNodeOrAMovingPodCostsNoMonitor(t *testing.T) {
 
 func TestOnOVNAMonitorThatCannotBePausedKeepsItsMembersWhileAnotherPortCloses(t *testing.T) {
 	for _, status := range []int{http.StatusServiceUnavailable, http.StatusForbidden} {
-		play(t, sim.Options{}, onOVN, func(s *scene) {
+		simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 			web := s.service("web", monitored)
 			web.Spec.Ports = append(web.Spec.Ports, tcp(443))
 			s.converge(web)
 
 			web.Spec.Ports = web.Spec.Ports[:1]
-			s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodDelete, "/healthmonitors/"), sim.Fault{Status: status}))
+			s.failRequests(sim.Octavia, http.MethodDelete, "/healthmonitors/", status)
 			s.wantError(s.pass(web), fmt.Sprint(status))
 			s.wantBackends(web, "node-0 node-1")
 			if len(s.loadBalancerOf(web).Listeners) != 1 {
@@ -167,7 +146,7 @@ func TestOnOVNAMonitorThatCannotBePausedKeepsItsMembersWhileAnotherPortCloses(t 
 }
 
 // withHandMadeMonitor returns a Service whose next pass must pause the monitor "mine".
-func (s *scene) withHandMadeMonitor() *corev1.Service {
+func (s *simCluster) withHandMadeMonitor() *corev1.Service {
 	web := s.service("web")
 	s.converge(web)
 	s.byHand(sim.Octavia, http.MethodPost, "/healthmonitors", fmt.Sprintf(
@@ -179,7 +158,7 @@ func (s *scene) withHandMadeMonitor() *corev1.Service {
 }
 
 func TestOnOVNAPausedMonitorIsMadeAgainAlthoughReadsFail(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 		web := s.withHandMadeMonitor()
 		var paused atomic.Bool
 		s.SetHook(func(r sim.Request) sim.Fault {
@@ -202,19 +181,19 @@ func TestOnOVNAPausedMonitorIsMadeAgainAlthoughReadsFail(t *testing.T) {
 
 func TestOnOVNAMonitorThatCannotBeMadeAgainIsNamed(t *testing.T) {
 	for _, status := range []int{http.StatusInternalServerError, http.StatusConflict} {
-		play(t, sim.Options{}, onOVN, func(s *scene) {
+		simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 			web := s.withHandMadeMonitor()
-			s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodPost, "/healthmonitors"), sim.Fault{Status: status}))
+			s.failRequests(sim.Octavia, http.MethodPost, "/healthmonitors", status)
 			s.wantError(s.pass(web), `name "mine", type TCP, delay 7`, "create it again")
 		})
 	}
 }
 
 func TestOnOVNALeavingNodeGoesOnServingTheLocalServiceThatShares(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
-		owner, guest := s.shared()
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
+		owner, guest := s.addSharingPair()
 		makeLocal(guest)
-		s.place(guest, "node-0")
+		s.placePods(guest, "node-0")
 		s.converge(guest)
 
 		s.nodes[0].Leaving = true
@@ -226,25 +205,31 @@ func TestOnOVNALeavingNodeGoesOnServingTheLocalServiceThatShares(t *testing.T) {
 }
 
 func TestOnOVNALoadBalancerInErrorIsReportedAlthoughAChildIsPending(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		b := s.loadBalancerOf(web)
 		s.SetProvisioningStatus(b.Pools[0].ID, "PENDING_UPDATE")
 		s.SetProvisioningStatus(b.ID, "ERROR")
 		s.restart()
-		s.refuse(web, "is in ERROR", "failover")
+		s.wantRefusal(web, "is in ERROR", "failover")
 	})
 }
 
 func TestOnOVNMembersNameTheirOwnSubnet(t *testing.T) {
 	for _, rangeIsUsedTwice := range []bool{false, true} {
-		play(t, sim.Options{}, onOVN+"subnet-id = <side4>\n", func(s *scene) {
+		simulate(t, sim.Options{}, onOVN+"subnet-id = <side4>\n", func(s *simCluster) {
 			if rangeIsUsedTwice {
 				s.AddSubnet(sim.SubnetSpec{NetworkID: s.AddNetwork(sim.NetworkSpec{}).ID, CIDR: "10.0.0.0/20"})
 			}
-			server := s.AddServer(sim.ServerSpec{Name: "afar", Ports: []sim.PortSpec{{NetworkID: s.ids["side"], FixedIPs: []sim.FixedIP{{SubnetID: s.ids["side4"]}}}}})
-			s.nodes = append(s.nodes, model.Node{Name: server.Name, ServerID: server.ID, Addresses: []netip.Addr{netip.MustParseAddr(server.FixedIPs[0])}})
+			server := s.AddServer(sim.ServerSpec{Name: "afar", Ports: []sim.PortSpec{
+				{NetworkID: s.ids["side"], FixedIPs: []sim.FixedIP{{SubnetID: s.ids["side4"]}}},
+			}})
+			s.nodes = append(s.nodes, model.Node{
+				Name:      server.Name,
+				ServerID:  server.ID,
+				Addresses: []netip.Addr{netip.MustParseAddr(server.FixedIPs[0])},
+			})
 
 			web := s.service("web")
 			makeLocal(web)
@@ -256,22 +241,30 @@ func TestOnOVNMembersNameTheirOwnSubnet(t *testing.T) {
 	}
 }
 
-// plantOVN makes, as cloud-provider-openstack does, a load balancer whose members name the VIP's subnet and are on another.
-func (s *scene) plantOVN(tags, monitor string) *corev1.Service {
+// addExistingOVN makes, as cloud-provider-openstack does, a load balancer whose members name the VIP's subnet
+// and are on another.
+func (s *simCluster) addExistingOVN(tags, monitor string) *corev1.Service {
 	var members []string
 	for _, node := range s.nodes {
-		members = append(members, fmt.Sprintf(`{"name": %q, "address": "%s", "protocol_port": 30080, "subnet_id": "<side4>"}`, node.Name, node.Addresses[0]))
+		members = append(members, fmt.Sprintf(
+			`{"name": %q, "address": "%s", "protocol_port": 30080, "subnet_id": "<side4>"}`,
+			node.Name, node.Addresses[0]))
 	}
-	id := s.byHand(sim.Octavia, http.MethodPost, "/loadbalancers", fmt.Sprintf(`{"loadbalancer": {"name": %[1]q, "tags": [%[1]q %[2]s], "provider": "ovn",
-		"vip_subnet_id": "<side4>", "listeners": [{"name": "listener_0_%[1]s", "tags": [%[1]q], "protocol": "TCP", "protocol_port": 80, "default_pool":
-		{"name": "pool_0_%[1]s", "protocol": "TCP", "lb_algorithm": "SOURCE_IP_PORT", "members": [%[3]s] %[4]s}}]}}`, webName, tags, strings.Join(members, ", "), monitor))
+	id := s.byHand(sim.Octavia, http.MethodPost, "/loadbalancers",
+		fmt.Sprintf(`{"loadbalancer": {"name": %[1]q, "tags": [%[1]q %[2]s], "provider": "ovn",
+		"vip_subnet_id": "<side4>", "listeners": [{"name": "listener_0_%[1]s", "tags": [%[1]q],
+		"protocol": "TCP", "protocol_port": 80,
+		"default_pool":
+		{"name": "pool_0_%[1]s", "protocol": "TCP", "lb_algorithm": "SOURCE_IP_PORT", "members": [%[3]s] %[4]s}}]}}`,
+			webName, tags, strings.Join(members, ", "), monitor))
 	return s.service("web", internal, "load-balancer-id="+id, fmt.Sprint("enable-health-monitor=", monitor != ""))
 }
 
 func TestOnOVNMembersOnAWrongSubnetAreReplaced(t *testing.T) {
 	const (
 		claim   = `, "cleat.v1.created=cluster-a/shop/web/8a452e2e"`
-		monitor = `, "healthmonitor": {"name": "monitor_0_` + webName + `", "type": "TCP", "delay": 5, "timeout": 3, "max_retries": 1}`
+		monitor = `, "healthmonitor": {"name": "monitor_0_` + webName + `", ` +
+			`"type": "TCP", "delay": 5, "timeout": 3, "max_retries": 1}`
 	)
 	for name, test := range map[string]struct{ tags, monitor, want string }{
 		"own and dead":        {claim, monitor, "<nodes>"},
@@ -280,8 +273,8 @@ func TestOnOVNMembersOnAWrongSubnetAreReplaced(t *testing.T) {
 		"adopted and serving": {"", "", "<side4>"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, sim.Options{}, onOVN+"subnet-id = <side4>\n", func(s *scene) {
-				web := s.plantOVN(test.tags, test.monitor)
+			simulate(t, sim.Options{}, onOVN+"subnet-id = <side4>\n", func(s *simCluster) {
+				web := s.addExistingOVN(test.tags, test.monitor)
 				seen := s.watchBackends(web, tcp(80), func() { s.converge(web) })
 				s.wantView(web, "80/TCP members on ["+test.want+"]")
 				s.wantBackends(web, "node-0 node-1")
@@ -294,7 +287,7 @@ func TestOnOVNMembersOnAWrongSubnetAreReplaced(t *testing.T) {
 }
 
 func TestOnOVNAffinityIsChangedInPlaceAndSaidToHaveNoEffect(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		web.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
@@ -302,12 +295,12 @@ func TestOnOVNAffinityIsChangedInPlaceAndSaidToHaveNoEffect(t *testing.T) {
 		s.wantNotice(reasonSettingIgnored, "spec.sessionAffinity has no effect")
 
 		web.Spec.SessionAffinity = corev1.ServiceAffinityNone
-		s.wantQuiet("no affinity", func() { s.wantWrites(s.converge(web), "PUT pools") })
+		s.wantCleanWrites("no affinity", func() { s.wantWrites(s.converge(web), "PUT pools") })
 	})
 }
 
 func TestOnOVNARebuiltPoolGetsItsMonitorOnceItHasThePort(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 		web := s.service("web", monitored)
 		s.converge(web)
 		s.SetProvisioningStatus(s.loadBalancerOf(web).Pools[0].ID, "ERROR")
@@ -317,11 +310,11 @@ func TestOnOVNARebuiltPoolGetsItsMonitorOnceItHasThePort(t *testing.T) {
 }
 
 func TestOnOVNSCTPIsServedWithoutAMonitor(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 		web := s.service("web")
 		web.Spec.Ports = append(web.Spec.Ports, corev1.ServicePort{Protocol: corev1.ProtocolSCTP, Port: 9, NodePort: 30009})
 		makeLocal(web)
-		s.place(web, "node-1")
+		s.placePods(web, "node-1")
 		s.converge(web)
 		s.wantView(web, "80/TCP monitor TCP", "9/SCTP no monitor", "9/SCTP members [node-1:30009]")
 		s.wantNoNotices()
@@ -332,76 +325,9 @@ func TestOnOVNSCTPIsServedWithoutAMonitor(t *testing.T) {
 	})
 }
 
-func TestAServiceThatPrefersIPv6GetsAFloatingIPToo(t *testing.T) {
-	forEachProvider(t, func(s *scene, web *corev1.Service) {
-		ports := len(s.Ports())
-		web.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv6Protocol, corev1.IPv4Protocol}
-		s.converge(web)
-		s.restart()
-		s.wantWrites(s.converge(web))
-		floating, ingress := s.FloatingIPs(), web.Status.LoadBalancer.Ingress
-		if len(floating) != 1 || floating[0].PortID != s.loadBalancerOf(web).AdditionalVIPs[0].PortID || ingress[1].IP != floating[0].FloatingIPAddress {
-			s.Fatalf("the status is %v, and the floating IPs are %+v", ingress, floating)
-		}
-
-		s.annotate(web, internal)
-		s.wantWrites(s.converge(web), "DELETE floatingips")
-		s.annotate(web, "openstack-internal-load-balancer")
-		s.converge(web)
-		s.remove(web)
-		s.wantCounts(0, 0, 0)
-		if len(s.Ports()) != ports {
-			s.Errorf("%d ports are left", len(s.Ports())-ports)
-		}
-	})
-}
-
 func TestOnOVNAPortOfTheUsersIsRefusedWithTheCause(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
-		s.wantError(s.pass(s.service("web", "port-id=<spare>")), "already allocated", "the ovn provider cannot use port <spare>", "remove the annotation")
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
+		s.wantError(s.pass(s.service("web", "port-id=<spare>")), "already allocated",
+			"the ovn provider cannot use port <spare>", "remove the annotation")
 	})
-}
-
-func TestOnOVNThePortsOfARefusedCreateAreRemoved(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
-		ports := len(s.Ports())
-		web := s.service("web", "lb-method=SOURCE_IP")
-		makeDualStack(web)
-		s.wantError(s.pass(web), "does not support SOURCE_IP")
-		if len(s.Ports()) != ports {
-			s.Errorf("%d ports are left", len(s.Ports())-ports)
-		}
-	})
-}
-
-func TestWithoutLBProviderACloudWithoutAmphoraUsesItsOwnDefault(t *testing.T) {
-	for _, test := range []struct {
-		enabled []string
-		want    string
-	}{
-		{[]string{"ovn"}, "ovn"},
-		{[]string{"f5", "ovn"}, "ovn"},
-		{[]string{"amphora", "ovn"}, "amphora"},
-	} {
-		play(t, sim.Options{Providers: test.enabled, DefaultProvider: "ovn"}, "", func(s *scene) {
-			web := s.service("web")
-			makeLocal(web)
-			s.wantQuiet(fmt.Sprint(test.enabled), func() { s.converge(web) })
-			s.wantView(web, "provider "+test.want)
-			s.wantBackends(web, "node-0 node-1")
-		})
-	}
-
-	play(t, sim.Options{Providers: []string{"ovn"}, DefaultProvider: "ovn"}, "lb-provider = amphora\n", func(s *scene) {
-		s.wantError(s.pass(s.service("web")), "Provider 'amphora' is not enabled")
-	})
-}
-
-func TestACloudThatHidesItsProvidersAndLacksAmphoraIsToldToSetLBProvider(t *testing.T) {
-	for _, status := range []int{http.StatusForbidden, http.StatusNotFound} {
-		play(t, sim.Options{Providers: []string{"ovn"}, DefaultProvider: "ovn"}, "", func(s *scene) {
-			s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodGet, "/providers"), sim.Fault{Status: status}))
-			s.wantError(s.pass(s.service("web")), "does not list its providers", "set [LoadBalancer] lb-provider")
-		})
-	}
 }

@@ -39,7 +39,9 @@ func BenchmarkPlanBySize(b *testing.B) {
 		}},
 	} {
 		for _, size := range []int{dimension.limit / 10, dimension.limit} {
-			service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", Annotations: map[string]string{}}}
+			service := &corev1.Service{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", Annotations: map[string]string{}},
+			}
 			addPort(service, 0)
 			for i := 1; i < size; i++ {
 				dimension.grow(service, i)
@@ -50,7 +52,8 @@ func BenchmarkPlanBySize(b *testing.B) {
 }
 
 func addRange(service *corev1.Service, i int) {
-	service.Spec.LoadBalancerSourceRanges = append(service.Spec.LoadBalancerSourceRanges, fmt.Sprintf("11.%d.%d.0/24", i/256, i%256))
+	cidr := fmt.Sprintf("11.%d.%d.0/24", i/256, i%256)
+	service.Spec.LoadBalancerSourceRanges = append(service.Spec.LoadBalancerSourceRanges, cidr)
 }
 
 func addPort(service *corev1.Service, i int) {

@@ -12,8 +12,8 @@ import (
 	"cleat/internal/sim"
 )
 
-// shared returns two Services on one load balancer, with the ports 80 and 81.
-func (s *scene) shared(annotations ...string) (owner, guest *corev1.Service) {
+// addSharingPair returns two Services on one load balancer, with the ports 80 and 81.
+func (s *simCluster) addSharingPair(annotations ...string) (owner, guest *corev1.Service) {
 	s.Helper()
 	owner = s.service("owner", annotations...)
 	s.converge(owner)
@@ -24,11 +24,12 @@ func (s *scene) shared(annotations ...string) (owner, guest *corev1.Service) {
 
 func TestSharedLoadBalancerGoesWithItsLastService(t *testing.T) {
 	for _, ownerFirst := range []bool{false, true} {
-		play(t, sim.Options{}, managedGroups, func(s *scene) {
-			stays, goes := s.shared()
+		simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
+			stays, goes := s.addSharingPair()
 			s.wantCounts(1, 1, 2)
 			s.wantAddress(goes, addressOf(stays))
 			s.wantWrites(s.converge(stays))
+
 			open, closed := "80/TCP limit -1", "!81/"
 			if ownerFirst {
 				stays, goes, open, closed = goes, stays, "81/TCP limit -1", "!80/"
@@ -38,17 +39,19 @@ func TestSharedLoadBalancerGoesWithItsLastService(t *testing.T) {
 			s.wantWrites(s.converge(stays))
 			s.wantView(stays, open, closed, "spare pools 0")
 			s.wantAddress(stays, address)
+
 			s.remove(stays)
 			s.wantCounts(0, 0, 0)
 		})
 	}
 }
 
-func TestMaxSharedLB(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		owner, guest := s.shared()
+func TestMaxSharedLBLimitsOnlyNewGuests(t *testing.T) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		owner, guest := s.addSharingPair()
 		third := s.guest("third", owner, 82)
-		s.refuse(third, "2 Services use it already", "max-shared-lb")
+		s.wantRefusal(third, "2 Services use it already", "max-shared-lb")
+
 		s.settings = "max-shared-lb = 3\n"
 		s.restart()
 		s.converge(third)
@@ -59,51 +62,56 @@ func TestMaxSharedLB(t *testing.T) {
 }
 
 func TestAnAnnotationTakesNoListenerOfAnotherService(t *testing.T) {
-	for _, annotation := range []string{"x-forwarded-for=false", "x-forwarded-for=true", "default-tls-container-ref=<cert>"} {
-		play(t, sim.Options{}, "", func(s *scene) {
+	annotations := []string{"x-forwarded-for=false", "x-forwarded-for=true", "default-tls-container-ref=<cert>"}
+	for _, annotation := range annotations {
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
 			owner := s.service("owner", annotation)
 			s.converge(owner)
 			thief := s.guest("thief", owner, 80)
 			s.annotate(thief, annotation)
-			s.refuse(thief, "port 80/TCP", "belongs to kube_service_kubernetes_shop_owner")
+			s.wantRefusal(thief, "port 80/TCP", "belongs to kube_service_kubernetes_shop_owner")
 			s.wantNoWrites(func() { s.remove(thief) })
 		})
 	}
 }
 
-func TestWhatSharingForbids(t *testing.T) {
-	play(t, sim.Options{}, "max-shared-lb = 9\n", func(s *scene) {
-		owner, guest := s.shared()
+func TestSharingRefusesWhatWouldChangeAnothersAddress(t *testing.T) {
+	simulate(t, sim.Options{}, "max-shared-lb = 9\n", func(s *simCluster) {
+		owner, guest := s.addSharingPair()
 		s.annotate(guest, internal)
-		s.refuse(guest, "would be public at the floating IP "+addressOf(owner))
+		s.wantRefusal(guest, "would be public at the floating IP "+addressOf(owner))
+
 		s.annotate(guest, "openstack-internal-load-balancer")
 		s.annotate(owner, internal)
-		s.refuse(owner, "kube_service_kubernetes_shop_guest would lose the floating IP")
+		s.wantRefusal(owner, "kube_service_kubernetes_shop_guest would lose the floating IP")
+
 		s.annotate(owner, "openstack-internal-load-balancer")
 		owner.Spec.LoadBalancerIP = s.AddFloatingIP(sim.FloatingIPSpec{}).FloatingIPAddress
-		s.refuse(owner, "other Services share the address")
+		s.wantRefusal(owner, "other Services share the address")
 
 		private := s.service("private", internal)
 		s.converge(private)
-		s.refuse(s.guest("public", private, 81), "it has no floating IP")
+		s.wantRefusal(s.guest("public", private, 81), "it has no floating IP")
 	})
-	play(t, sim.Options{OctaviaVersion: "2.4"}, "", func(s *scene) {
+	simulate(t, sim.Options{OctaviaVersion: "2.4"}, "", func(s *simCluster) {
 		owner := s.service("owner")
 		s.converge(owner)
-		s.refuse(s.guest("guest", owner, 81), "sharing needs Octavia 2.5")
+		s.wantRefusal(s.guest("guest", owner, 81), "sharing needs Octavia 2.5")
 	})
 }
 
 func TestAHandMadeLoadBalancerOutlivesItsGuest(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		id := s.byHand(sim.Octavia, http.MethodPost, "/loadbalancers", `{"loadbalancer": {"name": "mine", "vip_subnet_id": "<nodes>",
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		id := s.byHand(sim.Octavia, http.MethodPost, "/loadbalancers",
+			`{"loadbalancer": {"name": "mine", "vip_subnet_id": "<nodes>",
 			"listeners": [{"protocol": "TCP", "protocol_port": 22}]}}`)
 		address := s.AddFloatingIP(sim.FloatingIPSpec{PortID: s.LoadBalancer(id).VIPPortID}).FloatingIPAddress
 		web := s.service("web", "load-balancer-id="+id)
 		s.converge(web)
 		s.wantAddress(web, address)
+
 		web.Spec.Ports = append(web.Spec.Ports, tcp(22))
-		s.refuse(web, "was not made for this Service")
+		s.wantRefusal(web, "was not made for this Service")
 
 		s.remove(web)
 		s.wantCounts(1, 1, 0)
@@ -115,7 +123,7 @@ func TestAHandMadeLoadBalancerOutlivesItsGuest(t *testing.T) {
 }
 
 func TestAServiceMovesToAnotherLoadBalancerAndBack(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		host, web := s.service("host"), s.service("web")
 		web.Spec.Ports = []corev1.ServicePort{tcp(81)}
 		s.converge(host)
@@ -134,40 +142,44 @@ func TestAServiceMovesToAnotherLoadBalancerAndBack(t *testing.T) {
 }
 
 func TestAGuestOfAnotherClusterKeepsTheLoadBalancer(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		owner, other := s.service("owner"), s.neighbour()
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		owner, other := s.service("owner"), s.otherCluster()
 		s.converge(owner)
 		guest := other.guest("guest", owner, 81)
 		other.converge(guest)
 		s.wantWrites(s.converge(owner))
+
 		s.remove(owner)
 		other.wantWrites(other.converge(guest))
 		other.wantView(guest, "81/TCP members [node-2:30081]", "!80/")
+
 		other.remove(guest)
 		s.wantCounts(0, 0, 0)
 	})
 }
 
 func TestASharedLoadBalancerInErrorGoesWithItsLastService(t *testing.T) {
-	play(t, sim.Options{}, managedGroups, func(s *scene) {
-		owner, guest := s.shared()
+	simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
+		owner, guest := s.addSharingPair()
 		s.SetProvisioningStatus(s.loadBalancerOf(owner).ID, "ERROR")
 		s.remove(owner)
 		s.wantNotice(reasonLeftAlone, "shared and in ERROR")
 		s.wantCounts(1, 1, 1)
+
 		s.remove(guest)
 		s.wantCounts(0, 0, 0)
 	})
 }
 
 func TestAnOwnerThatIsMadeAgainReturnsToItsGuests(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		owner, guest := s.shared()
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		owner, guest := s.addSharingPair()
 		s.remove(owner)
 		again := s.service("owner")
 		again.UID = "second"
 		s.converge(again)
 		s.wantAddress(again, addressOf(guest))
+
 		s.remove(guest)
 		s.remove(again)
 		s.wantCounts(0, 0, 0)
@@ -175,7 +187,7 @@ func TestAnOwnerThatIsMadeAgainReturnsToItsGuests(t *testing.T) {
 }
 
 func TestACopiedManifestOwnsNothing(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		duplicate := s.service("copy", "load-balancer-address="+addressOf(web))
@@ -193,8 +205,8 @@ func TestACopiedManifestOwnsNothing(t *testing.T) {
 
 func TestASharedLoadBalancerThatWasDeletedIsRebuiltForAll(t *testing.T) {
 	for _, pinned := range []bool{false, true} {
-		play(t, sim.Options{}, "", func(s *scene) {
-			owner, guest := s.shared()
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
+			owner, guest := s.addSharingPair()
 			address := addressOf(owner)
 			if pinned { // so that the guest, which comes first, can rebuild it
 				guest.Spec.LoadBalancerIP = address
@@ -213,7 +225,7 @@ func TestASharedLoadBalancerThatWasDeletedIsRebuiltForAll(t *testing.T) {
 }
 
 func TestInternalServicesShareAPrivateAddress(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		owner := s.service("owner", internal)
 		s.converge(owner)
 		guest := s.guest("guest", owner, 81)
@@ -222,7 +234,8 @@ func TestInternalServicesShareAPrivateAddress(t *testing.T) {
 		s.wantAddress(guest, s.loadBalancerOf(owner).VIPAddress)
 
 		s.annotate(owner, "openstack-internal-load-balancer")
-		s.refuse(owner, "cannot turn public", "kube_service_kubernetes_shop_guest")
+		s.wantRefusal(owner, "cannot turn public", "kube_service_kubernetes_shop_guest")
+
 		s.annotate(guest, "openstack-internal-load-balancer")
 		s.converge(owner)
 		s.converge(guest)
@@ -242,7 +255,7 @@ func TestInternalServicesShareAPrivateAddress(t *testing.T) {
 }
 
 func TestWithoutAnExternalNetworkAnOwnerSharesItsPrivateAddress(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		s.SetHook(func(r sim.Request) sim.Fault { return sim.Fault{EmptyList: r.Query.Has("router:external")} })
 		owner := s.service("owner")
 		s.converge(owner)
@@ -254,30 +267,30 @@ func TestWithoutAnExternalNetworkAnOwnerSharesItsPrivateAddress(t *testing.T) {
 
 		owner.Spec.LoadBalancerIP = s.AddFloatingIP(sim.FloatingIPSpec{}).FloatingIPAddress
 		s.restart()
-		s.refuse(owner, "cannot turn public")
+		s.wantRefusal(owner, "cannot turn public")
 
 		owner.Spec.LoadBalancerIP = ""
 		s.SetHook(nil)
 		s.restart()
-		s.refuse(owner, "cannot turn public")
+		s.wantRefusal(owner, "cannot turn public")
 	})
 }
 
 func TestAnOwnerDoesNotPublishTheInternalGuestOfAnotherCluster(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		owner, other := s.service("owner", internal), s.neighbour()
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		owner, other := s.service("owner", internal), s.otherCluster()
 		s.converge(owner)
 		guest := other.guest("guest", owner, 81)
 		other.annotate(guest, internal)
 		other.converge(guest)
 
 		s.annotate(owner, "openstack-internal-load-balancer")
-		s.refuse(owner, "cannot turn public")
+		s.wantRefusal(owner, "cannot turn public")
 	})
 }
 
 func TestALoadBalancerWithSecurityGroupsOfItsOwnIsSentNoSourceRanges(t *testing.T) {
-	play(t, sim.Options{OctaviaVersion: "2.30"}, "", func(s *scene) {
+	simulate(t, sim.Options{OctaviaVersion: "2.30"}, "", func(s *simCluster) {
 		group := s.byHand(sim.Neutron, http.MethodPost, "/security-groups", `{"security_group": {"name": "mine"}}`)
 		id := s.byHand(sim.Octavia, http.MethodPost, "/loadbalancers",
 			`{"loadbalancer": {"name": "mine", "vip_subnet_id": "<nodes>", "vip_sg_ids": ["`+group+`"]}}`)

@@ -11,9 +11,10 @@ import (
 )
 
 // shutOff gives a Node the taint that it gets when its server is SHUTOFF, and returns how to undo that.
-func (s *scene) shutOff(i int) (start func()) {
+func (s *simCluster) shutOff(i int) (start func()) {
 	running := s.nodes[i]
-	off := lbservice.NewNode(&corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: cloudapi.TaintNodeShutdown}}}})
+	taints := []corev1.Taint{{Key: cloudapi.TaintNodeShutdown}}
+	off := lbservice.NewNode(&corev1.Node{Spec: corev1.NodeSpec{Taints: taints}})
 	off.Name, off.ServerID, off.Labels, off.Addresses = running.Name, running.ServerID, running.Labels, running.Addresses
 	s.nodes[i] = off
 	return func() { s.nodes[i] = running }
@@ -21,7 +22,7 @@ func (s *scene) shutOff(i int) (start func()) {
 
 func TestAShutOffServerGetsNoNewConnections(t *testing.T) {
 	for _, settings := range []string{managedGroups, ovnWithGroups, "provider-requires-serial-api-calls = true\n"} {
-		play(t, sim.Options{}, settings, func(s *scene) {
+		simulate(t, sim.Options{}, settings, func(s *simCluster) {
 			web := s.service("web")
 			s.converge(web)
 
@@ -37,7 +38,7 @@ func TestAShutOffServerGetsNoNewConnections(t *testing.T) {
 }
 
 func TestShutOffServersNeverEmptyAPool(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web, picky := s.service("web"), s.service("picky", "node-selector=side=left")
 		s.converge(web)
 		s.converge(picky)
@@ -45,14 +46,15 @@ func TestShutOffServersNeverEmptyAPool(t *testing.T) {
 		s.shutOff(0)
 		s.wantWrites(s.converge(picky))
 		s.wantNotice(reasonNoMembers, "shut off")
+
 		s.shutOff(1)
 		s.wantWrites(s.converge(web))
 	})
 }
 
 func TestATakeoverOnlyOffersToRemoveAShutOffServer(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		web := s.plant(found{})
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		web := s.addExisting(existingLB{})
 		s.shutOff(0)
 		s.converge(web)
 		s.wantView(web, "80/TCP members [node-0:30080 node-1:30080]")

@@ -27,10 +27,10 @@ func TestAMisspeltRestrictionGivesNoPublicAddress(t *testing.T) {
 		lbservice.Prefix + "floating-network":  {"partner", lbservice.Prefix + "floating-network-id"},
 	} {
 		t.Run(key, func(t *testing.T) {
-			play(t, sim.Options{}, "", func(s *scene) {
+			simulate(t, sim.Options{}, "", func(s *simCluster) {
 				web := s.service("web")
 				setAnnotation(web, key, test.value)
-				s.refuse(web, key, test.meant)
+				s.wantRefusal(web, key, test.meant)
 
 				plan, err := s.manager.Preview(s.Context(), s.modelOf(web))
 				s.check(err)
@@ -42,10 +42,10 @@ func TestAMisspeltRestrictionGivesNoPublicAddress(t *testing.T) {
 
 func TestAMisspellingCostsAPublishedServiceNothing(t *testing.T) {
 	for _, takenOver := range []bool{false, true} {
-		play(t, sim.Options{}, "", func(s *scene) {
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
 			web := s.service("web")
 			if takenOver {
-				web = s.plant(found{})
+				web = s.addExisting(existingLB{})
 			} else {
 				s.converge(web)
 			}
@@ -53,7 +53,7 @@ func TestAMisspellingCostsAPublishedServiceNothing(t *testing.T) {
 
 			setAnnotation(web, hyphenShort, "true")
 			web.Spec.Ports = append(web.Spec.Ports, tcp(22))
-			s.join(1)
+			s.addNodes(1)
 			s.wantError(s.pass(web), lbservice.InternalAnnotation)
 			s.wantAddress(web, address)
 			s.wantView(web, "80/TCP members [node-0:30080 node-1:30080 node-2:30080]", "!22/")
@@ -62,36 +62,37 @@ func TestAMisspellingCostsAPublishedServiceNothing(t *testing.T) {
 }
 
 func TestARestrictionThatGetsMisspeltStaysInForce(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web", internal)
 		s.converge(web)
 		s.annotate(web, "openstack-internal-load-balancer")
 		setAnnotation(web, hyphenShort, "true")
-		s.refuse(web, lbservice.InternalAnnotation)
+		s.wantRefusal(web, lbservice.InternalAnnotation)
 	})
 	for _, settings := range []string{"", ovnWithGroups} {
-		play(t, sim.Options{}, settings, func(s *scene) {
+		simulate(t, sim.Options{}, settings, func(s *simCluster) {
 			web := s.service("web", "load-balancer-source-ranges=192.0.2.0/24")
 			s.converge(web)
 			s.annotate(web, "load-balancer-source-ranges")
 			setAnnotation(web, misspeltRanges, "192.0.2.0/24")
-			s.refuse(web, "/load-balancer-source-ranges")
+			s.wantRefusal(web, "/load-balancer-source-ranges")
 		})
 	}
 }
 
 func TestAMisspeltKeepReleasesNothing(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web", "keep-floating-ip=true")
 		s.converge(web)
 		s.wantNotice(reasonSettingIgnored, lbservice.Prefix+"keep-floatingip")
+
 		s.remove(web)
 		s.wantCounts(0, 1, 0)
 	})
 }
 
 func TestAMisspeltPlacementDoesNotStopEditsOnceTheAddressIsFixed(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		s.annotate(web, "floating-network=partner", "connection-limit=9")
@@ -102,13 +103,14 @@ func TestAMisspeltPlacementDoesNotStopEditsOnceTheAddressIsFixed(t *testing.T) {
 }
 
 func TestAnInternalAnnotationThatLosesItsValuePublishesNothing(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web", internal)
 		s.converge(web)
 		setAnnotation(web, lbservice.InternalAnnotation, "")
-		s.refuse(web, "has no value")
+		s.wantRefusal(web, "has no value")
 	})
-	play(t, sim.Options{}, "", func(s *scene) { // a chart may render it so on a Service that has always been public
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		// a chart may render it so on a Service that has always been public
 		web := s.service("web")
 		setAnnotation(web, lbservice.InternalAnnotation, "")
 		s.converge(web)

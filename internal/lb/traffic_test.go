@@ -2,8 +2,6 @@ package lb
 
 import (
 	"errors"
-	"fmt"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -17,7 +15,6 @@ import (
 	"cleat/internal/lb/model"
 	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
-	"cleat/internal/sim/simtest"
 )
 
 const (
@@ -25,13 +22,17 @@ const (
 	forwardedHTTP = "x-forwarded-for=true"
 )
 
-// place puts a Service's pods on Nodes. A name that ends in ~ stands for a pod that is terminating, and still answers.
-func (s *scene) place(service *corev1.Service, nodes ...string) {
+// placePods puts a Service's pods on Nodes.
+// A name that ends in ~ stands for a pod that is terminating, and still answers.
+func (s *simCluster) placePods(service *corev1.Service, nodes ...string) {
 	slice := &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{}}}
 	for _, node := range nodes {
 		name, terminating := strings.CutSuffix(node, "~")
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
-			NodeName: &name, Conditions: discoveryv1.EndpointConditions{Ready: new(!terminating), Serving: new(true), Terminating: &terminating},
+			NodeName: &name,
+			Conditions: discoveryv1.EndpointConditions{
+				Ready: new(!terminating), Serving: new(true), Terminating: &terminating,
+			},
 		})
 	}
 
@@ -42,7 +43,7 @@ func (s *scene) place(service *corev1.Service, nodes ...string) {
 }
 
 // backends names the Nodes that get the new connections to a port.
-func (s *scene) backends(loadBalancerID string, port corev1.ServicePort) string {
+func (s *simCluster) backends(loadBalancerID string, port corev1.ServicePort) string {
 	b := s.LoadBalancer(loadBalancerID)
 	var names []string
 	for _, l := range b.Listeners {
@@ -59,7 +60,7 @@ func (s *scene) backends(loadBalancerID string, port corev1.ServicePort) string 
 	return strings.Join(slices.Compact(names), " ")
 }
 
-func (s *scene) wantBackends(service *corev1.Service, want string) {
+func (s *simCluster) wantBackends(service *corev1.Service, want string) {
 	s.Helper()
 	for _, port := range service.Spec.Ports {
 		if got := s.backends(service.Annotations[lbservice.IDAnnotation], port); got != want {
@@ -69,7 +70,7 @@ func (s *scene) wantBackends(service *corev1.Service, want string) {
 }
 
 // watchBackends returns the backends that a port had, each second, while do ran.
-func (s *scene) watchBackends(service *corev1.Service, port corev1.ServicePort, do func()) (seen []string) {
+func (s *simCluster) watchBackends(service *corev1.Service, port corev1.ServicePort, do func()) (seen []string) {
 	id, done := service.Annotations[lbservice.IDAnnotation], make(chan struct{})
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
@@ -89,18 +90,11 @@ func (s *scene) watchBackends(service *corev1.Service, port corev1.ServicePort, 
 	return seen
 }
 
-func (s *scene) wantNoNotices() {
-	s.Helper()
-	if slices.ContainsFunc(s.last.Notices, func(n Notice) bool { return !n.Routine() }) {
-		s.Errorf("want no warning, got %q", s.last.Notices)
-	}
-}
-
 // forEachProvider gives run a Service with a TCP and a UDP port.
-func forEachProvider(t *testing.T, run func(s *scene, web *corev1.Service)) {
+func forEachProvider(t *testing.T, run func(s *simCluster, web *corev1.Service)) {
 	for name, settings := range map[string]string{"amphora": "", "ovn": onOVN} {
 		t.Run(name, func(t *testing.T) {
-			play(t, sim.Options{}, settings, func(s *scene) {
+			simulate(t, sim.Options{}, settings, func(s *simCluster) {
 				web := s.service("web")
 				web.Spec.Ports = append(web.Spec.Ports, udp(53))
 				run(s, web)
@@ -110,14 +104,14 @@ func forEachProvider(t *testing.T, run func(s *scene, web *corev1.Service)) {
 }
 
 func TestWithLocalOnlyNodesWithAReadyPodGetTraffic(t *testing.T) {
-	forEachProvider(t, func(s *scene, web *corev1.Service) {
+	forEachProvider(t, func(s *simCluster, web *corev1.Service) {
 		makeLocal(web)
-		s.place(web, "node-1")
+		s.placePods(web, "node-1")
 		s.converge(web)
 		s.wantBackends(web, "node-1")
 		s.wantNoNotices()
 
-		s.join(1)
+		s.addNodes(1)
 		s.converge(web)
 		s.wantBackends(web, "node-1")
 
@@ -129,7 +123,7 @@ func TestWithLocalOnlyNodesWithAReadyPodGetTraffic(t *testing.T) {
 			{[]string{"node-1~", "node-2"}, "node-2"},
 			{[]string{"node-0", "node-2"}, "node-0 node-2"},
 		} {
-			s.place(web, step.pods...)
+			s.placePods(web, step.pods...)
 			seen := s.watchBackends(web, udp(53), func() { s.converge(web) })
 			s.wantBackends(web, step.want)
 			if slices.Contains(seen, "") {
@@ -140,7 +134,7 @@ func TestWithLocalOnlyNodesWithAReadyPodGetTraffic(t *testing.T) {
 }
 
 func TestWithoutAnyPodNodesJoinOnlyWhereAMonitorFindsTheNextOne(t *testing.T) {
-	forEachProvider(t, func(s *scene, web *corev1.Service) {
+	forEachProvider(t, func(s *simCluster, web *corev1.Service) {
 		want := func(onTCP, onUDP string) {
 			s.Helper()
 			s.converge(web)
@@ -152,34 +146,34 @@ func TestWithoutAnyPodNodesJoinOnlyWhereAMonitorFindsTheNextOne(t *testing.T) {
 				s.Errorf("TCP and UDP reach %q, want %q and %q", got, onTCP, onUDP)
 			}
 		}
-		s.join(1)
+		s.addNodes(1)
 		makeLocal(web)
-		s.place(web, "node-2")
+		s.placePods(web, "node-2")
 		want("node-2", "node-2")
 
-		s.place(web)
+		s.placePods(web)
 		want("node-0 node-1 node-2", "node-2")
 		s.nodes = s.nodes[:2]
 		want("node-0 node-1", "node-0 node-1")
 
-		s.join(1)
+		s.addNodes(1)
 		s.podsErr = errors.New("the controller may not read EndpointSlices")
 		want("node-0 node-1 node-3", "node-0 node-1 node-3")
 	})
 }
 
 func TestARenamedPortKeepsItsMembersUntilTheEndpointSlicesFollow(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		makeLocal(web)
-		s.place(web, "node-1")
+		s.placePods(web, "node-1")
 		s.converge(web)
 
 		web.Spec.Ports[0].Name = "http"
 		s.wantWrites(s.converge(web))
 
 		unnamed := s.pods["web"]
-		s.place(web, "node-0")
+		s.placePods(web, "node-0")
 		s.pods["web"][0].Ports[0].Name = new("http")
 		s.pods["web"] = append(s.pods["web"], unnamed...)
 		s.converge(web)
@@ -188,10 +182,10 @@ func TestARenamedPortKeepsItsMembersUntilTheEndpointSlicesFollow(t *testing.T) {
 }
 
 func TestAChangeToLocalTakesNodesWithoutAPodOutBeforeAnyMonitorIsMade(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		web.Spec.Ports = append(web.Spec.Ports, tcp(443))
-		s.place(web, "node-1")
+		s.placePods(web, "node-1")
 		s.converge(web)
 		before := s.view(web)
 
@@ -210,10 +204,10 @@ func TestAChangeToLocalTakesNodesWithoutAPodOutBeforeAnyMonitorIsMade(t *testing
 }
 
 func TestAnAmphoraFindsAPodThatMovesWhileTheControllerIsDown(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		makeLocal(web)
-		s.place(web, "node-0")
+		s.placePods(web, "node-0")
 		s.converge(web)
 
 		members := s.loadBalancerOf(web).Pools[0].Members
@@ -226,14 +220,15 @@ func TestAnAmphoraFindsAPodThatMovesWhileTheControllerIsDown(t *testing.T) {
 }
 
 func TestALeavingNodeServesUntilItsOnlyPodHasMoved(t *testing.T) {
-	forEachProvider(t, func(s *scene, web *corev1.Service) {
+	forEachProvider(t, func(s *simCluster, web *corev1.Service) {
 		makeLocal(web)
-		s.place(web, "node-0")
+		s.placePods(web, "node-0")
 		s.converge(web)
 
 		s.nodes[0].Leaving = true
 		s.wantWrites(s.converge(web))
-		s.place(web, "node-0~", "node-1")
+
+		s.placePods(web, "node-0~", "node-1")
 		s.converge(web)
 		s.wantBackends(web, "node-1")
 
@@ -243,23 +238,8 @@ func TestALeavingNodeServesUntilItsOnlyPodHasMoved(t *testing.T) {
 	})
 }
 
-func TestANodeBecomesAMemberOnlyOnceItIsReady(t *testing.T) {
-	forEachProvider(t, func(s *scene, web *corev1.Service) {
-		s.nodes[0].NotReady, s.nodes[1].NotReady = true, true
-		s.converge(web)
-		s.wantBackends(web, "node-0 node-1") // or there would be none
-
-		s.join(1)
-		s.nodes[2].NotReady = true
-		s.wantWrites(s.converge(web))
-		s.nodes[2].NotReady = false
-		s.wantWrites(s.converge(web), "POST members", "POST members")
-		s.wantBackends(web, "node-0 node-1 node-2")
-	})
-}
-
 func TestWithoutTheRightToReadEndpointsAllNodesServeAndAnEventSaysWhatIsLost(t *testing.T) {
-	play(t, sim.Options{}, onOVN, func(s *scene) {
+	simulate(t, sim.Options{}, onOVN, func(s *simCluster) {
 		s.podsErr = errors.New("the controller may not read EndpointSlices")
 		web := s.service("web")
 		makeLocal(web)
@@ -274,118 +254,31 @@ func TestWithoutTheRightToReadEndpointsAllNodesServeAndAnEventSaysWhatIsLost(t *
 }
 
 func TestATakeoverKeepsMembersWithoutAPodButAddsNone(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		web := s.plant(found{})
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		web := s.addExisting(existingLB{})
 		makeLocal(web)
-		s.place(web, "node-1")
+		s.placePods(web, "node-1")
 		s.wantWrites(s.converge(web), "PUT loadbalancers")
 
-		s.join(1)
+		s.addNodes(1)
 		s.converge(web)
 		s.wantBackends(web, "node-0 node-1")
+
 		s.annotate(web, "apply-held-changes=true")
 		s.converge(web)
 		s.wantBackends(web, "node-1")
 	})
 }
 
-func TestAReplacedListenerClosesItsPortForOneWrite(t *testing.T) {
-	const oneWrite = 3 // in seconds, with the wait for it
-	for name, edit := range map[string]struct{ from, to string }{
-		"PROXY to X-Forwarded-For": {proxied, forwardedHTTP},
-		"TLS on":                   {monitored, "default-tls-container-ref=<cert>"},
-		"TLS on, same pool":        {forwardedHTTP, "default-tls-container-ref=<cert>"},
-		"TLS off":                  {"default-tls-container-ref=<cert>", monitored},
-	} {
-		t.Run(name, func(t *testing.T) {
-			play(t, sim.Options{}, "", func(s *scene) {
-				web := s.service("web", edit.from)
-				s.converge(web)
-				old, _, _ := strings.Cut(edit.from, "=")
-				s.annotate(web, old, edit.to)
-
-				seen := s.watchBackends(web, tcp(80), func() { s.converge(web) })
-				closed := slices.DeleteFunc(slices.Clone(seen), func(backends string) bool { return backends == "node-0 node-1" })
-				if len(closed) > oneWrite {
-					s.Errorf("the port reached, each second: %q", seen)
-				}
-				s.wantView(web, "spare pools 0")
-			})
-		})
-	}
-}
-
-func TestAListenerIsReplacedOnAPortNumberThatUDPHasToo(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+func TestLocalPolicyGetsAMonitor(t *testing.T) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
-		web.Spec.Ports = append(web.Spec.Ports, udp(80))
+		makeLocal(web)
 		s.converge(web)
-		s.annotate(web, forwardedHTTP)
-		s.converge(web)
-		s.wantView(web, "80/HTTP pool HTTP ROUND_ROBIN", "spare pools 0")
-		s.wantBackends(web, "node-0 node-1")
+		s.wantView(web, "80/TCP monitor HTTP/healthz", "80/TCP members [node-0:30080?32000 node-1:30080?32000]")
+
+		web.Spec.ExternalTrafficPolicy, web.Spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
+		s.wantWrites(s.converge(web), "DELETE healthmonitors", "PUT members")
+		s.wantView(web, "80/TCP no monitor", "80/TCP members [node-0:30080 node-1:30080]")
 	})
-}
-
-func TestAnInterruptedReplacementLeavesNoPoolOfAnOlderName(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		web := s.plant(found{listenerName: "-"})
-		s.converge(web)
-		s.annotate(web, forwardedHTTP)
-		s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodDelete, "/pools/"), sim.Fault{Status: http.StatusInternalServerError}))
-		s.wantError(s.pass(web), "500")
-
-		s.SetHook(nil)
-		s.converge(web)
-		s.wantView(web, "80/HTTP pool HTTP ROUND_ROBIN", "spare pools 0")
-	})
-}
-
-// useNodeWithTwoPorts makes the only Node one with a port on <nodes> and a second on <side4>.
-func (s *scene) useNodeWithTwoPorts() (portIDs []string) {
-	server := s.AddServer(sim.ServerSpec{Name: "twice", Ports: []sim.PortSpec{
-		{FixedIPs: []sim.FixedIP{{SubnetID: s.ids["nodes"]}}},
-		{NetworkID: s.ids["side"], FixedIPs: []sim.FixedIP{{SubnetID: s.ids["side4"]}}},
-	}})
-	s.nodes = []model.Node{{Name: server.Name, ServerID: server.ID}}
-	for _, id := range server.PortIDs {
-		s.nodes[0].Addresses = append(s.nodes[0].Addresses, netip.MustParseAddr(s.Port(id).FixedIPs[0].IPAddress))
-	}
-	return server.PortIDs
-}
-
-func TestATakeoverHoldsTheMoveOfAMemberToItsNodesOtherPort(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		s.useNodeWithTwoPorts()
-		web := s.plant(found{})
-		s.annotate(web, "member-subnet-id=<side4>")
-		s.wantWrites(s.converge(web), "PUT loadbalancers")
-		s.wantNotice(reasonHeld, s.expand("the Nodes' addresses on subnet <side4>"))
-
-		s.annotate(web, "apply-held-changes=true")
-		s.converge(web)
-		s.wantNoNotices()
-		members := s.loadBalancerOf(web).Pools[0].Members
-		if want := s.nodes[0].Addresses[1].String(); len(members) != 1 || members[0].Address != want {
-			s.Errorf("the members are %+v, want one with %s", members, want)
-		}
-	})
-}
-
-func TestANodeWithTwoPortsIsAMemberOnTheSubnetThatIsNamed(t *testing.T) {
-	for _, settings := range []string{managedGroups, ovnWithGroups} {
-		play(t, sim.Options{}, settings, func(s *scene) {
-			portIDs := s.useNodeWithTwoPorts()
-			web := s.service("web", "member-subnet-id=<side4>")
-			s.converge(web)
-			s.wantView(web, "vip on <nodes>", "80/TCP members on [<side4>]")
-			member := s.loadBalancerOf(web).Pools[0].Members[0]
-			if want := fmt.Sprint(s.nodes[0].Addresses[1]); member.Address != want {
-				s.Errorf("the member has %s, want %s", member.Address, want)
-			}
-			if !slices.Contains(s.Port(portIDs[1]).SecurityGroups, s.SecurityGroups()[0].ID) {
-				s.Error("the member's port lacks the Service's security group")
-			}
-		})
-	}
 }

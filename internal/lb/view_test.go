@@ -14,9 +14,14 @@ import (
 
 // view describes what the cloud holds for a Service, a fact to a line. It leaves out the IDs and addresses
 // that the cloud chooses, so that two Services which ask for the same have the same view.
-func (s *scene) view(service *corev1.Service) string {
+func (s *simCluster) view(service *corev1.Service) string {
 	b := s.loadBalancerOf(service)
-	lines := []string{"provider " + b.Provider, "flavor " + b.FlavorID, "zone " + b.AvailabilityZone, "vip on " + b.VIPSubnetID}
+	lines := []string{
+		"provider " + b.Provider,
+		"flavor " + b.FlavorID,
+		"zone " + b.AvailabilityZone,
+		"vip on " + b.VIPSubnetID,
+	}
 	for _, vip := range b.AdditionalVIPs {
 		lines = append(lines, "vip on "+vip.SubnetID)
 	}
@@ -36,17 +41,21 @@ func (s *scene) view(service *corev1.Service) string {
 	return text
 }
 
-func (s *scene) viewListener(b *sim.LoadBalancer, l *sim.Listener) []string {
+func (s *simCluster) viewListener(b *sim.LoadBalancer, l *sim.Listener) []string {
 	lines := []string{
 		fmt.Sprint("limit ", l.ConnectionLimit), fmt.Sprint("headers ", l.InsertHeaders), "tls " + l.DefaultTLSContainerRef,
 		fmt.Sprint("timeouts ", l.TimeoutClientData, l.TimeoutMemberData, l.TimeoutMemberConnect, l.TimeoutTCPInspect),
 		fmt.Sprint("from ", slices.Sorted(slices.Values(l.AllowedCIDRs))),
 	}
 	if pool := b.Pool(l.DefaultPoolID); pool != nil {
-		lines = append(lines, fmt.Sprint("pool ", pool.Protocol, " ", pool.Algorithm), fmt.Sprint("sticky ", pool.SessionPersistence != nil))
+		lines = append(lines,
+			fmt.Sprint("pool ", pool.Protocol, " ", pool.Algorithm),
+			fmt.Sprint("sticky ", pool.SessionPersistence != nil))
 		lines = append(lines, s.viewMembers(b, pool)...)
 		if m := pool.Monitor; m != nil {
-			lines = append(lines, "monitor "+m.Type+m.URLPath, fmt.Sprint("monitor timing ", m.Delay, m.Timeout, m.MaxRetries, m.MaxRetriesDown))
+			lines = append(lines,
+				"monitor "+m.Type+m.URLPath,
+				fmt.Sprint("monitor timing ", m.Delay, m.Timeout, m.MaxRetries, m.MaxRetriesDown))
 		} else {
 			lines = append(lines, "no monitor")
 		}
@@ -57,7 +66,7 @@ func (s *scene) viewListener(b *sim.LoadBalancer, l *sim.Listener) []string {
 	return lines
 }
 
-func (s *scene) viewMembers(b *sim.LoadBalancer, pool *sim.Pool) []string {
+func (s *simCluster) viewMembers(b *sim.LoadBalancer, pool *sim.Pool) []string {
 	var members, subnets []string
 	for _, m := range pool.Members {
 		text := fmt.Sprintf("%s:%d", s.holderOf(m.Address), m.ProtocolPort)
@@ -75,7 +84,7 @@ func (s *scene) viewMembers(b *sim.LoadBalancer, pool *sim.Pool) []string {
 }
 
 // holderOf names the server with an address; ~ marks IPv6.
-func (s *scene) holderOf(address string) string {
+func (s *simCluster) holderOf(address string) string {
 	for _, server := range s.Servers() {
 		if slices.Contains(server.FixedIPs, address) {
 			return server.Name + strings.Repeat("~", min(strings.Count(address, ":"), 1))
@@ -84,7 +93,7 @@ func (s *scene) holderOf(address string) string {
 	return address
 }
 
-func (s *scene) viewAddresses(service *corev1.Service, b *sim.LoadBalancer) (lines []string) {
+func (s *simCluster) viewAddresses(service *corev1.Service, b *sim.LoadBalancer) (lines []string) {
 	roles := []string{b.VIPAddress, "VIP"}
 	for _, vip := range b.AdditionalVIPs {
 		roles = append(roles, vip.IPAddress, "VIP2")
@@ -92,7 +101,8 @@ func (s *scene) viewAddresses(service *corev1.Service, b *sim.LoadBalancer) (lin
 	for _, f := range s.FloatingIPs() {
 		if f.PortID == b.VIPPortID {
 			roles = append(roles, f.FloatingIPAddress, "FLOATING")
-			lines = append(lines, fmt.Sprint("floating ", netip.PrefixFrom(netip.MustParseAddr(f.FloatingIPAddress), 16).Masked().Addr(), " of ", f.FloatingNetworkID))
+			network := netip.PrefixFrom(netip.MustParseAddr(f.FloatingIPAddress), 16).Masked().Addr()
+			lines = append(lines, fmt.Sprint("floating ", network, " of ", f.FloatingNetworkID))
 		}
 	}
 	var status []string
@@ -106,13 +116,14 @@ func (s *scene) viewAddresses(service *corev1.Service, b *sim.LoadBalancer) (lin
 	return append(lines, fmt.Sprint("status ", status))
 }
 
-func (s *scene) viewGroup(service *corev1.Service) (lines []string) {
+func (s *simCluster) viewGroup(service *corev1.Service) (lines []string) {
 	for _, group := range s.SecurityGroups() {
 		if group.Name != "lb-sg-"+string(service.UID)+"-shop-"+service.Name {
 			continue
 		}
 		for _, r := range group.Rules {
-			lines = append(lines, fmt.Sprintf("rule %s %d/%s from %s", r.Direction, r.PortRangeMin, r.Protocol, r.RemoteIPPrefix))
+			rule := fmt.Sprintf("rule %s %d/%s from %s", r.Direction, r.PortRangeMin, r.Protocol, r.RemoteIPPrefix)
+			lines = append(lines, rule)
 		}
 		var holders []string
 		for _, port := range s.Ports() {
@@ -128,11 +139,15 @@ func (s *scene) viewGroup(service *corev1.Service) (lines []string) {
 func shows(view, line string) bool { return strings.Contains("\n"+view, "\n"+line+"\n") }
 
 // wantView wants whole lines; one that starts with ! must not start any line.
-func (s *scene) wantView(service *corev1.Service, lines ...string) {
+func (s *simCluster) wantView(service *corev1.Service, lines ...string) {
 	s.Helper()
 	view := s.view(service)
 	for _, line := range lines {
-		if prefix, absent := strings.CutPrefix(line, "!"); absent && strings.Contains("\n"+view, "\n"+prefix) || !absent && !shows(view, line) {
+		holds := shows(view, line)
+		if prefix, negated := strings.CutPrefix(line, "!"); negated {
+			holds = !strings.Contains("\n"+view, "\n"+prefix)
+		}
+		if !holds {
 			s.Errorf("want %q in:\n%s", line, view)
 		}
 	}

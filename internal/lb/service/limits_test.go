@@ -24,14 +24,14 @@ func buildWith(annotations map[string]string) *model.LoadBalancer {
 	return Read(serviceWith(annotations), config.Defaults()).Model
 }
 
-// said returns all that a model has to tell the user.
-func said(s *model.LoadBalancer) string {
+// messagesOf returns all that a model has to tell the user.
+func messagesOf(s *model.LoadBalancer) string {
 	return fmt.Sprint(errors.Join(s.Problems...), s.Ignored)
 }
 
 func wantShortRefusal(t *testing.T, s *model.LoadBalancer, part string) {
 	t.Helper()
-	if text := said(s); len(s.Problems) == 0 || !strings.Contains(text, part) || len(text) > 1000 {
+	if text := messagesOf(s); len(s.Problems) == 0 || !strings.Contains(text, part) || len(text) > 1000 {
 		t.Errorf("want a short refusal with %q, got %d bytes: %.300s", part, len(text), text)
 	}
 }
@@ -78,7 +78,8 @@ func TestListsHaveLimits(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			service := serviceWith(nil)
-			service.Spec.Ports, service.Spec.LoadBalancerSourceRanges = make([]corev1.ServicePort, test.ports), ranges(test.ranges)
+			service.Spec.Ports = make([]corev1.ServicePort, test.ports)
+			service.Spec.LoadBalancerSourceRanges = ranges(test.ranges)
 
 			s := Read(service, config.Defaults()).Model
 			if test.refused {
@@ -101,7 +102,7 @@ func TestManyFaultsGiveFewMessages(t *testing.T) {
 	for i := range 5000 {
 		unknown[fmt.Sprint(Prefix, "unknown-", i)] = "x"
 	}
-	if text := said(buildWith(unknown)); len(text) > 1000 || !strings.Contains(text, "4995 more") {
+	if text := messagesOf(buildWith(unknown)); len(text) > 1000 || !strings.Contains(text, "4995 more") {
 		t.Errorf("got %d bytes: %.1000s", len(text), text)
 	}
 }
@@ -112,10 +113,12 @@ func TestSeparatorsAloneDoNotAdmitEveryone(t *testing.T) {
 
 func TestASecretInPlaceOfACertificateReferenceIsNotQuoted(t *testing.T) {
 	for _, value := range []string{
-		"-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----", "https://me:hunter2@barbican/v1/secrets/1", strings.Repeat("hunter2", 500),
+		"-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----",
+		"https://me:hunter2@barbican/v1/secrets/1",
+		strings.Repeat("hunter2", 500),
 	} {
 		s := buildWith(map[string]string{TLSAnnotation: value})
-		if text := said(s); len(s.Problems) == 0 || strings.Contains(text+s.Listeners[0].TLSRef, "hunter2") {
+		if text := messagesOf(s); len(s.Problems) == 0 || strings.Contains(text+s.Listeners[0].TLSRef, "hunter2") {
 			t.Errorf("got %q, and the reference %.80q", text, s.Listeners[0].TLSRef)
 		}
 	}

@@ -29,8 +29,10 @@ func TestReferenceIsCurrent(t *testing.T) {
 
 func reference() string {
 	var page strings.Builder
-	page.WriteString("<!-- Generated from internal/lb/service/annotations.go by: make generate -->\n\n# Service annotations\n\n" +
-		"Names without a slash start with `" + Prefix + "`. A \"key\" is one of [`[LoadBalancer]`](settings.md#loadbalancer).\n" +
+	page.WriteString("<!-- Generated from internal/lb/service/annotations.go by: make generate -->\n\n" +
+		"# Service annotations\n\n" +
+		"Names without a slash start with `" + Prefix + "`. " +
+		"A \"key\" is one of [`[LoadBalancer]`](settings.md#loadbalancer).\n" +
 		"An empty value counts as none, except where marked †: there it turns the key off for this Service.\n" +
 		"[Load balancers](../load-balancers.md) has examples, and [the limits](../load-balancers.md#limits).\n" +
 		fmt.Sprintf("A value may have %d bytes, unless its row says otherwise.\n", model.MaxValueBytes) +
@@ -43,7 +45,8 @@ func reference() string {
 		if a.Value.MaxBytes() != model.MaxValueBytes {
 			a.Value.Accepts += fmt.Sprintf("; %d KiB", a.Value.MaxBytes()>>10)
 		}
-		fmt.Fprintf(&page, "| `%s`%s | %s | %s | %s |\n", strings.TrimPrefix(a.Key, Prefix), mark, a.Value.Accepts, a.Default, a.Meaning)
+		fmt.Fprintf(&page, "| `%s`%s | %s | %s | %s |\n",
+			strings.TrimPrefix(a.Key, Prefix), mark, a.Value.Accepts, a.Default, a.Meaning)
 	}
 	return page.String()
 }

@@ -12,11 +12,11 @@ import (
 )
 
 func TestACertificateThatOctaviaRefusesClosesNoPort(t *testing.T) {
-	play(t, sim.Options{}, "container-store = external\n", func(s *scene) {
+	simulate(t, sim.Options{}, "container-store = external\n", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		s.annotate(web, "default-tls-container-ref=vault:mistyped")
-		s.join(1)
+		s.addNodes(1)
 		s.wantError(s.pass(web), "TERMINATED_HTTPS for port 80/TCP", "400")
 		s.wantView(web, "80/TCP members [node-0:30080 node-1:30080 node-2:30080]", "!65535")
 	})
@@ -24,7 +24,7 @@ func TestACertificateThatOctaviaRefusesClosesNoPort(t *testing.T) {
 
 func TestAServiceTurnsPublicOnlyOnceItsSourceRangesHold(t *testing.T) {
 	for _, settings := range []string{"", "lb-provider = ovn\n" + managedGroups} {
-		play(t, sim.Options{}, settings, func(s *scene) {
+		simulate(t, sim.Options{}, settings, func(s *simCluster) {
 			web := s.service("web", internal)
 			s.converge(web)
 			s.annotate(web, "openstack-internal-load-balancer", "load-balancer-source-ranges=192.0.2.0/24")
@@ -33,6 +33,7 @@ func TestAServiceTurnsPublicOnlyOnceItsSourceRangesHold(t *testing.T) {
 			}, sim.Fault{Status: http.StatusBadRequest}))
 			s.wantError(s.pass(web), "400")
 			s.wantView(web, "!floating")
+
 			s.SetHook(nil)
 			s.converge(web)
 			s.wantView(web, "status [FLOATING/VIP]")
@@ -41,67 +42,38 @@ func TestAServiceTurnsPublicOnlyOnceItsSourceRangesHold(t *testing.T) {
 }
 
 func TestAMoveThatFailsKeepsTheAddressThatServes(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		host, web := s.service("host"), s.service("web")
 		web.Spec.Ports = []corev1.ServicePort{tcp(81)}
 		s.converge(host)
 		s.converge(web)
 		address := addressOf(web)
 		s.annotate(web, "load-balancer-id="+s.loadBalancerOf(host).ID)
-		s.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodPost, "/listeners"), sim.Fault{Status: http.StatusBadRequest}))
+		s.failRequests(sim.Octavia, http.MethodPost, "/listeners", http.StatusBadRequest)
 		s.wantError(s.pass(web), "400")
-		if s.wantCounts(2, 2, 0); web.Status.LoadBalancer.Ingress[0].IP != address {
+		s.wantCounts(2, 2, 0)
+		if web.Status.LoadBalancer.Ingress[0].IP != address {
 			s.Errorf("the status is %v, want %s", web.Status, address)
 		}
 	})
 }
 
-func TestAFaultyServiceFollowsItsNodePorts(t *testing.T) {
-	play(t, sim.Options{}, managedGroups, func(s *scene) {
-		web := s.service("web")
-		makeLocal(web)
-		s.converge(web)
-		s.annotate(web, "keep-floatingip=True")
-		web.Spec.Ports[0].NodePort, web.Spec.ExternalTrafficPolicy, web.Spec.HealthCheckNodePort = 30999, "", 0
-		s.wantError(s.pass(web), "keep-floatingip")
-		s.wantView(web, "80/TCP members [node-0:30999 node-1:30999]", "rule ingress 30999/tcp from 10.0.0.0/20", "80/TCP no monitor")
-	})
-	play(t, sim.Options{}, "lb-provider = ovn\n"+managedGroups, func(s *scene) {
-		web := s.service("web", "load-balancer-source-ranges=192.0.2.0/24")
-		s.converge(web)
-		s.annotate(web, "load-balancer-source-ranges=mistyped")
-		s.refuse(web, "mistyped")
-	})
-}
-
-func TestAnotherProviderInTheSettingsChangesNoExistingLoadBalancer(t *testing.T) {
-	for _, settings := range []string{"", managedGroups} {
-		play(t, sim.Options{}, settings, func(s *scene) {
-			web := s.service("web", "load-balancer-source-ranges=192.0.2.0/24")
-			s.converge(web)
-			s.settings += "lb-provider = ovn\n"
-			s.restart()
-			s.wantWrites(s.converge(web))
-			s.wantNotice(reasonImmutable, "lb-provider")
-		})
-	}
-}
-
 func TestAReplacementThatGoesToErrorIsBuiltAgain(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		address := addressOf(web)
 		s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.loadBalancerOf(web).ID+"?cascade=true", "")
 		s.FailNext(sim.CreateLoadBalancer)
 		s.wantError(s.pass(web), "before it ever served")
+
 		s.converge(web)
 		s.wantAddress(web, address)
 	})
 }
 
 func TestMembersInErrorAreRebuiltOneAtATime(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		for _, m := range s.loadBalancerOf(web).Pools[0].Members {

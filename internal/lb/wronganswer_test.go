@@ -3,8 +3,6 @@ package lb
 import (
 	"fmt"
 	"net/http"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,7 +13,7 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-func (s *scene) lagBehind(service sim.Service, lag time.Duration) {
+func (s *simCluster) lagBehind(service sim.Service, lag time.Duration) {
 	s.Configure(func(o *sim.Options) { o.ReadLag = map[sim.Service]time.Duration{service: lag} })
 }
 
@@ -24,8 +22,8 @@ func accepted(writes sim.Requests) sim.Requests {
 	return writes.Where(func(r sim.Request) bool { return r.Status < http.StatusBadRequest })
 }
 
-// misreports are the ways in which a cloud can hide what a Service has.
-func misreports() map[string]sim.Hook {
+// wrongAnswers are the ways in which a cloud can hide what a Service has.
+func wrongAnswers() map[string]sim.Hook {
 	empty := func(service sim.Service, path string) sim.Hook {
 		return simtest.Always(simtest.Match(service, http.MethodGet, path), sim.Fault{EmptyList: true})
 	}
@@ -44,12 +42,12 @@ func misreports() map[string]sim.Hook {
 	}
 }
 
-// eachMisreport runs a test on a published Service, with the controller that made it and with a new one.
-func eachMisreport(t *testing.T, run func(*scene, *corev1.Service)) {
-	for name, hook := range misreports() {
+// forEachWrongAnswer runs a test on a published Service, with the controller that made it and with a new one.
+func forEachWrongAnswer(t *testing.T, run func(*simCluster, *corev1.Service)) {
+	for name, hook := range wrongAnswers() {
 		for _, restarted := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, "/restarted=", restarted), func(t *testing.T) {
-				play(t, sim.Options{}, "", func(s *scene) {
+				simulate(t, sim.Options{}, "", func(s *simCluster) {
 					web := s.service("web")
 					s.converge(web)
 					time.Sleep(time.Minute)
@@ -64,16 +62,16 @@ func eachMisreport(t *testing.T, run func(*scene, *corev1.Service)) {
 	}
 }
 
-func TestAMisreportChangesNeitherTheCloudNorTheStatus(t *testing.T) {
-	eachMisreport(t, func(s *scene, web *corev1.Service) {
+func TestAWrongAnswerChangesNeitherTheCloudNorTheStatus(t *testing.T) {
+	forEachWrongAnswer(t, func(s *simCluster, web *corev1.Service) {
 		address := addressOf(web)
 		s.wantNoWrites(func() { _ = s.pass(web) }) // it may fail
 		s.wantAddress(web, address)
 	})
 }
 
-func TestAMisreportLetsNoServiceGoBeforeItsResources(t *testing.T) {
-	eachMisreport(t, func(s *scene, web *corev1.Service) {
+func TestAWrongAnswerLetsNoServiceGoBeforeItsResources(t *testing.T) {
+	forEachWrongAnswer(t, func(s *simCluster, web *corev1.Service) {
 		if err := s.tryRemove(s.Context(), web); err != nil {
 			s.SetHook(nil)
 			s.remove(web)
@@ -82,8 +80,8 @@ func TestAMisreportLetsNoServiceGoBeforeItsResources(t *testing.T) {
 	})
 }
 
-func TestAMisreportOpensNoPortOnTheAddressOfAServiceThatTurnsInternal(t *testing.T) {
-	eachMisreport(t, func(s *scene, web *corev1.Service) {
+func TestAWrongAnswerOpensNoPortOnTheAddressOfAServiceThatTurnsInternal(t *testing.T) {
+	forEachWrongAnswer(t, func(s *simCluster, web *corev1.Service) {
 		s.annotate(web, internal)
 		web.Spec.Ports = append(web.Spec.Ports, tcp(81))
 		_ = s.pass(web) // it may fail
@@ -95,7 +93,7 @@ func TestAMisreportOpensNoPortOnTheAddressOfAServiceThatTurnsInternal(t *testing
 
 func TestAnUnpublishedLoadBalancerIsFoundBehindAnEmptyList(t *testing.T) {
 	for _, restarted := range []bool{false, true} {
-		play(t, sim.Options{}, "", func(s *scene) {
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
 			web := s.service("web")
 			web.CreationTimestamp = metav1.Now()
 			s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodPost, ""), unavailable()))
@@ -111,23 +109,25 @@ func TestAnUnpublishedLoadBalancerIsFoundBehindAnEmptyList(t *testing.T) {
 }
 
 func TestAnEmptyListOfGroupsNeitherDoublesNorLeaksOne(t *testing.T) {
-	play(t, sim.Options{}, managedGroups, func(s *scene) {
+	simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/security-groups"), sim.Fault{EmptyList: true}))
 		s.wantWrites(s.converge(web))
+
 		s.remove(web)
 		s.wantCounts(0, 0, 0)
 	})
 }
 
 func TestAnEmptyListOfGroupsKeepsTheServiceAfterARestart(t *testing.T) {
-	play(t, sim.Options{}, managedGroups, func(s *scene) {
+	simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		s.restart()
 		s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/security-groups"), sim.Fault{EmptyList: true}))
 		s.wantError(s.tryRemove(s.Context(), web), "Neutron's list lacked it")
+
 		s.SetHook(nil)
 		s.remove(web)
 		s.wantCounts(0, 0, 0)
@@ -136,16 +136,17 @@ func TestAnEmptyListOfGroupsKeepsTheServiceAfterARestart(t *testing.T) {
 
 func TestAnEmptyListLeaksNoGroupOfAServiceThatWasNeverPublished(t *testing.T) {
 	for _, restarted := range []bool{false, true} {
-		play(t, sim.Options{}, managedGroups, func(s *scene) {
+		simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
 			web := s.service("web")
-			s.SetHook(simtest.Nth(1, simtest.Match(sim.Neutron, http.MethodPut, "/ports/"), sim.Fault{Status: http.StatusInternalServerError}))
+			updatesPort := simtest.Match(sim.Neutron, http.MethodPut, "/ports/")
+			s.SetHook(simtest.Nth(1, updatesPort, sim.Fault{Status: http.StatusInternalServerError}))
 			s.wantError(s.pass(web), "add the security group")
 			if restarted {
 				s.restart()
 			}
 
 			s.SetHook(simtest.Nth(1, simtest.Match(sim.Neutron, http.MethodGet, "/security-groups"), sim.Fault{EmptyList: true}))
-			s.finish(s.removing(web))
+			s.retryWork(s.removing(web))
 			s.wantCounts(0, 0, 0)
 		})
 	}
@@ -155,13 +156,14 @@ func TestAGroupThatNeutronDoesNotShowYetIsNeitherMadeAgainNorLeftBehind(t *testi
 	createsGroup := simtest.Match(sim.Neutron, http.MethodPost, "/security-groups")
 	for name, hook := range map[string]func() sim.Hook{
 		"a later step fails": func() sim.Hook {
-			return simtest.Nth(1, simtest.Match(sim.Neutron, http.MethodPut, "/ports/"), sim.Fault{Status: http.StatusInternalServerError})
+			updatesPort := simtest.Match(sim.Neutron, http.MethodPut, "/ports/")
+			return simtest.Nth(1, updatesPort, sim.Fault{Status: http.StatusInternalServerError})
 		},
 		"the reply is lost": func() sim.Hook { return simtest.Nth(1, createsGroup, sim.Fault{LoseReply: true}) },
 	} {
 		for _, deleted := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, deleted %t", name, deleted), func(t *testing.T) {
-				play(t, sim.Options{}, managedGroups, func(s *scene) {
+				simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
 					web := s.service("web")
 					time.Sleep(time.Minute)
 					s.lagBehind(sim.Neutron, 25*time.Second)
@@ -169,9 +171,9 @@ func TestAGroupThatNeutronDoesNotShowYetIsNeitherMadeAgainNorLeftBehind(t *testi
 					s.wantError(s.pass(web), "security group")
 					if !deleted {
 						_ = s.pass(web) // it may have to wait
-						s.finish(s.ensuring(web))
+						s.retryWork(s.ensuring(web))
 					}
-					s.finish(s.removing(web))
+					s.retryWork(s.removing(web))
 					time.Sleep(time.Minute)
 					s.wantCounts(0, 0, 0)
 					if creates := s.Requests().Where(createsGroup); len(creates) != 1 {
@@ -183,12 +185,13 @@ func TestAGroupThatNeutronDoesNotShowYetIsNeitherMadeAgainNorLeftBehind(t *testi
 	}
 }
 
-func TestATwinGroupIsDeletedWhileTheListIsEmpty(t *testing.T) {
-	play(t, sim.Options{}, managedGroups, func(s *scene) {
+func TestADuplicateGroupIsDeletedWhileTheListIsEmpty(t *testing.T) {
+	simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
-		s.byHand(sim.Neutron, http.MethodPost, "/security-groups", fmt.Sprintf(`{"security_group": {"name": %q}}`, s.SecurityGroups()[0].Name))
-		s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodDelete, "/security-groups/"), sim.Fault{Status: http.StatusInternalServerError}))
+		s.byHand(sim.Neutron, http.MethodPost, "/security-groups",
+			fmt.Sprintf(`{"security_group": {"name": %q}}`, s.SecurityGroups()[0].Name))
+		s.failRequests(sim.Neutron, http.MethodDelete, "/security-groups/", http.StatusInternalServerError)
 		s.wantError(s.pass(web), "delete security group")
 
 		s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/security-groups"), sim.Fault{EmptyList: true}))
@@ -198,9 +201,11 @@ func TestATwinGroupIsDeletedWhileTheListIsEmpty(t *testing.T) {
 }
 
 func TestAServiceIsDeletedWhereSecurityGroupsMayNotBeListed(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		s.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", "/security-groups"), sim.Fault{
-			Status: http.StatusForbidden, Body: `{"NeutronError": {"type": "PolicyNotAuthorized", "message": "rule:get_security_group is disallowed by policy"}}`,
+			Status: http.StatusForbidden,
+			Body: `{"NeutronError": {"type": "PolicyNotAuthorized", ` +
+				`"message": "rule:get_security_group is disallowed by policy"}}`,
 		}))
 		web := s.service("web")
 		s.converge(web)
@@ -211,45 +216,45 @@ func TestAServiceIsDeletedWhereSecurityGroupsMayNotBeListed(t *testing.T) {
 
 func TestAServiceDeletedAtOnceUnderLagLeavesNothing(t *testing.T) {
 	for _, service := range []sim.Service{sim.Octavia, sim.Neutron} {
-		play(t, sim.Options{}, "", func(s *scene) {
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
 			s.lagBehind(service, 3*time.Second)
 			web := s.service("web")
 			_ = s.pass(web) // it may fail
-			s.finish(s.removing(web))
+			s.retryWork(s.removing(web))
 			time.Sleep(time.Minute)
 			s.wantCounts(0, 0, 0)
 		})
 	}
 }
 
-func TestARestartUnderLagMakesNoTwinAndForgetsNothing(t *testing.T) {
+func TestARestartUnderLagMakesNoDuplicateAndForgetsNothing(t *testing.T) {
 	for _, deleted := range []bool{false, true} {
-		play(t, sim.Options{}, "", func(s *scene) {
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
 			s.lagBehind(sim.Octavia, 10*time.Second)
 			web := s.service("web")
 			web.CreationTimestamp = metav1.Now()
-			s.suffer(mishap{fault: sim.Fault{LoseReply: true}, crash: true}, 1, s.ensuring(web))
+			s.failWrite(writeFailure{fault: sim.Fault{LoseReply: true}, crash: true}, 1, s.ensuring(web))
 			if deleted {
-				s.finish(s.removing(web))
+				s.retryWork(s.removing(web))
 				s.wantCounts(0, 0, 0)
 				return
 			}
-			s.recover(web)
+			s.convergeEventually(web)
 			s.wantWrites(s.Requests().Writes(), "POST loadbalancers", "POST floatingips")
 		})
 	}
 }
 
-func TestUnderLagEachStoryWritesWhatItDoesWithout(t *testing.T) {
-	for name, tell := range stories() {
+func TestReadLagCausesNoExtraWrites(t *testing.T) {
+	for name, prepare := range scenarios() {
 		t.Run(name, func(t *testing.T) {
 			var want int
 			for _, lagging := range []sim.Service{"", sim.Octavia, sim.Neutron} {
-				play(t, sim.Options{}, managedGroups, func(s *scene) {
-					work, _ := tell(s)
+				simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
+					work, _ := prepare(s)
 					time.Sleep(time.Minute)
 					s.lagBehind(lagging, 7*time.Second)
-					writes := accepted(s.writesOf(func() { s.finish(work) }))
+					writes := accepted(s.writesOf(func() { s.retryWork(work) }))
 					if lagging == "" {
 						want = len(writes)
 					} else if len(writes) != want {
@@ -262,80 +267,61 @@ func TestUnderLagEachStoryWritesWhatItDoesWithout(t *testing.T) {
 }
 
 func TestAnOwnerThatGoesUnderLagSparesTheGuestThatJustJoined(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		owner := s.service("owner")
 		s.converge(owner)
 		s.lagBehind(sim.Octavia, 10*time.Second)
 		guest := s.guest("guest", owner, 81)
 		_ = s.pass(guest) // it may fail
-		s.finish(s.removing(owner))
+		s.retryWork(s.removing(owner))
 		s.wantCounts(1, 1, 0)
 	})
 }
 
-func (s *scene) vipPorts() (names []string) {
-	for _, port := range s.Ports() {
-		if strings.HasPrefix(port.Name, "octavia-lb-") {
-			names = append(names, port.Name)
-		}
-	}
-	return names
-}
-
-// refusedByHand leaves a port as another client's refused create does.
-func (s *scene) refusedByHand() {
-	s.Do("", sim.Octavia, http.MethodPost, "/v2/lbaas/loadbalancers", s.expand(`{"loadbalancer": {"vip_subnet_id": "<nodes>",
-		"listeners": [{"protocol": "TCP", "protocol_port": 1}, {"protocol": "TCP", "protocol_port": 1}]}}`))
-}
-
-func TestThePortOfARefusedCreateIsRemoved(t *testing.T) {
-	play(t, sim.Options{Quotas: sim.Quotas{Members: 1}}, "", func(s *scene) {
-		s.refusedByHand()
-		time.Sleep(5 * time.Second)
-		want := s.vipPorts()
-
-		for range 2 {
-			s.restart()
-			var passes sync.WaitGroup
-			for _, name := range []string{"a", "b"} {
-				passes.Go(func() {
-					_, err := s.manager.Ensure(s.Context(), s.modelOf(s.service(name)))
-					s.wantError(err, "uota")
-				})
-			}
-			passes.Wait()
-		}
-		if got := s.vipPorts(); len(want) != 1 || !sameSet(got, want) {
-			s.Errorf("the ports are %q, want only the stranger's %q", got, want)
-		}
-	})
-}
-
-func TestARefusedPortThatShowsLateIsRemovedByALaterPass(t *testing.T) {
-	play(t, sim.Options{Quotas: sim.Quotas{Members: 1}}, "", func(s *scene) {
-		s.lagBehind(sim.Neutron, 10*time.Second)
-		web, start := s.service("web", internal), time.Now()
-		s.wantError(s.pass(web), "uota")
-		if took := time.Since(start); took > 5*time.Second || s.last.RecheckIn == 0 {
-			s.Errorf("the refusal was reported after %s by the simulated clock, with the next pass in %s", took, s.last.RecheckIn)
-		}
-
-		time.Sleep(s.last.RecheckIn)
-		s.wantError(s.pass(web), "uota")
-		if got := s.vipPorts(); len(got) != 1 || got[0] != "octavia-lb-"+s.LoadBalancers()[0].ID {
-			s.Errorf("the ports are %q, want only the load balancer's", got)
-		}
-	})
-}
-
-func TestAPortThatMayBeOfAnotherRequestStays(t *testing.T) {
-	play(t, sim.Options{Quotas: sim.Quotas{Members: 1}}, "", func(s *scene) {
-		s.refusedByHand()
+func TestAGatewaysNotFoundIsNoProof(t *testing.T) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
-		s.wantError(s.pass(web), "uota")
-		s.wantNotice(reasonLeftAlone, "nothing shows which")
-		if got := s.vipPorts(); len(got) != 2 {
-			s.Errorf("the ports are %q, want both", got)
-		}
+		s.converge(web)
+		gatewayPage := sim.Fault{Status: http.StatusNotFound, Body: "<html>Not Found</html>"}
+		s.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", "/lbaas"), gatewayPage))
+		s.wantRefusal(web, "404")
+		s.wantNoWrites(func() { s.wantError(s.tryRemove(s.Context(), web), "404") })
 	})
+}
+
+func TestAnEmptyListOfSecurityGroupsMakesNoDuplicate(t *testing.T) {
+	simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
+		web := s.service("web")
+		s.converge(web)
+		s.restart() // so that only the Nodes' ports still know the group
+		s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/security-groups"), sim.Fault{EmptyList: true}))
+		s.wantRefusal(web, s.SecurityGroups()[0].ID)
+	})
+}
+
+func TestAListThatOmitsTheAddressAfterARestartNeitherLeaksNorOpensIt(t *testing.T) {
+	for _, deleted := range []bool{false, true} {
+		t.Run(fmt.Sprint("deleted=", deleted), func(t *testing.T) {
+			simulate(t, sim.Options{}, "", func(s *simCluster) {
+				web := s.service("web")
+				s.converge(web)
+				omit := sim.Fault{Omit: []string{s.FloatingIPs()[0].ID}}
+				s.AddFloatingIP(sim.FloatingIPSpec{})
+				s.restart()
+				s.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/floatingips"), omit))
+
+				if deleted {
+					s.wantError(s.tryRemove(s.Context(), web), "counts 2 floating IPs")
+				} else {
+					s.annotate(web, internal)
+					web.Spec.Ports = append(web.Spec.Ports, tcp(81))
+					s.wantRefusal(web, "counts 2 floating IPs")
+				}
+
+				s.SetHook(nil)
+				s.remove(web)
+				s.wantCounts(0, 1, 0)
+			})
+		})
+	}
 }

@@ -14,7 +14,7 @@ import (
 	"cleat/internal/sim"
 )
 
-// effect is a line of the view that a setting brings about, beside the settings in with.
+// effect pairs a setting with the line that it adds to the view. with holds the annotations that it needs besides.
 type effect struct {
 	setting, line string
 	with          string
@@ -25,16 +25,22 @@ type effect struct {
 const (
 	monitored = "enable-health-monitor=true"
 	proxied   = "proxy-protocol=true"
+	sideClass = "[LoadBalancerClass \"side\"]\nsubnet-id=<side4>\n"
 	fromGold  = "floating 203.0.0.0 of <public>"
 )
 
-// placements can be given as annotation, as key and in a class.
-func placements() []effect {
+// placementEffects can be given as annotation, as key and in a class.
+func placementEffects() []effect {
 	return []effect{
 		{setting: "subnet-id=<side4>", line: "vip on <side4>", fixed: true},
 		{setting: "network-id=<side>", line: "vip on <side4>", fixed: true},
 		{setting: "member-subnet-id=<side4>", line: "80/TCP members on [<side4>]", fixed: true},
-		{setting: "floating-network-id=<partner>", with: "subnet-id=<far4>", line: "floating 192.0.0.0 of <partner>", fixed: true},
+		{
+			setting: "floating-network-id=<partner>",
+			with:    "subnet-id=<far4>",
+			line:    "floating 192.0.0.0 of <partner>",
+			fixed:   true,
+		},
 		{setting: "floating-subnet-id=<gold>", line: fromGold, fixed: true},
 		{setting: "floating-subnet=gold-*", line: fromGold, fixed: true},
 		{setting: "floating-subnet=~gold-[0-9]+", line: fromGold, fixed: true},
@@ -43,9 +49,9 @@ func placements() []effect {
 	}
 }
 
-// common can be given as annotation and as key.
-func common() []effect {
-	return append(placements(),
+// sharedEffects can be given as annotation and as key.
+func sharedEffects() []effect {
+	return append(placementEffects(),
 		effect{setting: "flavor-id=<large>", line: "flavor <large>", fixed: true},
 		effect{setting: "availability-zone=north", line: "zone north", fixed: true},
 		effect{setting: "node-selector=side=right", line: "80/TCP members [node-1:30080]"},
@@ -55,7 +61,7 @@ func common() []effect {
 }
 
 func annotationEffects() []effect {
-	return append(common(), []effect{
+	return append(sharedEffects(), []effect{
 		{setting: internal, line: "status [VIP/VIP]"},
 		{setting: "load-balancer-source-ranges=192.0.2.7/24, 10.0.0.0/8", line: "80/TCP from [10.0.0.0/8 192.0.2.0/24]"},
 		{setting: "class=side", line: "vip on <side4>", fixed: true},
@@ -69,9 +75,17 @@ func annotationEffects() []effect {
 		{setting: proxied, line: "80/TCP pool PROXY ROUND_ROBIN"},
 		{setting: "proxy-protocol=v1", line: "status [FLOATING/Proxy]"},
 		{setting: "proxy-protocol=v2", line: "80/TCP pool PROXYV2 ROUND_ROBIN"},
-		{setting: "proxy-protocol=v2", with: "default-tls-container-ref=<cert2>", line: "80/TERMINATED_HTTPS pool PROXYV2 ROUND_ROBIN"},
+		{
+			setting: "proxy-protocol=v2",
+			with:    "default-tls-container-ref=<cert2>",
+			line:    "80/TERMINATED_HTTPS pool PROXYV2 ROUND_ROBIN",
+		},
 		{setting: "x-forwarded-for=true", line: "80/HTTP headers map[X-Forwarded-For:true]"},
-		{setting: "x-forwarded-for=true", with: "default-tls-container-ref=<cert>", line: "80/TERMINATED_HTTPS headers map[X-Forwarded-For:true]"},
+		{
+			setting: "x-forwarded-for=true",
+			with:    "default-tls-container-ref=<cert>",
+			line:    "80/TERMINATED_HTTPS headers map[X-Forwarded-For:true]",
+		},
 		{setting: monitored, line: "80/TCP monitor TCP"},
 		{setting: "health-monitor-delay=9", with: monitored, line: "80/TCP monitor timing 9 3 1 3"},
 		{setting: "health-monitor-timeout=2", with: monitored, line: "80/TCP monitor timing 5 2 1 3"},
@@ -81,7 +95,7 @@ func annotationEffects() []effect {
 }
 
 func keyEffects() []effect {
-	return append(common(), []effect{
+	return append(sharedEffects(), []effect{
 		{setting: "lb-provider=ovn", line: "provider ovn", fixed: true},
 		{setting: "internal-lb=true", with: "openstack-internal-load-balancer=false", line: "status [VIP/VIP]"},
 		{setting: "create-monitor=true", line: "80/TCP monitor TCP"},
@@ -91,43 +105,52 @@ func keyEffects() []effect {
 		{setting: "monitor-max-retries-down=8", with: monitored, line: "80/TCP monitor timing 5 3 1 8"},
 		{setting: "manage-security-groups=true", line: "group on [node-0 node-1]"},
 		{setting: "enable-ingress-hostname=true", with: proxied, line: "status [FLOATING.nip.io]"},
-		{setting: "ingress-hostname-suffix=example.net\nenable-ingress-hostname=true", with: proxied, line: "status [FLOATING.example.net]"},
+		{
+			setting: "ingress-hostname-suffix=example.net\nenable-ingress-hostname=true",
+			with:    proxied,
+			line:    "status [FLOATING.example.net]",
+		},
 	}...)
 }
 
 // try checks that turning a setting on brings its effect about, at creation and, unless it is fixed, by an edit,
 // and that turning it off again undoes that.
-func (e effect) try(t *testing.T, turn func(s *scene, on bool) (annotations []string)) {
+func (e effect) try(t *testing.T, turn func(s *simCluster, on bool) (annotations []string)) {
 	t.Run(e.setting, func(t *testing.T) {
-		play(t, sim.Options{ShowExternalSubnets: true}, "[LoadBalancerClass \"side\"]\nsubnet-id=<side4>\n", func(s *scene) {
-			edited, fresh := s.service("edited", strings.Fields(e.with)...), s.service("fresh", strings.Fields(e.with)...)
-			if e.with == "subnet-id=<far4>" { // detection would find the same network
-				edited = s.service("edited")
-			}
-			s.converge(edited)
-			before := s.view(edited)
-			if shows(before, e.line) {
-				s.Fatalf("%q holds without the setting", e.line)
-			}
-			annotations := turn(s, true)
-			s.annotate(fresh, annotations...)
-			s.converge(fresh)
-			if s.wantView(fresh, e.line); e.fixed {
-				return
-			}
-			for _, want := range []string{s.view(fresh), before} {
-				s.annotate(edited, annotations...)
-				s.converge(edited)
-				time.Sleep(drainTime)
-				s.converge(edited)
-				s.converge(edited)
-				if diff := cmp.Diff(want, s.view(edited)); diff != "" {
-					s.Errorf("after an edit (-want +got):\n%s", diff)
-				}
-				annotations = turn(s, false)
-			}
-		})
+		simulate(t, sim.Options{ShowExternalSubnets: true}, sideClass, func(s *simCluster) { e.check(s, turn) })
 	})
+}
+
+func (e effect) check(s *simCluster, turn func(s *simCluster, on bool) (annotations []string)) {
+	edited, fresh := s.service("edited", strings.Fields(e.with)...), s.service("fresh", strings.Fields(e.with)...)
+	if e.with == "subnet-id=<far4>" { // detection would find the same network
+		edited = s.service("edited")
+	}
+	s.converge(edited)
+	before := s.view(edited)
+	if shows(before, e.line) {
+		s.Fatalf("%q holds without the setting", e.line)
+	}
+
+	annotations := turn(s, true)
+	s.annotate(fresh, annotations...)
+	s.converge(fresh)
+	s.wantView(fresh, e.line)
+	if e.fixed {
+		return
+	}
+
+	for _, want := range []string{s.view(fresh), before} {
+		s.annotate(edited, annotations...)
+		s.converge(edited)
+		time.Sleep(drainTime)
+		s.converge(edited)
+		s.converge(edited)
+		if diff := cmp.Diff(want, s.view(edited)); diff != "" {
+			s.Errorf("after an edit (-want +got):\n%s", diff)
+		}
+		annotations = turn(s, false)
+	}
 }
 
 func (e effect) name() string {
@@ -137,7 +160,7 @@ func (e effect) name() string {
 
 func TestEachAnnotationHasItsEffect(t *testing.T) {
 	for _, e := range annotationEffects() {
-		e.try(t, func(_ *scene, on bool) []string {
+		e.try(t, func(_ *simCluster, on bool) []string {
 			if on {
 				return []string{e.setting}
 			}
@@ -147,8 +170,9 @@ func TestEachAnnotationHasItsEffect(t *testing.T) {
 }
 
 func (e effect) tryAsKey(t *testing.T, section string, annotations ...string) {
-	e.try(t, func(s *scene, on bool) []string {
-		if s.settings = ""; on {
+	e.try(t, func(s *simCluster, on bool) []string {
+		s.settings = ""
+		if on {
 			s.settings = section + e.setting + "\n"
 		}
 		s.restart()
@@ -163,7 +187,7 @@ func TestEachKeyHasItsEffect(t *testing.T) {
 }
 
 func TestEachClassKeyHasItsEffect(t *testing.T) {
-	for _, e := range placements() {
+	for _, e := range placementEffects() {
 		e.tryAsKey(t, "[LoadBalancerClass \"c\"]\n", "class=c")
 	}
 }
@@ -186,7 +210,10 @@ func TestNoSettingIsWithoutATest(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for heading, effects := range map[string][]effect{"## [LoadBalancer]": keyEffects(), "## [LoadBalancerClass": placements()} {
+	for heading, effects := range map[string][]effect{
+		"## [LoadBalancer]":     keyEffects(),
+		"## [LoadBalancerClass": placementEffects(),
+	} {
 		_, section, _ := strings.Cut(string(reference), heading)
 		section, _, _ = strings.Cut(section, "\n## ")
 		keys := regexp.MustCompile("(?m)^\\| `([a-z-]+)`").FindAllStringSubmatch(section, -1)
@@ -206,21 +233,37 @@ func TestWhichSettingWins(t *testing.T) {
 	for name, test := range map[string]struct {
 		settings, annotations, line string
 	}{
-		"annotation over key":             {"subnet-id=<side4>\n", "subnet-id=<nodes>", "vip on <nodes>"},
-		"class over annotation":           {class, "class=c subnet-id=<nodes>", "vip on <side4>"},
-		"annotation of an internal one":   {class, "class=c subnet-id=<nodes> " + internal, "vip on <nodes>"},
-		"empty flavor over key":           {"flavor-id=<large>\n", "flavor-id=", "flavor "},
-		"empty selector over key":         {"node-selector=side=left\n", "node-selector=", "80/TCP members [node-0:30080 node-1:30080]"},
-		"last value of a selector's key":  {"", "node-selector=side=left,side=right", "80/TCP members [node-1:30080]"},
-		"empty certificate over key":      {"default-tls-container-ref=<cert>\n", "default-tls-container-ref=", "80/TCP tls "},
-		"empty network asks to detect":    {"floating-network-id=<partner>\n", "floating-network-id=", "floating 198.18.0.0 of <public>"},
-		"empty method is none":            {"lb-method=SOURCE_IP\n", "lb-method=", "80/TCP pool TCP SOURCE_IP"},
-		"monitor off over key":            {"create-monitor=true\n", "enable-health-monitor=false", "80/TCP no monitor"},
-		"one source names the subnet":     {"floating-subnet-id=<gold>\n", "floating-subnet=public*", "floating 198.18.0.0 of <public>"},
+		"annotation over key":           {"subnet-id=<side4>\n", "subnet-id=<nodes>", "vip on <nodes>"},
+		"class over annotation":         {class, "class=c subnet-id=<nodes>", "vip on <side4>"},
+		"annotation of an internal one": {class, "class=c subnet-id=<nodes> " + internal, "vip on <nodes>"},
+		"empty flavor over key":         {"flavor-id=<large>\n", "flavor-id=", "flavor "},
+		"empty selector over key": {
+			settings:    "node-selector=side=left\n",
+			annotations: "node-selector=",
+			line:        "80/TCP members [node-0:30080 node-1:30080]",
+		},
+		"last value of a selector's key": {"", "node-selector=side=left,side=right", "80/TCP members [node-1:30080]"},
+		"empty certificate over key": {
+			settings:    "default-tls-container-ref=<cert>\n",
+			annotations: "default-tls-container-ref=",
+			line:        "80/TCP tls ",
+		},
+		"empty network asks to detect": {
+			settings:    "floating-network-id=<partner>\n",
+			annotations: "floating-network-id=",
+			line:        "floating 198.18.0.0 of <public>",
+		},
+		"empty method is none": {"lb-method=SOURCE_IP\n", "lb-method=", "80/TCP pool TCP SOURCE_IP"},
+		"monitor off over key": {"create-monitor=true\n", "enable-health-monitor=false", "80/TCP no monitor"},
+		"one source names the subnet": {
+			settings:    "floating-subnet-id=<gold>\n",
+			annotations: "floating-subnet=public*",
+			line:        "floating 198.18.0.0 of <public>",
+		},
 		"detection follows the VIP's way": {"", "subnet-id=<far4>", "floating 192.0.0.0 of <partner>"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, sim.Options{ShowExternalSubnets: true}, test.settings, func(s *scene) {
+			simulate(t, sim.Options{ShowExternalSubnets: true}, test.settings, func(s *simCluster) {
 				web := s.service("web", strings.Fields(test.annotations)...)
 				s.converge(web)
 				s.wantView(web, test.line)

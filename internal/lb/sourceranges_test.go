@@ -16,13 +16,13 @@ import (
 
 const allNodePorts = `"protocol": "tcp", "port_range_min": 30000, "port_range_max": 32767`
 
-func (s *scene) nodePort(node int) sim.Port {
+func (s *simCluster) nodePort(node int) sim.Port {
 	ports := s.Ports()
 	return ports[slices.IndexFunc(ports, func(p sim.Port) bool { return p.DeviceID == s.nodes[node].ServerID })]
 }
 
 // giveGroup puts a new group with one ingress rule on the ports of some Nodes, and returns the rule's ID.
-func (s *scene) giveGroup(name, ruleFields string, nodes ...int) string {
+func (s *simCluster) giveGroup(name, ruleFields string, nodes ...int) string {
 	s.ids[name] = s.byHand(sim.Neutron, http.MethodPost, "/security-groups", `{"security_group": {"name": "`+name+`"}}`)
 	for _, node := range nodes {
 		port := s.nodePort(node)
@@ -34,20 +34,20 @@ func (s *scene) giveGroup(name, ruleFields string, nodes ...int) string {
 }
 
 // knowPodRange restarts the Manager with a --cluster-cidr.
-func (s *scene) knowPodRange(pods string) {
+func (s *simCluster) knowPodRange(pods string) {
 	s.podRanges = []netip.Prefix{netip.MustParsePrefix(pods)}
 	s.restart()
 }
 
 func TestOnOVNAnotherGroupThatOpensTheNodePortsClosesARestrictedService(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 		published, fresh := s.service("published"), s.service("fresh")
 		admitOnly(published, "192.0.2.0/24")
 		admitOnly(fresh, "192.0.2.0/24")
 		s.converge(published)
 
 		rule := s.giveGroup("installer", allNodePorts, 0, 1)
-		s.refuse(fresh, "not published", `"installer"`, rule, "30080/tcp from 0.0.0.0/0")
+		s.wantRefusal(fresh, "not published", `"installer"`, rule, "30080/tcp from 0.0.0.0/0")
 		s.wantError(s.pass(published), "not published")
 		s.wantNotice(reasonRangesIgnored, "rule "+rule+` of security group "installer"`)
 		s.wantView(published, "!80/")
@@ -76,7 +76,7 @@ func TestWhichRulesDefeatSourceRanges(t *testing.T) {
 		`"protocol": "tcp", "port_range_min": 22, "port_range_max": 22`: false,
 		`"remote_group_id": "<other>"`:                                  false,
 	} {
-		play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+		simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 			s.nodes[0].PodRanges = []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24")}
 			s.knowPodRange("10.244.0.0/16")
 			s.giveGroup("other", fields, 0)
@@ -92,7 +92,7 @@ func TestWhichRulesDefeatSourceRanges(t *testing.T) {
 }
 
 func TestAnInternalServiceIsToldThatItsSubnetPassesTheSourceRanges(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 		rule := s.giveGroup("nodes", allNodePorts+`, "remote_ip_prefix": "10.0.0.0/20"`, 0, 1)
 		web := s.service("web", internal)
 		admitOnly(web, "10.0.0.99/32")
@@ -102,26 +102,26 @@ func TestAnInternalServiceIsToldThatItsSubnetPassesTheSourceRanges(t *testing.T)
 }
 
 func TestANodeOnWhichSourceRangesWouldNotHoldIsNoMember(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 		web := s.service("web")
 		admitOnly(web, "192.0.2.0/24")
 		s.converge(web)
 
-		s.join(1)
+		s.addNodes(1)
 		rule := s.giveGroup("installer", allNodePorts, 1, 2)
 		s.converge(web)
 		s.wantView(web, "80/TCP members [node-0:30080]", "status [FLOATING/VIP]")
 		s.wantNotice(reasonRangesIgnored, rule)
 
 		last := s.nodePort(0).ID
-		s.byHand(sim.Neutron, http.MethodPut, "/ports/"+last, `{"port": {"port_security_enabled": false, "security_groups": []}}`)
+		s.disablePortSecurity(last)
 		s.wantError(s.pass(web), "not published")
 		s.wantView(web, "!80/")
 	})
 }
 
 func TestOnOVNAMonitorAdmitsNobodyBeyondTheSourceRanges(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 		web := s.service("web", monitored)
 		makeLocal(web)
 		admitOnly(web, "192.0.2.0/24")
@@ -130,39 +130,16 @@ func TestOnOVNAMonitorAdmitsNobodyBeyondTheSourceRanges(t *testing.T) {
 			s.Errorf("the group admits %s", got)
 		}
 
-		s.byHand(sim.Neutron, http.MethodPost, "/security-group-rules", `{"security_group_rule": {"security_group_id": "`+s.SecurityGroups()[0].ID+
-			`", "direction": "ingress", "protocol": "tcp", "port_range_min": 30080, "port_range_max": 30080, "remote_ip_prefix": "10.0.0.0/20"}}`)
+		s.byHand(sim.Neutron, http.MethodPost, "/security-group-rules",
+			`{"security_group_rule": {"security_group_id": "`+s.SecurityGroups()[0].ID+
+				`", "direction": "ingress", "protocol": "tcp", `+
+				`"port_range_min": 30080, "port_range_max": 30080, "remote_ip_prefix": "10.0.0.0/20"}}`)
 		s.wantWrites(s.converge(web), "DELETE security-group-rules")
 	})
 }
 
-func TestWithoutThePortSecurityExtensionNodesGetTheGroup(t *testing.T) {
-	play(t, sim.Options{Extensions: sim.ExtensionsWithout("port-security", "stateful-security-group")}, ovnWithGroups, func(s *scene) {
-		web := s.service("web")
-		admitOnly(web, "192.0.2.0/24")
-		s.converge(web)
-		s.wantView(web, "group on [node-0 node-1]")
-	})
-}
-
-func TestAServicesGroupIsOfTheKindThatTheNodesHave(t *testing.T) {
-	for _, nodesStateless := range []bool{false, true} {
-		play(t, sim.Options{StatelessGroups: nodesStateless}, managedGroups, func(s *scene) {
-			s.Configure(func(o *sim.Options) { o.StatelessGroups = !nodesStateless })
-			web, older := s.service("web"), s.service("older")
-			s.converge(web)
-			s.wantView(web, "group on [node-0 node-1]")
-
-			name := s.cluster.Identify(s.modelOf(older)).Names.Group()
-			s.byHand(sim.Neutron, http.MethodPost, "/security-groups", `{"security_group": {"name": "`+name+`"}}`)
-			s.converge(older)
-			s.wantView(older, "group on [node-0 node-1]")
-		})
-	}
-}
-
-func TestARuleThatMayAdmitMoreThanPodsIsToldOf(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+func TestARuleThatMayAdmitMoreThanPodsGetsANotice(t *testing.T) {
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 		s.nodes[0].PodRanges = []netip.Prefix{netip.MustParsePrefix("172.20.1.0/24")}
 		s.giveGroup("wide", `"remote_ip_prefix": "172.16.0.0/12"`, 0, 1)
 		web := s.service("web")
@@ -177,8 +154,8 @@ func TestARuleThatMayAdmitMoreThanPodsIsToldOf(t *testing.T) {
 }
 
 func TestARemoteGroupPassesSourceRangesInSilenceOnlyIfANodeHasIt(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
-		s.join(1)
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
+		s.addNodes(1)
 		s.nodes[2].Leaving = true
 		s.giveGroup("control-plane", `"protocol": "icmp"`, 2)
 		s.giveGroup("workers", `"remote_group_id": "<control-plane>"`, 0, 1)
@@ -195,20 +172,21 @@ func TestARemoteGroupPassesSourceRangesInSilenceOnlyIfANodeHasIt(t *testing.T) {
 
 func TestDeletingARuleIsAdvisedLastAndWithWhatElseItOpens(t *testing.T) {
 	for fields, want := range map[string]string{
-		allNodePorts:                            "alone: add narrower rules for what else needs that one, which opens the ports 30000 to 32767",
+		allNodePorts: "alone: add narrower rules for what else needs that one, " +
+			"which opens the ports 30000 to 32767",
 		`"protocol": null`:                      "every protocol and port",
 		`"remote_ip_prefix": "198.51.100.0/24"`: "alone: add 198.51.100.0/24 to the source ranges",
 	} {
-		play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+		simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 			rule, web := s.giveGroup("other", fields, 0, 1), s.service("web")
 			admitOnly(web, "192.0.2.0/24")
-			s.refuse(web, want, "rule delete "+rule)
+			s.wantRefusal(web, want, "rule delete "+rule)
 		})
 	}
 }
 
 func TestSourceRangesInDoubtStopOnlyAFirstPublication(t *testing.T) {
-	play(t, sim.Options{}, ovnWithGroups, func(s *scene) {
+	simulate(t, sim.Options{}, ovnWithGroups, func(s *simCluster) {
 		published, fresh := s.service("published"), s.service("fresh")
 		admitOnly(published, "192.0.2.0/24")
 		admitOnly(fresh, "192.0.2.0/24")
@@ -223,5 +201,26 @@ func TestSourceRangesInDoubtStopOnlyAFirstPublication(t *testing.T) {
 				s.Errorf("%s: %+v", service.Name, checker.result)
 			}
 		}
+	})
+}
+
+func TestSourceRangesAreEnforcedOrTheServiceIsNotPublished(t *testing.T) {
+	simulate(t, sim.Options{}, "lb-provider = ovn\n", func(s *simCluster) {
+		web, later := s.service("web"), s.service("later")
+		web.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"}
+		s.wantRefusal(web, "not published", "manage-security-groups")
+		s.wantNotice(reasonRangesIgnored, "manage-security-groups")
+
+		s.converge(later)
+		address := addressOf(later)
+		later.Spec.LoadBalancerSourceRanges = web.Spec.LoadBalancerSourceRanges
+		s.wantError(s.pass(later), "not published")
+		s.wantView(later, "!80/TCP", "status []")
+
+		s.settings += managedGroups
+		s.restart()
+		s.converge(later)
+		s.wantView(later, "rule ingress 30080/tcp from 192.0.2.0/24", "!rule ingress 30080/tcp from 0.0.0.0/0")
+		s.wantAddress(later, address)
 	})
 }

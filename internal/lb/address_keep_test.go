@@ -16,7 +16,7 @@ import (
 )
 
 // floatingIP returns the floating IP with an address, which must exist.
-func (s *scene) floatingIP(address string) sim.FloatingIP {
+func (s *simCluster) floatingIP(address string) sim.FloatingIP {
 	s.Helper()
 	all := s.FloatingIPs()
 	i := slices.IndexFunc(all, func(f sim.FloatingIP) bool { return f.FloatingIPAddress == address })
@@ -27,19 +27,23 @@ func (s *scene) floatingIP(address string) sim.FloatingIP {
 }
 
 func TestAnAddressThatWasEverWantedIsNeverReleased(t *testing.T) {
-	pin := func(_ *scene, web *corev1.Service) { web.Spec.LoadBalancerIP = addressOf(web) }
-	keep := func(s *scene, web *corev1.Service) { s.annotate(web, "keep-floatingip=true") }
-	pinWhileFaulty := func(s *scene, web *corev1.Service) {
+	pin := func(_ *simCluster, web *corev1.Service) { web.Spec.LoadBalancerIP = addressOf(web) }
+	keep := func(s *simCluster, web *corev1.Service) { s.annotate(web, "keep-floatingip=true") }
+	pinWhileFaulty := func(s *simCluster, web *corev1.Service) {
 		pin(s, web)
 		s.annotate(web, "connection-limit=many")
 	}
-	for name, ask := range map[string]func(*scene, *corev1.Service){"pinned": pin, "kept": keep, "pinned while faulty": pinWhileFaulty} {
+	for name, ask := range map[string]func(*simCluster, *corev1.Service){
+		"pinned":              pin,
+		"kept":                keep,
+		"pinned while faulty": pinWhileFaulty,
+	} {
 		for _, adopted := range []bool{false, true} {
 			t.Run(name, func(t *testing.T) {
-				play(t, sim.Options{}, "", func(s *scene) {
+				simulate(t, sim.Options{}, "", func(s *simCluster) {
 					web := s.service("web")
 					if adopted {
-						web = s.plant(found{})
+						web = s.addExisting(existingLB{})
 					}
 					s.converge(web)
 					address := addressOf(web)
@@ -52,8 +56,10 @@ func TestAnAddressThatWasEverWantedIsNeverReleased(t *testing.T) {
 					s.restart()
 					s.wantWrites(s.converge(web))
 					s.wantAddress(web, address)
+
 					s.remove(web)
-					if description := s.floatingIP(address).Description; strings.Contains(description, "Floating IP for Kubernetes external service") {
+					description := s.floatingIP(address).Description
+					if strings.Contains(description, "Floating IP for Kubernetes external service") {
 						s.Errorf("cloud-provider-openstack would release an address with the description %q", description)
 					}
 				})
@@ -63,7 +69,7 @@ func TestAnAddressThatWasEverWantedIsNeverReleased(t *testing.T) {
 }
 
 func TestAnAddressIsMarkedAsKeptWhileOctaviaIsDown(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		s.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", ""), unavailable()))
@@ -78,7 +84,7 @@ func TestAnAddressIsMarkedAsKeptWhileOctaviaIsDown(t *testing.T) {
 }
 
 func TestAnAddressPinnedJustBeforeTheDeletionIsKept(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		address := addressOf(web)
@@ -93,7 +99,7 @@ func TestAnAddressPinnedJustBeforeTheDeletionIsKept(t *testing.T) {
 }
 
 func TestAPinnedAddressSurvivesTheMoveToAnother(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		first := addressOf(web)
@@ -102,6 +108,7 @@ func TestAPinnedAddressSurvivesTheMoveToAnother(t *testing.T) {
 		web.Spec.LoadBalancerIP = s.AddFloatingIP(sim.FloatingIPSpec{}).FloatingIPAddress
 		s.converge(web)
 		s.wantNotice("LoadBalancerAddressKept", first)
+
 		s.remove(web)
 		s.wantCounts(0, 2, 0)
 	})
@@ -109,8 +116,8 @@ func TestAPinnedAddressSurvivesTheMoveToAnother(t *testing.T) {
 
 func TestAGuestKeepsTheSharedAddress(t *testing.T) {
 	for _, pinned := range []bool{false, true} {
-		play(t, sim.Options{}, "", func(s *scene) {
-			owner, guest := s.shared()
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
+			owner, guest := s.addSharingPair()
 			if pinned {
 				guest.Spec.LoadBalancerIP = addressOf(owner)
 			} else {
@@ -126,7 +133,7 @@ func TestAGuestKeepsTheSharedAddress(t *testing.T) {
 
 func TestAnAddressThatTheNextServiceNamesIsHandedOver(t *testing.T) {
 	for _, nextHadPass := range []bool{false, true} {
-		play(t, sim.Options{}, "", func(s *scene) {
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
 			old, next := s.service("old"), s.service("next")
 			s.converge(old)
 			next.Spec.LoadBalancerIP = addressOf(old)
@@ -142,19 +149,19 @@ func TestAnAddressThatTheNextServiceNamesIsHandedOver(t *testing.T) {
 }
 
 func TestEveryReleaseIsNamed(t *testing.T) {
-	for name, giveUp := range map[string]func(*scene, *corev1.Service){
-		"deleted": (*scene).remove,
-		"internal": func(s *scene, web *corev1.Service) {
+	for name, giveUp := range map[string]func(*simCluster, *corev1.Service){
+		"deleted": (*simCluster).remove,
+		"internal": func(s *simCluster, web *corev1.Service) {
 			s.annotate(web, internal)
 			s.converge(web)
 		},
-		"moved": func(s *scene, web *corev1.Service) {
+		"moved": func(s *simCluster, web *corev1.Service) {
 			web.Spec.LoadBalancerIP = s.AddFloatingIP(sim.FloatingIPSpec{}).FloatingIPAddress
 			s.converge(web)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, sim.Options{}, "", func(s *scene) {
+			simulate(t, sim.Options{}, "", func(s *simCluster) {
 				web := s.service("web")
 				s.converge(web)
 				address := addressOf(web)
@@ -166,7 +173,7 @@ func TestEveryReleaseIsNamed(t *testing.T) {
 }
 
 func TestAnAddressMarkedAfterThePlanIsNotReleased(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		web := s.service("web")
 		s.converge(web)
 		id := s.FloatingIPs()[0].ID
@@ -176,15 +183,15 @@ func TestAnAddressMarkedAfterThePlanIsNotReleased(t *testing.T) {
 			}
 			return sim.Fault{}
 		})
-		s.finish(s.removing(web))
+		s.retryWork(s.removing(web))
 		s.wantCounts(0, 1, 0)
 	})
 }
 
 func TestAnExportedManifestLeavesTheOldAddressUntouched(t *testing.T) {
 	for _, withStatus := range []bool{false, true} {
-		play(t, sim.Options{}, "", func(s *scene) {
-			theirs, other := s.plant(found{}), s.neighbour()
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
+			theirs, other := s.addExisting(existingLB{}), s.otherCluster()
 			s.byHand(sim.Octavia, http.MethodDelete, "/loadbalancers/"+s.loadBalancerOf(theirs).ID+"?cascade=true", "")
 			before := s.floatingIP(addressOf(theirs))
 
@@ -204,44 +211,32 @@ func TestAnExportedManifestLeavesTheOldAddressUntouched(t *testing.T) {
 }
 
 func TestAnAddressOlderThanItsLoadBalancerStays(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
-		kept := s.AddFloatingIP(sim.FloatingIPSpec{Description: "Floating IP for Kubernetes external service shop/web from cluster kubernetes [cleat.v1 cluster-a/earlier]"})
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		kept := s.AddFloatingIP(sim.FloatingIPSpec{
+			Description: "Floating IP for Kubernetes external service shop/web from cluster kubernetes " +
+				"[cleat.v1 cluster-a/earlier]",
+		})
 		time.Sleep(time.Hour)
 		web := s.service("web", internal)
 		s.converge(web)
-		s.byHand(sim.Neutron, http.MethodPut, "/floatingips/"+kept.ID, `{"floatingip": {"port_id": "`+s.loadBalancerOf(web).VIPPortID+`"}}`)
+		s.byHand(sim.Neutron, http.MethodPut, "/floatingips/"+kept.ID,
+			`{"floatingip": {"port_id": "`+s.loadBalancerOf(web).VIPPortID+`"}}`)
 		s.remove(web)
 		s.wantCounts(0, 1, 0)
 	})
 }
 
 func TestAnInternalServiceLeavesTheUsersAddressOnItsPort(t *testing.T) {
-	play(t, sim.Options{}, "", func(s *scene) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
 		address := s.AddFloatingIP(sim.FloatingIPSpec{PortID: s.ids["spare"]}).FloatingIPAddress
 		web := s.service("web", internal, "port-id=<spare>")
 		s.converge(web)
 		s.wantNotice("LoadBalancerStillPublic", address)
 		s.wantView(web, "status [VIP/VIP]")
+
 		s.remove(web)
 		if port := s.floatingIP(address).PortID; port != s.ids["spare"] {
 			s.Errorf("the address is on port %q", port)
 		}
 	})
-}
-
-// These texts are in users' clouds, and must never change.
-func TestKeptMarksStayReadable(t *testing.T) {
-	for _, description := range []string{
-		"Kept for Kubernetes Service shop/web from cluster kubernetes [cleat.v1.keep cluster-a/cluster-a-web]",
-		"Kept from Kubernetes Service shop/web",
-	} {
-		play(t, sim.Options{}, "", func(s *scene) {
-			web := s.plant(found{tags: webName + " cleat.v1.created=cluster-a/shop/web/8a452e2e", floating: description})
-			s.annotate(web, "keep-floatingip=true")
-			s.wantWrites(s.converge(web))
-			s.annotate(web, "keep-floatingip")
-			s.remove(web)
-			s.wantCounts(0, 1, 0)
-		})
-	}
 }

@@ -3,6 +3,7 @@ package lb
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -29,8 +30,8 @@ const (
 	drainTime     = time.Minute
 )
 
-// scene is one cluster on a simulated cloud. In settings, annotations and views, <name> stands for an ID.
-type scene struct {
+// simCluster is one cluster on a simulated cloud. In settings, annotations and views, <name> stands for ids[name].
+type simCluster struct {
 	*testing.T
 	*sim.Cloud
 	ids      map[string]string
@@ -41,8 +42,10 @@ type scene struct {
 	// podRanges are those of --cluster-cidr.
 	podRanges []netip.Prefix
 	nodes     []model.Node
-	gone      map[string]bool
-	booted    *int
+	// gone holds the keys of the Services that were removed.
+	gone map[string]bool
+	// booted counts the servers of all clusters on the cloud, so that each has a name of its own.
+	booted *int
 	// live holds the Services that have had a pass, and were not removed.
 	live []*corev1.Service
 	// pods holds the EndpointSlices of each Service by its name, unless podsErr is set.
@@ -52,32 +55,50 @@ type scene struct {
 	last Result
 }
 
-// play gives run a cluster of two Nodes. settings continue the section [LoadBalancer].
-func play(t *testing.T, options sim.Options, settings string, run func(*scene)) {
+// simulate gives run a cluster of two Nodes. settings continue the section [LoadBalancer].
+func simulate(t *testing.T, options sim.Options, settings string, run func(*simCluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		options.Durations = sim.LabDurations()
 		cloud := sim.New(options)
-		s := &scene{T: t, Cloud: cloud, ids: furnish(cloud), settings: settings, gone: map[string]bool{}, booted: new(0)}
+		s := &simCluster{
+			T:        t,
+			Cloud:    cloud,
+			ids:      addAlternatives(cloud),
+			settings: settings,
+			gone:     map[string]bool{},
+			booted:   new(0),
+		}
 		s.cluster = owner.Cluster{Name: "kubernetes", IDs: []string{"cluster-a"}}
-		s.join(2)
+		s.addNodes(2)
 		s.restart()
 		run(s)
 	})
 }
 
-// furnish adds a second of everything that a setting can choose.
-func furnish(cloud *sim.Cloud) map[string]string {
+// addAlternatives adds a second network, subnet, flavor and so on for settings to choose, and returns the IDs by name.
+func addAlternatives(cloud *sim.Cloud) map[string]string {
 	seed := cloud.Seed()
-	ids := map[string]string{"private": seed.NetworkID, "nodes": seed.SubnetID, "nodes6": seed.SubnetV6ID, "public": seed.PublicNetworkID}
+	ids := map[string]string{
+		"private": seed.NetworkID,
+		"nodes":   seed.SubnetID,
+		"nodes6":  seed.SubnetV6ID,
+		"public":  seed.PublicNetworkID,
+	}
 	ids["side"] = cloud.AddNetwork(sim.NetworkSpec{Name: "side"}).ID
 	ids["side4"] = cloud.AddSubnet(sim.SubnetSpec{NetworkID: ids["side"], CIDR: "10.1.0.0/24", RouterID: seed.RouterID}).ID
 	ids["spare"] = cloud.AddPort(sim.PortSpec{}).ID
-	ids["gold"] = cloud.AddSubnet(sim.SubnetSpec{Name: "gold-1", NetworkID: ids["public"], CIDR: "203.0.113.0/24", Tags: []string{"fast", "dear"}}).ID
+	ids["gold"] = cloud.AddSubnet(sim.SubnetSpec{
+		Name: "gold-1", NetworkID: ids["public"], CIDR: "203.0.113.0/24", Tags: []string{"fast", "dear"},
+	}).ID
 	ids["partner"] = cloud.AddNetwork(sim.NetworkSpec{Name: "partner", External: true}).ID
 	cloud.AddSubnet(sim.SubnetSpec{NetworkID: ids["partner"], CIDR: "192.0.2.0/24"})
 	router := cloud.AddRouter(sim.RouterSpec{ExternalNetworkID: ids["partner"]})
-	ids["far4"] = cloud.AddSubnet(sim.SubnetSpec{NetworkID: cloud.AddNetwork(sim.NetworkSpec{}).ID, CIDR: "10.2.0.0/24", RouterID: router.ID}).ID
-	ids["island4"] = cloud.AddSubnet(sim.SubnetSpec{NetworkID: cloud.AddNetwork(sim.NetworkSpec{}).ID, CIDR: "10.3.0.0/24"}).ID
+	ids["far4"] = cloud.AddSubnet(sim.SubnetSpec{
+		NetworkID: cloud.AddNetwork(sim.NetworkSpec{}).ID, CIDR: "10.2.0.0/24", RouterID: router.ID,
+	}).ID
+	ids["island4"] = cloud.AddSubnet(sim.SubnetSpec{
+		NetworkID: cloud.AddNetwork(sim.NetworkSpec{}).ID, CIDR: "10.3.0.0/24",
+	}).ID
 	ids["large"] = cloud.AddLoadBalancerFlavor("large")
 	cloud.AddLoadBalancerZone("north")
 	ids["cert"] = cloud.AddContainer(sim.Secret{}).Ref(sim.BaseURL)
@@ -85,14 +106,15 @@ func furnish(cloud *sim.Cloud) map[string]string {
 	return ids
 }
 
-func (s *scene) expand(text string) string {
+// expand replaces each <name> by its ID.
+func (s *simCluster) expand(text string) string {
 	for name, id := range s.ids {
 		text = strings.ReplaceAll(text, "<"+name+">", id)
 	}
 	return text
 }
 
-func (s *scene) check(err error) {
+func (s *simCluster) check(err error) {
 	s.Helper()
 	if err != nil {
 		s.Fatal(err)
@@ -100,7 +122,7 @@ func (s *scene) check(err error) {
 }
 
 // restart drops all that the Manager remembers, and reads the settings again.
-func (s *scene) restart() {
+func (s *simCluster) restart() {
 	login, _, _ := strings.Cut(s.CloudConf(sim.BaseURL), "[LoadBalancer]")
 	settings, err := config.Load(config.Source{Path: simtest.ConfigFile(s, login+"[LoadBalancer]\n"+s.expand(s.settings))})
 	s.check(err)
@@ -123,20 +145,28 @@ func (s *scene) restart() {
 }
 
 // modelOf returns what a Service asks for, with the cluster's present Nodes and pods.
-func (s *scene) modelOf(service *corev1.Service) *model.LoadBalancer {
+func (s *simCluster) modelOf(service *corev1.Service) *model.LoadBalancer {
 	return s.builder.Build(service, s.nodes).Model
 }
 
-// neighbour returns another cluster of the same name in the same project.
-func (s *scene) neighbour() *scene {
-	other := &scene{T: s.T, Cloud: s.Cloud, ids: s.ids, settings: s.settings, gone: map[string]bool{}, booted: s.booted}
+// otherCluster returns another cluster of the same name in the same project.
+func (s *simCluster) otherCluster() *simCluster {
+	other := &simCluster{
+		T:        s.T,
+		Cloud:    s.Cloud,
+		ids:      s.ids,
+		settings: s.settings,
+		gone:     map[string]bool{},
+		booted:   s.booted,
+	}
 	other.cluster = owner.Cluster{Name: s.cluster.Name, IDs: []string{"cluster-b"}}
-	other.join(1)
+	other.addNodes(1)
 	other.restart()
 	return other
 }
 
-func (s *scene) join(count int) {
+// addNodes boots servers and makes them Nodes. Their label "side" is left and right in turn.
+func (s *simCluster) addNodes(count int) {
 	for range count {
 		n := *s.booted
 		*s.booted++
@@ -159,7 +189,7 @@ func udp(port int32) corev1.ServicePort {
 }
 
 // service returns shop/NAME with port 80.
-func (s *scene) service(name string, annotations ...string) *corev1.Service {
+func (s *simCluster) service(name string, annotations ...string) *corev1.Service {
 	service := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(s.cluster.IDs[0] + "-" + name)},
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{tcp(80)}},
@@ -169,7 +199,7 @@ func (s *scene) service(name string, annotations ...string) *corev1.Service {
 }
 
 // guest returns a Service that shares host's load balancer.
-func (s *scene) guest(name string, host *corev1.Service, port int32) *corev1.Service {
+func (s *simCluster) guest(name string, host *corev1.Service, port int32) *corev1.Service {
 	service := s.service(name, "load-balancer-id="+host.Annotations[lbservice.IDAnnotation])
 	service.Spec.Ports = []corev1.ServicePort{tcp(port)}
 	return service
@@ -185,7 +215,7 @@ func annotationKey(short string) string {
 }
 
 // annotate sets each NAME=VALUE and removes each bare NAME.
-func (s *scene) annotate(service *corev1.Service, annotations ...string) {
+func (s *simCluster) annotate(service *corev1.Service, annotations ...string) {
 	for _, annotation := range annotations {
 		if name, value, set := strings.Cut(annotation, "="); set {
 			metav1.SetMetaDataAnnotation(&service.ObjectMeta, annotationKey(name), s.expand(value))
@@ -206,9 +236,9 @@ func makeDualStack(service *corev1.Service) {
 }
 
 // pass runs Ensure once, and writes the outcome to the Service as the controller does.
-func (s *scene) pass(service *corev1.Service) error { return s.passUnder(s.Context(), service) }
+func (s *simCluster) pass(service *corev1.Service) error { return s.passUnder(s.Context(), service) }
 
-func (s *scene) passUnder(ctx context.Context, service *corev1.Service) (err error) {
+func (s *simCluster) passUnder(ctx context.Context, service *corev1.Service) (err error) {
 	if !slices.Contains(s.live, service) {
 		s.live = append(s.live, service)
 	}
@@ -221,17 +251,18 @@ func (s *scene) passUnder(ctx context.Context, service *corev1.Service) (err err
 }
 
 // converge wants one pass to do all the work, and a further one to write nothing. It returns the writes.
-func (s *scene) converge(service *corev1.Service) sim.Requests {
+func (s *simCluster) converge(service *corev1.Service) sim.Requests {
 	s.Helper()
 	writes := s.writesOf(func() { s.check(s.pass(service)) })
 	first := s.last
 	s.wantNoWrites(func() { s.check(s.pass(service)) })
+
 	s.last = first
 	return writes
 }
 
 // retry runs passes as the controller would, until one succeeds.
-func (s *scene) retry(pass func() error) {
+func (s *simCluster) retry(pass func() error) {
 	s.Helper()
 	var err error
 	for range 30 {
@@ -243,13 +274,14 @@ func (s *scene) retry(pass func() error) {
 	s.Fatalf("no pass succeeds: %v", err)
 }
 
-func (s *scene) recover(service *corev1.Service) {
+// convergeEventually is converge for a Service whose first passes may fail.
+func (s *simCluster) convergeEventually(service *corev1.Service) {
 	s.Helper()
 	s.retry(func() error { return s.pass(service) })
 	s.wantNoWrites(func() { s.check(s.pass(service)) })
 }
 
-func (s *scene) tryRemove(ctx context.Context, service *corev1.Service) (err error) {
+func (s *simCluster) tryRemove(ctx context.Context, service *corev1.Service) (err error) {
 	s.gone[service.Namespace+"/"+service.Name] = true
 	s.live = slices.DeleteFunc(s.live, func(other *corev1.Service) bool { return other == service })
 	s.last, err = s.manager.Delete(ctx, s.modelOf(service))
@@ -259,12 +291,13 @@ func (s *scene) tryRemove(ctx context.Context, service *corev1.Service) (err err
 	return err
 }
 
-func (s *scene) remove(service *corev1.Service) {
+func (s *simCluster) remove(service *corev1.Service) {
 	s.Helper()
 	s.check(s.tryRemove(s.Context(), service))
 }
 
-func (s *scene) byHand(service sim.Service, method, path, body string) string {
+// byHand makes a request as an operator would, and returns the ID of the resource in the answer.
+func (s *simCluster) byHand(service sim.Service, method, path, body string) string {
 	s.Helper()
 	time.Sleep(time.Second) // Octavia's clock counts seconds
 	if service == sim.Octavia {
@@ -275,64 +308,7 @@ func (s *scene) byHand(service sim.Service, method, path, body string) string {
 	return simtest.ByHand(s, s.Cloud, service, method, path, s.expand(body))
 }
 
-func (s *scene) writesOf(do func()) sim.Requests {
-	s.Helper()
-	before := len(s.Requests().Writes())
-	do()
-	return s.Requests().Writes()[before:]
-}
-
-func (s *scene) wantNoWrites(do func()) {
-	s.Helper()
-	s.wantWrites(s.writesOf(do))
-}
-
-// wantWrites compares writes, each given as its method and the kind of resource.
-func (s *scene) wantWrites(writes sim.Requests, want ...string) {
-	s.Helper()
-	var got []string
-	for _, r := range writes {
-		kinds := slices.DeleteFunc(strings.Split(r.Path, "/"), func(part string) bool { return len(part) > 30 })
-		got = append(got, r.Method+" "+kinds[len(kinds)-1])
-	}
-	if !slices.Equal(got, want) {
-		s.Errorf("want the writes %q, got:\n%s", want, writes)
-	}
-}
-
-func (s *scene) wantError(err error, parts ...string) {
-	s.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), s.expand(part)) {
-			s.Errorf("want an error with %q, got: %v", part, err)
-		}
-	}
-}
-
-// refuse wants a pass to fail and to write nothing.
-func (s *scene) refuse(service *corev1.Service, parts ...string) {
-	s.Helper()
-	var err error
-	s.wantNoWrites(func() { err = s.pass(service) })
-	s.wantError(err, parts...)
-}
-
-func (s *scene) wantNotice(reason, part string) {
-	s.Helper()
-	if !slices.ContainsFunc(s.last.Notices, func(n Notice) bool { return n.Reason == reason && strings.Contains(n.Message, part) }) {
-		s.Errorf("want the notice %s with %q, got %q", reason, part, s.last.Notices)
-	}
-}
-
-func (s *scene) wantCounts(loadBalancers, floatingIPs, groups int) {
-	s.Helper()
-	got, want := [3]int{len(s.LoadBalancers()), len(s.FloatingIPs()), len(s.SecurityGroups())}, [3]int{loadBalancers, floatingIPs, groups}
-	if got != want {
-		s.Errorf("load balancers, floating IPs and security groups: got %v, want %v", got, want)
-	}
-}
-
-func (s *scene) loadBalancerOf(service *corev1.Service) *sim.LoadBalancer {
+func (s *simCluster) loadBalancerOf(service *corev1.Service) *sim.LoadBalancer {
 	return new(s.LoadBalancer(service.Annotations[lbservice.IDAnnotation]))
 }
 
@@ -340,13 +316,13 @@ func addressOf(service *corev1.Service) string {
 	return service.Annotations[lbservice.AddressAnnotation]
 }
 
-func (s *scene) wantAddress(service *corev1.Service, want string) {
+// failRequests has the cloud answer a kind of request with a status, from now on.
+func (s *simCluster) failRequests(service sim.Service, method, pathPart string, status int) {
+	s.SetHook(simtest.Always(simtest.Match(service, method, pathPart), sim.Fault{Status: status}))
+}
+
+func (s *simCluster) disablePortSecurity(portID string) {
 	s.Helper()
-	if ingress := service.Status.LoadBalancer.Ingress; len(ingress) == 0 || ingress[0].IP != want {
-		s.Errorf("the status is %v, want %s", ingress, want)
-	}
-	b := s.loadBalancerOf(service)
-	if b.VIPAddress != want && !slices.ContainsFunc(s.FloatingIPs(), func(f sim.FloatingIP) bool { return f.FloatingIPAddress == want && f.PortID == b.VIPPortID }) {
-		s.Errorf("%s does not lead to the load balancer", want)
-	}
+	s.byHand(sim.Neutron, http.MethodPut, "/ports/"+portID,
+		`{"port": {"port_security_enabled": false, "security_groups": []}}`)
 }
