@@ -47,7 +47,7 @@ type dialect struct {
 	minor func() int
 	// reject words a fault in a request's attributes.
 	reject  func(badAttribute) error
-	schemas sync.Map // reflect.Type to []field
+	schemas sync.Map // schemaKey to []field
 }
 
 // badAttribute is a fault in one attribute of a request.
@@ -67,18 +67,29 @@ const (
 	attributeInvalid
 )
 
+// schemaKey names the fields that a type has at one minor version.
+type schemaKey struct {
+	resource reflect.Type
+	minor    int
+}
+
+// fields returns the fields that a type has at the service's present version. The caller must not change them.
 func (d *dialect) fields(t reflect.Type) []field {
-	cached, _ := d.schemas.Load(t)
-	fields, ok := cached.([]field)
-	if !ok {
-		fields = parseFields(t)
-		d.schemas.Store(t, fields)
+	key := schemaKey{resource: t}
+	if d.minor != nil {
+		key.minor = d.minor()
 	}
-	if d.minor == nil {
+	cached, _ := d.schemas.Load(key)
+	if fields, ok := cached.([]field); ok {
 		return fields
 	}
-	minor := d.minor()
-	return where(fields, func(f field) bool { return f.number("since") <= minor })
+
+	fields := parseFields(t)
+	if d.minor != nil {
+		fields = where(fields, func(f field) bool { return f.number("since") <= key.minor })
+	}
+	d.schemas.Store(key, fields)
+	return fields
 }
 
 func parseFields(t reflect.Type) []field {
