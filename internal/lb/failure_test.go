@@ -32,8 +32,8 @@ func writeFailures() []writeFailure {
 	}
 }
 
-// failWrite runs do with a failure at the nth write, and reports whether there were that many writes.
-func (s *simCluster) failWrite(m writeFailure, n int, do func(context.Context) error) bool {
+// failWrite runs do with a failure at the nth write, if it makes that many.
+func (s *simCluster) failWrite(m writeFailure, n int, do func(context.Context) error) {
 	ctx, crash := context.WithCancel(s.Context())
 	defer crash()
 	var writes atomic.Int64
@@ -60,7 +60,6 @@ func (s *simCluster) failWrite(m writeFailure, n int, do func(context.Context) e
 		s.restart()
 	}
 	s.SetHook(nil)
-	return writes.Load() >= int64(n)
 }
 
 func (s *simCluster) ensuring(service *corev1.Service) func(context.Context) error {
@@ -158,42 +157,43 @@ type failureSweep struct {
 
 func (w failureSweep) run(t *testing.T) {
 	var want string
+	var writes int
 	simulate(t, sim.Options{}, w.settings, func(s *simCluster) {
 		work, services := w.prepare(s)
-		s.check(work(s.Context()))
+		writes = len(s.writesOf(func() { s.check(work(s.Context())) }))
 		want = s.view(services[0])
 	})
 
+	// A failure past the last write never happens, so one kind stands for all in the run without a failure.
+	w.try(t, writeFailure{name: "no failure", crash: true}, writes+1, want)
 	for _, failure := range writeFailures() {
-		w.failEachWrite(t, failure, want)
-	}
-}
-
-// failEachWrite moves a failure from one write to the next, until the work ends before it.
-func (w failureSweep) failEachWrite(t *testing.T, failure writeFailure, want string) {
-	for n, injected := 1, true; injected && !t.Failed(); n++ {
-		simulate(t, sim.Options{}, w.settings, func(s *simCluster) { injected = s.resume(w.prepare, failure, n, want) })
-		if failure.crash && !w.isDeletion {
-			simulate(t, sim.Options{}, w.settings, func(s *simCluster) { s.abandon(w.prepare, failure, n) })
-		}
-		if t.Failed() {
-			t.Logf("with %q and %s at write %d", w.settings, failure.name, n)
+		for n := 1; n <= writes && !t.Failed(); n++ {
+			w.try(t, failure, n, want)
 		}
 	}
 }
 
-// resume fails the nth write, and wants further passes to reach the view want. It reports whether there was such a
-// write.
-func (s *simCluster) resume(prepare scenario, m writeFailure, n int, want string) (injected bool) {
+// try fails the nth write and resumes the work. After a crash it also tries to delete the Services instead.
+func (w failureSweep) try(t *testing.T, failure writeFailure, n int, want string) {
+	simulate(t, sim.Options{}, w.settings, func(s *simCluster) { s.resume(w.prepare, failure, n, want) })
+	if failure.crash && !w.isDeletion {
+		simulate(t, sim.Options{}, w.settings, func(s *simCluster) { s.abandon(w.prepare, failure, n) })
+	}
+	if t.Failed() {
+		t.Logf("with %q and %s at write %d", w.settings, failure.name, n)
+	}
+}
+
+// resume fails the nth write, and wants further passes to reach the view want.
+func (s *simCluster) resume(prepare scenario, m writeFailure, n int, want string) {
 	work, services := prepare(s)
-	injected = s.failWrite(m, n, work)
+	s.failWrite(m, n, work)
 	s.retryWork(work)
 	s.wantNoWrites(func() { s.check(work(s.Context())) })
 	if diff := cmp.Diff(want, s.view(services[0])); diff != "" {
 		s.Errorf("(-want +got):\n%s", diff)
 	}
 	s.wantNothingAfter(services)
-	return injected
 }
 
 // abandon fails the nth write, and then deletes the Services without another pass.
