@@ -118,3 +118,14 @@ func TestADeleteFinishesAHalfRemovedStateAndLeavesTheCloudAlone(t *testing.T) {
 		}
 	})
 }
+
+func TestARootVolumeThatGoesWithItsServerFailsNoTask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sh := newTerminal(t)
+		cloud := sim.New(sim.Options{})
+		conf := sh.connect(cloud)
+		sh.expect(exitOK, createDev+"--state store --node-count 1 --node-volume-size 10 --cloud-config "+conf)
+		sh.expect(exitOK, "update cluster --yes --wait-for infrastructure"+smallInStore)
+		sh.expect(exitOK, "delete cluster --yes"+smallInStore, "done    delete root volume dev-nodes-1")
+	})
+}

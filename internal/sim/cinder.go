@@ -116,7 +116,8 @@ func (c *Cloud) cinderService() *service {
 		}}}}, nil
 	})
 
-	s.handle("GET /v3/volumes/detail", c.listVolumes)
+	s.handle("GET /v3/volumes", c.listVolumes(briefVolume))
+	s.handle("GET /v3/volumes/detail", c.listVolumes(c.showVolume))
 	s.handle("GET /v3/volumes/{id}", c.getVolume)
 	s.handle("POST /v3/volumes", c.createVolume)
 	s.handle("DELETE /v3/volumes/{id}", c.deleteVolume)

@@ -106,10 +106,14 @@ func (c *Cloud) getVolume(r *call) (reply, error) {
 	return okay(object{"volume": c.showVolume(v)})
 }
 
-func (c *Cloud) listVolumes(r *call) (reply, error) {
-	rows := c.cinder.volumes.where(func(v *Volume) bool { return v.ProjectID == r.project() })
-	return cinderList(c, r, "volumes", rows, func(v *Volume) string { return v.ID }, c.showVolume,
-		"name", "status", "availability_zone")
+func briefVolume(v *Volume) object { return object{"id": v.ID, "name": v.Name, "links": []link{}} }
+
+func (c *Cloud) listVolumes(show func(*Volume) object) handler {
+	return func(r *call) (reply, error) {
+		rows := c.cinder.volumes.where(func(v *Volume) bool { return v.ProjectID == r.project() })
+		id := func(v *Volume) string { return v.ID }
+		return cinderList(c, r, "volumes", rows, id, show, "name", "status", "availability_zone")
+	}
 }
 
 type volumeRequest struct {
