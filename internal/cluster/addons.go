@@ -33,7 +33,10 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 	if plan.Record.Initialised {
 		var err error
 		outdated, secret, err = r.outdatedAddons(ctx, plan.Record)
-		if err != nil {
+		switch {
+		case kube.IsPermanent(err): // the run would fail at the add-ons, between making servers and having them join
+			plan.Problems.Addf("%v", err)
+		case err != nil:
 			plan.Warnf("the add-ons were not compared: %v", err)
 		}
 	}

@@ -55,6 +55,7 @@ func (r *Run) checkLogin(plan *infra.Plan) {
 }
 
 // planSecret decides whether the Secret must be written, and whether it needs a new application credential.
+// A Secret that must change and cannot be edited gives a permanent error.
 func (r *Run) planSecret(ctx context.Context, record *state.Record) (secretPlan, error) {
 	secret, err := r.readSecret(ctx, record.Layout)
 	if err != nil {
@@ -73,10 +74,10 @@ func (r *Run) planSecret(ctx context.Context, record *state.Record) (secretPlan,
 	conf, err := parseCloudConf(secret)
 	if err != nil {
 		// What cleat cannot edit stops the update only if there is something to change in it. A clouds.yaml or an
-		// openrc file has no place for ignore-volume-az.
-		mustSetZone := plan.setZone && !errors.Is(err, config.ErrNotConf)
+		// openrc file has no place for ignore-volume-az, and without Cinder nothing reads that.
+		mustSetZone := plan.setZone && record.Layout.Cinder && !errors.Is(err, config.ErrNotConf)
 		if r.Credential != nil || mustSetZone {
-			return secretPlan{}, err
+			return secretPlan{}, kube.Permanent(err)
 		}
 		return secretPlan{}, nil
 	}
@@ -93,7 +94,7 @@ func (r *Run) planSecret(ctx context.Context, record *state.Record) (secretPlan,
 
 	before := conf.String()
 	if err := r.editConf(conf, plan, r.Credential); err != nil {
-		return secretPlan{}, err
+		return secretPlan{}, kube.Permanent(err)
 	}
 	plan.write = plan.isNew || plan.issue || conf.String() != before
 	return plan, nil

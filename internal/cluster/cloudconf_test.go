@@ -137,12 +137,14 @@ func TestASecretThatCannotBeEditedStopsOnlyAnUpdateThatMustChangeIt(t *testing.T
 	for name, test := range map[string]struct {
 		text      string
 		given     *config.Global
+		noCinder  bool
 		wantError string
 	}{
 		"a clouds.yaml":                  {text: cloudsYAML},
 		"a clouds.yaml and a credential": {text: cloudsYAML, given: givenCredential(), wantError: "not a cloud.conf"},
 		// The volume driver is not installed, so ignore-volume-az is due to be set.
-		"a syntax error": {text: broken, wantError: "cloud-config: cloud.conf:2: password"},
+		"a syntax error":                 {text: broken, wantError: "cloud-config: cloud.conf:2: password"},
+		"a syntax error, and no volumes": {text: broken, noCinder: true},
 	} {
 		secret := &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Namespace: addons.Namespace, Name: addons.SecretName, ResourceVersion: "1"},
@@ -150,8 +152,8 @@ func TestASecretThatCannotBeEditedStopsOnlyAnUpdateThatMustChangeIt(t *testing.T
 		}
 		r := &Run{Options: Options{Credential: test.given}, kube: &kube.Client{Interface: fake.NewClientset(secret)}}
 
-		plan, err := r.planSecret(t.Context(), &state.Record{})
-		if plan.write || (err != nil) != (test.wantError != "") {
+		plan, err := r.planSecret(t.Context(), &state.Record{Layout: state.Layout{Cinder: !test.noCinder}})
+		if plan.write || (err != nil) != (test.wantError != "") || (err != nil) != kube.IsPermanent(err) {
 			t.Errorf("%s: got %+v and error %v", name, plan, err)
 		}
 		if err != nil && !strings.Contains(err.Error(), test.wantError) {

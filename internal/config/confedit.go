@@ -110,9 +110,11 @@ func (f *ConfFile) SetBool(section, key string, on bool) {
 // token or a trust that stayed would be used in its place. A credential that is given by name needs login.UserID.
 func (f *ConfFile) SetApplicationCredential(login Global) error {
 	current := f.Settings().Global
-	refersToCloudsYAML := current.UseClouds || current.Cloud != ""
-	if refersToCloudsYAML && current.Method() == "" {
-		return fault.Errorf("%s: takes its login from a clouds.yaml, which could win over a new credential", f.name).
+	// The entry that `cloud` names wins over the file's own login. With use-clouds alone, an entry fills in what the
+	// file lacks, and its password would then be preferred to the new credential.
+	mayGainPassword := current.UseClouds && current.Method() != MethodApplicationCredential
+	if current.Cloud != "" || mayGainPassword {
+		return fault.Errorf("%s: may take its login from a clouds.yaml, which could win over a new credential", f.name).
 			WithFix("put the credential into that clouds.yaml, or remove use-clouds and cloud from [Global]")
 	}
 

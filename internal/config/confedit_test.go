@@ -85,7 +85,12 @@ func TestOnlyAReadableCloudConfCanBeEdited(t *testing.T) {
 }
 
 func TestALoginFromCloudsYAMLIsNotReplaced(t *testing.T) {
-	for _, text := range []string{"[Global]\nuse-clouds=true\n", "[Global]\ncloud=a\n"} {
+	for _, text := range []string{
+		"[Global]\nuse-clouds=true\n",
+		"[Global]\nuse-clouds=true\nusername=me\npassword=stale\n",
+		"[Global]\ncloud=a\n",
+		"[Global]\ncloud=a\napplication-credential-id=old\napplication-credential-secret=stale\n",
+	} {
 		file := mustParseConf(t, text)
 		err := file.SetApplicationCredential(Global{ApplicationCredentialID: "i", ApplicationCredentialSecret: "hush"})
 		refused("clouds.yaml", "use-clouds").check(t, nil, err)
