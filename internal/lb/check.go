@@ -14,6 +14,8 @@ import (
 
 // This file finds the requests that this cloud or this load balancer cannot meet. While there is one, nothing opens.
 
+const serialCallsSetting = "[LoadBalancer] provider-requires-serial-api-calls"
+
 func checkListeners(snap *snapshot) []error {
 	var problems []error
 	for _, want := range snap.wanted.listeners {
@@ -45,6 +47,26 @@ func checkListener(snap *snapshot, want *wantedListener) error {
 	default:
 		return nil
 	}
+}
+
+// checkPools refuses the pools that this provider would take and then not serve properly.
+func checkPools(snap *snapshot) []error {
+	var problems []error
+	for _, want := range snap.wanted.pools {
+		// The ovn provider's monitor watches only the listeners that its pool had when the monitor was made, and sends no
+		// traffic to a member without a Neutron port of its own.
+		ovnCanMonitor := want.Dedicated && want.OnNodes
+
+		switch {
+		case !want.Dedicated && snap.settings.SerialAPICalls:
+			problems = append(problems, fault.Errorf("pool %s must be made without a listener", want.Key).
+				WithSetting(serialCallsSetting).WithFix("use a provider that does not need %s", serialCallsSetting))
+		case snap.features.ovn && isMonitored(snap, want) && !ovnCanMonitor:
+			problems = append(problems, fault.Errorf("the ovn provider cannot monitor pool %s", want.Key).
+				WithFix("turn its health monitor off, or use the amphora provider"))
+		}
+	}
+	return clip.Errors(problems)
 }
 
 func whose(l openstack.Listener) string {

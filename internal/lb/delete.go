@@ -11,7 +11,7 @@ import (
 
 // Delete removes all that was made for a model's owner. What is gone already counts as removed.
 func (m *Manager) Delete(ctx context.Context, want *model.LoadBalancer) (Result, error) {
-	s, err := m.subjectOf(want)
+	s, err := m.subjectToRemove(want)
 	if err != nil {
 		return Result{}, err
 	}

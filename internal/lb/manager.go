@@ -125,6 +125,16 @@ func (m *Manager) subjectOf(want *model.LoadBalancer) (subject, error) {
 	return subject{want: want, identity: m.cluster.Identify(want)}, nil
 }
 
+// subjectToRemove is subjectOf for a removal, which no mistake in the listeners or pools may hold up.
+func (m *Manager) subjectToRemove(want *model.LoadBalancer) (subject, error) {
+	if err := want.Validate(); err == nil {
+		return m.subjectOf(want)
+	}
+	bare := *want
+	bare.Listeners, bare.Pools = nil, nil
+	return m.subjectOf(&bare)
+}
+
 // newExecutor returns an executor for one plan. loadBalancer is the zero value if the owner has none.
 func (m *Manager) newExecutor(s subject, loadBalancer openstack.LoadBalancer) *executor {
 	return &executor{

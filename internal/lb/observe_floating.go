@@ -51,7 +51,8 @@ func checkIsExternal(networkID string, external []openstack.Network) error {
 		}
 		choices = append(choices, network.ID+" ("+network.Name+")")
 	}
-	return fault.Errorf("floating-network-id %q is not an external network", networkID).WithFix("use one of %q", choices)
+	return fault.Errorf("floating-network-id %q is not an external network", networkID).
+		WithSetting("floating-network-id").WithChoices(choices...).WithFix("use one of the external networks")
 }
 
 // detectFloatingNetwork takes the first external network with IPv4, but prefers one that the VIP is routed to.

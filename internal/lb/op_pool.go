@@ -108,7 +108,7 @@ type replaceMembers struct {
 }
 
 func (a replaceMembers) target() string {
-	return fmt.Sprint(a.pool.key, a.added, a.changed, len(a.removedIDs))
+	return fmt.Sprint(a.pool.key, " ", a.added, a.changed, len(a.removedIDs))
 }
 
 func (a replaceMembers) summary() Summary {

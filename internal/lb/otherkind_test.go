@@ -255,3 +255,43 @@ func TestAnInconsistentModelIsRefusedBeforeAnyWrite(t *testing.T) {
 		})
 	}
 }
+
+func TestAListenerThatGetsADedicatedPoolLeavesTheSharedOneAlone(t *testing.T) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		gateway := s.gateway()
+		s.convergeModel(gateway)
+
+		own := model.Pool{Key: "own", Dedicated: true, Protocol: model.HTTP, Members: pods("10.244.2.2:80")}
+		gateway.Pools = append(gateway.Pools[:1], own)
+		gateway.Listeners[0].PoolKey = own.Key
+		s.convergeModel(gateway)
+		s.wantPools(gateway.Record.LoadBalancerID,
+			"HTTP [80] [10.244.2.2:80]", "HTTP [443] [10.244.0.5:8080 10.244.0.5:8081]")
+	})
+}
+
+func TestPoolsThatAProviderCannotServeAreRefusedBeforeAnyWrite(t *testing.T) {
+	for settings, part := range map[string]string{
+		"lb-provider = ovn\n":                         "cannot monitor pool shop/canary:8080",
+		"provider-requires-serial-api-calls = true\n": "must be made without a listener",
+	} {
+		simulate(t, sim.Options{}, settings, func(s *simCluster) {
+			s.wantNoWrites(func() {
+				_, err := s.manager.Ensure(s.Context(), s.gateway())
+				s.wantError(err, part)
+			})
+		})
+	}
+}
+
+func TestAnInconsistentModelDoesNotHoldUpItsRemoval(t *testing.T) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		groups := len(s.SecurityGroups())
+		gateway := s.gateway()
+		s.convergeModel(gateway)
+
+		gateway.Listeners[0].PoolKey = "none"
+		s.deleteModel(gateway)
+		s.wantCounts(0, 0, groups)
+	})
+}

@@ -237,7 +237,7 @@ func (p *listenerPlanner) replace(want *wantedListener, old openstack.Listener, 
 		return
 	}
 
-	pool := p.snap.children.poolOf(old)
+	pool := p.snap.children.poolsByKey[want.pool.Key]
 	p.pools.giveOwnName(want.pool, pool)
 	if canServe(pool, want.pool) {
 		swapListeners(readyPool{ref: existing(pool.ID)})

@@ -96,17 +96,17 @@ func (p *poolPlanner) lastToFill(want *wantedPool) *Operation {
 
 // convergeDedicated plans the pool of a listener that stays.
 func (p *poolPlanner) convergeDedicated(want *wantedPool, listener openstack.Listener, affinityHeld bool) {
-	have := p.snap.children.poolOf(listener)
-	if have == nil {
+	if p.snap.children.poolOf(listener) == nil {
 		p.addUnder(want, existing(listener.ID))
 		return
 	}
 
+	have := p.snap.children.poolsByKey[want.Key] // nil if the listener has a standalone pool so far
 	stays := p.mayStay(want, have)
 	switch {
 	case stays:
 		p.update(want, have, affinityHeld)
-	case p.snap.settings.SerialAPICalls: // such a provider has no pool without a listener
+	case have != nil && p.snap.settings.SerialAPICalls: // such a provider has no pool without a listener
 		p.remove(want.sequence(), want.Key, have)
 		p.addUnder(want, existing(listener.ID))
 	default:

@@ -151,7 +151,8 @@ func (p *probePlanner) remainingAddresses(pool inventory.PoolTree, leaving func(
 	return slices.DeleteFunc(addressesOf(pool.Members), leaving)
 }
 
-// addressesThatLeave returns a test for the addresses that no pool of the load balancer is going to keep.
+// addressesThatLeave returns a test for the addresses that no monitored pool of the load balancer is going to keep.
+// With the ovn provider, the members of such a pool are always Nodes.
 func (p *probePlanner) addressesThatLeave() func(netip.Addr) bool {
 	// A Local Service keeps a leaving Node that has its only pods.
 	users := p.snap.directory.Find(model.Query{LoadBalancerID: p.snap.loadBalancer.ID})
@@ -162,14 +163,6 @@ func (p *probePlanner) addressesThatLeave() func(netip.Addr) bool {
 		leaves := node.Leaving && !leavingNodesMayStay
 		for _, address := range node.Addresses {
 			stays[address] = !leaves && !node.ShutOff
-		}
-	}
-	// Members that are no Nodes stay for as long as some model lists them.
-	for _, user := range append(users, p.snap.want) {
-		for _, pool := range user.Pools {
-			for _, m := range pool.Members {
-				stays[m.Address.Addr()] = true
-			}
 		}
 	}
 	return func(address netip.Addr) bool { return !stays[address] }

@@ -140,7 +140,7 @@ func (p *planner) planWritable() {
 // findUnmetRequests returns what this cloud or this load balancer cannot do, before anything is written.
 func (p *planner) findUnmetRequests() []error {
 	snap := p.snap
-	problems := checkListeners(snap)
+	problems := slices.Concat(checkListeners(snap), checkPools(snap))
 	addressProblem := p.address.checkRequested()
 	for _, problem := range []error{checkSharing(snap), addressProblem} {
 		if problem != nil {

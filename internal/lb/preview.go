@@ -40,7 +40,7 @@ func (m *Manager) Preview(ctx context.Context, want *model.LoadBalancer) (*Plan,
 
 // PreviewDelete returns what Delete would do, and writes nothing.
 func (m *Manager) PreviewDelete(ctx context.Context, want *model.LoadBalancer) (*Plan, error) {
-	s, err := m.subjectOf(want)
+	s, err := m.subjectToRemove(want)
 	if err != nil {
 		return nil, err
 	}

@@ -146,7 +146,11 @@ func (c children) match(want *wantedPool, relation *owner.Relation) *inventory.P
 		if l == nil {
 			return nil
 		}
-		return c.poolOf(*l)
+		have := c.poolOf(*l)
+		if have != nil && relation.IsNamedByKey(have.Name) { // other listeners may use it, or the model may still ask for it
+			return nil
+		}
+		return have
 	}
 
 	// While a pool is being replaced, two have its name. The one that can stay counts.

@@ -18,6 +18,8 @@ const (
 	otherKindPrefix = "cleat_v1_"
 	// groupPrefix starts the name of every security group that is made for an owner.
 	groupPrefix = "lb-sg-"
+	// keyPartPrefix tells a name that is made from a pool's key from one that holds a listener's position.
+	keyPartPrefix = "k"
 )
 
 // The kinds of children, with which their names start.
@@ -78,7 +80,7 @@ func Tags(tags []string) []string {
 func (n Names) Child(kind, part string) string { return childName(kind, part, n.LoadBalancer()) }
 
 // KeyPart returns the part of a child's name that stands for a pool's key, which may hold any character.
-func KeyPart(key string) string { return "k" + shortHash(key) }
+func KeyPart(key string) string { return keyPartPrefix + shortHash(key) }
 
 func childName(kind, part, loadBalancerName string) string {
 	return clip.End(kind+"_"+part+"_"+loadBalancerName, MaxText)

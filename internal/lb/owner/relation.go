@@ -2,6 +2,7 @@ package owner
 
 import (
 	"slices"
+	"strings"
 
 	"cleat/internal/lb/model"
 	"cleat/internal/openstack"
@@ -118,6 +119,11 @@ func (r *Relation) OtherUsers() []string {
 // OwnsName reports whether the name of a Listener, Pool or Monitor is one that the owner would give.
 func (r *Relation) OwnsName(kind, name string) bool {
 	return isChildOf(r.id.Tag, kind, name) || isChildOf(r.FormerTag, kind, name)
+}
+
+// IsNamedByKey reports whether a pool has the name that the owner gives one which stands alone.
+func (r *Relation) IsNamedByKey(poolName string) bool {
+	return r.OwnsName(Pool, poolName) && strings.HasPrefix(partOf(Pool, poolName), keyPartPrefix)
 }
 
 // CurrentName returns the name that a child should have after the cluster was renamed. Any other name stays.

@@ -200,9 +200,10 @@ func (r *reader) isInternal() bool { return r.values.internal || r.settings.Load
 func (r *reader) readPlacement() {
 	class, known := r.settings.Classes[r.values.class]
 	if !known && r.values.class != "" {
-		r.refuse(fault.Errorf("annotation %s is %q, but the configuration has only the [LoadBalancerClass] sections %q",
-			ClassAnnotation, clip.Quote(r.values.class), slices.Sorted(maps.Keys(r.settings.Classes))).
-			WithFix("name one of them, or add the section"))
+		r.refuse(fault.Errorf("annotation %s is %q, but the configuration has no such [LoadBalancerClass] section",
+			ClassAnnotation, clip.Quote(r.values.class)).
+			WithSetting(ClassAnnotation).WithChoices(slices.Sorted(maps.Keys(r.settings.Classes))...).
+			WithFix("correct the annotation, or add the section"))
 	}
 	own := r.values.networks
 	defaults := r.settings.LoadBalancer.LoadBalancerClass

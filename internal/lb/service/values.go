@@ -55,7 +55,8 @@ func (a Annotation) parse(text string) error {
 
 	stored := a.Value.store(text)
 	if !stored {
-		return fault.Errorf("annotation %s is %q", a.Key, clip.Quote(text)).WithFix("use %s", a.Value.Accepts)
+		return fault.Errorf("annotation %s is %q", a.Key, clip.Quote(text)).
+			WithSetting(a.Key).WithFix("use %s", a.Value.Accepts)
 	}
 	return nil
 }
