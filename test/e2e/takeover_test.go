@@ -131,8 +131,15 @@ func (k *takeover) swapToPeer() {
 	k.awaitContract("the way back", withoutMarks())
 
 	writes := k.writesBy(k.peerAgent())[len(earlier):]
-	if len(writes) != 1 || !regexp.MustCompile(`^PUT /v2(\.0)?/lbaas/listeners/`).MatchString(writes[0]) {
-		t.Errorf("want the peer to write only the allowed_cidrs of the listener that cleat made, got %q", writes)
+	cleatsListeners := 0
+	if k.ownService != "" {
+		cleatsListeners = 1
+	}
+	toListener := regexp.MustCompile(`^PUT /v2(\.0)?/lbaas/listeners/`)
+	otherWrites := slices.ContainsFunc(writes, func(w string) bool { return !toListener.MatchString(w) })
+	if otherWrites || len(writes) != cleatsListeners {
+		t.Errorf("want the peer to write only the allowed_cidrs of the %d listeners that cleat made, got %q",
+			cleatsListeners, writes)
 	}
 	wantEqual(t, "the cloud after the way back", before, k.footprint(),
 		cmpopts.IgnoreFields(listenerTree{}, "AllowedCIDRs"))
