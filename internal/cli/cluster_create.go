@@ -10,6 +10,7 @@ import (
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
+	"cleat/internal/fault"
 )
 
 const createHelp = `Save the spec of a new cluster, with new keys. Nothing is built until "cleat update cluster --yes",
@@ -156,8 +157,8 @@ func (c *changeCommand) createAndBuild(ctx context.Context, text []byte) error {
 
 	if err := c.load(ctx, c.update); err != nil {
 		// The error has a fix of its own. These lines only add the commands with which to apply it.
-		return fmt.Errorf("%w\nThe spec is saved. To correct it, and to go on:\n  %s\n  %s --yes",
-			err, c.command("edit"), c.command("update"))
+		return fault.Wrap(err).WithNote("The spec is saved. To correct it, and to go on:\n  %s\n  %s --yes",
+			c.command("edit"), c.command("update"))
 	}
 	return nil
 }

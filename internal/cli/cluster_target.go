@@ -259,7 +259,7 @@ func kopsStore() (string, error) {
 	}
 	if err != nil {
 		// The error says how to correct the file. This adds the way to do without it.
-		return "", fmt.Errorf("%w; or use --state", err)
+		return "", fault.Wrap(err).WithFix("or use --state")
 	}
 	return store, nil
 }

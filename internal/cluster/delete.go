@@ -31,7 +31,7 @@ func (r *Run) Teardown(withVolumes bool) *infra.Teardown {
 func (r *Run) Delete(ctx context.Context, teardown *infra.Teardown, plan *infra.Plan) (*infra.Plan, error) {
 	left, err := teardown.Run(ctx, plan)
 	if err != nil {
-		return left, fmt.Errorf("%w\nThe cluster's state is kept, so the same command continues from here", err)
+		return left, fault.Wrap(err).WithNote("The cluster's state is kept, so the same command continues from here")
 	}
 	return left, r.cluster.Forget(ctx)
 }

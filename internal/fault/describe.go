@@ -15,7 +15,7 @@ type Description struct {
 	// Setting and Choices are those of the first Error that has any, from the outside in.
 	Setting string
 	Choices []string
-	// Fixes holds each distinct fix, in the order of the message.
+	// Fixes holds each distinct fix and note, in the order of the message.
 	Fixes []string
 }
 
@@ -38,8 +38,10 @@ func (d *Description) collect(err error) string {
 			d.Choices = e.Choices
 		}
 		problem := d.collect(e.Err)
-		if fix := e.Advice(); fix != "" && !slices.Contains(d.Fixes, fix) {
-			d.Fixes = append(d.Fixes, fix)
+		for _, fix := range []string{e.Advice(), e.Note} {
+			if fix != "" && !slices.Contains(d.Fixes, fix) {
+				d.Fixes = append(d.Fixes, fix)
+			}
 		}
 		return problem
 	}

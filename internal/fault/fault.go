@@ -18,6 +18,8 @@ type Error struct {
 	Choices []string
 	// Fix says what to do, in the imperative. If it is empty, the fix is to correct the Setting.
 	Fix string
+	// Note says how to go on once the problem is solved. It follows the message on lines of its own.
+	Note string
 }
 
 // Errorf starts an Error with the problem, formatted as by fmt.Errorf.
@@ -48,6 +50,12 @@ func (e *Error) WithFix(format string, args ...any) error {
 	return e
 }
 
+// WithNote completes the Error with a note, formatted as by fmt.Sprintf.
+func (e *Error) WithNote(format string, args ...any) error {
+	e.Note = fmt.Sprintf(format, args...)
+	return e
+}
+
 // Advice returns the fix, or the request to correct the setting if there is no other.
 func (e *Error) Advice() string {
 	if e.Fix == "" && e.Setting != "" {
@@ -56,8 +64,15 @@ func (e *Error) Advice() string {
 	return e.Fix
 }
 
-// Error gives the problem, the choices and the fix in one line.
+// Error gives the problem, the choices and the fix in one line, and the note below that.
 func (e *Error) Error() string {
+	if e.Note == "" {
+		return e.firstLine()
+	}
+	return e.firstLine() + "\n" + e.Note
+}
+
+func (e *Error) firstLine() string {
 	text := e.Err.Error()
 	if len(e.Choices) > 0 {
 		text += "; the choices are " + strings.Join(e.Choices, ", ")

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"cleat/internal/fault"
 )
 
 const (
@@ -46,8 +48,9 @@ func findPrograms(ctx context.Context, sources Sources, fallback archive) (Progr
 	if sources.Assets != "" {
 		programs, err := programsIn(sources.Assets)
 		if err != nil {
-			return Programs{}, fmt.Errorf(
-				"KUBEBUILDER_ASSETS must name a folder with kube-apiserver and etcd; correct or unset it: %w", err)
+			return Programs{}, fault.Errorf("KUBEBUILDER_ASSETS must name a folder with kube-apiserver and etcd: %w", err).
+				WithSetting("KUBEBUILDER_ASSETS").
+				WithFix("correct or unset it")
 		}
 		return programs, nil
 	}
@@ -57,8 +60,8 @@ func findPrograms(ctx context.Context, sources Sources, fallback archive) (Progr
 
 	programs, err := fromCache(ctx, sources, fallback)
 	if err != nil {
-		return Programs{}, fmt.Errorf(
-			"obtain kube-apiserver and etcd (or put them on PATH, or set KUBEBUILDER_ASSETS to their folder): %w", err)
+		return Programs{}, fault.Errorf("obtain kube-apiserver and etcd: %w", err).
+			WithFix("put them on PATH, or set KUBEBUILDER_ASSETS to their folder")
 	}
 	return programs, nil
 }
@@ -87,7 +90,8 @@ func programsIn(dir string) (Programs, error) {
 
 func fromCache(ctx context.Context, sources Sources, fallback archive) (Programs, error) {
 	if sources.Cache == "" {
-		return Programs{}, errors.New("there is no cache folder to install them in: set HOME or XDG_CACHE_HOME")
+		return Programs{}, fault.Errorf("there is no cache folder to install them in").
+			WithFix("set HOME or XDG_CACHE_HOME")
 	}
 	prefix, err := filepath.Abs(filepath.Join(sources.Cache, "cleat", "kubernetes-"+kubernetesSeries))
 	if err != nil {

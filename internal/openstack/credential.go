@@ -90,7 +90,9 @@ func (f pemFiles) tlsConfig(global config.Global) (*tls.Config, error) {
 		settings.RootCAs = x509.NewCertPool()
 		foundAny := settings.RootCAs.AppendCertsFromPEM(f.ca)
 		if !foundAny {
-			return nil, fault.Errorf("%s holds no PEM certificate", describeCABundle(global)).WithSetting(settingCAFile)
+			return nil, fault.Errorf("%s holds no PEM certificate", describeCABundle(global)).
+				WithSetting(settingCAFile).
+				WithFix("give %s a file of PEM certificates, saved as UTF-8", settingCAFile)
 		}
 	}
 

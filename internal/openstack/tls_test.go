@@ -105,7 +105,8 @@ func TestServerCertificateIsVerified(t *testing.T) {
 	r := newTLSRig(t, authority)
 	wantErrorText(t, r.connect(r.conf()), "certificate", "[Global] ca-file holds the CA")
 	wantErrorText(t, r.connect(r.conf("ca-file="+r.write("ca.pem", stranger.pem))), "[Global] ca-file holds the CA")
-	wantErrorText(t, r.connect(r.conf("ca-file="+r.write("ca.pem", "text"))), "ca.pem", "no PEM certificate")
+	wantErrorText(t, r.connect(r.conf("ca-file="+r.write("ca.pem", "text"))),
+		"ca.pem", "no PEM certificate", "saved as UTF-8")
 	if requests := r.cloud.Requests(); len(requests) > 0 {
 		t.Errorf("an unverified server got:\n%s", requests)
 	}

@@ -116,7 +116,8 @@ func decode(text []byte) (*Cluster, *yaml.Node, error) {
 			return &c, document, nil
 		}
 		if err != nil || rest.Content[0].Tag != "!!null" {
-			return nil, nil, errors.New(`there is more than one YAML document: a spec is one, with its groups under "groups"`)
+			return nil, nil, fault.Errorf("there is more than one YAML document").
+				WithFix(`write one, with its groups under "groups"`)
 		}
 	}
 }

@@ -181,8 +181,9 @@ func (c *Cluster) parseSpec() {
 		err = fmt.Errorf("it names the cluster %s", parsed.Name)
 	}
 	if err != nil {
-		// The fix comes first here, since the cause may be a list of many lines.
-		c.SpecErr = fmt.Errorf("%s is not valid, so correct it with \"cleat edit cluster\": %w", c.where(specFile), err)
+		// The cause may be a list of many lines, so the advice gets a line of its own.
+		c.SpecErr = fault.Errorf("%s is not valid: %w", c.where(specFile), err).
+			WithNote(`Correct it with "cleat edit cluster"`)
 		return
 	}
 	c.Spec = parsed
