@@ -108,5 +108,11 @@ func (h *History) TakeDue(events []Event, passFailed bool) []Event {
 	return due
 }
 
+// IsDue reports whether TakeDue would return an Event, and notes nothing.
+func (h *History) IsDue(event Event) bool {
+	toldAt, told := h.toldAt[event]
+	return !told || time.Since(toldAt) > renewAfter
+}
+
 // AllowFailure uses up one of the object's Events of failure, and reports whether there was one left.
 func (h *History) AllowFailure() bool { return h.failures.TryAccept() }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// After each failure, the pause before an object's next pass doubles from FirstRetry to LastRetry.
+	// FirstRetry is the pause after an object's first failure. It doubles with each further one.
 	FirstRetry = 5 * time.Second
 	// LastRetry is the longest pause.
 	LastRetry = 5 * time.Minute
