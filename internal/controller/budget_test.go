@@ -34,8 +34,8 @@ func wantAtMost(t *testing.T, requests sim.Requests, most, writes int) {
 	}
 }
 
-// addWorkers adds servers, and a Ready Node for each.
-func (s site) addWorkers(t *testing.T, cloud *sim.Cloud, count int, change func(i int, n *v1.Node, server sim.Server)) {
+// addWorkers adds servers, and a Ready Node for each, which change may edit.
+func (s site) addWorkers(t *testing.T, cloud *sim.Cloud, count int, change func(int, *v1.Node, sim.Server)) {
 	for i := range count {
 		server := cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("worker-", i), FlavorID: fmt.Sprint(1 + i%3)})
 		s.register(t, server.Name, func(n *v1.Node) {
@@ -55,8 +55,8 @@ func (s site) awaitWorkers(t *testing.T, cloud *sim.Cloud) {
 	}
 }
 
-// handOver ends a process, so that only the requests of the next one count.
-func (p process) handOver(t *testing.T, cloud *sim.Cloud) {
+// stopAndResetRequests ends a process, so that only the requests of the next one count.
+func (p process) stopAndResetRequests(t *testing.T, cloud *sim.Cloud) {
 	if err := p.Stop(time.Minute); err != nil {
 		t.Fatal(err)
 	}
@@ -82,10 +82,12 @@ func (s site) testHundredNodes(t *testing.T) {
 func (s site) testFiftyRoutes(t *testing.T) {
 	const count = 50
 	cloud, conf := serve(t, sim.Options{})
-	s.addWorkers(t, cloud, count, func(i int, n *v1.Node, _ sim.Server) { n.Spec.PodCIDRs = []string{fmt.Sprintf("10.244.%d.0/24", i)} })
+	s.addWorkers(t, cloud, count, func(i int, n *v1.Node, _ sim.Server) {
+		n.Spec.PodCIDRs = []string{fmt.Sprintf("10.244.%d.0/24", i)}
+	})
 	p := s.start(t, conf, nil)
 	s.awaitWorkers(t, cloud)
-	p.handOver(t, cloud)
+	p.stopAndResetRequests(t, cloud)
 
 	routerID := cloud.Seed().RouterID
 	p = s.start(t, conf+"[Route]\nrouter-id="+routerID+"\n", nil, "--cluster-cidr=10.244.0.0/16")
@@ -104,19 +106,21 @@ func (s site) testRestart(t *testing.T) {
 	s.addWorkers(t, cloud, 21, nil)
 	p := s.start(t, conf, nil)
 	s.awaitWorkers(t, cloud)
+	ports := []v1.ServicePort{{Name: "b", Port: 81}, {Name: "c", Port: 82}}
 	for i := range count {
-		s.addService(t, fmt.Sprint("web-", i), nil, v1.ServicePort{Name: "b", Port: 81}, v1.ServicePort{Name: "c", Port: 82})
+		s.addService(t, fmt.Sprint("web-", i), nil, ports...)
 	}
 	for i := range count {
-		s.awaitServiceEvent(t, fmt.Sprint("web-", i), "EnsuredLoadBalancer", "")
+		s.awaitEvent(t, fmt.Sprint("web-", i), "EnsuredLoadBalancer", "")
 	}
 
 	// A busy machine can make a shared read into two, and the budget leaves no room for that.
 	var requests sim.Requests
 	for range 3 {
-		p.handOver(t, cloud)
+		p.stopAndResetRequests(t, cloud)
 		p = s.start(t, conf, nil, "--authorization-always-allow-paths=/metrics")
-		p.await(t, "/metrics", http.StatusOK, fmt.Sprintln(`cloudprovider_openstack_reconcile_total{operation="loadbalancer_ensure"}`, count))
+		p.await(t, "/metrics", http.StatusOK,
+			fmt.Sprintln(`cloudprovider_openstack_reconcile_total{operation="loadbalancer_ensure"}`, count))
 		if requests = p.cost(t, cloud); len(requests) <= budget || len(requests.Writes()) > 0 {
 			break
 		}

@@ -26,6 +26,7 @@ import (
 
 	"cleat/internal/config"
 	"cleat/internal/controller/services"
+	"cleat/internal/fault"
 )
 
 const (
@@ -42,7 +43,7 @@ const (
 
 // Flags is the controller's command line: that of k8s.io/cloud-provider, and a few flags more.
 type Flags struct {
-	// Stock holds the flags of k8s.io/cloud-provider.
+	// Stock holds the flags of k8s.io/cloud-provider, which this package calls the library.
 	Stock *options.CloudControllerManagerOptions
 	// Sets holds every flag, in the sections of the help text.
 	Sets cliflag.NamedFlagSets
@@ -72,13 +73,16 @@ func NewFlags() (*Flags, error) {
 	f.Sets = stock.Flags(controllerNames(), nil, names.CCMControllerAliases(), nil, nil)
 	logsapi.AddFlags(f.logs, f.Sets.FlagSet("logging"))
 	f.addOwn(f.Sets.FlagSet("OpenStack"))
+	// The section that was added last comes first in the help text.
 	f.Sets.Order = slices.Insert(f.Sets.Order[:len(f.Sets.Order)-1], 0, "OpenStack")
 
 	generic := f.Sets.FlagSet("generic")
-	generic.Lookup("cloud-config").Usage = "A cloud.conf, clouds.yaml or openrc file. Without it, OS_CLOUD and OS_* are used."
+	generic.Lookup("cloud-config").Usage = "A cloud.conf, clouds.yaml or openrc file. " +
+		"Without it, OS_CLOUD and OS_* are used."
 	generic.Lookup("cloud-provider").Usage = "Must be openstack."
 	generic.Lookup("cluster-cidr").Usage = "The range of pod addresses, or one for each IP family. Needed for routes."
 	f.Sets.FlagSet(names.ServiceLBController).Lookup("concurrent-service-syncs").Usage = "Accepted and ignored."
+
 	gates := generic.Lookup("feature-gates")
 	f.gates = &lenientGates{Value: gates.Value}
 	gates.Value = f.gates
@@ -87,11 +91,15 @@ func NewFlags() (*Flags, error) {
 
 func (f *Flags) addOwn(set *pflag.FlagSet) {
 	set.StringVar(&f.Cloud, "os-cloud", "", "The entry of clouds.yaml to use.")
-	set.StringArrayVar(&f.UserAgents, "user-agent", nil, "Text to put before the User-Agent of OpenStack requests. Can be repeated.")
+	set.StringArrayVar(&f.UserAgents, "user-agent", nil,
+		"Text to put before the User-Agent of OpenStack requests. Can be repeated.")
 	set.StringVar(&f.ClusterID, "cluster-id", "",
-		"The identity that marks this cluster's load balancers. Set it only for a restored cluster, to that of the original.")
-	set.DurationVar(&f.ResyncPeriod, "resync-period", defaultResyncPeriod, "How often load balancers are checked for changes made by others.")
-	set.DurationVar(&f.DrainTime, "drain-time", defaultDrainTime, "How long a leaving Node stays in load balancers without getting new connections.")
+		"The identity that marks this cluster's load balancers. "+
+			"Set it only for a restored cluster, to that of the original.")
+	set.DurationVar(&f.ResyncPeriod, "resync-period", defaultResyncPeriod,
+		"How often load balancers are checked for changes made by others.")
+	set.DurationVar(&f.DrainTime, "drain-time", defaultDrainTime,
+		"How long a leaving Node stays in load balancers without getting new connections.")
 }
 
 func controllerNames() []string { return app.ControllerNames(app.DefaultInitFuncConstructors) }
@@ -99,16 +107,24 @@ func controllerNames() []string { return app.ControllerNames(app.DefaultInitFunc
 // Validate reports what is wrong with the command line itself.
 func (f *Flags) Validate() error {
 	problems := []error{f.Stock.Validate(controllerNames(), nil, names.CCMControllerAliases(), nil, nil)}
-	check := func(ok bool, format string, value any) {
-		if !ok {
-			problems = append(problems, fmt.Errorf(format, value))
-		}
+	refuse := func(flag string, value any, rule string) {
+		problems = append(problems, fmt.Errorf("--%s is %v, but %s", flag, value, rule))
 	}
-	name, shared, nodes := f.Stock.KubeCloudShared.CloudProvider.Name, f.Stock.KubeCloudShared, f.Stock.NodeController
-	check(name == providerName || name == "", "--cloud-provider is %q, but can only be "+providerName, name)
-	check(f.DrainTime >= 0, "--drain-time is %s, but cannot be negative", f.DrainTime)
-	check(nodes.ConcurrentNodeSyncs > 0, "--concurrent-node-syncs is %d, but must be at least 1", nodes.ConcurrentNodeSyncs)
-	check(nodes.ConcurrentNodeStatusUpdates >= 0, "--concurrent-node-status-updates is %d, but cannot be negative", nodes.ConcurrentNodeStatusUpdates)
+
+	shared, nodes := f.Stock.KubeCloudShared, f.Stock.NodeController
+	if name := shared.CloudProvider.Name; name != providerName && name != "" { // the library refuses an empty one
+		refuse("cloud-provider", strconv.Quote(name), "can only be "+providerName)
+	}
+	if f.DrainTime < 0 {
+		refuse("drain-time", f.DrainTime, "cannot be negative")
+	}
+	if nodes.ConcurrentNodeSyncs < 1 {
+		refuse("concurrent-node-syncs", nodes.ConcurrentNodeSyncs, "must be at least 1")
+	}
+	if nodes.ConcurrentNodeStatusUpdates < 0 {
+		refuse("concurrent-node-status-updates", nodes.ConcurrentNodeStatusUpdates, "cannot be negative")
+	}
+
 	periods := map[string]time.Duration{
 		"resync-period":                f.ResyncPeriod,
 		"route-reconciliation-period":  shared.RouteReconciliationPeriod.Duration,
@@ -116,16 +132,21 @@ func (f *Flags) Validate() error {
 		"node-status-update-frequency": f.Stock.NodeStatusUpdateFrequency.Duration,
 	}
 	for _, flag := range slices.Sorted(maps.Keys(periods)) {
-		check(periods[flag] > 0, "--"+flag+" is %s, but must be above zero", periods[flag])
+		if periods[flag] <= 0 {
+			refuse(flag, periods[flag], "must be above zero")
+		}
 	}
-	return errors.Join(append(problems, f.validateElection(), services.CheckClusterID(f.ClusterID))...)
+
+	problems = append(problems, f.validateElection(), services.CheckClusterID(f.ClusterID))
+	return errors.Join(problems...)
 }
 
 // validateElection catches the timings on which the library would panic.
 func (f *Flags) validateElection() error {
 	e := f.Stock.Generic.LeaderElection
 	lease, renew, retry := e.LeaseDuration.Duration, e.RenewDeadline.Duration, e.RetryPeriod.Duration
-	if !e.LeaderElect || (retry > 0 && float64(renew) > leaderelection.JitterFactor*float64(retry) && lease > renew) {
+	inOrder := retry > 0 && float64(renew) > leaderelection.JitterFactor*float64(retry) && lease > renew
+	if !e.LeaderElect || inOrder {
 		return nil
 	}
 	return fmt.Errorf("--leader-elect-lease-duration (%s) must exceed --leader-elect-renew-deadline (%s), "+
@@ -149,13 +170,15 @@ func (f *Flags) Enabled(name string) bool {
 	aliases := names.CCMControllerAliases()
 	selected := slices.Clone(f.Stock.Generic.Controllers)
 	for i, item := range selected {
+		// A leading "-" turns the controller off, and stays in front of its full name.
 		bare := strings.TrimPrefix(item, "-")
 		selected[i] = strings.TrimSuffix(item, bare) + cmp.Or(aliases[bare], bare)
 	}
 	return managerapp.IsControllerEnabled(name, nil, selected)
 }
 
-// PodRanges returns the ranges in --cluster-cidr. Only routes need the flag, so only RouteCIDRs refuses a malformed one.
+// PodRanges returns the ranges in --cluster-cidr, and skips a malformed one. Only routes need the flag, so only
+// RouteCIDRs refuses that.
 func (f *Flags) PodRanges() []netip.Prefix {
 	var prefixes []netip.Prefix
 	for text := range strings.SplitSeq(f.Stock.KubeCloudShared.ClusterCIDR, ",") {
@@ -173,17 +196,21 @@ func (f *Flags) RouteCIDRs(settings *config.Config) ([]netip.Prefix, error) {
 		return nil, nil
 	}
 	if strings.TrimSpace(shared.ClusterCIDR) == "" {
-		return nil, errors.New("[Route] router-id is set, but --cluster-cidr is not: " +
-			"set it to the range of pod addresses, or turn routes off with --configure-cloud-routes=false")
+		return nil, fault.Errorf("[Route] router-id is set, but --cluster-cidr is not").
+			WithSetting("--cluster-cidr").
+			WithFix("set it to the range of pod addresses, or turn routes off with --configure-cloud-routes=false")
 	}
+
 	var prefixes []netip.Prefix
 	for text := range strings.SplitSeq(shared.ClusterCIDR, ",") {
 		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
 		if err != nil {
 			return nil, fmt.Errorf("--cluster-cidr: %q is not a range such as 10.244.0.0/16", text)
 		}
-		if slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr().Is4() == prefix.Addr().Is4() }) {
-			return nil, fmt.Errorf("--cluster-cidr is %q, but takes only one range for each IP family", shared.ClusterCIDR)
+		sameFamily := func(other netip.Prefix) bool { return other.Addr().Is4() == prefix.Addr().Is4() }
+		if slices.ContainsFunc(prefixes, sameFamily) {
+			return nil, fmt.Errorf("--cluster-cidr is %q, but takes only one range for each IP family",
+				shared.ClusterCIDR)
 		}
 		prefixes = append(prefixes, prefix.Masked())
 	}
@@ -204,7 +231,9 @@ func (g *lenientGates) Set(value string) error {
 		name, state, _ := strings.Cut(pair, "=")
 		name = strings.TrimSpace(name)
 		_, isKnown := known[featuregate.Feature(name)]
-		if _, err := strconv.ParseBool(strings.TrimSpace(state)); isKnown || err != nil {
+		_, err := strconv.ParseBool(strings.TrimSpace(state))
+		isMalformed := err != nil // kept, so that the library refuses it
+		if isKnown || isMalformed {
 			kept = append(kept, pair)
 		} else {
 			g.ignored = append(g.ignored, name)

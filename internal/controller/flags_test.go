@@ -32,7 +32,8 @@ func TestValidateNamesTheFlag(t *testing.T) {
 		t.Errorf("the defaults are refused: %v", err)
 	}
 	for _, flag := range []string{
-		"--cloud-provider=aws", "--cloud-provider=", "--drain-time=-1s", "--resync-period=0", "--route-reconciliation-period=0",
+		"--cloud-provider=aws", "--cloud-provider=", "--drain-time=-1s", "--resync-period=0",
+		"--route-reconciliation-period=0",
 		"--node-status-update-frequency=0", "--concurrent-node-syncs=0", "--concurrent-node-status-updates=-1",
 		"--leader-elect-lease-duration=1s", "--leader-elect-retry-period=0",
 	} {
@@ -43,7 +44,7 @@ func TestValidateNamesTheFlag(t *testing.T) {
 	}
 }
 
-func TestRouteCIDRs(t *testing.T) {
+func TestRoutesNeedOneValidClusterCIDRForEachFamily(t *testing.T) {
 	settings := &config.Config{Route: config.Route{RouterID: "router"}}
 	for line, want := range map[string]string{
 		"--cluster-cidr=10.244.0.1/16":           "[10.244.0.0/16] <nil>",

@@ -18,15 +18,18 @@ type heldLease struct {
 	name, holder string
 }
 
-// noteLease reads the lease just after it was won, when its holder is this process. It may return nil.
+// noteLease reads the lease just after it was won, when its holder is this process. It returns nil if there is no
+// election, or the lease cannot be read.
 func (m *manager) noteLease(ctx context.Context) *heldLease {
 	election := m.stock.ComponentConfig.Generic.LeaderElection
 	if !election.LeaderElect {
 		return nil
 	}
+
 	// An answer later than this could name the next leader.
 	ctx, cancel := context.WithTimeout(ctx, min(leaseTimeout, election.RenewDeadline.Duration))
 	defer cancel()
+
 	leases := m.stock.Client.CoordinationV1().Leases(election.ResourceNamespace)
 	lease, err := leases.Get(ctx, election.ResourceName, metav1.GetOptions{})
 	if err != nil || lease.Spec.HolderIdentity == nil {
@@ -40,11 +43,17 @@ func (m *manager) noteLease(ctx context.Context) *heldLease {
 func (l *heldLease) release(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
 	defer cancel()
+
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		lease, err := l.leases.Get(ctx, l.name, metav1.GetOptions{})
-		if err != nil || lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity != l.holder {
+		if err != nil {
 			return err
 		}
+		isOurs := lease.Spec.HolderIdentity != nil && *lease.Spec.HolderIdentity == l.holder
+		if !isOurs {
+			return nil
+		}
+
 		lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new(""), new(int32(1))
 		_, err = l.leases.Update(ctx, lease, metav1.UpdateOptions{})
 		return err

@@ -2,7 +2,6 @@ package controller_test
 
 import (
 	"context"
-	"crypto/tls"
 	"net/http"
 	"regexp"
 	"strings"
@@ -21,46 +20,47 @@ var (
 	hexDump  = regexp.MustCompile(`0{8}  ([[:xdigit:]]{2} ){8}`)
 )
 
-func TestNoBearerTokenIsLoggedAtAnyVerbosity(t *testing.T) {
-	s := newSite(t)
+func (s site) testNoTokenIsLogged(t *testing.T) {
 	review := rbacv1.PolicyRule{
 		APIGroups: []string{"authentication.k8s.io", "authorization.k8s.io"},
 		Resources: []string{"tokenreviews", "subjectaccessreviews"}, Verbs: []string{"create"},
 	}
 	s.account = kubetest.AddUser(t, s.Cluster, "reviewer", append(localkube.ChartRules(), review))
-	for _, name := range []string{"node-controller", "service-controller", "route-controller"} {
-		kubetest.AddUser(t, s.Cluster, name, localkube.ChartRules())
-	}
 
 	for _, format := range []string{"text", "json"} {
 		t.Run(format, func(t *testing.T) {
 			cloud, conf := serve(t, sim.Options{})
 			cloud.AddServer(sim.ServerSpec{Name: "web"})
 			s.register(t, "web", nil)
-			p := s.start(t, conf, nil, "--v=10", "--logging-format="+format, "--use-service-account-credentials=true",
+			p := s.start(t, conf, nil, "--v=10", "--logging-format="+format,
+				"--use-service-account-credentials=true",
 				"--authentication-kubeconfig="+s.account.Kubeconfig, "--authentication-skip-lookup=true",
 				"--authorization-always-allow-paths=/metrics")
 			s.awaitNode(t, "web", "is initialised", initialized)
 			scrape(t, p.url+"/metrics", jwtStart+"-of-a-scraper")
 
-			log := p.Log()
-			if !strings.Contains(log, "/tokenreviews") || !strings.Contains(log, "node-controller/token") {
-				t.Error("the log does not show the calls that carry tokens")
-			}
-			if !strings.Contains(log, "Called the cloud") {
-				t.Error("the log lacks cleat's own verbose lines")
-			}
-			if strings.Contains(log, jwtStart) || hexDump.MatchString(log) || strings.Contains(log, cloud.Seed().Password) {
-				t.Fatal("the log holds a token")
-			}
+			wantVerboseLogWithoutSecrets(t, p.Log(), cloud.Seed().Password)
 		})
+	}
+}
+
+func wantVerboseLogWithoutSecrets(t *testing.T, log, password string) {
+	t.Helper()
+	if !strings.Contains(log, "/tokenreviews") || !strings.Contains(log, "node-controller/token") {
+		t.Error("the log does not show the calls that carry tokens")
+	}
+	if !strings.Contains(log, "Called the cloud") {
+		t.Error("the log lacks cleat's own verbose lines")
+	}
+	if strings.Contains(log, jwtStart) || hexDump.MatchString(log) || strings.Contains(log, password) {
+		t.Fatal("the log holds a token")
 	}
 }
 
 // scrape sends one request with a bearer token, whatever the answer.
 func scrape(t *testing.T, url, token string) {
 	t.Helper()
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+	client := selfSignedClient()
 	kubetest.Eventually(t, url, func(ctx context.Context) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 		if err != nil {

@@ -59,15 +59,18 @@ type manager struct {
 	lease   *heldLease
 }
 
-// lead is called when this replica becomes the leader, before any controller starts.
+// lead is called when this replica becomes the leader, before any controller starts. It starts the checks of the
+// settings, and returns what the node controllers need, or nil if they are off.
 func (m *manager) lead(ctx context.Context) cloudprovider.InstancesV2 {
 	lease := m.noteLease(ctx)
 	m.mu.Lock()
 	m.lease = lease
 	if ctx.Err() == nil {
-		m.running.Go(func() { m.checks.Controller(ctx, m.cloud, m.network, m.flags.Enabled(names.ServiceLBController)) })
+		servesLoadBalancers := m.flags.Enabled(names.ServiceLBController)
+		m.running.Go(func() { m.checks.Controller(ctx, m.cloud, m.network, servesLoadBalancers) })
 	}
 	m.mu.Unlock()
+
 	if !m.flags.Enabled(names.CloudNodeController) && !m.flags.Enabled(names.CloudNodeLifecycleController) {
 		return nil
 	}
@@ -84,19 +87,25 @@ func (m *manager) newInstances(ctx context.Context) (*node.Instances, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedv1.EventSinkImpl{Interface: kube.CoreV1().Events("")})
 	instances := node.NewInstances(ctx, node.Options{
-		Cloud: m.cloud, Config: m.settings, Regional: m.regional, Log: m.log,
-		Events: events.NewRecorder(scheme.Scheme, v1.EventSource{Component: names.CloudNodeController}),
+		Cloud:    m.cloud,
+		Config:   m.settings,
+		Regional: m.regional,
+		Log:      m.log,
+		Events:   events.NewRecorder(scheme.Scheme, v1.EventSource{Component: names.CloudNodeController}),
 	})
+
 	_, err = m.stock.SharedInformers.Core().V1().Nodes().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(object any) {
 			if added, ok := object.(*v1.Node); ok {
 				instances.Expect(added)
 			}
 		},
-		DeleteFunc: func(object any) { // one whose deletion the watch missed is forgotten in time
+		// A deletion that the watch has missed comes as another type. Instances forgets such a Node by itself.
+		DeleteFunc: func(object any) {
 			if deleted, ok := object.(*v1.Node); ok {
 				instances.Forget(deleted)
 			}
@@ -105,7 +114,7 @@ func (m *manager) newInstances(ctx context.Context) (*node.Instances, error) {
 	return instances, err
 }
 
-// client acts under the identity that the library gives its controller of that name.
+// client returns a Kubernetes client with the identity that the library gives its controller of that name.
 func (m *manager) client(name string) (kubernetes.Interface, error) {
 	return m.stock.ClientBuilder.Client(app.DefaultInitFuncConstructors[name].InitContext.ClientName)
 }
@@ -113,8 +122,8 @@ func (m *manager) client(name string) (kubernetes.Interface, error) {
 // initializers run every controller under ctx: the context that the library passes to a leader never ends.
 func (m *manager) initializers(ctx context.Context, cloud *provider) map[string]app.InitFunc {
 	all := app.ConstructControllerInitializers(app.DefaultInitFuncConstructors, m.stock, cloud)
-	all[names.NodeRouteController] = m.own(names.NodeRouteController, m.newRoutes)
-	all[names.ServiceLBController] = m.own(names.ServiceLBController, m.newServices)
+	all[names.NodeRouteController] = m.ownController(names.NodeRouteController, m.newRoutes)
+	all[names.ServiceLBController] = m.ownController(names.ServiceLBController, m.newServices)
 	for name, start := range all {
 		all[name] = func(_ context.Context, shared managerapp.ControllerContext) (controller.Interface, bool, error) {
 			if ctx.Err() != nil {
@@ -122,7 +131,8 @@ func (m *manager) initializers(ctx context.Context, cloud *provider) map[string]
 			}
 			started, enabled, err := start(ctx, shared)
 			if err != nil {
-				m.fail(fmt.Errorf("start %s: %w", name, err)) // returned, it would end the process with a stack dump
+				// The library would answer a returned error by ending the process with a stack dump.
+				m.fail(fmt.Errorf("start %s: %w", name, err))
 			}
 			return started, enabled, nil
 		}
@@ -133,8 +143,9 @@ func (m *manager) initializers(ctx context.Context, cloud *provider) map[string]
 // runFunc runs a controller until its context ends.
 type runFunc func(context.Context) error
 
-// own starts one of our controllers. build returns nil for one that is turned off.
-func (m *manager) own(name string, build func() (runFunc, error)) app.InitFunc {
+// ownController returns the function with which the library starts one of cleat's controllers in place of its own.
+// build returns nil for a controller that is turned off.
+func (m *manager) ownController(name string, build func() (runFunc, error)) app.InitFunc {
 	return func(ctx context.Context, shared managerapp.ControllerContext) (controller.Interface, bool, error) {
 		run, err := build()
 		m.mu.Lock()
@@ -142,6 +153,7 @@ func (m *manager) own(name string, build func() (runFunc, error)) app.InitFunc {
 		if run == nil || err != nil || ctx.Err() != nil {
 			return nil, false, err
 		}
+
 		m.running.Go(func() {
 			label := strings.TrimSuffix(app.DefaultInitFuncConstructors[name].InitContext.ClientName, "-controller")
 			shared.ControllerManagerMetrics.ControllerStarted(label)
@@ -162,10 +174,17 @@ func (m *manager) newRoutes() (runFunc, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	built, err := routes.New(routes.Options{
-		Kube: kube, Informers: m.stock.SharedInformers, Cloud: m.cloud, RouterID: m.settings.Route.RouterID,
-		ClusterCIDRs: m.routeCIDRs, Period: m.flags.Stock.KubeCloudShared.RouteReconciliationPeriod.Duration, Log: m.log,
-		Network: m.network, ManageSecurityGroups: m.settings.LoadBalancer.ManageSecurityGroups,
+		Kube:                 kube,
+		Informers:            m.stock.SharedInformers,
+		Cloud:                m.cloud,
+		RouterID:             m.settings.Route.RouterID,
+		ClusterCIDRs:         m.routeCIDRs,
+		Period:               m.flags.Stock.KubeCloudShared.RouteReconciliationPeriod.Duration,
+		Log:                  m.log,
+		Network:              m.network,
+		ManageSecurityGroups: m.settings.LoadBalancer.ManageSecurityGroups,
 	})
 	if err != nil {
 		return nil, err
@@ -181,10 +200,20 @@ func (m *manager) newServices() (runFunc, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	built, err := services.New(services.Options{
-		Kube: kube, Informers: m.stock.SharedInformers, Cloud: m.cloud, Network: m.network, Config: m.settings,
-		ClusterName: m.flags.Stock.KubeCloudShared.ClusterName, ClusterID: m.flags.ClusterID, PodRanges: m.flags.PodRanges(),
-		ResyncPeriod: m.flags.ResyncPeriod, DrainTime: m.flags.DrainTime, Log: m.log, Registry: legacyregistry.Registerer(),
+		Kube:         kube,
+		Informers:    m.stock.SharedInformers,
+		Cloud:        m.cloud,
+		Network:      m.network,
+		Config:       m.settings,
+		ClusterName:  m.flags.Stock.KubeCloudShared.ClusterName,
+		ClusterID:    m.flags.ClusterID,
+		PodRanges:    m.flags.PodRanges(),
+		ResyncPeriod: m.flags.ResyncPeriod,
+		DrainTime:    m.flags.DrainTime,
+		Log:          m.log,
+		Registry:     legacyregistry.Registerer(),
 	})
 	if err != nil {
 		return nil, err
@@ -197,11 +226,13 @@ func (m *manager) stop(ctx context.Context) {
 	m.mu.Lock()
 	lease := m.lease
 	m.mu.Unlock()
+
 	stopped := make(chan struct{})
 	go func() {
 		m.running.Wait()
 		close(stopped)
 	}()
+
 	select {
 	case <-time.After(stopTimeout):
 		m.log.Warn("A controller did not stop in time; leaving the lease to expire")

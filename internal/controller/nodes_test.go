@@ -21,7 +21,9 @@ import (
 func (s site) setReady(t *testing.T, name string, status v1.ConditionStatus) {
 	t.Helper()
 	patch := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, status)
-	if _, err := s.Client.CoreV1().Nodes().Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{}, "status"); err != nil {
+	nodes := s.Client.CoreV1().Nodes()
+	_, err := nodes.Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	if err != nil {
 		t.Fatal(err)
 	}
 }
@@ -36,7 +38,8 @@ func (s site) testLifeOfANode(t *testing.T) {
 	s.register(t, "foreign", func(n *v1.Node) { n.Spec = v1.NodeSpec{ProviderID: "aws:///zone/i-1"} })
 	s.register(t, "physical", func(n *v1.Node) { n.Labels = map[string]string{node.UnmanagedLabel: "true"} })
 	s.register(t, "unmatched", nil)
-	s.start(t, conf, []string{"OS_CCM_REGIONAL=true"}, "--node-monitor-period=200ms", "--node-status-update-frequency=1s")
+	s.start(t, conf, []string{"OS_CCM_REGIONAL=true"},
+		"--node-monitor-period=200ms", "--node-status-update-frequency=1s")
 
 	got := s.awaitNode(t, "any-name", "is initialised and shut down", func(n *v1.Node) bool {
 		return initialized(n) && hasTaint(n, cloudapi.TaintNodeShutdown)
@@ -45,11 +48,14 @@ func (s site) testLifeOfANode(t *testing.T) {
 		got.Spec.ProviderID, got.Labels[v1.LabelTopologyRegion], got.Labels[v1.LabelTopologyZone],
 		got.Labels[v1.LabelInstanceTypeStable], got.Status.Addresses[0].Address,
 	}, " ")
-	if want := "openstack://RegionOne/" + stopped.ID + " RegionOne az2 m1.small " + stopped.FixedIPs[0]; facts != want {
+	want := "openstack://RegionOne/" + stopped.ID + " RegionOne az2 m1.small " + stopped.FixedIPs[0]
+	if facts != want {
 		t.Errorf("the Node has %q, want %q", facts, want)
 	}
 	s.setReady(t, "any-name", v1.ConditionTrue)
-	s.awaitNode(t, "any-name", "loses the taint", func(n *v1.Node) bool { return !hasTaint(n, cloudapi.TaintNodeShutdown) })
+	s.awaitNode(t, "any-name", "loses the taint", func(n *v1.Node) bool {
+		return !hasTaint(n, cloudapi.TaintNodeShutdown)
+	})
 
 	kubetest.Eventually(t, "the Node without a server is removed", func(ctx context.Context) error {
 		if _, err := s.Client.CoreV1().Nodes().Get(ctx, "deleted", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
@@ -57,16 +63,11 @@ func (s site) testLifeOfANode(t *testing.T) {
 		}
 		return nil
 	})
-	kubetest.Eventually(t, "the unmatched Node has an Event", func(ctx context.Context) error {
-		events, err := s.Client.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.name=unmatched,reason=" + node.ReasonNoServer})
-		if err == nil && len(events.Items) == 0 {
-			return errors.New("it has none")
-		}
-		return err
-	})
+	s.awaitEvent(t, "unmatched", node.ReasonNoServer, "")
 	for _, name := range []string{"foreign", "physical", "unmatched"} {
 		s.awaitNode(t, name, "is untouched", func(n *v1.Node) bool {
-			return len(n.Status.Addresses) == 0 && hasTaint(n, cloudapi.TaintExternalCloudProvider) == (name != "foreign")
+			wasTainted := name != "foreign"
+			return len(n.Status.Addresses) == 0 && hasTaint(n, cloudapi.TaintExternalCloudProvider) == wasTainted
 		})
 	}
 }

@@ -10,11 +10,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cloudapi "k8s.io/cloud-provider/api"
 
@@ -45,7 +47,8 @@ func command(t *testing.T, args ...string) *exec.Cmd {
 	return &exec.Cmd{Path: self, Args: append([]string{programName}, args...), Env: []string{"HOME=" + t.TempDir()}}
 }
 
-// site is a cluster, with an account that has the rights of cloud-provider-openstack's chart.
+// site is a cluster, with an account that has the rights of cloud-provider-openstack's chart. Starting one is costly,
+// so all tests share it, one after another.
 type site struct {
 	*localkube.Cluster
 	account localkube.User
@@ -53,7 +56,29 @@ type site struct {
 
 func newSite(t *testing.T) site {
 	cluster := kubetest.Start(t)
-	return site{cluster, kubetest.AddUser(t, cluster, "cloud-controller-manager", localkube.ChartRules())}
+	// With --use-service-account-credentials, each controller acts under an account of its own.
+	for _, name := range []string{"node-controller", "service-controller", "route-controller"} {
+		kubetest.AddUser(t, cluster, name, localkube.ChartRules())
+	}
+
+	account := kubetest.AddUser(t, cluster, "cloud-controller-manager", localkube.ChartRules())
+	return site{Cluster: cluster, account: account}
+}
+
+// reset removes all Nodes, and the lease. A process that is stopped just as it wins the lease leaves it to expire,
+// which the next test would have to wait for.
+func (s site) reset(t *testing.T) {
+	ctx := context.WithoutCancel(t.Context())
+	err := s.Client.CoreV1().Nodes().DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
+	if err != nil {
+		t.Error(err)
+	}
+
+	leases := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem)
+	err = leases.Delete(ctx, "cloud-controller-manager", metav1.DeleteOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		t.Error(err)
+	}
 }
 
 // process is a running controller.
@@ -62,7 +87,7 @@ type process struct {
 	url string
 }
 
-// start runs the controller against a cloud. It also removes all Nodes when the test ends.
+// start runs the controller against a cloud. It also resets the site when the test ends.
 func (s site) start(t *testing.T, conf string, env []string, args ...string) process {
 	t.Helper()
 	ports, err := child.FreePorts(1)
@@ -78,6 +103,7 @@ func (s site) start(t *testing.T, conf string, env []string, args ...string) pro
 	if err != nil {
 		t.Fatal(err)
 	}
+
 	t.Cleanup(func() {
 		if err := started.Stop(time.Minute); err != nil {
 			t.Errorf("after SIGTERM: %v", err)
@@ -85,11 +111,9 @@ func (s site) start(t *testing.T, conf string, env []string, args ...string) pro
 		if t.Failed() || strings.Contains(optionalRight.ReplaceAllString(started.Log(), ""), "forbidden") {
 			t.Errorf("the controller's log:\n%s", started.Log())
 		}
-		if err := s.Client.CoreV1().Nodes().DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
-			t.Error(err)
-		}
+		s.reset(t)
 	})
-	return process{started, "https://127.0.0.1:" + ports[0]}
+	return process{Process: started, url: "https://127.0.0.1:" + ports[0]}
 }
 
 // optionalRight is client-go's verbose line for the one right that the controller tries, and does without.
@@ -100,10 +124,18 @@ func serve(t *testing.T, options sim.Options) (*sim.Cloud, string) {
 	return cloud, cloud.CloudConf(simtest.Serve(t, cloud))
 }
 
+// selfSignedClient accepts the certificate that a process makes for itself.
+func selfSignedClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true},
+		DisableKeepAlives: true,
+	}}
+}
+
 // await waits until a page of the process has the status and holds every part.
 func (p process) await(t *testing.T, path string, status int, parts ...string) {
 	t.Helper()
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+	client := selfSignedClient()
 	kubetest.Eventually(t, path, func(context.Context) error {
 		if err := p.Err(); err != nil {
 			t.Fatal(err)
@@ -129,9 +161,10 @@ func (p process) await(t *testing.T, path string, status int, parts ...string) {
 // register adds a Node as a kubelet does. It is not Ready.
 func (s site) register(t *testing.T, name string, change func(*v1.Node)) {
 	t.Helper()
+	uninitialized := v1.Taint{Key: cloudapi.TaintExternalCloudProvider, Value: "true", Effect: v1.TaintEffectNoSchedule}
 	node := &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       v1.NodeSpec{Taints: []v1.Taint{{Key: cloudapi.TaintExternalCloudProvider, Value: "true", Effect: v1.TaintEffectNoSchedule}}},
+		Spec:       v1.NodeSpec{Taints: []v1.Taint{uninitialized}},
 	}
 	if change != nil {
 		change(node)
@@ -144,12 +177,27 @@ func (s site) register(t *testing.T, name string, change func(*v1.Node)) {
 func (s site) awaitNode(t *testing.T, name, what string, holds func(*v1.Node) bool) (node *v1.Node) {
 	t.Helper()
 	kubetest.Eventually(t, "Node "+name+" "+what, func(ctx context.Context) (err error) {
-		if node, err = s.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); err == nil && !holds(node) {
+		node, err = s.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+		if err == nil && !holds(node) {
 			err = fmt.Errorf("it has %+v and %v", node.Spec, node.Status.Addresses)
 		}
 		return err
 	})
 	return node
+}
+
+// awaitEvent waits for an Event on an object, with a reason and a message that holds part.
+func (s site) awaitEvent(t *testing.T, object, reason, part string) {
+	t.Helper()
+	selection := metav1.ListOptions{FieldSelector: "involvedObject.name=" + object + ",reason=" + reason}
+	holdsPart := func(event v1.Event) bool { return strings.Contains(event.Message, part) }
+	kubetest.Eventually(t, "the Event "+reason, func(ctx context.Context) error {
+		list, err := s.Client.CoreV1().Events(metav1.NamespaceAll).List(ctx, selection)
+		if err == nil && !slices.ContainsFunc(list.Items, holdsPart) {
+			return fmt.Errorf("none of %d holds %q", len(list.Items), part)
+		}
+		return err
+	})
 }
 
 func hasTaint(node *v1.Node, key string) bool {

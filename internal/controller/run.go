@@ -20,6 +20,7 @@ import (
 
 	"cleat/internal/checkup"
 	"cleat/internal/config"
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 )
@@ -31,7 +32,7 @@ type Environment struct {
 	Version string
 }
 
-// Run logs in and runs the controllers until ctx ends, which is no error. It is the rest of the life of a process:
+// Run logs in and runs the controllers until ctx ends, which is no error. The process must end after it, since
 // the library registers global state, keeps competing for the lease, and exits if it loses that.
 func Run(ctx context.Context, flags *Flags, env Environment, log *slog.Logger) error {
 	defer logs.FlushLogs()
@@ -58,15 +59,23 @@ func connect(ctx context.Context, flags *Flags, env Environment, log *slog.Logge
 	for _, warning := range settings.Warnings {
 		log.Warn("Check the cloud configuration", "warning", warning)
 	}
+
 	m := &manager{flags: flags, settings: settings, log: log, regional: env.Getenv("OS_CCM_REGIONAL") == "true"}
-	if m.routeCIDRs, err = flags.RouteCIDRs(settings); err != nil {
+	m.routeCIDRs, err = flags.RouteCIDRs(settings)
+	if err != nil {
 		return nil, err
 	}
-	m.checks = checkup.Start{Config: settings, Log: log, Options: openstack.Options{
-		UserAgent: flags.UserAgent("cleat/" + env.Version), Log: log, Proxy: env.Proxy, Reload: load,
-		Metrics: openstack.NewMetrics(legacyregistry.Registerer()),
-	}}
-	if m.cloud, err = openstack.Connect(ctx, settings, m.checks.Options); err != nil {
+
+	options := openstack.Options{
+		UserAgent: flags.UserAgent("cleat/" + env.Version),
+		Log:       log,
+		Proxy:     env.Proxy,
+		Reload:    load,
+		Metrics:   openstack.NewMetrics(legacyregistry.Registerer()),
+	}
+	m.checks = checkup.Start{Config: settings, Log: log, Options: options}
+	m.cloud, err = openstack.Connect(ctx, settings, options)
+	if err != nil {
 		m.checks.Failure(ctx, err)
 		return nil, err
 	}
@@ -74,6 +83,7 @@ func connect(ctx context.Context, flags *Flags, env Environment, log *slog.Logge
 		m.cloud.Close()
 		return nil, err
 	}
+
 	log.Info("Logged in", "project", m.cloud.ProjectID(), "region", settings.Global.Region)
 	return m, nil
 }
@@ -81,19 +91,20 @@ func connect(ctx context.Context, flags *Flags, env Environment, log *slog.Logge
 // checkServices warns of a service that the cloud does not offer. The controllers that need it run all the same,
 // and begin to work when it enters the catalog.
 func (m *manager) checkServices(ctx context.Context) error {
-	_, compute := m.cloud.Endpoint(ctx, openstack.Nova)
-	_, network := m.cloud.Endpoint(ctx, openstack.Neutron)
-	for _, err := range []error{compute, network} {
+	_, computeErr := m.cloud.Endpoint(ctx, openstack.Nova)
+	_, networkErr := m.cloud.Endpoint(ctx, openstack.Neutron)
+	for _, err := range []error{computeErr, networkErr} {
 		if err != nil && !errors.Is(err, openstack.ErrNoService) {
 			return err
 		}
 	}
-	m.hasCompute, m.hasNetwork = compute == nil, network == nil
+
+	m.hasCompute, m.hasNetwork = computeErr == nil, networkErr == nil
 	if !m.hasCompute {
-		m.log.Warn("Nodes are neither initialised nor removed", "reason", compute)
+		m.log.Warn("Nodes are neither initialised nor removed", "reason", computeErr)
 	}
 	if !m.hasNetwork {
-		m.log.Warn("Routes are off, and the addresses of Nodes come from Nova alone", "reason", network)
+		m.log.Warn("Routes are off, and the addresses of Nodes come from Nova alone", "reason", networkErr)
 	}
 	return nil
 }
@@ -103,19 +114,26 @@ func (m *manager) run(ctx context.Context) error {
 	ctx, m.fail = context.WithCancelCause(ctx)
 	defer m.fail(nil)
 	m.network = inventory.NewNetwork(ctx, m.cloud)
-	go func() { m.fail(m.serve(ctx)) }()
+
+	go func() {
+		err := m.serve(ctx)
+		m.fail(err)
+	}()
 	<-ctx.Done()
 	m.stop(context.WithoutCancel(ctx))
 	return context.Cause(ctx)
 }
 
-// serve is not waited for, since parts of the library's start cannot be interrupted.
+// serve runs the library's controller manager. Nothing waits for it to return, since
+// parts of the library's start cannot be interrupted.
 func (m *manager) serve(ctx context.Context) error {
 	stock, err := m.flags.Stock.Config(controllerNames(), nil, names.CCMControllerAliases(), nil, nil)
 	if err != nil {
-		return fmt.Errorf("set up the Kubernetes client and the HTTPS port (see --kubeconfig and --secure-port): %w", err)
+		return fault.Errorf("set up the Kubernetes client and the HTTPS port: %w", err).
+			WithFix("check --kubeconfig and --secure-port")
 	}
 	m.stock = stock.Complete()
+
 	cloud := &provider{}
 	cloud.initialize = sync.OnceFunc(func() { cloud.instances = m.lead(ctx) })
 	if err := app.Run(m.stock, cloud, m.initializers(ctx, cloud), nil, ctx.Done()); err != nil {

@@ -11,12 +11,12 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"cleat/internal/localkube"
 	"cleat/internal/localkube/kubetest"
 	"cleat/internal/sim"
 )
 
 func TestProcess(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	t.Run("flags of existing deployments", s.testDeployments)
 	t.Run("health and metrics", s.testEndpoints)
@@ -30,18 +30,17 @@ func TestProcess(t *testing.T) {
 	t.Run("life of a Service", s.testLifeOfAService)
 	t.Run("load balancers turned off", s.testLoadBalancersTurnedOff)
 	t.Run("plan", s.testPlan)
+	t.Run("no bearer token is logged at any verbosity", s.testNoTokenIsLogged)
 }
 
 func (s site) testDeployments(t *testing.T) {
 	const manifest = "--cluster-name=kubernetes --cloud-provider=openstack --use-service-account-credentials=false "
-	for _, name := range []string{"node-controller", "service-controller", "route-controller"} {
-		kubetest.AddUser(t, s.Cluster, name, localkube.ChartRules())
-	}
 	for name, line := range map[string]string{
 		"manifest": manifest + "--v=1",
 		"chart":    manifest + "--v=2 --controllers=cloud-node,cloud-node-lifecycle,route,service",
 		"kops": "--leader-elect=true --node-status-update-frequency=1h0m0s --v=2 --cloud-provider=openstack " +
-			"--use-service-account-credentials=true --allocate-node-cidrs=true --cluster-cidr=100.64.0.0/10 --configure-cloud-routes=false",
+			"--use-service-account-credentials=true --allocate-node-cidrs=true " +
+			"--cluster-cidr=100.64.0.0/10 --configure-cloud-routes=false",
 		"others": "-v=2 --feature-gates=InPlacePodVerticalScaling=true,ContextualLogging=true --logging-format=json " +
 			"--concurrent-service-syncs=4 --cluster_name=x",
 	} {
@@ -65,7 +64,8 @@ func (s site) testEndpoints(t *testing.T) {
 	t.Run("open", func(t *testing.T) {
 		p := s.start(t, conf, nil, "--authorization-always-allow-paths=/healthz,/metrics", "--v=6")
 		p.await(t, "/metrics", http.StatusOK,
-			`openstack_api_requests_total{request="server_list"}`, `openstack_api_request_duration_seconds_bucket{request="port_list"`,
+			`openstack_api_requests_total{request="server_list"}`,
+			`openstack_api_request_duration_seconds_bucket{request="port_list"`,
 			"cleat_credential_valid 1", `leader_election_master_status{name="cloud-controller-manager"} 1`,
 			"workqueue_depth", "rest_client_requests_total")
 		cloud.SetHook(func(sim.Request) sim.Fault { return sim.Fault{Status: http.StatusServiceUnavailable} })
@@ -96,7 +96,8 @@ func (s site) testElection(t *testing.T) {
 	cloud.AddServer(sim.ServerSpec{Name: "web"})
 	// No lease expires within the test, so only a released one changes hands.
 	replica := func(name string) process {
-		p := s.start(t, conf, nil, "--user-agent="+name, "--leader-elect-resource-name=election", "--leader-elect-lease-duration=1h")
+		p := s.start(t, conf, nil, "--user-agent="+name,
+			"--leader-elect-resource-name=election", "--leader-elect-lease-duration=1h")
 		p.await(t, "/healthz", http.StatusOK)
 		return p
 	}
@@ -104,15 +105,18 @@ func (s site) testElection(t *testing.T) {
 	leader.await(t, "/healthz?verbose", http.StatusOK, "cloud-node-controller")
 	holder := s.holder(t, "election")
 	replica("standby")
-	if err := replica("leaver").Stop(time.Minute); err != nil || s.holder(t, "election") != holder {
+	err := replica("leaver").Stop(time.Minute)
+	if err != nil || s.holder(t, "election") != holder {
 		t.Errorf("a standby ended with %v, and left the lease to %q; want %q", err, s.holder(t, "election"), holder)
 	}
+
 	s.register(t, "web", nil)
 	s.awaitNode(t, "web", "is initialised", initialized)
 	standby := cloud.Requests().Where(func(r sim.Request) bool { return strings.HasPrefix(r.UserAgent, "standby") })
 	if len(standby.Logins()) != 1 || len(standby.To(sim.Nova)) > 0 {
 		t.Errorf("a standby must log in and do no more, but sent:\n%v", standby)
 	}
+
 	if err := leader.Stop(time.Minute); err != nil {
 		t.Fatal(err)
 	}
@@ -126,7 +130,8 @@ func (s site) testMissingServices(t *testing.T) {
 		cloud, conf := serve(t, sim.Options{Catalog: sim.Without(sim.Neutron, sim.Octavia, sim.Barbican)})
 		cloud.AddServer(sim.ServerSpec{Name: "web"})
 		s.register(t, "web", nil)
-		s.start(t, conf+"[Route]\nrouter-id="+cloud.Seed().RouterID+"\n", nil, "--leader-elect=false", "--cluster-cidr=10.244.0.0/16")
+		s.start(t, conf+"[Route]\nrouter-id="+cloud.Seed().RouterID+"\n", nil,
+			"--leader-elect=false", "--cluster-cidr=10.244.0.0/16")
 		s.awaitNode(t, "web", "is initialised", initialized)
 	})
 	t.Run("Nova", func(t *testing.T) {
@@ -159,7 +164,8 @@ func (s site) testRoutes(t *testing.T) {
 	s.register(t, "web", func(node *v1.Node) { node.Spec.PodCIDRs = []string{"10.244.1.0/24"} })
 	s.start(t, conf+"[Route]\nrouter-id="+router+"\n", nil, "--cluster-cidr=10.244.0.0/16")
 	kubetest.Eventually(t, "the route exists", func(context.Context) error {
-		if routes := cloud.Router(router).Routes; len(routes) != 1 || routes[0] != (sim.Route{Destination: "10.244.1.0/24", NextHop: server.FixedIPs[0]}) {
+		want := sim.Route{Destination: "10.244.1.0/24", NextHop: server.FixedIPs[0]}
+		if routes := cloud.Router(router).Routes; len(routes) != 1 || routes[0] != want {
 			return fmt.Errorf("the router has %v", routes)
 		}
 		return nil

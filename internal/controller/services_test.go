@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"net/http"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -31,7 +30,9 @@ func (s site) addService(t *testing.T, name string, class *string, more ...v1.Se
 
 func (s site) patchService(t *testing.T, name, patch string) {
 	t.Helper()
-	if _, err := s.Client.CoreV1().Services("default").Patch(t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}); err != nil {
+	services := s.Client.CoreV1().Services("default")
+	_, err := services.Patch(t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	if err != nil {
 		t.Fatal(err)
 	}
 }
@@ -39,7 +40,8 @@ func (s site) patchService(t *testing.T, name, patch string) {
 func (s site) awaitService(t *testing.T, name, what string, holds func(*v1.Service) bool) (service *v1.Service) {
 	t.Helper()
 	kubetest.Eventually(t, "Service "+name+" "+what, func(ctx context.Context) (err error) {
-		if service, err = s.Client.CoreV1().Services("default").Get(ctx, name, metav1.GetOptions{}); err == nil && !holds(service) {
+		service, err = s.Client.CoreV1().Services("default").Get(ctx, name, metav1.GetOptions{})
+		if err == nil && !holds(service) {
 			err = fmt.Errorf("it has %v, %v and %+v", service.Finalizers, service.Annotations, service.Status)
 		}
 		return err
@@ -50,21 +52,11 @@ func (s site) awaitService(t *testing.T, name, what string, holds func(*v1.Servi
 func (s site) deleteService(t *testing.T, name string) {
 	t.Helper()
 	kubetest.Eventually(t, "Service "+name+" to go", func(ctx context.Context) error {
-		if err := s.Client.CoreV1().Services("default").Delete(ctx, name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		err := s.Client.CoreV1().Services("default").Delete(ctx, name, metav1.DeleteOptions{})
+		if !apierrors.IsNotFound(err) {
 			return errors.Join(errors.New("it is still there"), err)
 		}
 		return nil
-	})
-}
-
-func (s site) awaitServiceEvent(t *testing.T, name, reason, part string) {
-	t.Helper()
-	kubetest.Eventually(t, "the Event "+reason, func(ctx context.Context) error {
-		list, err := s.Client.CoreV1().Events("default").List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.name=" + name + ",reason=" + reason})
-		if err == nil && !slices.ContainsFunc(list.Items, func(e v1.Event) bool { return strings.Contains(e.Message, part) }) {
-			return fmt.Errorf("none of %d holds %q", len(list.Items), part)
-		}
-		return err
 	})
 }
 
@@ -89,20 +81,23 @@ func (s site) testLifeOfAService(t *testing.T) {
 	s.addService(t, "foreign", new("example.com/other"))
 	s.addService(t, "shop", nil)
 	service := s.awaitService(t, "shop", "has an address", published)
-	if wantInCloud(1); service.Finalizers[0] != "service.kubernetes.io/load-balancer-cleanup" ||
+	wantInCloud(1)
+	if service.Finalizers[0] != "service.kubernetes.io/load-balancer-cleanup" ||
 		service.Status.LoadBalancer.Ingress[0].IP != cloud.FloatingIPs()[0].FloatingIPAddress {
 		t.Errorf("the Service has %v and %+v", service.Finalizers, service.Status)
 	}
-	s.awaitServiceEvent(t, "shop", "EnsuredLoadBalancer", "")
+	s.awaitEvent(t, "shop", "EnsuredLoadBalancer", "")
 
 	s.patchService(t, "shop", `{"metadata": {"annotations": {"loadbalancer.openstack.org/proxy-protocol": "yes"}}}`)
-	s.awaitServiceEvent(t, "shop", "SyncLoadBalancerFailed", "use true, v1, v2 or false")
-	p.await(t, "/metrics", 200, "cleat_services_failing 1", `cloudprovider_openstack_reconcile_errors_total{operation="loadbalancer_ensure"}`)
+	s.awaitEvent(t, "shop", "SyncLoadBalancerFailed", "use true, v1, v2 or false")
+	p.await(t, "/metrics", http.StatusOK, "cleat_services_failing 1",
+		`cloudprovider_openstack_reconcile_errors_total{operation="loadbalancer_ensure"}`)
 
-	s.patchService(t, "shop", `{"metadata": {"annotations": {"loadbalancer.openstack.org/proxy-protocol": null}}, "spec": {"type": "NodePort"}}`)
+	s.patchService(t, "shop", `{"metadata": {"annotations": {"loadbalancer.openstack.org/proxy-protocol": null}},
+		"spec": {"type": "NodePort"}}`)
 	s.awaitService(t, "shop", "is let go", untouched)
 	wantInCloud(0)
-	p.await(t, "/metrics", 200, "cleat_services_failing 0")
+	p.await(t, "/metrics", http.StatusOK, "cleat_services_failing 0")
 	s.patchService(t, "shop", `{"spec": {"type": "LoadBalancer"}}`)
 	s.awaitService(t, "shop", "has an address again", published)
 	wantInCloud(1)

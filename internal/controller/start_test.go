@@ -23,14 +23,17 @@ func wantExit(t *testing.T, args []string, status int, parts ...string) {
 	}
 }
 
-func TestS3AWrongRegionEndsTheProcessWithTheChoices(t *testing.T) {
+func TestAWrongRegionEndsTheProcessWithTheChoices(t *testing.T) {
+	t.Parallel()
 	_, conf := serve(t, sim.Options{})
 	path := simtest.ConfigFile(t, conf+"[Global]\nregion=region\n")
 	wantExit(t, []string{"--cloud-config", path}, 1, `region "region"`, `"RegionOne"`, "[Global] region")
 }
 
-func TestExitStatus(t *testing.T) {
+func TestEachFaultAtTheStartHasItsExitStatusAndMessage(t *testing.T) {
+	t.Parallel()
 	cloud, conf := serve(t, sim.Options{})
+	routes := "[Route]\nrouter-id=" + cloud.Seed().RouterID + "\n"
 	with := func(more string) string { return "--cloud-config=" + simtest.ConfigFile(t, conf+more) }
 	for name, test := range map[string]struct {
 		args   []string
@@ -46,7 +49,7 @@ func TestExitStatus(t *testing.T) {
 		"log format":          {[]string{"--logging-format=nonsense"}, 2, "nonsense"},
 		"missing file":        {[]string{"--cloud-config=absent.conf"}, 1, "absent.conf"},
 		"wrong password":      {[]string{with("[Global]\npassword=nonsense\n")}, 1, "401"},
-		"router without CIDR": {[]string{with("[Route]\nrouter-id=" + cloud.Seed().RouterID + "\n")}, 1, "--cluster-cidr"},
+		"router without CIDR": {[]string{with(routes)}, 1, "--cluster-cidr"},
 		"no cluster":          {[]string{with("")}, 1, "--kubeconfig"},
 	} {
 		t.Run(name, func(t *testing.T) { wantExit(t, test.args, test.status, test.want) })

@@ -15,6 +15,7 @@ import (
 	cloudapi "k8s.io/cloud-provider/api"
 	nodehelpers "k8s.io/cloud-provider/node/helpers"
 
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/node"
 	"cleat/internal/openstack"
@@ -23,19 +24,30 @@ import (
 // planNodes changes the Nodes as the node controllers would, and returns those that would remain.
 func (p *planner) planNodes(ctx context.Context, nodes []*v1.Node) []*v1.Node {
 	events := &eventLog{byObject: map[runtime.Object][]Event{}}
-	instances := node.NewInstances(ctx, node.Options{Cloud: p.Cloud, Config: p.Config, Regional: p.Regional, Events: events})
+	instances := node.NewInstances(ctx, node.Options{
+		Cloud:    p.options.Cloud,
+		Config:   p.options.Config,
+		Regional: p.options.Regional,
+		Events:   events,
+	})
 	for _, object := range nodes {
 		instances.Expect(object)
 	}
-	p.Nodes = inventory.Each(nodes, func(object *v1.Node) Node {
-		n := nodePlanner{Node{Name: object.Name, Verdict: Verdict{Action: Keep}}, instances, object}
-		n.plan(ctx, p.Options)
-		n.Events = events.of(object)
-		return n.Node
+
+	p.report.Nodes = inventory.Each(nodes, func(object *v1.Node) Node {
+		n := nodePlanner{
+			result:    Node{Name: object.Name, Verdict: Verdict{Action: Keep}},
+			instances: instances,
+			object:    object,
+		}
+		n.plan(ctx, p.options)
+		n.result.Events = events.of(object)
+		return n.result
 	})
+
 	var remaining []*v1.Node
 	for i, object := range nodes {
-		if p.Nodes[i].Action != Delete {
+		if p.report.Nodes[i].Action != Delete {
 			remaining = append(remaining, object)
 		}
 	}
@@ -45,65 +57,83 @@ func (p *planner) planNodes(ctx context.Context, nodes []*v1.Node) []*v1.Node {
 // nodePlanner does with the answers of node.Instances what the controllers of k8s.io/cloud-provider do,
 // which have no way to run without writing.
 type nodePlanner struct {
-	Node
+	result    Node
 	instances *node.Instances
-	object    *v1.Node
+	// object is changed as the controllers would change it, so that routes and Services are planned for the outcome.
+	object *v1.Node
 }
 
 func (n *nodePlanner) plan(ctx context.Context, options Options) {
 	if why := node.LeftAlone(n.object, options.Config.Global.Region); why != "" {
-		n.Action, n.Reason = Ignore, why
+		n.result.Action, n.result.Reason = Ignore, why
 		return
 	}
-	defer func() {
-		id, _ := node.ParseProviderID(n.object.Spec.ProviderID) // a bad one has been reported
-		n.ServerID = id.ServerID
-	}()
+
 	if options.LifecycleController {
-		n.failOn(n.planLifecycle(ctx))
+		if err := n.planLifecycle(ctx); err != nil {
+			n.noteFailure(err)
+		}
 	}
-	if options.NodeController && n.Action != Delete && n.Action != Unknown {
-		n.failOn(n.planMetadata(ctx))
+	if options.NodeController && n.result.Action != Delete && n.result.Action != Unknown {
+		if err := n.planMetadata(ctx); err != nil {
+			n.noteFailure(err)
+		}
 	}
+
+	id, _ := node.ParseProviderID(n.object.Spec.ProviderID) // a bad one has been reported
+	n.result.ServerID = id.ServerID
 }
 
-var errNodeIP = errors.New("correct the kubelet's --node-ip or the [Networking] settings")
+// nodeIPError says that the cloud does not give a Node the address that its kubelet has named.
+type nodeIPError struct{ error }
 
-func (n *nodePlanner) failOn(err error) {
+func (e nodeIPError) Unwrap() error { return e.error }
+
+// noteFailure tells a Node that the controller would fail on from one whose server could not be read.
+func (n *nodePlanner) noteFailure(err error) {
+	_, isUnmatched := errors.AsType[*node.MatchError](err)
+	_, hasWrongIP := errors.AsType[nodeIPError](err)
 	switch {
-	case err == nil:
 	case openstack.Is(err, openstack.NotFound):
-		n.fail(Blocked, fmt.Errorf("%w; the Node stays for now: check the project and region, or delete the Node if its machine is gone", err))
-	case errors.As(err, new(*node.MatchError)), errors.Is(err, errNodeIP):
-		n.fail(Blocked, err)
+		n.result.fail(Blocked, fault.Errorf("%w; the Node stays for now", err).
+			WithFix("check the project and region, or delete the Node if its machine is gone"))
+	case isUnmatched, hasWrongIP:
+		n.result.fail(Blocked, err)
 	default:
-		n.fail(Unknown, err)
+		n.result.fail(Unknown, err)
 	}
 }
 
+// planLifecycle removes a Node whose server is gone, and keeps the taint of a server that is shut off.
 func (n *nodePlanner) planLifecycle(ctx context.Context) error {
-	if slices.ContainsFunc(n.object.Status.Conditions, func(c v1.NodeCondition) bool {
+	isReady := slices.ContainsFunc(n.object.Status.Conditions, func(c v1.NodeCondition) bool {
 		return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
-	}) {
+	})
+	if isReady {
 		if n.hasTaint(cloudapi.TaintNodeShutdown) {
-			n.add(verbRemove, "taint", cloudapi.TaintNodeShutdown, "")
-			n.object.Spec.Taints = slices.DeleteFunc(n.object.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudapi.TaintNodeShutdown })
+			n.result.add(verbRemove, "taint", cloudapi.TaintNodeShutdown, "")
+			n.object.Spec.Taints = slices.DeleteFunc(n.object.Spec.Taints, func(t v1.Taint) bool {
+				return t.Key == cloudapi.TaintNodeShutdown
+			})
 		}
 		return nil
 	}
+
 	exists, err := n.instances.InstanceExists(ctx, n.object)
 	if err != nil {
 		return err
 	}
 	if !exists {
-		n.Action, n.Reason = Delete, "it is not Ready, and its server is gone"
-		n.add(verbRemove, "Node", n.Name, "")
+		n.result.Action, n.result.Reason = Delete, "it is not Ready, and its server is gone"
+		n.result.add(verbRemove, "Node", n.object.Name, "")
 		return nil
 	}
-	off, err := n.instances.InstanceShutdown(ctx, n.object)
-	if off && !n.hasTaint(cloudapi.TaintNodeShutdown) {
-		n.add(verbSet, "taint", cloudapi.TaintNodeShutdown, "")
-		n.object.Spec.Taints = append(n.object.Spec.Taints, v1.Taint{Key: cloudapi.TaintNodeShutdown, Effect: v1.TaintEffectNoSchedule})
+
+	isShutOff, err := n.instances.InstanceShutdown(ctx, n.object)
+	if isShutOff && !n.hasTaint(cloudapi.TaintNodeShutdown) {
+		n.result.add(verbSet, "taint", cloudapi.TaintNodeShutdown, "")
+		taint := v1.Taint{Key: cloudapi.TaintNodeShutdown, Effect: v1.TaintEffectNoSchedule}
+		n.object.Spec.Taints = append(n.object.Spec.Taints, taint)
 	}
 	return err
 }
@@ -112,6 +142,7 @@ func (n *nodePlanner) hasTaint(key string) bool {
 	return slices.ContainsFunc(n.object.Spec.Taints, func(t v1.Taint) bool { return t.Key == key })
 }
 
+// planMetadata initialises a new Node, and keeps the labels and addresses of any other.
 func (n *nodePlanner) planMetadata(ctx context.Context) error {
 	metadata, err := n.instances.InstanceMetadata(ctx, n.object)
 	if err != nil {
@@ -121,14 +152,19 @@ func (n *nodePlanner) planMetadata(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+
 	if n.hasTaint(cloudapi.TaintExternalCloudProvider) {
 		n.initialize(metadata)
 	} else {
-		labels := n.object.Labels // the older form of a label rules
-		n.setLabels(labels[v1.LabelInstanceType], labels[v1.LabelFailureDomainBetaZone], labels[v1.LabelFailureDomainBetaRegion])
+		// The library copies the deprecated form of each label to the current one.
+		labels := n.object.Labels
+		zone, region := labels[v1.LabelFailureDomainBetaZone], labels[v1.LabelFailureDomainBetaRegion]
+		n.setLabels(labels[v1.LabelInstanceType], zone, region)
 	}
-	if before, after := describeAddresses(n.object.Status.Addresses), describeAddresses(addresses); before != after {
-		n.add(verbSet, "addresses", after, was(before))
+
+	before, after := describeAddresses(n.object.Status.Addresses), describeAddresses(addresses)
+	if before != after {
+		n.result.add(verbSet, "addresses", after, was(before))
 		n.object.Status.Addresses = addresses
 	}
 	return nil
@@ -136,11 +172,11 @@ func (n *nodePlanner) planMetadata(ctx context.Context) error {
 
 func (n *nodePlanner) initialize(metadata *cloudprovider.InstanceMetadata) {
 	if n.object.Spec.ProviderID == "" {
-		n.add(verbSet, "provider ID", metadata.ProviderID, "")
+		n.result.add(verbSet, "provider ID", metadata.ProviderID, "")
 		n.object.Spec.ProviderID = metadata.ProviderID
 	}
 	n.setLabels(metadata.InstanceType, metadata.Zone, metadata.Region)
-	n.add(verbRemove, "taint", cloudapi.TaintExternalCloudProvider, "")
+	n.result.add(verbRemove, "taint", cloudapi.TaintExternalCloudProvider, "")
 }
 
 func (n *nodePlanner) setLabels(instanceType, zone, region string) {
@@ -148,15 +184,15 @@ func (n *nodePlanner) setLabels(instanceType, zone, region string) {
 		n.object.Labels = map[string]string{}
 	}
 	for _, label := range []struct{ key, olderKey, value string }{
-		{v1.LabelInstanceTypeStable, v1.LabelInstanceType, instanceType},
-		{v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone, zone},
-		{v1.LabelTopologyRegion, v1.LabelFailureDomainBetaRegion, region},
+		{key: v1.LabelInstanceTypeStable, olderKey: v1.LabelInstanceType, value: instanceType},
+		{key: v1.LabelTopologyZone, olderKey: v1.LabelFailureDomainBetaZone, value: zone},
+		{key: v1.LabelTopologyRegion, olderKey: v1.LabelFailureDomainBetaRegion, value: region},
 	} {
 		if label.value == "" {
 			continue
 		}
 		if old := n.object.Labels[label.key]; old != label.value {
-			n.add(verbSet, "label", label.key+"="+label.value, was(old))
+			n.result.add(verbSet, "label", label.key+"="+label.value, was(old))
 		}
 		n.object.Labels[label.key], n.object.Labels[label.olderKey] = label.value, label.value
 	}
@@ -174,8 +210,10 @@ func (n *nodePlanner) addressesFrom(fromCloud []v1.NodeAddress) ([]v1.NodeAddres
 	}
 	if provided, ok := n.object.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr]; ok {
 		var err error
-		if addresses, err = nodehelpers.GetNodeAddressesFromNodeIP(provided, addresses); err != nil {
-			return nil, fmt.Errorf("%w: %w", err, errNodeIP)
+		addresses, err = nodehelpers.GetNodeAddressesFromNodeIP(provided, addresses)
+		if err != nil {
+			return nil, fault.Wrap(nodeIPError{err}).
+				WithFix("correct the kubelet's --node-ip or the [Networking] settings")
 		}
 	}
 	if len(fromCloud) == 0 {
@@ -186,8 +224,11 @@ func (n *nodePlanner) addressesFrom(fromCloud []v1.NodeAddress) ([]v1.NodeAddres
 
 // describeAddresses keeps the order within each type, which alone has a meaning.
 func describeAddresses(addresses []v1.NodeAddress) string {
+	byType := slices.Clone(addresses)
+	slices.SortStableFunc(byType, func(a, b v1.NodeAddress) int { return cmp.Compare(b.Type, a.Type) })
+
 	var words []string
-	for _, a := range slices.SortedStableFunc(slices.Values(addresses), func(a, b v1.NodeAddress) int { return cmp.Compare(b.Type, a.Type) }) {
+	for _, a := range byType {
 		words = append(words, string(a.Type)+"="+a.Address)
 	}
 	return strings.Join(words, ", ")
@@ -202,14 +243,16 @@ type eventLog struct {
 func (l *eventLog) Event(object runtime.Object, _, reason, message string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.byObject[object] = append(l.byObject[object], Event{reason, message})
+	l.byObject[object] = append(l.byObject[object], Event{Reason: reason, Message: message})
 }
 
 func (l *eventLog) Eventf(object runtime.Object, kind, reason, format string, args ...any) {
 	l.Event(object, kind, reason, fmt.Sprintf(format, args...))
 }
 
-func (l *eventLog) AnnotatedEventf(object runtime.Object, _ map[string]string, kind, reason, format string, args ...any) {
+func (l *eventLog) AnnotatedEventf(
+	object runtime.Object, _ map[string]string, kind, reason, format string, args ...any,
+) {
 	l.Eventf(object, kind, reason, format, args...)
 }
 

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -39,9 +38,10 @@ type Options struct {
 	DrainTime              time.Duration
 }
 
+// planner fills in one Report.
 type planner struct {
-	Options
-	Report
+	options Options
+	report  *Report
 }
 
 // Make returns the plan. It fails only if the Nodes cannot be listed or ctx ends; other failures are in the Report.
@@ -52,32 +52,51 @@ func Make(ctx context.Context, options Options) (*Report, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list Nodes: %w", err)
 	}
-	p := &planner{options, Report{
-		Version:  Version,
-		Cluster:  Cluster{Name: options.ClusterName, ProjectID: options.Cloud.ProjectID(), Region: options.Config.Global.Region},
-		Warnings: []string{}, Nodes: []Node{}, Routes: []Route{}, Services: []Service{}, Leftovers: []Leftover{}, Errors: []string{},
-	}}
+
+	p := &planner{options: options, report: newReport(options)}
 	nodes := p.planNodes(ctx, sorted(list.Items))
-	if len(p.RouteCIDRs) > 0 {
-		p.failed("Routes", p.planRoutes(ctx, nodes))
+	if len(options.RouteCIDRs) > 0 {
+		if err := p.planRoutes(ctx, nodes); err != nil {
+			p.noteUnknown("Routes", err)
+		}
 	}
-	if p.ServiceController {
-		p.failed("Services", p.planServices(ctx, nodes))
+	if options.ServiceController {
+		if err := p.planServices(ctx, nodes); err != nil {
+			p.noteUnknown("Services", err)
+		}
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("make the plan: %w", err)
 	}
-	slices.SortFunc(p.Leftovers, func(a, b Leftover) int {
-		return cmp.Or(strings.Compare(a.Kind, b.Kind), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
+
+	slices.SortFunc(p.report.Leftovers, func(a, b Leftover) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
 	})
-	p.summarize()
-	return &p.Report, nil
+	p.report.summarize()
+	return p.report, nil
 }
 
-func (p *planner) failed(what string, err error) {
-	if err != nil {
-		p.Errors = append(p.Errors, what+" are unknown: "+err.Error())
+// newReport returns a Report whose lists are empty, and not null in JSON.
+func newReport(options Options) *Report {
+	return &Report{
+		Version: Version,
+		Cluster: Cluster{
+			Name:      options.ClusterName,
+			ProjectID: options.Cloud.ProjectID(),
+			Region:    options.Config.Global.Region,
+		},
+		Warnings:  []string{},
+		Nodes:     []Node{},
+		Routes:    []Route{},
+		Services:  []Service{},
+		Leftovers: []Leftover{},
+		Errors:    []string{},
 	}
+}
+
+// noteUnknown records that a failed read has cost one of the Report's lists.
+func (p *planner) noteUnknown(list string, err error) {
+	p.report.Errors = append(p.report.Errors, list+" are unknown: "+err.Error())
 }
 
 // sorted returns pointers to a list's items, by namespace and name.
@@ -90,7 +109,7 @@ func sorted[T v1.Node | v1.Service, P interface {
 		objects[i] = &items[i]
 	}
 	slices.SortFunc(objects, func(a, b P) int {
-		return cmp.Or(strings.Compare(a.GetNamespace(), b.GetNamespace()), strings.Compare(a.GetName(), b.GetName()))
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
 	return objects
 }

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"net/netip"
 
 	"cleat/internal/clip"
@@ -139,8 +138,9 @@ type Summary struct {
 	Unknown int `json:"unknown"`
 }
 
+// add records a Change, which turns Keep into Update.
 func (v *Verdict) add(verb, kind, name, detail string) {
-	v.Changes = append(v.Changes, Change{verb, kind, name, detail})
+	v.Changes = append(v.Changes, Change{Verb: verb, Kind: kind, Name: name, Detail: detail})
 	if v.Action == Keep {
 		v.Action = Update
 	}
@@ -167,10 +167,19 @@ func (r *Report) summarize() {
 }
 
 func (s *Summary) count(v Verdict) {
-	inCloud := map[string]*int{verbCreate: &s.Create, verbUpdate: &s.Update, verbDelete: &s.Delete}
 	for _, change := range v.Changes {
-		*cmp.Or(inCloud[change.Verb], &s.Kubernetes)++
+		switch change.Verb {
+		case verbCreate:
+			s.Create++
+		case verbUpdate:
+			s.Update++
+		case verbDelete:
+			s.Delete++
+		default:
+			s.Kubernetes++
+		}
 	}
+
 	if v.Action == Blocked {
 		s.Blocked++
 	}

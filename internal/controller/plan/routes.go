@@ -15,8 +15,8 @@ import (
 const kindRoute = "route"
 
 func (p *planner) planRoutes(ctx context.Context, nodes []*v1.Node) error {
-	p.Cluster.RouterID = p.Config.Route.RouterID
-	table, err := route.NewTable(p.Cloud, p.Cluster.RouterID, p.RouteCIDRs)
+	p.report.Cluster.RouterID = p.options.Config.Route.RouterID
+	table, err := route.NewTable(p.options.Cloud, p.report.Cluster.RouterID, p.options.RouteCIDRs)
 	if err != nil {
 		return err
 	}
@@ -24,20 +24,28 @@ func (p *planner) planRoutes(ctx context.Context, nodes []*v1.Node) error {
 	if err != nil {
 		return err
 	}
-	groups, err := route.NewGroups(table, inventory.NewNetwork(ctx, p.Cloud), p.Config.LoadBalancer.ManageSecurityGroups).Plan(ctx, steps, 0)
-	if err != nil && !openstack.Is(err, openstack.Denied) {
+
+	network := inventory.NewNetwork(ctx, p.options.Cloud)
+	manageGroups := p.options.Config.LoadBalancer.ManageSecurityGroups
+	groups, err := route.NewGroups(table, network, manageGroups).Plan(ctx, steps, 0)
+	if err != nil && !openstack.Is(err, openstack.Denied) { // routes do not need the right to read security groups
 		return err
 	}
+
 	routed := map[string]bool{}
 	for _, step := range steps {
-		p.Routes = append(p.Routes, routeOf(step, groups))
+		p.report.Routes = append(p.report.Routes, routeOf(step, groups))
 		if step.Route == route.Leave {
-			p.Leftovers = append(p.Leftovers, Leftover{Kind: kindRoute, ID: p.Cluster.RouterID, Name: routeName(step)})
+			leftover := Leftover{Kind: kindRoute, ID: p.report.Cluster.RouterID, Name: routeName(step)}
+			p.report.Leftovers = append(p.report.Leftovers, leftover)
 		}
-		soFar, seen := routed[step.Node]
-		routed[step.Node] = step.Route != route.Blocked && (soFar || !seen)
+
+		allSoFar, seen := routed[step.Node]
+		lacksAnother := seen && !allSoFar
+		routed[step.Node] = step.Route != route.Blocked && !lacksAnother
 	}
-	slices.SortStableFunc(p.Routes, func(a, b Route) int { return a.Destination.Compare(b.Destination) })
+
+	slices.SortStableFunc(p.report.Routes, func(a, b Route) int { return a.Destination.Compare(b.Destination) })
 	p.planConditions(nodes, routed)
 	return nil
 }
@@ -46,16 +54,34 @@ func routeName(step route.Step) string {
 	return step.Destination.String() + " via " + step.NextHop.String()
 }
 
+// routeOf returns the plan for one step, with the changes to its port.
 func routeOf(step route.Step, groups route.GroupPlan) Route {
 	actions := map[route.Action]Action{
-		route.None: Keep, route.Keep: Keep, route.Add: Create, route.Remove: Delete, route.Leave: Ignore, route.Blocked: Blocked,
+		route.None:    Keep,
+		route.Keep:    Keep,
+		route.Add:     Create,
+		route.Remove:  Delete,
+		route.Leave:   Ignore,
+		route.Blocked: Blocked,
 	}
-	r := Route{step.Destination, step.NextHop, step.Node, Verdict{Action: actions[step.Route], Reason: step.Reason}}
-	if what := map[route.Action]string{route.Add: "add", route.Remove: "remove"}[step.Pair]; what != "" {
-		r.add(verbUpdate, "port", step.PortID, what+" the allowed address pair")
+	r := Route{
+		Destination: step.Destination,
+		NextHop:     step.NextHop,
+		Node:        step.Node,
+		Verdict:     Verdict{Action: actions[step.Route], Reason: step.Reason},
 	}
-	if verb := map[route.Action]string{route.Add: verbCreate, route.Remove: verbDelete}[step.Route]; verb != "" {
-		r.add(verb, kindRoute, routeName(step), "")
+
+	if step.Pair == route.Add {
+		r.add(verbUpdate, "port", step.PortID, "add the allowed address pair")
+	}
+	if step.Pair == route.Remove {
+		r.add(verbUpdate, "port", step.PortID, "remove the allowed address pair")
+	}
+	if step.Route == route.Add {
+		r.add(verbCreate, kindRoute, routeName(step), "")
+	}
+	if step.Route == route.Remove {
+		r.add(verbDelete, kindRoute, routeName(step), "")
 	}
 	if step.Node != "" && slices.Contains(groups.Join, step.PortID) {
 		r.add(verbUpdate, "port", step.PortID, "add the security group "+groups.GroupName)
@@ -69,8 +95,8 @@ func routeOf(step route.Step, groups route.GroupPlan) Route {
 // planConditions adds NetworkUnavailable to the plans of Nodes, since a Node with that condition takes no pods.
 func (p *planner) planConditions(nodes []*v1.Node, routed map[string]bool) {
 	plans := map[string]*Node{}
-	for i := range p.Nodes {
-		plans[p.Nodes[i].Name] = &p.Nodes[i]
+	for i := range p.report.Nodes {
+		plans[p.report.Nodes[i].Name] = &p.report.Nodes[i]
 	}
 	for _, object := range nodes {
 		isRouted, hasRange := routed[object.Name]

@@ -26,38 +26,41 @@ func (p *planner) planServices(ctx context.Context, nodes []*v1.Node) error {
 	if err != nil {
 		return err
 	}
-	ids, err := services.ClusterIDs(ctx, p.Kube, all, p.ClusterID)
+	ids, err := services.ClusterIDs(ctx, p.options.Kube, all, p.options.ClusterID)
 	if err != nil {
 		return err
 	}
-	endpointSlices, err := services.ListEndpointSlices(ctx, p.Kube)
+	endpointSlices, err := services.ListEndpointSlices(ctx, p.options.Kube)
 	if err != nil {
 		return err
 	}
 
 	manager := lb.NewManager(ctx, lb.Options{
-		Cloud:     p.Cloud,
-		Config:    p.Config,
-		Cluster:   owner.Cluster{Name: p.ClusterName, IDs: ids},
-		PodRanges: p.PodRanges,
-		DrainTime: p.DrainTime,
+		Cloud:     p.options.Cloud,
+		Config:    p.options.Config,
+		Cluster:   owner.Cluster{Name: p.options.ClusterName, IDs: ids},
+		PodRanges: p.options.PodRanges,
+		DrainTime: p.options.DrainTime,
 		Directory: lbservice.DirectoryOf(all, services.Wanted),
 	})
-	builder := lbservice.Builder{Config: p.Config, EndpointSlices: endpointSlices}
+	builder := lbservice.Builder{Config: p.options.Config, EndpointSlices: endpointSlices}
 	members := lbservice.NewNodes(nodes)
 
 	shown := slices.DeleteFunc(slices.Clone(all), func(s *v1.Service) bool {
 		return s.Spec.Type != v1.ServiceTypeLoadBalancer && !services.Unwanted(s)
 	})
-	p.Services = inventory.Each(shown, func(service *v1.Service) Service {
+	p.report.Services = inventory.Each(shown, func(service *v1.Service) Service {
 		return planService(ctx, manager, service, builder.Build(service, members))
 	})
-	p.failed("Leftovers", p.findLeftovers(ctx, manager, all))
+
+	if err := p.findLeftovers(ctx, manager, all); err != nil {
+		p.noteUnknown("Leftovers", err)
+	}
 	return nil
 }
 
 func (p *planner) listServices(ctx context.Context) ([]*v1.Service, error) {
-	list, err := p.Kube.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	list, err := p.options.Kube.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("list Services: %w", err)
 	}
@@ -84,6 +87,7 @@ func planService(ctx context.Context, manager *lb.Manager, service *v1.Service, 
 		s.Action, s.Reason = Ignore, "it is being deleted, and waits only for other controllers"
 		return s
 	}
+
 	switch {
 	case errors.Is(err, openstack.ErrNoService):
 		s.fail(Blocked, err)
@@ -102,7 +106,7 @@ func (s *Service) describe(plan *lb.Plan, service *v1.Service, request *lbservic
 		s.add(change.Verb, change.Kind, change.Name, change.Detail)
 	}
 	for _, notice := range plan.Notices {
-		s.Events = append(s.Events, Event{notice.Reason, clip.Middle(notice.Message, clip.MaxEvent)})
+		s.Events = append(s.Events, Event{Reason: notice.Reason, Message: clip.Middle(notice.Message, clip.MaxEvent)})
 	}
 	if plan.Status != nil {
 		before := describeIngress(service.Status.LoadBalancer.Ingress)
@@ -132,19 +136,23 @@ func describeIngress(ingress []v1.LoadBalancerIngress) string {
 	return strings.Join(words, ", ")
 }
 
-// findLeftovers confirms them with a newer list of Services: a running controller may just have served a new one.
+// findLeftovers lists the resources that no Service accounts for. It confirms them with a newer list of Services,
+// since a running controller may just have served a new one.
 func (p *planner) findLeftovers(ctx context.Context, manager *lb.Manager, all []*v1.Service) error {
 	suspects, err := manager.Leftovers(ctx, p.modelsOfServed(all))
 	if err != nil || len(suspects) == 0 {
 		return err
 	}
-	if all, err = p.listServices(ctx); err != nil {
+
+	all, err = p.listServices(ctx)
+	if err != nil {
 		return err
 	}
 	confirmed, err := manager.Leftovers(ctx, p.modelsOfServed(all))
 	for _, l := range confirmed {
 		if slices.Contains(suspects, l) {
-			p.Leftovers = append(p.Leftovers, Leftover{l.Kind, l.ID, l.Name, l.Certain})
+			leftover := Leftover{Kind: l.Kind, ID: l.ID, Name: l.Name, Certain: l.Certain}
+			p.report.Leftovers = append(p.report.Leftovers, leftover)
 		}
 	}
 	return err
@@ -155,7 +163,7 @@ func (p *planner) modelsOfServed(all []*v1.Service) []*model.LoadBalancer {
 	var models []*model.LoadBalancer
 	for _, service := range all {
 		if services.Wanted(service) || services.Unwanted(service) {
-			models = append(models, lbservice.Read(service, p.Config).Model)
+			models = append(models, lbservice.Read(service, p.options.Config).Model)
 		}
 	}
 	return models

@@ -6,15 +6,34 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"unicode"
+
+	"cleat/internal/table"
 )
 
 // WriteTable prints the Report for a person. Warnings are left to the caller.
 func (r *Report) WriteTable(w io.Writer) error {
 	var text strings.Builder
-	c := r.Cluster
-	fmt.Fprintf(&text, "Cluster %q at %s\nProject %s", c.Name, c.APIServer, c.ProjectID)
+	r.Cluster.writeHeading(&text)
+	writeSection(&text, []string{"NODE", "ACTION", "DETAILS"}, r.Nodes, Node.tableRows)
+	writeSection(&text, []string{"ROUTE", "NEXT HOP", "NODE", "ACTION", "DETAILS"}, r.Routes, Route.tableRows)
+	writeSection(&text, []string{"SERVICE", "ACTION", "DETAILS"}, r.Services, Service.tableRows)
+	writeSection(&text, []string{"LEFTOVER", "ID", "THIS CLUSTER'S", "NAME"}, r.Leftovers, Leftover.tableRows)
+
+	text.WriteString("\n")
+	for _, failure := range r.Errors {
+		text.WriteString(strings.TrimRight(oneLine(failure), " ") + "\n")
+	}
+	r.writeSummary(&text)
+
+	if _, err := io.WriteString(w, text.String()); err != nil {
+		return fmt.Errorf("write the result: %w", err)
+	}
+	return nil
+}
+
+func (c Cluster) writeHeading(text *strings.Builder) {
+	fmt.Fprintf(text, "Cluster %q at %s\nProject %s", c.Name, c.APIServer, c.ProjectID)
 	if c.Region != "" {
 		text.WriteString(" in " + c.Region)
 	}
@@ -22,50 +41,49 @@ func (r *Report) WriteTable(w io.Writer) error {
 		text.WriteString(", router " + c.RouterID)
 	}
 	text.WriteString("\n")
-	writeSection(&text, "NODE\tACTION\tDETAILS", r.Nodes, func(n Node) [][]string { return n.rows(n.Name) })
-	writeSection(&text, "ROUTE\tNEXT HOP\tNODE\tACTION\tDETAILS", r.Routes, Route.tableRows)
-	writeSection(&text, "SERVICE\tACTION\tDETAILS", r.Services, func(s Service) [][]string { return s.rows(s.Namespace + "/" + s.Name) })
-	writeSection(&text, "LEFTOVER\tID\tTHIS CLUSTER'S\tNAME", r.Leftovers, func(l Leftover) [][]string {
-		return [][]string{{l.Kind, l.ID, map[bool]string{true: "yes", false: "perhaps"}[l.Certain], l.Name}}
-	})
-	text.WriteString("\n")
-	for _, failure := range r.Errors {
-		text.WriteString(printable(failure) + "\n")
-	}
-	r.writeSummary(&text)
-	for line := range strings.Lines(text.String()) {
-		if _, err := fmt.Fprintln(w, strings.TrimRight(line, " \n")); err != nil {
-			return fmt.Errorf("write the result: %w", err)
-		}
-	}
-	return nil
 }
 
-func writeSection[T any](text *strings.Builder, heading string, items []T, rowsOf func(T) [][]string) {
+// writeSection writes a blank line and a table, or nothing if there are no items.
+func writeSection[T any](text *strings.Builder, heading []string, items []T, rowsOf func(T) [][]string) {
 	if len(items) == 0 {
 		return
 	}
-	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "\n%s\n", heading)
+
+	rows := [][]string{heading}
 	for _, item := range items {
-		for _, row := range rowsOf(item) {
-			for i := range row {
-				row[i] = printable(row[i])
-			}
-			fmt.Fprintln(table, strings.Join(row, "\t"))
+		rows = append(rows, rowsOf(item)...)
+	}
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = oneLine(cell)
 		}
 	}
-	_ = table.Flush() // a strings.Builder takes everything
+
+	text.WriteString("\n")
+	_ = table.Write(text, rows) // a strings.Builder takes everything
 }
 
-// printable keeps names and messages from the cloud from breaking the table or driving the terminal.
-func printable(text string) string {
+// oneLine turns line breaks and all else that cannot be printed into spaces. Errors and Events may have several lines,
+// between which table.Write would put question marks.
+func oneLine(text string) string {
 	return strings.Map(func(c rune) rune {
 		if unicode.IsPrint(c) {
 			return c
 		}
 		return ' '
 	}, text)
+}
+
+func (n Node) tableRows() [][]string { return n.rows(n.Name) }
+
+func (s Service) tableRows() [][]string { return s.rows(s.Namespace + "/" + s.Name) }
+
+func (l Leftover) tableRows() [][]string {
+	isOurs := "perhaps"
+	if l.Certain {
+		isOurs = "yes"
+	}
+	return [][]string{{l.Kind, l.ID, isOurs, l.Name}}
 }
 
 // rows gives each detail a row. The first also has the cells that name the object, and the action.
@@ -85,6 +103,7 @@ func (v Verdict) rows(cells ...string) [][]string {
 	if len(details) == 0 {
 		details = []string{""}
 	}
+
 	cells = append(cells, string(v.Action))
 	rows := make([][]string, len(details))
 	for i, detail := range details {

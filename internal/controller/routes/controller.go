@@ -21,6 +21,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 
+	"cleat/internal/controller/reconcile"
+	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 	"cleat/internal/route"
@@ -63,11 +65,11 @@ type Controller struct {
 
 	groups *route.Groups
 	events record.EventRecorder
-	// warned holds when each warning that still holds was last recorded.
-	warned map[warning]time.Time
+	// warned holds, by the name of each Node that has warnings, when they were last recorded.
+	warned map[string]*reconcile.History
 	// routed tells, for each Node with a pod range, whether it has all its routes.
 	routed map[string]bool
-	// left holds the routes of others that have been logged.
+	// left holds the routes that no Node accounts for and that have been logged, so that each is logged once.
 	left map[route.Step]bool
 }
 
@@ -78,15 +80,25 @@ func New(options Options) (*Controller, error) {
 		return nil, err
 	}
 	if options.Period < 0 {
-		return nil, fmt.Errorf("--route-reconciliation-period is %s: give a positive duration", options.Period)
+		return nil, fault.Errorf("--route-reconciliation-period is %s", options.Period).
+			WithSetting("--route-reconciliation-period").
+			WithFix("give a positive duration")
 	}
+
 	nodes := options.Informers.Core().V1().Nodes()
 	c := &Controller{
-		options: options, kube: options.Kube, nodes: nodes.Lister(), table: table, period: cmp.Or(options.Period, defaultPeriod),
-		log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), changed: make(chan struct{}, 1),
+		options: options,
+		kube:    options.Kube,
+		nodes:   nodes.Lister(),
+		table:   table,
+		period:  cmp.Or(options.Period, defaultPeriod),
+		log:     cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
+		changed: make(chan struct{}, 1),
 	}
 	handler, err := nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(any) { c.wake() }, DeleteFunc: func(any) { c.wake() }, UpdateFunc: c.nodeUpdated,
+		AddFunc:    func(any) { c.wake() },
+		UpdateFunc: c.nodeUpdated,
+		DeleteFunc: func(any) { c.wake() },
 	})
 	if err != nil {
 		return nil, fmt.Errorf("watch Nodes: %w", err)
@@ -112,15 +124,23 @@ func (c *Controller) wake() {
 
 // Run works until ctx ends, and then returns nil. A pass that fails is logged and tried again.
 func (c *Controller) Run(ctx context.Context) error {
+	// reconcile.Broadcaster remembers too few Events to count the repeats of a failure that hundreds of Nodes share.
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
 	defer broadcaster.Shutdown()
 	broadcaster.StartRecordingToSink(&typedv1.EventSinkImpl{Interface: c.kube.CoreV1().Events("")})
 	c.events = broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: "route_controller"})
-	c.groups = route.NewGroups(c.table, cmp.Or(c.options.Network, inventory.NewNetwork(ctx, c.options.Cloud)), c.options.ManageSecurityGroups)
 
-	if !cache.WaitForCacheSync(ctx.Done(), c.synced) {
+	network := c.options.Network
+	if network == nil {
+		network = inventory.NewNetwork(ctx, c.options.Cloud)
+	}
+	c.groups = route.NewGroups(c.table, network, c.options.ManageSecurityGroups)
+
+	synced := cache.WaitForCacheSync(ctx.Done(), c.synced)
+	if !synced {
 		return nil
 	}
+
 	var rechecked time.Time
 	for ctx.Err() == nil {
 		if time.Since(rechecked) >= recheckPeriods*c.period {
@@ -151,6 +171,7 @@ func (c *Controller) wait(ctx context.Context) {
 	}
 }
 
+// pass corrects the routes, then the security groups, and then the conditions of the Nodes.
 func (c *Controller) pass(ctx context.Context) error {
 	select {
 	case <-c.changed: // the list below includes that change
@@ -160,6 +181,7 @@ func (c *Controller) pass(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("list Nodes: %w", err)
 	}
+
 	outcomes, unchanged, err := c.table.Sync(ctx, route.NodesOf(nodes))
 	if err != nil {
 		return err
@@ -173,5 +195,6 @@ func (c *Controller) pass(ctx context.Context) error {
 
 	c.report(nodes, outcomes)
 	groupErr := c.admitPods(ctx, nodes, outcomes)
-	return errors.Join(groupErr, c.setConditions(ctx, nodes))
+	conditionErr := c.setConditions(ctx, nodes)
+	return errors.Join(groupErr, conditionErr)
 }

@@ -35,7 +35,9 @@ func check(t *testing.T, err error) {
 }
 
 // start runs a controller until the test ends.
-func start(t *testing.T, kube kubernetes.Interface, cloud *sim.Cloud, period time.Duration, changes ...func(*Options)) {
+func start(
+	t *testing.T, kube kubernetes.Interface, cloud *sim.Cloud, period time.Duration, changes ...func(*Options),
+) {
 	settings, err := config.Load(config.Source{Path: simtest.ConfigFile(t, cloud.CloudConf(sim.BaseURL))})
 	check(t, err)
 	client, err := openstack.Connect(t.Context(), settings, openstack.Options{Transport: cloud})
@@ -67,7 +69,10 @@ func join(t *testing.T, kube kubernetes.Interface, cloud *sim.Cloud, n int) sim.
 	server := cloud.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", n)})
 	_, err := kube.CoreV1().Nodes().Create(t.Context(), &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: server.Name},
-		Spec:       v1.NodeSpec{ProviderID: "openstack:///" + server.ID, PodCIDRs: []string{fmt.Sprintf("10.244.%d.0/24", n)}},
+		Spec: v1.NodeSpec{
+			ProviderID: "openstack:///" + server.ID,
+			PodCIDRs:   []string{fmt.Sprintf("10.244.%d.0/24", n)},
+		},
 		Status: v1.NodeStatus{
 			Addresses:  []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: server.FixedIPs[0]}},
 			Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}},
@@ -87,7 +92,8 @@ func hasConditions(ctx context.Context, kube kubernetes.Interface, name string, 
 	for _, c := range node.Status.Conditions {
 		got = append(got, fmt.Sprintf("%s=%s/%s", c.Type, c.Status, c.Reason))
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		return fmt.Errorf("%s has the conditions %v, want %v", name, got, want)
 	}
 	return nil
@@ -101,21 +107,28 @@ const (
 
 // The period is too long to matter here, so only changes of Nodes drive the controller.
 func TestConditionsAndEventsUnderTheChartsRBAC(t *testing.T) {
+	t.Parallel()
 	cluster, cloud := kubetest.Start(t), sim.New(sim.Options{Quotas: sim.Quotas{Routes: 1}})
 	start(t, kubetest.AddUser(t, cluster, "routes", localkube.ChartRules()).Client, cloud, time.Hour)
 	await := func(name, condition string) {
-		kubetest.Eventually(t, condition, func(ctx context.Context) error { return hasConditions(ctx, cluster.Client, name, condition, ready) })
+		kubetest.Eventually(t, condition, func(ctx context.Context) error {
+			return hasConditions(ctx, cluster.Client, name, condition, ready)
+		})
 	}
 	first := join(t, cluster.Client, cloud, 1)
 	await("node-1", routed)
 	second := join(t, cluster.Client, cloud, 2)
 	await("node-2", unrouted)
 	kubetest.Eventually(t, "the Event", func(ctx context.Context) error {
-		events, err := cluster.Client.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "reason=FailedToCreateRoute,involvedObject.name=node-2"})
-		if err == nil && (len(events.Items) == 0 || !strings.Contains(events.Items[0].Message, "quota of 1 routes")) {
+		selection := metav1.ListOptions{FieldSelector: "reason=FailedToCreateRoute,involvedObject.name=node-2"}
+		events, err := cluster.Client.CoreV1().Events("").List(ctx, selection)
+		if err != nil {
+			return err
+		}
+		if len(events.Items) == 0 || !strings.Contains(events.Items[0].Message, "quota of 1 routes") {
 			return fmt.Errorf("the Events are %v", events.Items)
 		}
-		return err
+		return nil
 	})
 
 	check(t, cluster.Client.CoreV1().Nodes().Delete(t.Context(), "node-1", metav1.DeleteOptions{}))
@@ -130,6 +143,7 @@ func TestConditionsAndEventsUnderTheChartsRBAC(t *testing.T) {
 }
 
 func TestCostOfJoiningAndOfRest(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		kube, cloud := fake.NewClientset(), sim.New(sim.Options{})
 		start(t, kube, cloud, 0)
@@ -149,20 +163,22 @@ func TestCostOfJoiningAndOfRest(t *testing.T) {
 		cloud.ResetRequests()
 		kube.ClearActions()
 		time.Sleep(10 * time.Minute)
-		if requests := cloud.Requests(); len(requests) > 70 || len(requests.Writes()) > 0 || len(kube.Actions()) > 0 {
+		requests := cloud.Requests()
+		if len(requests) > 70 || len(requests.Writes()) > 0 || len(kube.Actions()) > 0 {
 			t.Errorf("ten minutes of rest took:\n%s\n%v", requests, kube.Actions())
 		}
 	})
 }
 
-func TestOutageAndDrift(t *testing.T) {
+func TestRoutesOutlastAnOutageAndDriftIsRepaired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		kube, cloud := fake.NewClientset(), sim.New(sim.Options{})
 		server := join(t, kube, cloud, 1)
 		start(t, kube, cloud, 0)
 		time.Sleep(time.Second)
 
-		cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", ""), sim.Fault{Status: http.StatusServiceUnavailable}))
+		outage := sim.Fault{Status: http.StatusServiceUnavailable}
+		cloud.SetHook(simtest.Always(simtest.Match(sim.Neutron, "", ""), outage))
 		join(t, kube, cloud, 2)
 		time.Sleep(2 * time.Minute)
 		check(t, hasConditions(t.Context(), kube, "node-1", routed, ready))
@@ -170,7 +186,8 @@ func TestOutageAndDrift(t *testing.T) {
 		time.Sleep(defaultPeriod + time.Second)
 		check(t, hasConditions(t.Context(), kube, "node-2", routed, ready))
 
-		simtest.ByHand(t, cloud, sim.Neutron, http.MethodPut, "/v2.0/ports/"+server.PortIDs[0], `{"port": {"allowed_address_pairs": []}}`)
+		simtest.ByHand(t, cloud, sim.Neutron, http.MethodPut, "/v2.0/ports/"+server.PortIDs[0],
+			`{"port": {"allowed_address_pairs": []}}`)
 		time.Sleep((recheckPeriods + 1) * defaultPeriod)
 		if pairs := cloud.Port(server.PortIDs[0]).AllowedAddressPairs; len(pairs) != 1 {
 			t.Errorf("the pairs are %v, want the pod range again", pairs)
@@ -178,11 +195,13 @@ func TestOutageAndDrift(t *testing.T) {
 	})
 }
 
-func TestNodesThatCannotBeRoutedYet(t *testing.T) {
+func TestNodesThatCannotBeRoutedYetGetNoEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		kube := fake.NewClientset(
 			&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "no-range"}},
-			&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "elsewhere"}, Spec: v1.NodeSpec{PodCIDRs: []string{"10.244.1.0/24"}, ProviderID: "metal://7"}},
+			&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "elsewhere"}, Spec: v1.NodeSpec{
+				PodCIDRs: []string{"10.244.1.0/24"}, ProviderID: "metal://7",
+			}},
 			&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "new"}, Spec: v1.NodeSpec{
 				PodCIDRs: []string{"10.244.2.0/24"}, Taints: []v1.Taint{{Key: cloudapi.TaintExternalCloudProvider}},
 			}},
@@ -192,7 +211,8 @@ func TestNodesThatCannotBeRoutedYet(t *testing.T) {
 		check(t, hasConditions(t.Context(), kube, "no-range"))
 		check(t, hasConditions(t.Context(), kube, "elsewhere"))
 		check(t, hasConditions(t.Context(), kube, "new", unrouted))
-		if events, err := kube.CoreV1().Events("").List(t.Context(), metav1.ListOptions{}); err != nil || len(events.Items) > 0 {
+		events, err := kube.CoreV1().Events("").List(t.Context(), metav1.ListOptions{})
+		if err != nil || len(events.Items) > 0 {
 			t.Errorf("want no Event, got %v, %v", events, err)
 		}
 	})

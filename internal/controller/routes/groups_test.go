@@ -36,13 +36,15 @@ func eventsOf(t *testing.T, kube kubernetes.Interface, reason string) (messages 
 
 func admitPodsByHand(t *testing.T, cloud *sim.Cloud, groupID string) {
 	simtest.ByHand(t, cloud, sim.Neutron, http.MethodPost, "/v2.0/security-group-rules",
-		`{"security_group_rule": {"security_group_id": "`+groupID+`", "direction": "ingress", "remote_ip_prefix": "10.244.0.0/16"}}`)
+		`{"security_group_rule": {"security_group_id": "`+groupID+`", "direction": "ingress", `+
+			`"remote_ip_prefix": "10.244.0.0/16"}}`)
 }
 
 func TestGroupsThatKeepPodsOutGetAnEventWithTheRule(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		kube, cloud := fake.NewClientset(), sim.New(sim.Options{TokenLife: 24 * time.Hour})
-		group := cloud.Port(join(t, kube, cloud, 1).PortIDs[0]).SecurityGroups[0]
+		server := join(t, kube, cloud, 1)
+		group := cloud.Port(server.PortIDs[0]).SecurityGroups[0]
 		start(t, kube, cloud, 0)
 		time.Sleep(time.Minute)
 		if got := blockedEvents(t, kube); len(got) > 0 {
@@ -51,7 +53,8 @@ func TestGroupsThatKeepPodsOutGetAnEventWithTheRule(t *testing.T) {
 
 		join(t, kube, cloud, 2)
 		time.Sleep(20 * time.Minute)
-		rule := "openstack security group rule create --ingress --ethertype IPv4 --protocol any --remote-ip 10.244.0.0/16 " + group
+		rule := "openstack security group rule create --ingress --ethertype IPv4 --protocol any " +
+			"--remote-ip 10.244.0.0/16 " + group
 		if got := blockedEvents(t, kube); len(got) != 2 || !strings.HasSuffix(got[0], rule) {
 			t.Errorf("the Events are %q", got)
 		}
@@ -66,11 +69,15 @@ func TestGroupsThatKeepPodsOutGetAnEventWithTheRule(t *testing.T) {
 }
 
 func TestPodsThatGetThroughCauseNoEventAndNoGroup(t *testing.T) {
-	for name, options := range map[string]sim.Options{"agents": {Extensions: append(sim.DefaultExtensions(), "dvr")}, "a rule": {}} {
+	for name, options := range map[string]sim.Options{
+		"agents": {Extensions: append(sim.DefaultExtensions(), "dvr")},
+		"a rule": {},
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			kube, cloud := fake.NewClientset(), sim.New(options)
 			join(t, kube, cloud, 1)
-			group := cloud.Port(join(t, kube, cloud, 2).PortIDs[0]).SecurityGroups[0]
+			server := join(t, kube, cloud, 2)
+			group := cloud.Port(server.PortIDs[0]).SecurityGroups[0]
 			if name == "a rule" {
 				admitPodsByHand(t, cloud, group)
 			}
@@ -86,46 +93,50 @@ func TestPodsThatGetThroughCauseNoEventAndNoGroup(t *testing.T) {
 
 func TestAManagedGroupAdmitsThePods(t *testing.T) {
 	for _, options := range []sim.Options{{}, {StatelessGroups: true}} {
-		synctest.Test(t, func(t *testing.T) {
-			kube, cloud := fake.NewClientset(), sim.New(options)
-			servers := []sim.Server{join(t, kube, cloud, 1), join(t, kube, cloud, 2)}
-			start(t, kube, cloud, 0, manageGroups)
-			time.Sleep(time.Minute)
-			servers = append(servers, join(t, kube, cloud, 3))
-			time.Sleep(time.Minute)
-			check(t, kube.CoreV1().Nodes().Delete(t.Context(), "node-1", metav1.DeleteOptions{}))
-			time.Sleep(time.Minute)
+		synctest.Test(t, func(t *testing.T) { testManagedGroup(t, options) })
+	}
+}
 
-			groups := cloud.SecurityGroups()
-			if len(groups) != 1 || len(groups[0].Rules) != 1 || groups[0].Rules[0].RemoteIPPrefix != "10.244.0.0/16" {
-				t.Fatalf("the groups are %+v", groups)
-			}
-			for i, server := range servers {
-				if has := slices.Contains(cloud.Port(server.PortIDs[0]).SecurityGroups, groups[0].ID); has != (i > 0) {
-					t.Errorf("%s has the group: %t", server.Name, has)
-				}
-			}
+func testManagedGroup(t *testing.T, options sim.Options) {
+	kube, cloud := fake.NewClientset(), sim.New(options)
+	servers := []sim.Server{join(t, kube, cloud, 1), join(t, kube, cloud, 2)}
+	start(t, kube, cloud, 0, manageGroups)
+	time.Sleep(time.Minute)
+	servers = append(servers, join(t, kube, cloud, 3))
+	time.Sleep(time.Minute)
+	check(t, kube.CoreV1().Nodes().Delete(t.Context(), "node-1", metav1.DeleteOptions{}))
+	time.Sleep(time.Minute)
 
-			if got := eventsOf(t, kube, reasonAdmitted); len(got) != len(servers) {
-				t.Errorf("want an Event for each Node, got %q", got)
-			}
+	groups := cloud.SecurityGroups()
+	if len(groups) != 1 || len(groups[0].Rules) != 1 || groups[0].Rules[0].RemoteIPPrefix != "10.244.0.0/16" {
+		t.Fatalf("the groups are %+v", groups)
+	}
+	for i, server := range servers {
+		if has := slices.Contains(cloud.Port(server.PortIDs[0]).SecurityGroups, groups[0].ID); has != (i > 0) {
+			t.Errorf("%s has the group: %t", server.Name, has)
+		}
+	}
 
-			cloud.ResetRequests()
-			time.Sleep(20 * time.Minute)
-			if writes, events := cloud.Requests().Writes(), blockedEvents(t, kube); len(writes)+len(events) > 0 {
-				t.Errorf("the Events %q, and at rest the writes:\n%s", events, writes)
-			}
-		})
+	if got := eventsOf(t, kube, reasonAdmitted); len(got) != len(servers) {
+		t.Errorf("want an Event for each Node, got %q", got)
+	}
+
+	cloud.ResetRequests()
+	time.Sleep(20 * time.Minute)
+	if writes, events := cloud.Requests().Writes(), blockedEvents(t, kube); len(writes)+len(events) > 0 {
+		t.Errorf("the Events %q, and at rest the writes:\n%s", events, writes)
 	}
 }
 
 func TestAManagedGroupIsMadeOnceAfterALostReplyWhileReadsAreBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		kube, cloud := fake.NewClientset(), sim.New(sim.Options{ReadLag: map[sim.Service]time.Duration{sim.Neutron: 20 * time.Second}})
+		lag := map[sim.Service]time.Duration{sim.Neutron: 20 * time.Second}
+		kube, cloud := fake.NewClientset(), sim.New(sim.Options{ReadLag: lag})
 		join(t, kube, cloud, 1)
 		server := join(t, kube, cloud, 2)
 		time.Sleep(time.Minute)
-		cloud.SetHook(simtest.Nth(1, simtest.Match(sim.Neutron, http.MethodPost, "/security-groups"), sim.Fault{LoseReply: true}))
+		creates := simtest.Match(sim.Neutron, http.MethodPost, "/security-groups")
+		cloud.SetHook(simtest.Nth(1, creates, sim.Fault{LoseReply: true}))
 
 		start(t, kube, cloud, 0, manageGroups)
 		time.Sleep(10 * time.Minute)
@@ -143,7 +154,9 @@ func TestAManagedGroupThatIsRefusedGetsAnEvent(t *testing.T) {
 		join(t, kube, cloud, 2)
 		start(t, kube, cloud, 0, manageGroups)
 		time.Sleep(time.Second)
-		if got := blockedEvents(t, kube); len(got) == 0 || !strings.Contains(got[0], "Quota exceeded") || !strings.Contains(got[0], "--remote-ip 10.244.0.0/16") {
+		got := blockedEvents(t, kube)
+		if len(got) == 0 || !strings.Contains(got[0], "Quota exceeded") ||
+			!strings.Contains(got[0], "--remote-ip 10.244.0.0/16") {
 			t.Errorf("the Events are %q", got)
 		}
 		check(t, hasConditions(t.Context(), kube, "node-1", routed, ready))
@@ -155,10 +168,12 @@ func TestAPortThatAdmitsPodsToChosenPortsIsNotOpenedFurther(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			kube, cloud := fake.NewClientset(), sim.New(sim.Options{})
 			join(t, kube, cloud, 1)
-			group := cloud.Port(join(t, kube, cloud, 2).PortIDs[0]).SecurityGroups[0]
+			server := join(t, kube, cloud, 2)
+			group := cloud.Port(server.PortIDs[0]).SecurityGroups[0]
 			simtest.ByHand(t, cloud, sim.Neutron, http.MethodPost, "/v2.0/security-group-rules",
 				`{"security_group_rule": {"security_group_id": "`+group+`", "direction": "ingress", `+
-					`"protocol": "tcp", "port_range_min": 6443, "port_range_max": 6443, "remote_ip_prefix": "`+source+`"}}`)
+					`"protocol": "tcp", "port_range_min": 6443, "port_range_max": 6443, `+
+					`"remote_ip_prefix": "`+source+`"}}`)
 
 			start(t, kube, cloud, 0, manageGroups)
 			time.Sleep(time.Minute)

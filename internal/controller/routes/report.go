@@ -16,7 +16,8 @@ import (
 	"cleat/internal/route"
 )
 
-const conditionWrites = 8 // at once
+// conditionWrites is how many Nodes' conditions are written at once.
+const conditionWrites = 8
 
 // report turns the outcomes of a pass into log lines, Events and the state that the conditions follow.
 func (c *Controller) report(nodes []*v1.Node, outcomes []route.Outcome) {
@@ -24,43 +25,59 @@ func (c *Controller) report(nodes []*v1.Node, outcomes []route.Outcome) {
 	for _, node := range nodes {
 		byName[node.Name] = node
 	}
-	routed, left := map[string]bool{}, map[route.Step]bool{}
+
+	routed := map[string]bool{}
+	left := map[route.Step]bool{}
 	for _, o := range outcomes {
 		if o.Node != "" {
-			soFar, seen := routed[o.Node]
-			routed[o.Node] = o.Present && (soFar || !seen)
+			allSoFar, seen := routed[o.Node]
+			lacksAnother := seen && !allSoFar
+			routed[o.Node] = o.Present && !lacksAnother
 		}
-		about := []any{"destination", o.Destination, "nextHop", o.NextHop}
-		switch {
-		case o.Err != nil && o.Node != "":
-			c.reportFailure(byName[o.Node], o)
-		case o.Err != nil:
-			c.log.Error("Could not remove a route", append(about, "error", o.Err)...)
-		case o.Route == route.Leave:
+		if o.Err == nil && o.Route == route.Leave {
 			left[o.Step] = true
-			if !c.left[o.Step] {
-				c.log.Warn("Leaving a route inside the cluster CIDR that no Node accounts for", append(about, "reason", o.Reason)...)
-			}
-		case o.Route == route.Add:
-			c.log.Info("Added a route", append(about, "node", o.Node)...)
-		case o.Route == route.Remove:
-			c.log.Info("Removed a route", append(about, "reason", o.Reason)...)
-		case o.Pair == route.Add:
-			c.log.Info("Restored an allowed address pair", append(about, "node", o.Node, "port", o.PortID)...)
-		case o.Pair == route.Remove:
-			c.log.Info("Removed an allowed address pair", append(about, "port", o.PortID)...)
+		}
+
+		if o.Err != nil && o.Node != "" {
+			c.reportFailure(byName[o.Node], o)
+		} else {
+			c.logOutcome(o)
 		}
 	}
 	c.routed, c.left = routed, left
 }
 
+func (c *Controller) logOutcome(o route.Outcome) {
+	log := c.log.With("destination", o.Destination, "nextHop", o.NextHop)
+	switch {
+	case o.Err != nil:
+		log.Error("Could not remove a route", "error", o.Err)
+	case o.Route == route.Leave:
+		if !c.left[o.Step] {
+			log.Warn("Leaving a route inside the cluster CIDR that no Node accounts for", "reason", o.Reason)
+		}
+	case o.Route == route.Add:
+		log.Info("Added a route", "node", o.Node)
+	case o.Route == route.Remove:
+		log.Info("Removed a route", "reason", o.Reason)
+	case o.Pair == route.Add:
+		log.Info("Restored an allowed address pair", "node", o.Node, "port", o.PortID)
+	case o.Pair == route.Remove:
+		log.Info("Removed an allowed address pair", "port", o.PortID)
+	}
+}
+
 func (c *Controller) reportFailure(node *v1.Node, o route.Outcome) {
-	uninitialized := slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider })
+	uninitialized := slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool {
+		return t.Key == cloudapi.TaintExternalCloudProvider
+	})
 	if o.Route == route.Blocked && uninitialized {
 		return // it is still waiting for its addresses
 	}
+
 	c.log.Error("Could not create a route", "destination", o.Destination, "node", node.Name, "error", o.Err)
-	c.events.Eventf(referenceTo(node), v1.EventTypeWarning, "FailedToCreateRoute", "Could not create route %s for node %s: %v", o.Destination, node.Name, o.Err)
+	c.events.Eventf(referenceTo(node), v1.EventTypeWarning, "FailedToCreateRoute",
+		"Could not create route %s for node %s: %v", o.Destination, node.Name, o.Err)
 }
 
 func referenceTo(node *v1.Node) *v1.ObjectReference {
@@ -89,20 +106,26 @@ func (c *Controller) setConditions(ctx context.Context, nodes []*v1.Node) error 
 	return errors.Join(failures...)
 }
 
-// Condition returns the one that a Node with a pod range should have, and whether it has another.
+// Condition returns the NetworkUnavailable that a Node with a pod range should have, and whether it has another.
 // The reasons and messages are those of Kubernetes' route controller, so that either can follow the other.
 func Condition(node *v1.Node, routed bool) (want v1.NodeCondition, differs bool) {
 	now := metav1.Now()
 	want = v1.NodeCondition{
-		Type: v1.NodeNetworkUnavailable, LastHeartbeatTime: now, LastTransitionTime: now,
-		Status: v1.ConditionTrue, Reason: "NoRouteCreated", Message: "RouteController failed to create a route",
+		Type:               v1.NodeNetworkUnavailable,
+		Status:             v1.ConditionTrue,
+		Reason:             "NoRouteCreated",
+		Message:            "RouteController failed to create a route",
+		LastHeartbeatTime:  now,
+		LastTransitionTime: now,
 	}
 	if routed {
 		want.Status, want.Reason, want.Message = v1.ConditionFalse, "RouteCreated", "RouteController created a route"
 	}
-	return want, !slices.ContainsFunc(node.Status.Conditions, func(have v1.NodeCondition) bool {
+
+	hasIt := slices.ContainsFunc(node.Status.Conditions, func(have v1.NodeCondition) bool {
 		return have.Type == want.Type && have.Status == want.Status && have.Reason == want.Reason
 	})
+	return want, !hasIt
 }
 
 // patchCondition does what nodeutil.SetNodeCondition does, which cannot be cancelled.

@@ -17,7 +17,8 @@ func (r rig) wantCost(work string, most, writes int) {
 	requests := r.Requests()
 	r.Logf("%s: %d requests", work, len(requests))
 	if len(requests) > most || len(requests.Writes()) != writes {
-		r.Errorf("%s took %d requests and %d writes, want at most %d and %d:\n%s", work, len(requests), len(requests.Writes()), most, writes, requests)
+		r.Errorf("%s took %d requests and %d writes, want at most %d and %d:\n%s",
+			work, len(requests), len(requests.Writes()), most, writes, requests)
 	}
 	r.ResetRequests()
 }
@@ -27,7 +28,11 @@ func TestRequestBudgets(t *testing.T) {
 	run(t, func(r rig) {
 		r.Configure(func(o *sim.Options) {
 			o.Latency = sim.Latency{Read: 20 * time.Millisecond, Write: 500 * time.Millisecond}
-			o.Durations = sim.Durations{LoadBalancerCreate: 9 * time.Second, LoadBalancerChange: 4 * time.Second, OneWorker: true}
+			o.Durations = sim.Durations{
+				LoadBalancerCreate: 9 * time.Second,
+				LoadBalancerChange: 4 * time.Second,
+				OneWorker:          true,
+			}
 		})
 		r.join(18)
 		time.Sleep(time.Second)
@@ -67,12 +72,17 @@ func TestFewCreatesWaitInOctavia(t *testing.T) {
 	run(t, func(r rig) {
 		var sent atomic.Int64
 		r.SetHook(simtest.Always(func(request sim.Request) bool {
-			return simtest.Match(sim.Octavia, "POST", "/loadbalancers")(request) && sent.Add(1) > 0
+			isCreate := simtest.Match(sim.Octavia, "POST", "/loadbalancers")(request)
+			if isCreate {
+				sent.Add(1)
+			}
+			return isCreate
 		}, sim.Fault{Delay: 10 * time.Second}))
 		for i := range 10 {
 			r.add(fmt.Sprint("web-", i), nil)
 		}
-		if time.Sleep(9 * time.Second); sent.Load() != 3 {
+		time.Sleep(9 * time.Second)
+		if sent.Load() != 3 {
 			r.Errorf("%d creates are under way, want 3", sent.Load())
 		}
 		time.Sleep(time.Minute)

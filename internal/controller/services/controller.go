@@ -149,8 +149,11 @@ func (c *Controller) Run(ctx context.Context) error {
 		Cluster:   cluster,
 		PodRanges: c.options.PodRanges,
 		DrainTime: c.options.DrainTime,
-		Directory: lbservice.Directory{All: c.allServices, Wants: func(key string) bool { return Wanted(c.lookUp(key)) }},
-		Log:       c.log,
+		Directory: lbservice.Directory{
+			All:   c.allServices,
+			Wants: func(key string) bool { return Wanted(c.lookUp(key)) },
+		},
+		Log: c.log,
 	})
 	if _, err := c.options.Cloud.Endpoint(ctx, openstack.Octavia); err != nil {
 		c.log.Warn("Services get no load balancers", "reason", err)
@@ -166,7 +169,7 @@ func (c *Controller) Run(ctx context.Context) error {
 // It fails only if ctx ends.
 func (c *Controller) identify(ctx context.Context) (owner.Cluster, bool) {
 	cluster := owner.Cluster{Name: c.options.ClusterName}
-	err := wait.PollUntilContextCancel(ctx, reconcile.FirstRetry, true, func(ctx context.Context) (done bool, _ error) {
+	err := wait.PollUntilContextCancel(ctx, reconcile.FirstRetry, true, func(ctx context.Context) (bool, error) {
 		ids, err := ClusterIDs(ctx, c.options.Kube, c.allServices(), c.options.ClusterID)
 		if err != nil {
 			c.log.Error("Load balancers wait for the cluster's identity", "err", err)

@@ -42,10 +42,16 @@ type rig struct {
 	latest *atomic.Pointer[Controller]
 }
 
+// run calls test with a running controller and two Nodes.
 func run(t *testing.T, test func(rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := rig{t, sim.New(sim.Options{Durations: sim.LabDurations(), TokenLife: 24 * time.Hour}), fake.NewSimpleClientset(
-			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: "cluster-a"}}), nil, new(atomic.Pointer[Controller])}
+		system := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: "cluster-a"}}
+		r := rig{
+			T:      t,
+			Cloud:  sim.New(sim.Options{Durations: sim.LabDurations(), TokenLife: 24 * time.Hour}),
+			kube:   fake.NewSimpleClientset(system),
+			latest: new(atomic.Pointer[Controller]),
+		}
 		r.kube.PrependReactor("patch", "services", r.bumpVersion)
 		r.kube.PrependReactor("create", "events", r.nameEvent)
 		r.join(2)
@@ -62,12 +68,20 @@ func (r rig) start() (stop func()) {
 	r.check(err)
 	client, err := openstack.Connect(ctx, settings, openstack.Options{Transport: r.Cloud})
 	r.check(err)
+
 	factory := informers.NewSharedInformerFactory(r.kube, 0)
 	controller, err := New(Options{
-		Kube: r.kube, Informers: factory, Cloud: client, Config: settings, ClusterName: "kubernetes", ResyncPeriod: resync, DrainTime: time.Minute,
+		Kube:         r.kube,
+		Informers:    factory,
+		Cloud:        client,
+		Config:       settings,
+		ClusterName:  "kubernetes",
+		ResyncPeriod: resync,
+		DrainTime:    time.Minute,
 	})
 	r.check(err)
 	r.latest.Store(controller)
+
 	factory.Start(ctx.Done())
 	var running sync.WaitGroup
 	running.Go(func() { _ = controller.Run(ctx) })
@@ -107,12 +121,16 @@ func (r rig) check(err error) {
 	}
 }
 
+// join adds servers, and a Node for each.
 func (r rig) join(count int) {
 	for range count {
 		server := r.AddServer(sim.ServerSpec{Name: fmt.Sprint("node-", len(r.Servers()))})
 		_, err := r.kube.CoreV1().Nodes().Create(r.Context(), &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: server.Name}, Spec: corev1.NodeSpec{ProviderID: "openstack:///" + server.ID},
-			Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: server.FixedIPs[0]}}},
+			ObjectMeta: metav1.ObjectMeta{Name: server.Name},
+			Spec:       corev1.NodeSpec{ProviderID: "openstack:///" + server.ID},
+			Status: corev1.NodeStatus{
+				Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: server.FixedIPs[0]}},
+			},
 		}, metav1.CreateOptions{})
 		r.check(err)
 	}
@@ -123,16 +141,37 @@ func (r rig) patchNode(name, patch string) {
 	r.check(err)
 }
 
-// add makes a Service with port 80, and any more that are given.
+func (r rig) patchService(name, patch string) {
+	services := r.kube.CoreV1().Services("shop")
+	_, err := services.Patch(r.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	r.check(err)
+}
+
+// failAll makes the cloud answer the requests that match with a status.
+func (r rig) failAll(service sim.Service, method, path string, status int) {
+	r.SetHook(simtest.Always(simtest.Match(service, method, path), sim.Fault{Status: status}))
+}
+
+// add makes a Service in the namespace shop with port 80, and any more that are given.
 func (r rig) add(name string, annotations map[string]string, morePorts ...int32) {
-	var ports []corev1.ServicePort
-	for _, port := range append([]int32{80}, morePorts...) {
-		ports = append(ports, corev1.ServicePort{Port: port, NodePort: 30000 + port})
+	r.addIn("shop", name, annotations, append([]int32{80}, morePorts...)...)
+}
+
+func (r rig) addIn(namespace, name string, annotations map[string]string, ports ...int32) {
+	service := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            name,
+			UID:             types.UID("uid-" + name),
+			ResourceVersion: "1",
+			Annotations:     annotations,
+		},
+		Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer},
 	}
-	_, err := r.kube.CoreV1().Services("shop").Create(r.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID("uid-" + name), ResourceVersion: "1", Annotations: annotations},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: ports},
-	}, metav1.CreateOptions{})
+	for _, port := range ports {
+		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Port: port, NodePort: 30000 + port})
+	}
+
+	_, err := r.kube.CoreV1().Services(namespace).Create(r.Context(), service, metav1.CreateOptions{})
 	r.check(err)
 }
 
@@ -173,7 +212,7 @@ func (r rig) timesSaid(name, part string) (count int32) {
 	return count
 }
 
-func TestF17AStuckLoadBalancerDelaysNoOther(t *testing.T) {
+func TestAStuckLoadBalancerDelaysNoOther(t *testing.T) {
 	run(t, func(r rig) {
 		r.add("stuck", nil)
 		r.add("web", nil)
@@ -200,11 +239,11 @@ func TestF17AStuckLoadBalancerDelaysNoOther(t *testing.T) {
 	})
 }
 
-func TestF8ChangesMissedInAnOutageAreApplied(t *testing.T) {
+func TestChangesMissedInAnOutageAreApplied(t *testing.T) {
 	run(t, func(r rig) {
 		r.add("web", nil)
 		time.Sleep(time.Minute)
-		r.SetHook(simtest.Always(simtest.Match("", "", ""), sim.Fault{Status: http.StatusServiceUnavailable}))
+		r.failAll("", "", "", http.StatusServiceUnavailable)
 		r.join(1)
 		time.Sleep(time.Hour)
 		r.wantMembers("web", 2)
@@ -231,7 +270,8 @@ func TestDriftIsFoundByAFewLists(t *testing.T) {
 			r.Errorf("%d calls to Kubernetes, and:\n%s", len(r.kube.Actions())-before, requests)
 		}
 
-		simtest.ByHand(r, r.Cloud, sim.Octavia, http.MethodDelete, "/v2/lbaas/pools/"+r.LoadBalancer(r.loadBalancerID("web-7")).Pools[0].ID, "")
+		pool := r.LoadBalancer(r.loadBalancerID("web-7")).Pools[0]
+		simtest.ByHand(r, r.Cloud, sim.Octavia, http.MethodDelete, "/v2/lbaas/pools/"+pool.ID, "")
 		time.Sleep(resync)
 		r.wantMembers("web-7", 2)
 		if r.timesSaid("web-7", "UpdatedLoadBalancer") != 1 || r.timesSaid("web-8", "UpdatedLoadBalancer") != 0 {
@@ -248,7 +288,8 @@ func TestMembersFollowNodesWithoutWaitingForTheResync(t *testing.T) {
 		r.ResetRequests()
 		r.join(20)
 		time.Sleep(10 * time.Second)
-		if r.wantMembers("web", 22); len(r.Requests().Writes()) != 1 {
+		r.wantMembers("web", 22)
+		if len(r.Requests().Writes()) != 1 {
 			r.Errorf("want one write for a burst of Nodes:\n%s", r.Requests().Writes())
 		}
 
@@ -261,7 +302,8 @@ func TestMembersFollowNodesWithoutWaitingForTheResync(t *testing.T) {
 			r.Errorf("the member has %s", member.Address)
 		}
 
-		r.patchNode("node-1", `{"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}}`)
+		r.patchNode("node-1",
+			`{"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}}`)
 		time.Sleep(50 * time.Second)
 		if !slices.ContainsFunc(r.wantMembers("web", 22), func(m *sim.Member) bool { return m.Weight == 0 }) {
 			r.Error("the leaving Node is not drained")
@@ -270,8 +312,10 @@ func TestMembersFollowNodesWithoutWaitingForTheResync(t *testing.T) {
 		r.wantMembers("web", 21)
 
 		r.ResetRequests()
-		r.patchNode("node-2", `{"metadata": {"labels": {"other": ""}}, "status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
-		if time.Sleep(10 * time.Second); len(r.Requests()) > 0 {
+		r.patchNode("node-2", `{"metadata": {"labels": {"other": ""}},
+			"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
+		time.Sleep(10 * time.Second)
+		if len(r.Requests()) > 0 {
 			r.Errorf("a change that concerns no load balancer caused:\n%s", r.Requests())
 		}
 	})

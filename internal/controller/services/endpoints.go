@@ -42,7 +42,9 @@ type endpointWatch struct {
 }
 
 // newEndpointWatch calls changed with the key of each Service whose pods have come, gone or changed their readiness.
-func newEndpointWatch(kube kubernetes.Interface, changed func(key string), accessChanged func()) (*endpointWatch, error) {
+func newEndpointWatch(
+	kube kubernetes.Interface, changed func(key string), accessChanged func(),
+) (*endpointWatch, error) {
 	w := &endpointWatch{accessChanged: accessChanged}
 	client := kube.DiscoveryV1().EndpointSlices(metav1.NamespaceAll)
 	source := &cache.ListWatch{
@@ -60,11 +62,16 @@ func newEndpointWatch(kube kubernetes.Interface, changed func(key string), acces
 			return events, err
 		},
 	}
-	w.informer = cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(source, kube), &discoveryv1.EndpointSlice{}, 0,
-		cache.Indexers{byService: func(object any) ([]string, error) { return []string{serviceKeyOf(object)}, nil }})
+	indexers := cache.Indexers{
+		byService: func(object any) ([]string, error) { return []string{serviceKeyOf(object)}, nil },
+	}
+	w.informer = cache.NewSharedIndexInformer(
+		cache.ToListWatcherWithWatchListSemantics(source, kube), &discoveryv1.EndpointSlice{}, 0, indexers)
 
 	_, handlerErr := w.informer.AddEventHandler(sliceHandler(changed))
-	err := errors.Join(handlerErr, w.informer.SetTransform(trimSlice), w.informer.SetWatchErrorHandlerWithContext(w.failed))
+	transformErr := w.informer.SetTransform(trimSlice)
+	errorHandlerErr := w.informer.SetWatchErrorHandlerWithContext(w.watchFailed)
+	err := errors.Join(handlerErr, transformErr, errorHandlerErr)
 	if err != nil {
 		return nil, fmt.Errorf("watch EndpointSlices: %w", err)
 	}
@@ -78,7 +85,8 @@ func sliceHandler(changed func(key string)) cache.ResourceEventHandler {
 		UpdateFunc: func(before, after any) {
 			old, _ := before.(*discoveryv1.EndpointSlice)
 			slice, _ := after.(*discoveryv1.EndpointSlice)
-			samePods := equality.Semantic.DeepEqual(old.Endpoints, slice.Endpoints) && equality.Semantic.DeepEqual(old.Ports, slice.Ports)
+			samePods := equality.Semantic.DeepEqual(old.Endpoints, slice.Endpoints) &&
+				equality.Semantic.DeepEqual(old.Ports, slice.Ports)
 			if !samePods || serviceKeyOf(old) != serviceKeyOf(slice) {
 				changed(serviceKeyOf(old))
 				changed(serviceKeyOf(slice))
@@ -87,8 +95,9 @@ func sliceHandler(changed func(key string)) cache.ResourceEventHandler {
 	}
 }
 
-// failed keeps a refusal out of the log, where it would repeat for ever. The Services that suffer from it get an Event.
-func (w *endpointWatch) failed(ctx context.Context, reflector *cache.Reflector, err error) {
+// watchFailed keeps a refusal out of the log, where it would repeat for ever. The Services that it affects get an
+// Event instead.
+func (w *endpointWatch) watchFailed(ctx context.Context, reflector *cache.Reflector, err error) {
 	if !apierrors.IsForbidden(err) {
 		w.refusedSince.Store(nil)
 		cache.DefaultWatchErrorHandler(ctx, reflector, err)
@@ -113,7 +122,7 @@ func (w *endpointWatch) setForbidden(forbidden bool) {
 // hasAnswer reports whether the EndpointSlices are known, or known to be forbidden.
 func (w *endpointWatch) hasAnswer() bool { return w.informer.HasSynced() || w.forbidden.Load() }
 
-// slicesOf returns objects that must not be changed.
+// slicesOf returns a Service's EndpointSlices, which must not be changed.
 func (w *endpointWatch) slicesOf(service *corev1.Service) ([]*discoveryv1.EndpointSlice, error) {
 	if w.forbidden.Load() {
 		return nil, errSlicesForbidden
@@ -161,9 +170,10 @@ func (c *Controller) podsChanged(key string) {
 	}
 }
 
-// ListEndpointSlices reads them once, for a program that must see them as the controller does.
+// ListEndpointSlices reads all EndpointSlices once, for a program that must see them as the controller does.
 func ListEndpointSlices(ctx context.Context, kube kubernetes.Interface) (lbservice.EndpointSlices, error) {
-	list, err := kube.DiscoveryV1().EndpointSlices(metav1.NamespaceAll).List(ctx, metav1.ListOptions{LabelSelector: sliceSelector})
+	options := metav1.ListOptions{LabelSelector: sliceSelector}
+	list, err := kube.DiscoveryV1().EndpointSlices(metav1.NamespaceAll).List(ctx, options)
 	if apierrors.IsForbidden(err) {
 		return func(*corev1.Service) ([]*discoveryv1.EndpointSlice, error) { return nil, errSlicesForbidden }, nil
 	}
@@ -176,5 +186,7 @@ func ListEndpointSlices(ctx context.Context, kube kubernetes.Interface) (lbservi
 		slice := &list.Items[i]
 		byKey[serviceKeyOf(slice)] = append(byKey[serviceKeyOf(slice)], slice)
 	}
-	return func(service *corev1.Service) ([]*discoveryv1.EndpointSlice, error) { return byKey[keyOf(service)], nil }, nil
+	return func(service *corev1.Service) ([]*discoveryv1.EndpointSlice, error) {
+		return byKey[keyOf(service)], nil
+	}, nil
 }

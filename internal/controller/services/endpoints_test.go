@@ -149,7 +149,8 @@ func TestANodeThatTurnsReadyBecomesAMemberAtOnce(t *testing.T) {
 		time.Sleep(time.Second)
 		r.add("web", nil)
 		time.Sleep(time.Minute)
-		r.patchNode("node-0", `{"status": {"conditions": [{"type": "Ready", "status": "True"}, {"type": "NetworkUnavailable", "status": "True"}]}}`)
+		r.patchNode("node-0", `{"status": {"conditions": [{"type": "Ready", "status": "True"},
+			{"type": "NetworkUnavailable", "status": "True"}]}}`)
 		time.Sleep(10 * time.Second)
 		r.wantMemberNames("web", "node-1")
 

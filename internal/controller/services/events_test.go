@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 
 	lbservice "cleat/internal/lb/service"
@@ -45,7 +44,8 @@ func TestAMisspeltInternalAnnotationGetsAnEventAndNoAddress(t *testing.T) {
 	run(t, func(r rig) {
 		r.add("web", map[string]string{"service.beta.kubernetes.io/openstack-internal-loadbalancer": "true"})
 		time.Sleep(time.Minute)
-		if len(r.FloatingIPs()) > 0 || r.timesSaid("web", lbservice.InternalAnnotation) == 0 || r.timesSaid("web", "EnsuredLoadBalancer") > 0 {
+		namesTheRightOne := r.timesSaid("web", lbservice.InternalAnnotation) > 0
+		if len(r.FloatingIPs()) > 0 || !namesTheRightOne || r.timesSaid("web", "EnsuredLoadBalancer") > 0 {
 			r.Errorf("%d floating IPs, and the Events %v", len(r.FloatingIPs()), r.events("web"))
 		}
 	})
@@ -56,7 +56,8 @@ func TestMembersFollowAShutdownWithoutWaitingForTheResync(t *testing.T) {
 		r.add("web", nil)
 		time.Sleep(30 * time.Second)
 
-		r.patchNode("node-0", `{"spec": {"taints": [{"key": "node.cloudprovider.kubernetes.io/shutdown", "effect": "NoSchedule"}]}}`)
+		r.patchNode("node-0",
+			`{"spec": {"taints": [{"key": "node.cloudprovider.kubernetes.io/shutdown", "effect": "NoSchedule"}]}}`)
 		time.Sleep(10 * time.Second)
 		r.wantMembers("web", 1)
 
@@ -71,7 +72,8 @@ func TestANoticeSurvivesAConflictOnTheService(t *testing.T) {
 		var patches atomic.Int64
 		r.kube.PrependReactor("patch", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
 			afterTheFinalizer := patches.Add(1) > 1
-			return afterTheFinalizer, nil, apierrors.NewConflict(corev1.Resource("services"), "web", errors.New("edited"))
+			conflict := apierrors.NewConflict(corev1.Resource("services"), "web", errors.New("edited"))
+			return afterTheFinalizer, nil, conflict
 		})
 		r.add("web", map[string]string{lbservice.Prefix + "proxy-protocoll": "true"})
 		time.Sleep(30 * time.Second)
@@ -86,17 +88,11 @@ func TestAGuestJoinsAsSoonAsTheOwnerAdmitsItsNamespace(t *testing.T) {
 		r.add("owner", nil)
 		time.Sleep(time.Minute)
 		id := r.loadBalancerID("owner")
-		_, err := r.kube.CoreV1().Services("mail").Create(r.Context(), &corev1.Service{
-			ObjectMeta: metav1.ObjectMeta{Name: "guest", UID: "uid-guest", ResourceVersion: "1", Annotations: map[string]string{lbservice.IDAnnotation: id}},
-			Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 25, NodePort: 30025}}},
-		}, metav1.CreateOptions{})
-		r.check(err)
+		r.addIn("mail", "guest", map[string]string{lbservice.IDAnnotation: id}, 25)
 		time.Sleep(11 * time.Minute) // until its pauses are the longest
 		before := len(r.LoadBalancer(id).Listeners)
 
-		patch := fmt.Sprintf(`{"metadata": {"annotations": {%q: "mail"}}}`, lbservice.SharedAnnotation)
-		_, err = r.kube.CoreV1().Services("shop").Patch(r.Context(), "owner", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-		r.check(err)
+		r.patchService("owner", fmt.Sprintf(`{"metadata": {"annotations": {%q: "mail"}}}`, lbservice.SharedAnnotation))
 		time.Sleep(30 * time.Second)
 		if after := len(r.LoadBalancer(id).Listeners); before != 1 || after != 2 {
 			r.Errorf("%d listeners before the consent, and %d after it", before, after)
@@ -108,11 +104,7 @@ func TestALoadBalancerThatStaysIsNotCalledDeleted(t *testing.T) {
 	run(t, func(r rig) {
 		r.add("owner", nil)
 		time.Sleep(time.Minute)
-		r.add("guest", nil)
-		patch := fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}, "spec": {"ports": [{"port": 81, "nodePort": 30081}]}}`,
-			lbservice.IDAnnotation, r.loadBalancerID("owner"))
-		_, err := r.kube.CoreV1().Services("shop").Patch(r.Context(), "guest", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-		r.check(err)
+		r.addIn("shop", "guest", map[string]string{lbservice.IDAnnotation: r.loadBalancerID("owner")}, 81)
 		time.Sleep(2 * time.Minute)
 
 		r.SetProvisioningStatus(r.loadBalancerID("owner"), "ERROR")

@@ -17,22 +17,30 @@ type metrics struct {
 }
 
 func newMetrics(registry prometheus.Registerer) *metrics {
-	with, byOperation := promauto.With(registry), []string{"operation"}
+	with := promauto.With(registry)
+	byOperation := []string{"operation"}
 	buckets := append([]float64{0.01, 0.05, 0.1, 0.5, 1}, prometheus.LinearBuckets(2.5, 2.5, 12)...)
 	return &metrics{
 		duration: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "cloudprovider_openstack_reconcile_duration_seconds", Help: "Time taken by a pass for one Service.",
+			Name:    "cloudprovider_openstack_reconcile_duration_seconds",
+			Help:    "Time taken by a pass for one Service.",
 			Buckets: append(buckets, 50, 75, 100, 1000),
 		}, byOperation),
 		passes: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "cloudprovider_openstack_reconcile_total", Help: "Passes for Services.",
+			Name: "cloudprovider_openstack_reconcile_total",
+			Help: "Passes for Services.",
 		}, byOperation),
 		errors: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "cloudprovider_openstack_reconcile_errors_total", Help: "Passes for Services that failed.",
+			Name: "cloudprovider_openstack_reconcile_errors_total",
+			Help: "Passes for Services that failed.",
 		}, byOperation),
-		failing: with.NewGauge(prometheus.GaugeOpts{Name: "cleat_services_failing", Help: "Services whose last pass failed."}),
+		failing: with.NewGauge(prometheus.GaugeOpts{
+			Name: "cleat_services_failing",
+			Help: "Services whose last pass failed.",
+		}),
 		unreachable: with.NewGaugeVec(prometheus.GaugeOpts{
-			Name: "cleat_service_unreachable", Help: "1 if the cloud shows that traffic cannot reach a port of a Service that has an address.",
+			Name: "cleat_service_unreachable",
+			Help: "1 if the cloud shows that traffic cannot reach a port of a Service that has an address.",
 		}, []string{"namespace", "name"}),
 	}
 }

@@ -8,22 +8,20 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 
 	"cleat/internal/controller/reconcile"
 	"cleat/internal/sim"
-	"cleat/internal/sim/simtest"
 )
 
 // failForLong lets a Service fail until its pauses are the longest, and returns just after a try.
 func (r rig) failForLong(status int) {
-	r.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", "/lbaas"), sim.Fault{Status: status}))
+	r.failAll(sim.Octavia, "", "/lbaas", status)
 	r.add("web", nil)
 	time.Sleep(time.Hour)
-	for r.ResetRequests(); len(r.Requests()) == 0; {
+	r.ResetRequests()
+	for len(r.Requests()) == 0 {
 		time.Sleep(time.Second)
 	}
 	time.Sleep(5 * time.Second)
@@ -41,7 +39,7 @@ func TestAServiceIsServedSoonAfterAnOutage(t *testing.T) {
 func TestALongOutageOfManyServicesGivesFewEvents(t *testing.T) {
 	const count, length = reconcile.RecentEvents + 44, time.Hour
 	run(t, func(r rig) {
-		r.SetHook(simtest.Always(simtest.Match(sim.Octavia, "", "/lbaas"), sim.Fault{Status: http.StatusServiceUnavailable}))
+		r.failAll(sim.Octavia, "", "/lbaas", http.StatusServiceUnavailable)
 		var sent atomic.Int64
 		r.kube.PrependReactor("*", "events", func(clienttesting.Action) (bool, runtime.Object, error) {
 			sent.Add(1)
@@ -52,7 +50,9 @@ func TestALongOutageOfManyServicesGivesFewEvents(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 		time.Sleep(length)
-		if each := sent.Load() / count; each < reconcile.FailureBurst || each > 1+reconcile.FailureBurst+int64(length/reconcile.FailureRepeat) {
+		each := sent.Load() / count
+		most := 1 + reconcile.FailureBurst + int64(length/reconcile.FailureRepeat)
+		if each < reconcile.FailureBurst || each > most {
 			r.Errorf("%d Events for each Service", each)
 		}
 	})
@@ -61,9 +61,7 @@ func TestALongOutageOfManyServicesGivesFewEvents(t *testing.T) {
 func TestAnEditedServiceStartsWithShortPauses(t *testing.T) {
 	run(t, func(r rig) {
 		r.failForLong(http.StatusInternalServerError)
-		_, err := r.kube.CoreV1().Services("shop").Patch(r.Context(), "web", types.MergePatchType,
-			[]byte(`{"spec": {"sessionAffinity": "ClientIP"}}`), metav1.PatchOptions{})
-		r.check(err)
+		r.patchService("web", `{"spec": {"sessionAffinity": "ClientIP"}}`)
 		time.Sleep(time.Second)
 		r.SetHook(nil)
 		time.Sleep(reconcile.FirstRetry + 20*time.Second)
@@ -71,24 +69,22 @@ func TestAnEditedServiceStartsWithShortPauses(t *testing.T) {
 	})
 }
 
-func TestATypeThatChangesBackDuringTheRemoval(t *testing.T) {
+func TestATypeThatChangesBackDuringTheRemovalGetsANewLoadBalancer(t *testing.T) {
 	run(t, func(r rig) {
-		change := func(patch string) {
-			_, err := r.kube.CoreV1().Services("shop").Patch(r.Context(), "web", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-			r.check(err)
-		}
 		r.add("web", nil)
 		time.Sleep(time.Minute)
 		old := r.loadBalancerID("web")
-		change(`{"spec": {"type": "ClusterIP"}, "status": null}`)
+		r.patchService("web", `{"spec": {"type": "ClusterIP"}, "status": null}`)
 		time.Sleep(2 * time.Second)
 		r.stop()
-		change(`{"spec": {"type": "LoadBalancer"}}`)
+		r.patchService("web", `{"spec": {"type": "LoadBalancer"}}`)
 		time.Sleep(time.Minute)
 		r.start()
 		time.Sleep(time.Minute)
-		if all := r.LoadBalancers(); len(all) != 1 || all[0].ID == old || r.loadBalancerID("web") != all[0].ID || len(r.FloatingIPs()) != 1 {
-			r.Errorf("want one new load balancer and address, but have %d and %d; the Events are %v", len(all), len(r.FloatingIPs()), r.events("web"))
+		all := r.LoadBalancers()
+		if len(all) != 1 || all[0].ID == old || r.loadBalancerID("web") != all[0].ID || len(r.FloatingIPs()) != 1 {
+			r.Errorf("want one new load balancer and address, but have %d and %d; the Events are %v",
+				len(all), len(r.FloatingIPs()), r.events("web"))
 		}
 	})
 }

@@ -86,7 +86,8 @@ func (c *Controller) report(m *memory, service *corev1.Service, result lb.Result
 func (c *Controller) announce(m *memory, service *corev1.Service, notices []lb.Notice) {
 	var events []reconcile.Event
 	for _, notice := range notices {
-		events = append(events, reconcile.Event{Warning: !notice.Routine(), Reason: notice.Reason, Message: notice.Message})
+		event := reconcile.Event{Warning: !notice.Routine(), Reason: notice.Reason, Message: notice.Message}
+		events = append(events, event)
 	}
 	for _, event := range m.history.TakeDue(events, m.failing) {
 		c.notices.Record(service, event)

@@ -38,7 +38,8 @@ func (r rig) wantUnreachable(want map[string]float64) {
 func (r rig) openNodePorts() {
 	group := r.Port(r.Servers()[0].PortIDs[0]).SecurityGroups[0]
 	simtest.ByHand(r, r.Cloud, sim.Neutron, http.MethodPost, "/v2.0/security-group-rules",
-		`{"security_group_rule": {"security_group_id": "`+group+`", "direction": "ingress", "remote_ip_prefix": "10.0.0.0/20"}}`)
+		`{"security_group_rule": {"security_group_id": "`+group+`", "direction": "ingress", `+
+			`"remote_ip_prefix": "10.0.0.0/20"}}`)
 }
 
 func (r rig) setHealth(service, status string) {
@@ -54,7 +55,8 @@ func TestAServiceBehindDefaultGroupsGetsAnEventAndAMetric(t *testing.T) {
 		r.add("web", nil)
 		time.Sleep(2 * resync)
 		r.wantUnreachable(map[string]float64{"web": 1})
-		if r.timesSaid("web", "--dst-port 30080 --remote-ip 10.0.0.0/20") != 1 || r.timesSaid("web", "SyncLoadBalancerFailed") > 0 {
+		const rule = "--dst-port 30080 --remote-ip 10.0.0.0/20"
+		if r.timesSaid("web", rule) != 1 || r.timesSaid("web", "SyncLoadBalancerFailed") > 0 {
 			r.Errorf("the Events are %v", r.events("web"))
 		}
 
@@ -90,7 +92,8 @@ func TestMembersThatAreDownAreToldOfOnlyIfThatLasts(t *testing.T) {
 		r.setHealth("recovers", "ONLINE")
 		time.Sleep(time.Minute)
 		r.wantUnreachable(map[string]float64{"dead": 1, "recovers": 0, "no-pod": 0})
-		if r.timesSaid("dead", "operating status ERROR") != 1 || r.timesSaid("recovers", unreachable)+r.timesSaid("no-pod", unreachable) > 0 {
+		falseAlarms := r.timesSaid("recovers", unreachable) + r.timesSaid("no-pod", unreachable)
+		if r.timesSaid("dead", "operating status ERROR") != 1 || falseAlarms > 0 {
 			r.Errorf("the Events are %v, %v and %v", r.events("dead"), r.events("recovers"), r.events("no-pod"))
 		}
 	})
@@ -100,7 +103,7 @@ func TestAFailedDiagnosisFailsNoPassAndKeepsTheMetric(t *testing.T) {
 	run(t, func(r rig) {
 		r.add("web", nil)
 		time.Sleep(time.Minute)
-		r.SetHook(simtest.Always(simtest.Match(sim.Neutron, http.MethodGet, "/ports"), sim.Fault{Status: http.StatusServiceUnavailable}))
+		r.failAll(sim.Neutron, http.MethodGet, "/ports", http.StatusServiceUnavailable)
 		time.Sleep(2 * resync)
 		r.wantUnreachable(map[string]float64{"web": 1})
 		if r.timesSaid("web", "SyncLoadBalancerFailed") > 0 {
@@ -116,8 +119,9 @@ func TestALoadBalancerThatCannotBeMadeAgainSetsTheMetric(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.wantUnreachable(map[string]float64{"web": 0})
 
-		simtest.ByHand(r, r.Cloud, sim.Octavia, http.MethodDelete, "/v2/lbaas/loadbalancers/"+r.loadBalancerID("web")+"?cascade=true", "")
-		r.SetHook(simtest.Always(simtest.Match(sim.Octavia, http.MethodPost, "/loadbalancers"), sim.Fault{Status: http.StatusForbidden}))
+		path := "/v2/lbaas/loadbalancers/" + r.loadBalancerID("web") + "?cascade=true"
+		simtest.ByHand(r, r.Cloud, sim.Octavia, http.MethodDelete, path, "")
+		r.failAll(sim.Octavia, http.MethodPost, "/loadbalancers", http.StatusForbidden)
 		time.Sleep(2 * resync)
 		r.wantUnreachable(map[string]float64{"web": 1})
 
