@@ -101,7 +101,7 @@ func (s site) testFiftyRoutes(t *testing.T) {
 }
 
 func (s site) testRestart(t *testing.T) {
-	const count, budget = 10, 50
+	const count, budget = 10, 46
 	cloud, conf := serve(t, sim.Options{})
 	s.addWorkers(t, cloud, 21, nil)
 	p := s.start(t, conf, nil)
@@ -114,19 +114,33 @@ func (s site) testRestart(t *testing.T) {
 		s.awaitEvent(t, fmt.Sprint("web-", i), "EnsuredLoadBalancer", "")
 	}
 
-	// A busy machine can make a shared read into two, and the budget leaves no room for that.
-	var requests sim.Requests
-	for range 3 {
-		p.stopAndResetRequests(t, cloud)
-		p = s.start(t, conf, nil, "--authorization-always-allow-paths=/metrics")
-		p.await(t, "/metrics", http.StatusOK,
-			fmt.Sprintln(`cloudprovider_openstack_reconcile_total{operation="loadbalancer_ensure"}`, count))
-		if requests = p.cost(t, cloud); len(requests) <= budget || len(requests.Writes()) > 0 {
-			break
-		}
-	}
-	wantAtMost(t, requests, budget, 0)
+	p.stopAndResetRequests(t, cloud)
+	p = s.start(t, conf, nil, "--authorization-always-allow-paths=/metrics")
+	p.await(t, "/metrics", http.StatusOK,
+		fmt.Sprintln(`cloudprovider_openstack_reconcile_total{operation="loadbalancer_ensure"}`, count))
+	wantAtMost(t, withoutRepeatedReads(p.cost(t, cloud)), budget, 0)
+
 	for i := range count {
 		s.deleteService(t, fmt.Sprint("web-", i))
 	}
+}
+
+// withoutRepeatedReads keeps one read of each path. Whether passes share a read depends on when they are scheduled, so
+// repeats are counted in simulated time, by TestRequestBudgets of the package services.
+func withoutRepeatedReads(requests sim.Requests) sim.Requests {
+	type endpoint struct {
+		service sim.Service
+		path    string
+	}
+	read := map[endpoint]bool{}
+
+	var kept sim.Requests
+	for _, request := range requests {
+		key := endpoint{service: request.Service, path: request.Path}
+		if request.Method != http.MethodGet || !read[key] {
+			kept = append(kept, request)
+		}
+		read[key] = true
+	}
+	return kept
 }
