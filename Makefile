@@ -17,14 +17,23 @@ CLOUD         ?= sim
 SOAK          ?= 30m
 SEED          ?= 1
 
-.PHONY: build test lint lint-scripts e2e bench soak boot demo generate dist
+.PHONY: build test race lint lint-scripts e2e bench soak boot demo generate dist
 
 build:
 	$(GO) build -o bin/cleat ./cmd/cleat
 
-# go vet is part of lint; here it would analyse every library a second time.
+# go vet is part of lint; here it would analyse every library a second time. Many tests wait for an API server, so
+# more packages run at once than a small machine has cores.
 test:
-	$(GO) test -vet=off -timeout 20m -run '$(value RUN)' ./...
+	$(GO) test -vet=off -p 4 -timeout 20m -run '$(value RUN)' ./...
+
+# Each of these repeats a scenario hundreds of times, with a fault at another step. Under the race detector they would
+# take longer than all other tests together. scrypt shares no memory, and is slow enough without the detector.
+SWEEPS := CutAtEachWriteInTurn|AnswerIsLostInTurn|StraightAfterAnInterruptedOne|FromAnyMomentOfTheBuild
+SWEEPS := $(SWEEPS)|InterruptedAtEveryEvent|EveryRequestMayFail|AFailureAtAnyWriteConvergesAndLeaksNothing
+race:
+	$(GO) test -vet=off -race -gcflags=golang.org/x/crypto/scrypt=-race=false -p 3 -timeout 30m \
+		-run '$(value RUN)' -skip '$(SWEEPS)' ./...
 
 # The linter's cache holds absolute paths. Shared with another checkout, it looks for nolint lines there.
 lint:

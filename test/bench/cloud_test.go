@@ -61,8 +61,8 @@ func (a api) list(path string) []item {
 		Projects, Users, Roles, Images, Flavors, Servers, Volumes            []item
 		Networks, Subnets, Routers, Ports, FloatingIPs, LoadBalancers, Pools []item
 	}
-	rig.Must(a.Get(context.Background(), a.ResourceBaseURL()+
-		path, &answer, nil)) //nolint:bodyclose // gophercloud closes it
+	url := a.ResourceBaseURL() + path
+	rig.Must(a.Get(context.Background(), url, &answer, nil)) //nolint:bodyclose // gophercloud closes it
 	return slices.Concat(
 		answer.Projects, answer.Users, answer.Roles, answer.Images, answer.Flavors, answer.Servers, answer.Volumes,
 		answer.Networks, answer.Subnets, answer.Routers, answer.Ports, answer.FloatingIPs,

@@ -37,8 +37,8 @@ type operator struct {
 func newOperator(t *testing.T) *operator {
 	h := newHypervisor(t)
 	home := t.TempDir()
-	env := append(h.openrc, "HOME="+home, "KUBECONFIG="+home+"/kubeconfig", "KOPS_STATE_STORE="+home+"/state")
-	return &operator{hypervisor: h, home: home, env: env}
+	own := []string{"HOME=" + home, "KUBECONFIG=" + home + "/kubeconfig", "KOPS_STATE_STORE=" + home + "/state"}
+	return &operator{hypervisor: h, home: home, env: slices.Concat(h.openrc, own)}
 }
 
 // cleat runs a command while the hypervisor follows the cloud, and returns its standard output.
