@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
+	"cleat/internal/config"
 	"cleat/internal/fault"
 )
 
@@ -97,20 +99,30 @@ func (d *deleteCommand) stateDeletion(stored *state.Cluster) infra.Change {
 	}
 }
 
+// deleteWithoutCloud deals with a delete that could not log in. It deletes only the state of a cluster that was never
+// built and for which no cloud is configured at all. A login that fails may just be mistyped.
+func (d *deleteCommand) deleteWithoutCloud(ctx context.Context, stored *state.Cluster, cause error) error {
+	if stored.MayHaveResources() || ctx.Err() != nil {
+		return d.reportUnplanned(stored, cause)
+	}
+	if errors.Is(cause, config.ErrNoCloud) {
+		d.notef("The state says that nothing was built. The cloud was not asked: %v", cause)
+		return d.deleteState(ctx, stored)
+	}
+
+	err := fault.Errorf("the state says that nothing was built, but the cloud cannot confirm that: %w", cause).
+		WithFix("or delete only the state with --unregister")
+	return d.reportUnplanned(stored, err)
+}
+
 // deleteAll deletes the cluster's resources and then its state. It asks the cloud even if the state says that nothing
-// was built, since the state may be a backup from before the build. If the login fails, such a state is deleted
-// anyway: the login may never have worked.
+// was built, since the state may be a backup from before the build.
 func (d *deleteCommand) deleteAll(ctx context.Context, stored *state.Cluster) error {
 	record := stored.Record()
 	neverBuilt := !stored.MayHaveResources()
 	run, stop, err := d.start(ctx, stored)
-	cannotAskCloud := err != nil && ctx.Err() == nil
-	if neverBuilt && cannotAskCloud {
-		d.notef("The state says that nothing was built. The cloud was not asked: %v", err)
-		return d.deleteState(ctx, stored)
-	}
 	if err != nil {
-		return d.reportUnplanned(stored, err)
+		return d.deleteWithoutCloud(ctx, stored, err)
 	}
 	defer stop()
 

@@ -129,3 +129,30 @@ func TestARootVolumeThatGoesWithItsServerFailsNoTask(t *testing.T) {
 		sh.expect(exitOK, "delete cluster --yes"+smallInStore, "done    delete root volume dev-nodes-1")
 	})
 }
+
+func TestAStateThatSaysNothingWasBuiltStaysUnlessTheCloudAgrees(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sh := newTerminal(t)
+		sh.createSmallCluster("store")
+
+		refused := sh.failedOutcome("delete cluster --yes --cloud-config mistyped.conf")
+		problem := refused.Problems[0]
+		if !strings.Contains(problem, "mistyped") || !strings.Contains(problem, "--unregister") {
+			t.Errorf("the problem is %q", problem)
+		}
+		sh.expect(exitOK, "delete cluster --yes"+smallInStore, "is deleted")
+	})
+}
+
+func TestAnUnknownSubnetIsNotPreviewedAsAnywhere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sh := newTerminal(t)
+		conf := sh.connect(sim.New(sim.Options{}))
+		sh.expect(exitOK, createDev+"--state store --subnets nope --cloud-config "+conf)
+
+		out := sh.expect(exitFailed, "update cluster"+smallInStore, "security group")
+		if strings.Contains(out, "30000-32767") {
+			t.Errorf("the plan opens the node ports:\n%s", out)
+		}
+	})
+}

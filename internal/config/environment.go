@@ -2,12 +2,16 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"cleat/internal/fault"
 )
+
+// ErrNoCloud tells that neither a file nor the environment names a cloud.
+var ErrNoCloud = errors.New("no cloud is configured")
 
 // variableKeys lists the OS_* variables that are read, by folded name without the prefix.
 func variableKeys() []string { return append(clientKeys(), "cloud", "client-config-file") }
@@ -21,7 +25,7 @@ func (r *reader) environmentCredential(cloud string) (credential, error) {
 		}
 	}
 	if cloud == "" && !variables.has("cloud", "auth-url", "username") && !variables.hasSecret() {
-		return credential{}, fault.Errorf("no cloud is configured").
+		return credential{}, fault.Wrap(ErrNoCloud).
 			WithFix("give --cloud-config FILE or --os-cloud NAME, or set OS_CLOUD, or OS_AUTH_URL and a credential")
 	}
 	r.warnUnsupportedVariables()
