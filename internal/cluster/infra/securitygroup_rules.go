@@ -127,12 +127,17 @@ func wantedRules(key string, c *spec.Cluster, layout state.Layout) []rule {
 			rules = append(rules, r)
 		}
 	}
+	allowRange := func(protocol string, low, high int, from netip.Prefix) {
+		if from.IsValid() { // the range of a subnet that was not found must not turn into "anywhere"
+			allow(protocol, low, high, fromRange(from))
+		}
+	}
 
 	// The ovn provider keeps the client's address, as does a floating IP. So the limit is on the servers too.
 	if key != nodeGroup {
 		clients := apiClients(c, layout)
 		for _, prefix := range clients {
-			allow("tcp", APIPort, APIPort, fromRange(prefix))
+			allowRange("tcp", APIPort, APIPort, prefix)
 		}
 		if clients == nil {
 			allow("tcp", APIPort, APIPort, "")
@@ -154,10 +159,10 @@ func wantedRules(key string, c *spec.Cluster, layout state.Layout) []rule {
 	}
 
 	// The load balancers of Services call from the subnet, as do their health monitors.
-	allow("tcp", firstNodePort, lastNodePort, fromRange(layout.Subnet))
-	allow("udp", firstNodePort, lastNodePort, fromRange(layout.Subnet))
+	allowRange("tcp", firstNodePort, lastNodePort, layout.Subnet)
+	allowRange("udp", firstNodePort, lastNodePort, layout.Subnet)
 	for _, prefix := range spec.Prefixes(c.SSH.Access) {
-		allow("tcp", sshPort, sshPort, fromRange(prefix))
+		allowRange("tcp", sshPort, sshPort, prefix)
 	}
 	return rules
 }
