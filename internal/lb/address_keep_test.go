@@ -149,7 +149,7 @@ func TestAnAddressThatTheNextServiceNamesIsHandedOver(t *testing.T) {
 }
 
 func TestEveryReleaseIsNamed(t *testing.T) {
-	for name, giveUp := range map[string]func(*simCluster, *corev1.Service){
+	for name, releaseOrDetach := range map[string]func(*simCluster, *corev1.Service){
 		"deleted": (*simCluster).remove,
 		"internal": func(s *simCluster, web *corev1.Service) {
 			s.annotate(web, internal)
@@ -165,7 +165,7 @@ func TestEveryReleaseIsNamed(t *testing.T) {
 				web := s.service("web")
 				s.converge(web)
 				address := addressOf(web)
-				giveUp(s, web)
+				releaseOrDetach(s, web)
 				s.wantNotice("LoadBalancerAddressReleased", address)
 			})
 		})

@@ -29,7 +29,7 @@ func (m *Manager) Ensure(ctx context.Context, want *model.LoadBalancer) (Result,
 	p := &pass{manager: m, subject: s, began: time.Now(), applied: map[operationKey]bool{}}
 	err = p.converge(ctx)
 	if err != nil && !p.planned {
-		keepErr := p.keepWithoutPlan(ctx)
+		keepErr := p.markKeptDespiteFailure(ctx)
 		err = errors.Join(err, keepErr)
 	}
 
@@ -38,7 +38,7 @@ func (m *Manager) Ensure(ctx context.Context, want *model.LoadBalancer) (Result,
 
 	if err != nil {
 		p.withholdStatus()
-		narrowErr := p.narrowFormer(ctx)
+		narrowErr := p.narrowFormerLoadBalancers(ctx)
 		return p.result.finish(errors.Join(err, narrowErr, portErr))
 	}
 
@@ -219,8 +219,8 @@ func (p *pass) withholdStatus() {
 	}
 }
 
-// keepWithoutPlan records the wish to keep an address although the load balancer cannot be read or is stuck.
-func (p *pass) keepWithoutPlan(ctx context.Context) error {
+// markKeptDespiteFailure records the wish to keep an address although the load balancer cannot be read or is stuck.
+func (p *pass) markKeptDespiteFailure(ctx context.Context) error {
 	m, s := p.manager, p.subject
 	if !mayKeepAddress(s.want) {
 		return nil
@@ -245,8 +245,9 @@ func formerLoadBalancers(finding owner.Finding) []openstack.LoadBalancer {
 	return finding.Unused
 }
 
-// narrowFormer applies what keeps clients out to the load balancers that the owner has failed to move away from.
-func (p *pass) narrowFormer(ctx context.Context) error {
+// narrowFormerLoadBalancers applies what keeps clients out to the load balancers that the owner has failed to move
+// away from.
+func (p *pass) narrowFormerLoadBalancers(ctx context.Context) error {
 	var errs []error
 	for _, b := range p.former {
 		if err := p.narrow(ctx, b.ID); err != nil {

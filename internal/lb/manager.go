@@ -9,8 +9,12 @@
 //
 // The package keeps nothing that it needs after a crash: each resource is marked in the request that creates it.
 //
-// When a Node leaves, plan_nodes.go no longer chooses it, plan_member.go drains and then removes its members, and
-// plan_group.go takes the security group off its ports. owner/release.go decides when an address is released.
+// A Node is "leaving" while it still exists, but is about to be deleted or is excluded from load balancers.
+// plan_nodes.go then no longer chooses it, and plan_member.go drains its members before it removes them. They go at
+// once if the Node is deleted or shut off, or with the ovn provider, which cannot drain. plan_group.go then takes the
+// security group off the ports of a Node that still exists.
+//
+// owner/release.go decides when an address is released.
 package lb
 
 import (

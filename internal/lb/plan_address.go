@@ -59,7 +59,7 @@ func (p *addressPlanner) doWithout(attached *openstack.FloatingIP) {
 	case !want.Internal:
 		p.plan.notice(reasonFloatingSkipped, "The load balancer's address is IPv6, which has no floating IPs")
 	case attached != nil:
-		p.giveUp(*attached)
+		p.releaseOrDetach(*attached)
 	}
 
 	if snap.relation.Role.Guest && want.Requested.IsValid() && !snap.vips.has(want.Requested) {
@@ -203,7 +203,7 @@ func (p *addressPlanner) checkRequested() error {
 		return nil
 	}
 	if attached != nil {
-		mustMove := p.mustMoveFrom(*attached)
+		mustMove := p.decideMove(*attached)
 		if !mustMove {
 			return nil
 		}
@@ -251,8 +251,9 @@ func isReservedForOtherNamespace(snap *snapshot, f openstack.FloatingIP) bool {
 	})
 }
 
-// mustMoveFrom reports whether the owner asks for another floating IP, and no takeover holds that back.
-func (p *addressPlanner) mustMoveFrom(attached openstack.FloatingIP) bool {
+// decideMove reports whether the owner is to get another floating IP. If a takeover holds that back, it records the
+// hold.
+func (p *addressPlanner) decideMove(attached openstack.FloatingIP) bool {
 	requested := p.snap.requestedFloatingIP()
 	if !requested.IsValid() || requested == attached.Address {
 		return false
@@ -266,7 +267,7 @@ func (p *addressPlanner) mustMoveFrom(attached openstack.FloatingIP) bool {
 // followRequest moves to the requested floating IP. It lets go of the attached one only once the other is in the
 // project, and releases it only once the other is attached.
 func (p *addressPlanner) followRequest(attached openstack.FloatingIP) {
-	mustMove := p.mustMoveFrom(attached)
+	mustMove := p.decideMove(attached)
 	if !mustMove {
 		return
 	}

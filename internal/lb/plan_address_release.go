@@ -7,13 +7,14 @@ import (
 )
 
 // This file plans what becomes of a floating IP that is no longer needed, and records the wish to keep one.
+// A guest is an owner that shares a load balancer which was made for another.
 
 func (p *addressPlanner) decideRelease(f openstack.FloatingIP) owner.Decision {
 	return p.snap.relation.DecideRelease(f, p.snap.directory)
 }
 
-// giveUp takes the floating IP off the load balancer of an internal owner, unless a person has put it there.
-func (p *addressPlanner) giveUp(f openstack.FloatingIP) {
+// releaseOrDetach takes the floating IP off the load balancer of an internal owner, unless a person has put it there.
+func (p *addressPlanner) releaseOrDetach(f openstack.FloatingIP) {
 	decision := p.decideRelease(f)
 	switch {
 	case decision.Release:
@@ -27,9 +28,9 @@ func (p *addressPlanner) giveUp(f openstack.FloatingIP) {
 	}
 }
 
-// giveUpWithLoadBalancer deals with the floating IP of a load balancer that is about to be deleted. That must happen
+// releaseBeforeDeletion deals with the floating IP of a load balancer that is about to be deleted. That must happen
 // first, while the address's place on it still proves whose it is.
-func (p *addressPlanner) giveUpWithLoadBalancer() {
+func (p *addressPlanner) releaseBeforeDeletion() {
 	snap := p.snap
 	f := snap.attachedFloatingIP()
 	// After a crash in between, the load balancer must still be found without its address.
@@ -90,12 +91,12 @@ func (p *addressPlanner) asksToKeep(f openstack.FloatingIP) bool {
 	return p.snap.loadBalancer.Carries(f) || p.snap.identity.HasUID(f)
 }
 
-// markWanted marks all addresses that the owner asks to keep. The mark outlives the owner, and any later edit of it.
-func (p *addressPlanner) markWanted() {
-	p.markWantedWhere(func(openstack.FloatingIP) bool { return true })
+// markAllKept marks all addresses that the owner asks to keep. The mark outlives the owner, and any later edit of it.
+func (p *addressPlanner) markAllKept() {
+	p.markKeptWhere(func(openstack.FloatingIP) bool { return true })
 }
 
-func (p *addressPlanner) markWantedWhere(test func(openstack.FloatingIP) bool) {
+func (p *addressPlanner) markKeptWhere(test func(openstack.FloatingIP) bool) {
 	if !mayKeepAddress(p.snap.want) {
 		return
 	}

@@ -150,7 +150,7 @@ func (p *listenerPlanner) converge(want *wantedListener, have openstack.Listener
 		p.replace(want, have, "its protocol becomes "+want.Protocol)
 		return
 	}
-	rebuild := p.holds.mayRebuild(kindListener, have.OctaviaMeta)
+	rebuild := p.holds.decideRebuild(kindListener, have.OctaviaMeta)
 	if rebuild {
 		p.replace(want, have, "it is in ERROR")
 		return

@@ -192,7 +192,7 @@ func (p *memberPlanner) rebuildBroken(
 		}
 
 		if !rebuild {
-			rebuild = p.holds.mayRebuild(kindMember, m.Meta())
+			rebuild = p.holds.decideRebuild(kindMember, m.Meta())
 		}
 		if rebuild {
 			p.plan.add(want.sequence(), deleteMember{pool: pool, member: m, comesBack: true})
@@ -294,10 +294,12 @@ func (p *memberPlanner) drain(m openstack.NewMember) (next openstack.NewMember, 
 
 	for _, node := range snap.nodes.all {
 		selected := snap.want.Nodes.Selector.Selects(node)
-		if selected && !node.Address(model.FamilyOf(m.Address)).IsValid() && isNamedAfter(m, node) {
+		nodeLostItsAddress := selected && !node.Address(model.FamilyOf(m.Address)).IsValid() && isNamedAfter(m, node)
+		if nodeLostItsAddress {
 			return m, true
 		}
-		if selected || !canDrain || !slices.Contains(node.Addresses, m.Address) {
+		nodeIsLeaving := !selected && slices.Contains(node.Addresses, m.Address)
+		if !nodeIsLeaving || !canDrain {
 			continue
 		}
 
@@ -312,7 +314,7 @@ func (p *memberPlanner) drain(m openstack.NewMember) (next openstack.NewMember, 
 			return m, true
 		}
 	}
-	return m, false
+	return m, false // it is drained, cannot be drained, or belongs to no Node that could still use it
 }
 
 func isNamedAfter(m openstack.NewMember, node model.Node) bool {

@@ -87,7 +87,7 @@ func (p *monitorPlanner) keepOrRemove(want *wantedPool, pool *inventory.PoolTree
 			return p.monitorPortInUse(pool), true
 		}
 	} else if request.Type == have.Type {
-		rebuild := p.holds.mayRebuild(kindMonitor, have.OctaviaMeta)
+		rebuild := p.holds.decideRebuild(kindMonitor, have.OctaviaMeta)
 		if !rebuild {
 			p.update(want, request.MonitorSettings, pool)
 			return monitorPort, true

@@ -121,7 +121,7 @@ func (p *poolPlanner) mayStay(want *wantedPool, have *inventory.PoolTree) bool {
 	if have == nil || have.Protocol != want.Protocol {
 		return false
 	}
-	rebuild := p.holds.mayRebuild(kindPool, have.OctaviaMeta)
+	rebuild := p.holds.decideRebuild(kindPool, have.OctaviaMeta)
 	return !rebuild
 }
 

@@ -18,7 +18,7 @@ func planLeave(snap *snapshot) *Plan {
 		return p.plan
 	}
 
-	p.address.markWanted()
+	p.address.markAllKept()
 	remover := &removalPlanner{snap: snap, plan: p.plan, listeners: p.listeners, pools: p.pools, address: p.address}
 	remover.leave()
 
@@ -37,7 +37,7 @@ func planRemains(snap *snapshot) *Plan {
 	p := newPlanner(snap)
 
 	// An address that is in use elsewhere may be that of the object from which this one was copied.
-	p.address.markWantedWhere(func(f openstack.FloatingIP) bool { return f.PortID == "" || snap.identity.HasUID(f) })
+	p.address.markKeptWhere(func(f openstack.FloatingIP) bool { return f.PortID == "" || snap.identity.HasUID(f) })
 	p.address.releaseSpares()
 	p.group.remove(snap.groups)
 	return p.plan.link()
@@ -78,7 +78,7 @@ func (p *removalPlanner) leave() {
 
 func (p *removalPlanner) deleteLoadBalancer() {
 	b := p.snap.loadBalancer
-	p.address.giveUpWithLoadBalancer()
+	p.address.releaseBeforeDeletion()
 
 	// In ERROR, Octavia refuses to delete the children one by one.
 	cascade := p.snap.settings.CascadeDelete || b.Status == openstack.ProvisioningError

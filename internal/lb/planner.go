@@ -69,7 +69,7 @@ func planEnsure(snap *snapshot) *Plan {
 
 	// A wish to keep an address is recorded before all else, and also while the request is faulty.
 	keep := newPlanner(snap)
-	keep.address.markWanted()
+	keep.address.markAllKept()
 	p.plan.Operations = slices.Concat(keep.plan.Operations, p.plan.Operations)
 	return p.plan.link()
 }

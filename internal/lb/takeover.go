@@ -49,9 +49,9 @@ func (h *holds) offer(change string) {
 		change, h.snap.want.SettingNames.ApplyHeld)
 }
 
-// mayRebuild reports whether a child is in ERROR and may be made again. One that was in ERROR at the takeover may still
-// serve, so its rebuild is held.
-func (h *holds) mayRebuild(kind string, child openstack.OctaviaMeta) bool {
+// decideRebuild reports whether a child is in ERROR and may be made again. One that was in ERROR at the takeover may
+// still serve, so it records a hold for that instead.
+func (h *holds) decideRebuild(kind string, child openstack.OctaviaMeta) bool {
 	if child.Status != openstack.ProvisioningError {
 		return false
 	}

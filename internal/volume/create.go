@@ -183,7 +183,7 @@ func (c *volumeCreator) explainRefusal(err error, zone string) error {
 
 // Finish implements creator.
 func (c *volumeCreator) Finish(ctx context.Context, v Volume, isNew bool) (Volume, error) {
-	v, err := c.awaitCreated(ctx, v)
+	v, err := c.awaitOrDiscard(ctx, v)
 	if err != nil {
 		return v, err
 	}
@@ -204,8 +204,8 @@ func (c *volumeCreator) Finish(ctx context.Context, v Volume, isNew bool) (Volum
 	return v, nil
 }
 
-// awaitCreated waits until Cinder has made the volume, and deletes it if that failed.
-func (c *volumeCreator) awaitCreated(ctx context.Context, v Volume) (Volume, error) {
+// awaitOrDiscard waits until Cinder has made the volume, and deletes it if that failed.
+func (c *volumeCreator) awaitOrDiscard(ctx context.Context, v Volume) (Volume, error) {
 	v, err := c.service.awaitSettled(ctx, v)
 	if isGone(err) {
 		return v, faultf(ErrUnavailable, "volume %s (%s) was deleted while it was being created", v.ID, c.Name).

@@ -61,8 +61,9 @@ func (s *Service) deleteAndWait(ctx context.Context, v Volume) (err error) {
 		return err
 	}
 
-	// No status means success: the wait ends with ErrNotFound if the delete works.
-	v, err = s.awaitEffect(ctx, v, func(Volume) bool { return false })
+	// No status shows that a delete has worked. The wait then ends with ErrNotFound instead.
+	noStatusIsSuccess := func(Volume) bool { return false }
+	v, err = s.awaitEffect(ctx, v, noStatusIsSuccess)
 	if isGone(err) {
 		s.log.Info("Deleted a volume", "volume", v.ID, "name", v.Name)
 		return nil

@@ -27,8 +27,8 @@ const (
 	roleForeign
 )
 
-// findOne returns the resource of the name, after it has deleted that resource's unused duplicates.
-func (n uniqueName[T]) findOne(ctx context.Context) (item T, exists bool, err error) {
+// findAndDeduplicate returns the resource of the name, after it has deleted that resource's unused duplicates.
+func (n uniqueName[T]) findAndDeduplicate(ctx context.Context) (item T, exists bool, err error) {
 	const rounds = 3 // one to wait for duplicates that Cinder is working on, one to delete them, one to see the result
 	for range rounds {
 		found, err := n.find(ctx)
@@ -145,8 +145,9 @@ func olderFirst(a, b identity) int {
 	return cmp.Or(a.created.Compare(b.created), strings.Compare(a.id, b.id))
 }
 
-// checkUnique fails if the item has a duplicate. The error is errDuplicate if findOne can decide between them.
-func (n uniqueName[T]) checkUnique(ctx context.Context, item T, isNew bool) error {
+// ensureUnique fails if the item has a duplicate, and deletes a new item that must give way to that. The error is
+// errDuplicate if findAndDeduplicate can decide between them.
+func (n uniqueName[T]) ensureUnique(ctx context.Context, item T, isNew bool) error {
 	self := n.records.identify(item)
 
 	// If the driver made this one in a create that this process has no answer to, it may have made a younger one too,

@@ -59,7 +59,7 @@ type uniqueName[T any] struct {
 
 // ensure returns the finished resource of the name, which it creates unless it exists.
 func (n uniqueName[T]) ensure(ctx context.Context) (T, error) {
-	item, exists, err := n.findOne(ctx)
+	item, exists, err := n.findAndDeduplicate(ctx)
 	if err != nil {
 		return item, err
 	}
@@ -91,7 +91,7 @@ func (n uniqueName[T]) ensure(ctx context.Context) (T, error) {
 
 // lookAgain goes on with a resource of the name that the first look missed. If there is none, it returns the failure.
 func (n uniqueName[T]) lookAgain(ctx context.Context, failure error) (T, error) {
-	item, exists, err := n.findOne(ctx)
+	item, exists, err := n.findAndDeduplicate(ctx)
 	if err != nil {
 		return item, err
 	}
@@ -117,7 +117,7 @@ func (n uniqueName[T]) complete(ctx context.Context, item T, isNew bool) (T, err
 	if n.wasReturned(id) {
 		return item, nil
 	}
-	if err := n.checkUnique(ctx, item, isNew); err != nil {
+	if err := n.ensureUnique(ctx, item, isNew); err != nil {
 		return item, err
 	}
 

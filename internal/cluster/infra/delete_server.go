@@ -140,7 +140,7 @@ func (p *Provisioner) requestServerDeletion(ctx context.Context, id, portID stri
 // awaitServerGone also waits out the moment in which Nova shows a server as DELETED, and still counts it.
 func (p *Provisioner) awaitServerGone(ctx context.Context, id, portID string) error {
 	return poll(ctx, serverTimeout, "server "+id+" to be deleted", func() (bool, error) {
-		if err := p.awaitHardDelete(ctx, id); err != nil {
+		if err := p.completeServerDeletion(ctx, id); err != nil {
 			return false, err
 		}
 
@@ -156,9 +156,9 @@ func (p *Provisioner) awaitServerGone(ctx context.Context, id, portID string) er
 	})
 }
 
-// awaitHardDelete waits until Nova no longer shows a server whose deletion it has accepted. If Nova only soft-deletes
-// it, the server keeps its port and its volume, so it is then deleted by force.
-func (p *Provisioner) awaitHardDelete(ctx context.Context, id string) error {
+// completeServerDeletion waits until Nova no longer shows a server whose deletion it has accepted. If Nova only
+// soft-deletes it, the server keeps its port and its volume, so it is then deleted by force.
+func (p *Provisioner) completeServerDeletion(ctx context.Context, id string) error {
 	_, softDeleted, err := p.awaitServer(ctx, id, "be deleted", func(s openstack.Server, found bool) bool {
 		return !found || s.Status == machineset.StatusSoftDeleted
 	})

@@ -264,7 +264,7 @@ func TestWhatADeleteHasStoredIsReadBack(t *testing.T) {
 		t.Fatal(err)
 	}
 	same(t, "the sample", got, state.Deletion{
-		APIAnswered: true, Quiet: true, Keep: map[string]string{
+		APIAnswered: true, ReadsCaughtUp: true, Keep: map[string]string{
 			"v1": "PersistentVolume a says Retain",
 		}, Claims: map[string]string{"v1": "shop/orders"},
 		Pending: map[string]string{"b1": kindLoadBalancer, "f1": kindFloatingIP, "g1": kindSecurityGroup, "v2": kindVolume},

@@ -314,7 +314,7 @@ func (d *teardownPlanner) planUsersFloatingIPs() {
 // planWaitForLastCreates waits, once the servers are gone, until reads must show the last thing that the cluster's
 // controller and CSI driver created. The next plan then has it.
 func (d *teardownPlanner) planWaitForLastCreates() {
-	if d.record.Deletion.Quiet || !d.mayHaveRunAddons() {
+	if d.record.Deletion.ReadsCaughtUp || !d.mayHaveRunAddons() {
 		return
 	}
 	d.plan.add(step{
@@ -326,7 +326,7 @@ func (d *teardownPlanner) planWaitForLastCreates() {
 			if err := sleep.For(ctx, inventory.MaxLag); err != nil {
 				return err
 			}
-			return d.provisioner.cluster.Change(ctx, func(r *state.Record) { r.Deletion.Quiet = true })
+			return d.provisioner.cluster.Change(ctx, func(r *state.Record) { r.Deletion.ReadsCaughtUp = true })
 		},
 	})
 }

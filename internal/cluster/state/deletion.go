@@ -7,8 +7,8 @@ import "maps"
 type Deletion struct {
 	// APIAnswered is set once the Kubernetes API has said what to keep.
 	APIAnswered bool `json:"apiAnswered,omitempty"`
-	// Quiet is set once the servers have been gone for so long that reads must show all that their pods created.
-	Quiet bool `json:"quiet,omitempty"`
+	// ReadsCaughtUp is set once the servers have been gone for so long that reads must show all that their pods created.
+	ReadsCaughtUp bool `json:"quiet,omitempty"`
 	// Keep says, by ID, why a volume or a snapshot stays.
 	Keep map[string]string `json:"keep,omitempty"`
 	// Claims gives the claim of each PersistentVolume as NAMESPACE/NAME, by the ID of its volume.

@@ -33,6 +33,7 @@ type Record struct {
 	// Initialised is set once the Kubernetes API has answered. From then on no server runs kubeadm init.
 	Initialised bool `json:"initialised,omitempty"`
 	// MarksKeptAddresses is set if the cluster was created by a cleat whose controller records "keep" on the address.
+	// A stored record without it is of a cluster whose addresses may be wanted although they have no such mark.
 	MarksKeptAddresses bool `json:"marksKeptAddresses,omitempty"`
 	// Deleting is set once a delete has begun.
 	Deleting bool `json:"deleting,omitempty"`

@@ -98,7 +98,7 @@ func (r *Relation) DecideRelease(f openstack.FloatingIP, directory model.Directo
 	}
 
 	facts := r.id.cluster.addressFacts(f, user, directory)
-	facts.addWishes(f, want) // the directory may lack the owner, which can be gone from the API server by now
+	facts.addKeepRequests(f, want) // the directory may lack the owner, which can be gone from the API server by now
 	return decideRelease(facts)
 }
 
@@ -132,12 +132,12 @@ func (c Cluster) addressFacts(f openstack.FloatingIP, user addressUser, director
 	}
 
 	for _, want := range directory.Find(concerned) {
-		facts.addWishes(f, want)
+		facts.addKeepRequests(f, want)
 	}
 	return facts
 }
 
-func (facts *addressFacts) addWishes(f openstack.FloatingIP, want *model.LoadBalancer) {
+func (facts *addressFacts) addKeepRequests(f openstack.FloatingIP, want *model.LoadBalancer) {
 	if want.Address.Requested == f.Address {
 		facts.requested = true
 	}

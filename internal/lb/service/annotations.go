@@ -9,6 +9,8 @@ import (
 	"cleat/internal/lb/model"
 )
 
+// This file declares the annotations. The package comment, in build.go, lists the steps to add one.
+
 // Prefix starts all annotations but the two that Kubernetes defines.
 const Prefix = "loadbalancer.openstack.org/"
 

@@ -4,11 +4,12 @@
 // To add an annotation:
 //
 //  1. Declare it in annotations.go, with a field in annotationValues. That gives it parsing, a limit, the spelling
-//     check and, after "make generate", its row in the reference.
+//     check and, after "make generate", its row in the reference. A default other than zero goes in defaultValues.
 //  2. Give it a field in lb/model, and copy the value there in build.go or, if it concerns a port, in ports.go.
 //  3. Act on the field in the planner of that resource in the package lb, such as plan_listener.go: both in the
 //     request that creates the resource, and in the comparison with one that exists.
-//  4. If ignoring a misspelling of it could open or lose something, add it to takeSafeSide in unknown.go.
+//  4. If its default could open or lose something, say what applies to a malformed value in readAnnotations, and to
+//     a misspelt key in takeSafeSide in unknown.go.
 package service
 
 import (
