@@ -6,6 +6,8 @@ RUFF          ?= ruff
 SHELLCHECK    ?= shellcheck
 # RUN is a regular expression that picks tests by name: make e2e RUN=Rotation
 RUN           ?=
+# PACKAGES are those that test and race run.
+PACKAGES      ?= ./...
 # SKIP is one that leaves end-to-end tests out.
 SKIP          ?=
 # CLOUDS are those of the lab that e2e runs against.
@@ -25,7 +27,7 @@ build:
 # go vet is part of lint; here it would analyse every library a second time. Many tests wait for an API server, so
 # more packages run at once than a small machine has cores.
 test:
-	$(GO) test -vet=off -p 4 -timeout 20m -run '$(value RUN)' ./...
+	$(GO) test -vet=off -p 4 -timeout 20m -run '$(value RUN)' $(PACKAGES)
 
 # Each of these repeats a scenario hundreds of times, with a fault at another step. Under the race detector they would
 # take longer than all other tests together. scrypt shares no memory, and is slow enough without the detector.
@@ -33,7 +35,7 @@ SWEEPS := CutAtEachWriteInTurn|AnswerIsLostInTurn|StraightAfterAnInterruptedOne|
 SWEEPS := $(SWEEPS)|InterruptedAtEveryEvent|EveryRequestMayFail|AFailureAtAnyWriteConvergesAndLeaksNothing
 race:
 	$(GO) test -vet=off -race -gcflags=golang.org/x/crypto/scrypt=-race=false -p 3 -timeout 30m \
-		-run '$(value RUN)' -skip '$(SWEEPS)' ./...
+		-run '$(value RUN)' -skip '$(SWEEPS)' $(PACKAGES)
 
 # The linter's cache holds absolute paths. Shared with another checkout, it looks for nolint lines there.
 lint:
