@@ -342,3 +342,11 @@ func TestAServiceThatWentWithoutItsFinalizerIsCleanedUp(t *testing.T) {
 		}
 	})
 }
+
+// intercept has a reaction answer requests to the fake API server. The fake does not lock its list of reactions for
+// this, although the running controller reads that list.
+func (r rig) intercept(verb, resource string, reaction k8stesting.ReactionFunc) {
+	r.kube.Lock()
+	defer r.kube.Unlock()
+	r.kube.PrependReactor(verb, resource, reaction)
+}

@@ -87,7 +87,7 @@ func TestEndpointSlicesAreUsedOnceTheControllerMayReadThem(t *testing.T) {
 	run(t, func(r rig) {
 		r.stop()
 		var granted atomic.Bool
-		r.kube.PrependReactor("list", "endpointslices", func(action k8stesting.Action) (bool, runtime.Object, error) {
+		r.intercept("list", "endpointslices", func(action k8stesting.Action) (bool, runtime.Object, error) {
 			return !granted.Load(), nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", nil)
 		})
 		r.placePod("dns", "node-1", "10.244.1.5")
@@ -111,7 +111,7 @@ func TestKnownEndpointSlicesOutliveAShortRefusal(t *testing.T) {
 		var refused atomic.Bool
 		var current atomic.Pointer[watch.RaceFreeFakeWatcher]
 		refusal := apierrors.NewForbidden(discoveryv1.Resource("endpointslices"), "", nil)
-		r.kube.PrependReactor("list", "endpointslices", func(k8stesting.Action) (bool, runtime.Object, error) {
+		r.intercept("list", "endpointslices", func(k8stesting.Action) (bool, runtime.Object, error) {
 			return refused.Load(), nil, refusal
 		})
 		r.kube.PrependWatchReactor("endpointslices", func(k8stesting.Action) (bool, watch.Interface, error) {

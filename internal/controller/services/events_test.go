@@ -70,7 +70,7 @@ func TestMembersFollowAShutdownWithoutWaitingForTheResync(t *testing.T) {
 func TestANoticeSurvivesAConflictOnTheService(t *testing.T) {
 	run(t, func(r rig) {
 		var patches atomic.Int64
-		r.kube.PrependReactor("patch", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
+		r.intercept("patch", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
 			afterTheFinalizer := patches.Add(1) > 1
 			conflict := apierrors.NewConflict(corev1.Resource("services"), "web", errors.New("edited"))
 			return afterTheFinalizer, nil, conflict

@@ -41,7 +41,7 @@ func TestALongOutageOfManyServicesGivesFewEvents(t *testing.T) {
 	run(t, func(r rig) {
 		r.failAll(sim.Octavia, "", "/lbaas", http.StatusServiceUnavailable)
 		var sent atomic.Int64
-		r.kube.PrependReactor("*", "events", func(clienttesting.Action) (bool, runtime.Object, error) {
+		r.intercept("*", "events", func(clienttesting.Action) (bool, runtime.Object, error) {
 			sent.Add(1)
 			return true, &corev1.Event{}, nil
 		})
