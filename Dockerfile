@@ -1,4 +1,4 @@
-# Two images, described in docs/install.md. Neither has an entry point: the manifests of
+# Two images, described in docs/guides/install.md. Neither has an entry point: the manifests of
 # cloud-provider-openstack pass the program's path as the first argument.
 
 ARG GO_IMAGE=docker.io/library/golang:1.26

@@ -1,4 +1,4 @@
-# Generated from deploy/chart by `make generate`. docs/install.md says how to use it.
+# Generated from deploy/chart by `make generate`. docs/guides/install.md says how to use it.
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -12,7 +12,7 @@ import (
 func TestSanity(t *testing.T) {
 	t.Parallel()
 	const parts = 12
-	csitest.SanityInParts(t, "../../docs/storage.md", parts, func() csitest.Driver {
+	csitest.SanityInParts(t, "../../docs/reference/storage.md", parts, func() csitest.Driver {
 		s := newTestbed(t, sim.Options{Cinder: sim.CinderOptions{Work: 20 * time.Millisecond}})
 		limit := "--cloud-config=" + simtest.ConfigFile(t, csitest.AttachLimit)
 		controller := s.start("--provide-node-service=false", "--cloud-config="+s.conf, limit)

@@ -138,7 +138,7 @@ func TestFaultsOfAClusterAreFound(t *testing.T) {
 }
 
 func (s clusterRig) testIDs() {
-	page, err := os.ReadFile("../../docs/doctor.md")
+	page, err := os.ReadFile("../../docs/reference/doctor.md")
 	ok(s.t, err)
 	var documented, ids []string
 	for _, row := range regexp.MustCompile("(?m)^\\| `([a-z]+\\.[a-z-]+)` \\|").FindAllSubmatch(page, -1) {
@@ -149,7 +149,7 @@ func (s clusterRig) testIDs() {
 		ids = append(ids, c.ID)
 	}
 	if !slices.Equal(ids, documented) {
-		s.t.Errorf("the checks are\n%q\nand docs/doctor.md has\n%q", ids, documented)
+		s.t.Errorf("the checks are\n%q\nand docs/reference/doctor.md has\n%q", ids, documented)
 	}
 }
 

@@ -1,5 +1,5 @@
 // Package bench measures programs as processes, at the HTTP boundary. Start it with `make bench`;
-// docs/performance.md has the method.
+// docs/explanation/performance.md has the method.
 package bench
 
 import (

@@ -181,7 +181,7 @@ func (r *release) kubectl(input string, args ...string) string {
 	return r.run("kubectl", input, args...)
 }
 
-// setSecret creates or replaces the Secret of cloud.conf with the commands that docs/install.md gives.
+// setSecret creates or replaces the Secret of cloud.conf with the commands that docs/guides/install.md gives.
 func (r *release) setSecret(verb, config string) {
 	r.l.t.Helper()
 	secret := r.kubectl(config, "create", "secret", "generic", "cloud-config",

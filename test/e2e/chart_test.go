@@ -170,7 +170,7 @@ type renderedObject struct {
 	Spec     struct{ Template corev1.PodTemplateSpec }
 }
 
-// check holds the chart to what docs/install.md says of its pods.
+// check holds the chart to what docs/guides/install.md says of its pods.
 func (o renderedObject) check(t *testing.T) {
 	t.Helper()
 	if dashboard, ok := o.Data["cleat.json"]; ok && !json.Valid([]byte(dashboard)) {

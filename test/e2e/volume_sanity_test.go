@@ -10,7 +10,7 @@ import (
 
 func TestVolumeSanity(t *testing.T) {
 	t.Parallel()
-	csitest.Sanity(t, "../../docs/storage.md", func() csitest.Driver {
+	csitest.Sanity(t, "../../docs/reference/storage.md", func() csitest.Driver {
 		l := newLab(t).inOwnProject() // the suite counts the project's volumes
 		machine := l.bootServers("machine")[0]
 		limit := configFlag(t, csitest.AttachLimit)

@@ -105,7 +105,7 @@ securityContext:
 {{/* (root, image) */}}
 {{- define "cleat.container" -}}
 name: cleat
-image: {{ last . | required "set image to cleat's image; docs/install.md says how to build it" | quote }}
+image: {{ last . | required "set image to cleat's image; docs/guides/install.md says how to build it" | quote }}
 imagePullPolicy: {{ (first .).Values.imagePullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
