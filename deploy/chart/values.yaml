@@ -1,8 +1,18 @@
-# cleat's image, built from the Dockerfile's default target. Required.
-image: ""
+# docs/reference/chart.md has the exact rules for these values.
+
+# cleat's image, built from the Dockerfile's default target. Required. Give one string, or a table:
+#   image: example.com/cleat-node:v1.2.3
+#   image: {repository: example.com/cleat-node, tag: "v1.2.3", digest: "sha256:...", pullPolicy: Always}
+# The default is null, since Helm warns when a table replaces a string, or a string a table.
+image: null
 imagePullPolicy: IfNotPresent
 # Names of Secrets, for every pod.
 imagePullSecrets: []
+
+# Labels for every object and pod. They never become part of a selector.
+commonLabels: {}
+# More objects to install with the release. They are taken as written, and are not templates.
+extraObjects: []
 
 # Part of the name of every load balancer, and in the metadata of every volume.
 # When you replace cloud-provider-openstack, keep its --cluster-name.
@@ -27,8 +37,8 @@ cloud:
 
 controller:
   enabled: true
-  # An image for the controller alone, such as the Dockerfile's target "controller".
-  image: ""
+  # An image for the controller alone, such as the Dockerfile's target "controller". A string or a table, as above.
+  image: null
   # Each replica needs a Node of its own.
   replicas: 2
   # A port of the Node, for health and metrics.
@@ -41,6 +51,26 @@ controller:
   nodeSelector: {}
   # Added to those without which a new cluster could not start.
   tolerations: []
+  # Applies together with controlPlaneOnly: a Node must satisfy both.
+  affinity: {}
+  # A constraint without a labelSelector gets that of these pods.
+  topologySpreadConstraints: []
+  # An empty string means no priority class.
+  priorityClassName: system-cluster-critical
+  podDisruptionBudget:
+    # Allows one pod to be unavailable, unless you add minAvailable or maxUnavailable.
+    enabled: false
+  serviceAccount:
+    # With false, name must be an account that exists. The chart binds its roles to the account either way.
+    create: true
+    # By default RELEASE-controller.
+    name: ""
+    annotations: {}
+  # "Default" is the Node's resolver, which works before the cluster's DNS does.
+  dnsPolicy: Default
+  dnsConfig: {}
+  hostAliases: []
+  podLabels: {}
   podAnnotations: {}
   resources:
     requests: {cpu: 50m, memory: 64Mi}
@@ -67,9 +97,23 @@ csi:
     healthPort: 9809
     metricsPort: 9810
     extraArgs: []
+    # The rest works as for the cloud controller above.
     controlPlaneOnly: true
     nodeSelector: {}
     tolerations: []
+    affinity: {}
+    topologySpreadConstraints: []
+    priorityClassName: system-cluster-critical
+    podDisruptionBudget:
+      enabled: false
+    serviceAccount:
+      create: true
+      name: ""
+      annotations: {}
+    dnsPolicy: Default
+    dnsConfig: {}
+    hostAliases: []
+    podLabels: {}
     podAnnotations: {}
     resources:
       requests: {cpu: 20m, memory: 48Mi}
@@ -85,6 +129,17 @@ csi:
     nodeSelector: {}
     tolerations:
       - operator: Exists
+    affinity: {}
+    priorityClassName: system-node-critical
+    # Node pods get no token and no rights. An account matters only to admission policies and for its pull secrets.
+    serviceAccount:
+      create: false
+      name: ""
+      annotations: {}
+    dnsPolicy: Default
+    dnsConfig: {}
+    hostAliases: []
+    podLabels: {}
     podAnnotations: {}
     resources:
       requests: {cpu: 10m, memory: 32Mi}
@@ -97,6 +152,8 @@ csi:
       default: auto
       # Without a reclaimPolicy, a class keeps the one that it has, and a new one gets Delete.
       parameters: {}
+      labels: {}
+      annotations: {}
 
   snapshots:
     # Needs the VolumeSnapshot CRDs and the snapshot controller, which the chart does not install.
@@ -108,15 +165,18 @@ csi:
         default: auto
         parameters:
           force-create: "true"
+        labels: {}
+        annotations: {}
 
   sidecars:
     registry: registry.k8s.io
-    provisioner: {image: "sig-storage/csi-provisioner:v6.3.0", extraArgs: []}
-    attacher: {image: "sig-storage/csi-attacher:v4.12.0", extraArgs: []}
-    resizer: {image: "sig-storage/csi-resizer:v2.2.1", extraArgs: []}
-    snapshotter: {image: "sig-storage/csi-snapshotter:v8.6.0", extraArgs: []}
-    registrar: {image: "sig-storage/csi-node-driver-registrar:v2.17.0", extraArgs: []}
-    liveness: {image: "sig-storage/livenessprobe:v2.19.0", extraArgs: []}
+    provisioner: {image: "sig-storage/csi-provisioner:v6.3.0", extraArgs: [], resources: {}}
+    attacher: {image: "sig-storage/csi-attacher:v4.12.0", extraArgs: [], resources: {}}
+    resizer: {image: "sig-storage/csi-resizer:v2.2.1", extraArgs: [], resources: {}}
+    snapshotter: {image: "sig-storage/csi-snapshotter:v8.6.0", extraArgs: [], resources: {}}
+    registrar: {image: "sig-storage/csi-node-driver-registrar:v2.17.0", extraArgs: [], resources: {}}
+    liveness: {image: "sig-storage/livenessprobe:v2.19.0", extraArgs: [], resources: {}}
+    # For every sidecar. A sidecar's own resources are merged over these.
     resources:
       requests: {cpu: 10m, memory: 24Mi}
 

@@ -4,7 +4,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   namespace: "kube-system"
-  name: cleat-controller
+  name: "cleat-controller"
   labels:
     app.kubernetes.io/name: cleat
     app.kubernetes.io/instance: "cleat"
@@ -39,7 +39,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cleat-controller}
 subjects:
   - kind: ServiceAccount
-    name: cleat-controller
+    name: "cleat-controller"
     namespace: "kube-system"
 ---
 # The Lease is cloud-provider-openstack's, whatever the release's namespace, so the two never act at once.
@@ -69,7 +69,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cleat-controller}
 subjects:
   - kind: ServiceAccount
-    name: cleat-controller
+    name: "cleat-controller"
     namespace: "kube-system"
 ---
 apiVersion: apps/v1
@@ -100,12 +100,11 @@ spec:
       annotations:
         kubectl.kubernetes.io/default-container: cleat
     spec:
-      serviceAccountName: cleat-controller
-      priorityClassName: system-cluster-critical
       # The pod network may be waiting for this controller.
       hostNetwork: true
       enableServiceLinks: false
-      # The Node's resolver knows the cloud's names, and works before the cluster's does.
+      serviceAccountName: "cleat-controller"
+      priorityClassName: "system-cluster-critical"
       dnsPolicy: Default
       nodeSelector:
         kubernetes.io/os: linux
@@ -113,8 +112,9 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+            - matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}

@@ -4,7 +4,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   namespace: "kube-system"
-  name: cleat-csi-controller
+  name: "cleat-csi-controller"
   labels:
     app.kubernetes.io/name: cleat
     app.kubernetes.io/instance: "cleat"
@@ -42,7 +42,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cleat-csi-controller}
 subjects:
   - kind: ServiceAccount
-    name: cleat-csi-controller
+    name: "cleat-csi-controller"
     namespace: "kube-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -77,7 +77,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cleat-csi-controller}
 subjects:
   - kind: ServiceAccount
-    name: cleat-csi-controller
+    name: "cleat-csi-controller"
     namespace: "kube-system"
 ---
 apiVersion: apps/v1
@@ -108,11 +108,10 @@ spec:
         kubectl.kubernetes.io/default-container: cleat
     spec:
       automountServiceAccountToken: false
-      priorityClassName: system-node-critical
       # The metadata service knows a server by its address.
       hostNetwork: true
       enableServiceLinks: false
-      # The Node's resolver knows the cloud's names, and works before the cluster's does.
+      priorityClassName: "system-node-critical"
       dnsPolicy: Default
       nodeSelector:
         kubernetes.io/os: linux
@@ -220,10 +219,9 @@ spec:
       annotations:
         kubectl.kubernetes.io/default-container: cleat
     spec:
-      serviceAccountName: cleat-csi-controller
-      priorityClassName: system-cluster-critical
       enableServiceLinks: false
-      # The Node's resolver knows the cloud's names, and works before the cluster's does.
+      serviceAccountName: "cleat-csi-controller"
+      priorityClassName: "system-cluster-critical"
       dnsPolicy: Default
       nodeSelector:
         kubernetes.io/os: linux
@@ -231,18 +229,19 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+            - matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: cleat
-                    app.kubernetes.io/instance: "cleat"
-                    app.kubernetes.io/component: csi-controller
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: csi-controller
+                  app.kubernetes.io/instance: cleat
+                  app.kubernetes.io/name: cleat
+              topologyKey: kubernetes.io/hostname
+            weight: 100
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       securityContext:

@@ -6,30 +6,38 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{/* The name and labels of a component's objects. */}}
+{{/*
+(root, component), and optionally the object's own labels, which win over commonLabels. Neither may replace a label of the
+selector, since the API server lets no upgrade change a workload's selector.
+*/}}
+{{- define "cleat.labels" -}}
+{{- $selector := include "cleat.selector" (slice . 0 2) }}
+{{- $labels := deepCopy ((first .).Values.commonLabels | default dict) }}
+{{- range $own := slice . 2 }}
+  {{- $labels = mergeOverwrite $labels ($own | default dict) }}
+{{- end }}
+{{- range $key, $value := fromYaml $selector }}
+  {{- if ne (dig $key $value $labels) $value }}
+    {{- fail (printf "the label %s is the chart's own, and selects its pods: remove it from the values" $key) }}
+  {{- end }}
+  {{- $labels = omit $labels $key }}
+{{- end }}
+{{- $selector }}
+{{- with $labels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* The name and labels of a component's objects. The argument is that of cleat.labels. */}}
 {{- define "cleat.meta" -}}
-name: {{ (first .).Release.Name }}-{{ last . }}
+name: {{ (first .).Release.Name }}-{{ index . 1 }}
 labels:
-  {{- include "cleat.selector" . | nindent 2 }}
+  {{- include "cleat.labels" . | nindent 2 }}
 {{- end }}
 
 {{- define "cleat.namespacedMeta" -}}
 namespace: {{ (first .).Release.Namespace | quote }}
 {{ include "cleat.meta" . }}
-{{- end }}
-
-{{- define "cleat.monitoringMeta" -}}
-{{ include "cleat.namespacedMeta" . }}
-  {{- with (first .).Values.monitoring.labels }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
-{{- end }}
-
-{{- define "cleat.subjects" -}}
-subjects:
-  - kind: ServiceAccount
-    name: {{ (first .).Release.Name }}-{{ last . }}
-    namespace: {{ (first .).Release.Namespace | quote }}
 {{- end }}
 
 {{/* A flag and its value, as one argument in which the kubelet expands nothing. */}}
@@ -45,38 +53,13 @@ subjects:
 {{ if and .Values.csi.enabled .Values.csi.controller.enabled }}true{{ end }}
 {{- end }}
 
-{{/* (root, the workload's values, component) */}}
-{{- define "cleat.podMeta" -}}
-labels:
-  {{- include "cleat.selector" . | nindent 2 }}
-annotations:
-  kubectl.kubernetes.io/default-container: cleat
-  {{- with (index . 1).podAnnotations }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
-{{- end }}
-
-{{/* (root, the workload's values) */}}
-{{- define "cleat.podBasics" -}}
-enableServiceLinks: false
-# The Node's resolver knows the cloud's names, and works before the cluster's does.
-dnsPolicy: Default
-nodeSelector:
-  {{- toYaml (merge (dict) (last .).nodeSelector (dict "kubernetes.io/os" "linux")) | nindent 2 }}
-{{- with (first .).Values.imagePullSecrets }}
-imagePullSecrets:
-  {{- range . }}
-  - name: {{ quote . }}
-  {{- end }}
-{{- end }}
-{{- end }}
-
-{{- define "cleat.controlPlaneAffinity" -}}
-nodeAffinity:
-  requiredDuringSchedulingIgnoredDuringExecution:
-    nodeSelectorTerms:
-      - matchExpressions:
-          - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+{{/* The values of each workload that is enabled, by component, as JSON. */}}
+{{- define "cleat.workloads" -}}
+{{- $all := dict }}
+{{- if .Values.controller.enabled }}{{ $_ := set $all "controller" .Values.controller }}{{ end }}
+{{- if include "cleat.csiController" . }}{{ $_ := set $all "csi-controller" .Values.csi.controller }}{{ end }}
+{{- if and .Values.csi.enabled .Values.csi.node.enabled }}{{ $_ := set $all "csi-node" .Values.csi.node }}{{ end }}
+{{- toJson $all }}
 {{- end }}
 
 {{/* A new pod could not start beside the old one, which holds the Node's port. */}}
@@ -100,14 +83,6 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
-{{- end }}
-
-{{/* (root, image) */}}
-{{- define "cleat.container" -}}
-name: cleat
-image: {{ last . | required "set image to cleat's image; docs/guides/install.md says how to build it" | quote }}
-imagePullPolicy: {{ (first .).Values.imagePullPolicy }}
-terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
 {{- define "cleat.cloudConfigFlag" -}}
@@ -159,7 +134,8 @@ livenessProbe:
     {{- end }}
   {{- include "cleat.unprivileged" . | nindent 2 }}
   resources:
-    {{- toYaml $values.csi.sidecars.resources | nindent 4 }}
+    {{- $shared := deepCopy ($values.csi.sidecars.resources | default dict) }}
+    {{- toYaml (mergeOverwrite $shared ($sidecar.resources | default dict)) | nindent 4 }}
   volumeMounts:
     - {name: socket, mountPath: /csi}
 {{- end }}

@@ -1,10 +1,6 @@
 {{- if .Values.controller.enabled }}
 {{- $it := list . "controller" }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "cleat.namespacedMeta" $it | nindent 2 }}
----
+{{- $workload := list . .Values.controller "controller" }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -29,7 +25,7 @@ kind: ClusterRoleBinding
 metadata:
   {{- include "cleat.meta" $it | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}-controller}
-{{ include "cleat.subjects" $it }}
+{{ include "cleat.subjects" $workload }}
 ---
 # The Lease is cloud-provider-openstack's, whatever the release's namespace, so the two never act at once.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -48,5 +44,5 @@ metadata:
   namespace: kube-system
   {{- include "cleat.meta" $it | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}-controller}
-{{ include "cleat.subjects" $it }}
+{{ include "cleat.subjects" $workload }}
 {{- end }}

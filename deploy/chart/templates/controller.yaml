@@ -14,15 +14,9 @@ spec:
     metadata:
       {{- include "cleat.podMeta" (list . $own "controller") | nindent 6 }}
     spec:
-      serviceAccountName: {{ .Release.Name }}-controller
-      priorityClassName: system-cluster-critical
       # The pod network may be waiting for this controller.
       hostNetwork: true
-      {{- include "cleat.podBasics" (list . $own) | nindent 6 }}
-      {{- if $own.controlPlaneOnly }}
-      affinity:
-        {{- include "cleat.controlPlaneAffinity" . | nindent 8 }}
-      {{- end }}
+      {{- include "cleat.podBasics" (list . $own "controller") | nindent 6 }}
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
@@ -33,7 +27,7 @@ spec:
         {{- end }}
       {{- include "cleat.nonRoot" . | nindent 6 }}
       containers:
-        - {{ include "cleat.container" (list . ($own.image | default .Values.image)) | indent 10 | trim }}
+        - {{ include "cleat.container" (list . $own.image) | indent 10 | trim }}
           command: [/bin/cleat, controller]
           args:
             - {{ include "cleat.cloudConfigFlag" . }}

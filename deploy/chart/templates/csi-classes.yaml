@@ -1,5 +1,5 @@
 {{- if include "cleat.csiController" . }}
-{{- $labels := include "cleat.selector" (list . "csi-controller") }}
+{{- $labels := include "cleat.labels" (list . "csi-controller") }}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:

@@ -17,24 +17,10 @@ spec:
     metadata:
       {{- include "cleat.podMeta" (list . $own "csi-controller") | nindent 6 }}
     spec:
-      serviceAccountName: {{ .Release.Name }}-csi-controller
-      priorityClassName: system-cluster-critical
       {{- if $own.hostNetwork }}
       hostNetwork: true
       {{- end }}
-      {{- include "cleat.podBasics" (list . $own) | nindent 6 }}
-      affinity:
-        {{- if $own.controlPlaneOnly }}
-        {{- include "cleat.controlPlaneAffinity" . | nindent 8 }}
-        {{- end }}
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    {{- include "cleat.selector" $it | nindent 20 }}
+      {{- include "cleat.podBasics" (list . $own "csi-controller") | nindent 6 }}
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         {{- with $own.tolerations }}
@@ -42,7 +28,7 @@ spec:
         {{- end }}
       {{- include "cleat.nonRoot" . | nindent 6 }}
       containers:
-        - {{ include "cleat.container" (list . .Values.image) | indent 10 | trim }}
+        - {{ include "cleat.container" (list . nil) | indent 10 | trim }}
           command: [/bin/cleat, csi]
           args:
             - --endpoint=unix:///csi/csi.sock

@@ -34,17 +34,16 @@ spec:
         {{- end }}
     spec:
       automountServiceAccountToken: false
-      priorityClassName: system-node-critical
       # The metadata service knows a server by its address.
       hostNetwork: true
-      {{- include "cleat.podBasics" (list . $own) | nindent 6 }}
+      {{- include "cleat.podBasics" (list . $own "csi-node") | nindent 6 }}
       {{- with $own.tolerations }}
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       securityContext: {runAsUser: 0, runAsGroup: 0}
       containers:
-        - {{ include "cleat.container" (list . .Values.image) | indent 10 | trim }}
+        - {{ include "cleat.container" (list . nil) | indent 10 | trim }}
           command: [/bin/cleat, csi]
           args:
             - --endpoint=unix:///csi/csi.sock

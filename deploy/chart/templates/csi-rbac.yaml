@@ -1,10 +1,6 @@
 {{- if include "cleat.csiController" . }}
 {{- $it := list . "csi-controller" }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "cleat.namespacedMeta" $it | nindent 2 }}
----
+{{- $workload := list . .Values.csi.controller "csi-controller" }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -32,7 +28,7 @@ kind: ClusterRoleBinding
 metadata:
   {{- include "cleat.meta" $it | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}-csi-controller}
-{{ include "cleat.subjects" $it }}
+{{ include "cleat.subjects" $workload }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -57,5 +53,5 @@ kind: RoleBinding
 metadata:
   {{- include "cleat.namespacedMeta" $it | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}-csi-controller}
-{{ include "cleat.subjects" $it }}
+{{ include "cleat.subjects" $workload }}
 {{- end }}

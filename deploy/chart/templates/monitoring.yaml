@@ -24,7 +24,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "cleat.monitoringMeta" $it | nindent 2 }}
+  {{- include "cleat.namespacedMeta" (append $it $monitoring.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -44,7 +44,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "cleat.monitoringMeta" (list . "alerts") | nindent 2 }}
+  {{- include "cleat.namespacedMeta" (list . "alerts" $monitoring.labels) | nindent 2 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | replace "RELEASE" .Release.Name | trim | nindent 2 }}
 {{- end }}
@@ -53,10 +53,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "cleat.monitoringMeta" (list . "dashboard") | nindent 2 }}
-    {{- if not (hasKey $monitoring.labels "grafana_dashboard") }}
-    grafana_dashboard: "1"
-    {{- end }}
+  {{- include "cleat.namespacedMeta" (list . "dashboard" (dict "grafana_dashboard" "1") $monitoring.labels) | nindent 2 }}
 data:
   cleat.json: |
     {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}

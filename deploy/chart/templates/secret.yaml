@@ -14,7 +14,7 @@ metadata:
   name: {{ quote .Values.cloud.secretName }}
   namespace: {{ quote .Release.Namespace }}
   labels:
-    {{- include "cleat.selector" (list . "cloud-config") | nindent 4 }}
+    {{- include "cleat.labels" (list . "cloud-config") | nindent 4 }}
   annotations:
     cleat.v1/values: {{ sha256sum $json | quote }}
 data:
