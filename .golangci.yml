@@ -110,7 +110,8 @@ linters:
           files: ["**/internal/doctor/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
+          allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/installed,
+            cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
             cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
@@ -152,7 +153,7 @@ linters:
           allow: [cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
             cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         input:
-          files: ["**/internal/config/**", "**/internal/metadata/**", "!$test"]
+          files: ["**/internal/config/**", "**/internal/metadata/**", "**/internal/installed/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,

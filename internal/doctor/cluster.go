@@ -20,6 +20,7 @@ import (
 
 	"cleat/internal/checkup"
 	"cleat/internal/clip"
+	"cleat/internal/installed"
 	"cleat/internal/openstack"
 	"cleat/internal/volume"
 )
@@ -63,7 +64,7 @@ type cluster struct {
 	nodes     func() ([]*corev1.Node, error)
 	services  func() ([]*corev1.Service, error)
 	endpoints func() (map[string][]*discoveryv1.EndpointSlice, error)
-	programs  func() ([]program, error)
+	programs  func() ([]installed.Program, error)
 	// warnings holds the newest warning Event of each object, by its UID.
 	warnings func() (map[string]string, error)
 	// whyNoController says why no controller seems to run, or is empty.
@@ -190,12 +191,12 @@ func readFailed(r *checkup.Result, err error) {
 
 // readLease says why no controller seems to run, or returns "" if one holds the Lease or needs none.
 func (c *cluster) readLease(ctx context.Context) (string, error) {
-	controller := c.program(kindController)
-	if controller.flag("leader-elect") == "false" {
+	controller := c.program(installed.Controller)
+	if controller.Flag("leader-elect") == "false" {
 		return "", nil
 	}
 
-	namespace, name := controller.lease()
+	namespace, name := controller.Lease()
 	lease, err := c.kube.CoordinationV1().Leases(namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return fmt.Sprintf("no cloud controller seems to run, since there is no Lease %s/%s", namespace, name), nil

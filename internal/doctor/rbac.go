@@ -14,6 +14,7 @@ import (
 	"k8s.io/component-helpers/auth/rbac/validation"
 
 	"cleat/internal/checkup"
+	"cleat/internal/installed"
 )
 
 // need is what one service account must be allowed: everywhere, or in one namespace.
@@ -29,13 +30,13 @@ func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
 
 // ownNeed is a need of the pod's own service account.
 func (p program) ownNeed(namespace string, rules ...rbacv1.PolicyRule) need {
-	account := cmp.Or(p.pod.ServiceAccountName, "default")
-	return need{accountNamespace: p.namespace, account: account, namespace: namespace, rules: rules}
+	account := cmp.Or(p.Pod.ServiceAccountName, "default")
+	return need{accountNamespace: p.Meta.Namespace, account: account, namespace: namespace, rules: rules}
 }
 
 // runs reports whether --controllers leaves a controller on, by either of its names.
 func (p program) runs(names ...string) bool {
-	given := strings.Split(cmp.Or(p.flag("controllers"), "*"), ",")
+	given := strings.Split(cmp.Or(p.Flag("controllers"), "*"), ",")
 	listed := func(prefix string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(given, prefix+name) })
 	}
@@ -45,13 +46,13 @@ func (p program) runs(names ...string) bool {
 
 func (p program) controllerNeeds() []need {
 	needs := []need{p.ownNeed("", rule("", "nodes", "list", "watch"))}
-	if namespace, name := p.lease(); p.flag("leader-elect") != "false" {
+	if namespace, name := p.Lease(); p.Flag("leader-elect") != "false" {
 		held := rule("coordination.k8s.io", "leases", "get", "update")
 		held.ResourceNames = []string{name}
 		needs = append(needs, p.ownNeed(namespace, held, rule("coordination.k8s.io", "leases", "create")))
 	}
 
-	separate := p.flag("use-service-account-credentials") == "true"
+	separate := p.Flag("use-service-account-credentials") == "true"
 	if separate {
 		needs = append(needs, p.ownNeed(metav1.NamespaceSystem,
 			rule("", "serviceaccounts", "get", "create"), rule("", "serviceaccounts/token", "create")))
@@ -107,11 +108,11 @@ func (p program) driverNeeds() []need {
 	var rules []rbacv1.PolicyRule
 	for sidecar, needed := range bySidecar {
 		isSidecar := func(c corev1.Container) bool { return c.Name == sidecar || strings.Contains(c.Image, sidecar) }
-		if slices.ContainsFunc(p.pod.Containers, isSidecar) {
+		if slices.ContainsFunc(p.Pod.Containers, isSidecar) {
 			rules = append(rules, needed...)
 		}
 	}
-	if p.flag("pvc-annotations") == "true" {
+	if p.Flag("pvc-annotations") == "true" {
 		rules = append(rules, rule("", "persistentvolumeclaims", "get"))
 	}
 	return []need{p.ownNeed("", rules...)}
@@ -209,7 +210,8 @@ func (c *cluster) checkRBAC(ctx context.Context, r *checkup.Result) {
 		readFailed(r, err)
 		return
 	}
-	programs = slices.DeleteFunc(slices.Clone(programs), func(p program) bool { return p.flag("kubeconfig") != "" })
+	hasOwnKubeconfig := func(p installed.Program) bool { return p.Flag("kubeconfig") != "" }
+	programs = slices.DeleteFunc(slices.Clone(programs), hasOwnKubeconfig)
 	if len(programs) == 0 {
 		r.Skip("no controller or volume driver runs under a service account here")
 		return
@@ -222,17 +224,17 @@ func (c *cluster) checkRBAC(ctx context.Context, r *checkup.Result) {
 
 	var objects []string
 	for _, p := range programs {
-		objects = append(objects, p.object)
-		rights.check(r, p)
+		objects = append(objects, p.Object())
+		rights.check(r, program{p})
 	}
 	r.Passf("enough rights for %s", strings.Join(objects, ", "))
 }
 
 // check reports the rights that each of a program's service accounts lacks.
-func (p policy) check(r *checkup.Result, installed program) {
-	needs := installed.driverNeeds()
-	if installed.kind == kindController {
-		needs = installed.controllerNeeds()
+func (p policy) check(r *checkup.Result, subject program) {
+	needs := subject.driverNeeds()
+	if subject.Kind == installed.Controller {
+		needs = subject.controllerNeeds()
 	}
 	byAccount := map[string][]string{}
 	for _, n := range needs {
@@ -244,7 +246,7 @@ func (p policy) check(r *checkup.Result, installed program) {
 		lacking := slices.Compact(slices.Sorted(slices.Values(byAccount[account])))
 		if len(lacking) > 0 {
 			r.Fail(checkup.Finding{
-				Object:  installed.object,
+				Object:  subject.Object(),
 				Problem: fmt.Sprintf("the service account %s may not %s", account, strings.Join(lacking, ", ")),
 				Fix:     "add these rights to a ClusterRole that is bound to the account",
 			})

@@ -8,14 +8,15 @@ import (
 	"strings"
 
 	"cleat/internal/checkup"
+	"cleat/internal/installed"
 	"cleat/internal/inventory"
 	"cleat/internal/route"
 )
 
 // checkRoutes looks for security groups that keep routed pods out.
 func (c *cluster) checkRoutes(ctx context.Context, r *checkup.Result) {
-	controller, routerID := c.program(kindController), c.cloud.Config.Route.RouterID
-	if routerID == "" || controller.flag("configure-cloud-routes") == "false" {
+	controller, routerID := c.program(installed.Controller), c.cloud.Config.Route.RouterID
+	if routerID == "" || controller.Flag("configure-cloud-routes") == "false" {
 		r.Passf("no routes are managed")
 		return
 	}
@@ -78,7 +79,7 @@ func (c *cluster) givenPodRanges() []netip.Prefix {
 	}
 
 	var ranges []netip.Prefix
-	for text := range strings.SplitSeq(c.program(kindController).flag("cluster-cidr"), ",") {
+	for text := range strings.SplitSeq(c.program(installed.Controller).Flag("cluster-cidr"), ",") {
 		if given, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil {
 			ranges = append(ranges, given.Masked())
 		}

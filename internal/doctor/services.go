@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"cleat/internal/checkup"
+	"cleat/internal/installed"
 	"cleat/internal/inventory"
 	"cleat/internal/lb"
 	"cleat/internal/lb/model"
@@ -112,7 +113,7 @@ type busyError struct{ error }
 func (e busyError) Unwrap() error { return e.error }
 
 func (c *cluster) clusterName() string {
-	return cmp.Or(c.Name, c.program(kindController).flag("cluster-name"), defaultClusterName)
+	return cmp.Or(c.Name, c.program(installed.Controller).Flag("cluster-name"), defaultClusterName)
 }
 
 // loadBalancers returns a Manager like the controller's, and the Nodes to give it.
@@ -125,7 +126,7 @@ func (c *cluster) loadBalancers(ctx context.Context) (*lb.Manager, []model.Node,
 	if err != nil {
 		return nil, nil, err
 	}
-	ids, err := c.IDs(ctx, c.kube, all, cmp.Or(c.ID, c.program(kindController).flag("cluster-id")))
+	ids, err := c.IDs(ctx, c.kube, all, cmp.Or(c.ID, c.program(installed.Controller).Flag("cluster-id")))
 	if err != nil {
 		return nil, nil, err
 	}

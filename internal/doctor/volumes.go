@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/checkup"
+	"cleat/internal/installed"
 	"cleat/internal/inventory"
 	"cleat/internal/node"
 	"cleat/internal/volume"
@@ -218,7 +219,7 @@ func (c *cluster) checkClaims(r *checkup.Result, st storageState) {
 // findOrphans only warns: the cluster's name is all that marks a volume, and another cluster may have the same.
 // A copy carries that mark too, and is its maker's business.
 func (c *cluster) findOrphans(r *checkup.Result, st storageState, used map[string]bool) {
-	name := cmp.Or(c.Name, c.program(kindDriver).flag("cluster"), defaultClusterName)
+	name := cmp.Or(c.Name, c.program(installed.Driver).Flag("cluster"), defaultClusterName)
 	claimed := map[string]bool{}
 	for _, claim := range st.claims {
 		claimed[string(claim.UID)] = claim.Status.Phase == corev1.ClaimPending

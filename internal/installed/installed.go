@@ -1,0 +1,138 @@
+// Package installed finds the cloud controller and the Cinder driver that a cluster runs, whether they are cleat or
+// cloud-provider-openstack, and reads their command lines. It only reads.
+package installed
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+// Kind is one of the two programs, by the name of cloud-provider-openstack's binary.
+type Kind string
+
+// The kinds of programs.
+const (
+	Controller Kind = "openstack-cloud-controller-manager"
+	Driver     Kind = "cinder-csi-plugin"
+)
+
+// The kinds of workloads that run a program.
+const (
+	Deployment  = "Deployment"
+	StatefulSet = "StatefulSet"
+	DaemonSet   = "DaemonSet"
+)
+
+// Program is a container that runs a controller or a volume driver. The zero value has no flags.
+type Program struct {
+	Kind Kind
+	// Workload is the kind of the object that Meta describes.
+	Workload string
+	Meta     metav1.ObjectMeta
+	// Replicas is nil for a DaemonSet.
+	Replicas  *int32
+	Pod       corev1.PodSpec
+	Container corev1.Container
+}
+
+// Object names the workload, as in "DaemonSet kube-system/openstack-cloud-controller-manager".
+func (p Program) Object() string {
+	return p.Workload + " " + p.Meta.Namespace + "/" + p.Meta.Name
+}
+
+// IsStopped reports whether the workload is scaled to zero or is being deleted.
+func (p Program) IsStopped() bool {
+	scaledToZero := p.Replicas != nil && *p.Replicas == 0
+	return scaledToZero || p.Meta.DeletionTimestamp != nil
+}
+
+// Lease returns the Lease by which the controller's replicas elect their leader.
+func (p Program) Lease() (namespace, name string) {
+	namespace = cmp.Or(p.Flag("leader-elect-resource-namespace"), metav1.NamespaceSystem)
+	name = cmp.Or(p.Flag("leader-elect-resource-name"), "cloud-controller-manager")
+	return namespace, name
+}
+
+// Find returns the programs in the Deployments, StatefulSets and DaemonSets of all namespaces, in that order.
+func Find(ctx context.Context, kube kubernetes.Interface) ([]Program, error) {
+	apps, everywhere := kube.AppsV1(), metav1.ListOptions{}
+	var found []Program
+	add := func(workload string, meta metav1.ObjectMeta, replicas *int32, pod corev1.PodSpec) {
+		for _, container := range pod.Containers {
+			if kind := kindOf(container); kind != "" {
+				found = append(found,
+					Program{Kind: kind, Workload: workload, Meta: meta, Replicas: replicas, Pod: pod, Container: container})
+			}
+		}
+	}
+
+	deployments, err := apps.Deployments(metav1.NamespaceAll).List(ctx, everywhere)
+	if err != nil {
+		return nil, fmt.Errorf("list Deployments: %w", err)
+	}
+	for _, d := range deployments.Items {
+		add(Deployment, d.ObjectMeta, d.Spec.Replicas, d.Spec.Template.Spec)
+	}
+
+	statefulSets, err := apps.StatefulSets(metav1.NamespaceAll).List(ctx, everywhere)
+	if err != nil {
+		return nil, fmt.Errorf("list StatefulSets: %w", err)
+	}
+	for _, s := range statefulSets.Items {
+		add(StatefulSet, s.ObjectMeta, s.Spec.Replicas, s.Spec.Template.Spec)
+	}
+
+	daemonSets, err := apps.DaemonSets(metav1.NamespaceAll).List(ctx, everywhere)
+	if err != nil {
+		return nil, fmt.Errorf("list DaemonSets: %w", err)
+	}
+	for _, d := range daemonSets.Items {
+		add(DaemonSet, d.ObjectMeta, nil, d.Spec.Template.Spec)
+	}
+	return found, nil
+}
+
+// First returns the first program of a kind, and prefers one that is not stopped. Without any it returns the zero value.
+func First(all []Program, kind Kind) Program {
+	if i := slices.IndexFunc(all, func(p Program) bool { return p.Kind == kind && !p.IsStopped() }); i >= 0 {
+		return all[i]
+	}
+	if i := slices.IndexFunc(all, func(p Program) bool { return p.Kind == kind }); i >= 0 {
+		return all[i]
+	}
+	return Program{}
+}
+
+// ImageName returns the last part of an image's repository, without its tag and digest.
+func ImageName(image string) string {
+	name, _, _ := strings.Cut(path.Base(image), "@")
+	name, _, _ = strings.Cut(name, ":")
+	return name
+}
+
+// kindOf recognises a program by a container's image or command line. It returns "" for any other container.
+func kindOf(container corev1.Container) Kind {
+	words := slices.Concat([]string{ImageName(container.Image)}, container.Command, container.Args)
+	for i, word := range words {
+		if strings.HasPrefix(word, "-") { // a sidecar's flag may hold a path that ends in the driver's name
+			continue
+		}
+		switch name := Kind(path.Base(word)); {
+		case name == Controller || name == Driver:
+			return name
+		case name == "cleat" && i+1 < len(words) && words[i+1] == "controller":
+			return Controller
+		case name == "cleat" && i+1 < len(words) && words[i+1] == "csi":
+			return Driver
+		}
+	}
+	return ""
+}
