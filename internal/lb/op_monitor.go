@@ -102,10 +102,11 @@ func (a pauseMonitor) apply(ctx context.Context, x *executor) error {
 	return err
 }
 
-// resumeMonitor makes a paused monitor again, as it was. It does nothing if the pause has not taken place.
+// resumeMonitor makes a paused monitor again, with these settings. It does nothing if the pause has not taken place.
 type resumeMonitor struct {
 	poolID    string
 	monitorID string
+	settings  openstack.MonitorSettings
 }
 
 func (a resumeMonitor) target() string { return a.monitorID }
@@ -125,7 +126,7 @@ func (a resumeMonitor) apply(ctx context.Context, x *executor) error {
 
 	m := x.pausedMonitors[i].monitor
 	request := openstack.NewMonitor{
-		MonitorSettings: m.MonitorSettings,
+		MonitorSettings: a.settings,
 		PoolID:          a.poolID,
 		Name:            m.Name,
 		Type:            m.Type,

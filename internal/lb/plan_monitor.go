@@ -27,6 +27,15 @@ func isMonitored(snap *snapshot, want *wantedPool) bool {
 
 // newMonitor returns the request that creates a pool's monitor, or nil if it is to have none.
 func newMonitor(snap *snapshot, want *wantedPool) *openstack.NewMonitor {
+	m := wantedMonitor(snap, want)
+	if m != nil && needsWarmUp(snap, want) {
+		m.MonitorSettings = warmUpTiming(m.MonitorSettings)
+	}
+	return m
+}
+
+// wantedMonitor returns the monitor that a pool is to have in the end, or nil.
+func wantedMonitor(snap *snapshot, want *wantedPool) *openstack.NewMonitor {
 	transport := want.Transport()
 	if !isMonitored(snap, want) || !snap.features.monitors(transport) {
 		return nil
@@ -75,7 +84,7 @@ func (p *monitorPlanner) add(want *wantedPool, pool poolRef, when urgency) {
 // keepOrRemove updates the monitor that a pool has, or removes it if it cannot stay. It returns the monitor port that
 // the pool's members need, and whether the pool still has a monitor.
 func (p *monitorPlanner) keepOrRemove(want *wantedPool, pool *inventory.PoolTree) (monitorPort int, stays bool) {
-	request, have := newMonitor(p.snap, want), pool.Monitor
+	request, have := wantedMonitor(p.snap, want), pool.Monitor
 	monitorPort = monitorPortFor(p.snap, request)
 	if have == nil {
 		return monitorPort, false
@@ -114,6 +123,14 @@ func isControllersMonitor(m *openstack.Monitor) bool {
 // update sets the timing. The HTTP request is set at creation only, so that a change made by hand stays.
 func (p *monitorPlanner) update(want *wantedPool, settings openstack.MonitorSettings, pool *inventory.PoolTree) {
 	have := pool.Monitor
+	if needsWarmUp(p.snap, want) {
+		p.probes.noteNeedsWarmUp(pool.ID)
+	}
+	if left := warmUpLeft(p.snap, want, have); left > 0 {
+		settings = have.MonitorSettings
+		p.plan.recheckIn(left)
+	}
+
 	name := p.snap.relation.CurrentName(owner.Monitor, have.Name)
 	if timingOf(settings) == timingOf(have.MonitorSettings) && name == have.Name {
 		return

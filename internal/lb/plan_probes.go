@@ -31,6 +31,8 @@ type poolEdit struct {
 	remaining      []netip.Addr
 	membersPlanned bool
 	losesMonitor   bool
+	// needsWarmUp is set only for a monitor to which this owner's passes give its own timing again.
+	needsWarmUp bool
 }
 
 func (p *probePlanner) editOf(poolID string) *poolEdit {
@@ -52,6 +54,8 @@ func (p *probePlanner) noteMembers(poolID string, dropped []openstack.Member, re
 
 func (p *probePlanner) noteMonitorRemoved(poolID string) { p.editOf(poolID).losesMonitor = true }
 
+func (p *probePlanner) noteNeedsWarmUp(poolID string) { p.editOf(poolID).needsWarmUp = true }
+
 // protect must run when all operations are planned. It pauses the monitors at risk before the first operation that
 // drops members, and starts these and all new monitors only after the last.
 func (p *probePlanner) protect() {
@@ -70,7 +74,7 @@ func (p *probePlanner) protect() {
 	var pauses, resumes []*Operation
 	pausedSequences := map[sequence]bool{}
 	for _, pool := range p.poolsAtRisk() {
-		pause, resume := pauseAndResume(pool, closes)
+		pause, resume := p.pauseAndResume(pool, closes)
 		pauses = append(pauses, pause)
 		resumes = append(resumes, resume)
 		pausedSequences[sequenceOf(pool.Monitor.ID)] = true
@@ -97,15 +101,19 @@ func splitOffNewMonitors(ops []*Operation) (others, newMonitors []*Operation) {
 
 // pauseAndResume returns the two operations for a pool's monitor. The second needs nothing, so that it is tried
 // whatever has failed in between.
-func pauseAndResume(pool inventory.PoolTree, closes bool) (pause, resume *Operation) {
-	id := pool.Monitor.ID
+func (p *probePlanner) pauseAndResume(pool inventory.PoolTree, closes bool) (pause, resume *Operation) {
+	id, settings := pool.Monitor.ID, pool.Monitor.MonitorSettings
+	if p.editOf(pool.ID).needsWarmUp {
+		settings = warmUpTiming(settings)
+	}
+
 	pause = &Operation{
 		action:   pauseMonitor{poolID: pool.ID, monitor: *pool.Monitor},
 		sequence: sequenceOf("the pause of " + id),
 		closes:   closes,
 	}
 	resume = &Operation{
-		action:   resumeMonitor{poolID: pool.ID, monitorID: id},
+		action:   resumeMonitor{poolID: pool.ID, monitorID: id, settings: settings},
 		sequence: sequenceOf("the resumption of " + id),
 		closes:   true,
 	}

@@ -36,6 +36,10 @@ func TestTrafficOutlastsEdits(t *testing.T) {
 		if provider == ovn { // OVN takes a member for dead until its first probe is answered
 			s.measure("a monitor is added", addMonitor, clients...)
 			s.wantWarnings("a monitor is added")
+			s.wantNoLoss("the monitor warms up, while the Nodes' replies to it are lost", func() {
+				s.misleadAboutProbes()
+				s.awaitWarmMonitor()
+			}, clients)
 		} else {
 			s.wantNoLoss("a monitor is added", addMonitor, clients)
 		}
