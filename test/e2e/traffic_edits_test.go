@@ -33,7 +33,7 @@ func TestTrafficOutlastsEdits(t *testing.T) {
 		added.wantBarred(t)
 
 		addMonitor := s.annotation("web", "enable-health-monitor", "true")
-		if provider == ovn { // OVN takes a member for dead until its first probe is answered
+		if provider == ovn { // the provider adds a monitor in two steps, between which the members get no traffic
 			s.measure("a monitor is added", addMonitor, clients...)
 			s.wantWarnings("a monitor is added")
 			s.wantNoLoss("the monitor warms up, while the Nodes' replies to it are lost", func() {
@@ -65,7 +65,7 @@ func TestTrafficOutlastsEdits(t *testing.T) {
 			s.wantNoLoss("limits, time-outs and the algorithm change", s.annotation("web",
 				"connection-limit", "400", "timeout-client-data", "60000", "lb-method", "LEAST_CONNECTIONS"), clients)
 		}
-		s.wantNoLoss("the monitor is removed", s.annotation("web", "enable-health-monitor", "false"), clients)
+		s.removeMonitor("the monitor is removed", s.annotation("web", "enable-health-monitor", "false"), clients)
 
 		// kube-proxy closes the old node port at once.
 		writes := len(s.octaviaWrites())

@@ -9,6 +9,22 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 )
 
+// removeMonitor is wantNoLoss for a change that removes health monitors. The ovn provider does that in two steps,
+// between which the members get no traffic. TCP must bridge that moment by sending again. The datagrams that it costs
+// are only counted, and none may be lost afterwards.
+func (s *site) removeMonitor(what string, change func(), clients []client) {
+	s.t.Helper()
+	for i, result := range s.measure(what, change, clients...) {
+		if clients[i].scheme == "udp" {
+			result = clients[i].sample()
+		}
+		if result.lost > 0 {
+			s.t.Errorf("%s: %s: %s", what, clients[i], result)
+		}
+	}
+	s.wantWarnings(what)
+}
+
 // misleadAboutProbes does to every Node what OVN does by chance when a monitor starts: it gives it the MAC address of
 // the probes' port, at which no reply is taken. The Node's kernel corrects the entry when it has grown old.
 func (s *site) misleadAboutProbes() {

@@ -114,7 +114,7 @@ func TestTrafficFollowsThePodsOfALocalService(t *testing.T) {
 			wantEqual(t, "the pods that answer "+c.String(), namesOf(second), c.awaitServed(t).distinct(nodeOf))
 		}
 
-		s.wantNoLoss("Local becomes Cluster", s.edit("web", func(service *corev1.Service) {
+		s.removeMonitor("Local becomes Cluster", s.edit("web", func(service *corev1.Service) {
 			service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyCluster
 		}), clients)
 	})
