@@ -22,6 +22,7 @@ logLevel: 0
 # For the containers that call the cloud. Node pods get none of this.
 cloud:
   # The Secret is mounted whole, so a clouds.yaml or a CA in it lies beside the file named by key.
+  # With an empty name, the file mountPath/key must come from volumes and volumeMounts, such as a folder of the Node.
   secretName: cloud-config
   key: cloud.conf
   mountPath: /etc/config
@@ -79,6 +80,9 @@ csi:
   enabled: true
   # Place volumes by availability zone.
   topology: true
+  # volumeLifecycleModes and podInfoOnMount of the CSIDriver object. One that exists keeps its own if helm can see it.
+  # Set them for "helm template" in a cluster that has cinder-csi-plugin's, since the modes are immutable.
+  driver: {}
 
   controller:
     # The CSIDriver object and the classes come with this part.

@@ -129,6 +129,8 @@ spec:
             - --provide-controller-service=false
             - --with-topology=true
             - --v=0
+          ports:
+            - {name: health, containerPort: 9808, protocol: TCP}
           startupProbe:
             httpGet: {host: 127.0.0.1, port: 9808, path: /healthz}
             periodSeconds: 2

@@ -39,3 +39,17 @@ snapshot classes, of which each driver has its own default, driver.
   {{- if or $isDefault $isFirstDefault }}true{{ end }}
 {{- end }}
 {{- end }}
+
+{{/* A class's own annotations, and the mark of the default. The argument is that of cleat.isDefaultClass. */}}
+{{- define "cleat.classAnnotations" -}}
+{{- $annotations := deepCopy ((get .classes .name).annotations | default dict) }}
+{{- range $mark := .marks }}
+  {{- if hasKey $annotations $mark }}
+    {{- fail (printf "the class %s has the annotation %s: set the class's value default instead" $.name $mark) }}
+  {{- end }}
+{{- end }}
+{{- if include "cleat.isDefaultClass" . }}
+  {{- $_ := set $annotations (first .marks) "true" }}
+{{- end }}
+{{- with $annotations }}{{ toYaml . }}{{ end }}
+{{- end }}

@@ -91,15 +91,19 @@ securityContext:
 
 {{/* Without subPath, since the kubelet never updates such a mount. */}}
 {{- define "cleat.cloudMounts" -}}
+{{- if .Values.cloud.secretName -}}
 - {name: cloud-config, mountPath: {{ quote .Values.cloud.mountPath }}, readOnly: true}
+{{- end }}
 {{- with .Values.cloud.volumeMounts }}
 {{ toYaml . }}
 {{- end }}
 {{- end }}
 
 {{- define "cleat.cloudVolumes" -}}
+{{- if .Values.cloud.secretName -}}
 - name: cloud-config
   secret: {secretName: {{ quote .Values.cloud.secretName }}, defaultMode: 288} # 0440
+{{- end }}
 {{- with .Values.cloud.volumes }}
 {{ toYaml . }}
 {{- end }}

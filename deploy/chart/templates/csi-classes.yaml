@@ -1,14 +1,30 @@
 {{- if include "cleat.csiController" . }}
-{{- $labels := include "cleat.labels" (list . "csi-controller") }}
+{{- /*
+The modes are immutable, so a CSIDriver that the release adopts keeps its own. With Ephemeral among them, podInfoOnMount
+is what lets the driver recognise an inline volume, and refuse it with a clear message.
+*/}}
+{{- $stored := lookup "storage.k8s.io/v1" "CSIDriver" "" "cinder.csi.openstack.org" }}
+{{- $spec := pick ($stored.spec | default dict) "volumeLifecycleModes" "podInfoOnMount" "fsGroupPolicy" }}
+{{- range $key, $value := .Values.csi.driver }}
+  {{- if not (kindIs "invalid" $value) }}{{ $_ := set $spec $key $value }}{{ end }}
+{{- end }}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
   name: cinder.csi.openstack.org
   labels:
-    {{- $labels | nindent 4 }}
+    {{- include "cleat.labels" (list . "csi-controller") | nindent 4 }}
+  {{- /* An uninstall heeds this annotation only if the manifest has it. */}}
+  {{- with dig "metadata" "annotations" "helm.sh/resource-policy" "" $stored }}
+  annotations:
+    helm.sh/resource-policy: {{ quote . }}
+  {{- end }}
 spec:
   attachRequired: true
-  volumeLifecycleModes: [Persistent]
+  volumeLifecycleModes: [{{ $spec.volumeLifecycleModes | default (list "Persistent") | join ", " }}]
+  {{- with omit $spec "volumeLifecycleModes" }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- $marks := list "storageclass.kubernetes.io/is-default-class" "storageclass.beta.kubernetes.io/is-default-class" }}
 {{- $query := dict "root" . "classes" .Values.csi.storageClasses "marks" $marks "stored" (lookup "storage.k8s.io/v1" "StorageClass" "" "") }}
 {{- range $name, $class := .Values.csi.storageClasses }}
@@ -20,14 +36,14 @@ kind: StorageClass
 metadata:
   name: {{ quote $name }}
   labels:
-    {{- $labels | nindent 4 }}
-  {{- if include "cleat.isDefaultClass" (set $query "name" $name) }}
+    {{- include "cleat.labels" (list $ "csi-controller" $class.labels) | nindent 4 }}
+  {{- with include "cleat.classAnnotations" (set $query "name" $name) }}
   annotations:
-    storageclass.kubernetes.io/is-default-class: "true"
+    {{- . | nindent 4 }}
   {{- end }}
 provisioner: cinder.csi.openstack.org
 reclaimPolicy: {{ $class.reclaimPolicy | default $stored.reclaimPolicy | default "Delete" }}
-volumeBindingMode: {{ $class.volumeBindingMode | default "WaitForFirstConsumer" }}
+volumeBindingMode: {{ $class.volumeBindingMode | default $stored.volumeBindingMode | default "WaitForFirstConsumer" }}
 allowVolumeExpansion: true
 {{- range $field := list "parameters" "mountOptions" "allowedTopologies" }}
 {{- with get $class $field }}
@@ -50,10 +66,10 @@ kind: VolumeSnapshotClass
 metadata:
   name: {{ quote $name }}
   labels:
-    {{- $labels | nindent 4 }}
-  {{- if include "cleat.isDefaultClass" (set $query "name" $name) }}
+    {{- include "cleat.labels" (list $ "csi-controller" $class.labels) | nindent 4 }}
+  {{- with include "cleat.classAnnotations" (set $query "name" $name) }}
   annotations:
-    snapshot.storage.kubernetes.io/is-default-class: "true"
+    {{- . | nindent 4 }}
   {{- end }}
 driver: cinder.csi.openstack.org
 deletionPolicy: {{ $class.deletionPolicy | default $stored.deletionPolicy | default "Delete" }}

@@ -56,6 +56,9 @@ spec:
             {{- range $own.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- /* The scheduler then keeps this pod off a Node until cinder-csi-plugin's, which has the same socket, has gone. */}}
+          ports:
+            - {name: health, containerPort: {{ $own.healthPort }}, protocol: TCP}
           {{- include "cleat.probes" (printf "{host: 127.0.0.1, port: %d, path: /healthz}" (int $own.healthPort)) | nindent 10 }}
           securityContext: {privileged: true}
           resources:

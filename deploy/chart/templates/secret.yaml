@@ -1,6 +1,9 @@
 {{- if and .Values.cloud.ca (not .Values.cloud.config) }}
 {{- fail "cloud.ca needs cloud.config; to use a Secret of your own, put the CA in that" }}
 {{- end }}
+{{- if and (not .Values.cloud.secretName) (or .Values.cloud.config (not .Values.cloud.volumeMounts)) }}
+{{- fail "cloud.secretName is empty: name a Secret, or leave cloud.config empty and mount the file with cloud.volumes and cloud.volumeMounts" }}
+{{- end }}
 {{- if .Values.cloud.config }}
 {{- $json := include "cleat.secretData" . }}
 {{- $data := fromJson $json }}
