@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -12,15 +11,18 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/client-go/kubernetes"
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"cleat/internal/controller"
 	"cleat/internal/controller/plan"
+	"cleat/internal/fault"
 )
 
 const planHelp = `Show what "cleat controller" would do to each Node, route and Service, and list the resources of
 this cluster that no Kubernetes object accounts for. Nothing is written to the cloud or to Kubernetes.
 
+The cluster's name and the other flags that you leave out are taken from the running controller.
 Every flag of the controller is accepted, so the arguments of its DaemonSet can be pasted. Those
 below bear on the plan. The exit status is 1 if an object is blocked or could not be planned.`
 
@@ -94,8 +96,25 @@ func makePlan(cmd *cobra.Command, flags *controller.Flags, kubeContext string) (
 	if err != nil {
 		return nil, err
 	}
-	env := controller.Environment{Getenv: os.Getenv, Proxy: http.ProxyFromEnvironment, Version: buildVersion()}
-	return controller.Plan(cmd.Context(), flags, env, cluster, log)
+	kube, err := kubernetes.NewForConfig(cluster)
+	if err != nil {
+		return nil, fault.Errorf("set up the Kubernetes client: %w", err).WithFix("check --kubeconfig")
+	}
+	running, err := adoptRunningFlags(cmd.Context(), kube, cmd.Flags())
+	if err != nil {
+		return nil, fmt.Errorf("cluster at %s: %w", cluster.Host, err)
+	}
+	if err := flags.Validate(); err != nil {
+		return nil, fmt.Errorf("the flags of %s: %w", running.program.Object(), err)
+	}
+
+	env := controller.Environment{Getenv: running.getenv, Proxy: http.ProxyFromEnvironment, Version: buildVersion()}
+	report, err := controller.Plan(cmd.Context(), flags, env, cluster, log)
+	if err != nil {
+		return nil, err
+	}
+	report.Warnings = append(report.Warnings, running.warnings...)
+	return report, nil
 }
 
 var podVariable = regexp.MustCompile(`\$\([A-Za-z_][A-Za-z0-9_]*\)`)
