@@ -110,7 +110,7 @@ linters:
           files: ["**/internal/doctor/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/installed,
+          allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/installed, cleat/internal/migrate,
             cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
@@ -131,6 +131,11 @@ linters:
             cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack,
             cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,
             cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+        migrate:
+          files: ["**/internal/migrate/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/installed, cleat/internal/config, cleat/internal/fault]
         decisions:
           files: ["**/internal/node/**", "**/internal/route/**", "**/internal/lb/**", "**/internal/volume/**",
             "**/internal/firewall/**", "!$test"]

@@ -23,6 +23,9 @@ const doctorHelp = `Check the settings, the way to the cloud, the login, the cat
 quotas, and say for each fault what to change. It only reads, needs nothing installed in the cluster,
 and prints no secret. A wrong password is tried once.
 
+With --migrate it prints, as a shell script, the commands that move a cluster from
+cloud-provider-openstack to cleat or back. It runs none of them.
+
 The exit status is 1 if a check failed, and 0 if there are only warnings.`
 
 // doctorFlags are those that do not go straight into doctor.Options.
@@ -39,7 +42,8 @@ func newDoctorCommand() *cobra.Command {
 		Short: "Find out what is wrong with the settings, the cloud or the cluster",
 		Long:  doctorHelp,
 		Example: "  cleat doctor --cloud-config cloud.conf\n" +
-			"  cleat doctor --cloud-config cloud.conf --kubeconfig ~/.kube/config -o json",
+			"  cleat doctor --cloud-config cloud.conf --kubeconfig ~/.kube/config -o json\n" +
+			"  cleat doctor --migrate in-place --image example.com/cleat-node:1",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return usagef("doctor takes no arguments, but got %q", args[0]).withFix("name a file with --cloud-config")
@@ -70,8 +74,12 @@ func newDoctorCommand() *cobra.Command {
 	flags.DurationVar(&options.Timeout, "timeout", 10*time.Second, "The time limit of each check.")
 	flags.IntVarP(&given.verbosity, "v", "v", 0,
 		"From `level` 1, details and whole lists are shown; from 6, each request to the cloud.")
+	migration := addMigrateFlags(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if migration.isAsked(cmd) {
+			return migration.run(cmd, given, source.Path, *format)
+		}
 		options.Source = *source
 		if err := given.apply(cmd, &options); err != nil {
 			return err

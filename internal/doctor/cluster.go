@@ -113,6 +113,7 @@ func (c *cluster) checks() []checkup.Check {
 	loadBalancers := []string{checkup.ServiceID(openstack.Neutron), checkup.ServiceID(openstack.Octavia)}
 	checks := []checkup.Check{
 		{ID: idAPI, Run: c.checkAPI},
+		{ID: "cluster.installation", Needs: []string{idAPI}, Run: c.checkInstallation},
 		{ID: "cluster.rbac", Needs: []string{idAPI}, Run: c.checkRBAC},
 		{ID: idNodes, Needs: []string{idAPI, nova}, Run: c.checkNodes},
 		{ID: "cluster.initialisation", Needs: []string{idAPI}, Run: c.checkInitialisation},

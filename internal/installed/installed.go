@@ -10,8 +10,10 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 )
 
@@ -38,7 +40,11 @@ type Program struct {
 	Workload string
 	Meta     metav1.ObjectMeta
 	// Replicas is nil for a DaemonSet.
-	Replicas  *int32
+	Replicas *int32
+	// UpdatesOnDelete is set if a change of the workload replaces no pod.
+	UpdatesOnDelete bool
+	// Template has the labels and annotations of the pods.
+	Template  metav1.ObjectMeta
 	Pod       corev1.PodSpec
 	Container corev1.Container
 }
@@ -65,42 +71,59 @@ func (p Program) Lease() (namespace, name string) {
 func Find(ctx context.Context, kube kubernetes.Interface) ([]Program, error) {
 	apps, everywhere := kube.AppsV1(), metav1.ListOptions{}
 	var found []Program
-	add := func(workload string, meta metav1.ObjectMeta, replicas *int32, pod corev1.PodSpec) {
-		for _, container := range pod.Containers {
-			if kind := kindOf(container); kind != "" {
-				found = append(found,
-					Program{Kind: kind, Workload: workload, Meta: meta, Replicas: replicas, Pod: pod, Container: container})
-			}
-		}
-	}
 
 	deployments, err := apps.Deployments(metav1.NamespaceAll).List(ctx, everywhere)
 	if err != nil {
 		return nil, fmt.Errorf("list Deployments: %w", err)
 	}
-	for _, d := range deployments.Items {
-		add(Deployment, d.ObjectMeta, d.Spec.Replicas, d.Spec.Template.Spec)
+	for i := range deployments.Items {
+		found = append(found, In(&deployments.Items[i])...)
 	}
 
 	statefulSets, err := apps.StatefulSets(metav1.NamespaceAll).List(ctx, everywhere)
 	if err != nil {
 		return nil, fmt.Errorf("list StatefulSets: %w", err)
 	}
-	for _, s := range statefulSets.Items {
-		add(StatefulSet, s.ObjectMeta, s.Spec.Replicas, s.Spec.Template.Spec)
+	for i := range statefulSets.Items {
+		found = append(found, In(&statefulSets.Items[i])...)
 	}
 
 	daemonSets, err := apps.DaemonSets(metav1.NamespaceAll).List(ctx, everywhere)
 	if err != nil {
 		return nil, fmt.Errorf("list DaemonSets: %w", err)
 	}
-	for _, d := range daemonSets.Items {
-		add(DaemonSet, d.ObjectMeta, nil, d.Spec.Template.Spec)
+	for i := range daemonSets.Items {
+		found = append(found, In(&daemonSets.Items[i])...)
 	}
 	return found, nil
 }
 
-// First returns the first program of a kind, and prefers one that is not stopped. Without any it returns the zero value.
+// In returns the programs in a Deployment, StatefulSet or DaemonSet. Any other object has none.
+func In(object runtime.Object) (found []Program) {
+	var program Program
+	var template corev1.PodTemplateSpec
+	switch w := object.(type) {
+	case *appsv1.Deployment:
+		program, template = Program{Workload: Deployment, Meta: w.ObjectMeta, Replicas: w.Spec.Replicas}, w.Spec.Template
+	case *appsv1.StatefulSet:
+		program, template = Program{Workload: StatefulSet, Meta: w.ObjectMeta, Replicas: w.Spec.Replicas}, w.Spec.Template
+		program.UpdatesOnDelete = w.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType
+	case *appsv1.DaemonSet:
+		program, template = Program{Workload: DaemonSet, Meta: w.ObjectMeta}, w.Spec.Template
+		program.UpdatesOnDelete = w.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType
+	}
+
+	program.Template, program.Pod = template.ObjectMeta, template.Spec
+	for _, container := range template.Spec.Containers {
+		if kind := kindOf(container); kind != "" {
+			program.Kind, program.Container = kind, container
+			found = append(found, program)
+		}
+	}
+	return found
+}
+
+// First returns the first program of a kind, and prefers one that is not stopped. If there is none, it has no Kind.
 func First(all []Program, kind Kind) Program {
 	if i := slices.IndexFunc(all, func(p Program) bool { return p.Kind == kind && !p.IsStopped() }); i >= 0 {
 		return all[i]
