@@ -146,13 +146,27 @@ func newCreateClusterCommand(overrides clusterOverrides) *cobra.Command {
 	return cmd
 }
 
+// savedReport is the JSON that "create cluster" prints without --yes.
+type savedReport struct {
+	Version int    `json:"version"`
+	Cluster string `json:"cluster"`
+	Saved   bool   `json:"saved"`
+}
+
+func (c *changeCommand) printSaved() error {
+	if *c.format != outputJSON {
+		return nil
+	}
+	return printJSON(c.cmd.OutOrStdout(), savedReport{Version: reportVersion, Cluster: c.name, Saved: true})
+}
+
 // createAndBuild saves the spec of a new cluster, and with --yes builds it.
 func (c *changeCommand) createAndBuild(ctx context.Context, text []byte) error {
 	if err := c.create(ctx, text, !c.yes); err != nil {
 		return err
 	}
 	if !c.yes {
-		return nil
+		return c.printSaved()
 	}
 
 	if err := c.load(ctx, c.update); err != nil {

@@ -13,6 +13,7 @@ import (
 	"cleat/internal/checkup"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
+	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
 	"cleat/internal/fault"
@@ -41,7 +42,7 @@ func newDeleteCommand(overrides clusterOverrides) *cobra.Command {
 	d := &deleteCommand{changeCommand: &changeCommand{target: newTarget(cmd, overrides)}}
 	flags := cmd.Flags()
 	d.allowLostRecord()
-	d.format = addOutputFlag(flags)
+	d.addReportFlags()
 	addRouteFlags(flags, &d.options.Route)
 	flags.BoolVarP(&d.yes, "yes", "y", false, "Delete it.")
 	flags.BoolVar(&d.volumes, "delete-volumes", false,
@@ -54,7 +55,7 @@ func newDeleteCommand(overrides clusterOverrides) *cobra.Command {
 		if d.unregister && d.volumes {
 			return usagef("--unregister leaves the cloud as it is, so it cannot go with --delete-volumes")
 		}
-		if err := checkTimesAndRoute(cmd); err != nil {
+		if err := d.check(); err != nil {
 			return err
 		}
 		return d.withCluster(args, d.run)
@@ -180,7 +181,7 @@ func (d *deleteCommand) deleteState(ctx context.Context, stored *state.Cluster) 
 	plan := &infra.Plan{
 		Changes:  append(slices.Clone(kept), d.stateDeletion(stored)),
 		Warnings: []string{},
-		Problems: []string{},
+		Problems: spec.Problems{},
 	}
 
 	summary := "The state of " + stored.Name + " is deleted."

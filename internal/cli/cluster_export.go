@@ -13,31 +13,21 @@ import (
 	"cleat/internal/cluster"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 )
 
 func addRouteFlags(flags *pflag.FlagSet, route *cluster.Route) {
 	route.Proxy = http.ProxyFromEnvironment
 	flags.StringVar(&route.APIServer, "api-server", "",
 		"The `URL` at which this machine reaches the Kubernetes API, such as that of a tunnel.")
+	checkFlag(flags, "api-server", checkAPIServerURL)
 	flags.BoolVar(&route.Internal, "internal", false, "Reach the Kubernetes API at its address on the cluster's subnet.")
 }
 
-// checkTimesAndRoute checks --api-server, and that those of the named durations that the command has are positive.
-func checkTimesAndRoute(cmd *cobra.Command, durations ...string) error {
-	for _, name := range durations {
-		if value, err := cmd.Flags().GetDuration(name); err == nil && value <= 0 {
-			return notPositive(name, value)
-		}
-	}
-
-	flag := cmd.Flag("api-server")
-	if !flag.Changed {
-		return nil
-	}
-
-	parsed, err := url.Parse(flag.Value.String())
+func checkAPIServerURL(value string) error {
+	parsed, err := url.Parse(value)
 	if err != nil || parsed.Scheme != "https" || parsed.Host == "" || parsed.User != nil {
-		return usagef("--api-server is not of the form https://HOST[:PORT]")
+		return fault.Errorf("is not a plain HTTPS URL").WithFix("write it as https://HOST[:PORT]")
 	}
 	return nil
 }
@@ -54,6 +44,7 @@ func addKubeconfigFlags(flags *pflag.FlagSet) *kubeconfigFlags {
 	flags.DurationVar(&f.life, "admin", 18*time.Hour,
 		"The life of the administrator's certificate, which cannot be revoked.")
 	flags.Lookup("admin").NoOptDefVal = "18h"
+	requirePositive(flags, "admin")
 	return f
 }
 
@@ -90,9 +81,6 @@ func newExportCommand(overrides clusterOverrides) *cobra.Command {
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
 	addRouteFlags(cmd.Flags(), &route)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := checkTimesAndRoute(cmd, "admin"); err != nil {
-			return err
-		}
 		return t.withCluster(args, func(ctx context.Context, stored *state.Cluster) error {
 			line, err := kubeconfig.export(ctx, stored, route, kube.Access{Switch: true, Output: cmd.OutOrStdout()})
 			if err == nil {

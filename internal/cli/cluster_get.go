@@ -102,7 +102,7 @@ func (t *target) getClusters(ctx context.Context, format specFormat) error {
 	for _, name := range names {
 		c, err := t.loadToPrint(ctx, name, format)
 		if err != nil {
-			problems.Addf("%v", err)
+			problems.Add(err)
 			continue
 		}
 		clusters = append(clusters, c)

@@ -1,12 +1,13 @@
 package cli
 
 import (
-	"errors"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"cleat/internal/fault"
 )
 
 // acceptOldNames lets the --master-* flags of older guides stand for --control-plane-*.
@@ -19,25 +20,16 @@ func acceptOldNames(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	return pflag.NormalizedName(name)
 }
 
-// explainKopsFlag refuses a flag that only kops has, and says what to do instead.
-func explainKopsFlag(cmd *cobra.Command, err error) error {
-	unknown, ok := errors.AsType[*pflag.NotExistError](err)
-	if !ok || cmd.HasSubCommands() {
-		return explainFlagError(cmd, err)
+// takesKopsFlags is the key of the annotation that marks a command whose users may come from kops.
+const takesKopsFlags = "kops"
+
+// insteadOfKopsFlag says what to do without a flag that only kops has. It returns "" for any other flag, and for a
+// command that kops does not have.
+func insteadOfKopsFlag(cmd *cobra.Command, flag string) string {
+	if _, marked := cmd.Annotations[takesKopsFlags]; !marked {
+		return ""
 	}
 
-	name := unknown.GetSpecifiedName()
-	instead := insteadOfKopsFlag(cmd.Parent().Name(), name)
-	if instead == "" {
-		return usageError{err}
-	}
-	dashes := strings.Repeat("-", min(len(name), 2))
-	return usagef("%s is a flag of kops that cleat does not support", dashes+name).withFix("%s", instead)
-}
-
-// insteadOfKopsFlag says what to do without a flag that only kops has. It returns "" for any other flag.
-// verb is the first word of the command, such as "delete".
-func insteadOfKopsFlag(verb, flag string) string {
 	switch flag {
 	case "bastion", "bastion-image", "bastion-interval":
 		return "cleat needs no SSH; for your own, put a server on the cluster's subnet"
@@ -69,7 +61,7 @@ func insteadOfKopsFlag(verb, flag string) string {
 		"v", "interactive", "post-drain-delay", "allow-kops-downgrade":
 		return "leave it out"
 	case "wait", "interval", "count":
-		if verb == "delete" {
+		if cmd.Parent().Name() == "delete" {
 			return "cleat waits for each deletion itself"
 		}
 	}
@@ -104,7 +96,7 @@ func (v onlyValue) Type() string   { return v.value }
 
 func (v onlyValue) Set(value string) error {
 	if value != v.value {
-		return errors.New("cleat supports only " + v.value + v.why)
+		return fault.Errorf("can only be %s%s", v.value, v.why).WithFix("leave it out")
 	}
 	return nil
 }
@@ -113,7 +105,7 @@ func addKopsOnlyValues(flags *pflag.FlagSet) {
 	for name, only := range map[string]onlyValue{
 		"cloud":      {value: "openstack", why: ""},
 		"topology":   {value: "private", why: ": only the API gets a floating IP"},
-		"networking": {value: "flannel", why: ", which it installs"},
+		"networking": {value: "flannel", why: ", which cleat installs"},
 		"dns":        {value: "none", why: ": the API is reached by its address"},
 	} {
 		flags.Var(only, name, "Accepted as in kops, with this value alone.")

@@ -25,6 +25,8 @@ type changeReport struct {
 	Version int    `json:"version"`
 	Cluster string `json:"cluster"`
 	*infra.Plan
+	// Pending is set if the cluster differs from what the command is to make of it, and was not brought there.
+	Pending bool `json:"pending"`
 	// Applied is set if the changes were asked for and all made.
 	Applied bool `json:"applied"`
 	// Done and Failed name the tasks of the run. One that failed may have had an effect.
@@ -55,9 +57,10 @@ func (c *changeCommand) showAndApply(
 	if runs {
 		err = apply(report)
 		report.noteOutcome(c.events, err)
-	} else if len(plan.Problems) > 0 {
-		err = plan.Problems
+	} else {
+		err = c.endOfPreview(plan)
 	}
+	report.Pending = !report.Applied && describePending(plan) != ""
 
 	switch {
 	case asJSON:
@@ -69,6 +72,45 @@ func (c *changeCommand) showAndApply(
 		report.printFailure(out)
 	}
 	return err
+}
+
+// endOfPreview returns the error with which a command ends whose plan has not run.
+func (c *changeCommand) endOfPreview(plan *infra.Plan) error {
+	if len(plan.Problems) > 0 || !c.isSet(detailedExitFlag) {
+		return plan.Problems.Err()
+	}
+	if plan.Uncompared != nil {
+		return fmt.Errorf("the plan is incomplete: %w", plan.Uncompared)
+	}
+	if pending := describePending(plan); pending != "" {
+		return pendingf("%s", pending)
+	}
+	return nil
+}
+
+// describePending says what a plan has to do, or "" if that is nothing. Outdated servers count even for "update",
+// which leaves them: a pipeline must not take a cluster for current that lacks the spec's image or version.
+func describePending(plan *infra.Plan) string {
+	var parts []string
+	if changes := countChanges(plan); changes > 0 {
+		parts = append(parts, checkup.Count(changes, "change"))
+	}
+	if len(plan.Retire) > 0 {
+		parts = append(parts, checkup.Count(len(plan.Retire), "server")+" to drain")
+	}
+	if len(plan.Outdated) > 0 {
+		parts = append(parts, checkup.Count(len(plan.Outdated), "server")+` for "cleat rolling-update cluster" to replace`)
+	}
+	return strings.Join(parts, ", ")
+}
+
+func countChanges(plan *infra.Plan) (count int) {
+	for _, change := range plan.Changes {
+		if change.Action != infra.Keep {
+			count++
+		}
+	}
+	return count
 }
 
 // reportUnplanned returns the error of a run that could not make a plan. With -o json, it first prints a report
@@ -88,7 +130,7 @@ func problemsOf(err error) spec.Problems {
 	if problems, isList := err.(spec.Problems); isList { //nolint:errorlint // a wrapped list must not match
 		return problems
 	}
-	return spec.Problems{err.Error()}
+	return spec.Problems{err}
 }
 
 // noteOutcome records how a run has ended. Of a task that was tried again, the last outcome counts.
@@ -123,14 +165,7 @@ func (r *changeReport) printPlan(w io.Writer, yes bool) {
 	}
 	printWarnings(w, r.Warnings)
 
-	changes := 0
-	for _, change := range r.Changes {
-		if change.Action != infra.Keep {
-			changes++
-		}
-	}
-
-	switch {
+	switch changes := countChanges(r.Plan); {
 	case len(r.Problems) > 0:
 		fmt.Fprintln(w, "This plan cannot run, and nothing was changed.")
 	case changes == 0:

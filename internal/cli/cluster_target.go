@@ -59,7 +59,7 @@ func newTarget(cmd *cobra.Command, overrides clusterOverrides) *target {
 	cmd.Flags().StringVar(&t.name, "name", "", "The cluster's `name`. Without it: KOPS_CLUSTER_NAME.")
 	cmd.Flags().StringVar(&t.location, "state", "",
 		"Where clusters are kept: a `folder`, or swift://CONTAINER[/PREFIX]. Without it: KOPS_STATE_STORE, or ~/.kops.yaml.")
-	cmd.SetFlagErrorFunc(explainKopsFlag)
+	cmd.Annotations = map[string]string{takesKopsFlags: ""}
 	if cmd.Args == nil {
 		cmd.Args = oneName
 	}

@@ -190,11 +190,11 @@ func TestWrongUsageOfClusterCommands(t *testing.T) {
 	for line, want := range map[string]string{
 		createDev:                                       "no state store is named",
 		createDev + "--bastion":                         "--bastion is a flag of kops that cleat does not support",
-		createDev + "--networking cilium":               `"--networking" flag: cleat supports only flannel`,
+		createDev + "--networking cilium":               "--networking can only be flannel",
 		createDev + "--subnets a,b":                     "name one",
 		createDev + "--admin-access=":                   "--admin-access is empty",
 		createDev + "--state s -o yaml":                 "add --dry-run",
-		createDev + "--state s --yes --wait-for ever":   "use infrastructure or cluster",
+		createDev + "--state s --yes --wait-for ever":   "the choices are infrastructure, cluster",
 		"create cluster dev --state s":                  "(--node-size)",
 		"update cluster --state s":                      "no cluster is named",
 		"update cluster dev --phase network":            "--phase is a flag of kops",

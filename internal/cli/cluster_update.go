@@ -42,6 +42,7 @@ func addBuildFlags(t *target, yesUsage string) *changeCommand {
 		"How long a server may take to join, again to be Ready, and the add-ons to roll out.")
 	flags.DurationVar(&c.options.DrainTime, "drain-timeout", 15*time.Minute,
 		"How long the pods of one Node may take to leave.")
+	requirePositive(flags, "validation-timeout", "drain-timeout")
 	flags.BoolVar(&c.options.Allow.UnmanagedPods, "delete-unmanaged-pods", false,
 		"Let a drain delete pods that have no controller, which nothing starts again.")
 	flags.BoolVar(&c.options.Allow.LocalVolumes, "delete-local-volumes", false,
@@ -55,21 +56,28 @@ func addUpdateFlags(t *target, yesUsage string) *changeCommand {
 	flags.StringVar(&c.waitFor, "wait-for", c.waitFor,
 		"The `end` of the run: infrastructure, which never contacts the Kubernetes API, or cluster, "+
 			"when every Node is Ready.")
+	checkFlag(flags, "wait-for", func(value string) error { return checkChoice(value, "infrastructure", "cluster") })
 	flags.BoolVar(&c.export, "create-kube-config", true, "At the end, add the cluster to the kubeconfig.")
 	c.kubeconfig = addKubeconfigFlags(flags)
 	return c
 }
 
-// check refuses flags whose values cannot work.
+// addReportFlags adds -o and --detailed-exitcode.
+func (c *changeCommand) addReportFlags() {
+	c.format = addOutputFlag(c.cmd.Flags())
+	addDetailedExitFlag(c.cmd.Flags())
+}
+
+// check refuses flags that cannot go together.
 func (c *changeCommand) check() error {
-	if c.waitFor != "infrastructure" && c.waitFor != "cluster" {
-		return usagef("--wait-for is %q", c.waitFor).withFix("use infrastructure or cluster")
+	if c.yes && c.isSet(detailedExitFlag) {
+		return usagef("--%s is for a preview, and --yes makes the changes", detailedExitFlag).withFix("leave one out")
 	}
 	if c.kubeconfig != nil && c.kubeconfig.path == kube.StandardOutput {
 		return usagef("the standard output has this command's plan").
 			withFix(`leave out --kubeconfig -, and use "cleat export kubeconfig --kubeconfig -"`)
 	}
-	return checkTimesAndRoute(c.cmd, "validation-timeout", "drain-timeout", "admin")
+	return nil
 }
 
 // start logs in, and returns a Run whose progress is shown until stop is called.
@@ -116,7 +124,7 @@ func newUpdateCommand(overrides clusterOverrides) *cobra.Command {
 
 	t := newTarget(cmd, overrides)
 	c := addUpdateFlags(t, "Make the changes.")
-	c.format = addOutputFlag(cmd.Flags())
+	c.addReportFlags()
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if err := c.check(); err != nil {
 			return err
@@ -230,7 +238,7 @@ func newRollingUpdateCommand(overrides clusterOverrides) *cobra.Command {
 	c := addBuildFlags(t, "Replace the servers.")
 	flags := cmd.Flags()
 	flags.SetNormalizeFunc(acceptOldNames)
-	c.format = addOutputFlag(flags)
+	c.addReportFlags()
 	given := addRollingFlags(flags)
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {

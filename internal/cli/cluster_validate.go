@@ -40,13 +40,9 @@ func newValidateCommand(overrides clusterOverrides) *cobra.Command {
 	flags.DurationVar(&v.timeout, "wait", 0, "How long to go on checking while the cluster is not valid.")
 	flags.IntVar(&v.count, "count", 1, "The `number` of checks in a row that must pass.")
 	flags.DurationVar(&v.interval, "interval", 10*time.Second, "The pause between checks.")
+	requirePositive(flags, "interval")
 
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := checkTimesAndRoute(cmd, "interval"); err != nil {
-			return err
-		}
-		return v.withCluster(args, v.run)
-	}
+	cmd.RunE = func(_ *cobra.Command, args []string) error { return v.withCluster(args, v.run) }
 	return newGroup("validate", "Check that a cluster works", cmd)
 }
 

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -30,13 +29,14 @@ func (f *outputFormat) String() string { return string(*f) }
 func (f *outputFormat) Type() string   { return "format" }
 
 func (f *outputFormat) Set(value string) error {
-	if outputFormat(value) != outputTable && outputFormat(value) != outputJSON {
-		return errors.New("use table or json")
+	if err := checkChoice(value, string(outputTable), string(outputJSON)); err != nil {
+		return err
 	}
 	*f = outputFormat(value)
 	return nil
 }
 
+// printJSON prints a command's result. If the command then fails, execute adds the field "error" to it.
 func printJSON(w io.Writer, value any) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
@@ -64,13 +64,11 @@ func (f *specFormat) String() string { return string(*f) }
 func (f *specFormat) Type() string   { return "format" }
 
 func (f *specFormat) Set(value string) error {
-	switch format := specFormat(value); format {
-	case specFormat(outputTable), specFormat(outputJSON), outputYAML:
-		*f = format
-		return nil
-	default:
-		return errors.New("use table, yaml or json")
+	if err := checkChoice(value, string(outputTable), string(outputJSON), string(outputYAML)); err != nil {
+		return err
 	}
+	*f = specFormat(value)
+	return nil
 }
 
 // terminalOf returns the descriptor of a writer, and whether that is a terminal which takes escape sequences.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	cliflag "k8s.io/component-base/cli/flag"
 
+	"cleat/internal/checkup"
 	"cleat/internal/controller"
 	"cleat/internal/controller/plan"
 	"cleat/internal/fault"
@@ -50,6 +51,7 @@ func newPlanCommand() *cobra.Command {
 	addPlanFlags(cmd.Flags(), flags)
 	kubeContext := cmd.Flags().String("context", "", "The context of the kubeconfig to use, instead of its current one.")
 	format := addOutputFlag(cmd.Flags())
+	addDetailedExitFlag(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		report, err := makePlan(cmd, flags, *kubeContext)
 		if err != nil {
@@ -142,6 +144,9 @@ func printPlan(cmd *cobra.Command, report *plan.Report, format outputFormat) (er
 	}
 	if s := report.Summary; err == nil && s.Blocked+s.Unknown > 0 {
 		return fmt.Errorf("the plan needs attention: %d blocked, %d unknown", s.Blocked, s.Unknown)
+	}
+	if detailed, _ := cmd.Flags().GetBool(detailedExitFlag); err == nil && detailed && report.Pending {
+		return pendingf("%s", checkup.Count(report.Summary.Writes(), "write"))
 	}
 	return err
 }

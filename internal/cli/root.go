@@ -1,8 +1,9 @@
 // Package cli turns arguments and the environment into calls of the programs, and their results
-// into output and an exit status: 0 fine, 1 failed, 2 wrong usage.
+// into output and an exit status: 0 fine, 1 failed, 2 wrong usage, and on request 3 for pending changes.
 package cli
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ const (
 	exitOK = iota
 	exitFailed
 	exitUsage
+	exitPending
 )
 
 // The names of the peer's programs. Run under one of them, cleat stands in for that program.
@@ -53,22 +55,54 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	return execute(ctx, newRootCommand(clusterOverrides{}), args, stdout, stderr)
 }
 
-// execute runs a command line, reports its error, and returns the exit status.
+// execute runs a command line, reports its error, and returns the exit status. With -o json it holds back the standard
+// output until the command has ended, so that a failure becomes a part of the one document. A command therefore only
+// has to print its result with printJSON, and to return its error.
 func execute(ctx context.Context, root *cobra.Command, args []string, stdout, stderr io.Writer) int {
+	line := commandLine(args)
+	cmd, cmdArgs, _ := root.Find(line) // the run below reports an unknown command
+	asJSON := asksForJSON(cmd, cmdArgs)
+
+	var held bytes.Buffer
 	root.SetOut(stdout)
+	if asJSON {
+		root.SetOut(&held)
+	}
 	root.SetErr(stderr)
-	root.SetArgs(commandLine(args))
+	root.SetArgs(line)
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return exitOK
+	if errors.Is(err, errBadFlag) {
+		err = explainFlags(cmd, cmdArgs)
 	}
 
-	fmt.Fprintf(stderr, "cleat: %v\n", err)
-	if errors.As(err, new(usageError)) {
-		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
-		return exitUsage
+	status := exitStatus(err)
+	if asJSON {
+		if printErr := releaseJSON(ctx, stdout, stderr, held.Bytes(), err); printErr != nil {
+			err, status = errors.Join(err, printErr), exitFailed
+		}
 	}
-	return exitFailed
+	if err != nil {
+		fmt.Fprintf(stderr, "cleat: %v\n", err)
+	}
+	if status == exitUsage {
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+	}
+	return status
+}
+
+func exitStatus(err error) int {
+	// A failure that follows a preview, such as one to release a lock, is joined to it and counts for more.
+	parts := fault.Split(err)
+	switch {
+	case err == nil:
+		return exitOK
+	case errors.As(err, new(usageError)):
+		return exitUsage
+	case len(parts) == 1 && errors.As(parts[0], new(pendingError)):
+		return exitPending
+	default:
+		return exitFailed
+	}
 }
 
 // commandLine drops the program's name, or replaces it with the command that the name stands for.
@@ -87,11 +121,11 @@ func newRootCommand(overrides clusterOverrides) *cobra.Command {
 	root := newGroup("cleat", "Run Kubernetes on OpenStack")
 	root.Example = "  cleat demo\n  cleat doctor --cloud-config cloud.conf"
 	root.Version = buildVersion()
-	root.Flags().Bool("version", false, "Print the version and exit.") // or cobra would take Kubernetes' global one
+	addVersionFlag(root)
 	root.SetVersionTemplate("cleat {{.Version}}\n")
 	root.SilenceErrors = true
 	root.SilenceUsage = true
-	root.SetFlagErrorFunc(explainFlagError)
+	root.SetFlagErrorFunc(noteFlagError)
 
 	root.AddCommand(newControllerCommand(), newCSICommand())
 	root.AddCommand(newConfigCommand(), newMetadataCommand(), newPlanCommand(), newDoctorCommand())
@@ -147,20 +181,16 @@ func refuseUnknownCommand(group *cobra.Command, args []string) error {
 	return usagef("unknown command %q", args[0])
 }
 
-// explainFlagError names an unknown command rather than the flag that follows it.
-func explainFlagError(cmd *cobra.Command, err error) error {
-	if args := cmd.Flags().Args(); cmd.HasSubCommands() && len(args) > 0 {
-		return cmd.ValidateArgs(args)
-	}
-	return usageError{err}
-}
-
-// refuseEmpty fails for one of these flags that is given without a value.
+// refuseEmpty fails for those of these flags that are given without a value.
 func refuseEmpty(cmd *cobra.Command, flags ...string) error {
+	var refused fault.List
 	for _, name := range flags {
 		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
-			return usagef("--%s is empty", name).withFix("give it a value or leave it out")
+			refused = append(refused, refusalOf(flag, "is empty").WithFix("give it a value or leave it out"))
 		}
+	}
+	if len(refused) > 0 {
+		return usageError{refused}
 	}
 	return nil
 }
@@ -179,5 +209,5 @@ func onlyEmptyArgs(cmd *cobra.Command, args []string) error {
 
 // notPositive refuses the value of a flag that takes a positive duration.
 func notPositive(flag string, value time.Duration) error {
-	return usagef("--%s is %s", flag, value).withFix("give a positive duration")
+	return usageError{fault.Errorf("--%s is %s", flag, value).WithSetting("--" + flag).WithFix("give a positive duration")}
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"cleat/internal/fault"
 )
 
 // releaseVersion is set by the linker; see deploy/compile.
@@ -21,6 +23,24 @@ func buildVersion() string {
 		return info.Main.Version
 	}
 	return "devel"
+}
+
+// addVersionFlag gives the root --version, and has the commands refuse it that lack one of their own. Cobra would
+// give them all a global flag of Kubernetes' libraries, with which they would run as if it were not there.
+func addVersionFlag(root *cobra.Command) {
+	root.Flags().Bool("version", false, "Print the version and exit.")
+	inherited := root.PersistentFlags().VarPF(misplacedVersion{}, "version", "", "")
+	inherited.NoOptDefVal, inherited.Hidden = "true", true
+}
+
+// misplacedVersion is the value of --version in a command that does not print the version.
+type misplacedVersion struct{}
+
+func (misplacedVersion) String() string { return "false" }
+func (misplacedVersion) Type() string   { return "bool" }
+
+func (misplacedVersion) Set(string) error {
+	return fault.Errorf("is not a flag of this command").WithFix(`run "cleat version" for cleat's version`)
 }
 
 // versionReport is the JSON that "version" prints.

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 
 	"cleat/internal/cluster/addons"
 	"cleat/internal/cluster/infra"
@@ -35,9 +36,10 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 		outdated, secret, err = r.outdatedAddons(ctx, plan.Record)
 		switch {
 		case kube.IsPermanent(err): // the run would fail at the add-ons, between making servers and having them join
-			plan.Problems.Addf("%v", err)
+			plan.Problems.Add(err)
 		case err != nil:
-			plan.Warnf("the add-ons were not compared: %v", err)
+			plan.Uncompared = fmt.Errorf("the add-ons were not compared: %w", err)
+			plan.Warnf("%v", plan.Uncompared)
 		}
 	}
 

@@ -121,7 +121,7 @@ func (r *Run) checkReplacements(ctx context.Context, plan *infra.Plan, scope rol
 			return err
 		}
 		for _, problem := range trial.Problems {
-			plan.Problems.Addf("%s", problem)
+			plan.Problems.Add(problem)
 		}
 	}
 	return nil

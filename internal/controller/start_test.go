@@ -45,7 +45,7 @@ func TestEachFaultAtTheStartHasItsExitStatusAndMessage(t *testing.T) {
 		"unknown flag":        {[]string{"--nonsense"}, 2, "--nonsense"},
 		"argument":            {[]string{"nonsense"}, 2, "takes no arguments"},
 		"unknown controller":  {[]string{"--controllers=nonsense"}, 2, `"nonsense"`},
-		"malformed gate":      {[]string{"--feature-gates=Nonsense"}, 2, "Nonsense"},
+		"malformed gate":      {[]string{"--feature-gates=Nonsense"}, 2, "--feature-gates has a malformed value"},
 		"log format":          {[]string{"--logging-format=nonsense"}, 2, "nonsense"},
 		"missing file":        {[]string{"--cloud-config=absent.conf"}, 1, "absent.conf"},
 		"wrong password":      {[]string{with("[Global]\npassword=nonsense\n")}, 1, "401"},

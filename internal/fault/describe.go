@@ -23,7 +23,7 @@ type Description struct {
 func (d Description) Fix() string { return strings.Join(d.Fixes, "; ") }
 
 // Describe collects the data of every Error in err, however they are wrapped or joined.
-// The problems of joined errors are put on one line.
+// The problems of lists and joined errors are put on one line.
 func Describe(err error) Description {
 	var d Description
 	d.Problem = d.collect(err)
@@ -46,7 +46,7 @@ func (d *Description) collect(err error) string {
 		return problem
 	}
 
-	if isJoin(err) {
+	if isList(err) {
 		var problems []string
 		for _, part := range wrappedBy(err) {
 			problems = append(problems, d.collect(part))
@@ -86,6 +86,9 @@ func isJoin(err error) bool {
 
 // wrappedBy returns the direct causes of err.
 func wrappedBy(err error) []error {
+	if list, ok := err.(itemized); ok { //nolint:errorlint // the callers walk the chain themselves
+		return list.Items()
+	}
 	if several, ok := err.(interface{ Unwrap() []error }); ok {
 		return several.Unwrap()
 	}

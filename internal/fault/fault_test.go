@@ -99,3 +99,28 @@ func TestSplitUndoesOnlyJoins(t *testing.T) {
 		t.Errorf("Split(nil) = %q", got)
 	}
 }
+
+func TestAListIsTakenApartButDoesNotUnwrap(t *testing.T) {
+	wrongZone := Errorf("no zone").WithSetting("zones").WithFix("name one")
+	list := List{errors.ErrUnsupported, wrongZone}
+	err := fmt.Errorf("read the spec: %w", list)
+
+	if want := "read the spec: 2 problems:\n  - unsupported operation\n  - no zone: name one"; err.Error() != want {
+		t.Errorf("the message is %q", err)
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		t.Error("one problem of the list stands for the whole")
+	}
+	if d := Describe(err); d.Problem != "read the spec: unsupported operation; no zone" || d.Setting != "zones" {
+		t.Errorf("it is described as %+v", d)
+	}
+	if found, ok := Find[*Error](err); !ok || found.Fix != "name one" {
+		t.Errorf("found %v", found)
+	}
+	if parts := Parts(errors.Join(err, errors.New("and the lock stays"))); len(parts) != 3 {
+		t.Errorf("its parts are %q", parts)
+	}
+	if parts := Parts(fmt.Errorf("read the spec: %w", list[:1])); parts[0].Error() == list[0].Error() {
+		t.Error("a single problem has lost the words around it")
+	}
+}

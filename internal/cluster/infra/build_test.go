@@ -338,7 +338,7 @@ func TestAllProblemsComeTogetherBeforeAnyWrite(t *testing.T) {
 	play(t, sim.Options{Quotas: sim.Quotas{Networks: 1}}, func(_ *testing.T, s *scene) {
 		s.cloud.ResetRequests()
 		s.fail("its user-data would be about", "limit is 49149 bytes", `did you mean "m1.small"?`, `did you mean "public"?`,
-			`zones has "nowhere"`, `the image is "windows"`, `the quota "network"`, `"f5"`, `storage.volumeType is "gold"`)
+			`zones has "nowhere"`, `image is "windows"`, `the quota "network"`, `"f5"`, `storage.volumeType is "gold"`)
 		s.wantNoWrites("an update with problems")
 	}, func(c *spec.Cluster) {
 		c.Bootstrap.Files = []spec.File{{Path: "/etc/big", Content: noise.String()}}

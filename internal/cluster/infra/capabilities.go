@@ -142,12 +142,12 @@ func (c *capabilities) image(g spec.Group) (openstack.Image, error) {
 	if err := c.untrustedImages[g.Image]; err != nil && !hasTrusted {
 		return openstack.Image{}, err
 	}
-	return resolve("the image", g.Image, active, func(i openstack.Image) (string, string) { return i.ID, i.Name })
+	return resolve("image", g.Image, active, func(i openstack.Image) (string, string) { return i.ID, i.Name })
 }
 
 func (c *capabilities) flavor(g spec.Group) (openstack.FlavorDetail, error) {
 	idAndName := func(f openstack.FlavorDetail) (string, string) { return f.ID, f.Name }
-	return resolve(fmt.Sprintf("the flavor of group %q", g.Name), g.Flavor, c.flavors, idAndName)
+	return resolve(spec.GroupField(g.Name, "flavor"), g.Flavor, c.flavors, idAndName)
 }
 
 func (c *capabilities) volumeType(setting, name string) (openstack.VolumeType, error) {

@@ -83,7 +83,7 @@ func (b *buildPlanner) refuseGroup(g spec.Group, problem, fix string) {
 func (b *buildPlanner) checkZones(g spec.Group) {
 	for _, zone := range g.Zones {
 		if !slices.Contains(b.capabilities.zones, zone) {
-			problem := fault.Errorf("zones has %q, which Nova does not have", zone)
+			problem := fault.Errorf("zones has %q, which Nova does not have", zone).WithSetting("zones")
 			b.plan.addProblem(withSuggestion(problem, zone, b.capabilities.zones))
 		}
 	}
@@ -158,14 +158,14 @@ func (b *buildPlanner) checkRootVolume(g spec.Group) {
 	case !nova.AtLeast(2, 67):
 		b.refuseGroup(g, "rootVolume.type needs Nova 2.67, and this is "+nova.String(), "remove it")
 	default:
-		_, err := b.capabilities.volumeType(fmt.Sprintf("rootVolume.type of group %q", g.Name), g.RootVolume.Type)
+		_, err := b.capabilities.volumeType(spec.GroupField(g.Name, "rootVolume.type"), g.RootVolume.Type)
 		b.plan.addProblem(err)
 	}
 }
 
 // resolveSecurityGroups returns the IDs of the user's own security groups for a group's ports, and reports bad ones.
 func (b *buildPlanner) resolveSecurityGroups(g spec.Group) (ids []string) {
-	setting := fmt.Sprintf("a security group of group %q", g.Name)
+	setting := spec.GroupField(g.Name, "securityGroups")
 	for _, name := range g.SecurityGroups {
 		group, err := resolve(setting, name, b.observed.securityGroups, securityGroupIDAndName)
 		b.plan.addProblem(err)

@@ -152,7 +152,7 @@ func (b *buildPlanner) chooseExternalNetwork() {
 			names = append(names, n.Name)
 		}
 		problem := fault.Errorf("%s is not set, and the cloud has %d external networks", setting, len(external))
-		b.plan.addProblem(withSuggestion(problem, "", names))
+		b.plan.addProblem(withSuggestion(problem.WithSetting("network.external"), "", names))
 	}
 }
 

@@ -53,6 +53,8 @@ type Plan struct {
 	Warnings []string      `json:"warnings"`
 	Problems spec.Problems `json:"problems"`
 
+	// Uncompared says why a part of the cluster could not be compared with the spec. A warning says so too.
+	Uncompared error `json:"-"`
 	// Retire names the machines that are in the cluster and must be drained and removed, in order.
 	Retire []string `json:"-"`
 	// Record is the record as it will be when the run starts.

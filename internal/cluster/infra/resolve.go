@@ -18,7 +18,8 @@ func subnetIDAndName(s openstack.Subnet) (string, string)               { return
 func routerIDAndName(r openstack.Router) (string, string)               { return r.ID, r.Name }
 func securityGroupIDAndName(g openstack.SecurityGroup) (string, string) { return g.ID, g.Name }
 
-// resolve finds the one resource that a setting names, by ID or by name.
+// resolve finds the one resource that a setting names, by ID or by name. The setting may have its flag after it,
+// in brackets.
 func resolve[T any](setting, wanted string, list []T, idAndName func(T) (id, name string)) (T, error) {
 	var found, none T
 	var allNames, matchingIDs []string
@@ -34,15 +35,17 @@ func resolve[T any](setting, wanted string, list []T, idAndName func(T) (id, nam
 		}
 	}
 
+	field, _, _ := strings.Cut(setting, " (")
 	switch len(matchingIDs) {
 	case 1:
 		return found, nil
 	case 0:
-		problem := fault.Errorf("%s is %q, which this project does not have", setting, wanted)
+		problem := fault.Errorf("%s is %q, which this project does not have", setting, wanted).WithSetting(field)
 		return none, withSuggestion(problem, wanted, allNames)
 	default:
 		return none, fault.
 			Errorf("%s is %q, and %d have that name", setting, wanted, len(matchingIDs)).
+			WithSetting(field).
 			WithFix("give one of the IDs %s", strings.Join(matchingIDs, ", "))
 	}
 }
@@ -54,7 +57,8 @@ func withSuggestion(problem *fault.Error, wanted string, names []string) error {
 		return problem.WithFix("did you mean %q?", near)
 	}
 	if len(names) == 0 {
-		return fmt.Errorf("%w: it has none to choose from", problem)
+		problem.Err = fmt.Errorf("%w: it has none to choose from", problem.Err)
+		return problem
 	}
 
 	var choices []string

@@ -30,7 +30,7 @@ const (
 // CheckName refuses what could not be part of a path, a host name and a tag.
 func CheckName(name string) error {
 	if len(name) > maxName || len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return fault.Errorf("the cluster's name is %q", name).
+		return fault.Errorf("the cluster's name is %q", name).WithSetting("name").
 			WithFix("use up to %d lower-case letters, digits, '-' and '.', like dev.k8s.local", maxName)
 	}
 	return nil
@@ -49,12 +49,12 @@ var (
 func (c *Cluster) problems() (p Problems) {
 	p.Add(CheckName(c.Name))
 	if !fullVersion.MatchString(c.KubernetesVersion) || Minor(c.KubernetesVersion) < oldestMinor {
-		p.Addf("kubernetesVersion is %q: give all three numbers of version 1.%d or later, like %s",
-			c.KubernetesVersion, oldestMinor, DefaultKubernetesVersion)
+		p.Add(fault.Errorf("kubernetesVersion is %q", c.KubernetesVersion).WithSetting("kubernetesVersion").
+			WithFix("give all three numbers of version 1.%d or later, like %s", oldestMinor, DefaultKubernetesVersion))
 	}
 	if !imageReference.MatchString(c.CleatImage) {
-		p.Addf("cleatImage (--cleat-image) is %q: name cleat's container image in a registry that the servers can reach",
-			withoutLogin(c.CleatImage))
+		p.Add(fault.Errorf("cleatImage (--cleat-image) is %q", withoutLogin(c.CleatImage)).WithSetting("cleatImage").
+			WithFix("name cleat's container image in a registry that the servers can reach"))
 	}
 
 	c.checkEtcdVersion(&p)
@@ -73,7 +73,7 @@ func (c *Cluster) checkGroups(p *Problems) {
 	controlPlanes, servers := 0, 0
 	for _, g := range c.Groups {
 		if slices.Contains(names, g.Name) {
-			p.Addf("two groups are named %q: rename one", g.Name)
+			p.Add(fault.Errorf("two groups are named %q", g.Name).WithSetting("groups").WithFix("rename one"))
 		}
 		names = append(names, g.Name)
 		if g.Role == ControlPlane {
@@ -85,10 +85,12 @@ func (c *Cluster) checkGroups(p *Problems) {
 
 	c.Network.checkRoomForNodes(p, servers)
 	if servers > maxServers {
-		p.Addf("the groups have %d servers in all: use at most %d", servers, maxServers)
+		p.Add(fault.Errorf("the groups have %d servers in all", servers).WithSetting("groups").
+			WithFix("use at most %d", maxServers))
 	}
 	if controlPlanes != 1 {
-		p.Addf("%d groups have the role %s: exactly one must", controlPlanes, ControlPlane)
+		p.Add(fault.Errorf("%d groups have the role %s", controlPlanes, ControlPlane).WithSetting("groups").
+			WithFix("give it to exactly one"))
 	}
 }
 
@@ -101,8 +103,10 @@ func (n Network) checkRoomForNodes(p *Problems, servers int) {
 
 	room := 1 << (24 - pods.Bits())
 	if servers >= room {
-		p.Addf("network.podCIDR %s has a /24 for each of %d Nodes, but %d servers and one successor need more: "+
-			"use a larger range, or fewer servers", pods, room, servers)
+		p.Add(fault.
+			Errorf("network.podCIDR %s has a /24 for each of %d Nodes, but %d servers and one successor need more",
+				pods, room, servers).
+			WithSetting("network.podCIDR").WithFix("use a larger range, or fewer servers"))
 	}
 }
 
@@ -136,12 +140,13 @@ func checkRange(p *Problems, field, text string, longest int) netip.Prefix {
 	prefix, err := netip.ParsePrefix(text)
 	switch {
 	case err != nil || !prefix.Addr().Is4():
-		p.Addf("%s has %q: write an IPv4 range, like 192.0.2.0/24", field, text)
+		p.Add(fault.Errorf("%s has %q", field, text).WithSetting(field).WithFix("write an IPv4 range, like 192.0.2.0/24"))
 	case prefix != prefix.Masked():
-		p.Addf("%s has %q, which is not the start of its range: write %s, or %s/32 for one address",
-			field, text, prefix.Masked(), prefix.Addr())
+		p.Add(fault.Errorf("%s has %q, which is not the start of its range", field, text).WithSetting(field).
+			WithFix("write %s, or %s/32 for one address", prefix.Masked(), prefix.Addr()))
 	case prefix.Bits() > longest:
-		p.Addf("%s has %q, which is too small: use /%d or a larger range", field, text, longest)
+		p.Add(fault.Errorf("%s has %q, which is too small", field, text).WithSetting(field).
+			WithFix("use /%d or a larger range", longest))
 	}
 	return prefix
 }
@@ -152,23 +157,27 @@ func (n Network) check(p *Problems) {
 	podsTooLarge := pods.IsValid() && pods.Bits() < largestPodRange
 	servicesTooLarge := services.IsValid() && services.Bits() < largestServiceRange
 	if podsTooLarge || servicesTooLarge {
-		p.Addf("Kubernetes takes at most a /8 as network.podCIDR and a /12 as network.serviceCIDR: use a smaller range")
+		p.Add(fault.Errorf("Kubernetes takes at most a /8 as network.podCIDR and a /12 as network.serviceCIDR").
+			WithSetting("network").WithFix("use a smaller range"))
 	}
 	if pods.Overlaps(services) {
-		p.Addf("network.podCIDR %s overlaps network.serviceCIDR %s: change one", pods, services)
+		p.Add(fault.Errorf("network.podCIDR %s overlaps network.serviceCIDR %s", pods, services).
+			WithSetting("network.podCIDR").WithFix("change one"))
 	}
 
 	if n.Subnet == "" {
 		subnet := checkRange(p, "network.cidr", n.CIDR, smallestSubnet)
 		n.CheckOverlap(p, subnet)
 	} else if n.CIDR != "" || len(n.DNSServers) > 0 {
-		p.Addf("network.cidr and network.dnsServers describe a new subnet, but network.subnet names an existing one: " +
-			"remove them")
+		p.Add(fault.
+			Errorf("network.cidr and network.dnsServers describe a new subnet, but network.subnet names an existing one").
+			WithSetting("network.cidr").WithFix("remove them"))
 	}
 
 	for _, server := range n.DNSServers {
 		if _, err := netip.ParseAddr(server); err != nil {
-			p.Addf("network.dnsServers has %q: write an IP address", server)
+			p.Add(fault.Errorf("network.dnsServers has %q", server).WithSetting("network.dnsServers").
+				WithFix("write an IP address"))
 		}
 	}
 }
@@ -178,7 +187,8 @@ func (n Network) CheckOverlap(p *Problems, subnet netip.Prefix) {
 	fields := []string{"podCIDR", "serviceCIDR"}
 	for i, inner := range Prefixes([]string{n.PodCIDR, n.ServiceCIDR}) {
 		if inner.Overlaps(subnet) {
-			p.Addf("the subnet %s overlaps network.%s %s: change one", subnet, fields[i], inner)
+			p.Add(fault.Errorf("the subnet %s overlaps network.%s %s", subnet, fields[i], inner).
+				WithSetting("network." + fields[i]).WithFix("change one"))
 		}
 	}
 }
@@ -187,16 +197,19 @@ func (c *Cluster) checkAPI(p *Problems) {
 	api := c.API
 	switch {
 	case !slices.Contains([]Exposure{Auto, Public, Internal, None}, api.LoadBalancer):
-		p.Addf("api.loadBalancer is %q: use auto, public, internal or none", api.LoadBalancer)
+		p.Add(fault.Errorf("api.loadBalancer is %q", api.LoadBalancer).WithSetting("api.loadBalancer").
+			WithFix("use auto, public, internal or none"))
 	case api.LoadBalancer == None && c.ControlPlane().Count > 1:
-		p.Addf("%d control plane servers need a load balancer: set api.loadBalancer to public, or their count to 1",
-			c.ControlPlane().Count)
+		p.Add(fault.Errorf("%d control plane servers need a load balancer", c.ControlPlane().Count).
+			WithSetting("api.loadBalancer").WithFix("set api.loadBalancer to public, or their count to 1"))
 	case api.LoadBalancer == Internal && api.FloatingIP+api.FloatingSubnet != "":
-		p.Addf("an internal load balancer has no floating IP: remove api.floatingIP and api.floatingSubnet")
+		p.Add(fault.Errorf("an internal load balancer has no floating IP").WithSetting("api.loadBalancer").
+			WithFix("remove api.floatingIP and api.floatingSubnet"))
 	}
 
 	if api.FloatingIP != "" && !isIPAddress(api.FloatingIP) {
-		p.Addf("api.floatingIP is %q: write the address itself", api.FloatingIP)
+		p.Add(fault.Errorf("api.floatingIP is %q", api.FloatingIP).WithSetting("api.floatingIP").
+			WithFix("write the address itself"))
 	}
 }
 
@@ -207,7 +220,8 @@ func isIPAddress(text string) bool {
 
 func (c *Cluster) checkAccess(p *Problems) {
 	if len(c.API.Access) == 0 {
-		p.Addf("api.access is empty, which would lock cleat out too: list your own range")
+		p.Add(fault.Errorf("api.access is empty, which would lock cleat out too").WithSetting("api.access").
+			WithFix("list your own range"))
 	}
 	for _, text := range c.API.Access {
 		checkRange(p, "api.access (--admin-access)", text, singleAddress)
@@ -225,7 +239,8 @@ func (api API) checkExtraNames(p *Problems) {
 	for _, name := range api.ExtraNames {
 		isHostName := len(validation.IsDNS1123Subdomain(strings.TrimPrefix(name, "*."))) == 0
 		if !isHostName && !isIPAddress(name) {
-			p.Addf("api.extraNames has %q: write a lower-case host name or an IP address", name)
+			p.Add(fault.Errorf("api.extraNames has %q", name).WithSetting("api.extraNames").
+				WithFix("write a lower-case host name or an IP address"))
 		}
 	}
 }
@@ -239,8 +254,8 @@ func (s SSH) checkPublicKey(p *Problems) {
 	_, _, _, _, err := ssh.ParseAuthorizedKey([]byte(key))
 	if err != nil || strings.Contains(key, "\n") {
 		// The text is left out of the message, since it may be a private key.
-		p.Addf("ssh.publicKey (--ssh-public-key) is not one OpenSSH public key: " +
-			"use the line from a file like id_ed25519.pub")
+		p.Add(fault.Errorf("ssh.publicKey (--ssh-public-key) is not one OpenSSH public key").WithSetting("ssh.publicKey").
+			WithFix("use the line from a file like id_ed25519.pub"))
 	}
 }
 
@@ -248,19 +263,23 @@ func (b Bootstrap) check(p *Problems) {
 	checkURL(p, "bootstrap.packageRepository", strings.ReplaceAll(b.PackageRepository, "{minor}", "1.0"))
 	checkURL(p, "bootstrap.proxy", b.Proxy)
 	if b.ImageRegistry != "" && !isRegistry(b.ImageRegistry) {
-		p.Addf("bootstrap.imageRegistry is %q: write HOST[:PORT][/PATH], without a scheme", withoutLogin(b.ImageRegistry))
+		p.Add(fault.Errorf("bootstrap.imageRegistry is %q", withoutLogin(b.ImageRegistry)).
+			WithSetting("bootstrap.imageRegistry").WithFix("write HOST[:PORT][/PATH], without a scheme"))
 	}
 	for _, item := range b.NoProxy {
 		if !noProxyItem.MatchString(item) {
-			p.Addf("bootstrap.noProxy has %q: write one host, domain or range for each item", withoutLogin(item))
+			p.Add(fault.Errorf("bootstrap.noProxy has %q", withoutLogin(item)).WithSetting("bootstrap.noProxy").
+				WithFix("write one host, domain or range for each item"))
 		}
 	}
 
 	if b.PackageKey != "" && !strings.Contains(b.PackageKey, "BEGIN PGP PUBLIC KEY BLOCK") {
-		p.Addf(`bootstrap.packageKey is not an ASCII-armoured public key: paste what "gpg --export --armor" prints`)
+		p.Add(fault.Errorf("bootstrap.packageKey is not an ASCII-armoured public key").WithSetting("bootstrap.packageKey").
+			WithFix(`paste what "gpg --export --armor" prints`))
 	}
 	if b.ExtraCA != "" && !isCertificateBundle(b.ExtraCA) {
-		p.Addf("bootstrap.extraCA must hold PEM certificates and no key: paste the text, not a file's name")
+		p.Add(fault.Errorf("bootstrap.extraCA must hold PEM certificates and no key").WithSetting("bootstrap.extraCA").
+			WithFix("paste the text, not a file's name"))
 	}
 	b.checkFiles(p)
 }
@@ -268,7 +287,8 @@ func (b Bootstrap) check(p *Problems) {
 // checkURL checks an optional URL. It leaves the URL out of the message, since that may hold a password.
 func checkURL(p *Problems, field, text string) {
 	if text != "" && !isHTTPURL(text) {
-		p.Addf("%s is not a URL: write it as http://HOST[:PORT] or https://HOST[/PATH]", field)
+		p.Add(fault.Errorf("%s is not a URL", field).WithSetting(field).
+			WithFix("write it as http://HOST[:PORT] or https://HOST[/PATH]"))
 	}
 }
 
@@ -295,37 +315,43 @@ func (b Bootstrap) checkFiles(p *Problems) {
 		isCleanAndAbsolute := path.IsAbs(file.Path) && path.Clean(file.Path) == file.Path
 		namesAFile := file.Path != "/" && !strings.ContainsRune(file.Path, 0)
 		if !isCleanAndAbsolute || !namesAFile || slices.Contains(paths, file.Path) {
-			p.Addf(`bootstrap.files has the path %q: each must be absolute, without "..", and given once`, file.Path)
+			p.Add(fault.Errorf("bootstrap.files has the path %q", file.Path).WithSetting("bootstrap.files").
+				WithFix(`each must be absolute, without "..", and given once`))
 		}
 		paths = append(paths, file.Path)
 
 		if file.Mode != "" && !fileMode.MatchString(file.Mode) {
-			p.Addf("bootstrap.files: the mode of %q is %q: write it in octal, like 0644", file.Path, file.Mode)
+			p.Add(fault.Errorf("bootstrap.files: the mode of %q is %q", file.Path, file.Mode).WithSetting("bootstrap.files").
+				WithFix("write it in octal, like 0644"))
 		}
 	}
 }
 
-// addProblem adds a problem that names the group.
-func (g Group) addProblem(p *Problems, format string, args ...any) {
-	p.Addf("group %q: %s", g.Name, fmt.Sprintf(format, args...))
+// GroupField names a field of a group in errors and diffs, as in "groups[nodes].count".
+func GroupField(group, field string) string { return "groups[" + group + "]." + field }
+
+// faultIn starts the error about one of the group's fields. The problem is formatted as by fmt.Sprintf.
+func (g Group) faultIn(field, format string, args ...any) *fault.Error {
+	return fault.Errorf("group %q: %s", g.Name, fmt.Sprintf(format, args...)).WithSetting(GroupField(g.Name, field))
 }
 
 func (g Group) check(p *Problems, c *Cluster) {
 	serverPrefix := c.ShortName() + "-" + g.Name
 	if len(validation.IsDNS1123Label(g.Name)) > 0 {
-		g.addProblem(p, "a name may have lower-case letters, digits and '-'")
+		p.Add(g.faultIn("name", "its name is not valid").WithFix("use lower-case letters, digits and '-'"))
 	} else if len(serverPrefix) > maxServerPrefix {
-		g.addProblem(p, "its servers' names would start with %q, which is over %d characters: "+
-			"shorten the group's name or the cluster's", serverPrefix, maxServerPrefix)
+		p.Add(g.faultIn("name", "its servers' names would start with %q, which is over %d characters",
+			serverPrefix, maxServerPrefix).
+			WithFix("shorten the group's name or the cluster's"))
 	}
 
 	switch {
 	case g.Role != ControlPlane && g.Role != Worker:
-		g.addProblem(p, "role is %q: use %s or %s", g.Role, ControlPlane, Worker)
+		p.Add(g.faultIn("role", "role is %q", g.Role).WithFix("use %s or %s", ControlPlane, Worker))
 	case g.Role == ControlPlane && !slices.Contains([]int{1, 3, 5}, g.Count):
-		g.addProblem(p, "count is %d: use 1, 3 or 5, since etcd needs a majority", g.Count)
+		p.Add(g.faultIn("count", "count is %d", g.Count).WithFix("use 1, 3 or 5, since etcd needs a majority"))
 	case g.Count < 0 || g.Count > maxCount:
-		g.addProblem(p, "count is %d: use 0 to %d", g.Count, maxCount)
+		p.Add(g.faultIn("count", "count is %d", g.Count).WithFix("use 0 to %d", maxCount))
 	}
 
 	g.checkServers(p)
@@ -336,35 +362,38 @@ func (g Group) check(p *Problems, c *Cluster) {
 // checkServers checks what Nova makes the group's servers from.
 func (g Group) checkServers(p *Problems) {
 	if g.Flavor == "" {
-		g.addProblem(p, "it has no flavor (--%s-size): name one", g.Role)
+		p.Add(g.faultIn("flavor", "it has no flavor (--%s-size)", g.Role).WithFix("name one"))
 	}
 	if g.Image == "" {
-		p.Addf("image (--image) is not set: name an Ubuntu or Debian cloud image")
+		p.Add(fault.Errorf("image (--image) is not set").WithSetting("image").
+			WithFix("name an Ubuntu or Debian cloud image"))
 	}
 
 	hasTypeWithoutSize := g.RootVolume.Type != "" && g.RootVolume.SizeGB == 0
 	if g.RootVolume.SizeGB < 0 || hasTypeWithoutSize {
-		g.addProblem(p, "rootVolume.sizeGB is %d: give the volume's size", g.RootVolume.SizeGB)
+		p.Add(g.faultIn("rootVolume.sizeGB", "rootVolume.sizeGB is %d", g.RootVolume.SizeGB).
+			WithFix("give the volume's size"))
 	}
 
 	policies := []string{"soft-anti-affinity", "anti-affinity", "soft-affinity", "affinity", NoServerGroup}
 	if g.Placement != "" && !slices.Contains(policies, g.Placement) {
-		g.addProblem(p, "placement is %q: use one of %s", g.Placement, strings.Join(policies, ", "))
+		p.Add(g.faultIn("placement", "placement is %q", g.Placement).
+			WithFix("use one of %s", strings.Join(policies, ", ")))
 	}
 }
 
 func (g Group) checkLabels(p *Problems) {
 	for _, key := range slices.Sorted(maps.Keys(g.Labels)) {
 		if problems := pairProblems(key, g.Labels[key]); len(problems) > 0 {
-			g.addProblem(p, "the label %q is not valid: %s", key+"="+g.Labels[key], problems[0])
+			p.Add(g.faultIn("labels", "the label %q is not valid: %s", key+"="+g.Labels[key], problems[0]))
 		}
 	}
 }
 
 func (g Group) checkTaints(p *Problems) {
 	if g.Role == ControlPlane && len(g.Taints) > 0 {
-		g.addProblem(p, "the control plane has its own taint, and another would keep cleat's controller off it: "+
-			"remove taints")
+		p.Add(g.faultIn("taints", "the control plane has its own taint, and another would keep cleat's controller off it").
+			WithFix("remove taints"))
 	}
 
 	effects := []string{"NoSchedule", "PreferNoSchedule", "NoExecute"}
@@ -372,8 +401,8 @@ func (g Group) checkTaints(p *Problems) {
 		pair, effect, _ := strings.Cut(taint, ":")
 		key, value, _ := strings.Cut(pair, "=")
 		if len(pairProblems(key, value)) > 0 || !slices.Contains(effects, effect) {
-			g.addProblem(p, "the taint %q is not valid: write KEY[=VALUE]:EFFECT, "+
-				"with the effect NoSchedule, PreferNoSchedule or NoExecute", taint)
+			p.Add(g.faultIn("taints", "the taint %q is not valid", taint).
+				WithFix("write KEY[=VALUE]:EFFECT, with the effect NoSchedule, PreferNoSchedule or NoExecute"))
 		}
 	}
 }

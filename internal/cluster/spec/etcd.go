@@ -1,6 +1,10 @@
 package spec
 
-import "regexp"
+import (
+	"regexp"
+
+	"cleat/internal/fault"
+)
 
 var etcdVersion = regexp.MustCompile(`^3\.[1-9]\d?\.(0|[1-9]\d{0,2})$`)
 
@@ -26,9 +30,11 @@ func (c *Cluster) checkEtcdVersion(p *Problems) {
 	switch {
 	case c.EtcdVersion == "":
 	case !etcdVersion.MatchString(c.EtcdVersion):
-		p.Addf("etcdVersion is %q: give all three numbers, like 3.6.11", c.EtcdVersion)
+		p.Add(fault.Errorf("etcdVersion is %q", c.EtcdVersion).WithSetting("etcdVersion").
+			WithFix("give all three numbers, like 3.6.11"))
 	case Minor(c.EtcdVersion) != kubeadmMinor:
-		p.Addf("etcdVersion is %s, but Kubernetes %s goes with etcd 3.%d: remove etcdVersion",
-			c.EtcdVersion, c.KubernetesVersion, kubeadmMinor)
+		p.Add(fault.Errorf("etcdVersion is %s, but Kubernetes %s goes with etcd 3.%d",
+			c.EtcdVersion, c.KubernetesVersion, kubeadmMinor).
+			WithSetting("etcdVersion").WithFix("remove etcdVersion"))
 	}
 }

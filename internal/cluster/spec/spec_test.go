@@ -36,7 +36,7 @@ func TestABadSpecIsRefusedByName(t *testing.T) {
 		with("1.34.3", "1.34.3\netcdVersion: '3.6'"):  "like 3.6.11",
 		with("1.34.3", "1.37.3\netcdVersion: 3.6.11"): "goes with etcd 3.7: remove etcdVersion",
 		with("1.34.3", "'1.34'"):                      "all three numbers",
-		with("control-plane", "node"):                 "exactly one must",
+		with("control-plane", "node"):                 "give it to exactly one",
 
 		minimal + "  - {name: cp, count: 1, flavor: x}":                      "two groups",
 		minimal + "  - {name: a, count: -1}":                                 "2 problems",

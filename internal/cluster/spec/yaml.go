@@ -55,10 +55,12 @@ func checkNumbers(document *yaml.Node) (p Problems) {
 	_ = document.Decode(&written) // it has been decoded once
 	for _, g := range written.Groups {
 		if !wholeNumber.MatchString(g.Count) {
-			p.Addf("group %q: count is %q: write a whole number, or 0 for no servers", g.Name, g.Count)
+			p.Add(fault.Errorf("group %q: count is %q", g.Name, g.Count).WithSetting(GroupField(g.Name, "count")).
+				WithFix("write a whole number, or 0 for no servers"))
 		}
 		if size := g.RootVolume.SizeGB; size != "" && !wholeNumber.MatchString(size) {
-			p.Addf("group %q: rootVolume.sizeGB is %q: write a whole number", g.Name, size)
+			p.Add(fault.Errorf("group %q: rootVolume.sizeGB is %q", g.Name, size).
+				WithSetting(GroupField(g.Name, "rootVolume.sizeGB")).WithFix("write a whole number"))
 		}
 	}
 	return p
@@ -78,7 +80,7 @@ func checkBlankRestrictions(document *yaml.Node) (p Problems) {
 	check := func(name string, value yaml.Node, fix string) {
 		isBlank := value.ShortTag() == "!!null" || value.Value == ""
 		if value.Kind == yaml.ScalarNode && isBlank {
-			p.Addf("line %d: %s has no value: %s", value.Line, name, fix)
+			p.Add(fault.Errorf("line %d: %s has no value", value.Line, name).WithSetting(name).WithFix("%s", fix))
 		}
 	}
 	check("api.access", written.API.Access, "list the ranges to admit, or remove the line to admit everyone")
@@ -166,29 +168,32 @@ func reword(err error) error {
 
 	var problems Problems
 	for _, line := range failure.Errors[:min(len(failure.Errors), maxProblems+1)] {
-		problems.Addf("%s", rewordLine(line))
+		problems.Add(rewordLine(line))
 	}
 	return problems
 }
 
-func rewordLine(line string) string {
+func rewordLine(line string) error {
 	if m := wrongType.FindStringSubmatch(line); m != nil {
-		return m[1] + ": the value must be " + shapeOf(m[2])
+		return fmt.Errorf("%s: the value must be %s", m[1], shapeOf(m[2]))
 	}
 	m := unknownField.FindStringSubmatch(line)
 	if m == nil {
-		return lineNumber.FindString(line) + ": a field is given twice; remove one"
+		return fault.Errorf("%s: a field is given twice", lineNumber.FindString(line)).WithFix("remove one")
 	}
 
 	where, name, known := m[1], m[2], fieldsOf(reflect.TypeFor[Cluster](), m[3])
+	fieldsHere := "the fields here are " + strings.Join(known, ", ")
 	if !fieldName.MatchString(name) {
-		return fmt.Sprintf("%s: unknown field; check the indentation and the space after the colon; the fields here are %s",
-			where, strings.Join(known, ", "))
+		return fault.Errorf("%s: unknown field", where).
+			WithFix("check the indentation and the space after the colon; %s", fieldsHere)
 	}
+
+	unknown := fault.Errorf("%s: unknown field %q", where, name).WithSetting(name)
 	if near := config.Nearest(name, known); near != "" {
-		return fmt.Sprintf("%s: unknown field %q; did you mean %q?", where, name, near)
+		return unknown.WithFix("did you mean %q?", near)
 	}
-	return fmt.Sprintf("%s: unknown field %q; the fields here are %s", where, name, strings.Join(known, ", "))
+	return unknown.WithFix("%s", fieldsHere)
 }
 
 func shapeOf(goType string) string {

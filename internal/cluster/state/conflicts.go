@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"cleat/internal/cluster/spec"
+	"cleat/internal/fault"
 )
 
 // Has reports whether the cluster has, or may have, a resource of one of these kinds, such as "server".
@@ -29,8 +30,9 @@ func (r *Record) pinsAllocatedAddress(c *spec.Cluster) bool {
 func (r *Record) Conflicts(c *spec.Cluster) (problems spec.Problems) {
 	for _, field := range slices.Concat(r.networkFields(c), r.apiFields(c)) {
 		if field.inUse && field.built != field.wanted {
-			problems.Addf("%s cannot change from %q to %q, since the cluster is built on it: "+
-				"put it back, or create another cluster", field.name, field.built, field.wanted)
+			problems.Add(fault.
+				Errorf("%s cannot change from %q to %q, since the cluster is built on it", field.name, field.built, field.wanted).
+				WithSetting(field.name).WithFix("put it back, or create another cluster"))
 		}
 	}
 
@@ -40,7 +42,8 @@ func (r *Record) Conflicts(c *spec.Cluster) (problems spec.Problems) {
 	for _, m := range r.Machines {
 		isInCluster := m.Stage != Planned && !m.Stage.Reached(Leaving)
 		if isInCluster && changesRole(c, m) {
-			problems.Addf("group %q has servers with the role %s, so it must keep that name and role", m.Group, m.Role)
+			problems.Add(fault.Errorf("group %q has servers with the role %s", m.Group, m.Role).
+				WithSetting(spec.GroupField(m.Group, "role")).WithFix("keep that name and role"))
 		}
 	}
 	return problems

@@ -25,6 +25,8 @@ type Report struct {
 	// Errors are the failed reads that cost a whole list above.
 	Errors  []string `json:"errors"`
 	Summary Summary  `json:"summary"`
+	// Pending is set if the controller would change anything. Leftovers do not count, since it leaves them.
+	Pending bool `json:"pending"`
 }
 
 // Cluster says what was looked at.
@@ -138,6 +140,9 @@ type Summary struct {
 	Unknown int `json:"unknown"`
 }
 
+// Writes counts the Changes, in the cloud and in Kubernetes.
+func (s Summary) Writes() int { return s.Create + s.Update + s.Delete + s.Kubernetes }
+
 // add records a Change, which turns Keep into Update.
 func (v *Verdict) add(verb, kind, name, detail string) {
 	v.Changes = append(v.Changes, Change{Verb: verb, Kind: kind, Name: name, Detail: detail})
@@ -164,6 +169,7 @@ func (r *Report) summarize() {
 	for _, service := range r.Services {
 		r.Summary.count(service.Verdict)
 	}
+	r.Pending = r.Summary.Writes() > 0
 }
 
 func (s *Summary) count(v Verdict) {
