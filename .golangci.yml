@@ -89,7 +89,8 @@ linters:
           allow: [cleat/internal/controller, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
-            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table,
+            cleat/internal/diff, cleat/internal/release]
         csi:
           files: ["**/internal/csi/**", "!$test"]
           list-mode: lax
@@ -97,7 +98,8 @@ linters:
           allow: [cleat/internal/csi, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
-            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table,
+            cleat/internal/release]
         cluster:
           files: ["**/internal/cluster/**", "!$test"]
           list-mode: lax
@@ -105,7 +107,8 @@ linters:
           allow: [cleat/deploy, cleat/internal/cluster, cleat/internal/node, cleat/internal/route, cleat/internal/lb,
             cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack,
             cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,
-            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table,
+            cleat/internal/diff]
         doctor:
           files: ["**/internal/doctor/**", "!$test"]
           list-mode: lax
@@ -144,7 +147,8 @@ linters:
           allow: [cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config,
             cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault, cleat/internal/graph,
-            cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/sleep, cleat/internal/table,
+            cleat/internal/diff]
         inventory:
           files: ["**/internal/inventory/**", "!$test"]
           list-mode: lax
@@ -165,7 +169,7 @@ linters:
             cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         base:
           files: ["**/internal/clip/**", "**/internal/fault/**", "**/internal/graph/**", "**/internal/sleep/**",
-            "**/internal/table/**", "!$test"]
+            "**/internal/table/**", "**/internal/diff/**", "**/internal/release/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep,

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/term"
-	"k8s.io/component-base/version/verflag"
 
 	"cleat/internal/controller"
 )
@@ -36,7 +35,8 @@ func newControllerCommand() *cobra.Command {
 
 // addControllerFlags gives a command the controller's flags, and a help text in sections.
 func addControllerFlags(cmd *cobra.Command, flags *controller.Flags) {
-	verflag.AddFlags(flags.Sets.FlagSet("misc"))
+	misc := flags.Sets.FlagSet("misc")
+	misc.VarPF(new(versionRequest), "version", "", "Print cleat's version and exit.").NoOptDefVal = "true"
 	cmd.Flags().SetNormalizeFunc(cliflag.WordSepNormalizeFunc)
 	for _, set := range flags.Sets.FlagSets {
 		cmd.Flags().AddFlagSet(set)
@@ -50,7 +50,7 @@ func addControllerFlags(cmd *cobra.Command, flags *controller.Flags) {
 }
 
 func runController(cmd *cobra.Command, flags *controller.Flags) error {
-	if asked := cmd.Flags().Lookup("version").Value.String(); asked == "true" || asked == "raw" {
+	if asked, _ := cmd.Flags().GetBool("version"); asked {
 		fmt.Fprintln(cmd.OutOrStdout(), "cleat", buildVersion())
 		return nil
 	}

@@ -19,7 +19,9 @@ func runMain(args ...string) (output string, status int) {
 }
 
 func TestEveryWayOfAskingGivesTheVersion(t *testing.T) {
-	for _, args := range [][]string{{"version"}, {"--version"}, {"csi", "--version"}} {
+	for _, args := range [][]string{
+		{"version"}, {"--version"}, {"csi", "--version"}, {"controller", "--version"}, {"controller", "--version=raw"},
+	} {
 		out, status := runMain(args...)
 		if status != exitOK || !strings.HasPrefix(out, "cleat "+buildVersion()) {
 			t.Errorf("%q: status %d: %s", args, status, out)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -41,6 +42,23 @@ func (misplacedVersion) Type() string   { return "bool" }
 
 func (misplacedVersion) Set(string) error {
 	return fault.Errorf("is not a flag of this command").WithFix(`run "cleat version" for cleat's version`)
+}
+
+// versionRequest is the value of the controller's --version. In Kubernetes' programs that flag also takes "raw", and
+// a version such as v1.2.3 to report instead of the real one. The controller accepts those, and reports the real one.
+type versionRequest bool
+
+func (v *versionRequest) String() string { return strconv.FormatBool(bool(*v)) }
+func (v *versionRequest) Type() string   { return "bool" }
+
+func (v *versionRequest) Set(value string) error {
+	if value == "raw" || strings.HasPrefix(value, "v") {
+		*v = value == "raw"
+		return nil
+	}
+	asked, err := strconv.ParseBool(value)
+	*v = versionRequest(asked)
+	return err
 }
 
 // versionReport is the JSON that "version" prints.

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/version"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
@@ -23,7 +24,7 @@ func (f *Flags) StartLogging() (*slog.Logger, error) {
 	if err := logsapi.ValidateAndApply(f.logs, gates); err != nil {
 		return nil, err
 	}
-	klog.SetLogFilter(bodyFilter{})
+	klog.SetLogFilter(logFilter{})
 
 	log := slog.New(logr.ToSlogHandler(klog.Background()))
 	if len(f.gates.ignored) > 0 {
@@ -32,16 +33,25 @@ func (f *Flags) StartLogging() (*slog.Logger, error) {
 	return log, nil
 }
 
-// bodyFilter keeps the bodies of Kubernetes API calls out of the log. client-go prints them from -v=8 on, and those
+// logFilter keeps the bodies of Kubernetes API calls out of the log. client-go prints them from -v=8 on, and those
 // of TokenReviews and TokenRequests hold bearer tokens. Capping the level would not do, since it can be raised while
 // the process runs.
-type bodyFilter struct{}
+//
+// It also rewrites the line in which the library gives its own version as if that were the program's.
+type logFilter struct{}
 
-func (bodyFilter) Filter(args []any) []any { return args }
+func (logFilter) Filter(args []any) []any { return args }
 
-func (bodyFilter) FilterF(format string, args []any) (string, []any) { return format, args }
+func (logFilter) FilterF(format string, args []any) (string, []any) {
+	if len(args) == 1 {
+		if _, isVersion := args[0].(version.Info); isVersion {
+			return "Built with the libraries of Kubernetes %s", []any{libraryVersion()}
+		}
+	}
+	return format, args
+}
 
-func (bodyFilter) FilterS(message string, keysAndValues []any) (string, []any) {
+func (logFilter) FilterS(message string, keysAndValues []any) (string, []any) {
 	for i := 0; i+1 < len(keysAndValues); i += 2 {
 		if keysAndValues[i] == "body" {
 			keysAndValues[i+1] = "(not shown)"

@@ -16,13 +16,13 @@ import (
 	"k8s.io/component-base/logs"
 	"k8s.io/component-base/metrics/legacyregistry"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // metrics of clients, queues and leader election
-	_ "k8s.io/component-base/metrics/prometheus/version"  // kubernetes_build_info
 
 	"cleat/internal/checkup"
 	"cleat/internal/config"
 	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
+	"cleat/internal/release"
 )
 
 // Environment is what the process takes from its surroundings.
@@ -37,6 +37,7 @@ type Environment struct {
 func Run(ctx context.Context, flags *Flags, env Environment, log *slog.Logger) error {
 	defer logs.FlushLogs()
 	log.Info("Starting the cloud controller", "version", env.Version)
+	legacyregistry.RawMustRegister(release.Metric(env.Version), libraryMetric())
 	m, err := connect(ctx, flags, env, log)
 	if err == nil {
 		defer m.cloud.Close()

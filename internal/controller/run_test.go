@@ -67,7 +67,10 @@ func (s site) testEndpoints(t *testing.T) {
 			`openstack_api_requests_total{request="server_list"}`,
 			`openstack_api_request_duration_seconds_bucket{request="port_list"`,
 			"cleat_credential_valid 1", `leader_election_master_status{name="cloud-controller-manager"} 1`,
-			"workqueue_depth", "rest_client_requests_total")
+			"workqueue_depth", "rest_client_requests_total", "cleat_build_info{", `git_version="v1.`)
+		if p.Logged("v0.0.0-master") || !p.Logged("Built with the libraries of Kubernetes v1.") {
+			t.Error("the log must give the true version of Kubernetes' libraries")
+		}
 		cloud.SetHook(func(sim.Request) sim.Fault { return sim.Fault{Status: http.StatusServiceUnavailable} })
 		p.await(t, "/healthz?verbose", http.StatusOK, "leaderElection ok", "cloud-node-controller ok")
 		cloud.SetHook(nil)

@@ -25,6 +25,7 @@ import (
 	"cleat/internal/fault"
 	"cleat/internal/metadata"
 	"cleat/internal/openstack"
+	"cleat/internal/release"
 	"cleat/internal/volume"
 	"cleat/internal/volume/disk"
 )
@@ -51,6 +52,7 @@ type process struct {
 
 // Run serves the driver until ctx ends.
 func Run(ctx context.Context, flags *Flags, env Environment, log *slog.Logger) error {
+	log.Info("Starting the CSI driver", "version", env.Version)
 	address, err := parseEndpoint(flags.endpoint)
 	if err != nil {
 		return err
@@ -236,7 +238,7 @@ func (p *process) serveMetrics() (stop func(), err error) {
 		return nil, fmt.Errorf("--http-endpoint: %w", err)
 	}
 
-	p.registry.MustRegister(collectors.NewGoCollector())
+	p.registry.MustRegister(release.Metric(p.env.Version), collectors.NewGoCollector())
 	p.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(p.registry, promhttp.HandlerOpts{}))

@@ -182,6 +182,16 @@ func TestClusterAgentMetricsAndLog(t *testing.T) {
 	}
 }
 
+func TestEachServiceTellsItsVersion(t *testing.T) {
+	t.Parallel()
+	s := newTestbed(t, sim.Options{})
+	for _, only := range []string{"--provide-node-service=false", "--provide-controller-service=false"} {
+		d := s.start("--cloud-config="+s.conf, "--http-endpoint=127.0.0.1:0", only)
+		wantText(t, d.metrics(t), "cleat_build_info{", `version="v9.9.9"} 1`)
+		wantText(t, d.log.String(), `msg="Starting the CSI driver" version=v9.9.9`)
+	}
+}
+
 func (d *running) metrics(t *testing.T) string {
 	t.Helper()
 	answer, err := http.Get("http://" + d.log.address("Serving metrics") + "/metrics")
