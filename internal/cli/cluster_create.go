@@ -146,18 +146,13 @@ func newCreateClusterCommand(overrides clusterOverrides) *cobra.Command {
 	return cmd
 }
 
-// savedReport is the JSON that "create cluster" prints without --yes.
-type savedReport struct {
-	Version int    `json:"version"`
-	Cluster string `json:"cluster"`
-	Saved   bool   `json:"saved"`
-}
-
 func (c *changeCommand) printSaved() error {
 	if *c.format != outputJSON {
 		return nil
 	}
-	return printJSON(c.cmd.OutOrStdout(), savedReport{Version: reportVersion, Cluster: c.name, Saved: true})
+	report := newSpecReport(c.name)
+	report.Saved = true
+	return printJSON(c.cmd.OutOrStdout(), report)
 }
 
 // createAndBuild saves the spec of a new cluster, and with --yes builds it.

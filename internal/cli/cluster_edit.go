@@ -16,48 +16,6 @@ import (
 	"cleat/internal/fault"
 )
 
-func newReplaceCommand(overrides clusterOverrides) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "replace -f FILE",
-		Short: "Save another spec for a cluster",
-		Long: "Save another spec for the cluster that the file names. " +
-			"The cloud changes at the next \"cleat update cluster --yes\".",
-		Example: "  cleat replace -f cluster.yaml --state swift://clusters",
-		Args:    noArgs,
-	}
-
-	t := newTarget(cmd, overrides)
-	file := cmd.Flags().StringP("filename", "f", "", "The `file` with the spec; - is the standard input.")
-	force := cmd.Flags().Bool("force", false, "Create the cluster's state if there is none.")
-	cmd.RunE = func(*cobra.Command, []string) error {
-		text, err := t.readSpec(*file)
-		if err != nil {
-			return err
-		}
-		return t.withStore(func(ctx context.Context) error {
-			err := t.load(ctx, func(ctx context.Context, c *state.Cluster) error { return t.replace(ctx, c, text) })
-			if *force && errors.Is(err, state.ErrNoCluster) {
-				return t.create(ctx, text, true)
-			}
-			return err
-		})
-	}
-	return cmd
-}
-
-func (t *target) replace(ctx context.Context, c *state.Cluster, text []byte) error {
-	unchanged := bytes.Equal(text, c.Text) && c.SpecErr == nil
-	if unchanged {
-		t.notef("The spec of %s is unchanged.", c.Name)
-		return c.Seal(ctx)
-	}
-	if err := c.Replace(ctx, text); err != nil {
-		return err
-	}
-	t.notef("Saved the spec of %s. To see what that changes:\n  %s", c.Name, t.command("update"))
-	return nil
-}
-
 func newEditCommand(overrides clusterOverrides) *cobra.Command {
 	const help = "Open the cluster's spec, which holds its groups too, in KOPS_EDITOR, VISUAL, EDITOR or vi.\n" +
 		"An edit that cannot be saved is kept in a file."
@@ -109,7 +67,7 @@ func (t *target) edit(ctx context.Context, c *state.Cluster) error {
 	text, readErr := readInput(path)
 	err = cmp.Or(editorErr, readErr)
 	if err == nil {
-		err = t.replace(ctx, c, text)
+		err = (&replaceCommand{target: t}).replace(ctx, c, text)
 	}
 
 	// An editor that was killed may have the changes only in a swap file.

@@ -189,6 +189,12 @@ func printChanges(w io.Writer, changes []infra.Change) {
 			c.Detail = strings.TrimSpace(c.ID + "  " + c.Detail)
 		}
 		rows = append(rows, []string{"  " + sign + " " + c.Action, c.Kind, c.Name, c.Detail})
+		if c.Action == cluster.ActionReplace {
+			continue
+		}
+		for _, line := range c.Diff.Lines() {
+			rows = append(rows, []string{"", "", "", "  " + line})
+		}
 	}
 
 	fmt.Fprintln(w)

@@ -43,9 +43,11 @@ func TestConfigShowTellsWhereASettingCameFromAndWarns(t *testing.T) {
 	}
 }
 
-func TestConfigShowPrintsNoResultForABrokenFile(t *testing.T) {
+func TestConfigShowPrintsOnlyTheErrorForABrokenFile(t *testing.T) {
 	stdout, stderr, status := showConfig(t, "conf-unclosed-quote/cloud.conf", "-o", "json")
-	if status != exitFailed || stdout != "" || !strings.Contains(stderr, "cloud.conf:4: password") {
+	const place = "cloud.conf:4: password"
+	bothNameThePlace := strings.Contains(failureOf(t, stdout).Problem, place) && strings.Contains(stderr, place)
+	if status != exitFailed || strings.Contains(stdout, `"settings"`) || !bothNameThePlace {
 		t.Errorf("status %d, output %q, standard error %q", status, stdout, stderr)
 	}
 }

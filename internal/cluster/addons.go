@@ -8,6 +8,7 @@ import (
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
+	"cleat/internal/diff"
 )
 
 func (r *Run) addonOptions(layout state.Layout) addons.Options {
@@ -29,7 +30,7 @@ func (r *Run) addonOptions(layout state.Layout) addons.Options {
 
 // planAddons adds to a plan the add-ons that differ from their manifests, and the credential that they need.
 func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
-	outdated := []string{"the pod network, the cloud controller and the volume driver"}
+	outdated := []addons.Difference{{Name: "the pod network, the cloud controller and the volume driver"}}
 	secret := secretPlan{isNew: true, issue: true}
 	if plan.Record.Initialised {
 		var err error
@@ -52,8 +53,9 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 				"log in with a password, or make one and name its clouds.yaml or cloud.conf in --cluster-cloud-config")
 		}
 	}
-	for _, name := range outdated {
-		plan.Changes = append(plan.Changes, infra.Change{Action: infra.Update, Kind: "add-on", Name: name})
+	for _, object := range outdated {
+		change := infra.Change{Action: infra.Update, Kind: "add-on", Name: object.Name, Diff: object.Diff}
+		plan.Changes = append(plan.Changes, change)
 	}
 
 	r.checkLogin(plan)
@@ -61,7 +63,9 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 }
 
 // outdatedAddons connects to the API at the record's address, and names what an update would write there.
-func (r *Run) outdatedAddons(ctx context.Context, record *state.Record) (names []string, secret secretPlan, err error) {
+func (r *Run) outdatedAddons(
+	ctx context.Context, record *state.Record,
+) (outdated []addons.Difference, secret secretPlan, err error) {
 	address := r.URL(record.Layout)
 	r.kube, err = r.newClient(address, r.secrets.PKI)
 	if err == nil {
@@ -81,14 +85,15 @@ func (r *Run) outdatedAddons(ctx context.Context, record *state.Record) (names [
 	}
 
 	// If this comparison fails, the plan still lists the Secret and the images.
-	names, err = addons.Outdated(ctx, r.kube.Config, r.addonOptions(record.Layout))
+	outdated, err = addons.Outdated(ctx, r.kube.Config, r.addonOptions(record.Layout))
 	if secret.write {
-		names = append(names, "Secret/"+addons.SecretName)
+		outdated = append(outdated, addons.Difference{Name: "Secret/" + addons.SecretName})
 	}
 	for _, change := range images {
-		names = append(names, change.Name+" to "+change.Image)
+		fields := diff.Of("image", change.FormerImage, change.Image)
+		outdated = append(outdated, addons.Difference{Name: change.Name + " to " + change.Image, Diff: fields})
 	}
-	return names, secret, err
+	return outdated, secret, err
 }
 
 // installAddons writes the Secret with the cloud's credential, and then the add-ons that use it.
@@ -96,7 +101,7 @@ func (r *Run) installAddons(ctx context.Context) error {
 	options := r.addonOptions(r.cluster.Record().Layout)
 
 	var secret secretPlan
-	var outdated []string
+	var outdated []addons.Difference
 	err := kube.Retry(ctx, func() (err error) {
 		secret, err = r.planSecret(ctx, r.cluster.Record())
 		if err != nil {

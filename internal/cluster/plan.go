@@ -10,9 +10,10 @@ import (
 
 // The actions that a plan has beyond infra's.
 const (
-	actionJoin    = "join"
-	actionDrain   = "drain"
-	actionReplace = "replace"
+	actionJoin  = "join"
+	actionDrain = "drain"
+	// ActionReplace is that of a server in a rolling update. Its detail puts its diff into words.
+	ActionReplace = "replace"
 )
 
 // Plan says what Update would do. It writes nothing.

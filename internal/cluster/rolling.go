@@ -61,11 +61,12 @@ func (r *Run) PlanRolling(ctx context.Context, o Rolling) (*infra.Plan, error) {
 	for _, server := range plan.Outdated {
 		leaving = append(leaving, server.Name)
 		plan.Changes = append(plan.Changes, infra.Change{
-			Action: actionReplace,
+			Action: ActionReplace,
 			Kind:   "server",
 			Name:   server.Name,
 			ID:     infra.ServerID(plan.Record, server.Name),
 			Detail: strings.Join(server.Reasons, ", "),
+			Diff:   server.Diff,
 		})
 	}
 	r.planLosses(ctx, plan, leaving)
@@ -74,26 +75,26 @@ func (r *Run) PlanRolling(ctx context.Context, o Rolling) (*infra.Plan, error) {
 
 // serversToReplace returns the outdated and the forced servers in a scope, in the order of their replacement.
 func serversToReplace(plan *infra.Plan, scope rollout.Scope) (servers []infra.Outdated) {
-	reasons := map[string][]string{}
+	outdated := map[string]infra.Outdated{}
 	for _, server := range plan.Outdated {
-		reasons[server.Name] = server.Reasons
+		outdated[server.Name] = server
 	}
 
 	var candidates []rollout.Candidate
 	for _, m := range plan.Record.Machines {
 		candidates = append(candidates, rollout.Candidate{
 			Machine:  m,
-			Outdated: len(reasons[m.Name]) > 0,
-			InError:  slices.Contains(reasons[m.Name], infra.InError),
+			Outdated: len(outdated[m.Name].Reasons) > 0,
+			InError:  slices.Contains(outdated[m.Name].Reasons, infra.InError),
 			Retiring: slices.Contains(plan.Retire, m.Name),
 		})
 	}
 
 	for _, name := range scope.Replacements(candidates) {
-		m := plan.Record.Machine(name)
-		server := infra.Outdated{Name: name, Group: m.Group, Role: m.Role, Reasons: reasons[name]}
-		if len(server.Reasons) == 0 {
-			server.Reasons = []string{"--force"}
+		server, isOutdated := outdated[name]
+		if !isOutdated {
+			m := plan.Record.Machine(name)
+			server = infra.Outdated{Name: name, Group: m.Group, Role: m.Role, Reasons: []string{"--force"}}
 		}
 		servers = append(servers, server)
 	}

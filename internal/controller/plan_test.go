@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/controller/plan"
+	"cleat/internal/diff"
 	"cleat/internal/localkube/kubetest"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
@@ -76,10 +77,11 @@ func (s site) testPlan(t *testing.T) {
 	cloud.AddRoutes(cloud.Seed().RouterID, sim.Route{Destination: "10.244.9.0/24", NextHop: stranger.FixedIPs[0]})
 	s.register(t, "web", func(node *v1.Node) { node.Spec.PodCIDRs = []string{"10.244.1.0/24"} })
 	s.addService(t, "planned", nil)
-	p.wantLines(0, "web update set provider ID openstack:///"+server.ID,
+	p.wantLines(0, `web update set provider ID: \(none\) → openstack:///`+server.ID,
 		"10.244.1.0/24 "+server.FixedIPs[0]+" web create",
 		"10.244.9.0/24 .* ignore",
 		"default/planned create create load balancer kube_service_kubernetes_default_planned")
+	p.run(3, "--detailed-exitcode")
 
 	controller := s.start(t, conf, nil, "--cluster-cidr=10.244.0.0/16", "--leader-elect=false")
 	s.awaitNode(t, "web", "has its route", func(node *v1.Node) bool {
@@ -92,6 +94,14 @@ func (s site) testPlan(t *testing.T) {
 		t.Fatal(err)
 	}
 	p.wantLines(0, "web keep", "default/planned keep", "The controller would change nothing")
+	p.run(0, "--detailed-exitcode")
+
+	s.patchService(t, "planned", `{"metadata": {"annotations": {"loadbalancer.openstack.org/connection-limit": "50"}}}`)
+	p.wantLines(0, "default/planned update update listener", " connection_limit: -1 → 50")
+	limited := p.report(0)
+	if !limited.Pending || !slices.Equal(limited.Services[0].Changes[0].Diff, diff.Of("connection_limit", -1, 50)) {
+		t.Errorf("want a pending change of the limit, got %+v", limited)
+	}
 
 	s.patchService(t, "planned",
 		`{"metadata": {"annotations": {"loadbalancer.openstack.org/connection-limit": "many"}}}`)
@@ -99,6 +109,9 @@ func (s site) testPlan(t *testing.T) {
 	r := p.report(1)
 	if r.Summary != (plan.Summary{Blocked: 2}) || !strings.Contains(r.Services[0].Reason, "connection-limit") {
 		t.Errorf("want a Node and a Service blocked, got %+v", r)
+	}
+	if output := p.run(1, "--detailed-exitcode", "-o", "json"); !strings.Contains(output, `"reason": "failed"`) {
+		t.Errorf("want a blocked plan to fail, got %s", output)
 	}
 	if err := s.Client.CoreV1().Nodes().Delete(t.Context(), "nowhere", metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)

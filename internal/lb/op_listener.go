@@ -89,6 +89,7 @@ func removeListener(ctx context.Context, x *executor, id string) error {
 type updateListener struct {
 	id     string
 	port   model.Port
+	have   openstack.Listener
 	change openstack.ListenerChange
 }
 
@@ -119,10 +120,11 @@ func (a updateListener) apply(ctx context.Context, x *executor) error {
 
 // narrowListener sets a listener's allow list and nothing else, so that a refusal of another field cannot stop it.
 type narrowListener struct {
-	id           string
-	port         model.Port
-	allowed      []netip.Prefix
-	admitsNobody bool
+	id            string
+	port          model.Port
+	allowedBefore []netip.Prefix
+	allowed       []netip.Prefix
+	admitsNobody  bool
 }
 
 func (a narrowListener) target() string { return fmt.Sprint(a.id, a.admitsNobody) }
@@ -140,9 +142,10 @@ func (a narrowListener) apply(ctx context.Context, x *executor) error {
 
 // setDefaultPool sends a listener's connections to another pool.
 type setDefaultPool struct {
-	listener ref
-	port     model.Port
-	pool     ref
+	listener     ref
+	port         model.Port
+	pool         ref
+	formerPoolID string
 }
 
 func (a setDefaultPool) target() string { return a.port.String() }

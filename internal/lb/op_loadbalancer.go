@@ -126,6 +126,7 @@ func (a createLoadBalancer) explain(err error) error {
 // claimLoadBalancer writes the owner's marks, and its name, on a load balancer.
 type claimLoadBalancer struct {
 	id     string
+	have   openstack.LoadBalancer
 	change openstack.LoadBalancerChange
 }
 
@@ -159,6 +160,7 @@ func (a claimLoadBalancer) apply(ctx context.Context, x *executor) error {
 // unclaimLoadBalancer takes the owner's tags off a load balancer that stays.
 type unclaimLoadBalancer struct {
 	id            string
+	tags          []string
 	remainingTags []string
 	// listenerIDs are those of the owner, which earlier operations have deleted.
 	listenerIDs []string

@@ -33,6 +33,7 @@ func (a createMonitor) apply(ctx context.Context, x *executor) error {
 type updateMonitor struct {
 	id       string
 	poolKey  string
+	have     openstack.Monitor
 	name     string
 	settings openstack.MonitorSettings
 }

@@ -41,6 +41,7 @@ func (a createPool) apply(ctx context.Context, x *executor) error {
 type updatePool struct {
 	id     string
 	key    string
+	have   openstack.Pool
 	change openstack.PoolChange
 }
 
@@ -101,6 +102,7 @@ type poolRef struct {
 // replaceMembers sets all members of a pool in one request.
 type replaceMembers struct {
 	pool       poolRef
+	have       []openstack.Member
 	members    []openstack.NewMember
 	added      int
 	changed    int
@@ -139,6 +141,7 @@ func (a createMember) apply(ctx context.Context, x *executor) error {
 // updateMember changes one member, as when it begins to drain.
 type updateMember struct {
 	pool   poolRef
+	have   openstack.NewMember
 	member openstack.Member
 }
 

@@ -157,7 +157,7 @@ func (p *listenerPlanner) converge(want *wantedListener, have openstack.Listener
 	}
 
 	if change := listenerChange(p.snap, newListener(p.snap, want), have); change != (openstack.ListenerChange{}) {
-		p.plan.add(sequenceOf(have.ID), updateListener{id: have.ID, port: want.Port(), change: change})
+		p.plan.add(sequenceOf(have.ID), updateListener{id: have.ID, port: want.Port(), have: have, change: change})
 	}
 	if dedicated {
 		p.pools.convergeDedicated(want.pool, have, affinityHeld)
@@ -200,7 +200,7 @@ func (p *listenerPlanner) useStandalonePool(want *wantedListener, have openstack
 	if pool.ref == existing(have.PoolID) {
 		return
 	}
-	change := setDefaultPool{listener: existing(have.ID), port: want.Port(), pool: pool.ref}
+	change := setDefaultPool{listener: existing(have.ID), port: want.Port(), pool: pool.ref, formerPoolID: have.PoolID}
 	op := p.plan.add(sequenceOfPort(want.Port()), change)
 	pool.neededBy(op)
 }
@@ -334,7 +334,7 @@ func (p *listenerPlanner) narrow(l openstack.Listener, mayWiden bool) {
 		return
 	}
 
-	narrowing := narrowListener{id: l.ID, port: portOf(l), allowed: ranges.allowedCIDRs()}
+	narrowing := narrowListener{id: l.ID, port: portOf(l), allowedBefore: l.AllowedCIDRs, allowed: ranges.allowedCIDRs()}
 	if !mayWiden {
 		narrowing.allowed = intersection(ranges.admittedBy(l), narrowing.allowed)
 	}

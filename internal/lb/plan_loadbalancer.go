@@ -107,7 +107,8 @@ func (p *loadBalancerPlanner) claim() {
 	if change == (openstack.LoadBalancerChange{}) {
 		return
 	}
-	op := &Operation{action: claimLoadBalancer{id: snap.loadBalancer.ID, change: change}, sequence: prerequisite}
+	claim := claimLoadBalancer{id: snap.loadBalancer.ID, have: snap.loadBalancer, change: change}
+	op := &Operation{action: claim, sequence: prerequisite}
 
 	// The claim runs first, so that nothing is made that a crash would leave unaccounted for.
 	if snap.relation.FormerTag == "" {

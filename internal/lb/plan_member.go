@@ -111,7 +111,9 @@ type memberChanges struct {
 	keep   []openstack.NewMember
 	create []openstack.NewMember
 	update []openstack.Member
-	remove []openstack.Member
+	// beforeUpdate holds each member of update as it is now.
+	beforeUpdate []openstack.NewMember
+	remove       []openstack.Member
 }
 
 // remaining returns the members that the pool has afterwards.
@@ -141,7 +143,9 @@ func (p *memberPlanner) converge(want *wantedPool, pool poolRef, have []openstac
 		return
 	}
 
-	batch := replaceMembers{pool: pool, members: remaining, added: len(changes.create), changed: len(changes.update)}
+	batch := replaceMembers{
+		pool: pool, have: have, members: remaining, added: len(changes.create), changed: len(changes.update),
+	}
 	for _, m := range changes.remove {
 		batch.removedIDs = append(batch.removedIDs, m.ID)
 	}
@@ -161,8 +165,8 @@ func (p *memberPlanner) writeOneByOne(in sequence, pool poolRef, changes memberC
 	for _, m := range changes.create {
 		p.plan.add(in, createMember{pool: pool, member: m})
 	}
-	for _, m := range changes.update {
-		p.plan.add(in, updateMember{pool: pool, member: m})
+	for i, m := range changes.update {
+		p.plan.add(in, updateMember{pool: pool, have: changes.beforeUpdate[i], member: m})
 	}
 	for _, m := range changes.remove {
 		p.plan.add(in, deleteMember{pool: pool, member: m})
@@ -233,6 +237,7 @@ func (p *memberPlanner) compare(want *wantedPool, wanted []openstack.NewMember, 
 			changes.remove = append(changes.remove, m)
 		case next.Name != m.Name || next.MonitorPort != m.MonitorPort:
 			changes.update = append(changes.update, next)
+			changes.beforeUpdate = append(changes.beforeUpdate, m.NewMember)
 		default:
 			changes.keep = append(changes.keep, m.NewMember)
 		}

@@ -137,7 +137,7 @@ func (p *monitorPlanner) update(want *wantedPool, settings openstack.MonitorSett
 	}
 
 	in := sequenceOf(have.ID)
-	p.plan.add(in, updateMonitor{id: have.ID, poolKey: want.Key, name: name, settings: timingOf(settings)})
+	p.plan.add(in, updateMonitor{id: have.ID, poolKey: want.Key, have: *have, name: name, settings: timingOf(settings)})
 	if !p.snap.features.ovn {
 		return
 	}

@@ -111,7 +111,9 @@ func (p *poolPlanner) convergeDedicated(want *wantedPool, listener openstack.Lis
 		p.addUnder(want, existing(listener.ID))
 	default:
 		p.swap(want, have, func(pool readyPool) {
-			p.plan.add(want.sequence(), setDefaultPool{listener: existing(listener.ID), port: portOf(listener), pool: pool.ref})
+			p.plan.add(want.sequence(), setDefaultPool{
+				listener: existing(listener.ID), port: portOf(listener), pool: pool.ref, formerPoolID: listener.PoolID,
+			})
 		})
 	}
 }
@@ -167,7 +169,7 @@ func (p *poolPlanner) giveOwnName(want *wantedPool, have *inventory.PoolTree) {
 		return
 	}
 	change := openstack.PoolChange{Name: &want.name, Enabled: have.Enabled}
-	p.plan.add(want.sequence(), updatePool{id: have.ID, key: want.Key, change: change})
+	p.plan.add(want.sequence(), updatePool{id: have.ID, key: want.Key, have: have.Pool, change: change})
 }
 
 // affinityDiffers passes over the other kinds of persistence, which only a person can have set, unless the model asks
@@ -215,7 +217,7 @@ func (p *poolPlanner) updateFields(want *wantedPool, have *inventory.PoolTree, a
 	}
 
 	change.Enabled = have.Enabled
-	p.plan.add(sequenceOf(have.ID), updatePool{id: have.ID, key: want.Key, change: change})
+	p.plan.add(sequenceOf(have.ID), updatePool{id: have.ID, key: want.Key, have: have.Pool, change: change})
 }
 
 // followMembersOfAll is followMembers for each of the owner's pools that takes writes.

@@ -136,7 +136,7 @@ func (p *removalPlanner) unclaim() {
 		return
 	}
 
-	unclaim := unclaimLoadBalancer{id: b.ID, remainingTags: remaining}
+	unclaim := unclaimLoadBalancer{id: b.ID, tags: b.Tags, remainingTags: remaining}
 	for _, l := range p.snap.children.ownListeners {
 		unclaim.listenerIDs = append(unclaim.listenerIDs, l.ID)
 	}

@@ -9,6 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+
+	"cleat/internal/diff"
 )
 
 // The Secret with the cloud's configuration, which the caller writes.
@@ -41,17 +43,25 @@ type Options struct {
 	ControlPlaneCount int
 }
 
-// Outdated returns the "Kind/name" of each object that Apply would write. It only reads.
-func Outdated(ctx context.Context, config *rest.Config, o Options) ([]string, error) {
+// Difference is an object that Apply would write.
+type Difference struct {
+	// Name is the object's "Kind/name".
+	Name string
+	// Diff has its images, replicas and volume type, where those change.
+	Diff diff.Fields
+}
+
+// Outdated returns each object that Apply would write. It only reads.
+func Outdated(ctx context.Context, config *rest.Config, o Options) ([]Difference, error) {
 	changes, err := plan(ctx, config, o)
 	if err != nil {
 		return nil, err
 	}
-	var names []string
+	var outdated []Difference
 	for _, c := range changes {
-		names = append(names, c.String())
+		outdated = append(outdated, Difference{Name: c.String(), Diff: c.diff})
 	}
-	return names, nil
+	return outdated, nil
 }
 
 // Apply writes the outdated objects and returns their names; after an error, those that it had written.

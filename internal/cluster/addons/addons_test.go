@@ -45,6 +45,8 @@ func options() addons.Options {
 
 // testCluster is a cluster, and a connection to it that counts writes.
 type testCluster struct {
+	// foretold holds the old and new values that the last converge was told of.
+	foretold []string
 	kubernetes.Interface
 	config *rest.Config
 	o      addons.Options
@@ -83,7 +85,12 @@ func must[T any](value T, err error) func(*testing.T) T {
 func (r *testCluster) converge(t *testing.T) []string {
 	t.Helper()
 	r.writes = 0
-	outdated := must(addons.Outdated(t.Context(), r.config, r.o))(t)
+	var outdated []string
+	r.foretold = nil
+	for _, object := range must(addons.Outdated(t.Context(), r.config, r.o))(t) {
+		outdated = append(outdated, object.Name)
+		r.foretold = append(r.foretold, object.Diff.Lines()...)
+	}
 	if r.writes > 0 {
 		t.Errorf("Outdated made %d writes", r.writes)
 	}
@@ -230,8 +237,13 @@ func (r *testCluster) withVolumes(t *testing.T) {
 }
 
 func (r *testCluster) images(t *testing.T) {
+	change := ".image: " + r.o.Image + " → images.test/cleat:2"
 	r.o.Image = "images.test/cleat:2"
 	r.wantWrites(t, controller, csiController, csiNode)
+	isOtherChange := func(line string) bool { return !strings.HasSuffix(line, change) }
+	if len(r.foretold) != 3 || slices.ContainsFunc(r.foretold, isOtherChange) {
+		t.Errorf("the plan had the values %q", r.foretold)
+	}
 	r.o.Registry = "mirror.test:5000/k8s/"
 	r.wantWrites(t, flannel, csiController, csiNode)
 	for _, name := range []string{flannel, controller, csiController, csiNode} {

@@ -52,6 +52,8 @@ func (p *planner) compareClass(ctx context.Context, want *storagev1.StorageClass
 	}
 
 	c, err := p.changeToApply(edited)
+	c.diff.Add("parameters."+volumeTypeParameter, have.Parameters[volumeTypeParameter], volumeType)
+	c.diff.Add("default class", isDefault(have), isDefault(edited))
 	if typeChanges {
 		// The parameters of a class cannot change, so it is deleted and created again. Its volumes outlive it.
 		c.deleteUID = have.UID

@@ -27,6 +27,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"cleat/internal/diff"
 	"cleat/internal/fault"
 )
 
@@ -47,6 +48,8 @@ type change struct {
 	deleteUID types.UID
 	// write, if set, is the object to apply.
 	write *unstructured.Unstructured
+	// diff has those of the changed values that may be shown.
+	diff diff.Fields
 }
 
 func (c change) String() string { return c.kind + "/" + c.name }
@@ -154,6 +157,7 @@ func (p *planner) compare(ctx context.Context, object runtime.Object) (change, e
 	if !madeByCleat(have) {
 		return c, errForeign
 	}
+	c.diff = diffWorkload(have, want)
 	if mustReplace(want, have) {
 		c.deleteUID = have.GetUID()
 		return c, nil

@@ -68,6 +68,7 @@ func (b *buildPlanner) planExistingFloatingIP(f openstack.FloatingIP) {
 
 	change := b.change(Update, kindFloatingIP, f.ID)
 	change.Name, change.Detail = f.Address.String(), "attach it to the API"
+	change.Diff.Add("port_id", f.PortID, "the API's port")
 	b.addAttachStep(step{
 		Change:   change,
 		provides: kindFloatingIP,

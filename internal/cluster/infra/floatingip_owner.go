@@ -8,6 +8,7 @@ import (
 
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/diff"
 	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
@@ -112,6 +113,7 @@ func (b *buildPlanner) planKeptDescription(f openstack.FloatingIP) {
 	b.plan.add(step{
 		Change: Change{
 			Action: Update, Kind: "description of", Name: f.Address.String(), ID: f.ID, Detail: "it is never released",
+			Diff: diff.Of("description", f.Description, b.provisioner.keptDescription()),
 		},
 		needs: []string{kindFloatingIP},
 		run: func(ctx context.Context) error {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"cleat/internal/cluster/state"
+	"cleat/internal/diff"
 	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
@@ -64,6 +65,8 @@ func (b *buildPlanner) planListener(tree openstack.ListenerTree) {
 	case !sameCIDRs(tree.Listener.AllowedCIDRs, ranges):
 		detail := "open to " + cmp.Or(strings.Trim(fmt.Sprint(ranges), "[]"), "anyone")
 		s := b.childStep(b.childChange(Update, "listener", tree.Listener.ID, detail), b.nextListenerWrite)
+		s.Diff.Add("allowed_cidrs",
+			cmp.Or(diff.Set(tree.Listener.AllowedCIDRs), "anywhere"), cmp.Or(diff.Set(ranges), "anywhere"))
 		s.provides = accessLimited
 		b.plan.add(s)
 	}
@@ -104,10 +107,13 @@ func (b *buildPlanner) wantedTimeouts(
 
 // planTimeouts is apart from the listener's create, which a provider without time-outs would refuse as a whole.
 func (b *buildPlanner) planTimeouts(listener openstack.Listener) {
-	if _, differs := b.wantedTimeouts(*b.layout, listener.Timeouts); !differs {
+	want, differs := b.wantedTimeouts(*b.layout, listener.Timeouts)
+	if !differs {
 		return
 	}
 	change := b.childChange(Update, "time-outs of", listener.ID, "keep idle connections for 4 hours")
+	change.Diff.Add("timeout_client_data", listener.ClientData, want.ClientData)
+	change.Diff.Add("timeout_member_data", listener.MemberData, want.MemberData)
 	s := b.childStep(change, b.nextTimeoutsWrite, listenerCreated, poolCreated)
 	s.hidden = listener.ID == ""
 	b.plan.add(s)

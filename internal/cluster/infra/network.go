@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"cleat/internal/cluster/state"
+	"cleat/internal/diff"
 	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
@@ -82,8 +83,9 @@ func (b *buildPlanner) planSubnet() {
 
 	if len(dnsServers) > 0 && !sameAddresses(subnet.DNSServers, dnsServers) {
 		detail := "resolvers " + strings.Join(dnsServers, ", ")
+		fields := diff.Of("dns_nameservers", strings.Join(subnet.DNSServers, ", "), strings.Join(dnsServers, ", "))
 		b.plan.add(step{
-			Change: Change{Action: Update, Kind: kindSubnet, Name: subnet.Name, ID: subnet.ID, Detail: detail},
+			Change: Change{Action: Update, Kind: kindSubnet, Name: subnet.Name, ID: subnet.ID, Detail: detail, Diff: fields},
 			parent: kindNetwork,
 			run:    func(ctx context.Context) error { return p.setDNSServers(ctx, subnet.ID, dnsServers) },
 		})

@@ -9,6 +9,7 @@ import (
 	"cleat/internal/cluster/machineset"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/diff"
 	"cleat/internal/fault"
 	"cleat/internal/graph"
 	"cleat/internal/openstack"
@@ -36,6 +37,8 @@ type Change struct {
 	Name   string `json:"name"`
 	ID     string `json:"id,omitempty"`
 	Detail string `json:"detail,omitempty"`
+	// Diff has the old and the new values of an update or a replacement.
+	Diff diff.Fields `json:"diff,omitempty"`
 }
 
 // Outdated is a server that a rolling update would replace.

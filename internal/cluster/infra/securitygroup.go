@@ -66,6 +66,8 @@ func (b *buildPlanner) planRulesOf(key string, group openstack.SecurityGroup) {
 	}
 	if group.ID == "" {
 		s.Action = Create
+	} else {
+		s.Diff = diffOfRules(group, missing, unwanted, b.record)
 	}
 
 	narrowsAccess := key != nodeGroup && len(unwanted) > 0

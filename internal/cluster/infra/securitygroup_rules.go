@@ -3,12 +3,14 @@ package infra
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/diff"
 	"cleat/internal/openstack"
 )
 
@@ -212,4 +214,49 @@ func describeRules(missing []rule, unwanted []openstack.Rule, record *state.Reco
 		describe("-", r)
 	}
 	return strings.Join(parts, ", ")
+}
+
+// diffOfRules has a field for each port or range of ports whose rules change, with whom they admit before and after.
+func diffOfRules(
+	group openstack.SecurityGroup, missing []rule, unwanted []openstack.Rule, record *state.Record,
+) (fields diff.Fields) {
+	before, after := map[string][]string{}, map[string][]string{}
+	note := func(peers map[string][]string, r rule) {
+		peers[r.traffic()] = append(peers[r.traffic()], cmp.Or(r.from, "anywhere"))
+	}
+	for _, found := range group.Rules {
+		r, ok := normaliseRule(found, record)
+		if !ok {
+			continue
+		}
+		note(before, r)
+		if !slices.ContainsFunc(unwanted, func(other openstack.Rule) bool { return other.ID == found.ID }) {
+			note(after, r)
+		}
+	}
+	for _, r := range missing {
+		note(after, r)
+	}
+
+	names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		fields.Add(name, diff.Set(before[name]), diff.Set(after[name]))
+	}
+	return fields
+}
+
+// traffic says what a rule is about without its range or group, as in "tcp/6443 from".
+func (r rule) traffic() string {
+	text := cmp.Or(r.protocol, "all traffic")
+	if r.low != 0 {
+		text += fmt.Sprintf("/%d", r.low)
+	}
+	if r.high != r.low {
+		text += fmt.Sprintf("-%d", r.high)
+	}
+	if r.egress {
+		return text + " to"
+	}
+	return text + " from"
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"cleat/internal/diff"
 	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
@@ -101,7 +102,7 @@ func (d *teardownPlanner) planKeepMark(kept owner.KeptAddress) {
 	d.plan.add(step{
 		Change: Change{
 			Action: Update, Kind: displayKind(kindFloatingIP), Name: kept.Address.String(), ID: kept.ID,
-			Detail: "mark it as kept",
+			Detail: "mark it as kept", Diff: diff.Of("description", kept.Description, kept.Mark),
 		},
 		provides: keptFloatingIPsMarked,
 		run: func(ctx context.Context) error {

@@ -16,6 +16,7 @@ const kubeadmRegistry = "registry.k8s.io"
 // ImageChange moves one of kubeadm's own add-ons to another image.
 type ImageChange struct {
 	Name, Image string
+	FormerImage string
 	Apply       func(context.Context) error
 }
 
@@ -51,12 +52,13 @@ func (c *Client) outdatedKubeProxy(ctx context.Context, registry, version string
 		return nil, nil
 	}
 
+	former := container.Image
 	container.Image = image
 	apply := func(ctx context.Context) error {
 		_, err := daemonSets.Update(ctx, proxy, metav1.UpdateOptions{FieldManager: fieldManager})
 		return err
 	}
-	return []ImageChange{{Name: "kube-proxy", Image: image, Apply: apply}}, nil
+	return []ImageChange{{Name: "kube-proxy", Image: image, FormerImage: former, Apply: apply}}, nil
 }
 
 func (c *Client) outdatedCoreDNS(ctx context.Context, registry string) ([]ImageChange, error) {
@@ -72,10 +74,11 @@ func (c *Client) outdatedCoreDNS(ctx context.Context, registry string) ([]ImageC
 		return nil, nil
 	}
 
+	former := container.Image
 	container.Image = image
 	apply := func(ctx context.Context) error {
 		_, err := deployments.Update(ctx, dns, metav1.UpdateOptions{FieldManager: fieldManager})
 		return err
 	}
-	return []ImageChange{{Name: "CoreDNS", Image: image, Apply: apply}}, nil
+	return []ImageChange{{Name: "CoreDNS", Image: image, FormerImage: former, Apply: apply}}, nil
 }

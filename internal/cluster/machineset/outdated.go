@@ -11,6 +11,7 @@ import (
 
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/diff"
 )
 
 // InError is the reason for which a machine with a failed server is outdated.
@@ -19,17 +20,28 @@ const InError = "its server is in ERROR"
 // securityGroupsSetting is the key in state.Inputs.Settings of the user's own security groups.
 const securityGroupsSetting = "securityGroups"
 
+// The fields of a machine's differences that have a wording of their own.
+const (
+	versionField = "kubernetesVersion"
+	zoneField    = "zone"
+)
+
 // Outdated is a machine that a rolling update would replace.
 type Outdated struct {
 	Name    string    `json:"name"`
 	Group   string    `json:"group"`
 	Role    spec.Role `json:"role"`
 	Reasons []string  `json:"reasons"`
+	// Diff has what the server was made from, and what its successor would be. The Reasons say the same in words.
+	Diff diff.Fields `json:"diff,omitempty"`
 }
 
 // whyOutdated returns the reasons for which a rolling update would replace a machine, if there are any.
 func (p *planner) whyOutdated(g spec.Group, m state.Machine) []string {
-	reasons := differences(m, g, p.inputs(g, p.in.Spec.KubernetesVersion))
+	var reasons []string
+	for _, field := range p.differencesFromSpec(g, m) {
+		reasons = append(reasons, reasonOf(field))
+	}
 	if p.in.Resources[m.Name].ServerStatus == StatusError && m.Stage != state.Planned {
 		reasons = append(reasons, InError)
 	}
@@ -40,6 +52,23 @@ func (p *planner) whyOutdated(g spec.Group, m state.Machine) []string {
 		reasons = append(reasons, "--force")
 	}
 	return reasons
+}
+
+func (p *planner) differencesFromSpec(g spec.Group, m state.Machine) diff.Fields {
+	return differences(m, g, p.inputs(g, p.in.Spec.KubernetesVersion))
+}
+
+// reasonOf words a difference as a reason to replace a machine.
+func reasonOf(field diff.Field) string {
+	switch {
+	case field.Hidden:
+		return field.Name + " changed"
+	case field.Name == zoneField:
+		return fmt.Sprintf("zone %q is not the group's", field.Old)
+	case field.Name == versionField:
+		field.Name = "Kubernetes"
+	}
+	return strings.Replace(field.String(), ": ", " ", 1)
 }
 
 // inputsForNew returns what a server of a group is to be made from if it is created now.
@@ -88,56 +117,44 @@ func (p *planner) hashSetting(inputs *state.Inputs, field string, value any) {
 }
 
 // differences says how a machine is known to differ from one that is made from want.
-func differences(m state.Machine, g spec.Group, want state.Inputs) []string {
+func differences(m state.Machine, g spec.Group, want state.Inputs) (fields diff.Fields) {
 	have := m.Inputs
 	if have.Unknown {
 		return nil
 	}
 
-	var reasons []string
-	if have.KubernetesVersion != want.KubernetesVersion {
-		reasons = append(reasons, fmt.Sprintf("Kubernetes %s → %s", have.KubernetesVersion, want.KubernetesVersion))
-	}
-	if have.ImageID != want.ImageID {
-		reasons = append(reasons, describeOtherID("image", have.Image, want.Image, want.ImageID)...)
-	}
-	if have.FlavorID != want.FlavorID {
-		reasons = append(reasons, describeOtherID("flavor", have.Flavor, want.Flavor, want.FlavorID)...)
-	}
-	if have.EtcdVersion != want.EtcdVersion {
-		reasons = append(reasons, "etcdVersion changed")
-	}
-	if have.RootVolume != want.RootVolume {
-		reasons = append(reasons, "rootVolume changed")
-	}
+	fields.Add(versionField, have.KubernetesVersion, want.KubernetesVersion)
+	fields = append(fields, otherResource("image", have.Image, have.ImageID, want.Image, want.ImageID)...)
+	fields = append(fields, otherResource("flavor", have.Flavor, have.FlavorID, want.Flavor, want.FlavorID)...)
+	fields.Add("etcdVersion", have.EtcdVersion, want.EtcdVersion)
+	fields.Add("rootVolume.sizeGB", have.RootVolume.SizeGB, want.RootVolume.SizeGB)
+	fields.Add("rootVolume.type", have.RootVolume.Type, want.RootVolume.Type)
 	if len(g.Zones) > 0 && !slices.Contains(g.Zones, m.Zone) {
-		reasons = append(reasons, fmt.Sprintf("zone %q is not the group's", m.Zone))
+		fields.Add(zoneField, m.Zone, "one of "+strings.Join(g.Zones, ", "))
 	}
-	return append(reasons, changedSettings(have.Settings, want.Settings)...)
+
+	// Of the other settings, the state has only hashes.
+	names := slices.AppendSeq(slices.Collect(maps.Keys(have.Settings)), maps.Keys(want.Settings))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if have.Settings[name] != want.Settings[name] {
+			fields.AddHidden(name)
+		}
+	}
+	return fields
 }
 
-// describeOtherID says why an image or a flavor has another ID than the one that a machine was made from.
-// If the name is the same and the cloud has merely withdrawn it, that is no reason to replace the machine.
-func describeOtherID(what, oldName, newName, newID string) []string {
+// otherResource compares the image or the flavor that a machine was made from with the wanted one. Another name for
+// the same resource is no reason to replace the machine, nor is it that the cloud has merely withdrawn the resource.
+func otherResource(what, oldName, oldID, newName, newID string) diff.Fields {
 	switch {
+	case oldID == newID:
+		return nil
 	case oldName != newName:
-		return []string{fmt.Sprintf("%s %s → %s", what, oldName, newName)}
+		return diff.Of(what, oldName, newName)
 	case newID != "":
-		return []string{fmt.Sprintf("%s %s is now %s", what, newName, newID)}
+		return diff.Of(what, oldName+" ("+oldID+")", newName+" ("+newID+")")
 	default:
 		return nil
 	}
-}
-
-func changedSettings(have, want map[string]string) []string {
-	fields := slices.AppendSeq(slices.Collect(maps.Keys(have)), maps.Keys(want))
-	slices.Sort(fields)
-
-	var reasons []string
-	for _, field := range slices.Compact(fields) {
-		if have[field] != want[field] {
-			reasons = append(reasons, field+" changed")
-		}
-	}
-	return reasons
 }

@@ -148,7 +148,9 @@ func (p *planner) planGroup(g spec.Group) {
 
 	for _, m := range p.out.Staying(g.Name) {
 		if reasons := p.whyOutdated(g, m); len(reasons) > 0 {
-			p.out.Outdated = append(p.out.Outdated, Outdated{Name: m.Name, Group: m.Group, Role: m.Role, Reasons: reasons})
+			p.out.Outdated = append(p.out.Outdated, Outdated{
+				Name: m.Name, Group: m.Group, Role: m.Role, Reasons: reasons, Diff: p.differencesFromSpec(g, m),
+			})
 		}
 	}
 }

@@ -198,17 +198,24 @@ func (c *Cluster) Change(ctx context.Context, change func(*Record)) error {
 	return c.put(ctx, recordFile, text)
 }
 
-// Replace saves another spec for the cluster. With a passphrase it seals the state first.
-func (c *Cluster) Replace(ctx context.Context, text []byte) error {
+// CheckReplacement parses a spec, and fails if it cannot take the place of the cluster's.
+func (c *Cluster) CheckReplacement(text []byte) (*spec.Cluster, error) {
 	parsed, err := spec.Parse(text)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if parsed.Name != c.Name {
-		return fault.Errorf("the name cannot change from %s to %s", c.Name, parsed.Name).WithFix("create another cluster")
+		return nil, fault.Errorf("the name cannot change from %s to %s", c.Name, parsed.Name).
+			WithFix("create another cluster")
 	}
-	if conflicts := c.Record().Conflicts(parsed); len(conflicts) > 0 {
-		return conflicts
+	return parsed, c.Record().Conflicts(parsed).Err()
+}
+
+// Replace saves another spec for the cluster. With a passphrase it seals the state first.
+func (c *Cluster) Replace(ctx context.Context, text []byte) error {
+	parsed, err := c.CheckReplacement(text)
+	if err != nil {
+		return err
 	}
 
 	if err := c.Seal(ctx); err != nil {

@@ -15,6 +15,7 @@ import (
 	cloudapi "k8s.io/cloud-provider/api"
 	nodehelpers "k8s.io/cloud-provider/node/helpers"
 
+	"cleat/internal/diff"
 	"cleat/internal/fault"
 	"cleat/internal/inventory"
 	"cleat/internal/node"
@@ -164,7 +165,7 @@ func (n *nodePlanner) planMetadata(ctx context.Context) error {
 
 	before, after := describeAddresses(n.object.Status.Addresses), describeAddresses(addresses)
 	if before != after {
-		n.result.add(verbSet, "addresses", after, was(before))
+		n.result.add(verbSet, "addresses", after, was(before), diff.Of("addresses", before, after)...)
 		n.object.Status.Addresses = addresses
 	}
 	return nil
@@ -172,7 +173,7 @@ func (n *nodePlanner) planMetadata(ctx context.Context) error {
 
 func (n *nodePlanner) initialize(metadata *cloudprovider.InstanceMetadata) {
 	if n.object.Spec.ProviderID == "" {
-		n.result.add(verbSet, "provider ID", metadata.ProviderID, "")
+		n.result.add(verbSet, "provider ID", metadata.ProviderID, "", diff.Of("provider ID", "", metadata.ProviderID)...)
 		n.object.Spec.ProviderID = metadata.ProviderID
 	}
 	n.setLabels(metadata.InstanceType, metadata.Zone, metadata.Region)
@@ -192,7 +193,8 @@ func (n *nodePlanner) setLabels(instanceType, zone, region string) {
 			continue
 		}
 		if old := n.object.Labels[label.key]; old != label.value {
-			n.result.add(verbSet, "label", label.key+"="+label.value, was(old))
+			fields := diff.Of("label "+label.key, old, label.value)
+			n.result.add(verbSet, "label", label.key+"="+label.value, was(old), fields...)
 		}
 		n.object.Labels[label.key], n.object.Labels[label.olderKey] = label.value, label.value
 	}

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"cleat/internal/clip"
+	"cleat/internal/diff"
 )
 
 // Version is that of the JSON form of a Report. Fields and values may be added within a version.
@@ -71,6 +72,8 @@ type Change struct {
 	Kind   string `json:"kind"`
 	Name   string `json:"name"`
 	Detail string `json:"detail,omitempty"`
+	// Diff has the old and the new values.
+	Diff diff.Fields `json:"diff,omitempty"`
 }
 
 const (
@@ -87,6 +90,21 @@ func (c Change) String() string {
 		text += " (" + c.Detail + ")"
 	}
 	return text
+}
+
+// lines returns the Change as the table shows it, with the values of a write to the cloud below it.
+func (c Change) lines() []string {
+	if c.Verb == verbSet && len(c.Diff) == 1 {
+		return []string{verbSet + " " + c.Diff[0].String()}
+	}
+
+	lines := []string{c.String()}
+	if c.Verb != verbRemove { // its name is the old value
+		for _, line := range c.Diff.Lines() {
+			lines = append(lines, "  "+line)
+		}
+	}
+	return lines
 }
 
 // Event is a Kubernetes Event of the type Warning.
@@ -144,8 +162,8 @@ type Summary struct {
 func (s Summary) Writes() int { return s.Create + s.Update + s.Delete + s.Kubernetes }
 
 // add records a Change, which turns Keep into Update.
-func (v *Verdict) add(verb, kind, name, detail string) {
-	v.Changes = append(v.Changes, Change{Verb: verb, Kind: kind, Name: name, Detail: detail})
+func (v *Verdict) add(verb, kind, name, detail string, fields ...diff.Field) {
+	v.Changes = append(v.Changes, Change{Verb: verb, Kind: kind, Name: name, Detail: detail, Diff: fields})
 	if v.Action == Keep {
 		v.Action = Update
 	}

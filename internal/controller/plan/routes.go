@@ -2,11 +2,13 @@ package plan
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
 	"cleat/internal/controller/routes"
+	"cleat/internal/diff"
 	"cleat/internal/inventory"
 	"cleat/internal/openstack"
 	"cleat/internal/route"
@@ -32,9 +34,10 @@ func (p *planner) planRoutes(ctx context.Context, nodes []*v1.Node) error {
 		return err
 	}
 
+	formerHops := removedHops(steps)
 	routed := map[string]bool{}
 	for _, step := range steps {
-		p.report.Routes = append(p.report.Routes, routeOf(step, groups))
+		p.report.Routes = append(p.report.Routes, routeOf(step, formerHops[step.Destination], groups))
 		if step.Route == route.Leave {
 			leftover := Leftover{Kind: kindRoute, ID: p.report.Cluster.RouterID, Name: routeName(step)}
 			p.report.Leftovers = append(p.report.Leftovers, leftover)
@@ -54,8 +57,20 @@ func routeName(step route.Step) string {
 	return step.Destination.String() + " via " + step.NextHop.String()
 }
 
-// routeOf returns the plan for one step, with the changes to its port.
-func routeOf(step route.Step, groups route.GroupPlan) Route {
+// removedHops returns the next hops of the routes that are removed, by their destination.
+func removedHops(steps []route.Step) map[netip.Prefix][]netip.Addr {
+	hops := map[netip.Prefix][]netip.Addr{}
+	for _, step := range steps {
+		if step.Route == route.Remove {
+			hops[step.Destination] = append(hops[step.Destination], step.NextHop)
+		}
+	}
+	return hops
+}
+
+// routeOf returns the plan for one step, with the changes to its port. formerHops are the next hops that the step's
+// destination loses.
+func routeOf(step route.Step, formerHops []netip.Addr, groups route.GroupPlan) Route {
 	actions := map[route.Action]Action{
 		route.None:    Keep,
 		route.Keep:    Keep,
@@ -71,14 +86,20 @@ func routeOf(step route.Step, groups route.GroupPlan) Route {
 		Verdict:     Verdict{Action: actions[step.Route], Reason: step.Reason},
 	}
 
+	const pair = "allowed address pair"
+	destination := step.Destination.String()
 	if step.Pair == route.Add {
-		r.add(verbUpdate, "port", step.PortID, "add the allowed address pair")
+		r.add(verbUpdate, "port", step.PortID, "add the "+pair, diff.Of(pair, "", destination)...)
 	}
 	if step.Pair == route.Remove {
-		r.add(verbUpdate, "port", step.PortID, "remove the allowed address pair")
+		r.add(verbUpdate, "port", step.PortID, "remove the "+pair, diff.Of(pair, destination, "")...)
 	}
 	if step.Route == route.Add {
-		r.add(verbCreate, kindRoute, routeName(step), "")
+		var moved diff.Fields
+		if len(formerHops) > 0 {
+			moved.Add("next hop", diff.Set(formerHops), step.NextHop)
+		}
+		r.add(verbCreate, kindRoute, routeName(step), "", moved...)
 	}
 	if step.Route == route.Remove {
 		r.add(verbDelete, kindRoute, routeName(step), "")
@@ -101,7 +122,18 @@ func (p *planner) planConditions(nodes []*v1.Node, routed map[string]bool) {
 	for _, object := range nodes {
 		isRouted, hasRange := routed[object.Name]
 		if want, differs := routes.Condition(object, isRouted); hasRange && differs {
-			plans[object.Name].add(verbSet, "condition", string(want.Type)+"="+string(want.Status), want.Reason)
+			fields := diff.Of("condition "+string(want.Type), conditionStatus(object, want.Type), want.Status)
+			plans[object.Name].add(verbSet, "condition", string(want.Type)+"="+string(want.Status), want.Reason, fields...)
 		}
 	}
+}
+
+// conditionStatus returns "" if the Node lacks the condition.
+func conditionStatus(object *v1.Node, kind v1.NodeConditionType) v1.ConditionStatus {
+	for _, condition := range object.Status.Conditions {
+		if condition.Type == kind {
+			return condition.Status
+		}
+	}
+	return ""
 }

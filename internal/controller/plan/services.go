@@ -13,6 +13,7 @@ import (
 
 	"cleat/internal/clip"
 	"cleat/internal/controller/services"
+	"cleat/internal/diff"
 	"cleat/internal/inventory"
 	"cleat/internal/lb"
 	"cleat/internal/lb/model"
@@ -103,7 +104,7 @@ func (s *Service) describe(plan *lb.Plan, service *v1.Service, request *lbservic
 	s.LoadBalancerID = plan.LoadBalancerID
 	for _, op := range plan.Operations {
 		change := op.Summary()
-		s.add(change.Verb, change.Kind, change.Name, change.Detail)
+		s.add(change.Verb, change.Kind, change.Name, change.Detail, op.Diff()...)
 	}
 	for _, notice := range plan.Notices {
 		s.Events = append(s.Events, Event{Reason: notice.Reason, Message: clip.Middle(notice.Message, clip.MaxEvent)})
@@ -114,9 +115,9 @@ func (s *Service) describe(plan *lb.Plan, service *v1.Service, request *lbservic
 		switch after {
 		case before:
 		case "":
-			s.add(verbRemove, "ingress", before, "")
+			s.add(verbRemove, "ingress", before, "", diff.Of("ingress", before, "")...)
 		default:
-			s.add(verbSet, "ingress", after, was(before))
+			s.add(verbSet, "ingress", after, was(before), diff.Of("ingress", before, after)...)
 		}
 	}
 	if plan.Err != nil {

@@ -93,7 +93,7 @@ func (v Verdict) rows(cells ...string) [][]string {
 		details = strings.Split(v.Reason, "\n")
 	}
 	for _, change := range v.Changes {
-		details = append(details, change.String())
+		details = append(details, change.lines()...)
 	}
 	for _, event := range v.Events {
 		if event.Message != v.Reason {
@@ -113,9 +113,10 @@ func (v Verdict) rows(cells ...string) [][]string {
 	return rows
 }
 
-// tableRows leaves out the change of the route itself, which the other cells describe.
+// tableRows leaves out the change of the route itself, which the other cells describe, unless it replaces another.
 func (r Route) tableRows() [][]string {
-	r.Changes = slices.DeleteFunc(slices.Clone(r.Changes), func(c Change) bool { return c.Kind == kindRoute })
+	isDescribed := func(c Change) bool { return c.Kind == kindRoute && len(c.Diff) == 0 }
+	r.Changes = slices.DeleteFunc(slices.Clone(r.Changes), isDescribed)
 	hop := "-"
 	if r.NextHop.IsValid() {
 		hop = r.NextHop.String()
