@@ -229,6 +229,21 @@ func (c *Controller) enqueueGuestsOf(host *corev1.Service) {
 	}
 }
 
+// enqueueWaitingFor queues, without their pauses, the Services that ask for an address which another has just given
+// up. Clients of that address get no answer until one of them has it.
+func (c *Controller) enqueueWaitingFor(address netip.Addr, formerHolder *corev1.Service) {
+	if !address.IsValid() {
+		return
+	}
+
+	asksForIt := func(service *corev1.Service) bool {
+		return service.UID != formerHolder.UID && service.Spec.LoadBalancerIP == address.String()
+	}
+	for _, key := range c.wantedKeysWhere(asksForIt) {
+		c.queue.AddAfresh(key)
+	}
+}
+
 // enqueueAll queues the Services that want a load balancer and pass a test. All are tested before the first is queued,
 // so that their passes start together and share their reads.
 func (c *Controller) enqueueAll(affected func(*corev1.Service) bool) {

@@ -8,10 +8,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
 	"cleat/internal/controller/reconcile"
+	lbservice "cleat/internal/lb/service"
 	"cleat/internal/sim"
 )
 
@@ -67,6 +69,37 @@ func TestAnEditedServiceStartsWithShortPauses(t *testing.T) {
 		time.Sleep(reconcile.FirstRetry + 20*time.Second)
 		r.wantMembers("web", 2)
 	})
+}
+
+func TestAServiceGetsTheAddressThatItWaitsForAsSoonAsAnotherGivesItUp(t *testing.T) {
+	for name, givesUp := range map[string]string{
+		"by a removal":        `{"spec": {"type": "ClusterIP"}}`,
+		"by turning internal": `{"metadata": {"annotations": {"` + lbservice.InternalAnnotation + `": "true"}}}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(r rig) {
+				r.add("old", nil)
+				r.add("new", nil)
+				time.Sleep(time.Minute)
+				address := r.address("old")
+				r.patchService("new", `{"spec": {"loadBalancerIP": "`+address+`"}}`)
+				// After the pauses of 5 to 160 seconds, which add up to 315, the next is the longest.
+				time.Sleep(6 * time.Minute)
+
+				r.patchService("old", givesUp)
+				time.Sleep(time.Minute)
+				if got := r.address("new"); got != address {
+					r.Errorf("the address is %s, want %s; the Events are %v", got, address, r.events("new"))
+				}
+			})
+		})
+	}
+}
+
+func (r rig) address(name string) string {
+	service, err := r.kube.CoreV1().Services("shop").Get(r.Context(), name, metav1.GetOptions{})
+	r.check(err)
+	return service.Annotations[lbservice.AddressAnnotation]
 }
 
 func TestATypeThatChangesBackDuringTheRemovalGetsANewLoadBalancer(t *testing.T) {

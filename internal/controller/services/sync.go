@@ -126,6 +126,9 @@ func (c *Controller) ensure(ctx context.Context, m *memory, service *corev1.Serv
 		return result, errors.Join(err, ensureErr)
 	}
 	m.served = service
+	if former := request.Model.Record.Address; service.Annotations[lbservice.AddressAnnotation] != former.String() {
+		c.enqueueWaitingFor(former, service)
+	}
 
 	if ensureErr != nil && result.Observation == nil {
 		result.Observation = c.observeAfterFailure(ctx, m, service)
@@ -187,10 +190,12 @@ func (c *Controller) remove(ctx context.Context, m *memory, service *corev1.Serv
 		c.tell(service, "DeletingLoadBalancer", "Deleting load balancer")
 	}
 
-	result, err = c.manager.Delete(ctx, c.builder.Build(service, c.nodes.current()).Model)
+	request := c.builder.Build(service, c.nodes.current())
+	result, err = c.manager.Delete(ctx, request.Model)
 	if err != nil {
 		return result, err
 	}
+	c.enqueueWaitingFor(request.Model.Record.Address, service)
 
 	m.served, m.converged = nil, nil
 	if !result.LeftBehind() {
