@@ -117,10 +117,10 @@ func TestKeepStaysUpUntilInterrupted(t *testing.T) {
 	}
 
 	export := awaitLine(t, process, `(export KUBECONFIG=.*\n)`)
-	for _, name := range []string{"plan", "doctor"} {
+	for name, verdict := range map[string]string{"plan": "would change nothing", "doctor": " 0 warnings, 0 failed"} {
 		script := export + awaitLine(t, process, `(.* `+name+` --cloud-config .*)\n`)
 		out, err := exec.CommandContext(t.Context(), "sh", "-c", script).CombinedOutput()
-		if err != nil || strings.Contains(string(out), "Rename") {
+		if err != nil || !strings.Contains(string(out), verdict) {
 			t.Errorf("%s: %v\n%s", script, err, out)
 		}
 	}

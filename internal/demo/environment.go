@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"cleat/internal/localkube"
@@ -81,11 +83,25 @@ func (e *environment) issueCredential(name string) error {
 }
 
 func (e *environment) startController(ctx context.Context) error {
-	account, err := e.kube.AddUser(ctx, "cloud-controller-manager", localkube.ChartRules())
+	account, err := e.kube.AddUser(ctx, "cloud-controller-manager", controllerRules())
 	if err != nil {
 		return err
 	}
 	return e.startProgram("controller", "--kubeconfig="+account.Kubeconfig, "--cluster-name=demo", "--secure-port=0")
+}
+
+// controllerRules adds the two rights that cleat's chart has, and that of cloud-provider-openstack lacks. Without the
+// namespace, the controller and an administrator's `cleat plan` would disagree on the cluster's ID.
+func controllerRules() []rbacv1.PolicyRule {
+	return append(localkube.ChartRules(),
+		rbacv1.PolicyRule{
+			APIGroups: []string{""}, Resources: []string{"namespaces"}, ResourceNames: []string{metav1.NamespaceSystem},
+			Verbs: []string{"get"},
+		},
+		rbacv1.PolicyRule{
+			APIGroups: []string{"discovery.k8s.io"}, Resources: []string{"endpointslices"}, Verbs: []string{"list", "watch"},
+		},
+	)
 }
 
 // startDriver serves on a port, because the path of a socket in a temporary folder may be too long.
