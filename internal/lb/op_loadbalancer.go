@@ -31,7 +31,7 @@ func (a createLoadBalancer) target() string {
 func (a createLoadBalancer) summary() Summary {
 	s := Summary{Verb: verbCreate, Kind: kindLoadBalancer, Name: a.request.Name}
 	if len(a.request.Listeners) > 0 {
-		s.Detail = fmt.Sprintf("with %d ports on %d Nodes", len(a.request.Listeners), a.nodeCount)
+		s.Detail = fmt.Sprintf("ports: %d, Nodes: %d", len(a.request.Listeners), a.nodeCount)
 	}
 	return s
 }
