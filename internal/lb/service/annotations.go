@@ -86,8 +86,8 @@ func declare(v *annotationValues) []Annotation {
 
 // The usual texts of Annotation.Default.
 const (
-	fromKey        = "the key of this name"
-	fromClassOrKey = "the class, then the key of this name"
+	fromKey        = "as in cloud.conf"
+	fromClassOrKey = "as in the class, else as in cloud.conf"
 )
 
 func declareOwnership(v *annotationValues) []Annotation {
@@ -95,20 +95,23 @@ func declareOwnership(v *annotationValues) []Annotation {
 		Key:     InternalAnnotation,
 		Value:   boolean(&v.internal),
 		Default: "`false`",
-		Meaning: "Use no floating IP. `internal-lb = true` forces this.",
+		Meaning: "Makes the Service internal: it gets no floating IP. With `internal-lb = true` in cloud.conf, " +
+			"every Service is internal.",
 	}, {
-		Key:     IDAnnotation,
-		Value:   identifier(&v.loadBalancerID),
-		Meaning: "The load balancer to use or share. cleat writes it.",
+		Key:   IDAnnotation,
+		Value: identifier(&v.loadBalancerID),
+		Meaning: "The Service's load balancer. cleat writes this. Set it yourself to [share a load " +
+			"balancer](../guides/share-a-load-balancer.md).",
 	}, {
 		Key:     SharedAnnotation,
 		Value:   namespaces(&v.sharedWith).upTo(maxNamespacesBytes),
 		Default: "none",
 		Meaning: "The other namespaces whose Services may share this Service's load balancer.",
 	}, {
-		Key:     AddressAnnotation,
-		Value:   address(&v.address),
-		Meaning: "The floating IP, or else the VIP. cleat writes it.",
+		Key:   AddressAnnotation,
+		Value: address(&v.address),
+		Meaning: "The floating IP, or else the VIP. cleat writes this. To choose an address, use " +
+			"`spec.loadBalancerIP`.",
 	}}
 }
 
@@ -116,27 +119,28 @@ func declareNetworks(v *annotationValues) []Annotation {
 	return []Annotation{{
 		Key:   ClassAnnotation,
 		Value: text(&v.class, "a name"),
-		Meaning: "A `[LoadBalancerClass]` section. It beats the other annotations, except an internal Service's " +
+		Meaning: "Takes the networks from the section `[LoadBalancerClass \"NAME\"]` of cloud.conf. The class " +
+			"overrides the network annotations, except `member-subnet-id` and an internal Service's " +
 			"`subnet-id` and `network-id`.",
 	}, {
 		Key:     subnetAnnotation,
 		Value:   text(&v.networks.SubnetID, "an ID"),
-		Default: fromClassOrKey + ", then the Nodes' subnet",
-		Meaning: "The VIP's subnet. Fixed at creation.",
+		Default: fromClassOrKey + ", else the Nodes' subnet",
+		Meaning: "The subnet of the VIP, which is the load balancer's own address. It is fixed at creation.",
 	}, {
 		Key:     Prefix + "network-id",
 		Value:   text(&v.networks.NetworkID, "an ID"),
 		Default: fromClassOrKey,
-		Meaning: "The VIP's network. Fixed at creation.",
+		Meaning: "The network of the VIP. It is fixed at creation.",
 	}, {
 		Key:     portAnnotation,
 		Value:   text(&v.portID, "an ID"),
-		Meaning: "An existing port for the VIP. Fixed at creation.",
+		Meaning: "An existing Neutron port to use for the VIP. It is fixed at creation.",
 	}, {
 		Key:     Prefix + "member-subnet-id",
 		Value:   text(&v.networks.MemberSubnetID, "an ID"),
-		Default: fromClassOrKey + ", then `subnet-id`, then the Nodes' subnet",
-		Meaning: "The subnet of new members.",
+		Default: fromClassOrKey + ", else `subnet-id`, else the Nodes' subnet",
+		Meaning: "The subnet on which the load balancer reaches the Nodes.",
 	}}
 }
 
@@ -144,48 +148,50 @@ func declareAddress(v *annotationValues) []Annotation {
 	return []Annotation{{
 		Key:     Prefix + "floating-network-id",
 		Value:   text(&v.networks.FloatingNetworkID, "an ID").orEmpty(),
-		Default: fromKey + ", then detection",
-		Meaning: "The external network of a new floating IP.",
+		Default: fromKey + ", else the one that the VIP is routed to",
+		Meaning: "The external network from which a new floating IP is allocated.",
 	}, {
 		Key:     Prefix + "floating-subnet-id",
 		Value:   text(&v.networks.FloatingSubnetID, "an ID"),
 		Default: fromKey,
-		Meaning: "The subnet of a new floating IP.",
+		Meaning: "The external subnet from which a new floating IP is allocated.",
 	}, {
 		Key:     Prefix + "floating-subnet",
 		Value:   text(&v.networks.FloatingSubnet, "a glob, or ~ and a regular expression; ! in front negates"),
 		Default: fromKey,
-		Meaning: "The same, by the subnet's whole name.",
+		Meaning: "Chooses the subnet of a new floating IP by a pattern, which must match its whole name.",
 	}, {
 		Key:     Prefix + "floating-subnet-tags",
 		Value:   text(&v.networks.FloatingSubnetTags, "a,b (any), &a,b (all), !a,b (not all) or !&a,b (none)"),
 		Default: fromKey,
-		Meaning: "The same, by the subnet's tags.",
+		Meaning: "Chooses the subnet of a new floating IP by its tags.",
 	}, {
 		Key:     keepAnnotation,
 		Value:   boolean(&v.keep),
 		Default: "`false`",
-		Meaning: "Leave the floating IP in the project when the Service no longer needs it.",
+		Meaning: "[Keeps the floating IP](../guides/keep-or-move-a-floating-ip.md) in the project when the " +
+			"Service no longer needs it.",
 	}, {
 		Key:     Prefix + "flavor-id",
 		Value:   text(&v.flavorID, "an ID").orEmpty(),
 		Default: fromKey,
-		Meaning: "Octavia's flavor. Fixed at creation.",
+		Meaning: "The Octavia flavor of the load balancer. It is fixed at creation.",
 	}, {
 		Key:     Prefix + "availability-zone",
 		Value:   text(&v.zone, "a name").orEmpty(),
 		Default: fromKey,
-		Meaning: "Octavia's zone. Fixed at creation.",
+		Meaning: "The Octavia availability zone of the load balancer. It is fixed at creation.",
 	}, {
 		Key:     Prefix + "hostname",
 		Value:   hostname(&v.hostname),
-		Meaning: "Shown in the status in place of the address.",
+		Meaning: "The Service's status shows this name in place of the address. cleat creates no DNS record.",
 	}, {
 		Key:     ApplyHeldAnnotation,
 		Value:   boolean(&v.applyHeld),
 		Default: "`false`",
-		Meaning: "Treat an adopted load balancer like one that cleat made, and adopt one whose members are no Nodes " +
-			"of this cluster.",
+		Meaning: "Applies the [changes that were held back](../guides/migrate.md#held-changes) when cleat took " +
+			"the load balancer over. It also lets cleat adopt a load balancer none of whose members is a " +
+			"Node of this cluster.",
 	}}
 }
 
@@ -194,57 +200,59 @@ func declareTraffic(v *annotationValues) []Annotation {
 		Key:     rangesAnnotation,
 		Value:   text(&v.sourceRanges, "CIDRs, separated by commas").upTo(maxRangesBytes),
 		Default: "everyone",
-		Meaning: "Who may connect, if `spec.loadBalancerSourceRanges` is empty.",
+		Meaning: "The clients that may connect. It counts only if `spec.loadBalancerSourceRanges` is empty.",
 	}, {
 		Key:     selectorAnnotation,
 		Value:   text(&v.selector, "KEY=VALUE or KEY, separated by commas").orEmpty().upTo(maxSelectorBytes),
 		Default: fromKey,
-		Meaning: "Labels that a Node needs to be a member.",
+		Meaning: "Only the Nodes with all these labels get traffic from the load balancer.",
 	}, {
 		Key:     MethodAnnotation,
 		Value:   choice(&v.method, "ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP", "SOURCE_IP_PORT"),
 		Default: fromKey,
-		Meaning: "How connections are spread.",
+		Meaning: "The algorithm that spreads connections over the Nodes.",
 	}, {
 		Key:     Prefix + "connection-limit",
 		Value:   integer(&v.connectionLimit, -1, math.MaxInt32),
 		Default: "-1, for no limit",
-		Meaning: "Connections per port.",
+		Meaning: "How many connections each port accepts at the same time.",
 	}, {
 		Key:     Prefix + "timeout-client-data",
 		Value:   duration(&v.timeouts.ClientData),
 		Default: "50000",
-		Meaning: "Milliseconds that a client may be idle. TCP ports.",
+		Meaning: "The idle timeout on the client's side of a TCP connection, in milliseconds.",
 	}, {
 		Key:     Prefix + "timeout-member-data",
 		Value:   duration(&v.timeouts.MemberData),
 		Default: "50000",
-		Meaning: "Milliseconds that a member may be idle. TCP ports.",
+		Meaning: "The idle timeout on the Node's side of a TCP connection, in milliseconds.",
 	}, {
 		Key:     Prefix + "timeout-member-connect",
 		Value:   duration(&v.timeouts.MemberConnect),
 		Default: "5000",
-		Meaning: "Milliseconds to connect to a member. TCP ports.",
+		Meaning: "The timeout for opening a TCP connection to a Node, in milliseconds.",
 	}, {
 		Key:     Prefix + "timeout-tcp-inspect",
 		Value:   duration(&v.timeouts.TCPInspect),
 		Default: "0",
-		Meaning: "Milliseconds to wait for content to inspect. TCP ports.",
+		Meaning: "How long a TCP port waits for more packets in order to inspect their content, in milliseconds.",
 	}, {
 		Key:     Prefix + "proxy-protocol",
 		Value:   choice(&v.proxyProtocol, "true", "v1", "v2", "false"),
 		Default: "`false`",
-		Meaning: "Send members a PROXY header; `true` is `v1`. TCP ports.",
+		Meaning: "Tells the pods the client's IP address with the PROXY protocol, on all TCP ports. `true` means " +
+			"`v1`. The Service's status then has `ipMode: Proxy`.",
 	}, {
 		Key:     Prefix + "x-forwarded-for",
 		Value:   boolean(&v.forwardedFor),
 		Default: "`false`",
-		Meaning: "Speak HTTP and add that header. TCP ports; not with `proxy-protocol`.",
+		Meaning: "Treats all TCP ports as HTTP, and adds the header `X-Forwarded-For` with the client's IP " +
+			"address. It cannot be combined with `proxy-protocol`.",
 	}, {
 		Key:     TLSAnnotation,
 		Value:   text(&v.tlsRef, "a Barbican container or secret reference").orEmpty(),
 		Default: fromKey,
-		Meaning: "Terminate TLS with this certificate. TCP ports.",
+		Meaning: "[Terminates TLS](../guides/terminate-tls.md) with this certificate, on all TCP ports.",
 	}}
 }
 
@@ -253,27 +261,27 @@ func declareMonitor(v *annotationValues) []Annotation {
 	return []Annotation{{
 		Key:     MonitorAnnotation,
 		Value:   boolean(&v.monitor.Enabled),
-		Default: "`create-monitor`, or on for `externalTrafficPolicy: Local`",
-		Meaning: "Check the members' health.",
+		Default: "`true` for `externalTrafficPolicy: Local`, else `create-monitor` in cloud.conf",
+		Meaning: "Adds a health monitor, which keeps traffic away from Nodes that fail its checks.",
 	}, {
 		Key:     Prefix + "health-monitor-delay",
 		Value:   duration(&v.monitor.Delay),
-		Default: "`monitor-delay`",
-		Meaning: "Seconds between checks.",
+		Default: "`monitor-delay` in cloud.conf",
+		Meaning: "The time between health checks, in seconds.",
 	}, {
 		Key:     Prefix + "health-monitor-timeout",
 		Value:   duration(&v.monitor.Timeout),
-		Default: "`monitor-timeout`",
-		Meaning: "Seconds to wait for an answer.",
+		Default: "`monitor-timeout` in cloud.conf",
+		Meaning: "How long a health check waits for its answer, in seconds.",
 	}, {
 		Key:     Prefix + "health-monitor-max-retries",
 		Value:   integer(&v.monitor.MaxRetries, 1, maxRetries),
-		Default: "`monitor-max-retries`",
-		Meaning: "Good checks before a member is used.",
+		Default: "`monitor-max-retries` in cloud.conf",
+		Meaning: "How many health checks a Node must pass before it gets traffic again.",
 	}, {
 		Key:     Prefix + "health-monitor-max-retries-down",
 		Value:   integer(&v.monitor.MaxRetriesDown, 1, maxRetries),
-		Default: "`monitor-max-retries-down`",
-		Meaning: "Failed checks before it is not.",
+		Default: "`monitor-max-retries-down` in cloud.conf",
+		Meaning: "How many health checks a Node must fail before it gets no more traffic.",
 	}}
 }

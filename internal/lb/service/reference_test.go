@@ -31,11 +31,15 @@ func reference() string {
 	var page strings.Builder
 	page.WriteString("<!-- Generated from internal/lb/service/annotations.go by: make generate -->\n\n" +
 		"# Service annotations\n\n" +
-		"Names without a slash start with `" + Prefix + "`. " +
-		"A \"key\" is one of [`[LoadBalancer]`](settings.md#loadbalancer).\n" +
-		"An empty value counts as none, except where marked †: there it turns the key off for this Service.\n" +
-		"[Load balancers](../load-balancers.md) has examples, and [the limits](../load-balancers.md#limits).\n" +
-		fmt.Sprintf("A value may have %d bytes, unless its row says otherwise.\n", model.MaxValueBytes) +
+		"These annotations configure the [load balancer](load-balancers.md) of a Service. Write `" + Prefix + "`\n" +
+		"before each name that has no slash, and put every value in quotes, as in `" + keepAnnotation + ": \"true\"`.\n\n" +
+		"- \"As in cloud.conf\" means the key of the same name in [`[LoadBalancer]`](settings.md#loadbalancer).\n" +
+		"- An empty value counts as no annotation. Where the name is marked †, it instead turns off the key in " +
+		"cloud.conf for this Service.\n" +
+		fmt.Sprintf("- A value may have up to %d bytes, unless its row gives another ", model.MaxValueBytes) +
+		"[limit](load-balancers.md#limits).\n" +
+		"- Some annotations need [the `amphora` provider or a recent Octavia]" +
+		"(load-balancers.md#octavia-versions-and-providers).\n" +
 		"\n| Annotation | Accepts | Default | Meaning |\n|---|---|---|---|\n")
 	for _, a := range Annotations() {
 		mark := ""
@@ -43,7 +47,7 @@ func reference() string {
 			mark = " †"
 		}
 		if a.Value.MaxBytes() != model.MaxValueBytes {
-			a.Value.Accepts += fmt.Sprintf("; %d KiB", a.Value.MaxBytes()>>10)
+			a.Value.Accepts += fmt.Sprintf("; at most %d KiB", a.Value.MaxBytes()>>10)
 		}
 		fmt.Fprintf(&page, "| `%s`%s | %s | %s | %s |\n",
 			strings.TrimPrefix(a.Key, Prefix), mark, a.Value.Accepts, a.Default, a.Meaning)
