@@ -18,12 +18,6 @@ import (
 	"cleat/internal/volume"
 )
 
-// The scheduler hints have these keys in a volume's context, and after the driver's name in a claim's annotations.
-const (
-	affinityKey     = "affinity"
-	antiAffinityKey = "anti-affinity"
-)
-
 // schedulerHints reads from the claim's annotations which volumes the new one should share a back end with, or not.
 func (c *Controller) schedulerHints(
 	ctx context.Context, cloud *volume.Service, parameters map[string]string,
@@ -47,11 +41,11 @@ func (c *Controller) schedulerHints(
 		}
 		return ids, nil
 	}
-	hints.SameHost, err = resolve(affinityKey)
+	hints.SameHost, err = resolve(volume.AffinityKey)
 	if err != nil {
 		return hints, err
 	}
-	hints.DifferentHost, err = resolve(antiAffinityKey)
+	hints.DifferentHost, err = resolve(volume.AntiAffinityKey)
 	return hints, err
 }
 

@@ -113,10 +113,10 @@ func sizeOf(capacity *spec.CapacityRange) volume.SizeRange {
 func hintsContext(hints volume.Hints) map[string]string {
 	volumeContext := map[string]string{}
 	if len(hints.SameHost) > 0 {
-		volumeContext[affinityKey] = strings.Join(hints.SameHost, ",")
+		volumeContext[volume.AffinityKey] = strings.Join(hints.SameHost, ",")
 	}
 	if len(hints.DifferentHost) > 0 {
-		volumeContext[antiAffinityKey] = strings.Join(hints.DifferentHost, ",")
+		volumeContext[volume.AntiAffinityKey] = strings.Join(hints.DifferentHost, ",")
 	}
 	return volumeContext
 }

@@ -22,15 +22,11 @@ func (c *Controller) CreateSnapshot(
 		return nil, err
 	}
 
-	notes, err := volume.ReviewSnapshotClass(req.GetParameters())
-	if err != nil {
-		return nil, statusOf(err)
-	}
-	c.logIgnored(req.GetName(), notes)
-	want, err := snapshotParameters(req.GetParameters())
+	want, notes, err := snapshotParameters(req.GetParameters())
 	if err != nil {
 		return nil, err
 	}
+	c.logIgnored(req.GetName(), notes)
 	want.Name, want.VolumeID = req.GetName(), req.GetSourceVolumeId()
 
 	snapshot, err := cloud.CreateSnapshot(ctx, want)

@@ -65,6 +65,11 @@ type cluster struct {
 	services  func() ([]*corev1.Service, error)
 	endpoints func() (map[string][]*discoveryv1.EndpointSlice, error)
 	programs  func() ([]installed.Program, error)
+	policy    func() (policy, error)
+	// These three hold the classes of every driver.
+	storageClasses    func() ([]volumeClass, error)
+	snapshotClasses   func() ([]volumeClass, error)
+	attributesClasses func() (attributesAPI, error)
 	// warnings holds the newest warning Event of each object, by its UID.
 	warnings func() (map[string]string, error)
 	// whyNoController says why no controller seems to run, or is empty.
@@ -92,6 +97,10 @@ func newCluster(ctx context.Context, options Options, cloud *checkup.Cloud) *clu
 	})
 	c.endpoints = checkup.Once(ctx, options.Timeout, c.readEndpoints)
 	c.programs = checkup.Once(ctx, options.Timeout, c.findPrograms)
+	c.policy = checkup.Once(ctx, options.Timeout, c.readPolicy)
+	c.storageClasses = checkup.Once(ctx, options.Timeout, c.readStorageClasses)
+	c.snapshotClasses = checkup.Once(ctx, options.Timeout, c.readSnapshotClasses)
+	c.attributesClasses = checkup.Once(ctx, options.Timeout, c.readAttributesClasses)
 	c.warnings = checkup.Once(ctx, options.Timeout, c.readWarnings)
 	c.whyNoController = checkup.Once(ctx, options.Timeout, c.readLease)
 	c.volumes = sync.OnceValue(func() *volume.Service {
@@ -118,10 +127,13 @@ func (c *cluster) checks() []checkup.Check {
 		{ID: idNodes, Needs: []string{idAPI, nova}, Run: c.checkNodes},
 		{ID: "cluster.initialisation", Needs: []string{idAPI}, Run: c.checkInitialisation},
 		{ID: "cluster.services", Needs: []string{idAPI}, After: loadBalancers, Run: c.checkServices},
+		{ID: "cluster.annotations", Needs: []string{idAPI}, Run: c.checkAnnotations},
 		{ID: "cluster.traffic", Needs: append([]string{idAPI}, loadBalancers...), Run: c.checkTraffic},
 		{ID: "cluster.routes", Needs: []string{idAPI, "references.router"}, Run: c.checkRoutes},
 		{ID: "cluster.zones", Needs: []string{idAPI, nova, cinder}, After: []string{idNodes}, Run: c.checkZones},
 		{ID: "cluster.storage-classes", Needs: []string{idAPI, cinder}, Run: c.checkClasses},
+		{ID: "cluster.default-classes", Needs: []string{idAPI}, Run: c.checkDefaultClasses},
+		{ID: "cluster.sidecars", Needs: []string{idAPI}, Run: c.checkSidecars},
 		{ID: "cluster.volumes", Needs: []string{idAPI, cinder}, Run: c.checkVolumes},
 	}
 	if c.Probe {

@@ -126,6 +126,11 @@ func TestFaultsOfAClusterAreFound(t *testing.T) {
 		{"one zone for all", sim.Options{Cinder: sim.CinderOptions{Zones: []string{"nova"}}}, clusterRig.testSharedZone},
 		{"misspelt annotations get the right spelling", sim.Options{}, clusterRig.testAnnotationSpelling},
 		{"misspelt parameters are named", sim.Options{}, clusterRig.testParameters},
+		{"parameters of the sidecars, and wrong values", sim.Options{}, clusterRig.testParameterValues},
+		{"VolumeAttributesClasses", sim.Options{}, clusterRig.testAttributesClasses},
+		{"default classes", sim.Options{}, clusterRig.testDefaultClasses},
+		{"sidecars that cannot apply a VolumeAttributesClass", sim.Options{}, clusterRig.testSidecars},
+		{"annotations of Nodes and claims", sim.Options{}, clusterRig.testAnnotations},
 		{"a copy is no orphan to delete", sim.Options{}, clusterRig.testCopies},
 		{"volumes", sim.Options{}, clusterRig.testVolumes}, // last, since finalizers keep its objects
 	} {
@@ -156,7 +161,7 @@ func (s clusterRig) testIDs() {
 func (s clusterRig) testAccess() {
 	s.run(s.conf).finds().hides(s.kube.Config.BearerToken)
 	s.as(kubetest.AddUser(s.t, s.kube, "nobody", nil))
-	s.run(s.conf).finds(slices.Repeat([]string{"cluster. …  warning … could not be checked … forbidden"}, 7)...)
+	s.run(s.conf).finds(slices.Repeat([]string{"cluster. …  warning … could not be checked … forbidden"}, 10)...)
 	s.options.Cluster.Config.BearerToken = "stale-token-1"
 	s.run(s.conf).finds("cluster.api failed … refuses the kubeconfig's credential").
 		says("cluster.nodes", checkup.Skipped, "needs cluster.api").hides("stale-token-1")

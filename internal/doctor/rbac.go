@@ -107,8 +107,7 @@ func (p program) driverNeeds() []need {
 
 	var rules []rbacv1.PolicyRule
 	for sidecar, needed := range bySidecar {
-		isSidecar := func(c corev1.Container) bool { return c.Name == sidecar || strings.Contains(c.Image, sidecar) }
-		if slices.ContainsFunc(p.Pod.Containers, isSidecar) {
+		if slices.ContainsFunc(p.Pod.Containers, func(c corev1.Container) bool { return isSidecar(c, sidecar) }) {
 			rules = append(rules, needed...)
 		}
 	}
@@ -204,7 +203,7 @@ func (n need) accountIs(s rbacv1.Subject, bindingNamespace string) bool {
 	return slices.Contains(groups, s.Name)
 }
 
-func (c *cluster) checkRBAC(ctx context.Context, r *checkup.Result) {
+func (c *cluster) checkRBAC(_ context.Context, r *checkup.Result) {
 	programs, err := c.programs()
 	if err != nil {
 		readFailed(r, err)
@@ -216,7 +215,7 @@ func (c *cluster) checkRBAC(ctx context.Context, r *checkup.Result) {
 		r.Skip("no controller or volume driver runs under a service account here")
 		return
 	}
-	rights, err := c.readPolicy(ctx)
+	rights, err := c.policy()
 	if err != nil {
 		readFailed(r, err)
 		return

@@ -1,10 +1,6 @@
 package doctor
 
 import (
-	"net/http"
-	"net/http/httptest"
-	"strings"
-
 	storagev1 "k8s.io/api/storage/v1"
 
 	"cleat/internal/csi"
@@ -19,16 +15,8 @@ func (s clusterRig) testParameters() {
 		create(s, s.kube.Client.StorageV1().StorageClasses(),
 			&storagev1.StorageClass{ObjectMeta: named(name), Provisioner: csi.DriverName, Parameters: parameters})
 	}
-	s.options.Cluster.Config.Wrap(func(next http.RoundTripper) http.RoundTripper { // the API server lacks the CRD
-		return transportFunc(func(request *http.Request) (*http.Response, error) {
-			if !strings.HasSuffix(request.URL.Path, "/volumesnapshotclasses") {
-				return next.RoundTrip(request)
-			}
-			answer := httptest.NewRecorder()
-			_, err := answer.WriteString(`{"items": [{"metadata": {"name": "c"},
-				"driver": "cinder.csi.openstack.org", "parameters": {"Type": "backup"}}]}`)
-			return answer.Result(), err
-		})
+	s.serveSnapshotClasses(volumeClass{
+		ObjectMeta: named("c"), Driver: csi.DriverName, Parameters: map[string]string{"Type": "backup"},
 	})
 
 	s.run(s.conf).finds(

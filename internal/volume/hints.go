@@ -5,6 +5,12 @@ import (
 	"slices"
 )
 
+// The scheduler hints have these keys in a volume's context, and after the driver's name in a claim's annotations.
+const (
+	AffinityKey     = "affinity"
+	AntiAffinityKey = "anti-affinity"
+)
+
 // Resolve turns the IDs or names of volumes into the IDs that Hints takes.
 func (s *Service) Resolve(ctx context.Context, references []string) ([]string, error) {
 	const maxReferences = 64 // each costs a request

@@ -1,12 +1,14 @@
 package volume
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"cleat/internal/config"
 )
@@ -18,6 +20,8 @@ const (
 	maxValueBytes  = 4096
 	sidecarsPrefix = "csi.storage.k8s.io/"
 )
+
+const backupWaitKey = "backup-max-duration-seconds-per-gb"
 
 var (
 	encryptionWords = regexp.MustCompile(`(?i)crypt|luks|kms|cipher`)
@@ -49,7 +53,12 @@ func ReviewClass(parameters map[string]string) (notes []string, err error) {
 		return nil, err
 	}
 
+	if _, err := BoolParameter(parameters, "unwiped-backend"); err != nil {
+		return nil, err
+	}
+
 	known := []string{"type", "availability", "encrypted", "unwiped-backend"}
+	mayBeMeant := slices.Concat(known, []string{"fsType"}, ProvisionerParameters())
 	for _, key := range unknownKeys(parameters, known) {
 		switch value := parameters[key]; {
 		case strings.EqualFold(key, "fsType"): // the provisioner reads it
@@ -61,14 +70,46 @@ func ReviewClass(parameters map[string]string) (notes []string, err error) {
 				"the parameter %q is unknown, so the volume might be deleted with its claim", key).
 				WithFix("write reclaimPolicy: Retain beside parameters, not below it")
 		default:
-			notes = append(notes, ignoredNote(key, known))
+			notes = append(notes, ignoredNote(key, mayBeMeant))
 		}
 	}
 	return notes, nil
 }
 
-// ReviewSnapshotClass is ReviewClass for a VolumeSnapshotClass.
-func ReviewSnapshotClass(parameters map[string]string) (notes []string, err error) {
+// ReadSnapshotClass returns what a VolumeSnapshotClass asks for. It fails and gives notes as ReviewClass does.
+func ReadSnapshotClass(parameters map[string]string) (want SnapshotSpec, notes []string, err error) {
+	notes, err = reviewSnapshotKeys(parameters)
+	if err != nil {
+		return want, nil, err
+	}
+
+	kind := cmp.Or(parameters["type"], "snapshot")
+	if kind != "snapshot" && kind != "backup" {
+		return want, nil, invalidParameter("type", kind, "use snapshot or backup")
+	}
+	seconds, err := strconv.ParseUint(cmp.Or(parameters[backupWaitKey], "20"), 10, 32)
+	if err != nil && kind == "backup" {
+		return want, nil, invalidParameter(backupWaitKey, parameters[backupWaitKey], "use a whole number of seconds")
+	}
+
+	// A value such as "yes" counts as false and is no error, since such a class works for detached volumes.
+	// The error for an attached volume says what to write.
+	force, err := BoolParameter(parameters, "force-create")
+	if err != nil {
+		notes = append(notes, `the parameter force-create is neither "true" nor "false", and counts as "false"`)
+	}
+
+	encrypted, err := BoolParameter(parameters, "encrypted")
+	return SnapshotSpec{
+		Force:            force,
+		Encrypted:        encrypted,
+		Backup:           kind == "backup",
+		BackupZone:       parameters["availability"],
+		BackupWaitPerGiB: time.Duration(uint32(seconds)) * time.Second,
+	}, notes, err
+}
+
+func reviewSnapshotKeys(parameters map[string]string) (notes []string, err error) {
 	if err := CheckParameterLimits(parameters); err != nil {
 		return nil, err
 	}
@@ -77,7 +118,8 @@ func ReviewSnapshotClass(parameters map[string]string) (notes []string, err erro
 		return nil, err
 	}
 
-	known := []string{"type", "availability", "encrypted", "force-create", "backup-max-duration-seconds-per-gb"}
+	known := []string{"type", "availability", "encrypted", "force-create", backupWaitKey}
+	mayBeMeant := slices.Concat(known, SnapshotterParameters())
 	for _, key := range unknownKeys(parameters, known) {
 		switch value := parameters[key]; {
 		case !encrypted && asksForEncryption(key, value):
@@ -88,10 +130,44 @@ func ReviewSnapshotClass(parameters map[string]string) (notes []string, err erro
 				"which is lost with its volume's storage", key).
 				WithFix("write type: backup in its place")
 		default:
-			notes = append(notes, ignoredNote(key, known))
+			notes = append(notes, ignoredNote(key, mayBeMeant))
 		}
 	}
 	return notes, nil
+}
+
+// ReadAttributesClass returns what a VolumeAttributesClass asks for. Unlike the other classes, it may have no unknown
+// parameter, since Kubernetes would show the change as made.
+func ReadAttributesClass(parameters map[string]string) (change RetypeSpec, err error) {
+	if err := CheckParameterLimits(parameters); err != nil {
+		return change, err
+	}
+	known := []string{"type", "migration-policy", "encrypted"}
+	if unknown := unknownKeys(parameters, known); len(unknown) > 0 {
+		problem := faultf(ErrInvalid,
+			"%q cannot be changed; a VolumeAttributesClass takes type, migration-policy and encrypted", unknown[0])
+		if nearest := config.Nearest(unknown[0], known); nearest != "" {
+			return change, problem.WithFix("write %s in its place", nearest)
+		}
+		return change, problem.WithFix("leave it out")
+	}
+
+	policy := cmp.Or(parameters["migration-policy"], "never")
+	if policy != "never" && policy != "on-demand" {
+		return change, invalidParameter("migration-policy", policy, "use never or on-demand")
+	}
+
+	change = RetypeSpec{Type: parameters["type"], Migrate: policy == "on-demand"}
+	if parameters["encrypted"] == "" {
+		return change, nil
+	}
+	encrypted, err := BoolParameter(parameters, "encrypted")
+	change.Encrypted = &encrypted
+	return change, err
+}
+
+func invalidParameter(key, value, fix string) error {
+	return faultf(ErrInvalid, "the parameter %s is %.64q", key, value).WithFix("%s", fix)
 }
 
 // BoolParameter reads a parameter that is false if it is missing or empty.
@@ -101,14 +177,33 @@ func BoolParameter(parameters map[string]string, key string) (bool, error) {
 	}
 	value, err := strconv.ParseBool(parameters[key])
 	if err != nil {
-		return false, faultf(ErrInvalid, "the parameter %s is %.64q", key, parameters[key]).
-			WithFix(`use "true" or "false"`)
+		return false, invalidParameter(key, parameters[key], `use "true" or "false"`)
 	}
 	return value, nil
 }
 
 // IsSidecarParameter reports whether a parameter is the sidecars' own. They refuse those that they do not know.
 func IsSidecarParameter(key string) bool { return strings.HasPrefix(key, sidecarsPrefix) }
+
+// ProvisionerParameters lists the keys of a StorageClass that csi-provisioner v6.3 takes for its own.
+func ProvisionerParameters() []string {
+	secrets := secretParameters("", "provisioner-", "controller-publish-", "controller-expand-", "controller-modify-",
+		"node-stage-", "node-publish-", "node-expand-")
+	return append(secrets, sidecarsPrefix+"fstype")
+}
+
+// SnapshotterParameters lists the keys of a VolumeSnapshotClass that csi-snapshotter v8.6 takes for its own.
+func SnapshotterParameters() []string {
+	return secretParameters("snapshotter-", "snapshotter-list-", "group-snapshotter-", "group-snapshotter-get-")
+}
+
+func secretParameters(calls ...string) []string {
+	var keys []string
+	for _, call := range calls {
+		keys = append(keys, sidecarsPrefix+call+"secret-name", sidecarsPrefix+call+"secret-namespace")
+	}
+	return keys
+}
 
 func unknownKeys(parameters map[string]string, known []string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(parameters)), func(key string) bool {
