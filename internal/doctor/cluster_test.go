@@ -161,7 +161,7 @@ func (s clusterRig) testIDs() {
 func (s clusterRig) testAccess() {
 	s.run(s.conf).finds().hides(s.kube.Config.BearerToken)
 	s.as(kubetest.AddUser(s.t, s.kube, "nobody", nil))
-	s.run(s.conf).finds(slices.Repeat([]string{"cluster. …  warning … could not be checked … forbidden"}, 10)...)
+	s.run(s.conf).finds(slices.Repeat([]string{"cluster. …  warning … could not be checked … forbidden"}, 11)...)
 	s.options.Cluster.Config.BearerToken = "stale-token-1"
 	s.run(s.conf).finds("cluster.api failed … refuses the kubeconfig's credential").
 		says("cluster.nodes", checkup.Skipped, "needs cluster.api").hides("stale-token-1")
