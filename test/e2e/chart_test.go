@@ -100,6 +100,26 @@ func TestChartRefusesBadValues(t *testing.T) {
 		`{image: x, controller: {port: 443}}`:   "port",
 		`{image: x, cloud: {key: ../password}}`: "key",
 		`{image: x, cloud: {ca: PEM}}`:          "cloud.ca needs cloud.config",
+
+		`{image: {tag: v1}}`:                                    "set image.repository",
+		`{image: {repository: x}}`:                              "set image.tag or image.digest",
+		`{image: {repository: "x:1", tag: v2}}`:                 "move its tag",
+		`{image: {repository: x, tag: 1.10}}`:                   "put it in quotes",
+		`{image: {repository: x, tag: 2.0}}`:                    "put it in quotes",
+		`{image: {repository: x, digest: abc}}`:                 "digest",
+		`{image: {repository: x, tags: v1}}`:                    "tags",
+		`{image: x, controller: {image: {tag: v1}}}`:            "set controller.image.repository",
+		`{image: x, controller: {dnsPolicy: None}}`:             "controller.dnsConfig.nameservers",
+		`{image: x, extraObjects: [{kind: Secret}]}`:            "apiVersion",
+		`{image: x, controller: {affinity: {nodeAfinity: {}}}}`: "nodeAfinity",
+
+		`{image: x, commonLabels: {app.kubernetes.io/name: other}}`:               "selects its pods",
+		`{image: x, csi: {node: {podLabels: {app.kubernetes.io/component: ""}}}}`: "selects its pods",
+		`{image: x, csi: {controller: {serviceAccount: {create: false}}}}`:        "csi.controller.serviceAccount.name",
+
+		`{image: x, csi: {node: {serviceAccount: {create: true, name: release-name-controller}}}}`:           "both create",
+		`{image: x, controller: {podDisruptionBudget: {enabled: true, minAvailable: 0, maxUnavailable: 1}}}`: "has both",
+
 		`{image: x, csi: {storageClasses: {a: {parameters: {encrypted: true}}}}}`: "encrypted",
 		`{image: x, csi: {node: {config: "[Metadata]\n [global]\npassword=x"}}}`:  "need no credential",
 	} {
@@ -170,7 +190,7 @@ type renderedObject struct {
 	Spec     struct{ Template corev1.PodTemplateSpec }
 }
 
-// check holds the chart to what docs/guides/install.md says of its pods.
+// check holds the chart to what docs/reference/chart.md says of its pods.
 func (o renderedObject) check(t *testing.T) {
 	t.Helper()
 	if dashboard, ok := o.Data["cleat.json"]; ok && !json.Valid([]byte(dashboard)) {

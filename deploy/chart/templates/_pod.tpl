@@ -126,3 +126,15 @@ subjects:
     name: {{ include "cleat.serviceAccountName" . | quote }}
     namespace: {{ (first .).Release.Namespace | quote }}
 {{- end }}
+
+{{/* Takes only the workload's values. Kubernetes rounds a percentage up. */}}
+{{- define "cleat.budgetAllowsNoEviction" -}}
+{{- $budget := .podDisruptionBudget | default dict }}
+{{- $needed := $budget.minAvailable | default 0 }}
+{{- if kindIs "string" $needed }}
+  {{- $needed = divf (mul (trimSuffix "%" $needed | atoi) .replicas) 100 | ceil }}
+{{- end }}
+{{- $needsAll := and $needed (ge (int $needed) (int .replicas)) }}
+{{- $allowsNone := has (toString $budget.maxUnavailable) (list "0" "0%") }}
+{{- if and $budget.enabled (or $needsAll $allowsNone) }}true{{ end }}
+{{- end }}
