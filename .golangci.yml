@@ -86,7 +86,8 @@ linters:
           files: ["**/internal/controller/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/controller, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
+          allow: [cleat/internal/controller, cleat/internal/logging,
+            cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
             cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table,

@@ -2,17 +2,15 @@ package cli
 
 import (
 	"fmt"
-	"log/slog"
 	"net/http"
 	"os"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/logs"
-	"k8s.io/klog/v2"
 
 	"cleat/internal/csi"
+	"cleat/internal/logging"
 )
 
 func newCSICommand() *cobra.Command {
@@ -41,7 +39,7 @@ func newCSICommand() *cobra.Command {
 		logs.InitLogs()
 		defer logs.FlushLogs()
 		env := csi.Environment{Getenv: os.Getenv, Proxy: http.ProxyFromEnvironment, Version: buildVersion()}
-		return csi.Run(cmd.Context(), flags, env, slog.New(logr.ToSlogHandler(klog.Background())))
+		return csi.Run(cmd.Context(), flags, env, logging.New())
 	}
 	return cmd
 }

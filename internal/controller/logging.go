@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/version"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
+
+	"cleat/internal/logging"
 )
 
 // StartLogging applies the logging flags, and returns a logger that shares their sink. It works once in a process.
@@ -26,7 +27,7 @@ func (f *Flags) StartLogging() (*slog.Logger, error) {
 	}
 	klog.SetLogFilter(logFilter{})
 
-	log := slog.New(logr.ToSlogHandler(klog.Background()))
+	log := logging.New()
 	if len(f.gates.ignored) > 0 {
 		log.Warn("Ignoring feature gates that this program does not have", "gates", f.gates.ignored)
 	}
