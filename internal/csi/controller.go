@@ -76,6 +76,12 @@ func (c *Controller) cloudFor(secrets map[string]string, required ...field) (*vo
 	}
 
 	cloud, ok := c.options.Clouds[secrets["cloud"]]
+	if !ok && len(secrets) == 0 {
+		problem := fault.Errorf(
+			"the call has no Secret, so it is for [Global], but --cloud-name lists only %q", c.cloudNames)
+		return nil, invalidArgument(problem.WithFix(
+			"add an empty --cloud-name= to serve [Global] too, or use a class whose Secrets name a cloud"))
+	}
 	if !ok {
 		// What the Secret holds is not shown: a mistaken key could be a password.
 		problem := fault.Errorf(

@@ -1,6 +1,7 @@
 package csi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -28,6 +29,15 @@ type Flags struct {
 	kubeBurst          int
 }
 
+// keepEmptyItem makes a list flag take an empty value as one empty item, where pflag would take it as none.
+type keepEmptyItem struct{ pflag.Value }
+
+// Set implements pflag.Value. The list is parsed as CSV, in which two quotes are an empty item.
+func (v keepEmptyItem) Set(text string) error { return v.Value.Set(cmp.Or(text, `""`)) }
+
+// String implements pflag.Value. It is empty for an empty list, so that the help shows no default.
+func (v keepEmptyItem) String() string { return strings.Trim(v.Value.String(), "[]") }
+
 // NewFlags adds the driver's flags to a set.
 func NewFlags(set *pflag.FlagSet) *Flags {
 	f := &Flags{}
@@ -36,7 +46,9 @@ func NewFlags(set *pflag.FlagSet) *Flags {
 	set.StringSliceVar(&f.cloudConfigs, "cloud-config", nil,
 		"The configuration `files`; a later one wins key by key. Required with the controller service.")
 	set.StringSliceVar(&f.cloudNames, "cloud-name", nil,
-		"The `names` of the [Global \"name\"] sections to log in to (default: only [Global]).")
+		"The `names` of the [Global \"name\"] sections to log in to; an empty name is [Global] (default: only that).")
+	names := set.Lookup("cloud-name")
+	names.Value = keepEmptyItem{names.Value}
 	set.StringVar(&f.cluster, "cluster", "",
 		"The cluster's `name`, for the metadata of volumes and snapshots.")
 	set.BoolVar(&f.withTopology, "with-topology", true,

@@ -209,12 +209,26 @@ func TestNamedClouds(t *testing.T) {
 	}
 	d := east.start(named(east, "east"), named(west, "west"),
 		`--cloud-name="east"`, "--cloud-name=west,east", "--http-endpoint=127.0.0.1:0")
-	wantCode(t, errOf(d.CreateVolume(t.Context(), claim("pvc"))), codes.InvalidArgument, `["east" "west"]`)
+	wantCode(t, errOf(d.CreateVolume(t.Context(), claim("pvc"))), codes.InvalidArgument,
+		`["east" "west"]`, "add an empty --cloud-name=")
 	must(d.CreateVolume(t.Context(), claim("pvc", inCloud("west"))))(t)
 	same(t, "volumes in east and west", []int{len(east.cloud.Volumes()), len(west.cloud.Volumes())}, []int{0, 1})
 	wantText(t, d.metrics(t),
 		`openstack_api_requests_total{cloud="west",request="volume_create"} 1`,
 		`cleat_credential_valid{cloud="east"} 1`)
+}
+
+// The volumes from before a second cloud was added have no Secret, and must go on working.
+func TestAnEmptyCloudNameServesGlobalBesideNamedClouds(t *testing.T) {
+	t.Parallel()
+	first, west := newTestbed(t, sim.Options{}), newTestbed(t, sim.Options{RandomSeed: 1})
+	westConf := strings.Replace(string(must(os.ReadFile(west.conf))(t)), "[Global]", `[Global "west"]`, 1)
+	d := first.start("--cloud-config="+first.conf, "--cloud-config="+simtest.ConfigFile(t, westConf),
+		"--cloud-name=", "--cloud-name=west")
+
+	must(d.CreateVolume(t.Context(), claim("old")))(t)
+	must(d.CreateVolume(t.Context(), claim("new", inCloud("west"))))(t)
+	same(t, "volumes in each cloud", []int{len(first.cloud.Volumes()), len(west.cloud.Volumes())}, []int{1, 1})
 }
 
 func TestClaimAnnotationsFromRealAPIServer(t *testing.T) {
