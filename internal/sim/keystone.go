@@ -191,7 +191,10 @@ func (u *User) roles() []string {
 	return names
 }
 
-func showRole(name string) object { return object{"id": "role-" + name, "name": name} }
+// roleIDPrefix and a role's name make up its ID.
+const roleIDPrefix = "role-"
+
+func showRole(name string) object { return object{"id": roleIDPrefix + name, "name": name} }
 
 const roleLoadBalancerMember = "load-balancer_member"
 

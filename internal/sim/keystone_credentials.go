@@ -23,8 +23,9 @@ type ApplicationCredential struct {
 	Roles []Role `json:"roles,omitempty"`
 }
 
-// Role names a role of Keystone.
+// Role names a role of Keystone. A request may give its ID in place of its name, as the openstack client does.
 type Role struct {
+	ID   string `json:"id,omitempty"`
 	Name string `json:"name"`
 }
 
@@ -139,6 +140,9 @@ func (c *Cloud) createCredential(r *call) (reply, error) {
 	}
 
 	wanted.ID, wanted.UserID, wanted.ProjectID = "", r.token.userID, r.project()
+	for i, role := range wanted.Roles {
+		wanted.Roles[i].Name = cmp.Or(role.Name, strings.TrimPrefix(role.ID, roleIDPrefix))
+	}
 	cred, err := c.storeCredential(wanted)
 	return reply{status: http.StatusCreated, body: object{"application_credential": cred}}, err
 }

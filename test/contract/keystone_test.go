@@ -2,6 +2,7 @@ package contract
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -95,6 +96,18 @@ func TestPasswordAndTokenLogins(t *testing.T) {
 	c.keystone.post("auth/tokens", byToken, token, projectScope("demo")).
 		is(201).has("token.expires_at", "%q", unscoped.text("token.expires_at"))
 	c.keystone.post("auth/tokens", byToken, "stale", projectScope("demo")).is(404)
+}
+
+func TestAnApplicationCredentialsRoleMayBeGivenByItsID(t *testing.T) {
+	c := connect(t)
+	login := c.passwordLogin(c.auth.Password, projectScope("demo"))
+	list := "users/" + login.text("token.user.id") + "/application_credentials"
+	created := c.keystone.post(list, `{"application_credential": {"name": %q, "roles": [{"id": %q}]}}`,
+		uniqueName(), login.text("token.roles.0.id")).is(201)
+	c.keystone.deleteLater(list + "/" + created.text("application_credential.id"))
+
+	names, _ := created.at("application_credential.roles.*.name").([]any)
+	same(t, "whether it has the role", slices.Contains(names, login.at("token.roles.0.name")), true)
 }
 
 func TestApplicationCredentials(t *testing.T) {
