@@ -170,7 +170,8 @@ linters:
             cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
         base:
           files: ["**/internal/clip/**", "**/internal/fault/**", "**/internal/graph/**", "**/internal/sleep/**",
-            "**/internal/table/**", "**/internal/diff/**", "**/internal/release/**", "!$test"]
+            "**/internal/table/**", "**/internal/diff/**", "**/internal/release/**", "**/internal/logging/**",
+            "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep,

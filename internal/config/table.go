@@ -106,67 +106,86 @@ func isLoginKey(name string) bool {
 
 func (g *Global) section() section {
 	keys := []key{
-		{name: "auth-url", field: (*webURL)(&g.AuthURL), help: "Keystone's URL. Required."},
-		{name: "username", field: &g.Username, help: "The user's name. Needs the user's domain."},
+		{
+			name: "auth-url", field: (*webURL)(&g.AuthURL),
+			help: "The URL of Keystone, the identity service. It is required.",
+		},
+		{name: "username", field: &g.Username, help: "The user's name. The user's domain must be given too."},
 		{name: "user-id", field: &g.UserID, help: "The user's ID."},
 		{name: "password", field: &g.Password, help: "The user's password."},
-		{name: "token", field: &g.Token, help: "A Keystone token to log in with. Needs a project or a domain."},
+		{
+			name: "token", field: &g.Token,
+			help: "A Keystone token to log in with. A project or a domain must be given too.",
+		},
 		{name: "tenant-id", field: &g.TenantID, help: "The project's ID."},
-		{name: "tenant-name", field: &g.TenantName, help: "The project's name. Needs the project's domain."},
+		{
+			name: "tenant-name", field: &g.TenantName,
+			help: "The project's name. The project's domain must be given too.",
+		},
 		{
 			name: "domain-id", field: &g.DomainID,
-			help: "ID of the domain of the user and of the project, where they name none.",
+			help: "The ID of the domain for the user and the project, unless they have domain keys of their own.",
 		},
-		{
-			name: "domain-name", field: &g.DomainName,
-			help: "Name of the domain of the user and of the project, where they name none.",
-		},
-		{name: "user-domain-id", field: &g.UserDomainID, help: "ID of the user's domain."},
-		{name: "user-domain-name", field: &g.UserDomainName, help: "Name of the user's domain."},
-		{name: "tenant-domain-id", field: &g.TenantDomainID, help: "ID of the project's domain."},
-		{name: "tenant-domain-name", field: &g.TenantDomainName, help: "Name of the project's domain."},
+		{name: "domain-name", field: &g.DomainName, help: "The same domain, by its name."},
+		{name: "user-domain-id", field: &g.UserDomainID, help: "The ID of the user's domain."},
+		{name: "user-domain-name", field: &g.UserDomainName, help: "The name of the user's domain."},
+		{name: "tenant-domain-id", field: &g.TenantDomainID, help: "The ID of the project's domain."},
+		{name: "tenant-domain-name", field: &g.TenantDomainName, help: "The name of the project's domain."},
 		{name: "application-credential-id", field: &g.ApplicationCredentialID, help: "The application credential's ID."},
 		{
 			name: "application-credential-name", field: &g.ApplicationCredentialName,
-			help: "The application credential's name. Needs its user.",
+			help: "The application credential's name, in place of its ID. Its user must be given too.",
 		},
 		{
 			name: "application-credential-secret", field: &g.ApplicationCredentialSecret,
 			help: "The application credential's secret.",
 		},
-		{name: "trust-id", field: &g.TrustID, help: "The Keystone trust to act under."},
-		{name: "trustee-id", field: &g.TrusteeID, help: "With a trust, takes the place of `user-id`."},
-		{name: "trustee-password", field: &g.TrusteePassword, help: "With a trust, takes the place of `password`."},
-		{name: "region", field: &g.Region, help: "The region whose endpoints are used, and the nodes' region label."},
+		{name: "trust-id", field: &g.TrustID, help: "The ID of a Keystone trust to log in with."},
+		{name: "trustee-id", field: &g.TrusteeID, help: "With a trust, this takes the place of `user-id`."},
+		{
+			name: "trustee-password", field: &g.TrusteePassword,
+			help: "With a trust, this takes the place of `password`.",
+		},
+		{
+			name: "region", field: &g.Region,
+			help: "The region whose endpoints are used. It also becomes the Nodes' label " +
+				"`topology.kubernetes.io/region`.",
+		},
 		{
 			name: "os-endpoint-type", field: (*endpointType)(&g.EndpointType),
-			help: "Which of the catalog's endpoints are used.",
+			help: "The interface whose endpoints are taken from Keystone's catalog.",
 		},
 		{
 			name: "ca-file", field: (*filePath)(&g.CAFile),
-			help: "A PEM bundle to trust in place of the system's: its path, or its text.",
+			help: "The CAs to trust in place of the system's, as the path of a PEM bundle or as its text.",
 		},
-		{name: "cafilecontents", field: &g.CAFileContents, help: "The PEM bundle itself, used when `ca-file` is empty."},
+		{
+			name: "cafilecontents", field: &g.CAFileContents,
+			help: "The text of the CA bundle. It is used only if `ca-file` is empty.",
+		},
 		{
 			name: "cert-file", field: (*filePath)(&g.CertFile),
-			help: "A TLS client certificate: its path, or its PEM text. Needs `key-file`.",
+			help: "A TLS client certificate, as a path or as PEM text. `key-file` must be given too.",
 		},
 		{
 			name: "certfilecontents", field: &g.CertFileContents,
-			help: "The certificate itself, used when `cert-file` is empty.",
+			help: "The text of the client certificate. It is used only if `cert-file` is empty.",
 		},
 		{
 			name: "key-file", field: (*filePath)(&g.KeyFile),
-			help: "The client certificate's private key: its path, or its PEM text.",
+			help: "The client certificate's private key, as a path or as PEM text.",
 		},
-		{name: "keyfilecontents", field: &g.KeyFileContents, help: "The key itself, used when `key-file` is empty."},
+		{
+			name: "keyfilecontents", field: &g.KeyFileContents,
+			help: "The text of the private key. It is used only if `key-file` is empty.",
+		},
 		{
 			name: "tls-insecure", field: (*exactBool)(&g.TLSInsecure),
-			help: "Exactly `true` turns off the checking of server certificates.",
+			help: "Do not verify the cloud's TLS certificates. Only the exact value `true` counts.",
 		},
-		{name: "use-clouds", field: &g.UseClouds, help: "Read a clouds.yaml as well."},
+		{name: "use-clouds", field: &g.UseClouds, help: "Take further settings from a clouds.yaml."},
 		{name: "clouds-file", field: (*filePath)(&g.CloudsFile), help: "The path of that clouds.yaml."},
-		{name: "cloud", field: &g.Cloud, help: "The entry to use in clouds.yaml."},
+		{name: "cloud", field: &g.Cloud, help: "The name of the entry to use in that clouds.yaml."},
 	}
 	return section{
 		name:    sectionGlobal,
@@ -200,15 +219,21 @@ func clientNames() map[string]string {
 
 func (n *Networking) section() section {
 	return section{name: sectionNetworking, keys: []key{
-		{name: "ipv6-support-disabled", field: &n.IPv6SupportDisabled, help: "Leave IPv6 addresses off Nodes."},
-		{name: "public-network-name", field: &n.PublicNetworkNames, help: "A network whose addresses are ExternalIP."},
+		{
+			name: "ipv6-support-disabled", field: &n.IPv6SupportDisabled,
+			help: "Leave IPv6 addresses out of the Nodes' status.",
+		},
+		{
+			name: "public-network-name", field: &n.PublicNetworkNames,
+			help: "The name of a network on which a Node's fixed IPs count as `ExternalIP`.",
+		},
 		{
 			name: "internal-network-name", field: &n.InternalNetworkNames,
-			help: "If given, only these networks give an InternalIP.",
+			help: "If this is set, only addresses on the named networks count as a Node's `InternalIP`.",
 		},
 		{
 			name: "address-sort-order", field: &n.AddressSortOrder,
-			help: "Addresses in these ranges come first, in this order.",
+			help: "A Node's addresses in these ranges are listed first, in the order of the ranges.",
 		},
 	}}
 }
@@ -217,7 +242,7 @@ func (r *Route) section() section {
 	return section{name: sectionRoute, keys: []key{
 		{
 			name: "router-id", field: &r.RouterID,
-			help: "The router that carries pod routes. Without it, no routes are managed.",
+			help: "The Neutron router that gets a route to each Node's pods. Without it, cleat manages no routes.",
 		},
 	}}
 }
@@ -225,59 +250,99 @@ func (r *Route) section() section {
 func (c *LoadBalancerClass) section() section {
 	return section{name: sectionClass, keys: []key{
 		{name: "floating-network-id", field: &c.FloatingNetworkID, help: "The external network that floating IPs come from."},
-		{name: "floating-subnet-id", field: &c.FloatingSubnetID, help: "The external subnet, by ID."},
-		{name: "floating-subnet", field: &c.FloatingSubnet, help: "The external subnet, by a pattern for its name."},
-		{name: "floating-subnet-tags", field: &c.FloatingSubnetTags, help: "The external subnet, by its tags."},
-		{name: "network-id", field: &c.NetworkID, help: "The network of the load balancer's own address."},
-		{name: "subnet-id", field: &c.SubnetID, help: "The subnet of the load balancer's own address."},
-		{name: "member-subnet-id", field: &c.MemberSubnetID, help: "The subnet on which members are reached."},
+		{
+			name: "floating-subnet-id", field: &c.FloatingSubnetID,
+			help: "The subnet of that network that floating IPs come from, by its ID.",
+		},
+		{
+			name: "floating-subnet", field: &c.FloatingSubnet,
+			help: "The same subnet, by a glob or a regular expression for its name.",
+		},
+		{name: "floating-subnet-tags", field: &c.FloatingSubnetTags, help: "The same subnet, by its Neutron tags."},
+		{name: "network-id", field: &c.NetworkID, help: "The network of the load balancer's own address, its VIP."},
+		{name: "subnet-id", field: &c.SubnetID, help: "The subnet of the load balancer's VIP."},
+		{
+			name: "member-subnet-id", field: &c.MemberSubnetID,
+			help: "The subnet on which the load balancer reaches its members, the Nodes.",
+		},
 	}}
 }
 
 func (l *LoadBalancer) section() section {
 	keys := []key{
-		{name: "enabled", field: &l.Enabled, help: "Manage Services of type LoadBalancer."},
-		{name: "lb-version", field: (*lbVersion)(&l.Version), help: "The load balancer API's version."},
+		{
+			name: "enabled", field: &l.Enabled,
+			help: "Manage Services of type LoadBalancer. Turn it off on a cloud without Octavia.",
+		},
+		{
+			name: "lb-version", field: (*lbVersion)(&l.Version),
+			help: "The version of the load balancer API. No other value than `v2` is accepted.",
+		},
 		{
 			name: "lb-provider", field: &l.Provider,
-			help: "The Octavia provider. Empty leaves the choice to Octavia, as does the default on a cloud without " +
-				"that provider.",
+			help: "The Octavia provider, such as `amphora` or `ovn`. Octavia chooses if the value is empty, or if the " +
+				"key is left out and the cloud has no `amphora`.",
 		},
-		{name: "lb-method", field: &l.Method, help: "The pools' algorithm. The `ovn` provider needs `SOURCE_IP_PORT`."},
-		{name: "internal-lb", field: &l.Internal, help: "Give no Service a floating IP."},
-		{name: "create-monitor", field: &l.CreateMonitor, help: "Give pools a health monitor."},
-		{name: "monitor-delay", field: &l.MonitorDelay, help: "The time between probes."},
-		{name: "monitor-timeout", field: &l.MonitorTimeout, help: "The time limit of a probe."},
-		{name: "monitor-max-retries", field: (*count)(&l.MonitorMaxRetries), help: "Good probes before a member is up."},
+		{
+			name: "lb-method", field: &l.Method,
+			help: "The pools' balancing algorithm. The `ovn` provider supports only `SOURCE_IP_PORT`.",
+		},
+		{
+			name: "internal-lb", field: &l.Internal,
+			help: "Make every load balancer internal, so that no Service gets a floating IP.",
+		},
+		{
+			name: "create-monitor", field: &l.CreateMonitor,
+			help: "Give each pool a health monitor, which probes its members.",
+		},
+		{name: "monitor-delay", field: &l.MonitorDelay, help: "The time between two probes of a health monitor."},
+		{
+			name: "monitor-timeout", field: &l.MonitorTimeout,
+			help: "How long a health monitor waits for the answer to a probe.",
+		},
+		{
+			name: "monitor-max-retries", field: (*count)(&l.MonitorMaxRetries),
+			help: "How many probes must succeed before a member counts as up.",
+		},
 		{
 			name: "monitor-max-retries-down", field: (*count)(&l.MonitorMaxRetriesDown),
-			help: "Failed probes before a member is down.",
+			help: "How many probes must fail before a member counts as down.",
 		},
 		{
 			name: "manage-security-groups", field: &l.ManageSecurityGroups,
-			help: "Open each Service's node ports with a security group.",
+			help: "Give the Nodes a security group for each Service, which opens its node ports.",
 		},
-		{name: "node-selector", field: &l.NodeSelector, help: "Labels that a Node needs to become a member."},
+		{
+			name: "node-selector", field: &l.NodeSelector,
+			help: "The labels that a Node must have to become a member of the pools.",
+		},
 		{name: "cascade-delete", field: &l.CascadeDelete, help: "Delete a load balancer and its parts in one request."},
-		{name: "flavor-id", field: &l.FlavorID, help: "The Octavia flavor."},
-		{name: "availability-zone", field: &l.AvailabilityZone, help: "The Octavia availability zone."},
+		{name: "flavor-id", field: &l.FlavorID, help: "The ID of the Octavia flavor for new load balancers."},
+		{
+			name: "availability-zone", field: &l.AvailabilityZone,
+			help: "The Octavia availability zone for new load balancers.",
+		},
 		{
 			name: "enable-ingress-hostname", field: &l.EnableIngressHostname,
-			help: "With the PROXY protocol, report a host name in place of the address.",
+			help: "For a Service that uses the PROXY protocol, publish a host name in place of the IP address.",
 		},
-		{name: "ingress-hostname-suffix", field: &l.IngressHostnameSuffix, help: "The domain of that host name."},
+		{
+			name: "ingress-hostname-suffix", field: &l.IngressHostnameSuffix,
+			help: "The domain that follows the address in that host name.",
+		},
 		{
 			name: "default-tls-container-ref", field: &l.DefaultTLSContainerRef,
-			help: "A certificate with which every port of every Service terminates TLS.",
+			help: "The URL of a certificate in Barbican. If it is set, every port of every Service terminates TLS.",
 		},
 		{
 			name: "container-store", field: &l.ContainerStore,
-			help: "Where certificates are kept. Only references into `barbican` are checked.",
+			help: "Where TLS certificates are kept. cleat checks that a certificate exists only if this is " +
+				"`barbican`.",
 		},
 		{name: "max-shared-lb", field: &l.MaxSharedLB, help: "How many Services may share a load balancer."},
 		{
 			name: "provider-requires-serial-api-calls", field: &l.SerialAPICalls,
-			help: "Create parts and change members one by one.",
+			help: "Create listeners, pools and members one request at a time, for a provider that refuses batches.",
 		},
 	}
 	return section{
@@ -291,20 +356,21 @@ func (b *BlockStorage) section() section {
 	return section{name: sectionBlockStorage, keys: []key{
 		{
 			name: "node-volume-attach-limit", field: &b.NodeVolumeAttachLimit,
-			help: "How many volumes a node may have, at most 256. 0 is an estimate from its disk bus.",
+			help: "How many volumes the scheduler may put on a Node, at most 256. With 0, the driver estimates it " +
+				"from the server's disk bus.",
 		},
 		{
 			name: "rescan-on-resize", field: &b.RescanOnResize,
-			help: "No effect: a device is always rescanned, and its size checked.",
+			help: "This has no effect: a disk that grows is always rescanned, and its size is checked.",
 		},
 		{
 			name: "ignore-volume-az", field: &b.IgnoreVolumeAZ,
-			help: "Report the zone that was asked for in place of the volume's, and let `availability` lie outside " +
-				"the allowed topology.",
+			help: "Set this if the cloud attaches volumes across zones. A PersistentVolume is then tied to the zones " +
+				"that Kubernetes asked for, wherever Cinder puts the volume.",
 		},
 		{
 			name: "ignore-volume-microversion", field: &b.IgnoreVolumeMicroversion,
-			help: "Do not expand attached volumes. Microversions are negotiated either way.",
+			help: "Grow a volume only while it is detached. API microversions are negotiated whatever this says.",
 		},
 	}, retired: []string{"bs-version", "trust-device-path"}}
 }
@@ -313,11 +379,13 @@ func (m *Metadata) section() section {
 	return section{name: sectionMetadata, keys: []key{
 		{
 			name: "search-order", field: &m.SearchOrder,
-			help: "Where a server looks for its identity: `configDrive`, `metadataService` or both.",
+			help: "Where a server looks for its ID and zone: `configDrive`, `metadataService`, or both with a comma " +
+				"between.",
 		},
 		{
 			name: "request-timeout", field: &m.RequestTimeout,
-			help: "The time limit of each OpenStack API request. 0 means the default.",
+			help: "The time limit of each request to any OpenStack API, despite the section's name. 0 means the " +
+				"default.",
 		},
 		{name: "service-url", field: (*webURL)(&m.ServiceURL), help: "The metadata service's base URL."},
 		{name: "ca-file", field: (*filePath)(&m.CAFile), help: "A PEM bundle to trust for an https `service-url`."},
@@ -327,7 +395,8 @@ func (m *Metadata) section() section {
 		},
 		{
 			name: "config-drive", field: (*filePath)(&m.ConfigDrive),
-			help: "The config drive: a device, an image or a folder. Empty searches for the label `config-2`.",
+			help: "The path of the config drive: a device, an image or a folder. If it is empty, the disks are " +
+				"searched for the label `config-2`.",
 		},
 	}}
 }
