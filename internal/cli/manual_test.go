@@ -89,7 +89,7 @@ func TestTheManualsExamplesParse(t *testing.T) {
 	for name, text := range manual(t) {
 		for _, block := range codeBlock.FindAllStringSubmatch(text, -1) {
 			var err error
-			switch language, code := block[1], block[2]; {
+			switch language, code := block[1], unindented(block); {
 			case language == "sh":
 				lines := callsOfCleat(t, code)
 				calls += len(lines)
@@ -109,6 +109,13 @@ func TestTheManualsExamplesParse(t *testing.T) {
 	if calls == 0 || specs == 0 {
 		t.Errorf("found %d commands and %d specs", calls, specs)
 	}
+}
+
+// unindented returns the code of a match of codeBlock as a reader sees it. A block in a list is indented like its
+// fence, and YAML's "---" counts only at the start of a line.
+func unindented(block []string) string {
+	indent, _, _ := strings.Cut(block[0], "```")
+	return strings.ReplaceAll("\n"+block[2], "\n"+indent, "\n")[1:]
 }
 
 func allParse(lines [][]string) error {
