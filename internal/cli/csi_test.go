@@ -21,6 +21,7 @@ func TestTheDriverTakesThePeersArgumentsAndFailsOnBadOnes(t *testing.T) {
 	}{
 		{args: []string{plugin, "--version"}, status: exitOK, want: "cleat "},
 		{args: []string{"cleat", "csi"}, status: exitUsage, want: "--endpoint is required"},
+		{args: []string{"cleat", "csi"}, status: exitUsage, want: "needs --cloud-config"},
 		{args: with("stray"), status: exitUsage, want: "takes no arguments"},
 		// The arguments of the peer's manifest, chart and kops addon. A failed start must not exit with 0.
 		{args: with("--cluster=kubernetes", "--pvc-annotations", "--v=0"), status: exitFailed, want: "missing.conf"},

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -84,30 +86,31 @@ func NewFlags(set *pflag.FlagSet) *Flags {
 	return f
 }
 
-// Validate finds the faults that need no file to be read.
+// Validate finds all the faults that need no file to be read.
 func (f *Flags) Validate() error {
+	var problems []error
 	if f.endpoint == "" {
-		return errors.New("--endpoint is required, for example unix:///csi/csi.sock")
-	}
-	if _, err := parseEndpoint(f.endpoint); err != nil {
-		return fmt.Errorf("--endpoint: %w", err)
+		problems = append(problems, errors.New("--endpoint is required, for example unix:///csi/csi.sock"))
+	} else if _, err := parseEndpoint(f.endpoint); err != nil {
+		problems = append(problems, fmt.Errorf("--endpoint: %w", err))
 	}
 
 	if !f.controller && !f.node {
-		return errors.New("--provide-controller-service and --provide-node-service are both false, " +
-			"which leaves nothing to serve")
+		problems = append(problems, errors.New("--provide-controller-service and --provide-node-service are both false, "+
+			"which leaves nothing to serve"))
 	}
 	if f.controller && len(f.cloudConfigs) == 0 {
-		return fault.Errorf("the controller service needs --cloud-config").
-			WithFix("on a node, pass --provide-controller-service=false")
+		problems = append(problems, fault.Errorf("the controller service needs --cloud-config").
+			WithFix("on a node, pass --provide-controller-service=false"))
 	}
 
-	for key, value := range f.additionalTopology {
-		problems := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
-		if len(problems) > 0 {
-			return fmt.Errorf("--additional-topology %s=%s cannot be a Node's label: %s",
-				key, value, strings.Join(problems, "; "))
+	for _, key := range slices.Sorted(maps.Keys(f.additionalTopology)) {
+		value := f.additionalTopology[key]
+		objections := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
+		if len(objections) > 0 {
+			problems = append(problems, fmt.Errorf("--additional-topology %s=%s cannot be a Node's label: %s",
+				key, value, strings.Join(objections, "; ")))
 		}
 	}
-	return nil
+	return errors.Join(problems...)
 }
