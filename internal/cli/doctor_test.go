@@ -52,6 +52,14 @@ func TestDoctorsOutputAndExitStatus(t *testing.T) {
 		"empty kubeconfig":  {args: []string{with(""), "--kubeconfig="}, status: exitUsage, stderr: "--kubeconfig is empty"},
 		"name without one":  {args: []string{with(""), "--cluster-name=a"}, status: exitUsage, stderr: "add --kubeconfig"},
 		"probe without one": {args: []string{with(""), "--probe"}, status: exitUsage, stderr: "add --kubeconfig"},
+		"an unknown route":  {args: []string{"--migrate=helm"}, status: exitUsage, stderr: "use in-place"},
+		"no route":          {args: []string{"--image=a:1"}, status: exitUsage, stderr: "are for --migrate"},
+		"no image":          {args: []string{"--migrate=in-place"}, status: exitUsage, stderr: "needs --image"},
+		"an image without a tag": {
+			args:   []string{"--migrate=in-place", "--image=cleat"},
+			status: exitUsage,
+			stderr: "not an image with a tag",
+		},
 		"a bad pod range": {
 			args:   []string{with(""), "--kubeconfig=absent", "--cluster-cidr=10.244.0.0"},
 			status: exitUsage,

@@ -256,6 +256,7 @@ func (s clusterRig) testRBAC() {
 	// Kubernetes has roles for the accounts that the controller uses with this flag.
 	s.install("a-chart", controller("--use-service-account-credentials=true"))
 	s.run(s.conf).finds().says("cluster.rbac", checkup.OK, "DaemonSet kube-system/a-chart")
+	s.run(s.conf).says("cluster.installation", checkup.OK, ", from manifests")
 	s.install("b-lacking", controller())
 	s.install("c-modest", controller("--leader-elect=false", "--controllers", "*,-service"))
 	s.install("d-driver", corev1.Container{Name: "main", Image: "cleat:1", Args: []string{"csi"}},

@@ -2,8 +2,6 @@ package doctor
 
 import (
 	"context"
-	"slices"
-	"strings"
 
 	"cleat/internal/checkup"
 	"cleat/internal/migrate"
@@ -28,13 +26,10 @@ func (c *cluster) checkInstallation(ctx context.Context, r *checkup.Result) {
 	}
 	nodes, _ := c.nodes() // they only show Cluster API, and the check of Nodes reports a failure
 
-	var summary []string
 	known := migrate.Cluster{Programs: programs, Releases: releases, Nodes: nodes}
-	for _, installation := range known.Installations() {
-		if text := installation.String(); !slices.Contains(summary, text) {
-			summary = append(summary, text)
-		}
-		r.Detailf("%s has the image %s", installation.Object, installation.Image)
+	all := known.Installations()
+	for _, installation := range all {
+		r.Detailf("%s: %s, with the image %s", installation.Object, installation, installation.Image)
 		for _, fault := range installation.Faults() {
 			severity := checkup.Warning
 			if fault.Broken {
@@ -43,5 +38,5 @@ func (c *cluster) checkInstallation(ctx context.Context, r *checkup.Result) {
 			r.Add(severity, checkup.Finding{Object: fault.Object, Problem: fault.Problem, Fix: fault.Fix})
 		}
 	}
-	r.Passf("%s", strings.Join(summary, "; "))
+	r.Passf("%s", migrate.Summary(all))
 }

@@ -131,7 +131,7 @@ func (p *planner) restore(release *Release, leaving []*Release) {
 	p.checkSettled(release)
 	revision := release.peerRevision()
 	kind := kindOfChart(revision.Chart)
-	inTheWay := p.compareWithCleat(release, revision, leaving)
+	inTheWay := p.compareWithCleat(release, leaving)
 
 	var values peerValues
 	if release.runs(revision, Cleat) {
@@ -148,7 +148,7 @@ func (p *planner) restore(release *Release, leaving []*Release) {
 		p.stop(inTheWay)
 	}
 
-	commands := append(p.keep(edited), p.returnCSIDriver(release, revision)...)
+	commands := slices.Concat(p.keep(edited), p.returnCSIDriver(release, revision), p.returnAdopted(release, leaving))
 	upgrade := slices.Concat([]string{"upgrade", release.Name}, p.peerChart(revision),
 		[]string{"--reuse-values", "--description", movedBack})
 	file := yamlFile(release.Name+"-back.yaml", values)
@@ -169,9 +169,10 @@ func (p *planner) restore(release *Release, leaving []*Release) {
 	}
 }
 
-// compareWithCleat checks that a revision still fits the cluster, and returns those of cleat's workloads that must
+// compareWithCleat checks that a release's values still fit the cluster, and returns those of cleat's workloads that must
 // stop before its own start.
-func (p *planner) compareWithCleat(release *Release, revision *Revision, leaving []*Release) (stop []installed.Program) {
+func (p *planner) compareWithCleat(release *Release, leaving []*Release) (stop []installed.Program) {
+	revision := release.peerRevision()
 	for _, key := range secretsMounted(revision.Programs) {
 		if _, exists := p.cluster.Secrets[key]; !exists && !slices.Contains(revision.secretsMade(), key) {
 			p.blockf("The Helm release %s needs the Secret %s, which no longer exists. Create it first.", release, key)
@@ -227,7 +228,22 @@ func (p *planner) returnCSIDriver(release *Release, revision *Revision) []string
 		// assumes a driver that attaches, which is right.
 		return []string{p.kubectl("", "delete", "csidriver/"+driverName, "--ignore-not-found")}
 	}
-	return []string{p.handOverCSIDriver(release.Namespace, release.Name)}
+	return []string{p.reassignCSIDriver(release.Namespace, release.Name)}
+}
+
+// returnAdopted returns the commands that give a release back the Secret and the classes that cleat's has adopted.
+func (p *planner) returnAdopted(release *Release, leaving []*Release) (commands []string) {
+	for _, cleat := range leaving {
+		for _, adopted := range cleat.objectsToKeep() {
+			wasItsOwn := slices.ContainsFunc(release.peerRevision().Objects, func(o *Object) bool {
+				return o.Kind == adopted.Kind && o.Name == adopted.Name
+			})
+			if wasItsOwn && adopted.Resource != "" && adopted.Kind != "CSIDriver" {
+				commands = append(commands, p.reassign(adopted, release.Namespace, release.Name))
+			}
+		}
+	}
+	return commands
 }
 
 // uninstall removes a release of cleat's chart, but not the CSIDriver, the Secret and the classes.

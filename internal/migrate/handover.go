@@ -118,10 +118,14 @@ func (r *Release) objectsToKeep() []*Object {
 	return slices.DeleteFunc(slices.Clone(r.current().Objects), func(o *Object) bool { return !o.mustBeKept(r.Name) })
 }
 
-// handOverCSIDriver returns the command that lets another release adopt the CSIDriver.
-func (p *planner) handOverCSIDriver(namespace, release string) string {
-	return p.kubectl("", "annotate", "--overwrite", "csidriver/"+driverName,
+// reassign returns the command that lets another release adopt an object.
+func (p *planner) reassign(object *Object, namespace, release string) string {
+	return p.kubectl(object.Namespace, "annotate", "--overwrite", object.Resource+"/"+object.Name,
 		releaseNameKey+"="+release, releaseNamespaceKey+"="+namespace)
+}
+
+func (p *planner) reassignCSIDriver(namespace, release string) string {
+	return p.reassign(&Object{Resource: "csidriver", Name: driverName}, namespace, release)
 }
 
 // emptyChart is a chart without templates. An upgrade to it removes all objects of a release but those that are kept.

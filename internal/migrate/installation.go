@@ -80,20 +80,40 @@ func (c *Cluster) Installations() []Installation {
 
 // String says in a few words what runs, and how it is installed.
 func (i Installation) String() string {
-	how := map[Method]string{
-		ByHelm: "its Helm chart", ByCleat: "cleat's chart", ByKops: "kops", ByManifests: "manifests",
-	}[i.Method]
-	if i.Release != "" {
-		how = "the Helm release " + i.Release
+	return "the " + i.Program + " is " + i.what() + ", from " + i.how(i.Release)
+}
+
+// Summary says on one short line what a cluster runs, and how that is installed.
+func Summary(all []Installation) string {
+	var products, lines []string
+	ways := map[string][]string{}
+	for _, i := range all {
+		products = appendOnce(products, i.what())
+		_, release, _ := strings.Cut(i.Release, "/")
+		ways[i.what()] = appendOnce(ways[i.what()], i.how(release))
+	}
+	for _, product := range products {
+		lines = append(lines, product+", from "+strings.Join(ways[product], " and "))
+	}
+	return strings.Join(lines, "; ")
+}
+
+func (i Installation) what() string {
+	if i.Runs == Unknown {
+		return i.Image
+	}
+	return string(i.Runs)
+}
+
+func (i Installation) how(release string) string {
+	how := map[Method]string{ByHelm: "a Helm chart", ByKops: "kops", ByManifests: "manifests"}[i.Method]
+	if release != "" {
+		how = "the Helm release " + release
 	}
 	if i.ManagedBy != "" && i.Method != ByKops {
-		how += ", managed by " + i.ManagedBy
+		how += " (managed by " + i.ManagedBy + ")"
 	}
-	what := string(i.Runs)
-	if i.Runs == Unknown {
-		what = i.Image
-	}
-	return "the " + i.Program + " is " + what + ", from " + how
+	return how
 }
 
 func nounOf(kind installed.Kind) string {

@@ -32,8 +32,8 @@ const (
 
 // The descriptions that the moves give to revisions, and by which later runs know them.
 const (
-	movedInPlace = "cleat.v1: moved to cleat's image"
-	movedToChart = "cleat.v1: moved to cleat's chart"
+	movedInPlace = "cleat.v1: moved in place"
+	movedToChart = "cleat.v1: moved to the chart"
 	movedBack    = "cleat.v1: moved back"
 )
 

@@ -120,7 +120,8 @@ func (p *Plan) WriteScript(w io.Writer) error {
 func writeComment(out *strings.Builder, text string) {
 	const width = 110
 	line := "#"
-	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+	isBlank := func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }
+	for _, word := range strings.FieldsFunc(text, isBlank) {
 		if len(line)+len(word) >= width && line != "#" {
 			out.WriteString(line + "\n")
 			line = "#"

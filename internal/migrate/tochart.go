@@ -185,7 +185,7 @@ func (p *planner) handOver(next successor, isComplete bool) {
 	for _, part := range next.parts {
 		marks = append(marks, p.keep(part.release.objectsToKeep())...)
 		if part.kind == installed.Driver && p.cluster.CSIDriver != nil {
-			marks = append(marks, p.handOverCSIDriver(next.namespace, next.name))
+			marks = append(marks, p.reassignCSIDriver(next.namespace, next.name))
 		}
 	}
 	p.step("Mark what must outlive the old releases.", marks...)
