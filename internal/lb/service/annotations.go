@@ -189,7 +189,7 @@ func declareAddress(v *annotationValues) []Annotation {
 		Key:     ApplyHeldAnnotation,
 		Value:   boolean(&v.applyHeld),
 		Default: "`false`",
-		Meaning: "Applies the [changes that were held back](../guides/migrate.md#held-changes) when cleat took " +
+		Meaning: "Applies the [changes that were held back](differences.md#held-changes) when cleat took " +
 			"the load balancer over. It also lets cleat adopt a load balancer none of whose members is a " +
 			"Node of this cluster.",
 	}}
