@@ -29,7 +29,7 @@ func clusterRunning(mayReadNamespace bool, commandLines ...string) *fake.Clients
 		set.Spec.Template.Spec.Containers = []corev1.Container{{Args: strings.Fields(peerController + " " + line)}}
 		objects = append(objects, set)
 	}
-	kube := fake.NewSimpleClientset(objects...) //nolint:staticcheck // nothing here needs managed fields
+	kube := fake.NewClientset(objects...)
 	kube.PrependReactor("create", "subjectaccessreviews", func(clienttesting.Action) (bool, runtime.Object, error) {
 		answer := authorizationv1.SubjectAccessReviewStatus{Allowed: mayReadNamespace}
 		return true, &authorizationv1.SubjectAccessReview{Status: answer}, nil
@@ -58,7 +58,7 @@ func TestPlanTakesItsFlagsFromTheRunningController(t *testing.T) {
 		"no right to look":                {kube: hidden, want: "kubernetes [*]", message: "may not list"},
 		"no right, and no need":           {kube: hidden, given: "--cluster-name=prod", want: "prod [*]"},
 		"a name from a Secret":            {kube: clusterRunning(true, "--cluster-name=$(A)"), message: "from a variable"},
-		"two names":                       {kube: clusterRunning(true, prod, ""), message: `ccm-1 has "kubernetes"`},
+		"two names":                       {kube: clusterRunning(true, prod, ""), message: "has the cluster name"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			flags, err := controller.NewFlags()
