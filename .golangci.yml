@@ -119,6 +119,14 @@ linters:
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
             cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+        holdings:
+          files: ["**/internal/holdings/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/checkup, cleat/internal/installed, cleat/internal/orphan, cleat/internal/node,
+            cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
+            cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/fault,
+            cleat/internal/table]
         demo:
           files: ["**/internal/demo/**", "!$test"]
           list-mode: lax
@@ -142,10 +150,11 @@ linters:
           allow: [cleat/internal/installed, cleat/internal/config, cleat/internal/fault]
         decisions:
           files: ["**/internal/node/**", "**/internal/route/**", "**/internal/lb/**", "**/internal/volume/**",
-            "**/internal/firewall/**", "!$test"]
+            "**/internal/firewall/**", "**/internal/orphan/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
+          allow: [cleat/internal/orphan,
+            cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config,
             cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault, cleat/internal/graph,
             cleat/internal/sleep, cleat/internal/table,

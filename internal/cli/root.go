@@ -129,6 +129,7 @@ func newRootCommand(overrides clusterOverrides) *cobra.Command {
 
 	root.AddCommand(newControllerCommand(), newCSICommand())
 	root.AddCommand(newConfigCommand(), newMetadataCommand(), newPlanCommand(), newDoctorCommand())
+	root.AddCommand(newInventoryCommand())
 	root.AddCommand(
 		newCreateCommand(overrides),
 		newReplaceCommand(overrides),

@@ -25,45 +25,29 @@ const stuckAfter = 15 * time.Minute
 
 // storageState is what Cinder and Kubernetes each know of the cluster's volumes.
 type storageState struct {
-	volumes     []volume.Volume
-	persistent  []corev1.PersistentVolume
-	claims      []corev1.PersistentVolumeClaim
+	volume.Storage
 	attachments []storagev1.VolumeAttachment
 	nodes       []*corev1.Node
 }
 
-// readStorage reads Cinder first, then the claims, and then the PersistentVolumes. A volume comes into being in the
-// reverse order, so one that is being made does not look orphaned.
+// readStorage reads in the order that volume.Storage needs.
 func (c *cluster) readStorage(ctx context.Context) (st storageState, err error) {
-	st.volumes, _, err = c.volumes().List(ctx, "", 0)
+	st.Driver = c.Driver
+	st.Cluster = cmp.Or(c.Name, c.program(installed.Driver).Flag("cluster"), defaultClusterName)
+	st.Volumes, _, err = c.volumes().List(ctx, "", 0)
 	if err != nil {
 		return st, err
 	}
-	claims, err := c.kube.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return st, err
-	}
-	persistent, err := c.kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
-	if err != nil {
+	if err := st.ReadObjects(ctx, c.kube); err != nil {
 		return st, err
 	}
 	attachments, err := c.kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return st, err
 	}
-	st.claims, st.persistent, st.attachments = claims.Items, persistent.Items, attachments.Items
+	st.attachments = attachments.Items
 	st.nodes, err = c.nodes()
 	return st, err
-}
-
-func (c *cluster) volumeID(pv corev1.PersistentVolume) string {
-	switch {
-	case pv.Spec.CSI != nil && pv.Spec.CSI.Driver == c.Driver:
-		return pv.Spec.CSI.VolumeHandle
-	case pv.Spec.Cinder != nil:
-		return pv.Spec.Cinder.VolumeID
-	}
-	return ""
 }
 
 // volumeRead is Cinder's answer about the volume of a PersistentVolume.
@@ -76,11 +60,11 @@ type volumeRead struct {
 // those together, since the proof that one is missing takes a second.
 func (c *cluster) readVolumes(ctx context.Context, st storageState) []volumeRead {
 	listed := map[string]volume.Volume{}
-	for _, v := range st.volumes {
+	for _, v := range st.Volumes {
 		listed[v.ID] = v
 	}
-	return inventory.Each(st.persistent, func(pv corev1.PersistentVolume) volumeRead {
-		id := c.volumeID(pv)
+	return inventory.Each(st.Persistent, func(pv corev1.PersistentVolume) volumeRead {
+		id := volume.IDOf(c.Driver, pv)
 		if v, ok := listed[id]; ok || id == "" {
 			return volumeRead{volume: v}
 		}
@@ -98,8 +82,8 @@ func (c *cluster) checkVolumes(ctx context.Context, r *checkup.Result) {
 
 	used := map[string]bool{}
 	for i, read := range c.readVolumes(ctx, st) {
-		pv, v, err := st.persistent[i], read.volume, read.err
-		id := c.volumeID(pv)
+		pv, v, err := st.Persistent[i], read.volume, read.err
+		id := volume.IDOf(c.Driver, pv)
 		if id == "" {
 			continue
 		}
@@ -123,7 +107,7 @@ func (c *cluster) checkVolumes(ctx context.Context, r *checkup.Result) {
 	r.Passf("%s, none stuck or orphaned", checkup.Count(len(used), "volume"))
 	c.checkAttachments(r, st)
 	c.checkClaims(r, st)
-	c.findOrphans(r, st, used)
+	st.warnOfOrphans(r)
 }
 
 func (st storageState) checkVolume(r *checkup.Result, pv corev1.PersistentVolume, v volume.Volume) {
@@ -201,7 +185,7 @@ func (c *cluster) checkAttachments(r *checkup.Result, st storageState) {
 const readDriverLog = "check that the volume driver's controller runs, and read its log and those of its sidecars"
 
 func (c *cluster) checkClaims(r *checkup.Result, st storageState) {
-	for _, claim := range st.claims {
+	for _, claim := range st.Claims {
 		// Kubernetes sets the annotation once it wants a volume, which may be only when a pod does.
 		provisioner := claim.Annotations["volume.kubernetes.io/storage-provisioner"]
 		if claim.Status.Phase != corev1.ClaimPending || provisioner != c.Driver {
@@ -216,40 +200,26 @@ func (c *cluster) checkClaims(r *checkup.Result, st storageState) {
 	}
 }
 
-// findOrphans only warns: the cluster's name is all that marks a volume, and another cluster may have the same.
-// A copy carries that mark too, and is its maker's business.
-func (c *cluster) findOrphans(r *checkup.Result, st storageState, used map[string]bool) {
-	name := cmp.Or(c.Name, c.program(installed.Driver).Flag("cluster"), defaultClusterName)
-	claimed := map[string]bool{}
-	for _, claim := range st.claims {
-		claimed[string(claim.UID)] = claim.Status.Phase == corev1.ClaimPending
-	}
-	origins := volume.Origins(name, st.volumes)
-	for _, v := range st.volumes {
-		_, claimUID, _ := strings.Cut(v.Name, "-")
-		wanted := used[v.ID] || claimed[claimUID]
-		if wanted || v.Status == "deleting" {
-			continue
-		}
-
+// warnOfOrphans only warns: the cluster's name is all that marks a volume, and another cluster may have the same.
+func (st storageState) warnOfOrphans(r *checkup.Result) {
+	for _, v := range st.UnusedVolumes() {
 		object := "volume " + checkup.Choice(v.ID, v.Name)
-		switch origin := origins[v.ID]; origin.Kind {
-		case volume.Original:
-			r.Warn(checkup.Finding{
-				Object: object,
-				Problem: fmt.Sprintf("it is orphaned: made for a cluster named %q, %s, of %d GiB, and in no PersistentVolume",
-					name, v.Status, v.GiB),
-				Fix: "if no other cluster of that name uses it and its data is not needed, " +
-					"run: openstack volume delete " + v.ID,
-			})
-		case volume.Unproven:
+		if v.Origin.Kind == volume.Unproven {
 			r.Warn(checkup.Finding{
 				Object: object,
 				Problem: fmt.Sprintf("it has the marks of cluster %q and is in no PersistentVolume, but %s",
-					name, origin.Reason),
+					st.Cluster, v.Origin.Reason),
 				Fix: "find out who made it; to keep it and end this warning, " +
-					"run: openstack volume unset --property " + c.Driver + "/cluster " + v.ID,
+					"run: openstack volume unset --property " + st.Driver + "/cluster " + v.ID,
 			})
+			continue
 		}
+		r.Warn(checkup.Finding{
+			Object: object,
+			Problem: fmt.Sprintf("it is orphaned: made for a cluster named %q, %s, of %d GiB, and in no PersistentVolume",
+				st.Cluster, v.Status, v.GiB),
+			Fix: "if no other cluster of that name uses it and its data is not needed, " +
+				"delete it with: cleat inventory --prune --include " + v.ID,
+		})
 	}
 }

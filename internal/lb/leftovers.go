@@ -16,7 +16,8 @@ type Leftover struct {
 	Kind string
 }
 
-// Leftovers lists them, given the model of every object that has a load balancer or wants one. Nothing deletes them.
+// Leftovers lists them, given the model of every object that has a load balancer or wants one. It reads less than
+// Survey, which adds the evidence that deleting one of them needs.
 func (m *Manager) Leftovers(ctx context.Context, wanted []*model.LoadBalancer) ([]Leftover, error) {
 	project, err := m.readProject(ctx)
 	if err != nil {

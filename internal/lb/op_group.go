@@ -77,7 +77,11 @@ func (a deleteGroup) apply(ctx context.Context, x *executor) error {
 	if err != nil {
 		return err
 	}
+	return a.applyTo(ctx, x, ports)
+}
 
+// applyTo takes the group off these ports only. Neutron refuses to delete it if another port has it too.
+func (a deleteGroup) applyTo(ctx context.Context, x *executor, ports []openstack.Port) error {
 	var portIDs []string
 	for _, port := range ports {
 		portIDs = append(portIDs, port.ID)

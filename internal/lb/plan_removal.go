@@ -19,8 +19,7 @@ func planLeave(snap *snapshot) *Plan {
 	}
 
 	p.address.markAllKept()
-	remover := &removalPlanner{snap: snap, plan: p.plan, listeners: p.listeners, pools: p.pools, address: p.address}
-	remover.leave()
+	newRemovalPlanner(p).leave()
 
 	// Each operation needs all before it, so that after any failure the tags are still there to find the rest.
 	for _, op := range p.plan.Operations {
@@ -52,6 +51,10 @@ type removalPlanner struct {
 	address   *addressPlanner
 }
 
+func newRemovalPlanner(p *planner) *removalPlanner {
+	return &removalPlanner{snap: p.snap, plan: p.plan, listeners: p.listeners, pools: p.pools, address: p.address}
+}
+
 func (p *removalPlanner) leave() {
 	snap := p.snap
 	id, listeners := snap.loadBalancer.ID, snap.children.tree.Listeners
@@ -77,8 +80,12 @@ func (p *removalPlanner) leave() {
 }
 
 func (p *removalPlanner) deleteLoadBalancer() {
-	b := p.snap.loadBalancer
 	p.address.releaseBeforeDeletion()
+	p.deleteWithChildren()
+}
+
+func (p *removalPlanner) deleteWithChildren() {
+	b := p.snap.loadBalancer
 
 	// In ERROR, Octavia refuses to delete the children one by one.
 	cascade := p.snap.settings.CascadeDelete || b.Status == openstack.ProvisioningError

@@ -14,6 +14,7 @@ type SecurityGroup struct {
 	Name        string `json:"name"`
 	Description string `json:"description"`
 	Rules       []Rule `json:"security_group_rules"`
+	CreatedAt   Time   `json:"created_at"`
 	// Stateful is nil where Neutron lacks ExtensionStatefulGroups. All groups are stateful there.
 	Stateful *bool `json:"stateful"`
 }

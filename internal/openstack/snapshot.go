@@ -16,7 +16,7 @@ type Snapshot struct {
 	GiB         int64  `json:"size"`
 	VolumeID    string `json:"volume_id"`
 	Created     Time   `json:"created_at"`
-	// Metadata is not read for a backup.
+	// Metadata is read for a backup only by BackupsWithMetadata.
 	Metadata map[string]string `json:"metadata"`
 
 	// Only a backup has these.
@@ -53,6 +53,20 @@ func (c *Client) Snapshots(ctx context.Context, kind SnapshotKind, volumeID stri
 	}
 	ofVolume := func(s Snapshot) bool { return s.VolumeID == volumeID }
 	return kind.resource().detailed().list(ctx, c, url.Values{"volume_id": {volumeID}}, ofVolume)
+}
+
+// BackupsWithMetadata returns the project's backups. On a Cinder that stores no metadata for them, they have none.
+func (c *Client) BackupsWithMetadata(ctx context.Context) (found []Snapshot, err error) {
+	err = c.sendAt(ctx, cinderVersion(43), "show a backup's metadata", func(header http.Header) error {
+		backups := KindBackup.resource().detailed()
+		backups.header = header
+		found, err = backups.list(ctx, c, nil, nil)
+		return err
+	})
+	if errors.Is(err, ErrTooOld) {
+		return c.Snapshots(ctx, KindBackup, "")
+	}
+	return found, err
 }
 
 // NewSnapshot is a snapshot or backup to create.

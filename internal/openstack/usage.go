@@ -83,15 +83,21 @@ func (c *Client) LoadBalancerUsage(ctx context.Context) (map[string]Usage, error
 	if err != nil {
 		return nil, err
 	}
-	used := map[string]int{"load_balancer": len(all)}
-	for _, b := range all {
-		used["listener"] += len(b.Listeners)
-		used["pool"] += len(b.Pools)
-	}
+	used := CountLoadBalancers(all)
 	for name, quota := range usage {
-		usage[name] = Usage{Limit: quota.Limit, Used: int64(used[name])}
+		usage[name] = Usage{Limit: quota.Limit, Used: used[name]}
 	}
 	return usage, nil
+}
+
+// CountLoadBalancers returns what some load balancers take of each quota of LoadBalancerUsage.
+func CountLoadBalancers(all []LoadBalancer) map[string]int64 {
+	var listeners, pools int
+	for _, b := range all {
+		listeners += len(b.Listeners)
+		pools += len(b.Pools)
+	}
+	return map[string]int64{"load_balancer": int64(len(all)), "listener": int64(listeners), "pool": int64(pools)}
 }
 
 // ComputeUsage returns Nova's quotas "instances", "cores", "ram" and "server_groups", and the limit of

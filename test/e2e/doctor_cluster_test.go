@@ -129,6 +129,6 @@ func TestDoctorOnServicesAndVolumes(t *testing.T) {
 		[]string{"cluster.storage-classes failed StorageClass ssd", `no volume type "ssd"`, `"fast"`},
 		[]string{"cluster.storage-classes failed StorageClass nova", `no zone "nova"`, "[az1 az2 az3]"},
 		[]string{"cluster.volumes failed PersistentVolume lost", "Cinder has no volume " + absentID},
-		[]string{"cluster.volumes warning volume " + ids["orphan"], "orphaned", "openstack volume delete"},
+		[]string{"cluster.volumes warning volume " + ids["orphan"], "orphaned", "cleat inventory --prune --include"},
 	)
 }

@@ -133,6 +133,7 @@ func (r *Report) writeSummary(text *strings.Builder) {
 			s.Create, s.Update, s.Delete, s.Kubernetes)
 	}
 	if len(r.Leftovers) > 0 {
-		text.WriteString("No Node or Service accounts for the leftovers. The controller does not remove them.\n")
+		text.WriteString("No Node or Service accounts for the leftovers. The controller does not remove them.\n" +
+			"\"cleat inventory --prune\" says which of them can be deleted.\n")
 	}
 }

@@ -92,7 +92,7 @@ func (c Cluster) isNamedInGroup(group openstack.SecurityGroup) bool {
 	return strings.HasPrefix(group.Name, groupPrefix) && strings.HasSuffix(group.Description, inCluster+c.Name)
 }
 
-// whyShared says why a load balancer that carries a claim of the cluster must outlive it, or returns "".
+// whyShared says why a load balancer with the cluster's claim or name must outlive the cluster, or returns "".
 func (c Cluster) whyShared(b openstack.LoadBalancer, listeners map[string]openstack.Listener) string {
 	claims := claimsOn(b)
 	for _, found := range claims {
@@ -120,10 +120,13 @@ func (c Cluster) whyShared(b openstack.LoadBalancer, listeners map[string]openst
 		tags = append(tags, Tags(l.Tags)...)
 	}
 
-	// cloud-provider-openstack leaves no claim, only a tag. A tag is the cluster's if one of its claims goes with it.
+	// cloud-provider-openstack leaves no claim, only a tag. A tag is the cluster's if one of its claims goes with it. On
+	// a load balancer that cleat has never served, only the tag of the owner that it was made for can be.
 	for _, tag := range tags {
 		names, _ := ParseName(tag)
-		if !hasClaimFor(claims, names.Owner) || names.Cluster != c.Name {
+		isCreators := len(claims) == 0 && tag == b.Name
+		isClusters := isCreators || hasClaimFor(claims, names.Owner)
+		if !isClusters || names.Cluster != c.Name {
 			return fmt.Sprintf("it has the tag %s, of a Service that this cluster does not serve", tag)
 		}
 	}

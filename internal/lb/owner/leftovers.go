@@ -22,6 +22,10 @@ type Leftovers struct {
 	Groups        []Leftover
 	// Departed are the owners that are gone, and whose listeners may still be on a load balancer that others use.
 	Departed []DepartedUser
+	// Kept are the floating IPs that are marked as kept, and that no object uses or asks for.
+	Kept []Leftover
+	// Users holds, by ID, the owners of the load balancers, floating IPs and security groups that are no leftovers.
+	Users map[string][]model.Owner
 }
 
 // DepartedUser is the tag of an owner that is gone, on a load balancer that stays.
@@ -35,20 +39,28 @@ type DepartedUser struct {
 type accounts struct {
 	project Project
 	// ids holds those of load balancers and floating IPs.
-	ids        map[string]bool
-	groupNames map[string]bool
-	ownerKeys  map[string]bool
+	ids map[string]bool
+	// users holds the owners of those among them that are the cluster's, and are not merely pointed at.
+	users       map[string][]model.Owner
+	groupOwners map[string]model.Owner
+	ownerKeys   map[string]bool
 }
 
 // LeftoversIn finds them, given the models of all objects that have a load balancer or want one.
 // The project's Listeners and Directory are not needed.
 func (c Cluster) LeftoversIn(project Project, wanted []*model.LoadBalancer) Leftovers {
-	used := accounts{project: project, ids: map[string]bool{}, groupNames: map[string]bool{}, ownerKeys: map[string]bool{}}
+	used := accounts{
+		project:     project,
+		ids:         map[string]bool{},
+		users:       map[string][]model.Owner{},
+		groupOwners: map[string]model.Owner{},
+		ownerKeys:   map[string]bool{},
+	}
 	for _, want := range wanted {
 		used.addOwner(c.Identify(want))
 	}
 
-	var left Leftovers
+	left := Leftovers{Users: used.users}
 	for _, b := range project.LoadBalancers {
 		if c.mayBeOthers(b) {
 			used.addLoadBalancer(b)
@@ -65,9 +77,11 @@ func (c Cluster) LeftoversIn(project Project, wanted []*model.LoadBalancer) Left
 		}
 	}
 
-	left.FloatingIPs = c.leftoverAddresses(used)
+	left.FloatingIPs, left.Kept = c.leftoverAddresses(used)
 	for _, group := range project.Groups {
-		if c.isNamedInGroup(group) && !used.groupNames[group.Name] {
+		if user, isUsed := used.groupOwners[group.Name]; isUsed {
+			used.addUser(group.ID, user)
+		} else if c.isNamedInGroup(group) {
 			left.Groups = append(left.Groups, Leftover{ID: group.ID, Name: group.Name})
 		}
 	}
@@ -94,44 +108,75 @@ func (c Cluster) departedUsersOf(b openstack.LoadBalancer, used accounts) []Depa
 	return departed
 }
 
-func (c Cluster) leftoverAddresses(used accounts) []Leftover {
-	var left []Leftover
+func (c Cluster) leftoverAddresses(used accounts) (left, kept []Leftover) {
 	for _, f := range used.project.FloatingIPs {
 		allocation := AllocationOf(f)
-		if allocation.Kept || used.ids[f.ID] {
+		if used.ids[f.ID] || !c.mayHaveAllocated(allocation) {
 			continue
 		}
 
-		certain := c.hasID(allocation.ClusterID)
-		named := allocation.ClusterID == "" && allocation.ClusterName == c.Name
-		if certain || named {
-			left = append(left, Leftover{ID: f.ID, Name: f.Address.String(), Certain: certain})
+		leftover := Leftover{ID: f.ID, Name: f.Address.String(), Certain: c.hasID(allocation.ClusterID)}
+		if allocation.Kept {
+			kept = append(kept, leftover)
+		} else {
+			left = append(left, leftover)
 		}
 	}
-	return left
+	return left, kept
+}
+
+// mayHaveAllocated reports whether an address has the cluster's ID, or has no ID and the cluster's name.
+func (c Cluster) mayHaveAllocated(a Allocation) bool {
+	named := a.ByController() && a.ClusterID == "" && a.ClusterName == c.Name
+	return named || c.hasID(a.ClusterID)
 }
 
 func (a accounts) addOwner(id *Identity) {
 	a.ownerKeys[id.key] = true
-	a.groupNames[id.Names.Group()] = true
+	a.groupOwners[id.Names.Group()] = id.want.Owner
 
 	finding := id.Find(a.project.LoadBalancers, a.project.FloatingIPs)
 	if finding.Relation != nil {
-		a.addLoadBalancer(finding.Relation.LoadBalancer)
+		a.addRelation(finding.Relation)
 	}
 	for _, b := range finding.Unused {
-		a.addLoadBalancer(b)
+		a.addRelation(id.RelationTo(b, a.project.FloatingIPs))
 	}
 	for _, b := range a.project.LoadBalancers {
 		if r := id.RelationTo(b, a.project.FloatingIPs); r.AddressShown && r.OtherCluster == "" {
-			a.addLoadBalancer(b)
+			a.addRelation(r)
 		}
 	}
 
 	for _, f := range a.project.FloatingIPs {
-		if f.Address == id.want.Address.Requested || id.want.Record.Shows(f.Address) || id.WasAllocated(f, false) {
+		isAskedFor := f.Address == id.want.Address.Requested
+		isOwn := id.WasAllocated(f, false) || (isAskedFor && f.PortID == "")
+		if isOwn || isAskedFor || id.want.Record.Shows(f.Address) {
 			a.ids[f.ID] = true
 		}
+		if isOwn {
+			a.addUser(f.ID, id.want.Owner)
+		}
+	}
+}
+
+func (a accounts) addRelation(r *Relation) {
+	b := r.LoadBalancer
+	a.addLoadBalancer(b)
+	onlyPointedAt := !r.Joined && len(r.id.cluster.ownClaims(b)) == 0
+	if onlyPointedAt {
+		return
+	}
+
+	a.addUser(b.ID, r.id.want.Owner)
+	if f := b.FloatingIPAmong(a.project.FloatingIPs); f != nil {
+		a.addUser(f.ID, r.id.want.Owner)
+	}
+}
+
+func (a accounts) addUser(id string, user model.Owner) {
+	if !slices.Contains(a.users[id], user) {
+		a.users[id] = append(a.users[id], user)
 	}
 }
 

@@ -5,6 +5,7 @@
 //   - access.go is the decision table on whether an owner may use the load balancer that was found.
 //   - release.go is the decision table on whether a floating IP goes back to the cloud.
 //   - footprint.go and leftovers.go sort the resources of a whole cluster.
+//   - orphans*.go gather the evidence on which a leftover may be deleted.
 //   - takeover.go recognises what other controllers have made.
 //
 // A name is never proof of ownership, and neither is what a copy of an object carries along.

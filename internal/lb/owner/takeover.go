@@ -82,13 +82,23 @@ func (r *Relation) isOurNode(m openstack.Member, ports []openstack.Port) bool {
 	}
 	node := nodes[i]
 
-	for _, port := range ports {
-		isServersPort := strings.HasPrefix(port.DeviceOwner, "compute:") && port.DeviceID != ""
-		subnetID := port.SubnetOf(m.Address)
-		isMembersPort := subnetID != "" && subnetID == r.LoadBalancer.SubnetOf(m)
-		if isServersPort && isMembersPort && node.ServerID != "" {
-			return port.DeviceID == node.ServerID
-		}
+	if port, found := serverPortOf(r.LoadBalancer, m, ports); found && node.ServerID != "" {
+		return port.DeviceID == node.ServerID
 	}
 	return m.Name == "" || strings.Contains(m.Name, node.Name)
+}
+
+// serverPortOf returns the port of the server that a load balancer's member leads to.
+func serverPortOf(b openstack.LoadBalancer, m openstack.Member, ports []openstack.Port) (openstack.Port, bool) {
+	for _, port := range ports {
+		subnetID := port.SubnetOf(m.Address)
+		if isServersPort(port) && subnetID != "" && subnetID == b.SubnetOf(m) {
+			return port, true
+		}
+	}
+	return openstack.Port{}, false
+}
+
+func isServersPort(port openstack.Port) bool {
+	return strings.HasPrefix(port.DeviceOwner, "compute:") && port.DeviceID != ""
 }
