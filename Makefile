@@ -47,7 +47,7 @@ WIRE := test/lab/openstack.d/wire
 lint-scripts:
 	$(RUFF) check --no-cache $(WIRE)
 	$(SHELLCHECK) --external-sources --source-path=SCRIPTDIR $(WIRE)/*.sh $(WIRE)/init $(WIRE)/amphora/* \
-		test/lab/wire test/lab/openstack.d/zed.sh test/lab/sidecars/install
+		test/lab/wire test/lab/openstack.d/zed.sh test/lab/sidecars/install test/lab/pod-network test/e2e/testdata/mount-without-iso9660
 
 e2e:
 	GO='$(GO)' CLOUDS='$(CLOUDS)' test/e2e/run '$(value RUN)' '$(value SKIP)'

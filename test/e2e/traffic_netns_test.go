@@ -97,8 +97,14 @@ func (n netns) listen(t *testing.T, address string, serve func(net.Conn)) {
 // relay makes one of the test's loopback addresses reachable under the same address in the namespace.
 func (n netns) relay(t *testing.T, address string) {
 	t.Helper()
+	n.forward(t, address, func() (net.Conn, error) { return net.Dial("tcp", address) })
+}
+
+// forward joins each connection to an address of the namespace with one that dial makes.
+func (n netns) forward(t *testing.T, address string, dial func() (net.Conn, error)) {
+	t.Helper()
 	n.listen(t, address, func(inside net.Conn) {
-		outside, err := net.Dial("tcp", address)
+		outside, err := dial()
 		if err != nil {
 			return
 		}

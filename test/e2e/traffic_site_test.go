@@ -72,7 +72,15 @@ func newSite(t *testing.T, provider string, serverCount int, ranges ...string) *
 	readEndpoints := rbacv1.PolicyRule{
 		APIGroups: []string{discoveryv1.GroupName}, Resources: []string{"endpointslices"}, Verbs: []string{"list", "watch"},
 	}
-	s := &site{lab: newLab(t), cluster: newCluster(t, readEndpoints), provider: provider, outside: labNetns(t, "outside")}
+	s := newSiteWithoutCluster(t, provider, serverCount, ranges...)
+	s.cluster = newCluster(t, readEndpoints)
+	return s
+}
+
+// newSiteWithoutCluster is for a test that brings a cluster of its own.
+func newSiteWithoutCluster(t *testing.T, provider string, serverCount int, ranges ...string) *site {
+	t.Helper()
+	s := &site{lab: newLab(t), provider: provider, outside: labNetns(t, "outside")}
 	s.dualStack = slices.Contains(ranges, nodeRange6)
 	s.subnetIDs = s.useOwnNetwork(ranges...)
 	s.useOwnRouter(s.subnetIDs)

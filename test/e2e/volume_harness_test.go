@@ -108,14 +108,18 @@ type storage struct {
 	cinder             *gophercloud.ServiceClient
 }
 
+// storage has no driver behind it, and serves only to list and sweep the test's volumes.
+func (l *lab) storage() *storage {
+	l.t.Helper()
+	return &storage{lab: l, cinder: must(openstack.NewBlockStorageV3(l.provider, gophercloud.EndpointOpts{}))(l.t)}
+}
+
 // startStorage must come after the servers are booted, so that volumes are removed before them.
 func startStorage(l *lab, flags ...string) *storage {
 	t := l.t
 	t.Helper()
-	s := &storage{
-		lab: l, socket: filepath.Join(shortTempDir(t), "controller.sock"), configFile: simtest.ConfigFile(t, l.configText),
-		cinder: must(openstack.NewBlockStorageV3(l.provider, gophercloud.EndpointOpts{}))(t),
-	}
+	s := l.storage()
+	s.socket, s.configFile = filepath.Join(shortTempDir(t), "controller.sock"), simtest.ConfigFile(t, l.configText)
 	t.Cleanup(s.sweepVolumes)
 	driver := startCSI(t, nil, s.socket, append(flags, "--provide-node-service=false",
 		"--cloud-config="+s.configFile, "--cluster="+l.name, "--user-agent="+l.name)...)
@@ -208,11 +212,15 @@ type guest struct {
 	dir string
 }
 
-func startGuest(t *testing.T, s server) *guest {
+// startGuest runs the lab's hypervisor for a server, behind the command in prefix if there is one.
+func startGuest(t *testing.T, s server, prefix ...string) *guest {
 	t.Helper()
 	g := &guest{server: s, t: t, dir: shortTempDir(t)}
 	ready := filepath.Join(g.dir, "ready")
-	cmd := exec.Command("../lab/disks", "run", s.id, "--", "sh", "-c", `touch "$0" && exec sleep infinity`, ready)
+	words := slices.Concat(prefix, []string{
+		must(filepath.Abs("../lab/disks"))(t), "run", s.id, "--", "sh", "-c", `touch "$0" && exec sleep infinity`, ready,
+	})
+	cmd := exec.Command(words[0], words[1:]...)
 	process := must(child.Start(cmd, filepath.Join(t.TempDir(), "disks.log")))(t)
 	t.Cleanup(func() {
 		process.Kill()

@@ -105,13 +105,16 @@ func startVolumeKubelet(c *cluster, g *guest, name, label string) *volumeKubelet
 	return k
 }
 
-// startNode runs the lab's node-up among the mounts of `make e2e`. The test itself runs under `ip netns exec`,
-// whose /sys lacks the cgroups that a kubelet needs to see.
+// withCgroups goes before a command that must run among the mounts of `make e2e`. The test itself runs under
+// `ip netns exec`, whose /sys lacks the cgroups that a kubelet needs to see.
+func withCgroups() []string {
+	return []string{"nsenter", "--target", fmt.Sprint(os.Getppid()), "--mount", "--"}
+}
+
 func startNode(t *testing.T, name string, flags ...string) {
 	t.Helper()
-	script := must(filepath.Abs("../lab/kube"))(t)
-	args := []string{"--target", fmt.Sprint(os.Getppid()), "--mount", "--", script, "node-up", name}
-	if output, err := exec.CommandContext(t.Context(), "nsenter", append(args, flags...)...).CombinedOutput(); err != nil {
+	words := slices.Concat(withCgroups(), []string{must(filepath.Abs("../lab/kube"))(t), "node-up", name}, flags)
+	if output, err := exec.CommandContext(t.Context(), words[0], words[1:]...).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 }
