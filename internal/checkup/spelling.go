@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"cleat/internal/config"
+	"cleat/internal/fault"
 )
 
 const globalPrefix = "[Global] "
@@ -13,14 +14,7 @@ const globalPrefix = "[Global] "
 // Respell names the keys of [Global] as the user's clouds.yaml, openrc file or environment does, in place.
 // A message may name several keys, so this translates each known key, and not only the finding's setting.
 func Respell(settings *config.Config, results []Result) {
-	translator := keyTranslator(settings)
-	respell := func(text string) string {
-		if !strings.Contains(text, globalPrefix) {
-			return text
-		}
-		return translator.Replace(text)
-	}
-
+	respell := respeller(settings)
 	for i := range results {
 		r := &results[i]
 		r.Summary = respell(r.Summary)
@@ -31,6 +25,25 @@ func Respell(settings *config.Config, results []Result) {
 				f.Setting.spelled = settings.Spelling(strings.TrimPrefix(f.Setting.Name, globalPrefix))
 			}
 		}
+	}
+}
+
+// RespellError is Respell for an error of a login with these settings, or of a later request.
+func RespellError(settings *config.Config, err error) error {
+	if err == nil || !strings.Contains(err.Error(), globalPrefix) {
+		return err
+	}
+	return fault.Reworded{Err: err, Reword: respeller(settings)}
+}
+
+// respeller translates only a text that names a key of [Global] in full, so that other prose is left alone.
+func respeller(settings *config.Config) func(string) string {
+	translator := keyTranslator(settings)
+	return func(text string) string {
+		if !strings.Contains(text, globalPrefix) {
+			return text
+		}
+		return translator.Replace(text)
 	}
 }
 
@@ -49,10 +62,17 @@ func keyTranslator(settings *config.Config) *strings.Replacer {
 	for _, key := range keys {
 		spelled := settings.Spelling(key)
 		pairs = append(pairs, globalPrefix+key, cmp.Or(spelled, globalPrefix+key))
+		if spelled == "" {
+			continue
+		}
 
-		// A second key lacks the section, as in "[Global] cert-file and key-file". Its hyphen tells it from a plain word.
-		if spelled != "" && strings.Contains(key, "-") {
-			pairs = append(pairs, " and "+key, " and "+spelled, " or "+key, " or "+spelled)
+		// A further key lacks the section, as in "[Global] cert-file and key-file". Its hyphen tells it from a plain word.
+		if strings.Contains(key, "-") {
+			pairs = append(pairs, " and "+key, " and "+spelled, " or "+key, " or "+spelled, ", "+key, ", "+spelled)
+		}
+		// The fix for a refused login lists the password after the user.
+		if key == "password" {
+			pairs = append(pairs, ", "+key, ", "+spelled)
 		}
 	}
 	return strings.NewReplacer(pairs...)

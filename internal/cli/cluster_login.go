@@ -94,6 +94,11 @@ func forgetLogin(store *state.Store, name string) {
 	}
 }
 
+// clusterCredentialError is about the file of --cluster-cloud-config, and so names no setting of the operator's login.
+type clusterCredentialError struct{ error }
+
+func (e clusterCredentialError) Unwrap() error { return e.error }
+
 // clusterCredential reads and proves the application credential that the operator has made for a cluster.
 func (t *target) clusterCredential(
 	ctx context.Context, path string, operator *openstack.Client,
@@ -111,7 +116,7 @@ func (t *target) clusterCredential(
 			WithFix("put an application credential there")
 	}
 
-	cloud, err := openstack.Connect(ctx, settings, t.cloudOptions())
+	cloud, err := t.logIn(ctx, settings)
 	if err != nil {
 		return nil, fmt.Errorf("--cluster-cloud-config: %w", err)
 	}

@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 	"mvdan.cc/sh/v3/syntax"
 
+	"cleat/internal/checkup"
 	"cleat/internal/cluster/state"
 	"cleat/internal/config"
 	"cleat/internal/fault"
@@ -121,6 +122,10 @@ func (t *target) withStore(do func(context.Context) error) error {
 	if t.cloud != nil {
 		t.cloud.Close()
 	}
+	// A request long after the login can still fail over one of its settings, such as the region.
+	if t.cloud != nil && !errors.As(err, new(clusterCredentialError)) {
+		err = checkup.RespellError(t.settings, err)
+	}
 
 	interrupted := err != nil && ctx.Err() != nil
 	if interrupted && t.cmd.Flag("yes") != nil {
@@ -182,10 +187,16 @@ func (t *target) connect(ctx context.Context) (*openstack.Client, error) {
 		source := t.credentialSource()
 		t.settings, t.loginErr = config.Load(source)
 		if t.loginErr == nil {
-			t.cloud, t.loginErr = openstack.Connect(ctx, t.settings, t.cloudOptions())
+			t.cloud, t.loginErr = t.logIn(ctx, t.settings)
 		}
 	})
 	return t.cloud, t.loginErr
+}
+
+// logIn is openstack.Connect with an error that names settings as their file or the environment does.
+func (t *target) logIn(ctx context.Context, settings *config.Config) (*openstack.Client, error) {
+	cloud, err := openstack.Connect(ctx, settings, t.cloudOptions())
+	return cloud, checkup.RespellError(settings, err)
 }
 
 // credentialSource is what the flags or the environment name. If they name nothing, it is what was named when the

@@ -92,7 +92,7 @@ func (c *changeCommand) start(ctx context.Context, stored *state.Cluster) (run *
 	if c.credentialFile != "" {
 		c.options.Credential, err = c.clusterCredential(ctx, c.credentialFile, c.cloud)
 		if err != nil {
-			return nil, nil, err
+			return nil, nil, clusterCredentialError{err}
 		}
 	}
 

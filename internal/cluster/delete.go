@@ -3,8 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -46,11 +44,8 @@ func (r *Run) askWhatToKeep(ctx context.Context, layout state.Layout) (answer in
 	}
 
 	secrets, err := r.cluster.Secrets(ctx)
-	if errors.Is(err, fs.ErrNotExist) {
-		return answer, fmt.Errorf("%w without the cluster's keys: %w", infra.ErrAPISilent, err)
-	}
 	if err != nil {
-		return answer, err
+		return answer, err // not ErrAPISilent: the API may well run, and have PersistentVolumes that say Retain
 	}
 	client, err := r.newClient(server, secrets.PKI)
 	if err != nil {

@@ -26,14 +26,13 @@ func (r *Run) Plan(ctx context.Context) (*infra.Plan, error) {
 		return nil, err
 	}
 	if len(plan.Outdated) > 0 {
-		plan.Warnf(`%d servers differ from the spec, and stay until "cleat rolling-update cluster" replaces them`,
-			len(plan.Outdated))
+		plan.Warnf(`outdated servers stay until "cleat rolling-update cluster" replaces them`)
 	}
 
 	if r.InfrastructureOnly {
 		if len(plan.Retire) > 0 {
-			plan.Warnf("%d servers must be drained before they are deleted, which needs the Kubernetes API: "+
-				"run this without --wait-for infrastructure", len(plan.Retire))
+			plan.Warnf("servers must be drained before they are deleted, which needs the Kubernetes API: " +
+				"run this without --wait-for infrastructure")
 		}
 		return plan, nil
 	}

@@ -39,11 +39,13 @@ func (d *Description) collect(err error) string {
 		}
 		problem := d.collect(e.Err)
 		for _, fix := range []string{e.Advice(), e.Note} {
-			if fix != "" && !slices.Contains(d.Fixes, fix) {
-				d.Fixes = append(d.Fixes, fix)
-			}
+			d.addFix(fix)
 		}
 		return problem
+	}
+
+	if r, ok := err.(Reworded); ok { //nolint:errorlint // as above
+		return d.collectReworded(r)
 	}
 
 	if isList(err) {
@@ -61,6 +63,12 @@ func (d *Description) collect(err error) string {
 		message = strings.Replace(message, cause.Error(), problem, 1)
 	}
 	return message
+}
+
+func (d *Description) addFix(fix string) {
+	if fix != "" && !slices.Contains(d.Fixes, fix) {
+		d.Fixes = append(d.Fixes, fix)
+	}
 }
 
 // Split returns the errors that errors.Join has put together in err, or else err alone. It returns none for nil.
