@@ -39,13 +39,13 @@ func (r *Run) Delete(ctx context.Context, teardown *infra.Teardown, plan *infra.
 func (r *Run) askWhatToKeep(ctx context.Context, layout state.Layout) (answer infra.APIAnswer, err error) {
 	server := r.URL(layout)
 	if server == "" {
-		return answer, fault.Errorf("%w, since its address is unknown", infra.ErrAPISilent).
+		return answer, fault.Errorf("the Kubernetes API does not answer, since its address is unknown").
 			WithFix("name it with --api-server")
 	}
 
 	secrets, err := r.cluster.Secrets(ctx)
 	if err != nil {
-		return answer, err // not ErrAPISilent: the API may well run, and have PersistentVolumes that say Retain
+		return answer, err
 	}
 	client, err := r.newClient(server, secrets.PKI)
 	if err != nil {
@@ -61,7 +61,7 @@ func (r *Run) askWhatToKeep(ctx context.Context, layout state.Layout) (answer in
 		return err
 	})
 	if err != nil {
-		return answer, fault.Errorf("%w at %s (%w)", infra.ErrAPISilent, server, err).
+		return answer, fault.Errorf("the Kubernetes API does not answer at %s (%w)", server, err).
 			WithFix("if it runs, check that api.access admits this machine, or use --api-server")
 	}
 

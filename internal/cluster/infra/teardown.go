@@ -16,9 +16,6 @@ import (
 // maxTeardownRounds bounds how often a teardown plans again because something appeared or changed.
 const maxTeardownRounds = 6
 
-// ErrAPISilent marks a Kubernetes API that gives no answer at all, unlike one that refuses a request.
-var ErrAPISilent = errors.New("the Kubernetes API does not answer")
-
 // APIAnswer is what the Kubernetes API says about the resources of Services and claims.
 type APIAnswer struct {
 	Services []*corev1.Service

@@ -17,11 +17,13 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
+var errAPISilent = errors.New("the Kubernetes API does not answer")
+
 // askAPI stands for a Kubernetes API that answers for as long as the control plane's server exists.
 func (s *scene) askAPI(answer APIAnswer) func(context.Context, state.Layout) (APIAnswer, error) {
 	return func(context.Context, state.Layout) (APIAnswer, error) {
 		if !slices.Contains(s.serverNames(), "dev-control-plane-1") {
-			return APIAnswer{}, ErrAPISilent
+			return APIAnswer{}, errAPISilent
 		}
 		return answer, nil
 	}
@@ -122,7 +124,7 @@ func TestWithoutTheAPIAnAddressGoesOnlyIfTheControllerWouldHaveMarkedIt(t *testi
 			s.addPublishedService("web")
 			s.setMarksKeptAddresses(marks)
 
-			plan, left, err := s.tearDown(Teardown{AskAPI: apiFails(ErrAPISilent)})
+			plan, left, err := s.tearDown(Teardown{AskAPI: apiFails(errAPISilent)})
 			s.ok(err)
 			wantWords(t, plan.Warnings, want.warning, "does not answer")
 			same(t, "what stays", s.resourceCounts(), want.stays)
@@ -203,7 +205,7 @@ func TestARetainedVolumeOutlivesDeleteVolumes(t *testing.T) {
 	}
 }
 
-func TestVolumesWaitForAnAPIThatCanStillSayRetain(t *testing.T) {
+func TestNoVolumeIsDeletedUntilTheAPIHasSaidWhichAreRetained(t *testing.T) {
 	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
@@ -215,11 +217,18 @@ func TestVolumesWaitForAnAPIThatCanStillSayRetain(t *testing.T) {
 		wantWords(t, err, "may say Retain", "etcd has no leader")
 		s.wantNoWrites("a delete that cannot read the PersistentVolumes")
 
-		plan, _, err := s.tearDown(Teardown{Volumes: true, AskAPI: apiFails(ErrAPISilent)})
+		_, _, err = s.tearDown(Teardown{Volumes: true, AskAPI: apiFails(errAPISilent)})
+		wantWords(t, err, "may say Retain", "does not answer", "openstack volume delete")
+		s.wantNoWrites("a delete that cannot reach the API")
+
+		s.failOnce(Teardown{AskAPI: apiFails(errAPISilent)})
+		_, _, err = s.tearDown(Teardown{Volumes: true, AskAPI: apiFails(errAPISilent)})
+		wantWords(t, err, "may say Retain")
+
+		plan, left, err := s.tearDown(Teardown{AskAPI: apiFails(errAPISilent)})
 		s.ok(err)
-		wantWords(t, plan.Warnings, "even if their PersistentVolumes say Retain")
 		wantWords(t, plan.Changes, "marked for claim shop/orders")
-		same(t, "the volume of a dead cluster stays", s.holds(id), false)
+		s.wantKept(left, id)
 	}, small)
 }
 

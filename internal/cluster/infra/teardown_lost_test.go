@@ -31,7 +31,7 @@ func TestTheAPIIsAskedAtTheAddressThatALostStateLacks(t *testing.T) {
 
 				ask := func(_ context.Context, layout state.Layout) (APIAnswer, error) {
 					if layout.PublicAddress != address {
-						return APIAnswer{}, ErrAPISilent
+						return APIAnswer{}, errAPISilent
 					}
 					return APIAnswer{Retained: map[string]string{retained: "PersistentVolume pvc-orders says Retain"}}, nil
 				}

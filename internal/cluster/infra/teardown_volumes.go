@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -159,20 +160,15 @@ func (d *teardownPlanner) planVolumes() {
 		d.planVolume(v, detail)
 		deletesSome = true
 	}
-	if !deletesSome || d.record.Deletion.APIAnswered {
-		return
-	}
 
-	// An API that answers with an error still has its PersistentVolumes. The data of one that says Retain would be lost.
-	err := d.teardown.apiErr
-	apiIsAlive := err != nil && !errors.Is(err, ErrAPISilent)
-	if apiIsAlive {
+	// Only the Kubernetes API knows which PersistentVolumes say Retain. One that this machine cannot reach may well run.
+	lacksAnswer := d.teardown.AskAPI != nil && !d.record.Deletion.APIAnswered
+	if deletesSome && lacksAnswer {
+		cause := cmp.Or(d.teardown.apiErr, errors.New("the cluster has no server left"))
 		d.plan.addProblem(fault.
-			Errorf("a PersistentVolume may say Retain, and the Kubernetes API could not be asked: %w", err).
-			WithFix("or leave out --delete-volumes"))
-		return
+			Errorf("a PersistentVolume may say Retain, and the Kubernetes API could not be asked: %w", cause).
+			WithFix(`or leave out --delete-volumes, and remove the volumes that the plan lists with "openstack volume delete"`))
 	}
-	d.warnOfUnansweredAPI("volumes are deleted even if their PersistentVolumes say Retain")
 }
 
 // describeVolume gives the size and the claim. The API's word counts first, since a volume can pass to another claim.
