@@ -46,5 +46,11 @@ func warmUpLeft(snap *snapshot, want *wantedPool, have *openstack.Monitor) time.
 	if !needsWarmUp(snap, want) || !hasWarmUpTiming {
 		return 0
 	}
-	return max(0, have.CreatedAt.Add(warmUpPeriod).Sub(snap.now))
+
+	// The time of creation is by Octavia's clock. If that is far ahead, it says nothing about the monitor's age.
+	age := snap.now.Sub(have.CreatedAt.Time)
+	if age.Abs() >= warmUpPeriod {
+		return 0
+	}
+	return warmUpPeriod - age
 }

@@ -5,20 +5,20 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 )
 
 // removeMonitor is wantNoLoss for a change that removes health monitors. The ovn provider does that in two steps,
-// between which the members get no traffic. TCP must bridge that moment by sending again. The datagrams that it costs
-// are only counted, and none may be lost afterwards.
+// between which the members get no traffic. TCP must bridge that moment by sending again. Datagrams may be lost, but
+// within one second.
 func (s *site) removeMonitor(what string, change func(), clients []client) {
 	s.t.Helper()
 	for i, result := range s.measure(what, change, clients...) {
-		if clients[i].scheme == "udp" {
-			result = clients[i].sample()
-		}
-		if result.lost > 0 {
+		isTheProvidersGap := s.provider == ovn && clients[i].scheme == "udp" &&
+			result.lastLoss.Sub(result.firstLoss) < time.Second
+		if result.lost > 0 && !isTheProvidersGap {
 			s.t.Errorf("%s: %s: %s", what, clients[i], result)
 		}
 	}
