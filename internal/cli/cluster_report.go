@@ -60,7 +60,8 @@ func (c *changeCommand) showAndApply(
 	} else {
 		err = c.endOfPreview(plan)
 	}
-	report.Pending = !report.Applied && describePending(plan) != ""
+	mayDiffer := describePending(plan) != "" || plan.Uncompared != nil
+	report.Pending = mayDiffer && !report.Applied
 
 	switch {
 	case asJSON:

@@ -31,20 +31,31 @@ func adoptRunningFlags(ctx context.Context, kube kubernetes.Interface, set *pfla
 	if err != nil && !apierrors.IsForbidden(err) {
 		return nil, fault.Errorf("look for the running controller: %w", err).WithFix("check --kubeconfig and --context")
 	}
-	r := &runningController{program: installed.First(programs, installed.Controller)}
+	r, givenName := &runningController{}, ""
+	if name := set.Lookup("cluster-name"); name.Changed {
+		givenName = name.Value.String()
+	}
+	why := "no Deployment, StatefulSet or DaemonSet runs a controller"
+	if err != nil {
+		why = "this user may not list the workloads to find the controller"
+	}
+
+	r.program, err = installed.ChooseController(programs, givenName)
+	if err != nil {
+		return nil, err
+	}
 	if r.program.Kind == "" {
-		why := "no Deployment, StatefulSet or DaemonSet runs a controller"
-		if err != nil {
-			why = "this user may not list the workloads to find the controller"
-		}
-		if name := set.Lookup("cluster-name"); !name.Changed {
-			r.warnf("%s, so the plan assumes the cluster name %q: give --cluster-name if it is another", why, name.Value)
+		if givenName == "" {
+			r.warnf("%s, so the plan assumes the cluster name %q: give --cluster-name if it is another",
+				why, installed.DefaultClusterName)
 		}
 		return r, nil
 	}
 
-	if err := r.compareNames(set.Lookup("cluster-name"), programs); err != nil {
-		return nil, err
+	isRename := givenName != "" && givenName != r.program.ClusterName() && !r.program.HasUnknownValue("cluster-name")
+	if isRename {
+		r.warnf("--cluster-name is %q, but %s runs with %q: the plan shows what a change of the name would do",
+			givenName, r.program.Object(), r.program.ClusterName())
 	}
 	for _, name := range []string{
 		"cluster-name", "cluster-id", "cluster-cidr", "configure-cloud-routes", "controllers", "drain-time",
@@ -63,28 +74,8 @@ func (r *runningController) warnf(format string, args ...any) {
 	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
 }
 
-// compareNames warns of a given name that is not the running one. Without a given name, the controllers must agree.
-func (r *runningController) compareNames(given *pflag.Flag, programs []installed.Program) error {
-	nameOf := func(p installed.Program) string { return cmp.Or(p.Flag(given.Name), given.DefValue) }
-	running := nameOf(r.program)
-	if given.Changed {
-		isUnknown := func(flag installed.Flag) bool { return flag.Name == given.Name && flag.Unknown }
-		if given.Value.String() != running && !slices.ContainsFunc(r.program.Flags(), isUnknown) {
-			r.warnf("--cluster-name is %q, but %s runs with %q: the plan shows what a change of the name would do",
-				given.Value, r.program.Object(), running)
-		}
-		return nil
-	}
-
-	for _, other := range programs {
-		if other.Kind == installed.Controller && !other.IsStopped() && nameOf(other) != running {
-			return fault.Errorf("%s has the cluster name %q, and %s has %q",
-				r.program.Object(), running, other.Object(), nameOf(other)).WithFix("choose one with --cluster-name")
-		}
-	}
-	return nil
-}
-
+// adopt gives one flag the running controller's value. Without the cluster's name and ID a plan would be wrong
+// throughout. Any other value that is not known keeps its default, with a warning.
 func (r *runningController) adopt(set *pflag.FlagSet, name string) error {
 	if set.Changed(name) {
 		return nil
@@ -94,8 +85,13 @@ func (r *runningController) adopt(set *pflag.FlagSet, name string) error {
 			continue
 		}
 		if flag.Unknown {
-			return fault.Errorf("%s takes --%s from a variable whose value is not in the workload", r.program.Object(), name).
+			err := fault.Errorf("%s takes --%s from a variable whose value is not in the workload", r.program.Object(), name).
 				WithFix("give --%s with that value", name)
+			if name == "cluster-name" || name == "cluster-id" {
+				return err
+			}
+			r.warnf("%v", err)
+			continue
 		}
 		if err := set.Set(name, flag.Value); err != nil {
 			return fault.Errorf("%s: %w", r.program.Object(), err).WithFix("give --%s with a valid value", name)
@@ -112,6 +108,9 @@ func (r *runningController) fallbackIdentity(ctx context.Context, kube kubernete
 		return "" // it does not use its pod's account
 	}
 	namespace, account := r.program.Meta.Namespace, cmp.Or(r.program.Pod.ServiceAccountName, "default")
+	if r.program.Flag("use-service-account-credentials") == "true" {
+		namespace, account = metav1.NamespaceSystem, "service-controller"
+	}
 	question := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User:   serviceaccount.MakeUsername(namespace, account),
 		Groups: append(serviceaccount.MakeGroupNames(namespace), "system:authenticated"),

@@ -59,6 +59,17 @@ func TestPlanTakesItsFlagsFromTheRunningController(t *testing.T) {
 		"no right, and no need":           {kube: hidden, given: "--cluster-name=prod", want: "prod [*]"},
 		"a name from a Secret":            {kube: clusterRunning(true, "--cluster-name=$(A)"), message: "from a variable"},
 		"two names":                       {kube: clusterRunning(true, prod, ""), message: "has the cluster name"},
+		"two names, and one is chosen": {
+			kube: clusterRunning(true, "--cluster-name=tenant --cluster-id=7", prod), given: "--cluster-name=prod",
+			want: "prod 10.244.0.0/16 [* -route]",
+		},
+		"two names, and a third is given": {
+			kube: clusterRunning(true, "--cluster-id=7", prod), given: "--cluster-name=test", want: "test [*]",
+		},
+		"a range from a ConfigMap": {
+			kube: clusterRunning(true, "--cluster-name=prod --cluster-cidr=$(A)"), want: "prod [*]",
+			message: "give --cluster-cidr",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			flags, err := controller.NewFlags()

@@ -13,9 +13,6 @@ import (
 	"cleat/internal/installed"
 )
 
-// defaultName is the --cluster-name of a controller that is given none.
-const defaultName = "kubernetes"
-
 // Flags are the controller's flags that bear on what is the cluster's. An empty one is not given.
 type Flags struct {
 	ClusterName, ClusterID string
@@ -58,16 +55,19 @@ func (h *Holdings) identify(ctx context.Context) error {
 		id.warnf("the flags of the controller and the volume driver are unknown: %v", err)
 	}
 
-	controller := installed.First(programs, installed.Controller)
+	controller, err := installed.ChooseController(programs, given.ClusterName)
+	if err != nil {
+		return err
+	}
 	flags, err := completeFlags(given, controller)
 	if err != nil {
 		return err
 	}
-	id.name, id.clusterCIDR = cmp.Or(flags.ClusterName, defaultName), flags.ClusterCIDR
+	id.name, id.clusterCIDR = cmp.Or(flags.ClusterName, installed.DefaultClusterName), flags.ClusterCIDR
 	id.routesOff = whyNoRoutes(controller)
 	if controller.Kind == "" && given.ClusterName == "" {
 		id.warnf("no controller is installed, so the cluster's name is taken to be %q; give --cluster-name if it is not",
-			defaultName)
+			installed.DefaultClusterName)
 	}
 
 	if err := h.findIDs(ctx, flags.ClusterID); err != nil {
@@ -94,17 +94,13 @@ func completeFlags(flags Flags, controller installed.Program) (Flags, error) {
 		if *flag.value != "" {
 			continue
 		}
-		if isUnknown(controller, flag.name) {
+		if controller.HasUnknownValue(flag.name) {
 			return Flags{}, fault.Errorf("%s takes --%s from a variable that only its pod knows",
 				controller.Object(), flag.name).WithFix("give --%s", flag.name)
 		}
 		*flag.value = controller.Flag(flag.name)
 	}
 	return flags, nil
-}
-
-func isUnknown(program installed.Program, name string) bool {
-	return slices.ContainsFunc(program.Flags(), func(f installed.Flag) bool { return f.Name == name && f.Unknown })
 }
 
 func whyNoRoutes(controller installed.Program) string {
@@ -150,7 +146,7 @@ func (id *identity) findVolumeName(programs []installed.Program) {
 
 	switch {
 	case driver.Kind == "":
-	case isUnknown(driver, "cluster"):
+	case driver.HasUnknownValue("cluster"):
 		id.warnf("%s takes --cluster from a variable that only its pod knows, so it is taken to be %q",
 			driver.Object(), id.volumeName)
 	default:

@@ -14,7 +14,8 @@ type Flag struct {
 	Name string
 	// Value is what the program gets, after the kubelet has expanded $(NAME). It is "true" for a bare flag.
 	Value string
-	// Unknown is set if Value still holds a $(NAME), such as a variable that comes from a Secret or a ConfigMap.
+	// Unknown is set if Value still holds a $(NAME), such as a variable that comes from a Secret or a ConfigMap,
+	// or if a shell has yet to expand it.
 	Unknown bool
 }
 
@@ -35,10 +36,25 @@ func (p Program) Flag(name string) string {
 	return ""
 }
 
-// FlagsOf returns the flags of any container, such as a sidecar, in their order.
+// HasUnknownValue reports whether a flag is given with a value that only the program's pod knows.
+func (p Program) HasUnknownValue(name string) bool {
+	return slices.ContainsFunc(p.Flags(), func(flag Flag) bool { return flag.Name == name && flag.Unknown })
+}
+
+// shellSyntax are the characters with which a word of a script is not what the program gets.
+const shellSyntax = "$`'\"\\;&|<>"
+
+// FlagsOf returns the flags of any container, such as a sidecar, in their order. If the container runs a script with
+// "sh -c", they are those in the script.
 func FlagsOf(container corev1.Container) []Flag {
 	var flags []Flag
 	words := slices.Concat(container.Command, container.Args)
+	script := slices.Index(words, "-c") + 1
+	hasShell := script > 0 && script < len(words)
+	if hasShell {
+		words = strings.Fields(strings.ReplaceAll(words[script], "\\\n", " "))
+	}
+
 	for i, word := range words {
 		if !strings.HasPrefix(word, "-") {
 			continue
@@ -52,6 +68,9 @@ func FlagsOf(container corev1.Container) []Flag {
 			value = "true"
 		}
 		value, known := expand(value, container.Env)
+		if hasShell && strings.ContainsAny(value, shellSyntax) {
+			known = false
+		}
 		flags = append(flags, Flag{Name: strings.ReplaceAll(name, "_", "-"), Value: value, Unknown: !known})
 	}
 	return flags

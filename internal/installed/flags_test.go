@@ -30,3 +30,14 @@ func TestFlagsAreReadAsTheProgramGetsThem(t *testing.T) {
 		t.Errorf("a value from a Secret is %q, want none", got)
 	}
 }
+
+func TestFlagsAreReadFromAShellsScript(t *testing.T) {
+	script := "exec /bin/controller --cluster-name=prod \\\n  --cluster-cidr $PODS --v=\"2\""
+	program := Program{Container: corev1.Container{Command: []string{"sh", "-c"}, Args: []string{script}}}
+	if name := program.ClusterName(); name != "prod" {
+		t.Errorf("the cluster's name is %q", name)
+	}
+	if !program.HasUnknownValue("cluster-cidr") || !program.HasUnknownValue("v") {
+		t.Errorf("the shell's words count as known in %+v", program.Flags())
+	}
+}
