@@ -29,6 +29,8 @@ type identity struct {
 	clusterCIDR string
 	// routesOff names the flag that keeps the controller from making routes, if any does.
 	routesOff string
+	// routesErr says why the flags do not show which routes are the controller's.
+	routesErr error
 	warnings  []string
 }
 
@@ -53,6 +55,8 @@ func (h *Holdings) identify(ctx context.Context) error {
 	}
 	if err != nil {
 		id.warnf("the flags of the controller and the volume driver are unknown: %v", err)
+		id.routesErr = fault.Errorf("the controller's flags, which say whether it makes routes, are unknown: %w", err).
+			WithFix("let this user list Deployments, StatefulSets and DaemonSets")
 	}
 
 	controller, err := installed.ChooseController(programs, given.ClusterName)
@@ -65,6 +69,7 @@ func (h *Holdings) identify(ctx context.Context) error {
 	}
 	id.name, id.clusterCIDR = cmp.Or(flags.ClusterName, installed.DefaultClusterName), flags.ClusterCIDR
 	id.routesOff = whyNoRoutes(controller)
+	id.routesErr = cmp.Or(id.routesErr, checkRouteFlags(controller, id.clusterCIDR))
 	if controller.Kind == "" && given.ClusterName == "" {
 		id.warnf("no controller is installed, so the cluster's name is taken to be %q; give --cluster-name if it is not",
 			installed.DefaultClusterName)
@@ -101,6 +106,22 @@ func completeFlags(flags Flags, controller installed.Program) (Flags, error) {
 		*flag.value = controller.Flag(flag.name)
 	}
 	return flags, nil
+}
+
+// checkRouteFlags fails if routes that a person has made could be taken for the controller's. A route has no mark, so
+// only those flags tell the two apart.
+func checkRouteFlags(controller installed.Program, clusterCIDR string) error {
+	for _, name := range []string{"configure-cloud-routes", "controllers"} {
+		if controller.HasUnknownValue(name) {
+			return fault.Errorf("%s takes --%s from a variable that only its pod knows", controller.Object(), name).
+				WithFix("write the value into the workload")
+		}
+	}
+	if running := controller.Flag("cluster-cidr"); running != "" && running != clusterCIDR {
+		return fault.Errorf("--cluster-cidr is %q, but %s runs with %q", clusterCIDR, controller.Object(), running).
+			WithFix("leave the flag out")
+	}
+	return nil
 }
 
 func whyNoRoutes(controller installed.Program) string {

@@ -22,6 +22,8 @@ func (h *Holdings) readRoutes(ctx context.Context) (*part, error) {
 		return off("[Route] router-id is not set")
 	case h.identity.routesOff != "":
 		return off("the controller has " + h.identity.routesOff)
+	case h.identity.routesErr != nil:
+		return nil, h.identity.routesErr
 	case h.identity.clusterCIDR == "":
 		return nil, fault.Errorf("[Route] router-id is set, but the range of the pods is not known").
 			WithFix("give the controller's --cluster-cidr")

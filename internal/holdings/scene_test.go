@@ -95,9 +95,9 @@ func newScene(t *testing.T, cloud *sim.Cloud, id string) *scene {
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system", UID: types.UID(id)}},
 		&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: types.UID(id + "-api")}},
 	)}
-	s.options.Kube, s.options.Given = s.kube, Flags{ClusterName: defaultName, ClusterCIDR: podRange}
+	s.options.Kube, s.options.Given = s.kube, Flags{ClusterName: clusterName, ClusterCIDR: podRange}
 	s.manager = lb.NewManager(t.Context(), lb.Options{
-		Cloud: s.options.Cloud, Config: s.options.Config, Cluster: owner.Cluster{Name: defaultName, IDs: []string{id}},
+		Cloud: s.options.Cloud, Config: s.options.Config, Cluster: owner.Cluster{Name: clusterName, IDs: []string{id}},
 	})
 	s.addNode()
 	return s
@@ -263,7 +263,10 @@ func (s *scene) addStrayPort(uid types.UID) string {
 	return id
 }
 
-func driverMarks() map[string]string { return map[string]string{driverName + "/cluster": defaultName} }
+// clusterName is the one that clusters have by default, and so often share.
+const clusterName = "kubernetes"
+
+func driverMarks() map[string]string { return map[string]string{driverName + "/cluster": clusterName} }
 
 // addVolume adds a volume as the driver of any cluster with this name makes it.
 func (s *scene) addVolume() sim.Volume {
