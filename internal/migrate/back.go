@@ -21,6 +21,9 @@ func (p *planner) moveBack() {
 		case startsAsCleat(i.program):
 			p.blockf("%s was not installed by a move that the doctor can undo: %s. Remove it where it is defined, "+
 				"and then install %s.", i.Object, i, Peer)
+		case i.Runs == Unknown && !valuesNameCleat:
+			p.warnf("Nothing shows that the image %s of %s is cleat, so it is left as it is. If it is cleat, "+
+				"set the earlier image yourself.", i.Image, i.Object)
 		default:
 			p.checkPeerTakesFlags(i.program)
 			inPlace = append(inPlace, i)
@@ -137,8 +140,8 @@ func (p *planner) restore(release *Release, leaving []*Release) {
 	if release.runs(revision, Cleat) {
 		values = imageValues(kind, p.previousImageOf(release, kind))
 	}
-	edited := p.editedSecrets(release, revision)
-	if len(edited) > 0 {
+	detached := p.secretsToDetach(release, revision)
+	if len(detached) > 0 {
 		values.Secret = &peerSecret{Create: false}
 	}
 
@@ -148,7 +151,7 @@ func (p *planner) restore(release *Release, leaving []*Release) {
 		p.stop(inTheWay)
 	}
 
-	commands := slices.Concat(p.keep(edited), p.returnCSIDriver(release, revision), p.returnAdopted(release, leaving))
+	commands := slices.Concat(p.keep(detached), p.returnCSIDriver(release, revision), p.returnAdopted(release, leaving))
 	upgrade := slices.Concat([]string{"upgrade", release.Name}, p.peerChart(revision),
 		[]string{"--reuse-values", "--description", movedBack})
 	file := yamlFile(release.Name+"-back.yaml", values)

@@ -104,9 +104,9 @@ func (p *planner) changeRelease(release *Release, image Image) {
 
 	values := imageValues(kind, image)
 	var commands []string
-	if edited := p.editedSecrets(release, revision); len(edited) > 0 {
+	if detached := p.secretsToDetach(release, revision); len(detached) > 0 {
 		values.Secret = &peerSecret{Create: false}
-		commands = p.keep(edited)
+		commands = p.keep(detached)
 	}
 	file := yamlFile(release.Name+"-image.yaml", values)
 
@@ -145,23 +145,30 @@ func (p *planner) checkSettled(release *Release) {
 	}
 }
 
-// editedSecrets returns those that a revision makes, and that no longer hold what its values say, as after a rotation.
-// An upgrade would put the old credential back, so the caller must set secret.create to false.
-func (p *planner) editedSecrets(release *Release, revision *Revision) (edited []*Object) {
+// secretsToDetach returns the Secrets that a revision makes, if one of them no longer holds what the values say, as
+// after a rotation. An upgrade would put the old credential back, so the caller must set secret.create to false. Helm
+// then deletes the Secret that this value stands for, whether edited or not, unless it is marked to be kept.
+func (p *planner) secretsToDetach(release *Release, revision *Revision) []*Object {
+	var secrets []*Object
+	anyEdited := false
 	for _, object := range revision.Objects {
 		stored, exists := p.cluster.Secrets[object.Namespace+"/"+object.Name]
 		if object.Kind != "Secret" || !exists {
 			continue
 		}
+		secrets = append(secrets, object)
 		for key, data := range object.Data {
 			if !bytes.Equal(stored[key], data) {
-				edited = appendOnce(edited, object)
+				anyEdited = true
 				p.warnf("The Secret %s/%s was edited since Helm wrote it. So that it is not overwritten, "+
 					"the release %s gets secret.create=false.", object.Namespace, object.Name, release)
 			}
 		}
 	}
-	return edited
+	if !anyEdited {
+		return nil
+	}
+	return secrets
 }
 
 // eachPair calls compare with each running workload and the same workload in a manifest.

@@ -51,7 +51,9 @@ type Plan struct {
 	Installations []Installation `json:"installations"`
 	Blockers      []string       `json:"blockers"`
 	Warnings      []string       `json:"warnings"`
-	Steps         []Step         `json:"steps"`
+	// Preconditions are commands that change nothing. All must succeed before the first step.
+	Preconditions []string `json:"preconditions"`
+	Steps         []Step   `json:"steps"`
 }
 
 // Step is one part of a move. Its commands are for a POSIX shell, and each must succeed before the next one runs.
@@ -81,7 +83,7 @@ type planner struct {
 func Make(cluster *Cluster, request Request) *Plan {
 	p := &planner{Request: request, cluster: cluster, plan: Plan{
 		Version: Version, Route: request.Route, Installations: cluster.Installations(),
-		Blockers: []string{}, Warnings: []string{}, Steps: []Step{},
+		Blockers: []string{}, Warnings: []string{}, Preconditions: []string{}, Steps: []Step{},
 	}}
 	switch request.Route {
 	case InPlace:
@@ -92,8 +94,11 @@ func Make(cluster *Cluster, request Request) *Plan {
 		p.moveBack()
 	}
 
+	if slices.ContainsFunc(p.plan.Steps, func(step Step) bool { return !step.ByHand }) {
+		p.requireObservedWorkloads()
+	}
 	if len(p.plan.Blockers) > 0 {
-		p.plan.Steps = []Step{}
+		p.plan.Preconditions, p.plan.Steps = []string{}, []Step{}
 	}
 	return &p.plan
 }

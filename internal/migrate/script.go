@@ -100,6 +100,10 @@ func (p *Plan) WriteScript(w io.Writer) error {
 	}
 	out.WriteString("set -eu\n")
 
+	if len(p.Preconditions) > 0 {
+		out.WriteString("\n# Stop unless all is as the doctor has found it.\n")
+		out.WriteString(strings.Join(p.Preconditions, "\n") + "\n")
+	}
 	for i, step := range p.Steps {
 		out.WriteString("\n")
 		writeComment(&out, fmt.Sprintf("%d. %s", i+1, step.Title))

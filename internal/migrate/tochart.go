@@ -215,6 +215,7 @@ func (p *planner) handOver(next successor, isComplete bool) {
 // install starts the controllers that can stand by, which proves the image and the credential, and then the rest.
 func (p *planner) install(next successor) {
 	file := yamlFile(next.name+"-values.yaml", p.chartValuesOf(next))
+	p.requireNewFile(file.Name)
 	install := []string{"upgrade", "--install", next.name, p.Chart, "-f", file.Name}
 	enabled := map[role]string{
 		roleController: "controller.enabled", roleDriverController: "csi.controller.enabled",
