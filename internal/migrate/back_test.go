@@ -41,7 +41,7 @@ func TestTheWayBackRestoresWhatWasThere(t *testing.T) {
 				s.Programs[0].Meta.Annotations[previousImageKey] = "example.com/occm:v1.33.0"
 			},
 			want:  []string{"set image daemonset/occm manager=example.com/occm:v1.33.0", previousImageKey + "-"},
-			never: []string{"cinder-node"},
+			never: []string{"set image daemonset/cinder-node", "set image deployment/cinder-controller"},
 		},
 		"in kops": {
 			setUp: func(s *scene) {
