@@ -54,6 +54,7 @@ func (o *observation) machineResources(machine string) machineset.Resources {
 	resources := machineset.Resources{
 		HasServer:    hasServer,
 		ServerStatus: server.Status,
+		ServerZone:   server.Zone,
 		HasPort:      machinePortID(o.record, machine) != "",
 	}
 	if port, _ := o.machinePort(machine); len(port.FixedIPs) > 0 {

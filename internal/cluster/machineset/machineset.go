@@ -28,7 +28,9 @@ type Resources struct {
 	HasServer bool
 	// ServerStatus is Nova's status of that server.
 	ServerStatus string
-	HasPort      bool
+	// ServerZone is the availability zone of that server, once Nova has placed it.
+	ServerZone string
+	HasPort    bool
 	// Address is the fixed IP of that port, if Neutron shows one.
 	Address netip.Addr
 }

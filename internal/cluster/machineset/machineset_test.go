@@ -62,6 +62,28 @@ func lose(name string) func(*Input)    { return func(in *Input) { delete(in.Reso
 func fail(name string) func(*Input) {
 	return func(in *Input) { in.Resources[name] = Resources{HasServer: true, ServerStatus: StatusError} }
 }
+
+// placedByNova takes the zones out of the spec and the record, so that only the servers show where they are.
+func placedByNova(in *Input) {
+	in.Spec.Groups[0].Zones, in.Spec.Groups[1].Zones = nil, nil
+	for i, m := range in.Machines {
+		has := in.Resources[m.Name]
+		has.ServerZone = m.Zone
+		in.Resources[m.Name] = has
+		in.Machines[i].Zone = ""
+	}
+}
+
+func workerZones(zones ...string) func(*Input) {
+	return func(in *Input) { in.Spec.Groups[1].Zones = zones }
+}
+
+// planOnce records the result of a plan, as a run does before it creates a server.
+func planOnce(in *Input) {
+	result := Plan(*in)
+	in.Machines, in.Serials = result.Machines, result.Serials
+}
+
 func taint(in *Input) { in.Spec.Groups[1].Taints = []string{"a:NoSchedule"} }
 
 func TestMachinesAreCreatedKeptAndRemovedAsTheSpecAndTheCloudDemand(t *testing.T) {
@@ -96,6 +118,21 @@ func TestMachinesAreCreatedKeptAndRemovedAsTheSpecAndTheCloudDemand(t *testing.T
 		},
 		"a replacement stays in the zone": {
 			stage: state.Serving, changes: changes{replace("dev-w-2")}, want: "create dev-w-3 in az2 at 1.34.3; drain dev-w-2",
+		},
+		"a replacement stays in the zone that Nova chose": {
+			stage: state.Serving, changes: changes{placedByNova, replace("dev-w-2")},
+			want: "create dev-w-3 in az2 at 1.34.3; drain dev-w-2",
+		},
+		"a replacement that is planned again keeps that zone": {
+			stage: state.Serving, changes: changes{placedByNova, replace("dev-w-2"), planOnce},
+			want: "create dev-w-3 in az2 at 1.34.3; drain dev-w-2",
+		},
+		"a further server is left to Nova": {
+			stage: state.Serving, changes: changes{placedByNova, workers(3)}, want: "create dev-w-3 in  at 1.34.3",
+		},
+		"naming zones outdates only the servers that Nova put elsewhere": {
+			stage: state.Serving, changes: changes{placedByNova, workerZones("az1")},
+			want: `dev-w-2: zone "az2" is not the group's`,
 		},
 		"a changed spec only outdates a server that has served": {
 			stage: state.Serving, changes: changes{workers(1), taint}, want: "drain dev-w-2; dev-w-1: taints changed",

@@ -60,12 +60,16 @@ func (p *planner) needsServer(m state.Machine) bool {
 }
 
 // updateFromCloud takes a machine's address from its port, and its stage from the status of its server.
+// If the zone was left to Nova, it notes Nova's choice.
 func (p *planner) updateFromCloud(m *state.Machine) {
 	has := p.in.Resources[m.Name]
 	if has.Address.IsValid() || m.Stage == state.Planned {
 		m.Address = has.Address
 	}
 	m.Stage = stageFor(*m, has)
+	if m.Zone == "" && m.Stage != state.Planned {
+		m.Zone = has.ServerZone
+	}
 
 	// The cluster has been initialised since this machine was planned, so its server must join and not run init.
 	if p.in.Initialised && p.needsServer(*m) {
@@ -197,7 +201,7 @@ func (p *planner) applySpecBeforeBoot(g spec.Group, m *state.Machine, want state
 
 	m.Inputs = want
 	if !slices.Contains(g.Zones, m.Zone) {
-		m.Zone = emptiestZone(g.Zones, p.out.Staying(g.Name))
+		m.Zone = p.zoneForNew(g, m.Replaces)
 	}
 }
 
@@ -309,19 +313,26 @@ func (p *planner) checkInitMachineIsKnown(g spec.Group) {
 
 // add appends a new machine to a group. replaces names the machine whose place it is to take, or is empty.
 func (p *planner) add(g spec.Group, replaces string) {
-	zone := emptiestZone(g.Zones, p.out.Staying(g.Name))
-	if old := p.machine(replaces); old != nil && slices.Contains(g.Zones, old.Zone) {
-		zone = old.Zone // The volumes of the old machine's pods cannot leave their zone.
-	}
-
 	p.out.Serials[g.Name]++
 	p.out.Machines = append(p.out.Machines, state.Machine{
 		Name:     formatName(p.in.Spec.ShortName(), g.Name, p.out.Serials[g.Name]),
 		Group:    g.Name,
 		Role:     g.Role,
-		Zone:     zone,
+		Zone:     p.zoneForNew(g, replaces),
 		Inputs:   p.inputsForNew(g, replaces != ""),
 		Stage:    state.Planned,
 		Replaces: replaces,
 	})
+}
+
+// zoneForNew chooses the zone of a new machine. A replacement stays in the old machine's zone unless the group has
+// given that zone up, because the volumes of the old machine's pods cannot leave it.
+func (p *planner) zoneForNew(g spec.Group, replaces string) string {
+	if old := p.machine(replaces); old != nil {
+		groupAllowsZone := len(g.Zones) == 0 || slices.Contains(g.Zones, old.Zone)
+		if groupAllowsZone {
+			return old.Zone
+		}
+	}
+	return emptiestZone(g.Zones, p.out.Staying(g.Name))
 }
