@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"cleat/internal/checkup"
 	"cleat/internal/config"
 	"cleat/internal/controller/services"
 	"cleat/internal/csi"
@@ -131,7 +132,7 @@ func (f inventoryFlags) run(cmd *cobra.Command, options holdings.Options) error 
 	options.Cloud, err = openstack.Connect(ctx, options.Config,
 		openstack.Options{UserAgent: "cleat-inventory/" + buildVersion(), Proxy: http.ProxyFromEnvironment})
 	if err != nil {
-		return err
+		return checkup.RespellError(options.Config, err)
 	}
 	defer options.Cloud.Close()
 

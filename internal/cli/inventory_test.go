@@ -3,6 +3,9 @@ package cli
 import (
 	"strings"
 	"testing"
+
+	"cleat/internal/sim"
+	"cleat/internal/sim/simtest"
 )
 
 func TestInventoryRefusesDoubtfulFlagsBeforeItReadsAnything(t *testing.T) {
@@ -20,5 +23,20 @@ func TestInventoryRefusesDoubtfulFlagsBeforeItReadsAnything(t *testing.T) {
 		if status != exitUsage || !strings.Contains(out, want) {
 			t.Errorf("%s: want wrong usage with %q, got status %d: %s", args, want, status, out)
 		}
+	}
+}
+
+func TestInventoryNamesASettingAsTheUsersFileDoes(t *testing.T) {
+	newTerminal(t)
+	address := simtest.Serve(t, sim.New(sim.Options{}))
+	writeFile(t, "openrc.sh", "export OS_AUTH_URL="+sim.AuthURL(address)+"\nexport OS_USERNAME=demo\n"+
+		"export OS_PASSWORD=wrong\nexport OS_PROJECT_NAME=demo\nexport OS_USER_DOMAIN_NAME=Default\n")
+	// The login fails before the cluster is asked, so any address will do for it.
+	writeFile(t, "kubeconfig", "{current-context: a, contexts: [{name: a, context: {cluster: a}}], "+
+		"clusters: [{name: a, cluster: {server: '"+address+"'}}]}")
+
+	out, status := runMain("inventory", "--kubeconfig=kubeconfig", "--cloud-config=openrc.sh")
+	if status != exitFailed || !strings.Contains(out, "check OS_USERNAME, OS_PASSWORD") {
+		t.Errorf("status %d: %s", status, out)
 	}
 }

@@ -78,11 +78,11 @@ func connect(ctx context.Context, flags *Flags, env Environment, log *slog.Logge
 	m.cloud, err = openstack.Connect(ctx, settings, options)
 	if err != nil {
 		m.checks.Failure(ctx, err)
-		return nil, err
+		return nil, checkup.RespellError(settings, err)
 	}
 	if err := m.checkServices(ctx); err != nil {
 		m.cloud.Close()
-		return nil, err
+		return nil, checkup.RespellError(settings, err)
 	}
 
 	log.Info("Logged in", "project", m.cloud.ProjectID(), "region", settings.Global.Region)

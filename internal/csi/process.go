@@ -206,7 +206,7 @@ func (p *process) connect(
 	client, err := openstack.Connect(ctx, settings, options)
 	if err != nil {
 		checks.Failure(ctx, err)
-		return nil, nil, err
+		return nil, nil, checkup.RespellError(settings, err)
 	}
 	p.clients = append(p.clients, client)
 
