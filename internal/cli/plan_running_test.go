@@ -37,6 +37,29 @@ func clusterRunning(mayReadNamespace bool, commandLines ...string) *fake.Clients
 	return kube
 }
 
+// adoptedFlags returns the values that a plan with the given flags would use, and its warnings or its error.
+func adoptedFlags(t *testing.T, kube *fake.Clientset, given string) (values, message string) {
+	t.Helper()
+	flags, err := controller.NewFlags()
+	if err != nil {
+		t.Fatal(err)
+	}
+	set := pflag.NewFlagSet("plan", pflag.ContinueOnError)
+	addPlanFlags(set, flags)
+	if err := set.Parse(strings.Fields(given)); err != nil {
+		t.Fatal(err)
+	}
+
+	running, err := adoptRunningFlags(t.Context(), kube, set)
+	if err != nil {
+		return "", err.Error()
+	}
+	shared := flags.Stock.KubeCloudShared
+	values = fmt.Sprintln(shared.ClusterName, shared.ClusterCIDR, flags.Stock.Generic.Controllers,
+		flags.ClusterID, shared.CloudProvider.CloudConfigFile)
+	return strings.Join(strings.Fields(values), " "), strings.Join(running.warnings, "\n")
+}
+
 func TestPlanTakesItsFlagsFromTheRunningController(t *testing.T) {
 	const prod = "--cluster-name=prod --cluster-cidr=10.244.0.0/16 --controllers=*,-route --cloud-config=/etc/cloud.conf"
 	hidden := clusterRunning(true, prod)
@@ -72,25 +95,8 @@ func TestPlanTakesItsFlagsFromTheRunningController(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			flags, err := controller.NewFlags()
-			if err != nil {
-				t.Fatal(err)
-			}
-			set := pflag.NewFlagSet("plan", pflag.ContinueOnError)
-			addPlanFlags(set, flags)
-			if err := set.Parse(strings.Fields(test.given)); err != nil {
-				t.Fatal(err)
-			}
-
-			running, err := adoptRunningFlags(t.Context(), test.kube, set)
-			got, message := "", fmt.Sprint(err)
-			if err == nil {
-				shared := flags.Stock.KubeCloudShared
-				got = fmt.Sprintln(shared.ClusterName, shared.ClusterCIDR, flags.Stock.Generic.Controllers,
-					flags.ClusterID, shared.CloudProvider.CloudConfigFile)
-				message = strings.Join(running.warnings, "\n")
-			}
-			if got = strings.Join(strings.Fields(got), " "); got != test.want {
+			got, message := adoptedFlags(t, test.kube, test.given)
+			if got != test.want {
 				t.Errorf("the flags are %q, want %q", got, test.want)
 			}
 			if (message == "") != (test.message == "") || !strings.Contains(message, test.message) {

@@ -172,8 +172,8 @@ func (p *planner) restore(release *Release, leaving []*Release) {
 	}
 }
 
-// compareWithCleat checks that a release's values still fit the cluster, and returns those of cleat's workloads that must
-// stop before its own start.
+// compareWithCleat checks that a release's values still fit the cluster, and returns those of cleat's workloads that
+// must stop before its own start.
 func (p *planner) compareWithCleat(release *Release, leaving []*Release) (stop []installed.Program) {
 	revision := release.peerRevision()
 	for _, key := range secretsMounted(revision.Programs) {

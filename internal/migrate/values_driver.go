@@ -182,14 +182,19 @@ func (p *planner) nodeConfig(node installed.Program) string {
 				name, node.Object())
 			continue
 		}
-		for _, setting := range file.Settings().Settings() {
-			isForNodes := setting.Section == "Metadata" || setting.Section == "BlockStorage"
-			if isForNodes && setting.Origin != (config.Origin{}) {
-				carried.Set(setting.Section, setting.Key, setting.Value)
-			}
-		}
+		copyNodeSettings(&carried, file)
 	}
 	return carried.String()
+}
+
+// copyNodeSettings copies what a file sets in [Metadata] and [BlockStorage]. Defaults are left out.
+func copyNodeSettings(to, from *config.ConfFile) {
+	for _, setting := range from.Settings().Settings() {
+		isForNodes := setting.Section == "Metadata" || setting.Section == "BlockStorage"
+		if isForNodes && setting.Origin != (config.Origin{}) {
+			to.Set(setting.Section, setting.Key, setting.Value)
+		}
+	}
 }
 
 // sidecarsOf returns the sidecars of some programs, by their keys in the chart's values.

@@ -21,7 +21,7 @@ const (
 	sidecarsPrefix = "csi.storage.k8s.io/"
 )
 
-const backupWaitKey = "backup-max-duration-seconds-per-gb"
+const backupTimeKey = "backup-max-duration-seconds-per-gb"
 
 var (
 	encryptionWords = regexp.MustCompile(`(?i)crypt|luks|kms|cipher`)
@@ -87,9 +87,9 @@ func ReadSnapshotClass(parameters map[string]string) (want SnapshotSpec, notes [
 	if kind != "snapshot" && kind != "backup" {
 		return want, nil, invalidParameter("type", kind, "use snapshot or backup")
 	}
-	seconds, err := strconv.ParseUint(cmp.Or(parameters[backupWaitKey], "20"), 10, 32)
+	seconds, err := strconv.ParseUint(cmp.Or(parameters[backupTimeKey], "20"), 10, 32)
 	if err != nil && kind == "backup" {
-		return want, nil, invalidParameter(backupWaitKey, parameters[backupWaitKey], "use a whole number of seconds")
+		return want, nil, invalidParameter(backupTimeKey, parameters[backupTimeKey], "use a whole number of seconds")
 	}
 
 	// A value such as "yes" counts as false and is no error, since such a class works for detached volumes.
@@ -118,7 +118,7 @@ func reviewSnapshotKeys(parameters map[string]string) (notes []string, err error
 		return nil, err
 	}
 
-	known := []string{"type", "availability", "encrypted", "force-create", backupWaitKey}
+	known := []string{"type", "availability", "encrypted", "force-create", backupTimeKey}
 	mayBeMeant := slices.Concat(known, SnapshotterParameters())
 	for _, key := range unknownKeys(parameters, known) {
 		switch value := parameters[key]; {

@@ -191,7 +191,8 @@ func (s inventorySite) plantPort(serviceUID string) {
 	request := json.RawMessage(fmt.Sprintf(`{"loadbalancer": {"vip_subnet_id": %q, "listeners": [{"protocol_port": 443,
 		"protocol": "TERMINATED_HTTPS", "default_tls_container_ref": "http://127.0.0.1:9311/v1/containers/%s"}]}}`,
 		s.subnetID, newUUID()))
-	_, err := s.octavia.Post(t.Context(), s.octavia.ServiceURL("lbaas", "loadbalancers"), request, nil, nil)
+	url := s.octavia.ServiceURL("lbaas", "loadbalancers")
+	_, err := s.octavia.Post(t.Context(), url, request, nil, nil) //nolint:bodyclose // Post closes it.
 	if err == nil {
 		t.Fatal("Octavia has taken a certificate that does not exist")
 	}
@@ -202,8 +203,9 @@ func (s inventorySite) plantPort(serviceUID string) {
 	}
 	s.removeLater("port "+left[0], func(ctx context.Context) error { return ports.Delete(ctx, s.neutron, left[0]).Err })
 	hash := sha256.Sum256([]byte(serviceUID))
-	url := s.neutron.ServiceURL("ports", left[0], "tags", fmt.Sprintf("cleat.v1.refused=%x.1.2", hash[:4]))
-	must(s.neutron.Put(t.Context(), url, nil, nil, &gophercloud.RequestOpts{OkCodes: []int{http.StatusCreated}}))(t)
+	url = s.neutron.ServiceURL("ports", left[0], "tags", fmt.Sprintf("cleat.v1.refused=%x.1.2", hash[:4]))
+	created := &gophercloud.RequestOpts{OkCodes: []int{http.StatusCreated}}
+	must(s.neutron.Put(t.Context(), url, nil, nil, created))(t) //nolint:bodyclose // Put closes it.
 }
 
 // vipPorts returns the IDs of the VIP ports on the test's network.
