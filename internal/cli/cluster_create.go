@@ -57,6 +57,10 @@ func (t *target) readSpec(file string) (text []byte, err error) {
 	if t.name != "" && t.name != parsed.Name {
 		return nil, usagef("%s is the spec of %s, but --name is %q", file, parsed.Name, t.name).withFix("leave the flag out")
 	}
+	if other := os.Getenv("KOPS_CLUSTER_NAME"); t.name == "" && other != "" && other != parsed.Name {
+		t.notef("warning: this command is for %s, which %s names, and not for %q of KOPS_CLUSTER_NAME",
+			parsed.Name, file, other)
+	}
 	return text, t.chooseName([]string{parsed.Name})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"mvdan.cc/sh/v3/syntax"
 
 	"cleat/internal/cluster"
 	"cleat/internal/cluster/kube"
@@ -61,6 +62,9 @@ func (f *kubeconfigFlags) export(
 		renew += " --api-server " + route.APIServer
 	case route.Internal:
 		renew += " --internal"
+	}
+	if quoted, err := syntax.Quote(expandHome(f.path), syntax.LangPOSIX); err == nil && f.path != "" {
+		renew += " --kubeconfig " + quoted
 	}
 	until := time.Now().Add(f.life).Format("2006-01-02 15:04 MST")
 	return fmt.Sprintf(`The context %s in %s works until %s; "%s" renews it.`, name, file, until, renew), err

@@ -122,6 +122,7 @@ func TestAClusterFromCreateToDeleteOnContrail(t *testing.T) {
 		sh.expect(exitOK, "get clusters --state swift://clusters", "dev.k8s.local", report.API, "unfinished")
 		sh.expect(exitOK, "get instances"+at, cloud.Servers()[0].ID)
 		sh.expect(exitOK, "export kubeconfig --admin"+at, "The context dev.k8s.local")
+		sh.expect(exitOK, "export kubeconfig --internal --kubeconfig other"+at, `--internal --kubeconfig other" renews`)
 		sh.expect(exitFailed, "update cluster --cluster-cloud-config "+conf+at,
 			"logs in by password, which cleat gives to no cluster")
 
@@ -161,9 +162,12 @@ func TestASpecIsKeptAsItIsWritten(t *testing.T) {
 	text := "# ours\n" + sh.expect(exitOK, createDev+dryRun, "count: 3")
 	writeFile(t, "spec.yaml", text)
 	writeFile(t, ".kops.yaml", "kops_state_store: ~/store")
-	sh.expect(exitFailed, "replace -f spec.yaml", "no cluster named")
+	sh.expect(exitFailed, "replace -f spec.yaml", "no cluster named", "restore it from a backup")
 	sh.expect(exitOK, "replace --force -f spec.yaml", "Saved cluster dev.k8s.local")
 	sh.expect(exitFailed, "create -f spec.yaml", "exists")
+	t.Setenv("KOPS_CLUSTER_NAME", "prod.k8s.local")
+	sh.expect(exitOK, "replace -f spec.yaml", `is for dev.k8s.local, which spec.yaml names, and not for "prod.k8s.local"`)
+	sh.expect(exitUsage, "replace -f spec.yaml --name prod.k8s.local", "is the spec of dev.k8s.local")
 	t.Setenv("KOPS_CLUSTER_NAME", "dev.k8s.local")
 
 	t.Setenv("EDITOR", "sed -i.old s/flavor:/flavour:/")

@@ -28,6 +28,7 @@ func (r *Run) Plan(ctx context.Context) (*infra.Plan, error) {
 	if len(plan.Outdated) > 0 {
 		plan.Warnf(`outdated servers stay until "cleat rolling-update cluster" replaces them`)
 	}
+	warnOfSmallerControlPlane(plan, r.cluster.Spec.ControlPlane().Count)
 
 	if r.InfrastructureOnly {
 		if len(plan.Retire) > 0 {
@@ -40,6 +41,31 @@ func (r *Run) Plan(ctx context.Context) (*infra.Plan, error) {
 	r.planLosses(ctx, plan, plan.Retire)
 	return plan, r.planKubernetes(ctx, plan)
 }
+
+// warnOfSmallerControlPlane says what it costs to go down to the wanted number of control plane servers. The lines of
+// the plan look just like those of workers that leave.
+func warnOfSmallerControlPlane(plan *infra.Plan, want int) {
+	have := 0
+	for _, m := range plan.Record.Machines {
+		if m.IsControlPlane() && m.Stage.Reached(state.Serving) {
+			have++
+		}
+	}
+
+	// One server more than the spec asks for is a replacement under way, and adds nothing to etcd's tolerance.
+	if lossesSurvived(have) <= lossesSurvived(want) {
+		return
+	}
+	if want == 1 {
+		plan.Warnf("the control plane shrinks from %d servers to 1: if that one is lost, the cluster's data is too", have)
+		return
+	}
+	plan.Warnf("the control plane shrinks from %d servers to %d, and then survives the loss of only %d",
+		have, want, lossesSurvived(want))
+}
+
+// lossesSurvived returns how many of etcd's members may fail before the rest are no majority.
+func lossesSurvived(members int) int { return (members - 1) / 2 }
 
 // buildRequest asks infra for the cloud's resources, and lets it consult the live Nodes.
 func (r *Run) buildRequest() infra.Request {

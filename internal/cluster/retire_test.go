@@ -2,6 +2,8 @@ package cluster_test
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/cluster"
+	"cleat/internal/cluster/spec"
 )
 
 func scratchVolume() corev1.Volume {
@@ -159,6 +162,22 @@ func TestADrainWaitsForADisruptionBudget(t *testing.T) {
 		s.events.wantExactly(t, "cordon nodes-2", "evict db", "pod db ends",
 			"exclude nodes-2 from load balancers", "delete Node nodes-2", "delete server nodes-2")
 		s.wantWorkers(1)
+	})
+}
+
+func TestThePlanWarnsOfASmallerControlPlane(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newRunningCluster(t, 5, 1)
+		s.scale(0)
+		if warnings := fmt.Sprint(s.plan().Warnings); strings.Contains(warnings, "shrinks") {
+			t.Errorf("only a worker leaves, and the warnings are %s", warnings)
+		}
+
+		s.edit(func(c *spec.Cluster) { c.Groups[0].Count = 3 })
+		wantWords(t, s.plan().Warnings, "shrinks from 5 servers to 3", "the loss of only 1")
+		s.edit(func(c *spec.Cluster) { c.Groups[0].Count = 1 })
+		wantWords(t, s.plan().Warnings, "shrinks from 5 servers to 1", "the cluster's data")
 	})
 }
 

@@ -167,7 +167,7 @@ func (d *teardownPlanner) planVolumes() {
 		cause := cmp.Or(d.teardown.apiErr, errors.New("the cluster has no server left"))
 		d.plan.addProblem(fault.
 			Errorf("a PersistentVolume may say Retain, and the Kubernetes API could not be asked: %w", cause).
-			WithFix(`or leave out --delete-volumes, and remove the volumes that the plan lists with "openstack volume delete"`))
+			WithFix(`or leave out --delete-volumes, and use "openstack volume delete" on the listed volumes that nobody needs`))
 	}
 }
 

@@ -182,7 +182,9 @@ func (s *Store) explainMissing(ctx context.Context, name string) error {
 	if len(names) > 0 {
 		return fmt.Errorf("%w named %s in %s: it has %s", ErrNoCluster, name, s, strings.Join(names, ", "))
 	}
-	return fault.Errorf("%w named %s in %s", ErrNoCluster, name, s).WithFix(`create it with "cleat create cluster"`)
+	return fault.Errorf("%w named %s in %s", ErrNoCluster, name, s).
+		WithFix(`check --state; if the cluster runs and its state is lost, restore it from a backup; ` +
+			`make a new cluster with "cleat create cluster"`)
 }
 
 // readPresent adds to found those of a cluster's files that it lacks and that one read shows.
