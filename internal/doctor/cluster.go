@@ -123,6 +123,7 @@ func (c *cluster) checks() []checkup.Check {
 	checks := []checkup.Check{
 		{ID: idAPI, Run: c.checkAPI},
 		{ID: "cluster.installation", Needs: []string{idAPI}, Run: c.checkInstallation},
+		{ID: "cluster.workloads", Needs: []string{idAPI}, Run: c.checkWorkloads},
 		{ID: "cluster.rbac", Needs: []string{idAPI}, Run: c.checkRBAC},
 		{ID: idNodes, Needs: []string{idAPI, nova}, Run: c.checkNodes},
 		{ID: "cluster.initialisation", Needs: []string{idAPI}, Run: c.checkInitialisation},

@@ -41,6 +41,7 @@ type Program struct {
 	Meta     metav1.ObjectMeta
 	// Replicas is nil for a DaemonSet.
 	Replicas *int32
+	Pods     PodCount
 	// UpdatesOnDelete is set if a change of the workload replaces no pod.
 	UpdatesOnDelete bool
 	// Template has the labels and annotations of the pods.
@@ -114,6 +115,7 @@ func In(object runtime.Object) (found []Program) {
 	}
 
 	program.Template, program.Pod = template.ObjectMeta, template.Spec
+	program.Pods = podCountOf(object)
 	for _, container := range template.Spec.Containers {
 		if kind := kindOf(container); kind != "" {
 			program.Kind, program.Container = kind, container
