@@ -28,7 +28,6 @@ func (r *Run) Plan(ctx context.Context) (*infra.Plan, error) {
 	if len(plan.Outdated) > 0 {
 		plan.Warnf(`outdated servers stay until "cleat rolling-update cluster" replaces them`)
 	}
-	warnOfSmallerControlPlane(plan, r.cluster.Spec.ControlPlane().Count)
 
 	if r.InfrastructureOnly {
 		if len(plan.Retire) > 0 {
@@ -47,7 +46,8 @@ func (r *Run) Plan(ctx context.Context) (*infra.Plan, error) {
 func warnOfSmallerControlPlane(plan *infra.Plan, want int) {
 	have := 0
 	for _, m := range plan.Record.Machines {
-		if m.IsControlPlane() && m.Stage.Reached(state.Serving) {
+		isInEtcd := m.Stage == state.Serving || m.Stage == state.Leaving
+		if m.IsControlPlane() && isInEtcd {
 			have++
 		}
 	}
@@ -85,6 +85,7 @@ func (r *Run) planCloud(ctx context.Context) (*infra.Plan, error) {
 	if err != nil || !plan.Record.Initialised {
 		return plan, err
 	}
+	warnOfSmallerControlPlane(plan, r.cluster.Spec.ControlPlane().Count)
 
 	toDelete := slices.DeleteFunc(slices.Clone(plan.Record.Machines), func(m state.Machine) bool {
 		return !awaitsDeletion(plan.Record, m)

@@ -178,6 +178,26 @@ func TestThePlanWarnsOfASmallerControlPlane(t *testing.T) {
 		wantWords(t, s.plan().Warnings, "shrinks from 5 servers to 3", "the loss of only 1")
 		s.edit(func(c *spec.Cluster) { c.Groups[0].Count = 1 })
 		wantWords(t, s.plan().Warnings, "shrinks from 5 servers to 1", "the cluster's data")
+		s.ok(s.run(nil, func(ctx context.Context, run *cluster.Run) error {
+			wantWords(t, must(run.PlanRolling(ctx, cluster.Rolling{}))(t).Warnings, "shrinks from 5 servers to 1")
+			return nil
+		}))
+	})
+}
+
+func TestServersThatNeverJoinedLeaveWithoutAWarningOfASmallerControlPlane(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newRunningCluster(t, 1, 0)
+		s.edit(func(c *spec.Cluster) { c.Groups[0].Count = 3 })
+		s.ok(s.update(infrastructureOnly))
+
+		s.edit(func(c *spec.Cluster) { c.Groups[0].Count = 1 })
+		plan := s.plan()
+		wantWords(t, plan.Changes, "dev-control-plane-2", "dev-control-plane-3")
+		if warnings := fmt.Sprint(plan.Warnings); strings.Contains(warnings, "shrinks") {
+			t.Errorf("etcd keeps its one member, and the warnings are %s", warnings)
+		}
 	})
 }
 

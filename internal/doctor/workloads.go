@@ -68,9 +68,13 @@ func (c *cluster) checkNodeSettings(r *checkup.Result, p installed.Program) {
 		return
 	}
 
+	defaults := map[string]string{}
+	for _, setting := range config.Defaults().Settings() {
+		defaults[setting.Name()] = setting.Value
+	}
 	var ignored []string
 	for _, setting := range c.cloud.Config.Settings() {
-		if isForNodes(setting) && setting.Origin != (config.Origin{}) {
+		if isForNodes(setting) && setting.Value != defaults[setting.Name()] {
 			ignored = append(ignored, setting.Name())
 		}
 	}
@@ -78,7 +82,8 @@ func (c *cluster) checkNodeSettings(r *checkup.Result, p installed.Program) {
 		r.Warn(checkup.Finding{
 			Object:  p.Object(),
 			Problem: "its pods read no cloud.conf, so they ignore " + strings.Join(ignored, ", "),
-			Fix:     "copy that, with the header of its section, into the chart's value csi.node.config",
+			Fix: "give those pods a --cloud-config that has it, as the chart's value csi.node.config does; " +
+				"or remove it, if the Nodes do not need it",
 		})
 	}
 }

@@ -45,6 +45,7 @@ func (s clusterRig) testNodeSettings() {
 	const (
 		forNodes  = "[Metadata]\nsearch-order=configDrive\n[BlockStorage]\nnode-volume-attach-limit=20\n"
 		forOthers = "[Metadata]\nrequest-timeout=30s\n[BlockStorage]\nignore-volume-az=true\n"
+		defaults  = "[Metadata]\nsearch-order=configDrive,metadataService\n[BlockStorage]\nnode-volume-attach-limit=0\n"
 	)
 	for name, flags := range map[string][]string{"without-file": nil, "with-file": {"--cloud-config=/etc/node.conf"}} {
 		args := append([]string{"/bin/cleat", "csi", "--provide-controller-service=false"}, flags...)
@@ -53,6 +54,7 @@ func (s clusterRig) testNodeSettings() {
 	}
 
 	s.run(s.conf + forOthers).finds()
+	s.run(s.conf + defaults).finds()
 	s.run(s.conf + forNodes).finds("cluster.workloads warning DaemonSet kube-system/without-file … " +
 		"[BlockStorage] node-volume-attach-limit, [Metadata] search-order … csi.node.config")
 }
