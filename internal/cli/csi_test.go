@@ -4,10 +4,14 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"k8s.io/klog/v2"
 )
 
 // Each of these ends before the driver opens a socket or reads any metadata.
 func TestTheDriverTakesThePeersArgumentsAndFailsOnBadOnes(t *testing.T) {
+	// The driver leaves a goroutine that flushes the log, which would race with a later command that sets the logger.
+	t.Cleanup(klog.StopFlushDaemon)
 	const plugin = "/bin/cinder-csi-plugin"
 	dir := t.TempDir()
 	endpoint := "--endpoint=unix://" + filepath.Join(dir, "csi.sock")

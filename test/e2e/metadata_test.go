@@ -46,9 +46,16 @@ func TestRealDrivesAreReadWithoutRoot(t *testing.T) {
 		"private.iso":   "let this user read it",
 	} {
 		stdout, stderr, status := readDriveAsNobody(t, dir, name)
-		if status != 1 || len(stdout) > 0 || !strings.Contains(stderr, says) {
-			t.Errorf("%s: status %d, output %q and error %q, want only an error that says %q",
-				name, status, stdout, stderr, says)
+		if status != 1 || !strings.Contains(stderr, says) {
+			t.Errorf("%s: status %d and error %q, want an error that says %q", name, status, stderr, says)
+		}
+		var report struct {
+			UUID  string
+			Error struct{ Message string }
+		}
+		err := json.Unmarshal(stdout, &report)
+		if err != nil || report.UUID != "" || !strings.Contains(report.Error.Message, says) {
+			t.Errorf("%s: the output is %q (%v), want only that error, as JSON", name, stdout, err)
 		}
 	}
 }
