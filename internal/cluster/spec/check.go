@@ -2,8 +2,6 @@ package spec
 
 import (
 	"encoding/pem"
-	"fmt"
-	"maps"
 	"net/netip"
 	"net/url"
 	"path"
@@ -64,13 +62,16 @@ func (c *Cluster) problems() (p Problems) {
 	c.API.checkExtraNames(&p)
 	c.SSH.checkPublicKey(&p)
 	c.Bootstrap.check(&p)
+	c.Backup.check(&p)
+	c.checkNetworking(&p)
+	c.checkControlPlane(&p)
 	c.checkGroups(&p)
 	return p
 }
 
 func (c *Cluster) checkGroups(p *Problems) {
 	var names []string
-	controlPlanes, servers := 0, 0
+	controlPlanes, servers, surge := 0, 0, 1
 	for _, g := range c.Groups {
 		if slices.Contains(names, g.Name) {
 			p.Add(fault.Errorf("two groups are named %q", g.Name).WithSetting("groups").WithFix("rename one"))
@@ -80,10 +81,11 @@ func (c *Cluster) checkGroups(p *Problems) {
 			controlPlanes++
 		}
 		servers += g.Count
+		surge = max(surge, min(g.Surge(), g.Count))
 		g.check(p, c)
 	}
 
-	c.Network.checkRoomForNodes(p, servers)
+	c.Network.checkRoomForNodes(p, servers, surge)
 	if servers > maxServers {
 		p.Add(fault.Errorf("the groups have %d servers in all", servers).WithSetting("groups").
 			WithFix("use at most %d", maxServers))
@@ -94,18 +96,18 @@ func (c *Cluster) checkGroups(p *Problems) {
 	}
 }
 
-// checkRoomForNodes reports a pod range without a /24 for each server, and one more for a rolling update.
-func (n Network) checkRoomForNodes(p *Problems, servers int) {
+// checkRoomForNodes reports a pod range without a /24 for each server, and for each that a rolling update adds.
+func (n Network) checkRoomForNodes(p *Problems, servers, surge int) {
 	pods, _ := netip.ParsePrefix(n.PodCIDR)
 	if !pods.Addr().Is4() || pods.Bits() > smallestPodRange {
 		return // Network.check reports it
 	}
 
 	room := 1 << (24 - pods.Bits())
-	if servers >= room {
+	if servers+surge > room {
 		p.Add(fault.
-			Errorf("network.podCIDR %s has a /24 for each of %d Nodes, but %d servers and one successor need more",
-				pods, room, servers).
+			Errorf("network.podCIDR %s has a /24 for each of %d Nodes, but %d servers and %d more in a rolling update need more",
+				pods, room, servers, surge).
 			WithSetting("network.podCIDR").WithFix("use a larger range, or fewer servers"))
 	}
 }
@@ -281,7 +283,7 @@ func (b Bootstrap) check(p *Problems) {
 		p.Add(fault.Errorf("bootstrap.extraCA must hold PEM certificates and no key").WithSetting("bootstrap.extraCA").
 			WithFix("paste the text, not a file's name"))
 	}
-	b.checkFiles(p)
+	checkFiles(p, "bootstrap.files", b.Files)
 }
 
 // checkURL checks an optional URL. It leaves the URL out of the message, since that may hold a password.
@@ -309,105 +311,24 @@ func isCertificateBundle(text string) bool {
 	return block != nil && block.Type == "CERTIFICATE" && !strings.Contains(text, "PRIVATE KEY")
 }
 
-func (b Bootstrap) checkFiles(p *Problems) {
+func checkFiles(p *Problems, field string, files []File) {
 	var paths []string
-	for _, file := range b.Files {
-		isCleanAndAbsolute := path.IsAbs(file.Path) && path.Clean(file.Path) == file.Path
-		namesAFile := file.Path != "/" && !strings.ContainsRune(file.Path, 0)
-		if !isCleanAndAbsolute || !namesAFile || slices.Contains(paths, file.Path) {
-			p.Add(fault.Errorf("bootstrap.files has the path %q", file.Path).WithSetting("bootstrap.files").
+	for _, file := range files {
+		if !isAbsolutePath(file.Path) || slices.Contains(paths, file.Path) {
+			p.Add(fault.Errorf("%s has the path %q", field, file.Path).WithSetting(field).
 				WithFix(`each must be absolute, without "..", and given once`))
 		}
 		paths = append(paths, file.Path)
 
 		if file.Mode != "" && !fileMode.MatchString(file.Mode) {
-			p.Add(fault.Errorf("bootstrap.files: the mode of %q is %q", file.Path, file.Mode).WithSetting("bootstrap.files").
+			p.Add(fault.Errorf("%s: the mode of %q is %q", field, file.Path, file.Mode).WithSetting(field).
 				WithFix("write it in octal, like 0644"))
 		}
 	}
 }
 
-// GroupField names a field of a group in errors and diffs, as in "groups[nodes].count".
-func GroupField(group, field string) string { return "groups[" + group + "]." + field }
-
-// faultIn starts the error about one of the group's fields. The problem is formatted as by fmt.Sprintf.
-func (g Group) faultIn(field, format string, args ...any) *fault.Error {
-	return fault.Errorf("group %q: %s", g.Name, fmt.Sprintf(format, args...)).WithSetting(GroupField(g.Name, field))
-}
-
-func (g Group) check(p *Problems, c *Cluster) {
-	serverPrefix := c.ShortName() + "-" + g.Name
-	if len(validation.IsDNS1123Label(g.Name)) > 0 {
-		p.Add(g.faultIn("name", "its name is not valid").WithFix("use lower-case letters, digits and '-'"))
-	} else if len(serverPrefix) > maxServerPrefix {
-		p.Add(g.faultIn("name", "its servers' names would start with %q, which is over %d characters",
-			serverPrefix, maxServerPrefix).
-			WithFix("shorten the group's name or the cluster's"))
-	}
-
-	switch {
-	case g.Role != ControlPlane && g.Role != Worker:
-		p.Add(g.faultIn("role", "role is %q", g.Role).WithFix("use %s or %s", ControlPlane, Worker))
-	case g.Role == ControlPlane && !slices.Contains([]int{1, 3, 5}, g.Count):
-		p.Add(g.faultIn("count", "count is %d", g.Count).WithFix("use 1, 3 or 5, since etcd needs a majority"))
-	case g.Count < 0 || g.Count > maxCount:
-		p.Add(g.faultIn("count", "count is %d", g.Count).WithFix("use 0 to %d", maxCount))
-	}
-
-	g.checkServers(p)
-	g.checkLabels(p)
-	g.checkTaints(p)
-}
-
-// checkServers checks what Nova makes the group's servers from.
-func (g Group) checkServers(p *Problems) {
-	if g.Flavor == "" {
-		p.Add(g.faultIn("flavor", "it has no flavor (--%s-size)", g.Role).WithFix("name one"))
-	}
-	if g.Image == "" {
-		p.Add(fault.Errorf("image (--image) is not set").WithSetting("image").
-			WithFix("name an Ubuntu or Debian cloud image"))
-	}
-
-	hasTypeWithoutSize := g.RootVolume.Type != "" && g.RootVolume.SizeGB == 0
-	if g.RootVolume.SizeGB < 0 || hasTypeWithoutSize {
-		p.Add(g.faultIn("rootVolume.sizeGB", "rootVolume.sizeGB is %d", g.RootVolume.SizeGB).
-			WithFix("give the volume's size"))
-	}
-
-	policies := []string{"soft-anti-affinity", "anti-affinity", "soft-affinity", "affinity", NoServerGroup}
-	if g.Placement != "" && !slices.Contains(policies, g.Placement) {
-		p.Add(g.faultIn("placement", "placement is %q", g.Placement).
-			WithFix("use one of %s", strings.Join(policies, ", ")))
-	}
-}
-
-func (g Group) checkLabels(p *Problems) {
-	for _, key := range slices.Sorted(maps.Keys(g.Labels)) {
-		if problems := pairProblems(key, g.Labels[key]); len(problems) > 0 {
-			p.Add(g.faultIn("labels", "the label %q is not valid: %s", key+"="+g.Labels[key], problems[0]))
-		}
-	}
-}
-
-func (g Group) checkTaints(p *Problems) {
-	if g.Role == ControlPlane && len(g.Taints) > 0 {
-		p.Add(g.faultIn("taints", "the control plane has its own taint, and another would keep cleat's controller off it").
-			WithFix("remove taints"))
-	}
-
-	effects := []string{"NoSchedule", "PreferNoSchedule", "NoExecute"}
-	for _, taint := range g.Taints {
-		pair, effect, _ := strings.Cut(taint, ":")
-		key, value, _ := strings.Cut(pair, "=")
-		if len(pairProblems(key, value)) > 0 || !slices.Contains(effects, effect) {
-			p.Add(g.faultIn("taints", "the taint %q is not valid", taint).
-				WithFix("write KEY[=VALUE]:EFFECT, with the effect NoSchedule, PreferNoSchedule or NoExecute"))
-		}
-	}
-}
-
-// pairProblems returns what Kubernetes objects to in the key and the value of a label or a taint.
-func pairProblems(key, value string) []string {
-	return slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value))
+// isAbsolutePath reports whether a text is the clean path of something below the root folder.
+func isAbsolutePath(text string) bool {
+	isClean := path.IsAbs(text) && path.Clean(text) == text
+	return isClean && text != "/" && !strings.ContainsRune(text, 0)
 }

@@ -20,6 +20,8 @@ func (c *Cluster) fillDefaults() {
 	c.Network.PodCIDR = cmp.Or(c.Network.PodCIDR, defaultPodCIDR)
 	c.Network.ServiceCIDR = cmp.Or(c.Network.ServiceCIDR, defaultServiceCIDR)
 	c.API.LoadBalancer = cmp.Or(c.API.LoadBalancer, Auto)
+	c.Networking = cmp.Or(c.Networking, Flannel)
+	c.Backup.fillDefaults()
 	if c.API.Access == nil {
 		c.API.Access = []string{everyone}
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/url"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -67,6 +68,16 @@ func (l leaves) collect(name string, value reflect.Value) {
 		for key, text := range typed {
 			l.add(name+"["+key+"]", cmp.Or(text, `""`))
 		}
+	case map[string]bool:
+		for key, isOn := range typed {
+			l.add(name+"["+key+"]", fmt.Sprint(isOn))
+		}
+	case []Patch, []Volume:
+		for i := range value.Len() {
+			l.collect(fmt.Sprintf("%s[%d]", name, i), value.Index(i))
+		}
+	case Document:
+		l.addHidden(name, string(typed))
 	case []string:
 		l.add(name, strings.Join(typed, ", "))
 	default:
@@ -79,7 +90,7 @@ func (l leaves) collectFields(name string, value reflect.Value) {
 		return
 	}
 	if value.Kind() != reflect.Struct {
-		l.add(name, fmt.Sprint(value.Interface()))
+		l.add(name, fmt.Sprint(reflect.Indirect(value).Interface()))
 		return
 	}
 
@@ -95,6 +106,15 @@ func (l leaves) add(name, value string) {
 	}
 }
 
+func (l leaves) addHidden(name, value string) {
+	if value != "" {
+		l[name] = leaf{value: value}
+	}
+}
+
+// freeText matches the fields outside bootstrap in which people may put a secret.
+var freeText = regexp.MustCompile(`\.(commands|content|ca|patch|extraArgs\[.*\])$`)
+
 // printable returns the part of a value that is no secret, or "". Under bootstrap only what is named here is shown,
 // so that a field which is added there stays hidden.
 func printable(name, value string) string {
@@ -102,6 +122,8 @@ func printable(name, value string) string {
 	switch {
 	case name == "ssh.publicKey":
 		return fingerprint(value)
+	case freeText.MatchString(name):
+		return ""
 	case !isBootstrap, field == "imageRegistry", field == "noProxy", strings.HasSuffix(field, "].mode"):
 		return value
 	case field == "proxy", field == "packageRepository":

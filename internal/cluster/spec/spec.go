@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"golang.org/x/crypto/ssh"
 )
 
 const (
@@ -33,7 +35,20 @@ type Cluster struct {
 	SSH       SSH       `yaml:"ssh,omitempty" json:"ssh,omitzero"`
 	Storage   Storage   `yaml:"storage,omitempty" json:"storage,omitzero"`
 	Bootstrap Bootstrap `yaml:"bootstrap,omitempty" json:"bootstrap,omitzero"`
-	Groups    []Group   `yaml:"groups" json:"groups"`
+	Backup    Backup    `yaml:"backup,omitempty" json:"backup,omitzero"`
+	// Networking is the pod network that cleat installs.
+	Networking Networking `yaml:"networking,omitempty" json:"networking,omitempty"`
+	Addons     Addons     `yaml:"addons,omitempty" json:"addons,omitzero"`
+
+	// FeatureGates go to the API server, the controller manager, the scheduler and every kubelet.
+	FeatureGates      map[string]bool `yaml:"featureGates,omitempty" json:"featureGates,omitempty"`
+	APIServer         APIServer       `yaml:"apiServer,omitempty" json:"apiServer,omitzero"`
+	ControllerManager Component       `yaml:"controllerManager,omitempty" json:"controllerManager,omitzero"`
+	Scheduler         Component       `yaml:"scheduler,omitempty" json:"scheduler,omitzero"`
+	Etcd              Etcd            `yaml:"etcd,omitempty" json:"etcd,omitzero"`
+	KubeadmPatches    []Patch         `yaml:"kubeadmPatches,omitempty" json:"kubeadmPatches,omitempty"`
+
+	Groups []Group `yaml:"groups" json:"groups"`
 }
 
 // Network says where the servers are plugged in. Cloud resources are given by name or ID.
@@ -122,6 +137,9 @@ const (
 // NoServerGroup is the placement of a group that has no Nova server group.
 const NoServerGroup = "none"
 
+// GroupLabel is the label that holds the name of a Node's group.
+const GroupLabel = "cleat.v1/group"
+
 // Group is a number of like servers.
 type Group struct {
 	Name   string   `yaml:"name" json:"name"`
@@ -139,6 +157,25 @@ type Group struct {
 	Labels         map[string]string `yaml:"labels,omitempty" json:"labels,omitempty"`
 	// Taints are written key=value:Effect.
 	Taints []string `yaml:"taints,omitempty" json:"taints,omitempty"`
+	// MaxSurge is how many workers a rolling update replaces at a time; 1 by default.
+	MaxSurge *int `yaml:"maxSurge,omitempty" json:"maxSurge,omitempty"`
+	// Networks are existing ones, on each of which a server gets a further port.
+	Networks []string `yaml:"networks,omitempty,flow" json:"networks,omitempty"`
+
+	// Kubelet holds fields of a KubeletConfiguration.
+	Kubelet Document `yaml:"kubelet,omitempty" json:"kubelet,omitempty"`
+	// Files are written after those of Bootstrap. Packages are installed after that, and then the Commands run.
+	Files    []File   `yaml:"files,omitempty" json:"files,omitempty"`
+	Packages []string `yaml:"packages,omitempty,flow" json:"packages,omitempty"`
+	Commands []string `yaml:"commands,omitempty" json:"commands,omitempty"`
+}
+
+// Surge returns how many of the group's servers a rolling update replaces at a time.
+func (g Group) Surge() int {
+	if g.MaxSurge == nil {
+		return 1
+	}
+	return *g.MaxSurge
 }
 
 // RootVolume is deleted with its server.
@@ -169,6 +206,13 @@ func (c *Cluster) firstGroup(match func(Group) bool) (Group, bool) {
 func (c *Cluster) ShortName() string {
 	short, _, _ := strings.Cut(c.Name, ".")
 	return short
+}
+
+// WithoutComment returns the public key without the comment at its end, which means nothing to a server.
+func (s SSH) WithoutComment() string {
+	text := strings.TrimSpace(s.PublicKey)
+	_, comment, _, _, _ := ssh.ParseAuthorizedKey([]byte(text))
+	return strings.TrimSpace(strings.TrimSuffix(text, comment))
 }
 
 // Prefixes parses ranges that Parse has accepted.

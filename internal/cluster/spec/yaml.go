@@ -7,6 +7,7 @@ import (
 	"io"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -74,7 +75,10 @@ func checkBlankRestrictions(document *yaml.Node) (p Problems) {
 			Access       yaml.Node
 			LoadBalancer yaml.Node `yaml:"loadBalancer"`
 		}
-		SSH struct{ Access yaml.Node }
+		SSH       struct{ Access yaml.Node }
+		APIServer struct {
+			AuditPolicy yaml.Node `yaml:"auditPolicy"`
+		} `yaml:"apiServer"`
 	}
 	_ = document.Decode(&written) // it has been decoded once
 	check := func(name string, value yaml.Node, fix string) {
@@ -85,6 +89,7 @@ func checkBlankRestrictions(document *yaml.Node) (p Problems) {
 	}
 	check("api.access", written.API.Access, "list the ranges to admit, or remove the line to admit everyone")
 	check("api.loadBalancer", written.API.LoadBalancer, "give one, or remove the line for a public address")
+	check("apiServer.auditPolicy", written.APIServer.AuditPolicy, "give the policy, or remove the line for no audit log")
 	check("ssh.access", written.SSH.Access, "list the ranges to admit, or write [] for nobody")
 	return p
 }
@@ -204,7 +209,7 @@ func shapeOf(goType string) string {
 		return "a whole number"
 	case goType == "bool":
 		return "true or false"
-	case goType == "string", goType == "spec.Role", goType == "spec.Exposure":
+	case slices.Contains([]string{"string", "spec.Role", "spec.Exposure", "spec.Networking", "spec.Store"}, goType):
 		return "text"
 	default:
 		return "a block of \"name: value\" lines"
