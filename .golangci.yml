@@ -86,7 +86,7 @@ linters:
           files: ["**/internal/controller/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/controller, cleat/internal/logging,
+          allow: [cleat/internal/controller, cleat/internal/logging, cleat/internal/expiry,
             cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
@@ -109,13 +109,13 @@ linters:
             cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack,
             cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,
             cleat/internal/graph, cleat/internal/sleep, cleat/internal/table,
-            cleat/internal/diff]
+            cleat/internal/diff, cleat/internal/expiry]
         doctor:
           files: ["**/internal/doctor/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/installed, cleat/internal/migrate,
-            cleat/internal/node, cleat/internal/route,
+            cleat/internal/expiry, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
             cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
@@ -180,7 +180,7 @@ linters:
         base:
           files: ["**/internal/clip/**", "**/internal/fault/**", "**/internal/graph/**", "**/internal/sleep/**",
             "**/internal/table/**", "**/internal/diff/**", "**/internal/release/**", "**/internal/logging/**",
-            "!$test"]
+            "**/internal/expiry/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep,

@@ -46,6 +46,8 @@ controller:
   port: 10258
   # The range of pod addresses. Needed if the configuration has [Route] router-id.
   clusterCIDR: ""
+  # Approve the kubelets' serving certificates where Nova confirms them, and report when the API servers' expire.
+  manageCertificates: false
   extraArgs: []
   # Keep the pods, and so the credential, on Nodes with the label node-role.kubernetes.io/control-plane.
   controlPlaneOnly: true

@@ -54,6 +54,8 @@ type Flags struct {
 	ResyncPeriod time.Duration
 	DrainTime    time.Duration
 
+	ManageCertificates bool
+
 	logs  *logs.Options
 	gates *lenientGates
 }
@@ -100,6 +102,9 @@ func (f *Flags) addOwn(set *pflag.FlagSet) {
 		"How often load balancers are checked for changes made by others.")
 	set.DurationVar(&f.DrainTime, "drain-time", defaultDrainTime,
 		"How long a leaving Node stays in load balancers without getting new connections.")
+	set.BoolVar(&f.ManageCertificates, "manage-certificates", false,
+		"Approve the kubelets' serving certificates where Nova confirms them, "+
+			"and report when those of the API servers expire.")
 }
 
 func controllerNames() []string { return app.ControllerNames(app.DefaultInitFuncConstructors) }

@@ -35,6 +35,9 @@ spec:
             {{- with $own.clusterCIDR }}
             - {{ include "cleat.flag" (list "cluster-cidr" .) }}
             {{- end }}
+            {{- if $own.manageCertificates }}
+            - --manage-certificates
+            {{- end }}
             - --bind-address={{ if include "cleat.metrics" . }}0.0.0.0{{ else }}127.0.0.1{{ end }}
             - --secure-port={{ $own.port }}
             - --v={{ .Values.logLevel }}
