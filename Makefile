@@ -47,7 +47,8 @@ WIRE := test/lab/openstack.d/wire
 lint-scripts:
 	$(RUFF) check --no-cache $(WIRE)
 	$(SHELLCHECK) --external-sources --source-path=SCRIPTDIR $(WIRE)/*.sh $(WIRE)/init $(WIRE)/amphora/* \
-		test/lab/wire test/lab/openstack.d/zed.sh test/lab/sidecars/install test/lab/pod-network test/e2e/testdata/mount-without-iso9660
+		test/lab/wire test/lab/openstack.d/zed.sh test/lab/sidecars/install test/lab/pod-network test/e2e/testdata/mount-without-iso9660 \
+		test/boot/look test/boot/preload test/boot/testdata/netpol
 
 e2e:
 	GO='$(GO)' CLOUDS='$(CLOUDS)' test/e2e/run '$(value RUN)' '$(value SKIP)'

@@ -3,10 +3,9 @@
 package boot
 
 import (
-	"encoding/json"
+	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -15,72 +14,63 @@ import (
 	"time"
 )
 
-// The disk images that test/boot/build makes.
-const (
-	stockImage    = "stock"
-	preparedImage = "prepared"
-)
+// shellPort is where each guest offers a root shell.
+const shellPort = 7000
 
-// guest is a server: a disk of its own, a config drive and a network port.
+// guest is a server: a disk of its own, a config drive and network interfaces.
 type guest struct {
-	name, id, image string
-	address         netip.Addr
-	userData        []byte
-	metadata        map[string]string
+	name, id, zone string
+	disk           string // the file of which it gets a copy
+	userData       []byte
+	metadata       map[string]string
+	hostNet        string // the network namespace that has its bridges
+	nics           []nic
+	isVirtual      bool // QEMU runs it, and not the machine's kernel
 
 	t            *testing.T
 	dir, console string
 	cutPower     func()
+	volumes      map[string]int // the size in GiB of each volume that is plugged in, by ID
 }
 
-func (g *guest) port() string { return fmt.Sprintf("port%d", g.address.As4()[3]) }
-func (g *guest) mac() string  { return fmt.Sprintf("fa:16:3e:00:00:%02x", g.address.As4()[3]) }
+func (g *guest) address() netip.Addr { return g.nics[0].address.Addr() }
 
+// create starts a guest that lasts as long as the test.
 func (g *guest) create(t *testing.T) *guest {
 	t.Helper()
-	g.t = t
-	g.dir = t.TempDir()
-	g.console = filepath.Join(setting(t, "BOOT_LOGS"), g.name+".log")
-	must(t, os.WriteFile(g.console, nil, 0o600))
-	run(t, "cp", "--sparse=always", filepath.Join(setting(t, "BOOT_DIR"), g.image+".img"), g.dir+"/disk")
+	must(t, g.install(t, t.TempDir()))
 	t.Cleanup(func() {
 		g.powerOff()
-		if t.Failed() {
-			text := g.consoleText()
-			t.Logf("the console of %s ends with:\n%s", g.name, text[max(0, len(text)-3000):])
-		}
+		g.logConsoleOnFailure()
 	})
-	g.powerOn()
+	must(t, g.powerOn())
 	return g
 }
 
-func (g *guest) writeConfigDrive() {
-	metadata, err := json.Marshal(struct {
-		UUID     string            `json:"uuid"`
-		Name     string            `json:"name"`
-		Hostname string            `json:"hostname"`
-		Zone     string            `json:"availability_zone"`
-		Meta     map[string]string `json:"meta,omitempty"`
-	}{UUID: g.id, Name: g.name, Hostname: "host-" + g.name + ".novalocal", Zone: "az1", Meta: g.metadata})
-
-	must(g.t, err)
-	network := fmt.Sprintf(`{"links": [{"id": "port", "type": "ovs", "ethernet_mac_address": %q, "mtu": 1500}],
-		"networks": [{"id": "net", "link": "port", "type": "ipv4", "ip_address": %q, "netmask": "255.255.255.0",
-			"routes": [{"network": "0.0.0.0", "netmask": "0.0.0.0", "gateway": %[3]q}]}],
-		"services": [{"type": "dns", "address": %[3]q}]}`, g.mac(), g.address, gateway)
-	latest := g.dir + "/drive/openstack/latest"
-	must(g.t, os.MkdirAll(latest, 0o700))
-	files := map[string][]byte{"meta_data.json": metadata, "network_data.json": []byte(network), "user_data": g.userData}
-	for name, content := range files {
-		must(g.t, os.WriteFile(filepath.Join(latest, name), content, 0o600))
+// install gives the guest its disk in a folder, and an empty console log.
+func (g *guest) install(t *testing.T, dir string) error {
+	g.t, g.dir = t, dir
+	g.console = filepath.Join(os.Getenv("BOOT_LOGS"), g.name+".log")
+	if err := os.WriteFile(g.console, nil, 0o600); err != nil {
+		return err
 	}
-	run(g.t, "genisoimage", "-quiet", "-r", "-J", "-V", "config-2", "-o", g.dir+"/drive.iso", g.dir+"/drive")
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	_, err := execute("cp", "--sparse=always", g.disk, dir+"/disk")
+	return err
 }
 
-func (g *guest) powerOn() {
-	g.writeConfigDrive()
-	g.cutPower = g.startContained()
-	run(g.t, "ip", "link", "set", g.port(), "master", bridge, "up")
+func (g *guest) powerOn() (err error) {
+	if err := g.writeConfigDrive(); err != nil {
+		return err
+	}
+	if g.isVirtual {
+		g.cutPower, err = g.startVirtual()
+	} else {
+		g.cutPower, err = g.startContained()
+	}
+	return err
 }
 
 // powerOff ends the guest without warning it.
@@ -88,6 +78,13 @@ func (g *guest) powerOff() {
 	if g.cutPower != nil {
 		g.cutPower()
 		g.cutPower = nil
+	}
+}
+
+func (g *guest) logConsoleOnFailure() {
+	if g.t.Failed() {
+		text := g.consoleText()
+		g.t.Logf("the console of %s ends with:\n%s", g.name, text[max(0, len(text)-3000):])
 	}
 }
 
@@ -100,17 +97,21 @@ func (g *guest) consoleText() string {
 // awaitConsole waits until the console has shown a text that often.
 func (g *guest) awaitConsole(text string, times int) {
 	g.t.Helper()
-	await(g.t, fmt.Sprintf("%s says %q", g.name, text), func() error {
-		if seen := strings.Count(g.consoleText(), text); seen < times {
-			return fmt.Errorf("said %d times of %d", seen, times)
-		}
-		return nil
-	})
+	await(g.t, fmt.Sprintf("%s says %q", g.name, text), func() error { return g.hasSaid(text, times) })
+}
+
+func (g *guest) hasSaid(text string, times int) error {
+	if seen := strings.Count(g.consoleText(), text); seen < times {
+		return fmt.Errorf("said %d times of %d", seen, times)
+	}
+	return nil
 }
 
 // try runs a script as root in the guest, and returns its output.
 func (g *guest) try(script string) (string, error) {
-	conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(g.address, 7000).String(), 5*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	conn, err := dialFrom(ctx, g.hostNet, netip.AddrPortFrom(g.address(), shellPort).String())
 	if err != nil {
 		return "", err
 	}

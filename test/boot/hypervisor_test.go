@@ -3,133 +3,244 @@
 package boot
 
 import (
+	"context"
 	"encoding/base64"
-	"net/netip"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/instanceactions"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
-	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
-	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
-	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// hypervisor runs a guest for each server of a project, and a TCP proxy for each listener of its load balancers.
-// In the lab, both are only records. It enforces no security group.
+// hypervisor runs a guest for each server of a project, and does to it what Nova and Cinder have recorded.
+// In the lab, a server is only a network namespace with its ports.
 type hypervisor struct {
 	*project
-	t      *testing.T
-	image  string            // of the next server, whatever image Nova has for it
-	guests map[string]*guest // by server ID
+	t          *testing.T
+	dir        string
+	namespaces string // the lab's folder of them
+	stockDisk  string
 
-	mutex   sync.Mutex
-	members map[netip.AddrPort][]netip.AddrPort // by the address that listens
+	mutex        sync.Mutex
+	preparedDisk string
+	instances    map[string]*instance // by server ID
 }
 
-func newHypervisor(t *testing.T) *hypervisor {
-	return &hypervisor{
-		project: newProject(t),
-		t:       t,
-		image:   stockImage,
-		guests:  map[string]*guest{},
-		members: map[netip.AddrPort][]netip.AddrPort{},
-	}
+// instance is a guest, with what the hypervisor has last seen of its server.
+type instance struct {
+	*guest
+	booted  time.Time
+	updated time.Time
+	reboots int
 }
 
-func (h *hypervisor) follow() {
-	h.followServers()
-	h.followLoadBalancers()
-}
-
-func (h *hypervisor) followServers() {
-	all := list(h.t, servers.List(h.nova, servers.ListOpts{AllTenants: true, TenantID: h.id}), servers.ExtractServers)
-	for id, g := range h.guests {
-		if !slices.ContainsFunc(all, func(s servers.Server) bool { return s.ID == id }) {
-			g.powerOff()
-			delete(h.guests, id)
-		}
+// startHypervisor follows the cloud until the test's later clean-ups have run.
+func startHypervisor(t *testing.T, p *project) *hypervisor {
+	// The path of QEMU's socket must be short, which that of t.TempDir is not.
+	dir, err := os.MkdirTemp("", "guests")
+	must(t, err)
+	h := &hypervisor{
+		project: p, t: t, dir: dir, namespaces: setting(t, "LAB_GUESTS"), stockDisk: stockDisk(t),
+		instances: map[string]*instance{},
 	}
 
-	for _, s := range all {
-		if g := h.guests[s.ID]; g != nil {
-			g.metadata = s.Metadata
-		} else if s.Status == "ACTIVE" && s.TaskState == "" {
-			h.guests[s.ID] = h.boot(s)
-		}
-	}
-}
-
-func (h *hypervisor) boot(s servers.Server) *guest {
-	plugged := list(h.t, ports.List(h.neutron, ports.ListOpts{DeviceID: s.ID}), ports.ExtractPorts)
-	if !s.ConfigDrive || s.Userdata == nil || len(plugged) != 1 {
-		h.t.Fatalf("server %s lacks a config drive, user-data or its one port", s.Name)
-	}
-	userData, err := base64.StdEncoding.DecodeString(*s.Userdata)
-	must(h.t, err)
-	address := netip.MustParseAddr(plugged[0].FixedIPs[0].IPAddress)
-	g := &guest{name: s.Name, id: s.ID, image: h.image, address: address, userData: userData, metadata: s.Metadata}
-	return g.create(h.t)
-}
-
-func (h *hypervisor) followLoadBalancers() {
-	floatingPages := floatingips.List(h.neutron, floatingips.ListOpts{ProjectID: h.id})
-	floating := list(h.t, floatingPages, floatingips.ExtractFloatingIPs)
-	pages := loadbalancers.List(h.octavia, loadbalancers.ListOpts{ProjectID: h.id})
-	for _, lb := range list(h.t, pages, loadbalancers.ExtractLoadBalancers) {
-		addresses := []string{lb.VipAddress}
-		for _, ip := range floating {
-			if ip.PortID == lb.VipPortID {
-				addresses = append(addresses, ip.FloatingIP)
+	ctx, stop := context.WithCancel(context.Background())
+	var following sync.WaitGroup
+	following.Go(func() {
+		wait.UntilWithContext(ctx, func(context.Context) {
+			if err := h.follow(); err != nil {
+				h.logf("will try again: %v", err)
 			}
+		}, 2*time.Second)
+	})
+	t.Cleanup(func() {
+		stop()
+		following.Wait()
+		for _, i := range h.instances {
+			i.powerOff()
 		}
-		h.followListeners(lb.ID, addresses)
-	}
+		must(t, os.RemoveAll(dir))
+	})
+	return h
 }
 
-// followListeners has each listener of a load balancer forward to its members, at all these addresses.
-func (h *hypervisor) followListeners(loadBalancerID string, addresses []string) {
-	pages := listeners.List(h.octavia, listeners.ListOpts{LoadbalancerID: loadBalancerID})
-	for _, listener := range list(h.t, pages, listeners.ExtractListeners) {
-		if listener.DefaultPoolID == "" {
-			continue
-		}
-		members := h.servingMembers(listener.DefaultPoolID)
-		for _, address := range addresses {
-			h.setMembers(addressAndPort(address, listener.ProtocolPort), members)
-		}
-	}
+func (h *hypervisor) logf(format string, args ...any) {
+	fmt.Printf("%s hypervisor: %s\n", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
 }
 
-func (h *hypervisor) servingMembers(poolID string) (members []netip.AddrPort) {
-	for _, member := range list(h.t, pools.ListMembers(h.octavia, poolID, nil), pools.ExtractMembers) {
-		// A real load balancer drops a member before Octavia forgets it.
-		if member.Weight > 0 && member.AdminStateUp && member.ProvisioningStatus != "PENDING_DELETE" {
-			members = append(members, addressAndPort(member.Address, member.ProtocolPort))
-		}
-	}
-	return members
-}
-
-func addressAndPort(address string, port int) netip.AddrPort {
-	return netip.AddrPortFrom(netip.MustParseAddr(address), uint16(port))
-}
-
-func (h *hypervisor) setMembers(address netip.AddrPort, members []netip.AddrPort) {
+// setPreparedDisk chooses the disk of the next servers whose image is not the stock one.
+func (h *hypervisor) setPreparedDisk(path string) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	if _, listening := h.members[address]; !listening {
-		balance(h.t, address, func() []netip.AddrPort {
-			h.mutex.Lock()
-			defer h.mutex.Unlock()
-			return h.members[address]
-		})
+	h.preparedDisk = path
+}
+
+// guests returns a copy of each instance whose name has that part, in the order of their names.
+func (h *hypervisor) guests(part string) []instance {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	var found []instance
+	for _, i := range h.instances {
+		if strings.Contains(i.name, part) {
+			g, copied := *i.guest, *i
+			copied.guest = &g
+			found = append(found, copied)
+		}
 	}
-	if !slices.Equal(h.members[address], members) {
-		h.t.Logf("%s %s now leads to %s", time.Now().Format(time.TimeOnly), address, members)
+	slices.SortFunc(found, func(a, b instance) int { return strings.Compare(a.name, b.name) })
+	return found
+}
+
+// follow brings every guest in line with its server.
+func (h *hypervisor) follow() error {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	all, err := listAll(servers.List(h.nova, servers.ListOpts{AllTenants: true, TenantID: h.id}), servers.ExtractServers)
+	if err != nil {
+		return err
 	}
-	h.members[address] = members
+
+	var failures []error
+	deleted := maps.Clone(h.instances)
+	for _, s := range all {
+		delete(deleted, s.ID)
+		failures = append(failures, h.followServer(s))
+	}
+	for id, i := range deleted {
+		h.logf("%s is deleted", i.name)
+		i.powerOff()
+		delete(h.instances, id)
+		failures = append(failures, os.RemoveAll(i.dir))
+	}
+	return errors.Join(failures...)
+}
+
+func (h *hypervisor) followServer(s servers.Server) error {
+	if h.instances[s.ID] == nil {
+		if s.Status != "ACTIVE" || s.TaskState != "" {
+			return nil
+		}
+		g, err := h.install(s)
+		if err != nil {
+			return fmt.Errorf("install %s: %w", s.Name, err)
+		}
+		h.instances[s.ID] = &instance{guest: g}
+	}
+
+	i := h.instances[s.ID]
+	i.metadata = s.Metadata
+	if err := h.followPower(i, s); err != nil {
+		return fmt.Errorf("power of %s: %w", s.Name, err)
+	}
+	if !i.isVirtual || i.cutPower == nil {
+		return nil
+	}
+	return h.followVolumes(i.guest, s)
+}
+
+func (h *hypervisor) install(s servers.Server) (*guest, error) {
+	if !s.ConfigDrive || s.Userdata == nil {
+		return nil, errors.New("it lacks a config drive or user-data")
+	}
+	userData, err := base64.StdEncoding.DecodeString(*s.Userdata)
+	if err != nil {
+		return nil, err
+	}
+
+	image := h.images[fmt.Sprint(s.Image["id"])]
+	g := &guest{
+		name: s.Name, id: s.ID, zone: s.AvailabilityZone, userData: userData,
+		disk: h.preparedDisk, isVirtual: image == virtualImage, hostNet: filepath.Join(h.namespaces, s.ID),
+	}
+	if image == stockImage {
+		g.disk = h.stockDisk
+	}
+	if err := g.install(h.t, filepath.Join(h.dir, s.ID)); err != nil {
+		return nil, err
+	}
+	if g.nics, err = bridgePorts(g.hostNet); err != nil {
+		return nil, err
+	}
+
+	// test/boot/look finds the guest's shell by this file.
+	where := fmt.Appendf(nil, "%s %s\n", g.hostNet, g.address())
+	return g, os.WriteFile(strings.TrimSuffix(g.console, ".log")+".shell", where, 0o600)
+}
+
+// followPower cuts the power of a server that is stopped or rebooted, and turns on one that is active.
+func (h *hypervisor) followPower(i *instance, s servers.Server) error {
+	reboots := i.reboots
+	if !s.Updated.Equal(i.updated) {
+		actions, err := listAll(instanceactions.List(h.nova, s.ID, nil), instanceactions.ExtractInstanceActions)
+		if err != nil {
+			return err
+		}
+		reboots = len(slices.DeleteFunc(actions, func(a instanceactions.InstanceAction) bool { return a.Action != "reboot" }))
+	}
+
+	mustStop := s.Status == "SHUTOFF" || reboots > i.reboots
+	i.updated, i.reboots = s.Updated, reboots
+	if mustStop && i.cutPower != nil {
+		h.logf("%s loses its power", i.name)
+		i.powerOff()
+	}
+	if s.Status != "ACTIVE" || i.cutPower != nil {
+		return nil
+	}
+
+	h.logf("%s boots at %s", i.name, i.address())
+	i.booted = time.Now()
+	return i.powerOn()
+}
+
+func (h *hypervisor) followVolumes(g *guest, s servers.Server) error {
+	detached := maps.Clone(g.volumes)
+	for _, attached := range s.AttachedVolumes {
+		delete(detached, attached.ID)
+		if err := h.followVolume(g, attached.ID); err != nil {
+			return err
+		}
+	}
+
+	for id := range detached {
+		h.logf("%s loses volume %s", g.name, id)
+		if err := g.unplugVolume(id); err != nil {
+			return err
+		}
+		delete(g.volumes, id)
+	}
+	return nil
+}
+
+func (h *hypervisor) followVolume(g *guest, id string) error {
+	volume, err := volumes.Get(context.Background(), h.cinder, id).Extract()
+	if err != nil {
+		return err
+	}
+
+	size, isPlugged := g.volumes[id]
+	switch {
+	case !isPlugged:
+		err = g.plugVolume(id, volume.Size)
+	case size != volume.Size:
+		err = g.resizeVolume(id, volume.Size)
+	default:
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	h.logf("%s has volume %s with %d GiB", g.name, id, volume.Size)
+	g.volumes[id] = volume.Size
+	return nil
 }

@@ -1,7 +1,5 @@
 //go:build e2e
 
-// Package boot runs cleat's user-data with real cloud-init and kubeadm on guests of its own.
-// Start it with `make boot`.
 package boot
 
 import (
@@ -10,73 +8,20 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
-	"os/exec"
-	"os/signal"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-const (
-	bridge = "cloud0"
-	// waitTimeout bounds every wait.
-	waitTimeout = 10 * time.Minute
-)
+const bridge = "cloud0"
 
 var (
 	subnet  = netip.MustParsePrefix("10.9.0.0/24")
 	gateway = netip.MustParseAddr("10.9.0.1")
 )
 
-// interrupted ends every wait on a signal, so that the guests' disks and cgroups are still removed.
-var interrupted, _ = signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-
-func setting(t *testing.T, name string) string {
-	t.Helper()
-	value := os.Getenv(name)
-	if value == "" {
-		t.Fatalf("%s is not set: start this test with make boot", name)
-	}
-	return value
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func run(t *testing.T, command ...string) string {
-	t.Helper()
-	out, err := exec.Command(command[0], command[1:]...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%q: %v\n%s", command, err, out)
-	}
-	return string(out)
-}
-
-func await(t *testing.T, what string, check func() error) {
-	t.Helper()
-	start := time.Now()
-	var lastErr error
-	err := wait.PollUntilContextTimeout(interrupted, 2*time.Second, waitTimeout, true,
-		func(context.Context) (bool, error) {
-			lastErr = check()
-			return lastErr == nil, nil
-		})
-	if err != nil {
-		t.Fatalf("gave up waiting for %s: %v", what, lastErr)
-	}
-	t.Logf("%s: after %s", what, time.Since(start).Round(time.Second))
-}
-
-// startNetwork makes the guests' subnet, and refuses to do so where there is any other network.
-func startNetwork(t *testing.T) {
+// startBridge makes a subnet for the tests that run without OpenStack, and refuses to do so where there is any other network.
+func startBridge(t *testing.T) {
 	t.Helper()
 	links, err := net.Interfaces()
 	must(t, err)
@@ -95,9 +40,6 @@ func startNetwork(t *testing.T) {
 
 func listen(t *testing.T, address netip.AddrPort) net.Listener {
 	t.Helper()
-	if address.Addr() != gateway {
-		run(t, "ip", "address", "replace", address.Addr().String(), "dev", bridge)
-	}
 	listener, err := net.Listen("tcp", address.String())
 	must(t, err)
 	t.Cleanup(func() { listener.Close() })
@@ -107,6 +49,7 @@ func listen(t *testing.T, address netip.AddrPort) net.Listener {
 // balance plays a load balancer: each connection goes to the first member that accepts it.
 func balance(t *testing.T, address netip.AddrPort, members func() []netip.AddrPort) {
 	t.Helper()
+	run(t, "ip", "address", "replace", address.Addr().String(), "dev", bridge)
 	listener := listen(t, address)
 	go func() {
 		for {

@@ -4,138 +4,96 @@ package boot
 
 import (
 	"bytes"
-	"context"
 	"fmt"
-	"io"
-	"net"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"cleat/internal/cluster/bootstrap"
-	"cleat/internal/cluster/spec"
 )
 
-const clusterName = "boot.example"
-
-// operator is somebody with cleat, an openrc file and an empty project.
-type operator struct {
-	*hypervisor
-	home   string
-	env    []string
-	client kubernetes.Interface
-}
-
-func newOperator(t *testing.T) *operator {
-	h := newHypervisor(t)
-	home := t.TempDir()
-	own := []string{"HOME=" + home, "KUBECONFIG=" + home + "/kubeconfig", "KOPS_STATE_STORE=" + home + "/state"}
-	return &operator{hypervisor: h, home: home, env: slices.Concat(h.openrc, own)}
-}
-
-// cleat runs a command while the hypervisor follows the cloud, and returns its standard output.
-func (o *operator) cleat(arguments ...string) []byte {
-	o.t.Helper()
-	var out bytes.Buffer
-	command := exec.Command(setting(o.t, "CLEAT_BINARY"), arguments...)
-	command.Env, command.Stdout, command.Stderr = o.env, io.MultiWriter(&out, os.Stdout), os.Stdout
-	start, ended := time.Now(), make(chan error, 1)
-	must(o.t, command.Start())
-	if arguments[0] != "delete" {
-		stopWatching := context.AfterFunc(interrupted, func() { _ = command.Process.Signal(os.Interrupt) })
-		defer stopWatching()
-	}
-	defer func() { _ = command.Process.Kill() }()
-
-	go func() { ended <- command.Wait() }()
-	for {
-		select {
-		case err := <-ended:
-			if err != nil {
-				o.t.Fatalf("cleat %q: %v", arguments, err)
-			}
-			o.follow()
-			o.t.Logf("cleat %s %s: %s", arguments[0], arguments[1], time.Since(start).Round(time.Second))
-			return out.Bytes()
-		case <-time.After(3 * time.Second):
-			o.follow()
-		}
-	}
-}
-
-func TestCleatBuildsAndRenewsACluster(t *testing.T) {
-	startNetwork(t)
-	m := startMirror(t)
-	o := newOperator(t)
-	printed := o.cleat("create", "cluster", clusterName, "--dry-run", "-o", "yaml", "--image", "tiny",
-		"--control-plane-size", "m1.medium", "--node-size", "m1.medium", "--node-count", "1",
-		"--network-cidr", subnet.String(), "--kubernetes-version", m.version, "--cleat-image", mirrorHost+"/cleat:test")
-	cluster, err := spec.Parse(printed)
-	must(t, err)
-	cluster.Bootstrap = m.bootstrap
-	cluster.Bootstrap.NoProxy = []string{gateway.String()} // the cloud
-	text, err := cluster.YAML()
-	must(t, err)
-	must(t, os.WriteFile(o.home+"/spec.yaml", text, 0o600))
-	o.cleat("create", "-f", o.home+"/spec.yaml")
-	defer func() {
-		if t.Failed() {
-			o.cleat("delete", "cluster", clusterName, "--yes")
-		}
-	}()
-	o.cleat("update", "cluster", clusterName, "--yes", "--admin")
-
-	before := o.checkCluster()
+func TestCleatBuildsAndRollsACluster(t *testing.T) {
+	o := newOperator(t, idleAddons)
+	cluster := o.newSpec(newMinor, 1)
+	cluster.Groups[1].Image = stockImage
+	o.build(cluster)
+	o.checkCluster(2)
 	o.checkPodNetwork("before")
+	o.checkPowerCycles(o.guest(workerGroup))
 
-	o.image = preparedImage
+	before := o.serverNames("")
 	o.cleat("rolling-update", "cluster", clusterName, "--force", "--yes")
-	for name := range o.checkCluster() {
-		if before[name] {
-			t.Errorf("%s was not replaced", name)
-		}
-	}
+	o.checkReplaced(before)
+	o.checkCluster(2)
 	o.checkPodNetwork("after")
-	o.cleat("validate", "cluster", clusterName, "--wait", "5m")
+	o.validate()
 
 	o.cleat("delete", "cluster", clusterName, "--yes")
-	if len(o.guests) > 0 {
-		t.Errorf("%d servers are left", len(o.guests))
+	if left := o.serverNames(""); len(left) > 0 {
+		t.Errorf("the servers %s are left", left)
 	}
 }
 
-// checkCluster returns the names of the Nodes.
-func (o *operator) checkCluster() map[string]bool {
-	t, names := o.t, map[string]bool{}
-	config, err := clientcmd.BuildConfigFromFlags("", o.home+"/kubeconfig")
-	must(t, err)
-	config.Timeout = time.Minute
-	config.Dial = new(net.Dialer).DialContext // a dialer of its own gives it new connections
-	o.client, err = kubernetes.NewForConfig(config)
-	must(t, err)
+// checkPowerCycles stops, starts and reboots a server in Nova. Its Node comes back each time.
+func (o *operator) checkPowerCycles(g *guest) {
+	t, nova := o.t, o.cloud.nova
+	bootID := awaitNode(t, o.client, g).Status.NodeInfo.BootID
+	awaitNewBoot := func() {
+		await(t, "a new boot of "+g.name, func() error {
+			node, err := o.client.CoreV1().Nodes().Get(t.Context(), g.name, metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			reported := node.Status.NodeInfo.BootID
+			if reported == bootID {
+				return fmt.Errorf("its Node still has the boot ID %s", bootID)
+			}
+			bootID = reported
+			return nil
+		})
+	}
+
+	must(t, servers.Stop(t.Context(), nova, g.id).ExtractErr())
+	must(t, servers.WaitForStatus(t.Context(), nova, g.id, "SHUTOFF"))
+	must(t, o.cloud.follow())
+	must(t, servers.Start(t.Context(), nova, g.id).ExtractErr())
+	awaitNewBoot()
+
+	must(t, servers.Reboot(t.Context(), nova, g.id, servers.RebootOpts{Type: servers.HardReboot}).ExtractErr())
+	awaitNewBoot()
+	o.validate()
+}
+
+// checkReplaced checks that none of these servers is left.
+func (o *operator) checkReplaced(before []string) {
+	for _, name := range o.serverNames("") {
+		if slices.Contains(before, name) {
+			o.t.Errorf("%s was not replaced", name)
+		}
+	}
+}
+
+// checkCluster checks that the cluster has so many servers, and that all is well with them and with its pods.
+func (o *operator) checkCluster(size int) []corev1.Node {
+	t := o.t
+	o.connect()
 	nodes, err := o.client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 	must(t, err)
-	if len(nodes.Items) != 2 || len(o.guests) != 2 {
-		t.Fatalf("there are %d Nodes and %d servers, want 2 of each", len(nodes.Items), len(o.guests))
+	guests := o.cloud.guests("")
+	if len(nodes.Items) != size || len(guests) != size {
+		t.Fatalf("there are %d Nodes and %d servers, want %d of each", len(nodes.Items), len(guests), size)
 	}
 
-	for _, g := range o.guests {
-		node := awaitNode(t, o.client, g)
-		names[node.Name] = true
-		checkServer(t, g, node)
+	for _, g := range guests {
+		checkServer(t, g.guest, awaitNode(t, o.client, g.guest))
 	}
-
 	awaitNoTokens(t, o.client)
 	await(t, "every pod to be Ready", o.checkPods)
-	return names
+	return nodes.Items
 }
 
 // checkServer checks a server that has joined, and its Node.
@@ -155,7 +113,7 @@ func checkServer(t *testing.T, g *guest, node *corev1.Node) {
 		t.Errorf("server %s still has its key", g.name)
 	}
 
-	g.awaitConsole(joined, 1)
+	await(t, g.name+" to say that it has joined", func() error { return g.hasSaid(joined, 1) })
 	if strings.Contains(g.consoleText(), "unary invoker") {
 		t.Errorf("etcd's retries flood the console of %s", g.name)
 	}
@@ -167,13 +125,17 @@ func (o *operator) checkPods() error {
 		return err
 	}
 	for _, pod := range pods.Items {
-		if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		}) {
+		if pod.Status.Phase != corev1.PodSucceeded && !isReady(&pod) {
 			return fmt.Errorf("%s on %q is not: %+v", pod.Name, pod.Spec.NodeName, pod.Status.ContainerStatuses)
 		}
 	}
 	return nil
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }
 
 // checkPodNetwork has a pod on each Node look up a Service, and fetch a page through it from a pod on the worker.
@@ -197,7 +159,7 @@ func (o *operator) checkPodNetwork(name string) {
 		ObjectMeta: server, Spec: corev1.ServiceSpec{Selector: server.Labels, Ports: []corev1.ServicePort{{Port: 80}}},
 	}, metav1.CreateOptions{})
 	must(t, err)
-	for _, g := range o.guests {
+	for _, g := range o.cloud.guests("") {
 		client := name + "-" + g.name
 		start(metav1.ObjectMeta{Name: client}, g.name,
 			"until timeout 5 wget -O - http://"+name+".default.svc.cluster.local; do sleep 1; done")

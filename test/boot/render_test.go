@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -40,6 +41,7 @@ var (
 type rendered struct {
 	t       *testing.T
 	mirror  *mirror
+	version string
 	cluster *spec.Cluster
 	pki     *pki.Bundle
 	client  kubernetes.Interface
@@ -47,10 +49,11 @@ type rendered struct {
 }
 
 func newRendered(t *testing.T) *rendered {
-	startNetwork(t)
-	r := &rendered{t: t, mirror: startMirror(t), servers: map[*guest]bootstrap.Server{}}
+	startBridge(t)
+	r := &rendered{t: t, mirror: startMirror(t, gateway, idleAddons), servers: map[*guest]bootstrap.Server{}}
+	r.version = kubernetesVersion(t, newMinor)
 	r.cluster = &spec.Cluster{
-		Name: "boot.example", KubernetesVersion: r.mirror.version, Bootstrap: r.mirror.bootstrap,
+		Name: "boot.example", KubernetesVersion: r.version, Bootstrap: r.mirror.bootstrap,
 		Network: spec.Network{PodCIDR: "10.244.0.0/16", ServiceCIDR: "10.96.0.0/16"},
 	}
 	r.cluster.Bootstrap.Files = []spec.File{{Path: "/srv/it's $here/ü", Mode: "0640", Content: awkwardText}}
@@ -77,7 +80,7 @@ func randomHex(digits int) string {
 }
 
 // server describes the next server. The first one starts the cluster.
-func (r *rendered) server(name, image string, group spec.Group) *guest {
+func (r *rendered) server(name, disk string, group spec.Group) *guest {
 	s := bootstrap.Server{
 		Cluster: r.cluster, Group: group, Name: name, Address: netip.AddrFrom4([4]byte{10, 9, 0, byte(10 + len(r.servers))}),
 		Subnet: subnet, Endpoint: endpoint, PublicAddress: public.Addr(), First: len(r.servers) == 0,
@@ -89,10 +92,18 @@ func (r *rendered) server(name, image string, group spec.Group) *guest {
 	g := &guest{
 		name:     name,
 		id:       uuid.NewString(),
-		image:    image,
-		address:  s.Address,
+		zone:     "az1",
+		disk:     disk,
 		userData: userData,
 		metadata: map[string]string{bootstrap.KeyItem: s.Key},
+		hostNet:  "/proc/" + strconv.Itoa(os.Getpid()) + "/ns/net",
+		nics: []nic{{
+			bridge:  bridge,
+			mac:     fmt.Sprintf("fa:16:3e:00:00:%02x", s.Address.As4()[3]),
+			mtu:     1500,
+			address: netip.PrefixFrom(s.Address, subnet.Bits()),
+			gateway: gateway,
+		}},
 	}
 	r.servers[g] = s
 	return g
@@ -100,7 +111,7 @@ func (r *rendered) server(name, image string, group spec.Group) *guest {
 
 func (r *rendered) startLoadBalancer(first *guest) {
 	for _, address := range []netip.AddrPort{endpoint, public} {
-		balance(r.t, address, func() []netip.AddrPort { return []netip.AddrPort{netip.AddrPortFrom(first.address, 6443)} })
+		balance(r.t, address, func() []netip.AddrPort { return []netip.AddrPort{netip.AddrPortFrom(first.address(), 6443)} })
 	}
 }
 
@@ -141,9 +152,9 @@ func awaitNode(t *testing.T, client kubernetes.Interface, g *guest) *corev1.Node
 	})
 
 	nodeIP := node.Annotations["alpha.kubernetes.io/provided-node-ip"]
-	if node.Spec.ProviderID != "openstack:///"+g.id || nodeIP != g.address.String() {
+	if node.Spec.ProviderID != "openstack:///"+g.id || nodeIP != g.address().String() {
 		t.Errorf("%s has the provider ID %q and the annotations %v, want server %s at %s",
-			g.name, node.Spec.ProviderID, node.Annotations, g.id, g.address)
+			g.name, node.Spec.ProviderID, node.Annotations, g.id, g.address())
 	}
 	return node
 }
@@ -180,8 +191,8 @@ func (r *rendered) checkJoined(g *guest, wantTaints ...string) *corev1.Node {
 func TestServersJoinThroughTrouble(t *testing.T) {
 	r := newRendered(t)
 	control := spec.Group{Role: spec.ControlPlane, Taints: []string{"quiet:PreferNoSchedule"}}
-	first := r.server("first", preparedImage, control).create(t)
-	worker := r.server("worker", stockImage, spec.Group{
+	first := r.server("first", preparedDisk(r.t, newMinor), control).create(t)
+	worker := r.server("worker", stockDisk(r.t), spec.Group{
 		Role:   spec.Worker,
 		Labels: map[string]string{"tier": "no", "node-role.kubernetes.io/node": ""},
 		Taints: []string{"gpu=1:NoSchedule"},
@@ -190,7 +201,7 @@ func TestServersJoinThroughTrouble(t *testing.T) {
 	t.Log("the worker installs its packages, waits, and loses power and its key")
 	worker.awaitConsole("waiting for this server's turn", 1)
 	worker.expect("dpkg-query -W -f '${Version} ' kubeadm kubelet; apt-mark showhold",
-		strings.Repeat(r.mirror.version+"-1.1 ", 2)+"kubeadm\nkubectl\nkubelet")
+		strings.Repeat(r.version+"-1.1 ", 2)+"kubeadm\nkubectl\nkubelet")
 	worker.powerOff()
 	worker.metadata = nil
 
@@ -204,7 +215,7 @@ func TestServersJoinThroughTrouble(t *testing.T) {
 	awaitNoTokens(t, r.client)
 
 	t.Log("the worker's first try fails")
-	worker.powerOn()
+	must(r.t, worker.powerOn())
 	worker.awaitScript("a leftover on the worker",
 		"touch /etc/kubernetes/kubelet.conf 2>&- || { mkdir /etc/kubernetes; false; }")
 	worker.awaitConsole("does not know this server's token yet", 1)
@@ -221,7 +232,7 @@ func TestServersJoinThroughTrouble(t *testing.T) {
 }
 
 func (r *rendered) checkSecondControlPlane(first *guest, group spec.Group) {
-	second := r.server("second", preparedImage, group).create(r.t)
+	second := r.server("second", preparedDisk(r.t, newMinor), group).create(r.t)
 	// Stopping kubeadm keeps the new member a learner, so that the first one can go on alone.
 	cutPowerAsEtcdStarts := func(start func()) {
 		second.awaitScript("the shell", "true")
@@ -234,13 +245,13 @@ func (r *rendered) checkSecondControlPlane(first *guest, group spec.Group) {
 	r.t.Log("a second control plane server loses power during its join, and its etcd member is removed")
 	cutPowerAsEtcdStarts(func() { r.admit(second) })
 	r.removeLearner(first)
-	second.powerOn()
+	must(r.t, second.powerOn())
 	second.awaitConsole("Running pre-flight checks before initializing the new control plane instance", 2)
 
 	r.t.Log("it loses power again, and keeps its member")
 	cutPowerAsEtcdStarts(func() {})
 	resumed := strings.Count(second.consoleText(), "resuming the last try")
-	second.powerOn()
+	must(r.t, second.powerOn())
 	second.awaitConsole("resuming the last try", resumed+1)
 	r.checkJoined(second, controlPlaneLabel+":NoSchedule")
 	const fetch = `import urllib.request as r; print(r.urlopen("http://127.0.0.1:2381/metrics").read().decode())`
@@ -254,7 +265,7 @@ func (r *rendered) removeLearner(first *guest) {
 	must(r.t, err)
 	dir := r.t.TempDir()
 	etcdctl := []string{
-		setting(r.t, "KUBEBUILDER_ASSETS") + "/etcdctl", "--endpoints=https://" + first.address.String() + ":2379",
+		setting(r.t, "KUBEBUILDER_ASSETS") + "/etcdctl", "--endpoints=https://" + first.address().String() + ":2379",
 	}
 	files := map[string]string{"cacert": r.pki.EtcdCA.Public, "cert": client.Public, "key": client.Key}
 	for flag, content := range files {
@@ -275,7 +286,7 @@ func (r *rendered) checkReboot(g *guest, before *corev1.Node) {
 	tokenName := "bootstrap-token-" + r.servers[g].Token[:6]
 	must(r.t, r.client.CoreV1().Secrets("kube-system").Delete(r.t.Context(), tokenName, metav1.DeleteOptions{}))
 	g.powerOff()
-	g.powerOn()
+	must(r.t, g.powerOn())
 	await(r.t, "the kubelet after a reboot", func() error {
 		node, err := r.client.CoreV1().Nodes().Get(r.t.Context(), g.name, metav1.GetOptions{})
 		if err != nil {
@@ -293,11 +304,11 @@ func (r *rendered) checkReboot(g *guest, before *corev1.Node) {
 func TestHopelessServerSaysWhy(t *testing.T) {
 	r := newRendered(t)
 	r.cluster.KubernetesVersion = "1.31.2"
-	g := r.server("hopeless", preparedImage, spec.Group{Role: spec.ControlPlane})
-	g.create(t).awaitConsole("the image has kubeadm "+r.mirror.version+", but kubernetesVersion is 1.31.2", 2)
+	g := r.server("hopeless", preparedDisk(r.t, newMinor), spec.Group{Role: spec.ControlPlane})
+	g.create(t).awaitConsole("the image has kubeadm "+r.version+", but kubernetesVersion is 1.31.2", 2)
 	g.powerOff()
 
-	g = r.server("locked", stockImage, spec.Group{Role: spec.Worker})
+	g = r.server("locked", stockDisk(r.t), spec.Group{Role: spec.Worker})
 	g.metadata[bootstrap.KeyItem] = randomHex(64)
 	g.create(t).awaitConsole(bootstrap.KeyItem+" does not open its user-data", 2)
 }
