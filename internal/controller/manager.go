@@ -60,7 +60,7 @@ type manager struct {
 }
 
 // lead is called when this replica becomes the leader, before any controller starts. It starts the checks of the
-// settings, and returns what the node controllers need, or nil if they are off.
+// settings and the certificate controller, and returns what the node controllers need, or nil if they are off.
 func (m *manager) lead(ctx context.Context) cloudprovider.InstancesV2 {
 	lease := m.noteLease(ctx)
 	m.mu.Lock()
@@ -70,6 +70,13 @@ func (m *manager) lead(ctx context.Context) cloudprovider.InstancesV2 {
 		m.running.Go(func() { m.checks.Controller(ctx, m.cloud, m.network, servesLoadBalancers) })
 	}
 	m.mu.Unlock()
+
+	if m.flags.ManageCertificates {
+		if err := m.startCertificates(ctx); err != nil {
+			m.fail(fmt.Errorf("start the certificate controller: %w", err))
+			return nil
+		}
+	}
 
 	if !m.flags.Enabled(names.CloudNodeController) && !m.flags.Enabled(names.CloudNodeLifecycleController) {
 		return nil

@@ -23,6 +23,7 @@ func TestProcess(t *testing.T) {
 	t.Run("leader election", s.testElection)
 	t.Run("missing services", s.testMissingServices)
 	t.Run("life of a Node", s.testLifeOfANode)
+	t.Run("serving certificates", s.testServingCertificates)
 	t.Run("100 Nodes", s.testHundredNodes)
 	t.Run("routes", s.testRoutes)
 	t.Run("50 routes", s.testFiftyRoutes)

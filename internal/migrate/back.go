@@ -40,7 +40,7 @@ func (p *planner) moveBack() {
 }
 
 func (p *planner) checkPeerTakesFlags(program installed.Program) {
-	onlyCleat := []string{"os-cloud", "cluster-id", "resync-period", "drain-time"}
+	onlyCleat := []string{"os-cloud", "cluster-id", "resync-period", "drain-time", "manage-certificates"}
 	for _, flag := range program.Flags() {
 		if slices.Contains(onlyCleat, flag.Name) {
 			p.blockf("%s passes --%s, which %s does not have. Remove that flag first.", program.Object(), flag.Name, Peer)

@@ -58,3 +58,19 @@ func namePattern(nodeName string) string {
 	}
 	return pattern.String()
 }
+
+// HostNames returns the host names that follow from a server's name alone: in full or up to the first dot, and with or
+// without a domain that Nova or Neutron adds by default. Unlike couldBeNamed, it admits no other domain.
+func HostNames(serverName string) []string {
+	dotted, dashed := hostnames(serverName)
+	if dotted == "" {
+		return nil
+	}
+
+	names := []string{strings.ToLower(serverName)}
+	for _, form := range []string{dotted, dashed, firstLabel(dotted)} {
+		names = append(names, form, form+".novalocal", form+".openstacklocal")
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

@@ -40,3 +40,28 @@ groups:
         annotations:
           summary: More than a quarter of cleat's calls to OpenStack fail.
           description: The log of {{ $labels.job }} has the cloud's messages and request IDs.
+      # Only the leader has the metric, and only with controller.manageCertificates.
+      - alert: CleatAPICertificateExpiring
+        expr: >-
+          min by (job, namespace, server) (cleat_api_certificate_expiration_timestamp_seconds{job="RELEASE-controller"})
+          - time() < 60 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The certificates of a control plane server expire within 60 days.
+          description: >-
+            If cleat built {{ $labels.server }}, its timer should have renewed them 90 days ahead. Read
+            `journalctl -u cleat-renew-certificates` there, or replace the server with `cleat delete instance NAME`.
+            Elsewhere run `kubeadm certs renew all`, and restart the control plane's pods.
+      - alert: CleatAPICertificateAboutToExpire
+        expr: >-
+          min by (job, namespace, server) (cleat_api_certificate_expiration_timestamp_seconds{job="RELEASE-controller"})
+          - time() < 7 * 86400
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The certificates of a control plane server expire within 7 days, or have expired.
+          description: >-
+            If cleat built {{ $labels.server }}, read `journalctl -u cleat-renew-certificates` there, or replace the
+            server with `cleat delete instance NAME`. Elsewhere run `kubeadm certs renew all`, and restart the control
+            plane's pods.
