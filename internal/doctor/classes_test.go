@@ -17,6 +17,7 @@ import (
 
 	"cleat/internal/checkup"
 	"cleat/internal/csi"
+	"cleat/internal/installed"
 	"cleat/internal/localkube/kubetest"
 )
 
@@ -173,7 +174,7 @@ func TestSidecarMustReadAVersionThatIsServed(t *testing.T) {
 		{"csi-provisioner:v5.1.0", on, "v1beta1", ""},
 	} {
 		s := sidecar{name: resizerSidecar, container: corev1.Container{Image: test.image, Args: strings.Fields(test.flags)}}
-		if isSidecar(s.container, provisionerSidecar) {
+		if installed.IsSidecar(s.container, provisionerSidecar) {
 			s.name = provisionerSidecar
 		}
 		got := ""

@@ -125,6 +125,8 @@ func (c *cluster) checks() []checkup.Check {
 		{ID: "cluster.installation", Needs: []string{idAPI}, Run: c.checkInstallation},
 		{ID: "cluster.workloads", Needs: []string{idAPI}, Run: c.checkWorkloads},
 		{ID: "cluster.rbac", Needs: []string{idAPI}, Run: c.checkRBAC},
+		{ID: "cluster.certificates", After: []string{idAPI}, Run: c.checkCertificates},
+		{ID: "cluster.kubelet-certificates", Needs: []string{idAPI}, Run: c.checkKubeletCertificates},
 		{ID: idNodes, Needs: []string{idAPI, nova}, Run: c.checkNodes},
 		{ID: "cluster.initialisation", Needs: []string{idAPI}, Run: c.checkInitialisation},
 		{ID: "cluster.services", Needs: []string{idAPI}, After: loadBalancers, Run: c.checkServices},
@@ -172,10 +174,11 @@ func (c *cluster) connect(ctx context.Context) (version string, err error) {
 	settings := rest.CopyConfig(c.Config)
 	settings.WarningHandler = rest.NoWarnings{}
 	settings.QPS = -1 // no limit
-	c.kube, err = kubernetes.NewForConfig(settings)
+	client, err := kubernetes.NewForConfig(settings)
 	if err != nil {
 		return "", err
 	}
+	c.kube = client
 
 	body, err := c.kube.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Raw()
 	if err != nil {

@@ -124,6 +124,7 @@ func TestFaultsOfAClusterAreFound(t *testing.T) {
 		{"pods that are not available", sim.Options{}, clusterRig.testUnavailablePods},
 		{"settings that the Nodes do not get", sim.Options{}, clusterRig.testNodeSettings},
 		{"RBAC", sim.Options{}, clusterRig.testRBAC},
+		{"certificates", sim.Options{}, clusterRig.testCertificates},
 		{"zones", sim.Options{Cinder: sim.CinderOptions{Zones: []string{"az1", "az2"}}}, clusterRig.testZones},
 		{"one zone for all", sim.Options{Cinder: sim.CinderOptions{Zones: []string{"nova"}}}, clusterRig.testSharedZone},
 		{"misspelt annotations get the right spelling", sim.Options{}, clusterRig.testAnnotationSpelling},
@@ -163,7 +164,7 @@ func (s clusterRig) testIDs() {
 func (s clusterRig) testAccess() {
 	s.run(s.conf).finds().hides(s.kube.Config.BearerToken)
 	s.as(kubetest.AddUser(s.t, s.kube, "nobody", nil))
-	s.run(s.conf).finds(slices.Repeat([]string{"cluster. …  warning … could not be checked … forbidden"}, 12)...)
+	s.run(s.conf).finds(slices.Repeat([]string{"cluster. …  warning … could not be checked … forbidden"}, 13)...)
 	s.options.Cluster.Config.BearerToken = "stale-token-1"
 	s.run(s.conf).finds("cluster.api failed … refuses the kubeconfig's credential").
 		says("cluster.nodes", checkup.Skipped, "needs cluster.api").hides("stale-token-1")

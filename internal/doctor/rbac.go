@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	certv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -76,7 +77,24 @@ func (p program) controllerNeeds() []need {
 		needs = append(needs, p.ownNeed("", rule("", "services", "list", "watch")))
 		addController("service-controller", rule("", "services/status", "patch"))
 	}
+	if p.ManagesCertificates() {
+		needs = append(needs, p.certificateNeeds()...)
+	}
 	return needs
+}
+
+// certificateNeeds are those of --manage-certificates, which always acts under the pod's own account.
+func (p program) certificateNeeds() []need {
+	approve := rule(certv1.GroupName, "signers", "approve")
+	approve.ResourceNames = []string{certv1.KubeletServingSignerName}
+	return []need{
+		p.ownNeed("", approve,
+			rule(certv1.GroupName, "certificatesigningrequests", "list", "watch"),
+			rule(certv1.GroupName, "certificatesigningrequests/approval", "update"),
+			rule("", "nodes", "patch"),
+			rule("", "events", "create", "patch")),
+		p.ownNeed(metav1.NamespaceDefault, rule("discovery.k8s.io", "endpointslices", "list")),
+	}
 }
 
 // driverNeeds are those of the sidecars in the driver's pod. The driver itself needs rights only for --pvc-annotations.
@@ -107,7 +125,8 @@ func (p program) driverNeeds() []need {
 
 	var rules []rbacv1.PolicyRule
 	for sidecar, needed := range bySidecar {
-		if slices.ContainsFunc(p.Pod.Containers, func(c corev1.Container) bool { return isSidecar(c, sidecar) }) {
+		isIt := func(c corev1.Container) bool { return installed.IsSidecar(c, sidecar) }
+		if slices.ContainsFunc(p.Pod.Containers, isIt) {
 			rules = append(rules, needed...)
 		}
 	}

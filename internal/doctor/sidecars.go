@@ -64,10 +64,6 @@ type sidecar struct {
 	driver    installed.Program
 }
 
-func isSidecar(container corev1.Container, name string) bool {
-	return container.Name == name || strings.Contains(container.Image, name)
-}
-
 // findSidecar looks beside each driver that is not stopped. A failure to look is left to cluster.rbac.
 func (c *cluster) findSidecar(name string) (sidecar, bool) {
 	programs, _ := c.programs()
@@ -76,7 +72,7 @@ func (c *cluster) findSidecar(name string) (sidecar, bool) {
 			continue
 		}
 		for _, container := range p.Pod.Containers {
-			if isSidecar(container, name) {
+			if installed.IsSidecar(container, name) {
 				return sidecar{name: name, container: container, driver: p}, true
 			}
 		}

@@ -38,9 +38,12 @@ func checkPods(r *checkup.Result, p installed.Program, all []installed.Program) 
 		Fix: "if it has just been changed, check again in a minute; otherwise find its pods with kubectl -n " +
 			p.Meta.Namespace + " get pods, and read kubectl describe of a Pending one, or kubectl logs --previous",
 	}
+	if p.ManagesCertificates() && p.Pods.Available == 0 {
+		unavailable.Problem += ", so no kubelet gets a serving certificate"
+	}
 	// A migration may leave a stopped workload beside the one that has taken its place.
 	takesItsPlace := func(other installed.Program) bool {
-		return other.Kind == p.Kind && isNodePlugin(other) == isNodePlugin(p) && other.Pods.Wanted > 0
+		return other.Kind == p.Kind && other.IsNodePlugin() == p.IsNodePlugin() && other.Pods.Wanted > 0
 	}
 
 	switch {
@@ -57,14 +60,10 @@ func checkPods(r *checkup.Result, p installed.Program, all []installed.Program) 
 	}
 }
 
-func isNodePlugin(p installed.Program) bool {
-	return p.Kind == installed.Driver && p.Workload == installed.DaemonSet
-}
-
 // checkNodeSettings warns if cloud.conf has settings for the Nodes, and the driver's pods there read no file.
 func (c *cluster) checkNodeSettings(r *checkup.Result, p installed.Program) {
 	readsFile := p.Flag("cloud-config") != "" || p.HasUnknownValue("cloud-config")
-	if !isNodePlugin(p) || readsFile || c.cloud.Config == nil {
+	if !p.IsNodePlugin() || readsFile || c.cloud.Config == nil {
 		return
 	}
 

@@ -162,8 +162,7 @@ func (h *Holdings) findIDs(ctx context.Context, given string) error {
 // findVolumeName prefers the driver that serves the controller's side, since only that one marks volumes.
 func (id *identity) findVolumeName(programs []installed.Program) {
 	id.volumeName = cmp.Or(id.provisionedID(), id.name)
-	isNodePlugin := func(p installed.Program) bool { return p.Flag("provide-controller-service") == "false" }
-	driver := installed.First(slices.DeleteFunc(slices.Clone(programs), isNodePlugin), installed.Driver)
+	driver := installed.First(slices.DeleteFunc(slices.Clone(programs), installed.Program.IsNodePlugin), installed.Driver)
 
 	switch {
 	case driver.Kind == "":

@@ -106,16 +106,18 @@ func In(object runtime.Object) (found []Program) {
 	switch w := object.(type) {
 	case *appsv1.Deployment:
 		program, template = Program{Workload: Deployment, Meta: w.ObjectMeta, Replicas: w.Spec.Replicas}, w.Spec.Template
+		program.Pods = PodCount{w.Status.ObservedGeneration > 0, replicasOf(w.Spec.Replicas), w.Status.AvailableReplicas}
 	case *appsv1.StatefulSet:
 		program, template = Program{Workload: StatefulSet, Meta: w.ObjectMeta, Replicas: w.Spec.Replicas}, w.Spec.Template
 		program.UpdatesOnDelete = w.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType
+		program.Pods = PodCount{w.Status.ObservedGeneration > 0, replicasOf(w.Spec.Replicas), w.Status.AvailableReplicas}
 	case *appsv1.DaemonSet:
 		program, template = Program{Workload: DaemonSet, Meta: w.ObjectMeta}, w.Spec.Template
 		program.UpdatesOnDelete = w.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType
+		program.Pods = PodCount{w.Status.ObservedGeneration > 0, w.Status.DesiredNumberScheduled, w.Status.NumberAvailable}
 	}
 
 	program.Template, program.Pod = template.ObjectMeta, template.Spec
-	program.Pods = podCountOf(object)
 	for _, container := range template.Spec.Containers {
 		if kind := kindOf(container); kind != "" {
 			program.Kind, program.Container = kind, container
@@ -146,6 +148,9 @@ func ImageName(image string) string {
 // kindOf recognises a program by a container's image or command line. It returns "" for any other container.
 func kindOf(container corev1.Container) Kind {
 	words := slices.Concat([]string{ImageName(container.Image)}, container.Command, container.Args)
+	if len(container.Command) > 0 && path.Base(container.Command[0]) == "cleat" {
+		words = words[1:] // the subcommand decides, whatever the image is named: "backup serve" is neither program
+	}
 	for i, word := range words {
 		if strings.HasPrefix(word, "-") { // a sidecar's flag may hold a path that ends in the driver's name
 			continue
