@@ -1,24 +1,23 @@
-// Package deploy holds the manifests that a new cluster gets. All but Flannel's are generated from the chart.
+// Package deploy holds the Helm charts of the add-ons that cleat installs in the clusters that it builds.
 package deploy
 
 import "embed"
 
-// The names of the manifests in Files.
+// The charts' folders in Files.
 const (
-	Flannel    = "flannel.yaml"
-	Controller = "manifests/controller.yaml"
-	CSI        = "manifests/csi.yaml"
-	// StorageClass lies apart from manifests/, since applying it again would undo what its owner has changed.
-	StorageClass = "storageclass.yaml"
+	// Cleat has the cloud controller and the volume driver. It is also the chart that users install with Helm.
+	Cleat              = "chart"
+	Flannel            = "addons/flannel"
+	NetworkPolicy      = "addons/network-policy"
+	Backup             = "addons/backup"
+	MetricsServer      = "addons/metrics-server"
+	SnapshotController = "addons/snapshot-controller"
 )
 
-// What stands in the manifests for the values that only the installer knows.
-const (
-	ImagePlaceholder   = "YOUR_IMAGE"
-	PodCIDRPlaceholder = "POD_CIDR"
-)
+// SharedTemplates is the file in Files that defines the templates which the charts under addons/ have in common.
+const SharedTemplates = "addons/_shared.tpl"
 
-// Files holds the manifests.
+// Files holds the charts.
 //
-//go:embed flannel.yaml storageclass.yaml manifests/*.yaml
+//go:embed all:chart all:addons
 var Files embed.FS

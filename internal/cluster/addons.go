@@ -7,8 +7,10 @@ import (
 	"cleat/internal/cluster/addons"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
+	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/diff"
+	"cleat/internal/fault"
 )
 
 func (r *Run) addonOptions(layout state.Layout) addons.Options {
@@ -25,23 +27,26 @@ func (r *Run) addonOptions(layout state.Layout) addons.Options {
 		Volumes:           layout.Cinder,
 		VolumeType:        c.Storage.VolumeType,
 		IgnoreVolumeZone:  c.Storage.IgnoreVolumeZone,
+		Networking:        c.Networking,
+		Addons:            c.Addons,
+		Cache:             &r.renderedAddons,
 	}
 }
 
-// planAddons adds to a plan the add-ons that differ from their manifests, and the credential that they need.
+// planAddons adds to a plan the add-ons that differ from their charts, and the credential that they need.
 func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
-	outdated := []addons.Difference{{Name: "the pod network, the cloud controller and the volume driver"}}
-	secret := secretPlan{isNew: true, issue: true}
-	if plan.Record.Initialised {
-		var err error
-		outdated, secret, err = r.outdatedAddons(ctx, plan.Record)
-		switch {
-		case kube.IsPermanent(err): // the run would fail at the add-ons, between making servers and having them join
-			plan.Problems.Add(err)
-		case err != nil:
-			plan.Uncompared = fmt.Errorf("the add-ons were not compared: %w", err)
-			plan.Warnf("%v", plan.Uncompared)
+	preview, secret, err := r.previewAddons(ctx, plan.Record)
+	switch {
+	case kube.IsPermanent(err): // the run would fail at the add-ons, between making servers and having them join
+		for _, problem := range fault.Split(err) {
+			plan.Problems.Add(problem)
 		}
+	case err != nil:
+		plan.Uncompared = fmt.Errorf("the add-ons were not compared: %w", err)
+		plan.Warnf("%v", plan.Uncompared)
+	}
+	for _, warning := range preview.Warnings {
+		plan.Warnf("%s", warning)
 	}
 
 	if secret.issue && r.Credential == nil {
@@ -53,8 +58,14 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 				"log in with a password, or make one and name its clouds.yaml or cloud.conf in --cluster-cloud-config")
 		}
 	}
-	for _, object := range outdated {
+	for _, object := range preview.Differences {
 		change := infra.Change{Action: infra.Update, Kind: "add-on", Name: object.Name, Diff: object.Diff}
+		switch {
+		case object.IsNew:
+			change.Action = infra.Create
+		case object.IsDeleted:
+			change.Action = infra.Delete
+		}
 		plan.Changes = append(plan.Changes, change)
 	}
 
@@ -62,38 +73,56 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 	r.checkOverrides(plan, secret.isNew)
 }
 
+// previewAddons checks the add-ons' values, which needs no cluster, and compares them with the cluster if there is one.
+func (r *Run) previewAddons(ctx context.Context, record *state.Record) (addons.Preview, secretPlan, error) {
+	warnings, err := addons.Check(r.addonOptions(record.Layout))
+	if !record.Initialised {
+		all := addons.Difference{Name: "the pod network, the cloud controller and the volume driver"}
+		if r.cluster.Spec.Networking == spec.NoNetworking {
+			all.Name = "the cloud controller and the volume driver"
+		}
+		preview := addons.Preview{Differences: []addons.Difference{all}, Warnings: warnings}
+		return preview, secretPlan{isNew: true, issue: true}, err
+	}
+	if err != nil {
+		return addons.Preview{}, secretPlan{}, err
+	}
+	return r.outdatedAddons(ctx, record)
+}
+
 // outdatedAddons connects to the API at the record's address, and names what an update would write there.
 func (r *Run) outdatedAddons(
 	ctx context.Context, record *state.Record,
-) (outdated []addons.Difference, secret secretPlan, err error) {
+) (preview addons.Preview, secret secretPlan, err error) {
 	address := r.URL(record.Layout)
 	r.kube, err = r.newClient(address, r.secrets.PKI)
 	if err == nil {
 		err = r.kube.Ping(ctx)
 	}
 	if err != nil {
-		return nil, secretPlan{}, errUnreachable(address, err)
+		return preview, secretPlan{}, errUnreachable(address, err)
 	}
 
 	secret, err = r.planSecret(ctx, record)
 	if err != nil {
-		return nil, secretPlan{}, err
+		return preview, secretPlan{}, err
 	}
 	images, err := r.outdatedImages(ctx)
 	if err != nil {
-		return nil, secretPlan{}, err
+		return preview, secretPlan{}, err
 	}
 
 	// If this comparison fails, the plan still lists the Secret and the images.
-	outdated, err = addons.Outdated(ctx, r.kube.Config, r.addonOptions(record.Layout))
+	preview, err = addons.Outdated(ctx, r.kube.Config, r.addonOptions(record.Layout))
 	if secret.write {
-		outdated = append(outdated, addons.Difference{Name: "Secret/" + addons.SecretName})
+		preview.Differences = append(preview.Differences, addons.Difference{Name: "Secret/" + addons.SecretName})
 	}
 	for _, change := range images {
 		fields := diff.Of("image", change.FormerImage, change.Image)
-		outdated = append(outdated, addons.Difference{Name: change.Name + " to " + change.Image, Diff: fields})
+		difference := addons.Difference{Name: change.Name + " to " + change.Image, Diff: fields}
+		preview.Differences = append(preview.Differences, difference)
 	}
-	return outdated, secret, err
+	return preview, secret, err
 }
 
 // installAddons writes the Secret with the cloud's credential, and then the add-ons that use it.
@@ -101,7 +130,7 @@ func (r *Run) installAddons(ctx context.Context) error {
 	options := r.addonOptions(r.cluster.Record().Layout)
 
 	var secret secretPlan
-	var outdated []addons.Difference
+	var outdated addons.Preview
 	err := kube.Retry(ctx, func() (err error) {
 		secret, err = r.planSecret(ctx, r.cluster.Record())
 		if err != nil {
@@ -123,7 +152,7 @@ func (r *Run) installAddons(ctx context.Context) error {
 		}
 	}
 
-	if len(outdated) == 0 {
+	if len(outdated.Differences) == 0 {
 		return nil
 	}
 	return r.step(ctx, "install the add-ons", func(ctx context.Context) error {

@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/cluster/addons"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
@@ -59,6 +60,7 @@ type Run struct {
 	statusesRead time.Time
 	// silentKubelets holds the Nodes whose kubelets were watched and did not report, so that none is watched twice.
 	silentKubelets map[types.UID]bool
+	renderedAddons addons.Cache
 }
 
 // New returns a Run whose shared waits end with ctx.

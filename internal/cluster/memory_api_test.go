@@ -13,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/meta/testrestmapper"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -67,6 +68,10 @@ func (api *memoryAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		answer, err = api.serve(r, info, version.WithResource(info.Resource))
 	}
 
+	if path, found := strings.CutPrefix(strings.Replace(r.URL.Path, "/api/", "/apis/", 1), "/apis/"); found && isPing {
+		answer = resourcesOf(path)
+	}
+
 	w.Header().Set("Content-Type", "application/json")
 	if err != nil {
 		status := apierrors.NewInternalError(err).Status()
@@ -80,6 +85,22 @@ func (api *memoryAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		answer = &metav1.Status{Status: metav1.StatusSuccess}
 	}
 	_ = scheme.Codecs.LegacyCodec(version).Encode(answer, w)
+}
+
+// resourcesOf answers the discovery of an API version. It returns nil for any other path.
+func resourcesOf(apiVersion string) runtime.Object {
+	version, err := schema.ParseGroupVersion(apiVersion)
+	if err != nil || !scheme.Scheme.IsVersionRegistered(version) {
+		return nil
+	}
+	list := &metav1.APIResourceList{}
+	for kind := range scheme.Scheme.KnownTypes(version) {
+		resource, _ := meta.UnsafeGuessKindToResource(version.WithKind(kind))
+		clusterWide := []string{"ClusterRole", "ClusterRoleBinding", "CSIDriver", "StorageClass", "PersistentVolume"}
+		served := metav1.APIResource{Name: resource.Resource, Kind: kind, Namespaced: !slices.Contains(clusterWide, kind)}
+		list.APIResources = append(list.APIResources, served)
+	}
+	return list
 }
 
 func (api *memoryAPI) serve(

@@ -1,15 +1,15 @@
-// Package addons keeps a cluster's pod network, cloud controller, volume driver and StorageClass as the
-// manifests in deploy/ describe them. It writes only what differs, and leaves alone what others add to its objects.
+// Package addons keeps a cluster's add-ons as the charts in deploy/ and the spec's values describe them. It writes only
+// what differs, leaves alone what others add to its objects, and deletes only what it has applied itself.
 package addons
 
 import (
 	"context"
 	"fmt"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"cleat/internal/cluster/spec"
 	"cleat/internal/diff"
 )
 
@@ -23,13 +23,29 @@ const (
 	CAPath = "/etc/config/" + CAKey
 )
 
+// BackupName is the name of the objects that save etcd.
+const BackupName = "cleat-backup"
+
+// Backup says how etcd is saved. Either Container or VolumeID is set.
+type Backup struct {
+	// Recipient is the key to which backups are encrypted. It is kept in a Secret.
+	Recipient     string
+	Interval      time.Duration
+	RetentionDays int
+	// Container is in Swift.
+	Container string
+	// VolumeID is that of a Cinder volume. VolumeZone, if set, is the only zone whose servers can attach it.
+	VolumeID, VolumeZone string
+	VolumeSizeGB         int
+}
+
 // Options is what differs between clusters.
 type Options struct {
 	// ClusterName is the controller's --cluster-name. ClusterID is its --cluster-id, and the CSI driver's --cluster.
 	ClusterName, ClusterID string
 	// Image is cleat's image with the filesystem tools. It serves controller and driver alike.
 	Image string
-	// Registry, if set, replaces the registry of every other image.
+	// Registry, if set, replaces the registry of every other image that the values do not name.
 	Registry string
 	PodCIDR  string
 	// Proxy and NoProxy are for the containers that call the cloud. The URL is kept in a Secret.
@@ -41,58 +57,84 @@ type Options struct {
 	// IgnoreVolumeZone goes with [BlockStorage] ignore-volume-az, and keeps a volume from being tied to one zone.
 	IgnoreVolumeZone  bool
 	ControlPlaneCount int
+
+	// Networking is Flannel unless it is spec.NoNetworking.
+	Networking spec.Networking
+	Addons     spec.Addons
+	// Backup is nil for a cluster without backups.
+	Backup *Backup
+
+	// Cache, if set, spares a caller that polls from rendering the same charts again.
+	Cache *Cache `json:"-"`
 }
 
-// Difference is an object that Apply would write.
+// Difference is an object that Apply would write or delete.
 type Difference struct {
 	// Name is the object's "Kind/name".
 	Name string
 	// Diff has its images, replicas and volume type, where those change.
 	Diff diff.Fields
+	// IsNew is set if the object does not exist, and IsDeleted if it is to exist no longer.
+	IsNew, IsDeleted bool
 }
 
-// Outdated returns each object that Apply would write. It only reads.
-func Outdated(ctx context.Context, config *rest.Config, o Options) ([]Difference, error) {
-	changes, err := plan(ctx, config, o)
+// Preview is what Apply would do.
+type Preview struct {
+	Differences []Difference
+	// Warnings tell of what Apply leaves out, and of effects that the differences do not show.
+	Warnings []string
+}
+
+// Check finds what is wrong with the options and the values, without a cluster. Its warnings are for a cluster that is
+// yet to be built.
+func Check(o Options) (warnings []string, err error) {
+	objects, err := render(o)
 	if err != nil {
 		return nil, err
 	}
-	var outdated []Difference
-	for _, c := range changes {
-		outdated = append(outdated, Difference{Name: c.String(), Diff: c.diff})
+	for _, object := range objects {
+		if !object.isBuiltIn() && !hasDefinition(objects, object) {
+			warnings = append(warnings, missingKind(object))
+		}
 	}
-	return outdated, nil
+	return warnings, nil
 }
 
-// Apply writes the outdated objects and returns their names; after an error, those that it had written.
-func Apply(ctx context.Context, config *rest.Config, o Options) ([]string, error) {
-	changes, err := plan(ctx, config, o)
+// Outdated compares the add-ons with the cluster. It only reads. An error is kube.Permanent if it is a refusal.
+func Outdated(ctx context.Context, config *rest.Config, o Options) (Preview, error) {
+	p, err := plan(ctx, config, o)
 	if err != nil {
+		return Preview{}, err
+	}
+
+	preview := Preview{Warnings: p.warnings}
+	for _, c := range p.changes {
+		difference := Difference{Name: c.String(), Diff: c.diff, IsNew: c.isNew, IsDeleted: c.write == nil}
+		preview.Differences = append(preview.Differences, difference)
+	}
+	if len(p.changes) == 0 && !p.inventory.holds(p.entries) {
+		preview.Differences = append(preview.Differences, Difference{Name: "ConfigMap/" + inventoryName})
+	}
+	return preview, nil
+}
+
+// Apply makes the changes that Outdated lists and returns their names; after an error, those that it had made.
+func Apply(ctx context.Context, config *rest.Config, o Options) ([]string, error) {
+	p, err := plan(ctx, config, o)
+	if err != nil {
+		return nil, err
+	}
+
+	// An object is listed before it is written and until it is deleted, so a run that is killed loses track of none.
+	if err := p.inventory.save(ctx, append(p.deletedEntries(), p.entries...)); err != nil {
 		return nil, err
 	}
 	var names []string
-	for _, c := range changes {
-		if err := c.apply(ctx); err != nil {
-			return names, err
+	for _, c := range p.changes {
+		if err := p.apply(ctx, c); err != nil {
+			return names, o.hideSecrets(fmt.Errorf("add-on %s: %w", c, err))
 		}
 		names = append(names, c.String())
 	}
-	return names, nil
-}
-
-func (c change) apply(ctx context.Context) error {
-	if c.deleteUID != "" {
-		options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &c.deleteUID}}
-		if err := c.api.Delete(ctx, c.name, options); err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("delete add-on %s: %w", c, err)
-		}
-	}
-
-	if c.write != nil {
-		options := metav1.ApplyOptions{FieldManager: fieldManager, Force: true}
-		if _, err := c.api.Apply(ctx, c.name, c.write, options); err != nil {
-			return fmt.Errorf("apply add-on %s: %w", c, err)
-		}
-	}
-	return nil
+	return names, p.inventory.save(ctx, p.entries)
 }

@@ -29,6 +29,7 @@ const (
 	csiController = "Deployment/cleat-csi-controller"
 	csiNode       = "DaemonSet/cleat-csi-node"
 	flannel       = "DaemonSet/flannel"
+	policies      = "DaemonSet/kube-network-policies"
 	class         = "StorageClass/cinder"
 	proxySecret   = "Secret/cleat-proxy"
 	isDefault     = "storageclass.kubernetes.io/is-default-class"
@@ -39,7 +40,7 @@ var get = metav1.GetOptions{}
 func options() addons.Options {
 	return addons.Options{
 		ClusterName: "dev.k8s.local-$(HOME)", ClusterID: "1a2b3c", Image: "images.test/cleat:1",
-		PodCIDR: "10.244.0.0/16", Volumes: true, ControlPlaneCount: 1,
+		PodCIDR: "10.244.0.0/16", Volumes: true, ControlPlaneCount: 1, Cache: &addons.Cache{},
 	}
 }
 
@@ -87,7 +88,7 @@ func (r *testCluster) converge(t *testing.T) []string {
 	r.writes = 0
 	var outdated []string
 	r.foretold = nil
-	for _, object := range must(addons.Outdated(t.Context(), r.config, r.o))(t) {
+	for _, object := range must(addons.Outdated(t.Context(), r.config, r.o))(t).Differences {
 		outdated = append(outdated, object.Name)
 		r.foretold = append(r.foretold, object.Diff.Lines()...)
 	}
@@ -245,7 +246,7 @@ func (r *testCluster) images(t *testing.T) {
 		t.Errorf("the plan had the values %q", r.foretold)
 	}
 	r.o.Registry = "mirror.test:5000/k8s/"
-	r.wantWrites(t, flannel, csiController, csiNode)
+	r.wantWrites(t, flannel, policies, csiController, csiNode)
 	for _, name := range []string{flannel, controller, csiController, csiNode} {
 		pod := r.pod(t, name)
 		for _, c := range slices.Concat(pod.InitContainers, pod.Containers) {

@@ -16,42 +16,54 @@ const (
 	volumeTypeParameter        = "type"
 )
 
-// compareClass is compare for the StorageClass. It never changes which class new claims get. Once cleat's class exists
-// it is the operator's to edit, and only its volume type follows the spec.
-func (p *planner) compareClass(ctx context.Context, want *storagev1.StorageClass) (change, error) {
-	unchanged := change{kind: want.Kind, name: want.Name}
+// compareClass is compare for a StorageClass. Unless the values say so, it never changes which class new claims get.
+func (p *planner) compareClass(ctx context.Context, wanted object, want *storagev1.StorageClass) (change, error) {
 	classes, err := p.client.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return unchanged, fmt.Errorf("list the StorageClasses: %w", err)
+		return change{}, fmt.Errorf("list the StorageClasses: %w", err)
 	}
 
 	have, otherDefault := findClasses(classes.Items, want.Name)
-	if have == nil {
-		if otherDefault == nil {
-			metav1.SetMetaDataAnnotation(&want.ObjectMeta, defaultClassAnnotation, "true")
-		}
-		return p.changeToApply(want)
-	}
-	if !isManaged(have) {
-		return unchanged, nil
+	if have != nil && !isManaged(have) {
+		return change{}, nil
 	}
 
+	isFirstDefault := have == nil && otherDefault == nil
+	staysDefault := have != nil && isDefault(have) && !isSuperseded(have, otherDefault)
+	if wanted.mayBeDefault && (isFirstDefault || staysDefault) {
+		metav1.SetMetaDataAnnotation(&want.ObjectMeta, defaultClassAnnotation, "true")
+	}
+	if have == nil || wanted.followsValues {
+		return p.compareObject(ctx, wanted)
+	}
+	return compareVolumeType(wanted, want, have, otherDefault)
+}
+
+// isSuperseded reports whether a class has the mark of the default, but new claims get another.
+func isSuperseded(class, otherDefault *storagev1.StorageClass) bool {
+	hasNewerDefault := otherDefault != nil && !otherDefault.CreationTimestamp.Before(&class.CreationTimestamp)
+	return isDefault(class) && hasNewerDefault
+}
+
+// compareVolumeType is for a class of which the values say nothing. It is the operator's to edit, and only its volume
+// type follows the spec.
+func compareVolumeType(wanted object, want, have, otherDefault *storagev1.StorageClass) (change, error) {
 	volumeType := want.Parameters[volumeTypeParameter]
 	typeChanges := have.Parameters[volumeTypeParameter] != volumeType
-	hasNewerDefault := otherDefault != nil && !otherDefault.CreationTimestamp.Before(&have.CreationTimestamp)
-	isSuperseded := isDefault(have) && hasNewerDefault
-	if !typeChanges && !isSuperseded {
-		return unchanged, nil
+	superseded := isSuperseded(have, otherDefault)
+	if !typeChanges && !superseded {
+		return change{}, nil
 	}
 
 	edited := withVolumeType(have, volumeType)
 	edited.TypeMeta = want.TypeMeta
-	if isSuperseded {
+	if superseded {
 		// If the class kept its mark, it would be the newest default as soon as it is created again.
 		unmarkDefault(edited)
 	}
 
-	c, err := p.changeToApply(edited)
+	wanted.Object = edited
+	c, err := changeToApply(wanted)
 	c.diff.Add("parameters."+volumeTypeParameter, have.Parameters[volumeTypeParameter], volumeType)
 	c.diff.Add("default class", isDefault(have), isDefault(edited))
 	if typeChanges {

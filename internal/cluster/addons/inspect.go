@@ -12,8 +12,6 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-const csiControllerName = "cleat-csi-controller"
-
 // ignoreZoneAnnotation holds IgnoreVolumeZone on the volume driver's pods. A change thus restarts
 // them, which they need to take up [BlockStorage] ignore-volume-az.
 const ignoreZoneAnnotation = "cleat.v1/ignore-volume-zone"
@@ -34,30 +32,41 @@ func Inspect(ctx context.Context, config *rest.Config, o Options) (missing, warn
 		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: SecretName},
 	}
 
-	for _, object := range append(withProxy(objects, o, nil), cloudConfig) {
-		c, err := p.changeToApply(object)
-		if err != nil {
-			return nil, nil, err
-		}
-		if c.kind == "Deployment" || c.kind == "DaemonSet" {
+	objects = append(withProxy(objects, o, nil), object{Object: cloudConfig})
+	objects, err = p.placeable(ctx, objects)
+	if err != nil {
+		return nil, nil, err
+	}
+
+	for _, object := range objects {
+		if object.isWorkload() {
 			continue
 		}
-
-		have, err := c.api.Get(ctx, c.name, metav1.GetOptions{})
+		e := object.entry()
+		have, err := p.get(ctx, e)
 		switch {
+		case apierrors.IsNotFound(err) && (object.isExtra || !object.isBuiltIn()):
+			p.warnf("%s is not installed: run \"cleat update cluster --yes\"", e)
 		case apierrors.IsNotFound(err):
-			missing = append(missing, c.String()+": not installed")
+			missing = append(missing, e.String()+": not installed")
 		case err != nil:
-			return nil, nil, fmt.Errorf("read add-on %s: %w", c, err)
-		case c.kind == "StorageClass" && !isManaged(have):
-			volumeType, _, _ := unstructured.NestedString(have.Object, "parameters", volumeTypeParameter)
-			if o.VolumeType != "" && volumeType != o.VolumeType {
-				warnings = append(warnings, c.String()+" is not cleat's, so storage.volumeType has no effect: "+
-					"delete the class to have cleat make it again")
-			}
+			return nil, nil, fmt.Errorf("read add-on %s: %w", e, err)
+		case e.Kind == "StorageClass" && !isManaged(have):
+			p.warnOfForeignClass(object, have, o.VolumeType)
 		}
 	}
-	return missing, warnings, nil
+	return missing, p.warnings, nil
+}
+
+func (p *planner) warnOfForeignClass(wanted object, have *unstructured.Unstructured, volumeType string) {
+	const text = "%s is not cleat's, so %s has no effect: delete the class to have cleat make it again"
+	hasOtherType := volumeType != "" && valueAt(have.Object, "parameters."+volumeTypeParameter) != volumeType
+	switch {
+	case have.GetName() == className && hasOtherType:
+		p.warnf(text, wanted.entry(), "storage.volumeType")
+	case wanted.followsValues:
+		p.warnf(text, wanted.entry(), "addons.cleat.values.csi.storageClasses")
+	}
 }
 
 // IgnoresVolumeZone returns the IgnoreVolumeZone with which the volume driver was installed. known is false if the

@@ -38,7 +38,7 @@ func Unready(ctx context.Context, client kubernetes.Interface, o Options) ([]str
 	}
 
 	var lines []string
-	for _, object := range slices.Concat(objects, ofKubeadm) {
+	for _, object := range slices.Concat(workloads(objects), ofKubeadm) {
 		var name string
 		var state rollout
 		switch object := object.(type) {
@@ -63,6 +63,15 @@ func Unready(ctx context.Context, client kubernetes.Interface, o Options) ([]str
 		}
 	}
 	return lines, nil
+}
+
+func workloads(objects []object) (found []runtime.Object) {
+	for _, object := range objects {
+		if object.isWorkload() {
+			found = append(found, object.Object)
+		}
+	}
+	return found
 }
 
 // kubeadmWorkloads names kube-proxy and CoreDNS. Some clusters replace them with other programs, so each is expected

@@ -19,6 +19,7 @@ func TestAnAddonThatIsNotRolledOutIsNamedWithItsReason(t *testing.T) {
 	cluster := kubetest.Start(t)
 	r := newTestCluster(cluster)
 	r.o.Volumes = false
+	r.o.Addons.NetworkPolicy.Enabled = new(false)
 	ctx, apps, pods, update := t.Context(), r.AppsV1(), r.CoreV1().Pods(addons.Namespace), metav1.UpdateOptions{}
 	want := func(lines ...string) {
 		t.Helper()

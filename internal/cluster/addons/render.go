@@ -1,26 +1,89 @@
 package addons
 
 import (
-	"bufio"
-	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
+	"maps"
 	"net/netip"
-	"strconv"
+	"path"
+	"slices"
 	"strings"
+	"sync"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/yaml"
-	"k8s.io/client-go/kubernetes/scheme"
+	"helm.sh/helm/v4/pkg/chart/common"
+	"helm.sh/helm/v4/pkg/chart/loader/archive"
+	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	"helm.sh/helm/v4/pkg/engine"
 
 	"cleat/deploy"
+	"cleat/internal/cluster/kube"
 	"cleat/internal/fault"
 )
+
+// Cache holds the objects that were rendered for some options. Its zero value is ready for use.
+type Cache struct{ rendered sync.Map }
+
+// render returns the objects of all add-ons that are on, in the order in which to apply them.
+func render(o Options) ([]object, error) {
+	key, err := json.Marshal(o)
+	if err != nil {
+		return nil, err
+	}
+	cache := cmp.Or(o.Cache, &Cache{})
+	cached, found := cache.rendered.Load(string(key))
+	if !found {
+		cached, err = renderAll(o)
+		if err != nil {
+			return nil, permanent(err)
+		}
+		cache.rendered.Store(string(key), cached)
+	}
+
+	objects := slices.Clone(cached.([]object))
+	for i := range objects {
+		objects[i].Object = objects[i].DeepCopyObject()
+	}
+	return objects, nil
+}
+
+// permanent marks each of the errors that are joined in err, so that they can still be told apart.
+func permanent(err error) error {
+	var marked []error
+	for _, part := range fault.Split(err) {
+		marked = append(marked, kube.Permanent(part))
+	}
+	return errors.Join(marked...)
+}
+
+func renderAll(o Options) ([]object, error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+
+	var objects []object
+	var problems []error
+	for _, a := range o.addons() {
+		// The values of an add-on that is off are checked too, so that a mistake does not lie in wait.
+		if !a.isOn && a.given == "" {
+			continue
+		}
+		found, err := a.render(o)
+		problems = append(problems, err)
+		if a.isOn {
+			objects = append(objects, found...)
+		}
+	}
+	if err := errors.Join(problems...); err != nil {
+		return nil, err
+	}
+
+	slices.SortStableFunc(objects, func(a, b object) int { return a.rank() - b.rank() })
+	return objects, checkNamesAreFree(objects)
+}
 
 func (o Options) check() error {
 	if o.Image == "" || o.ClusterName == "" || o.ClusterID == "" {
@@ -29,124 +92,95 @@ func (o Options) check() error {
 	if pods, err := netip.ParsePrefix(o.PodCIDR); err != nil || !pods.Addr().Is4() {
 		return fault.Errorf("the pod network's range is %q", o.PodCIDR).WithFix("use an IPv4 range such as 10.244.0.0/16")
 	}
+	if !o.Addons.Cleat.IsEnabled(true) {
+		return fault.Errorf("addons.cleat.enabled is false, but no server can become a Node without the cloud controller").
+			WithSetting("addons.cleat.enabled").
+			WithFix(`remove it; to do without the volume driver, use "values: {csi: {enabled: false}}"`)
+	}
 	return nil
 }
 
-// render returns the manifests' objects, fitted to the cluster, with each workload after what it uses.
-func render(o Options) ([]runtime.Object, error) {
-	if err := o.check(); err != nil {
+// checkNamesAreFree refuses an extra object that would take turns with another in overwriting one of the same name.
+func checkNamesAreFree(objects []object) error {
+	taken := []entry{
+		{APIVersion: "v1", Kind: "Secret", Name: SecretName},
+		{APIVersion: "v1", Kind: "Secret", Name: proxySecretName},
+		{APIVersion: "v1", Kind: "ConfigMap", Name: inventoryName},
+		{APIVersion: "v1", Kind: "ConfigMap", Name: BackupName},
+	}
+	for _, object := range objects {
+		e := object.entry()
+		if slices.ContainsFunc(taken, e.isSameObject) {
+			return fault.Errorf("addons.cleat.values makes %s, but another object of the add-ons has that name", e).
+				WithSetting("addons.cleat.values").WithFix("rename it")
+		}
+		taken = append(taken, e)
+	}
+	return nil
+}
+
+// render returns the objects of one add-on.
+func (a addon) render(o Options) ([]object, error) {
+	chart, err := loadChart(a.folder)
+	if err != nil {
+		return nil, fmt.Errorf("load the chart %s: %w", a.folder, err)
+	}
+	values, err := a.values(chart.Values, o.Registry)
+	if err != nil {
 		return nil, err
 	}
 
-	files := []string{deploy.Flannel, deploy.Controller}
-	if o.Volumes {
-		files = append(files, deploy.CSI, deploy.StorageClass)
+	objects, err := a.runTemplates(chart, values)
+	if err != nil {
+		return nil, fault.Errorf("%s: %w", a.setting(), o.hideSecrets(err)).WithSetting(a.setting())
 	}
-	var objects []runtime.Object
-	for _, file := range files {
-		found, err := decode(file)
-		if err != nil {
-			return nil, fmt.Errorf("read the manifest %s: %w", file, err)
-		}
-		objects = append(objects, found...)
-	}
-
-	for _, object := range objects {
-		o.fit(object)
+	if a.name == addonCleat {
+		return objects, o.fitCleat(objects, values, a.givenValues())
 	}
 	return objects, nil
 }
 
-func decode(file string) ([]runtime.Object, error) {
-	text, err := deploy.Files.ReadFile(file)
+func (a addon) runTemplates(chart *chartv2.Chart, values map[string]any) ([]object, error) {
+	release := map[string]any{"Name": "cleat", "Namespace": Namespace}
+	top := common.Values{"Values": values, "Release": release, "Capabilities": common.DefaultCapabilities}
+	files, err := engine.Render(chart, top)
 	if err != nil {
 		return nil, err
 	}
-	var objects []runtime.Object
-	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
-	for {
-		document, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			return objects, nil
-		} else if err != nil {
-			return nil, err
+
+	var objects []object
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if path.Ext(name) != ".yaml" {
+			continue
 		}
-		if data, err := yaml.ToJSON(document); err == nil && string(data) == "null" {
-			continue // only comments
-		}
-		object, _, err := scheme.Codecs.UniversalDeserializer().Decode(document, nil, nil)
+		found, err := decode(files[name])
 		if err != nil {
 			return nil, err
 		}
-		objects = append(objects, object)
+		for _, decoded := range found {
+			objects = append(objects, object{Object: decoded, addon: a.name, isExtra: path.Base(name) == "extra-objects.yaml"})
+		}
 	}
+	return objects, nil
 }
 
-// fit changes an object of the manifests to suit the cluster.
-func (o Options) fit(object runtime.Object) {
-	switch object := object.(type) {
-	case *appsv1.Deployment:
-		// The controller's replicas cannot share a Node, and the driver's would gain nothing by it.
-		if o.ControlPlaneCount < 2 {
-			object.Spec.Replicas = new(int32(1))
-		}
-		if object.Name == csiControllerName {
-			value := strconv.FormatBool(o.IgnoreVolumeZone)
-			metav1.SetMetaDataAnnotation(&object.Spec.Template.ObjectMeta, ignoreZoneAnnotation, value)
-		}
-		o.fitPod(&object.Spec.Template.Spec)
-	case *appsv1.DaemonSet:
-		o.fitPod(&object.Spec.Template.Spec)
-	case *corev1.ConfigMap:
-		for key, text := range object.Data {
-			object.Data[key] = strings.ReplaceAll(text, deploy.PodCIDRPlaceholder, o.PodCIDR)
-		}
-	case *storagev1.StorageClass:
-		if o.VolumeType != "" {
-			object.Parameters = map[string]string{"type": o.VolumeType}
-		}
+func loadChart(folder string) (*chartv2.Chart, error) {
+	shared, err := deploy.Files.ReadFile(deploy.SharedTemplates)
+	if err != nil {
+		return nil, err
 	}
-}
+	files := []*archive.BufferedFile{{Name: "templates/" + path.Base(deploy.SharedTemplates), Data: shared}}
 
-func (o Options) fitPod(pod *corev1.PodSpec) {
-	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
-		for i := range containers {
-			containers[i].Image = o.image(containers[i].Image)
-			containers[i].Args = o.args(containers[i].Args)
+	err = fs.WalkDir(deploy.Files, folder, func(name string, file fs.DirEntry, err error) error {
+		if err != nil || file.IsDir() {
+			return err
 		}
+		data, err := deploy.Files.ReadFile(name)
+		files = append(files, &archive.BufferedFile{Name: strings.TrimPrefix(name, folder+"/"), Data: data})
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
+	return loader.LoadFiles(files)
 }
-
-func (o Options) image(name string) string {
-	if name == deploy.ImagePlaceholder {
-		return o.Image
-	}
-	if o.Registry == "" {
-		return name
-	}
-	_, path, _ := strings.Cut(name, "/")
-	return strings.TrimSuffix(o.Registry, "/") + "/" + path
-}
-
-func (o Options) args(given []string) []string {
-	var args []string
-	for _, arg := range given {
-		switch flag, _, _ := strings.Cut(arg, "="); flag {
-		case "--cluster-name":
-			args = append(args,
-				flag+"="+literal(o.ClusterName),
-				"--cluster-id="+literal(o.ClusterID),
-				"--configure-cloud-routes=false", // Flannel carries the pods' traffic, so the router needs no routes
-				"--cluster-cidr="+o.PodCIDR,      // tells the security group rules for pods from those for clients
-			)
-		case "--cluster":
-			args = append(args, flag+"="+literal(o.ClusterID))
-		default:
-			args = append(args, arg)
-		}
-	}
-	return args
-}
-
-// literal keeps the kubelet from expanding $(NAME) in an argument or a variable.
-func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }

@@ -29,7 +29,7 @@ metadata:
   namespace: kube-system
 data:
   network.json: |
-    {"Network": "POD_CIDR", "Backend": {"Type": "vxlan", "Port": 8472}}
+    {"Network": {{ quote .Values.cluster.podCIDR }}, "Backend": {"Type": "vxlan", "Port": 8472}}
   cni.json: |
     {
       "cniVersion": "1.0.0",
@@ -62,19 +62,19 @@ spec:
         - operator: Exists
       initContainers:
         - name: plugin
-          image: ghcr.io/flannel-io/flannel-cni-plugin:v1.10.0-flannel1
+          image: {{ quote .Values.pluginImage }}
           command: [cp, -f, /flannel, /host/bin/flannel]
           volumeMounts:
             - {name: cni-programs, mountPath: /host/bin}
         - name: settings
-          image: ghcr.io/flannel-io/flannel:v0.28.11
+          image: {{ quote .Values.image }}
           command: [/opt/bin/install-conf, /config/cni.json, /host/net.d/10-flannel.conflist]
           volumeMounts:
             - {name: config, mountPath: /config, readOnly: true}
             - {name: cni-settings, mountPath: /host/net.d}
       containers:
         - name: flannel
-          image: ghcr.io/flannel-io/flannel:v0.28.11
+          {{- include "addon.container" .Values | nindent 10 }}
           command: [/opt/bin/flanneld]
           args:
             - --kube-subnet-mgr
@@ -82,19 +82,22 @@ spec:
             - --ip-masq
             - --healthz-ip=127.0.0.1
             - --healthz-port=9807
+            # Without it flannel follows the default route, which on a server with further networks may lead elsewhere.
+            - --iface=$(NODE_ADDRESS)
+            {{- include "addon.extraArgs" .Values | indent 12 }}
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
+            - name: NODE_ADDRESS
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: status.hostIP}
           readinessProbe:
             httpGet: {host: 127.0.0.1, port: 9807, path: /readyz}
             periodSeconds: 5
             timeoutSeconds: 5
-          terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             capabilities: {add: [NET_ADMIN, NET_RAW]}
-          resources:
-            requests: {cpu: 50m, memory: 48Mi}
           volumeMounts:
             - {name: config, mountPath: /config, readOnly: true}
             - {name: state, mountPath: /run/flannel}
