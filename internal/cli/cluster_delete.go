@@ -22,8 +22,8 @@ import (
 // deleteCommand is the command "delete cluster".
 type deleteCommand struct {
 	*changeCommand
-	volumes, unregister bool
-	kubeconfigPath      string
+	volumes, backups, unregister bool
+	kubeconfigPath               string
 }
 
 func newDeleteCommand(overrides clusterOverrides) *cobra.Command {
@@ -33,8 +33,8 @@ func newDeleteCommand(overrides clusterOverrides) *cobra.Command {
 		Long: "Show all that the cluster has created, the load balancers of its Services included. " +
 			"With --yes, delete that, then\n" +
 			"its state and its context in the kubeconfig. " +
-			"Volumes with data, addresses that were named or kept, and whatever is\n" +
-			"another's stay, and are listed. The cluster's API is asked what to keep, if it still answers.",
+			"Backups, volumes with data, addresses that were named or kept, and\n" +
+			"whatever is another's stay, and are listed. The cluster's API is asked what to keep, if it still answers.",
 		Example: "  cleat delete cluster --name dev.k8s.local --state swift://clusters\n" +
 			"  cleat delete cluster --name dev.k8s.local --state swift://clusters --yes",
 	}
@@ -47,20 +47,22 @@ func newDeleteCommand(overrides clusterOverrides) *cobra.Command {
 	flags.BoolVarP(&d.yes, "yes", "y", false, "Delete it.")
 	flags.BoolVar(&d.volumes, "delete-volumes", false,
 		"Also delete the volumes and snapshots that the cluster's driver made, with their data, unless its API says Retain.")
+	flags.BoolVar(&d.backups, "delete-backups", false, "Also delete the backups of etcd, with their container or volume.")
 	flags.BoolVar(&d.unregister, "unregister", false,
 		"Delete only the state, with the cluster's keys. Its servers and all else go on running, and are listed.")
 	flags.StringVar(&d.kubeconfigPath, "kubeconfig", "",
 		"The kubeconfig `file` to take the cluster out of. Without it: KUBECONFIG or ~/.kube/config.")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if d.unregister && d.volumes {
-			return usagef("--unregister leaves the cloud as it is, so it cannot go with --delete-volumes")
+		deletesData := d.volumes || d.backups
+		if d.unregister && deletesData {
+			return usagef("--unregister leaves the cloud as it is, so it cannot go with --delete-volumes or --delete-backups")
 		}
 		if err := d.check(); err != nil {
 			return err
 		}
 		return d.withCluster(args, d.run)
 	}
-	return newGroup("delete", "Delete a cluster", cmd)
+	return newGroup("delete", "Delete a cluster, or replace one of its servers", cmd, newDeleteInstanceCommand(overrides))
 }
 
 func (d *deleteCommand) run(ctx context.Context, stored *state.Cluster) (err error) {
@@ -133,6 +135,7 @@ func (d *deleteCommand) deleteAll(ctx context.Context, stored *state.Cluster) er
 		return d.reportUnplanned(stored, err)
 	}
 
+	run.PlanBackupsAtDeletion(ctx, plan, d.backups)
 	foundNothing := len(plan.Changes)+len(plan.Problems) == 0
 	if foundNothing && neverBuilt {
 		return d.deleteState(ctx, stored)
@@ -148,7 +151,7 @@ func (d *deleteCommand) deleteAll(ctx context.Context, stored *state.Cluster) er
 	plan.Changes = append(plan.Changes, d.stateDeletion(stored))
 	return d.showAndApply(stored, plan, func(report *changeReport) error {
 		teardown.Announce = func(changes []infra.Change) { d.announce(report, changes) }
-		left, err := run.Delete(ctx, teardown, plan)
+		left, err := run.Delete(ctx, teardown, plan, d.backups)
 		for _, change := range left.Changes {
 			if change.Action == infra.Keep {
 				report.Kept = append(report.Kept, change)
@@ -188,7 +191,7 @@ func (d *deleteCommand) deleteState(ctx context.Context, stored *state.Cluster) 
 	if stored.MayHaveResources() {
 		plan.Warnf("nothing in the cloud is deleted or stopped: the %s that the state records, "+
 			"and the load balancers, addresses and volumes of Services and claims stay. They carry the ID %s. "+
-			"Without the state, cleat cannot change the cluster, and can make no new kubeconfig",
+			"Without the state, cleat cannot change the cluster, make a kubeconfig or open a backup",
 			checkup.Count(len(kept), "resource"), record.ID)
 		summary += " Whatever the cluster has in the cloud goes on running; it carries the ID " + record.ID + "."
 	}

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
+	"os/user"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,6 +18,7 @@ import (
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/state"
 	"cleat/internal/fault"
+	"cleat/internal/table"
 )
 
 func addRouteFlags(flags *pflag.FlagSet, route *cluster.Route) {
@@ -33,9 +37,13 @@ func checkAPIServerURL(value string) error {
 	return nil
 }
 
+// longLife is the life of a certificate beyond which --long-lived is needed.
+const longLife = 24 * time.Hour
+
 type kubeconfigFlags struct {
-	path string
-	life time.Duration
+	path, person string
+	life         time.Duration
+	longLived    bool
 }
 
 func addKubeconfigFlags(flags *pflag.FlagSet) *kubeconfigFlags {
@@ -46,14 +54,42 @@ func addKubeconfigFlags(flags *pflag.FlagSet) *kubeconfigFlags {
 		"The life of the administrator's certificate, which cannot be revoked.")
 	flags.Lookup("admin").NoOptDefVal = "18h"
 	requirePositive(flags, "admin")
+	flags.BoolVar(&f.longLived, "long-lived", false, "Allow an --admin of more than 24h.")
+	flags.StringVar(&f.person, "person", "",
+		"The `name` in the certificate, which the audit log shows as cleat-admin:NAME. Without it: your login on this machine.")
 	return f
+}
+
+func (f *kubeconfigFlags) check() error {
+	if f.life > longLife && !f.longLived {
+		return usagef("--admin is %s, and whoever gets the certificate is an administrator for that long", f.life).
+			withFix("use 24h or less, or add --long-lived")
+	}
+	if len(f.person) > maxPersonLength || table.Printable(f.person) != f.person {
+		return usagef("--person is not a name").withFix("use up to %d printable characters", maxPersonLength)
+	}
+	return nil
+}
+
+// maxPersonLength keeps the certificate's common name within X.509's 64 characters.
+const maxPersonLength = 52
+
+// personName is --person, or else the name of the account that runs cleat.
+func (f *kubeconfigFlags) personName() string {
+	if f.person != "" {
+		return f.person
+	}
+	if account, err := user.Current(); err == nil {
+		return account.Username
+	}
+	return "uid-" + strconv.Itoa(os.Getuid()) // a container may run as an account without a name
 }
 
 // export adds the cluster to the kubeconfig, and returns a line for the user that says so.
 func (f *kubeconfigFlags) export(
 	ctx context.Context, stored *state.Cluster, route cluster.Route, access kube.Access,
 ) (string, error) {
-	access.Life = f.life
+	access.Life, access.Person = f.life, f.personName()
 	name, file, err := cluster.Export(ctx, stored, route, expandHome(f.path), access)
 
 	renew := "cleat export kubeconfig"
@@ -85,6 +121,9 @@ func newExportCommand(overrides clusterOverrides) *cobra.Command {
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
 	addRouteFlags(cmd.Flags(), &route)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := kubeconfig.check(); err != nil {
+			return err
+		}
 		return t.withCluster(args, func(ctx context.Context, stored *state.Cluster) error {
 			line, err := kubeconfig.export(ctx, stored, route, kube.Access{Switch: true, Output: cmd.OutOrStdout()})
 			if err == nil {

@@ -43,7 +43,7 @@ func newGetCommand(overrides clusterOverrides) *cobra.Command {
 		Example: "  cleat get servers --name dev.k8s.local --state swift://clusters",
 		Args:    noArgs,
 	}
-	get := newGroup("get", "Show what the state store holds", clusters, groups, servers)
+	get := newGroup("get", "Show the clusters of a state store, and their parts", clusters, groups, servers, newGetBackupsCommand(overrides))
 	get.Example = "  cleat get --name dev.k8s.local --state swift://clusters -o yaml\n" + get.Example
 
 	setUpGetClusters(get, overrides)
@@ -189,6 +189,8 @@ func stateOf(record *state.Record) string {
 	switch {
 	case record.Deleting:
 		return "being deleted"
+	case record.Restore.IsUnderWay():
+		return "being restored"
 	case len(record.Resources) == 0:
 		return "not built"
 	case !record.Initialised || slices.ContainsFunc(record.Machines, isNotServing):

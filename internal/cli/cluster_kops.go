@@ -78,12 +78,10 @@ func insteadOfKopsCommand(below, word string) string {
 		return edit + "the groups are"
 	case changes && word == "sshpublickey":
 		return edit + "it is ssh.publicKey"
-	case below == "delete" && word == "instance":
-		return "delete the server in Nova, and \"cleat update cluster\" replaces it"
 	case below == "get" && word == "all":
 		return "use \"cleat get cluster -o yaml\""
-	case below == "cleat" && slices.Contains([]string{"upgrade", "reconcile"}, word):
-		return edit + "kubernetesVersion is, and then \"cleat rolling-update cluster\""
+	case below == "cleat" && word == "reconcile":
+		return "use \"cleat rolling-update cluster\", which does an update first"
 	}
 	return ""
 }
@@ -103,10 +101,9 @@ func (v onlyValue) Set(value string) error {
 
 func addKopsOnlyValues(flags *pflag.FlagSet) {
 	for name, only := range map[string]onlyValue{
-		"cloud":      {value: "openstack", why: ""},
-		"topology":   {value: "private", why: ": only the API gets a floating IP"},
-		"networking": {value: "flannel", why: ", which cleat installs"},
-		"dns":        {value: "none", why: ": the API is reached by its address"},
+		"cloud":    {value: "openstack", why: ""},
+		"topology": {value: "private", why: ": only the API gets a floating IP"},
+		"dns":      {value: "none", why: ": the API is reached by its address"},
 	} {
 		flags.Var(only, name, "Accepted as in kops, with this value alone.")
 	}

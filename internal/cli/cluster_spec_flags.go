@@ -54,6 +54,8 @@ func addSpecFlags(flags *pflag.FlagSet) *specFlags {
 		"The `ranges` that may reach SSH (default: as --admin-access, if there is a key).")
 	flags.BoolVar(&f.Storage.IgnoreVolumeZone, "os-kubelet-ignore-az", false,
 		"Cinder's zones are named differently from Nova's.")
+	flags.StringVar((*string)(&f.Networking), "networking", "",
+		"The pod `network`: flannel, or none to install another yourself (default flannel).")
 	addKopsOnlyValues(flags)
 	return f
 }

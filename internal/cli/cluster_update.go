@@ -2,15 +2,12 @@ package cli
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"cleat/internal/cluster"
 	"cleat/internal/cluster/kube"
-	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/graph"
 )
@@ -76,6 +73,9 @@ func (c *changeCommand) check() error {
 	if c.kubeconfig != nil && c.kubeconfig.path == kube.StandardOutput {
 		return usagef("the standard output has this command's plan").
 			withFix(`leave out --kubeconfig -, and use "cleat export kubeconfig --kubeconfig -"`)
+	}
+	if c.kubeconfig != nil {
+		return c.kubeconfig.check()
 	}
 	return nil
 }
@@ -159,6 +159,10 @@ func (c *changeCommand) update(ctx context.Context, stored *state.Cluster) error
 		}
 
 		report.summary = "Cluster " + stored.Name + " is ready at " + report.API + "."
+		if report.Health.AwaitsPodNetwork {
+			report.summary = "The servers of " + stored.Name + " have joined at " + report.API + ", and wait for a pod network. " +
+				"Install one, and run this command again."
+		}
 		if c.export {
 			var line string
 			line, err = c.kubeconfig.export(ctx, stored, c.options.Route, kube.Access{})
@@ -175,102 +179,4 @@ func infrastructureSummary(name string, serversMustLeave bool) string {
 		return "The update of " + name + " is not finished: servers leave only " + later
 	}
 	return "The cloud resources of " + name + " are ready. Its servers join " + later
-}
-
-// rollingFlags choose the servers of a rolling update, and its pace.
-type rollingFlags struct {
-	force                          bool
-	groups, roles                  []string
-	workerPause, controlPlanePause time.Duration
-}
-
-func addRollingFlags(flags *pflag.FlagSet) *rollingFlags {
-	f := &rollingFlags{}
-	flags.BoolVar(&f.force, "force", false, "Also replace servers that are up to date.")
-	flags.StringSliceVar(&f.groups, "instance-group", nil, "Only the `groups` with these names.")
-	flags.StringSliceVar(&f.roles, "instance-group-roles", nil, "Only the groups with these `roles`: control-plane, node.")
-	flags.DurationVar(&f.workerPause, "node-interval", 15*time.Second, "The pause after each worker.")
-	flags.DurationVar(&f.controlPlanePause, "control-plane-interval", 15*time.Second,
-		"The pause after each control plane server.")
-	return f
-}
-
-// rolling checks the flags, and returns what they ask for.
-func (f *rollingFlags) rolling(flags *pflag.FlagSet) (cluster.Rolling, error) {
-	rolling := cluster.Rolling{
-		Force:  f.force,
-		Groups: f.groups,
-		Pauses: map[spec.Role]time.Duration{spec.Worker: f.workerPause, spec.ControlPlane: f.controlPlanePause},
-	}
-
-	for _, name := range f.roles {
-		switch strings.ToLower(name) {
-		case "node":
-			rolling.Roles = append(rolling.Roles, spec.Worker)
-		case "control-plane", "controlplane", "master":
-			rolling.Roles = append(rolling.Roles, spec.ControlPlane)
-		default:
-			return rolling, usagef("--instance-group-roles has %q", name).withFix("use control-plane or node")
-		}
-	}
-
-	emptyGroups := flags.Changed("instance-group") && len(f.groups) == 0
-	emptyRoles := flags.Changed("instance-group-roles") && len(f.roles) == 0
-	if emptyGroups || emptyRoles {
-		return rolling, usagef("an empty --instance-group or --instance-group-roles would mean every group").
-			withFix("give a value, or leave it out")
-	}
-	return rolling, nil
-}
-
-func newRollingUpdateCommand(overrides clusterOverrides) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "cluster [NAME]",
-		Short: "Show which servers are outdated, and with --yes replace them",
-		Long: "Show which servers differ from the spec. " +
-			"With --yes, do all that \"cleat update cluster\" would, and then replace\n" +
-			"them one at a time, the control plane first. A server is drained only once its successor is Ready.",
-		Example: "  cleat rolling-update cluster --name dev.k8s.local --state swift://clusters\n" +
-			"  cleat rolling-update cluster --name dev.k8s.local --state swift://clusters --instance-group nodes --yes",
-	}
-
-	t := newTarget(cmd, overrides)
-	c := addBuildFlags(t, "Replace the servers.")
-	flags := cmd.Flags()
-	flags.SetNormalizeFunc(acceptOldNames)
-	c.addReportFlags()
-	given := addRollingFlags(flags)
-
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		rolling, err := given.rolling(flags)
-		if err != nil {
-			return err
-		}
-		if err := c.check(); err != nil {
-			return err
-		}
-		return c.withCluster(args, func(ctx context.Context, stored *state.Cluster) error {
-			return c.roll(ctx, stored, rolling)
-		})
-	}
-	return newGroup("rolling-update", "Replace a cluster's outdated servers", cmd)
-}
-
-func (c *changeCommand) roll(ctx context.Context, stored *state.Cluster, rolling cluster.Rolling) error {
-	run, stop, err := c.start(ctx, stored)
-	if err != nil {
-		return c.reportUnplanned(stored, err)
-	}
-	defer stop()
-
-	plan, err := run.PlanRolling(ctx, rolling)
-	if err != nil {
-		return c.reportUnplanned(stored, err)
-	}
-
-	return c.showAndApply(stored, plan, func(report *changeReport) (err error) {
-		report.Health, err = run.RollingUpdate(ctx, plan, rolling)
-		report.summary = "Cluster " + stored.Name + " is ready."
-		return err
-	})
 }

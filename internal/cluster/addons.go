@@ -29,6 +29,7 @@ func (r *Run) addonOptions(layout state.Layout) addons.Options {
 		IgnoreVolumeZone:  c.Storage.IgnoreVolumeZone,
 		Networking:        c.Networking,
 		Addons:            c.Addons,
+		Backup:            r.backupAddon(layout.Backups),
 		Cache:             &r.renderedAddons,
 	}
 }

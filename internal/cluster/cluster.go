@@ -1,4 +1,4 @@
-// Package cluster builds, updates, validates and deletes a cluster. Package infra makes the cloud's resources; this
+// Package cluster builds, updates, validates, restores and deletes a cluster. Package infra makes the cloud's resources; this
 // package then has the servers join, and drains and removes them, through the Kubernetes API. Every step can be
 // interrupted and repeated.
 //
@@ -58,6 +58,10 @@ type Run struct {
 	// statuses caches the result of serverStatuses, which was read at statusesRead.
 	statuses     map[string]string
 	statusesRead time.Time
+	// newestBackupTaken caches the result of newestBackup, which was read at backupsRead.
+	newestBackupTaken, backupsRead time.Time
+	// restoring is set while this run founds a control plane from a backup.
+	restoring bool
 	// silentKubelets holds the Nodes whose kubelets were watched and did not report, so that none is watched twice.
 	silentKubelets map[types.UID]bool
 	renderedAddons addons.Cache

@@ -22,7 +22,7 @@ func (r *Run) consoleExcerpt(ctx context.Context, machine string) string {
 	// The control characters go first, since one in the middle of a secret would keep it from being recognised.
 	log = withoutControlCharacters(log)
 	_, tokenSecret, _ := strings.Cut(r.secrets.Token(machine), ".")
-	log = bootstrap.Redactor(r.cluster.Spec.Bootstrap, tokenSecret, r.secrets.Key(machine)).Replace(log)
+	log = bootstrap.Redactor(r.cluster.Spec, tokenSecret, r.secrets.Key(machine)).Replace(log)
 
 	log = strings.TrimSpace(log)
 	if log == "" {

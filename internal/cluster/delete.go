@@ -26,8 +26,15 @@ func (r *Run) Teardown(withVolumes bool) *infra.Teardown {
 }
 
 // Delete removes the cluster's resources and then its state. It returns the last plan, which says what is kept.
-func (r *Run) Delete(ctx context.Context, teardown *infra.Teardown, plan *infra.Plan) (*infra.Plan, error) {
+// The backups stay, with the keys that open them, unless withBackups is set.
+func (r *Run) Delete(
+	ctx context.Context, teardown *infra.Teardown, plan *infra.Plan, withBackups bool,
+) (*infra.Plan, error) {
 	left, err := teardown.Run(ctx, plan)
+	if err == nil {
+		r.PlanBackupsAtDeletion(ctx, left, withBackups) // the cluster may have written another since the preview
+		err = r.settleBackups(ctx, withBackups)
+	}
 	if err != nil {
 		return left, fault.Wrap(err).WithNote("The cluster's state is kept, so the same command continues from here")
 	}

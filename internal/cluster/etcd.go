@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cleat/internal/cluster/bootstrap"
+	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/quorum"
 	"cleat/internal/cluster/state"
@@ -47,6 +48,22 @@ func (r *Run) awaitRemovable(ctx context.Context, find memberFinder) (quorum.Mem
 		}
 		return members.CheckRemoval(member)
 	})
+}
+
+// handOverEtcdLeadership fails if etcd cannot spare a machine's member, and otherwise sees that another is the leader.
+func (r *Run) handOverEtcdLeadership(ctx context.Context, m state.Machine) error {
+	_, err := r.awaitEtcd(ctx, func(members quorum.Members) error {
+		leaving, found := memberOf(m)(members)
+		if !found {
+			return nil
+		}
+		removal, err := members.PlanRemoval(leaving)
+		if err != nil {
+			return err
+		}
+		return r.kube.HandOverEtcdLeadership(ctx, removal)
+	})
+	return err
 }
 
 // errMembershipChanges asks for another read after a removal. The user sees it only if the removals never end.
@@ -127,9 +144,10 @@ func (r *Run) controlPlaneSettings(m state.Machine) kube.ControlPlane {
 		names = append([]string{address.String()}, names...)
 	}
 	return kube.ControlPlane{
-		Version:  m.Inputs.KubernetesVersion,
-		EtcdTag:  bootstrap.EtcdImageTag(m.Inputs.EtcdVersion),
-		Names:    names,
-		Registry: r.cluster.Spec.Bootstrap.ImageRegistry,
+		Version:    m.Inputs.KubernetesVersion,
+		EtcdTag:    bootstrap.EtcdImageTag(m.Inputs.EtcdVersion),
+		Names:      names,
+		Registry:   r.cluster.Spec.Bootstrap.ImageRegistry,
+		Components: bootstrap.ComponentsOf(r.cluster.Spec, infra.ProtectionOf(m)),
 	}
 }

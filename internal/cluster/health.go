@@ -12,6 +12,7 @@ import (
 
 	"cleat/internal/cluster/addons"
 	"cleat/internal/cluster/bootstrap"
+	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
@@ -28,8 +29,15 @@ type Health struct {
 	// Warnings are about what could not be checked, or does not keep the cluster from working.
 	Warnings []string `json:"warnings"`
 
+	// AwaitsPodNetwork is set by an update that has ended early, since the operator has yet to install a pod network.
+	AwaitsPodNetwork bool `json:"awaitsPodNetwork,omitempty"`
+
 	// hasStoppedServer is set if waiting will not make the cluster valid.
 	hasStoppedServer bool
+}
+
+func newHealth() *Health {
+	return &Health{Nodes: []NodeHealth{}, Problems: spec.Problems{}, Warnings: []string{}}
 }
 
 func (h *Health) warnf(format string, args ...any) {
@@ -86,9 +94,14 @@ func (r *Run) awaitHealth(ctx context.Context) (h *Health, err error) {
 
 // health checks the cluster once.
 func (r *Run) health(ctx context.Context) *Health {
-	h := &Health{Nodes: []NodeHealth{}, Problems: spec.Problems{}, Warnings: []string{}}
+	h := newHealth()
 	if r.cluster.Record().Deleting {
 		h.Problems.Addf(`its deletion has begun: finish it with "cleat delete cluster --yes"`)
+		return h
+	}
+
+	if restore := r.cluster.Record().Restore; restore.IsUnderWay() {
+		h.Problems.Add(infra.ErrRestoring(restore))
 		return h
 	}
 
@@ -111,6 +124,8 @@ func (r *Run) health(ctx context.Context) *Health {
 
 	r.checkNodes(ctx, h, nodes, statuses)
 	r.checkAddons(ctx, h)
+	r.checkBackups(ctx, h)
+	r.checkKeys(h)
 	return h
 }
 
@@ -156,6 +171,7 @@ func (r *Run) checkMachine(
 	if hasNode {
 		row.Zone = cmp.Or(m.Zone, node.Labels[corev1.LabelTopologyZone])
 		row.Version = node.Status.NodeInfo.KubeletVersion
+		r.checkNodeAge(h, node)
 	}
 	if checkRunning(m.Name, serverID, status) != nil {
 		return row // stoppedServers has reported it
@@ -208,7 +224,7 @@ func (r *Run) unreadyAddons(ctx context.Context) []string {
 		return []string{fmt.Sprintf("workloads could not be read: %v", err)}
 	}
 
-	redactor := bootstrap.Redactor(r.cluster.Spec.Bootstrap)
+	redactor := bootstrap.Redactor(r.cluster.Spec)
 	for i, line := range lines {
 		lines[i] = redactor.Replace(line)
 	}

@@ -121,7 +121,7 @@ func (j *joiner) join(ctx context.Context, m state.Machine) error {
 	}
 
 	group, _ := j.cluster.Spec.Group(m.Group)
-	if err := kube.Retry(ctx, func() error { return j.kube.Label(ctx, m.Name, group.Labels) }); err != nil {
+	if err := kube.Retry(ctx, func() error { return j.kube.ApplyGroup(ctx, m.Name, group) }); err != nil {
 		return err
 	}
 	if err := j.infra.WithdrawKey(ctx, m.Name); err != nil {
@@ -181,12 +181,25 @@ func (j *joiner) awaitJoined(ctx context.Context, m state.Machine, limit time.Du
 	})
 }
 
-// awaitReady waits until a server that has joined can take pods, and records it as serving.
+// awaitReady waits until a server that has joined can take pods, and records it as serving. In a new cluster whose pod
+// network is the operator's to install, it stops short of that.
 func (j *joiner) awaitReady(ctx context.Context, m state.Machine) error {
-	err := j.awaitNode(ctx, m, j.Wait, func(node *corev1.Node) error { return checkNodeWorks(ctx, j.kube, m, node) })
+	var lacksPodNetwork bool
+	err := j.awaitNode(ctx, m, j.Wait, func(node *corev1.Node) error {
+		lacksPodNetwork = j.mayLackPodNetwork() && kube.LacksPodNetwork(node)
+		if !lacksPodNetwork {
+			if err := checkNodeWorks(ctx, j.kube, m, node); err != nil {
+				return err
+			}
+		}
+		return j.kube.CheckServingCertificate(ctx, m.Name)
+	})
 	if err != nil {
 		hint := j.notReadyHint(ctx)
-		return fault.Errorf("after %s %w: %s", j.Wait, err, hint).WithFix("%s", fixForFailedServer(m))
+		return fault.Errorf("after %s %w: %s", j.Wait, err, hint).WithFix("%s", j.fixForFailedServer(m))
+	}
+	if lacksPodNetwork {
+		return nil
 	}
 	return j.advance(ctx, m.Name, state.Serving)
 }
@@ -240,13 +253,16 @@ func (j *joiner) describeFailedJoin(ctx context.Context, m state.Machine, reason
 	}
 
 	failure := fault.Errorf("server %s has not joined after %s: %w", j.serverID(m.Name), j.Wait, reason).
-		WithFix("%s", fixForFailedServer(m))
+		WithFix("%s", j.fixForFailedServer(m))
 	return fmt.Errorf("%w.%s", failure, console)
 }
 
 // fixForFailedServer says what to do about a server that has not joined, or has not become Ready.
-func fixForFailedServer(m state.Machine) string {
+func (r *Run) fixForFailedServer(m state.Machine) string {
 	const again = "correct the cause and run this command again"
+	if r.restoring {
+		return again + "; if it lies in this server, delete the server first"
+	}
 	if m.First {
 		return again + "; if it lies in this first server, delete the cluster and create it anew"
 	}

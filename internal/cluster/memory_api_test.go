@@ -1,9 +1,11 @@
 package cluster_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -222,10 +224,18 @@ func (api *memoryAPI) logWrite(before, after runtime.Object) {
 		api.events.add("delete token %s", oldServer)
 	}
 
+	if secret, ok := before.(*corev1.Secret); ok && secret.Name == "cloud-config" && hasSameData(secret, after) {
+		api.events.add("store Secret %s again", secret.Name)
+	}
 	if oldNode, ok := before.(*corev1.Node); ok {
 		newNode, _ := after.(*corev1.Node)
 		api.logNodeWrite(oldNode, newNode)
 	}
+}
+
+func hasSameData(secret *corev1.Secret, other runtime.Object) bool {
+	written, ok := other.(*corev1.Secret)
+	return ok && maps.EqualFunc(secret.Data, written.Data, bytes.Equal)
 }
 
 func (api *memoryAPI) logNodeWrite(before, after *corev1.Node) {

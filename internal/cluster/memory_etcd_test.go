@@ -127,6 +127,13 @@ func (e *memoryEtcd) add(name string, address netip.Addr) {
 	e.events.add("etcd adds %s", name)
 }
 
+// reset forgets all members, as a restore does.
+func (e *memoryEtcd) reset() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.members = nil
+}
+
 func (e *memoryEtcd) promote(name string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

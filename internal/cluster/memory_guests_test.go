@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -37,6 +38,8 @@ const (
 type guests struct {
 	scene   *scene
 	running sync.WaitGroup
+	// hasOwnPodNetwork stands for one that the operator has installed.
+	hasOwnPodNetwork atomic.Bool
 
 	mu sync.Mutex
 	// names holds the name of each server that has started, by its ID.
@@ -103,6 +106,25 @@ func (g *guests) noteDeletion(id string) {
 	s.events.add("delete server %s", name)
 }
 
+// noteAction follows a request to Nova to stop, start or reboot a server. Tests stop only a whole control plane.
+func (g *guests) noteAction(id, body string) {
+	g.mu.Lock()
+	server := sim.Server{ID: id, Name: g.names[id]}
+	g.mu.Unlock()
+
+	s := g.scene
+	switch {
+	case strings.Contains(body, "os-stop"):
+		s.apiDown.Store(true)
+		s.events.add("stop %s", server.Name)
+	case strings.Contains(body, "os-start"):
+		s.apiDown.Store(false)
+	case strings.Contains(body, "reboot"):
+		s.events.add("reboot %s", server.Name)
+		must(s.client.CoreV1().Nodes().Create(s.t.Context(), s.newNode(server), metav1.CreateOptions{}))(s.t)
+	}
+}
+
 // kubeadmConfig is the part of kubeadm's first document that decides what a guest does.
 type kubeadmConfig struct {
 	Kind      string
@@ -122,14 +144,21 @@ func (g *guests) boot(ctx context.Context, server sim.Server) {
 		return
 	}
 
-	if config.Kind == "InitConfiguration" {
+	joined := true
+	switch {
+	case strings.Contains(files["/var/lib/cleat/secret/settings.json"], `"restore"`):
+		joined = g.restore(ctx, server)
+	case config.Kind == "InitConfiguration":
 		g.kubeadmInit(ctx, server)
-	} else if joined := g.kubeadmJoin(ctx, server, config); !joined {
+	default:
+		joined = g.kubeadmJoin(ctx, server, config)
+	}
+	if !joined {
 		return
 	}
 
 	node := s.newNode(server)
-	node.Status.Conditions[0].Status = corev1.ConditionFalse
+	node.Status.Conditions[0].Status, node.Status.Conditions[0].Message = corev1.ConditionFalse, "NetworkPluginNotReady"
 	s.events.add("%s has a Node", server.Name)
 	must(s.client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}))(s.t)
 	if g.defectOf(server.Name) != neverReady {
@@ -146,6 +175,16 @@ func (g *guests) kubeadmInit(ctx context.Context, server sim.Server) {
 		Data:       map[string]string{"ClusterConfiguration": "kind: ClusterConfiguration"},
 	}, metav1.CreateOptions{}))(s.t)
 	s.apiDown.Store(false)
+}
+
+func (g *guests) restore(ctx context.Context, server sim.Server) (restored bool) {
+	s := g.scene
+	if !s.backups.restoreOn(ctx, server) {
+		return false
+	}
+	s.etcd.add(server.Name, netip.MustParseAddr(server.FixedIPs[0]))
+	s.apiDown.Store(false)
+	return true
 }
 
 // kubeadmJoin waits until the cluster knows the server's token, and then joins.
@@ -178,7 +217,7 @@ func (g *guests) getReady(ctx context.Context, name string) {
 	s := g.scene
 	err := wait.PollUntilContextCancel(ctx, stageTime, false, func(ctx context.Context) (bool, error) {
 		_, err := s.client.AppsV1().DaemonSets(system).Get(ctx, "flannel", metav1.GetOptions{})
-		return err == nil, nil
+		return err == nil || g.hasOwnPodNetwork.Load(), nil
 	})
 	if err != nil {
 		return

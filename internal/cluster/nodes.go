@@ -68,7 +68,7 @@ func (r *Run) liveNodes(ctx context.Context, record *state.Record) (*kube.Client
 	return client, nodes, err
 }
 
-// checkNodeWorks fails unless a machine's Node is Ready and initialised, and on the control plane its API server is
+// checkNodeWorks fails unless a machine's Node is Ready and initialised, and on the control plane its static pods are
 // ready too.
 func checkNodeWorks(ctx context.Context, client *kube.Client, m state.Machine, node *corev1.Node) error {
 	if err := kube.CheckUsable(node); err != nil {
@@ -77,5 +77,5 @@ func checkNodeWorks(ctx context.Context, client *kube.Client, m state.Machine, n
 	if !m.IsControlPlane() {
 		return nil
 	}
-	return client.CheckAPIServer(ctx, m.Name)
+	return client.CheckControlPlane(ctx, m.Name)
 }

@@ -41,49 +41,30 @@ func (r *Run) Plan(ctx context.Context) (*infra.Plan, error) {
 	return plan, r.planKubernetes(ctx, plan)
 }
 
-// warnOfSmallerControlPlane says what it costs to go down to the wanted number of control plane servers. The lines of
-// the plan look just like those of workers that leave.
-func warnOfSmallerControlPlane(plan *infra.Plan, want int) {
-	have := 0
-	for _, m := range plan.Record.Machines {
-		isInEtcd := m.Stage == state.Serving || m.Stage == state.Leaving
-		if m.IsControlPlane() && isInEtcd {
-			have++
-		}
-	}
-
-	// One server more than the spec asks for is a replacement under way, and adds nothing to etcd's tolerance.
-	if lossesSurvived(have) <= lossesSurvived(want) {
-		return
-	}
-	if want == 1 {
-		plan.Warnf("the control plane shrinks from %d servers to 1: if that one is lost, the cluster's data is too", have)
-		return
-	}
-	plan.Warnf("the control plane shrinks from %d servers to %d, and then survives the loss of only %d",
-		have, want, lossesSurvived(want))
-}
-
-// lossesSurvived returns how many of etcd's members may fail before the rest are no majority.
-func lossesSurvived(members int) int { return (members - 1) / 2 }
-
 // buildRequest asks infra for the cloud's resources, and lets it consult the live Nodes.
 func (r *Run) buildRequest() infra.Request {
+	if r.restoring {
+		return restoreRequest(r.secrets)
+	}
 	return infra.Request{Secrets: r.secrets, Reconcile: r.reconcile, CheckRelease: r.checkHasNoNode}
 }
 
-// replaceRequest is a buildRequest that also asks for the replacement of one machine.
-func (r *Run) replaceRequest(machine string) infra.Request {
+// replaceRequest is a buildRequest that also asks for the replacement of some machines.
+func (r *Run) replaceRequest(machines []string) infra.Request {
 	request := r.buildRequest()
-	request.Replace = machine
+	request.Replace = machines
 	return request
 }
 
 // planCloud plans the cloud's resources. Each server that the run would refuse to delete is a problem of the plan.
 func (r *Run) planCloud(ctx context.Context) (*infra.Plan, error) {
 	plan, err := r.infra.PlanBuild(ctx, r.buildRequest())
-	if err != nil || !plan.Record.Initialised {
-		return plan, err
+	if err != nil {
+		return nil, err
+	}
+	warnOfFragileControlPlane(plan, r.cluster.Spec.ControlPlane())
+	if !plan.Record.Initialised {
+		return plan, nil
 	}
 	warnOfSmallerControlPlane(plan, r.cluster.Spec.ControlPlane().Count)
 
@@ -115,7 +96,9 @@ func mayRepairAPI(plan *infra.Plan) bool {
 // planKubernetes adds to a plan what the run does through the Kubernetes API.
 func (r *Run) planKubernetes(ctx context.Context, plan *infra.Plan) error {
 	planJoinsAndDrains(plan)
+	r.planBackups(ctx, plan)
 	r.planAddons(ctx, plan)
+	r.planInPlace(ctx, plan)
 	r.checkGivenCredential(ctx, plan)
 
 	// The steps above turn failures into warnings, which would hide an interruption.

@@ -60,7 +60,7 @@ func TestAReadyWorkerOutlivesABackupFromTheMiddleOfItsJoin(t *testing.T) {
 				r.Machine("dev-nodes-3").Stage = state.Joined
 			})
 		}))
-		s.edit(func(c *spec.Cluster) { c.Groups[1].Labels = map[string]string{"tier": "web"} })
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Packages = []string{"nfs-common"} })
 
 		if leaving := s.plan().Retire; !slices.Equal(leaving, []string{"dev-nodes-3"}) {
 			t.Errorf("the plan replaces %q, and not only the worker that is not Ready", leaving)

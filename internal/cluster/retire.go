@@ -15,7 +15,7 @@ import (
 )
 
 // A server is retired in this order: its Node is cordoned and drained, it leaves the load balancers, a control plane
-// server leaves etcd, the Node is deleted, and only then the server.
+// server stops its API server and leaves etcd, the Node is deleted, and only then the server.
 
 // connectionDrainTime is how long the connections through a drained worker get to end. It is the controller's default.
 const connectionDrainTime = time.Minute
@@ -170,11 +170,43 @@ func (r *Run) drainInTurn(
 		if err := r.convergeCloud(ctx); err != nil {
 			return workers, err
 		}
+		if err := r.stopAPIServer(ctx, m); err != nil {
+			return workers, err
+		}
 		if err := r.removeFromCluster(ctx, m); err != nil {
 			return workers, err
 		}
 	}
 	return workers, nil
+}
+
+// stopAPIServer lets the clients of a leaving server move to another without losing a request. If the API server does
+// not stop, the removal goes on all the same, and those clients have to try again.
+func (r *Run) stopAPIServer(ctx context.Context, m state.Machine) error {
+	node, err := r.readNode(ctx, m.Name)
+	if err != nil || node == nil || kube.NotReady(node) != nil {
+		return err
+	}
+	var canStop bool
+	err = kube.Retry(ctx, func() (err error) {
+		canStop, err = r.kube.CanStopAPIServer(ctx, m.Address)
+		return err
+	})
+	if err != nil || !canStop {
+		return err
+	}
+
+	err = r.step(ctx, "stop the API server of "+m.Name, func(ctx context.Context) error {
+		// The way to an etcd member leads through its kubelet, which may depend on its own API server.
+		if err := r.handOverEtcdLeadership(ctx, m); err != nil {
+			return err
+		}
+		return r.kube.StopAPIServer(ctx, node, m.Address, r.cluster.Spec.CleatImage)
+	})
+	if errors.Is(err, kube.ErrNotStopped) {
+		return nil
+	}
+	return err
 }
 
 // drainStep also drains a machine that the record calls drained, since its Node may have been uncordoned since.

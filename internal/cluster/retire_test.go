@@ -177,7 +177,7 @@ func TestThePlanWarnsOfASmallerControlPlane(t *testing.T) {
 		s.edit(func(c *spec.Cluster) { c.Groups[0].Count = 3 })
 		wantWords(t, s.plan().Warnings, "shrinks from 5 servers to 3", "the loss of only 1")
 		s.edit(func(c *spec.Cluster) { c.Groups[0].Count = 1 })
-		wantWords(t, s.plan().Warnings, "shrinks from 5 servers to 1", "the cluster's data")
+		wantWords(t, s.plan().Warnings, "shrinks from 5 servers to 1", "only a backup")
 		s.ok(s.run(nil, func(ctx context.Context, run *cluster.Run) error {
 			wantWords(t, must(run.PlanRolling(ctx, cluster.Rolling{}))(t).Warnings, "shrinks from 5 servers to 1")
 			return nil

@@ -49,7 +49,9 @@ func TestARollingUpdateDrainsEachWorkerOnlyOnceItsReplacementIsReady(t *testing.
 		s := newRunningCluster(t, 1, 2)
 		s.addPod("dev-nodes-1", managed("web"))
 		s.addPod("dev-nodes-2", managed("db"))
-		s.edit(func(c *spec.Cluster) { c.Groups[1].Labels = map[string]string{"tier": "web"} })
+		s.edit(func(c *spec.Cluster) {
+			c.Groups[1].Packages, c.Groups[1].Labels = []string{"nfs-common"}, map[string]string{"tier": "web"}
+		})
 
 		s.ok(s.rollingUpdate(t.Context(), cluster.Rolling{}))
 		s.events.wantExactly(t, slices.Concat(
@@ -70,13 +72,14 @@ func TestARollingUpdateReplacesTheControlPlaneFirstAndKeepsItsQuorum(t *testing.
 	synctest.Test(t, func(t *testing.T) {
 		s := newRunningCluster(t, 3, 1)
 		s.addPod("dev-nodes-1", managed("web"))
+		s.startBackups()
 		s.edit(upgrade)
 
 		onlyWorkers := cluster.Rolling{Roles: []spec.Role{spec.Worker}}
 		wantWords(t, s.rollingUpdate(t.Context(), onlyWorkers), `update group "control-plane" first`)
 		s.ok(s.rollingUpdate(t.Context(), cluster.Rolling{}))
 
-		var want []string
+		want := []string{"take a snapshot"}
 		name := func(number int) string { return fmt.Sprint("control-plane-", number) }
 		for number := 1; number <= 3; number++ {
 			old, nextLeader, replacement := name(number), name(number+1), name(number+3)
@@ -110,6 +113,7 @@ func TestARollingUpdateThatIsInterruptedAtEveryEventReplacesEachServerOnce(t *te
 	synctest.Test(t, func(t *testing.T) {
 		s := newRunningCluster(t, 3, 1)
 		s.addPod("dev-nodes-1", managed("web"))
+		s.startBackups()
 		s.edit(upgrade)
 
 		// Each run ends at the first event that no earlier run has ended at.
@@ -154,11 +158,12 @@ func TestARollingUpdateAddsNoMemberWhileEtcdIsUnhealthy(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := newRunningCluster(t, 3, 0)
+		s.startBackups()
 		s.edit(upgrade)
 		s.etcd.setDown("dev-control-plane-3", true)
 
 		wantWords(t, s.rollingUpdate(t.Context(), cluster.Rolling{}), "would put quorum at risk while dev-control-plane-3")
-		s.events.wantNone(t, "")
+		s.events.wantExactly(t, "take a snapshot")
 
 		s.etcd.setDown("dev-control-plane-3", false)
 		s.ok(s.rollingUpdate(t.Context(), cluster.Rolling{}))
@@ -170,6 +175,7 @@ func TestARollingUpdateDrainsNoServerThatEtcdCannotSpare(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := newRunningCluster(t, 1, 0)
+		s.startBackups()
 		s.edit(upgrade)
 
 		// With the new member down, two members have no majority.

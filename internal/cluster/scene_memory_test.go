@@ -35,7 +35,9 @@ func newMemoryScene(t *testing.T, workers int, changes ...func(*spec.Cluster)) *
 	s.client, s.events = objects, &eventLog{}
 	s.etcd = &memoryEtcd{t: t, events: s.events}
 	api := &memoryAPI{objects: objects, events: s.events}
-	settings := &rest.Config{Host: "https://api.invalid", Transport: inProcess{handler: s.inFrontOf(api)}, QPS: -1}
+	s.backups = &memoryBackups{scene: s, folder: t.TempDir(), received: make(chan []byte, 1)}
+	transport := inProcess{handler: s.backups.inFrontOf(s.inFrontOf(api))}
+	settings := &rest.Config{Host: "https://api.invalid", Transport: transport, QPS: -1}
 	client := must(kubernetes.NewForConfig(settings))(t)
 	s.options.RunInMemory(s.cloud, &kube.Client{Interface: client, Config: settings, Etcd: s.etcd})
 
@@ -44,9 +46,9 @@ func newMemoryScene(t *testing.T, workers int, changes ...func(*spec.Cluster)) *
 }
 
 // newBootingCluster is a scene in memory whose servers boot and join by themselves, once cleat lets them.
-func newBootingCluster(t *testing.T, controlPlanes, workers int) *scene {
+func newBootingCluster(t *testing.T, controlPlanes, workers int, changes ...func(*spec.Cluster)) *scene {
 	t.Helper()
-	s := newMemoryScene(t, workers, func(c *spec.Cluster) { c.Groups[0].Count = controlPlanes })
+	s := newMemoryScene(t, workers, append(changes, func(c *spec.Cluster) { c.Groups[0].Count = controlPlanes })...)
 	s.apiDown.Store(true) // until the first server has run kubeadm init
 	s.servers = startGuests(s)
 	s.cloud.SetHook(s.watchCloud)
@@ -54,9 +56,9 @@ func newBootingCluster(t *testing.T, controlPlanes, workers int) *scene {
 }
 
 // newRunningCluster is a newBootingCluster that has been built to the end, and whose log of events is empty again.
-func newRunningCluster(t *testing.T, controlPlanes, workers int) *scene {
+func newRunningCluster(t *testing.T, controlPlanes, workers int, changes ...func(*spec.Cluster)) *scene {
 	t.Helper()
-	s := newBootingCluster(t, controlPlanes, workers)
+	s := newBootingCluster(t, controlPlanes, workers, changes...)
 	s.ok(s.update())
 	s.events.clear()
 	return s
@@ -72,6 +74,8 @@ func (s *scene) watchCloud(r sim.Request) sim.Fault {
 		s.events.add("delete a member of the API's load balancer")
 	case r.Service == sim.Nova && r.Method == http.MethodDelete && isServer && !strings.Contains(id, "/"):
 		s.servers.noteDeletion(id)
+	case r.Service == sim.Nova && isServer && strings.HasSuffix(id, "/action"):
+		s.servers.noteAction(strings.TrimSuffix(id, "/action"), r.Body)
 	}
 	return sim.Fault{}
 }

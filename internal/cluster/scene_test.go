@@ -56,6 +56,7 @@ type scene struct {
 	events  *eventLog
 	etcd    *memoryEtcd
 	servers *guests
+	backups *memoryBackups
 }
 
 // baseScene has a cloud, an empty state store, and the spec of a cluster with one control plane server.
@@ -108,7 +109,7 @@ func (s *scene) newNode(server sim.Server) *corev1.Node {
 	}
 
 	node.Labels[kube.ControlPlaneLabel] = ""
-	for _, component := range []string{"kube-apiserver", "etcd"} {
+	for _, component := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"} {
 		s.addPod(server.Name, metav1.ObjectMeta{
 			Namespace:   system,
 			Name:        component + "-" + server.Name,

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"cleat/internal/cluster/infra"
@@ -28,30 +29,20 @@ func (r *Run) serverStatuses(ctx context.Context) (map[string]string, error) {
 		return r.statuses, nil
 	}
 
-	cloud, err := r.login(ctx)
+	cloud, err := r.loginToOwnProject(ctx)
 	if err != nil {
 		return nil, err
 	}
+	listed, err := r.listServers(ctx, cloud)
+	if err != nil {
+		return nil, err
+	}
+
 	record := r.cluster.Record()
-	if cloud.ProjectID() != record.ProjectID {
-		return nil, fmt.Errorf("the cluster is in project %s, but this login is for project %s",
-			record.ProjectID, cloud.ProjectID())
-	}
-
-	namePattern := "^" + r.cluster.Spec.ShortName() + "-"
-	servers, err := cloud.ServersNamed(ctx, namePattern, func(openstack.Server) bool { return true })
-	if err != nil {
-		return nil, err
-	}
-	listed := map[string]string{}
-	for _, server := range servers {
-		listed[server.ID] = server.Status
-	}
-
 	statuses := map[string]string{}
 	for _, m := range record.Machines {
 		id := infra.ServerID(record, m.Name)
-		status := listed[id]
+		status := listed[id].Status
 		if status == "" && id != "" {
 			status, err = unlistedStatus(ctx, cloud, id)
 		}
@@ -62,6 +53,29 @@ func (r *Run) serverStatuses(ctx context.Context) (map[string]string, error) {
 	}
 	r.statuses, r.statusesRead = statuses, time.Now()
 	return statuses, nil
+}
+
+// loginToOwnProject fails for a login to another project, where all that the cluster has would seem to be gone.
+func (r *Run) loginToOwnProject(ctx context.Context) (*openstack.Client, error) {
+	cloud, err := r.login(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if own := r.cluster.Record().ProjectID; cloud.ProjectID() != own {
+		return nil, fmt.Errorf("the cluster is in project %s, but this login is for project %s", own, cloud.ProjectID())
+	}
+	return cloud, nil
+}
+
+// listServers returns the servers that are named like the cluster's, by their IDs.
+func (r *Run) listServers(ctx context.Context, cloud *openstack.Client) (map[string]openstack.Server, error) {
+	namePattern := "^" + r.cluster.Spec.ShortName() + "-"
+	servers, err := cloud.ServersNamed(ctx, namePattern, func(openstack.Server) bool { return true })
+	listed := map[string]openstack.Server{}
+	for _, server := range servers {
+		listed[server.ID] = server
+	}
+	return listed, err
 }
 
 // unlistedStatus asks for a server that the list has left out, as it does with one that was renamed or deleted.
@@ -104,12 +118,24 @@ func checkRunning(name, id, status string) error {
 
 // stoppedServers returns a problem for each server that is to stay and does not run.
 func stoppedServers(record *state.Record, statuses map[string]string) (problems spec.Problems) {
+	if hasLostControlPlane(record, statuses) {
+		problems.Add(fault.Errorf("every control plane server is gone").
+			WithFix(`run "cleat restore cluster", which rebuilds the control plane from a backup`))
+		return problems
+	}
 	for _, m := range record.Machines {
 		if !m.Stage.Reached(state.Leaving) {
 			problems.Add(checkRunning(m.Name, infra.ServerID(record, m.Name), statuses[m.Name]))
 		}
 	}
 	return problems
+}
+
+func hasLostControlPlane(record *state.Record, statuses map[string]string) bool {
+	mayExist := func(m state.Machine) bool {
+		return m.IsControlPlane() && !m.Stage.Reached(state.Leaving) && statuses[m.Name] != statusGone
+	}
+	return record.Initialised && !slices.ContainsFunc(record.Machines, mayExist)
 }
 
 // checkServersRun stands in for the validation in a run that keeps away from the Kubernetes API.

@@ -8,6 +8,7 @@ import (
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/kube"
 	"cleat/internal/cluster/rollout"
+	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/fault"
 )
@@ -21,7 +22,18 @@ func (r *Run) Update(ctx context.Context, plan *infra.Plan) (*Health, error) {
 	if r.InfrastructureOnly {
 		return nil, r.checkServersRun(ctx)
 	}
+	if r.mayLackPodNetwork() {
+		h := newHealth()
+		h.AwaitsPodNetwork = true
+		return h, nil
+	}
 	return r.awaitHealth(ctx)
+}
+
+// mayLackPodNetwork reports whether the pod network is the operator's to install, and no Node has been Ready yet.
+func (r *Run) mayLackPodNetwork() bool {
+	serving := r.machines(func(m state.Machine) bool { return m.Stage.Reached(state.Serving) })
+	return r.cluster.Spec.Networking == spec.NoNetworking && len(serving) == 0
 }
 
 // converge builds the cloud's resources of a plan, and then brings the cluster into line with them.
@@ -54,13 +66,22 @@ func (r *Run) convergeKubernetes(ctx context.Context, retiring []string, retirem
 	if err := r.retireOutOfService(ctx, retirement); err != nil {
 		return err
 	}
+	if err := r.ensureBackupVolume(ctx); err != nil {
+		return err
+	}
 	if err := r.installAddons(ctx); err != nil {
+		return err
+	}
+	if err := r.updateNodes(ctx, retiring); err != nil {
 		return err
 	}
 	if err := r.joinAll(ctx, retiring); err != nil {
 		return err
 	}
 	if err := r.retireInService(ctx, retirement); err != nil {
+		return err
+	}
+	if err := r.encryptSecrets(ctx); err != nil {
 		return err
 	}
 	return r.updateImages(ctx)
@@ -113,6 +134,7 @@ func (r *Run) awaitFirstServer(ctx context.Context) error {
 
 	return r.cluster.Change(ctx, func(record *state.Record) {
 		record.Initialised = true
+		record.SecretsEncrypted = first.Inputs.EncryptsSecrets
 		record.Machine(first.Name).Stage = state.Invited
 	})
 }

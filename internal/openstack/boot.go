@@ -11,6 +11,8 @@ import (
 type NewServer struct {
 	Name, FlavorID, ImageID, PortID string
 	Zone, Keypair, ServerGroupID    string
+	// Networks are the IDs of those on which Nova is to make further ports, with these SecurityGroups.
+	Networks, SecurityGroups []string
 	// RootVolumeGB, if set, has Nova copy the image to a new volume, which it deletes with the server.
 	RootVolumeGB   int
 	RootVolumeType string
@@ -28,6 +30,7 @@ type bootBody struct {
 		Zone        string            `json:"availability_zone,omitempty"`
 		Keypair     string            `json:"key_name,omitempty"`
 		Networks    []bootPort        `json:"networks"`
+		Groups      []bootGroup       `json:"security_groups,omitempty"`
 		Disks       []bootDisk        `json:"block_device_mapping_v2,omitempty"`
 		Metadata    map[string]string `json:"metadata,omitempty"`
 		UserData    []byte            `json:"user_data,omitempty"`
@@ -39,7 +42,13 @@ type bootBody struct {
 }
 
 type bootPort struct {
-	Port string `json:"port"`
+	Port    string `json:"port,omitempty"`
+	Network string `json:"uuid,omitempty"`
+}
+
+// bootGroup names a security group by its name or its ID.
+type bootGroup struct {
+	Name string `json:"name"`
 }
 
 type bootDisk struct {
@@ -58,6 +67,12 @@ func (c *Client) CreateServer(ctx context.Context, s NewServer) (id string, err 
 	b := &body.Server
 	b.Name, b.Flavor, b.Image, b.Zone, b.Keypair = s.Name, s.FlavorID, s.ImageID, s.Zone, s.Keypair
 	b.Networks, b.Metadata, b.UserData, b.ConfigDrive = []bootPort{{Port: s.PortID}}, s.Metadata, s.UserData, true
+	for _, id := range s.Networks {
+		b.Networks = append(b.Networks, bootPort{Network: id})
+	}
+	for _, id := range s.SecurityGroups {
+		b.Groups = append(b.Groups, bootGroup{Name: id})
+	}
 	body.Hints.Group = s.ServerGroupID
 	if s.RootVolumeGB > 0 {
 		b.Image = ""

@@ -21,6 +21,7 @@ type Server struct {
 	// Addresses is keyed by the name of the network.
 	Addresses map[string][]ServerAddress `json:"addresses"`
 	Metadata  map[string]string          `json:"metadata"`
+	Created   Time                       `json:"created"`
 	// Fault says why a server is in ERROR.
 	Fault struct {
 		Message string `json:"message"`

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 func objectRequest(method, verb, container, name string) request {
@@ -88,6 +89,11 @@ func (c *Client) CreateContainer(ctx context.Context, container string) error {
 	return c.writeToSwift(ctx, objectRequest(http.MethodPut, "create", container, ""))
 }
 
+// DeleteContainer deletes an empty container. One that is gone already counts as deleted.
+func (c *Client) DeleteContainer(ctx context.Context, container string) error {
+	return c.DeleteObject(ctx, container, "")
+}
+
 // ObjectNames lists the objects whose names start with prefix. A listing may lag behind writes.
 func (c *Client) ObjectNames(ctx context.Context, container, prefix string) ([]string, error) {
 	var names []string
@@ -148,6 +154,9 @@ func (c *Client) PutObject(ctx context.Context, object NewObject) error {
 	sum := md5.Sum(object.Data) //nolint:gosec // Swift's checksum
 	req.body = object.Data
 	req.header = http.Header{"Etag": {hex.EncodeToString(sum[:])}, "Content-Type": {"text/plain; charset=utf-8"}}
+	if !utf8.Valid(object.Data) {
+		req.header.Set("Content-Type", "application/octet-stream")
+	}
 	if object.Exclusive {
 		req.header.Set("If-None-Match", "*")
 	}

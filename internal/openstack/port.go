@@ -148,7 +148,9 @@ func (c *Client) ProjectPorts(ctx context.Context) ([]Port, error) {
 // NewPort is a port with one address.
 type NewPort struct {
 	Name, NetworkID, SubnetID string
-	SecurityGroups            []string
+	// Address, if valid, is the one that the port must get.
+	Address        netip.Addr
+	SecurityGroups []string
 	// EnablePortSecurity overrides the network's default. Some clouds refuse a request that has it.
 	EnablePortSecurity bool
 }
@@ -164,7 +166,7 @@ func (c *Client) CreatePort(ctx context.Context, port NewPort) (Port, error) {
 	}{
 		Name:           port.Name,
 		NetworkID:      port.NetworkID,
-		Addresses:      []onSubnet{{SubnetID: port.SubnetID}},
+		Addresses:      []onSubnet{{SubnetID: port.SubnetID, Address: port.Address}},
 		SecurityGroups: port.SecurityGroups,
 		PortSecurity:   port.EnablePortSecurity,
 	})

@@ -38,7 +38,8 @@ func (c *Client) SetDNSServers(ctx context.Context, subnetID string, servers []s
 }
 
 type onSubnet struct {
-	SubnetID string `json:"subnet_id"`
+	SubnetID string     `json:"subnet_id"`
+	Address  netip.Addr `json:"ip_address,omitzero"`
 }
 
 // CreateRouter makes a router with a gateway on an external network and, if that is set, on one of its subnets.

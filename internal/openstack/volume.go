@@ -157,6 +157,14 @@ func (c *Client) AddVolumeMetadata(ctx context.Context, id string, metadata map[
 	return c.do(ctx, req, nil)
 }
 
+// DeleteVolumeMetadata removes one key of a volume's metadata, if it is there.
+func (c *Client) DeleteVolumeMetadata(ctx context.Context, id, key string) error {
+	items := resource[struct{}]{
+		service: Cinder, path: []string{"volumes", id, "metadata"}, noun: "the metadata item", metric: "volume_metadata",
+	}
+	return items.remove(ctx, c, key)
+}
+
 // ExtendVolume starts to grow a volume.
 func (c *Client) ExtendVolume(ctx context.Context, volume Volume, gib int64) error {
 	send := func(header http.Header) error {

@@ -123,6 +123,7 @@ func (c *Cloud) cinderService() *service {
 	s.handle("DELETE /v3/volumes/{id}", c.deleteVolume)
 	s.handle("POST /v3/volumes/{id}/action", c.volumeAction)
 	s.handle("POST /v3/volumes/{id}/metadata", c.addVolumeMetadata)
+	s.handle("DELETE /v3/volumes/{id}/metadata/{key}", c.deleteVolumeMetadata)
 	for _, kind := range []copyKind{c.snapshotKind(), c.backupKind()} {
 		s.handle("GET /v3/"+kind.noun+"s/detail", c.listCopies(kind))
 		s.handle("GET /v3/"+kind.noun+"s/{id}", c.getCopy(kind))

@@ -186,6 +186,20 @@ func merged(metadata, more map[string]string) map[string]string {
 	return all
 }
 
+func (c *Cloud) deleteVolumeMetadata(r *call) (reply, error) {
+	v, err := c.visibleVolume(r, r.PathValue("id"))
+	if err != nil {
+		return reply{}, err
+	}
+	key := r.PathValue("key")
+	if _, found := v.Metadata[key]; !found {
+		return reply{}, refuse(http.StatusNotFound, "Volume %s has no metadata with key %s.", v.ID, key)
+	}
+	v.Metadata = maps.Clone(v.Metadata)
+	delete(v.Metadata, key)
+	return reply{status: http.StatusOK}, nil
+}
+
 func (c *Cloud) addVolumeMetadata(r *call) (reply, error) {
 	v, err := c.visibleVolume(r, r.PathValue("id"))
 	if err != nil {

@@ -151,6 +151,8 @@ func (c *Cloud) serverAction(r *call, server *Server) (reply, error) {
 		return consoleOutput(r, server)
 	case action.has("os-stop"):
 		return c.switchPower(server, "stop", statusActive, "SHUTOFF")
+	case action.has("reboot"):
+		return c.switchPower(server, "reboot", statusActive, statusActive)
 	case action.has("os-start"):
 		return c.switchPower(server, "start", "SHUTOFF", statusActive)
 	}

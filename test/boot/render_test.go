@@ -84,7 +84,7 @@ func (r *rendered) server(name, disk string, group spec.Group) *guest {
 	s := bootstrap.Server{
 		Cluster: r.cluster, Group: group, Name: name, Address: netip.AddrFrom4([4]byte{10, 9, 0, byte(10 + len(r.servers))}),
 		Subnet: subnet, Endpoint: endpoint, PublicAddress: public.Addr(), First: len(r.servers) == 0,
-		PKI: r.pki, Token: randomHex(6) + "." + randomHex(16), Key: randomHex(64),
+		PKI: r.pki, Token: randomHex(6) + "." + randomHex(16), Key: randomHex(64), EncryptionKey: make([]byte, 32),
 	}
 
 	userData, err := bootstrap.Render(s)

@@ -39,7 +39,7 @@ func TestUserDataSuitsKubeadmAndCloudInit(t *testing.T) {
 				}
 
 				userData := must(bootstrap.Render(s))(t)
-				accepts(t, userData, "Valid ", "../lab/cloud-init", "schema")
+				accepts(t, must(bootstrap.Document(userData))(t), "Valid ", "../lab/cloud-init", "schema")
 				files := must(bootstrap.Open(userData, s.Key))(t)
 				accepts(t, []byte(files[bootstrap.KubeadmConfigPath]), "ok", kubeadm, "config", "validate", "--config")
 			})
@@ -54,6 +54,7 @@ func bootstrapInputs(t *testing.T, version string) map[string]bootstrap.Server {
 		Address: netip.MustParseAddr("10.0.0.5"), Subnet: netip.MustParsePrefix("10.0.0.0/24"),
 		Endpoint: netip.MustParseAddrPort("10.0.0.2:443"),
 		PKI:      must(pki.New())(t), Token: "123456.1234567890123456", Key: strings.Repeat("5a", 32),
+		EncryptionKey: make([]byte, 32),
 	}
 	// YAML would take most of these for numbers, booleans or null.
 	awkward := plain
@@ -64,7 +65,10 @@ func bootstrapInputs(t *testing.T, version string) map[string]bootstrap.Server {
 	}
 	awkward.Cluster = &spec.Cluster{
 		Name: "no", KubernetesVersion: version, Network: network,
-		API: spec.API{ExtraNames: []string{"*.example.org", "2001:db8::1", "yes"}},
+		FeatureGates: map[string]bool{"A": true}, Etcd: spec.Etcd{ExtraArgs: map[string]string{"snapshot-count": "010"}},
+		APIServer: spec.APIServer{AuditPolicy: `{"kind":"Policy"}`, ExtraArgs: map[string]string{"on": "no", "a": "$(b): #"}},
+		Scheduler: spec.Component{ExtraVolumes: []spec.Volume{{HostPath: "/srv/it's: #ü"}}},
+		API:       spec.API{ExtraNames: []string{"*.example.org", "2001:db8::1", "yes"}},
 		Bootstrap: spec.Bootstrap{
 			ImageRegistry: "mirror.example:5000/k8s", Proxy: "http://me:$x'%22@proxy:3128", ExtraCA: plain.PKI.EtcdCA.Public,
 			Files: []spec.File{{Path: "/srv/it's: #ü", Content: "## template: jinja\n{{ x }} $(reboot) \"\\\n---\n\x00"}},

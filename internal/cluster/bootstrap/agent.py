@@ -24,6 +24,7 @@ STATE = Path("/var/lib/cleat")
 SECRET = STATE / "secret"
 CONFIG = SECRET / "kubeadm.yaml"
 KUBELET_CERTIFICATE = Path("/var/lib/kubelet/pki/kubelet-client-current.pem")
+COMMAND_LOG = Path("/var/log/cleat-commands.log")
 APT_HELPER = "/usr/lib/apt/apt-helper"
 APT_KEYRING = Path("/etc/apt/keyrings/kubernetes.asc")
 APT_SOURCE = Path("/etc/apt/sources.list.d/kubernetes.list")
@@ -160,14 +161,14 @@ def install(settings):
             missing += ["kubeadm", "kubelet", "kubectl"]
         if minor_version(settings) < 32 and not shutil.which("conntrack"):
             missing.append("conntrack")  # kubeadm demands it, but its package does not depend on it
-        write(wanted, " ".join(missing))
+        write(wanted, " ".join(missing + settings.get("packages", [])))
     packages = wanted.read_text().split()
     if not packages:
         say("the image has containerd, kubeadm and kubelet: installing nothing")
         return
     say("installing " + ", ".join(packages))
     env = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "LC_ALL": "C.UTF-8", **settings.get("proxy", {})}
-    held = [name for name in packages if name.startswith("kube")]
+    held = [name for name in packages if name in ("kubeadm", "kubelet", "kubectl")]
     if held:
         add_repository(settings, env)
     apt = ["-q", "-y", "-o", "DPkg::Lock::Timeout=300", "-o", "DPkg::Options::=--force-confold", "-o", "DPkg::Use-Pty=0"]
@@ -260,6 +261,22 @@ def configure_containerd(settings):
         write(CONTAINERD_CONFIG, re.sub(r"^(\s*sandbox(_image)?\s*=\s*).*", lambda m: m[1] + pause, config, flags=re.M))
 
 
+def run_commands(settings: dict) -> None:
+    """Runs each of the group's commands until it has succeeded once. Its output may hold a secret, so it stays off the console."""
+    for number, command in enumerate(settings.get("commands", []), start=1):
+        if reached(f"command-{number}"):
+            continue
+        say(f"running command {number} of the group")
+        script = SECRET / "command"
+        write(script, command, 0o600)
+        with open(os.open(COMMAND_LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log:
+            status = subprocess.call(["timeout", "--kill-after=10", "30m", "bash", "-e", "-o", "pipefail", script],
+                                     env={**os.environ, **settings.get("proxy", {})}, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        if status:
+            raise Failure(f"command {number} of the group ended with status {status}; its output is in {COMMAND_LOG}")
+        reach(f"command-{number}")
+
+
 def prepare(settings):
     run("update-ca-certificates", show=False)
     run("modprobe", "--all", "overlay", "br_netfilter")
@@ -272,6 +289,9 @@ def prepare(settings):
     run("systemctl", "daemon-reload")
     run("systemctl", "enable", "containerd", "kubelet", show=False)
     run("systemctl", "restart", "containerd")
+    if settings["controlPlane"]:
+        run("systemctl", "enable", "--now", "cleat-renew-certificates.timer", show=False)
+    run_commands(settings)
 
 
 def get(settings, path, certificate=None):
@@ -334,6 +354,19 @@ def init(settings):
     run(*command, f"--skip-phases={LOCAL_PHASES},show-join-command")
 
 
+def restore(settings: dict) -> None:
+    """Like init, but etcd starts with a backup's data, and kubeadm overwrites none of the cluster's objects."""
+    command = "kubeadm", "init", "--config", CONFIG, "--skip-token-print"
+    if not reached("started"):
+        start_afresh()
+        run(*command, f"--skip-phases=kubelet-start,{API_PHASES},show-join-command")
+        run(sys.executable, SECRET / "receive_backup.py", settings["restore"].get("volumeID", ""))
+        run("kubeadm", "init", "phase", "kubelet-start", "--config", CONFIG)
+        reach("started")
+    wait("this server's API, by way of the cluster's address", lambda: get(settings, "/readyz"), show_kubelet_log)
+    run(*command, f"--skip-phases={LOCAL_PHASES},upload-config,upload-certs,bootstrap-token,addon,show-join-command")
+
+
 def check_token(settings):
     info = json.loads(get(settings, "/api/v1/namespaces/kube-public/configmaps/cluster-info"))
     if "jws-kubeconfig-" + settings["tokenID"] not in info.get("data", {}):
@@ -384,7 +417,12 @@ def main():
             say(f"preparing {settings['name']} for Kubernetes {settings['version']}")
             prepare(settings)
             reach("prepared")
-        (init if settings["first"] else join)(settings)
+        if "restore" in settings:
+            restore(settings)
+        elif settings["first"]:
+            init(settings)
+        else:
+            join(settings)
         reach("joined")
     if SECRET.exists():
         shutil.rmtree(SECRET)

@@ -7,10 +7,12 @@ package bootstrap
 
 import (
 	"bytes"
+	"compress/gzip"
 	_ "embed"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"slices"
 
@@ -36,6 +38,7 @@ const (
 	unitName     = "cleat-bootstrap.service"
 	sealedPath   = "/var/lib/cleat/sealed"
 	settingsPath = "/var/lib/cleat/secret/settings.json"
+	receiverPath = "/var/lib/cleat/secret/receive_backup.py"
 )
 
 var (
@@ -53,6 +56,8 @@ type Server struct {
 	// Name is the Node's name, which the host name need not be.
 	Name    string
 	Address netip.Addr
+	// CPUs and MemoryMB are the flavor's, and decide how much the kubelet reserves.
+	CPUs, MemoryMB int
 	// Subnet is reached without the proxy.
 	Subnet netip.Prefix
 	// Endpoint is where nodes reach the API.
@@ -61,11 +66,22 @@ type Server struct {
 	PublicAddress netip.Addr
 	// First makes the server run kubeadm init. Every other server joins.
 	First bool
-	PKI   *pki.Bundle
+	// Restore, if set, makes the first server wait for a backup, and start etcd with that.
+	Restore *Restore
+	PKI     *pki.Bundle
+	// EncryptionKey is the 32 bytes with which the API servers encrypt Secrets. No worker gets it.
+	EncryptionKey []byte
+	Protection    Protection
 	// Token is this server's own bootstrap token. The server waits until the cluster knows it. Unused if First.
 	Token string
 	// Key is 64 hex digits, and reaches the server as the metadata item KeyItem.
 	Key string
+}
+
+// Restore is what a server must know to receive a backup.
+type Restore struct {
+	// VolumeID is that of the Cinder volume with the backups, if they are on one.
+	VolumeID string `json:"volumeID,omitempty"`
 }
 
 // Format keeps the token and the key out of logs and errors.
@@ -81,6 +97,8 @@ func (s Server) check() error {
 		return errors.New("the name is not a DNS label")
 	case !s.Address.IsValid() || !s.Endpoint.IsValid():
 		return errors.New("the server's address and the API's are needed")
+	case s.controlPlane() && len(s.EncryptionKey) != keySize:
+		return errors.New("the key that encrypts Secrets is needed")
 	case s.First && !s.controlPlane():
 		return fmt.Errorf("the first server must have the role %s", spec.ControlPlane)
 	case !s.First && !tokenPattern.MatchString(s.Token):
@@ -102,7 +120,7 @@ type cloudFile struct {
 	Content  string `yaml:"content"`
 }
 
-// Render returns a server's user-data, a cloud-config document. The caller compares its size with MaxSize.
+// Render returns a server's user-data, a gzipped cloud-config. The caller compares its size with MaxSize.
 func Render(s Server) ([]byte, error) {
 	userData, err := render(s)
 	if err != nil {
@@ -135,13 +153,27 @@ func render(s Server) ([]byte, error) {
 		},
 		Run: [][]string{{"systemctl", "enable", "--now", "--no-block", unitName}},
 	})
-	return append([]byte("#cloud-config\n"), document...), err
+	// cloud-init takes a gzipped document as it is, and that wins back what base64 has added to the files.
+	return compress(append([]byte("#cloud-config\n"), document...)), err
+}
+
+// Document returns the text of a server's user-data.
+func Document(userData []byte) ([]byte, error) {
+	text, err := gzip.NewReader(bytes.NewReader(userData))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(text)
 }
 
 // Open returns the sealed files of a server's user-data, by path.
 func Open(userData []byte, key string) (map[string]string, error) {
 	var config cloudConfig
-	if err := yaml.Unmarshal(userData, &config); err != nil {
+	document, err := Document(userData)
+	if err == nil {
+		err = yaml.Unmarshal(document, &config)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read the user-data: %w", err)
 	}
 	i := slices.IndexFunc(config.Files, func(f cloudFile) bool { return f.Path == sealedPath })

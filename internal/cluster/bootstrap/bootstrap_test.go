@@ -40,7 +40,7 @@ func worker() Server {
 			KubernetesVersion: "1.34.1",
 			Network:           spec.Network{PodCIDR: "10.244.0.0/16", ServiceCIDR: "10.96.0.0/16"},
 		},
-		Group:    spec.Group{Role: spec.Worker},
+		Group:    spec.Group{Name: "pool", Role: spec.Worker},
 		Name:     "prod-a",
 		Address:  netip.MustParseAddr("10.0.0.5"),
 		Subnet:   netip.MustParsePrefix("10.0.0.0/24"),
@@ -48,6 +48,8 @@ func worker() Server {
 		PKI:      sharedKeys(),
 		Token:    "abcdef.0123456789secret",
 		Key:      strings.Repeat("5a", 32),
+
+		EncryptionKey: []byte(strings.Repeat("e", 32)),
 	}
 }
 
@@ -103,6 +105,10 @@ nodeRegistration:
       value: openstack:///SERVER-UUID
     - name: node-ip
       value: 10.0.0.5
+    - name: node-labels
+      value: cleat.v1/group=pool
+patches:
+  directory: /etc/cleat/patches
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
@@ -119,10 +125,26 @@ apiServer:
   certSANs:
     - 198.18.0.9
     - '*.example.org'
+  extraArgs:
+    - name: encryption-provider-config
+      value: /etc/kubernetes/cleat/encryption.yaml
+    - name: shutdown-delay-duration
+      value: 5s
+  extraVolumes:
+    - name: cleat-settings
+      hostPath: /etc/kubernetes/cleat
+      mountPath: /etc/kubernetes/cleat
+      readOnly: true
+  extraEnvs:
+    - name: CLEAT_V1_ARGUMENTS
+      value: encryption-provider-config,shutdown-delay-duration
 controllerManager:
   extraArgs:
     - name: cloud-provider
       value: external
+  extraEnvs:
+    - name: CLEAT_V1_ARGUMENTS
+      value: cloud-provider
 `
 	if diff := cmp.Diff(want, opened(s)[KubeadmConfigPath]); diff != "" {
 		t.Error(diff)
@@ -175,7 +197,7 @@ func TestAllThatDiffersBetweenServersIsSealed(t *testing.T) {
 	}
 	var readable []string
 	for _, s := range []Server{worker(), controlPlane(true), rich} {
-		userData := must(Render(s))
+		userData := must(Document(must(Render(s))))
 		files := readConfig(t, userData).Files
 		encoded := files[len(files)-1].Content
 		readable = append(readable, strings.Replace(string(userData), encoded, "", 1))

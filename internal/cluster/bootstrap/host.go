@@ -59,6 +59,9 @@ type settings struct {
 	// Passwords, and the lines of the files at SpecFiles, are kept off the console.
 	Passwords []string `json:"passwords,omitempty"`
 	SpecFiles []string `json:"specFiles,omitempty"`
+	Packages  []string `json:"packages,omitempty"`
+	Commands  []string `json:"commands,omitempty"`
+	Restore   *Restore `json:"restore,omitempty"`
 }
 
 // files lists what is sealed. Of two files with one path the later wins, so the spec's come last.
@@ -67,7 +70,7 @@ func (s Server) files() ([]file, error) {
 	if err != nil {
 		return nil, err
 	}
-	extra, err := extraFiles(s.Cluster.Bootstrap.Files)
+	extra, err := extraFiles(slices.Concat(s.Cluster.Bootstrap.Files, s.Group.Files))
 	if err != nil {
 		return nil, err
 	}
@@ -76,6 +79,11 @@ func (s Server) files() ([]file, error) {
 		return nil, err
 	}
 	trusted, err := trustFiles(s.Cluster.Bootstrap.ExtraCA)
+	if err != nil {
+		return nil, err
+	}
+
+	kubelet, err := s.kubeletPatches()
 	if err != nil {
 		return nil, err
 	}
@@ -90,9 +98,9 @@ func (s Server) files() ([]file, error) {
 		publicFile("/etc/systemd/system/kubelet.service.d/20-cleat.conf", "[Service]\nExecStartPre=/sbin/swapoff --all\n"),
 	}
 	if s.controlPlane() {
-		files = append(files, pkiFiles(s.PKI)...)
+		files = append(files, s.controlPlaneFiles()...)
 	}
-	return slices.Concat(files, trusted, s.proxyFiles(), extra), nil
+	return slices.Concat(files, kubelet, trusted, s.proxyFiles(), extra), nil
 }
 
 func (s Server) settings(extra []file) ([]byte, error) {
@@ -125,6 +133,9 @@ func (s Server) settings(extra []file) ([]byte, error) {
 		OwnContainerd:     slices.Contains(paths, containerdConfig),
 		Passwords:         passwords(s.Cluster.Bootstrap),
 		SpecFiles:         paths,
+		Packages:          s.Group.Packages,
+		Commands:          s.Group.Commands,
+		Restore:           s.Restore,
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	kubelet "k8s.io/kubelet/pkg/apis"
 
+	"cleat/internal/cluster/spec"
 	"cleat/internal/fault"
 )
 
@@ -30,9 +31,8 @@ type (
 		APIVersion string `yaml:"apiVersion"`
 		Kind       string `yaml:"kind"`
 	}
-	argument struct {
-		Name  string `yaml:"name"`
-		Value string `yaml:"value"`
+	patches struct {
+		Directory string `yaml:"directory"`
 	}
 	taint struct {
 		Key    string `yaml:"key"`
@@ -43,7 +43,7 @@ type (
 		Name      string     `yaml:"name"`
 		Socket    string     `yaml:"criSocket"`
 		Taints    []taint    `yaml:"taints"`
-		Arguments []argument `yaml:"kubeletExtraArgs"`
+		Arguments []Argument `yaml:"kubeletExtraArgs"`
 	}
 	localAPI struct {
 		Address string `yaml:"advertiseAddress"`
@@ -53,10 +53,11 @@ type (
 		TTL string `yaml:"ttl"`
 	}
 	initConfig struct {
-		kind   `yaml:",inline"`
-		Tokens []initToken  `yaml:"bootstrapTokens"`
-		Local  localAPI     `yaml:"localAPIEndpoint"`
-		Node   registration `yaml:"nodeRegistration"`
+		kind    `yaml:",inline"`
+		Tokens  []initToken  `yaml:"bootstrapTokens"`
+		Local   localAPI     `yaml:"localAPIEndpoint"`
+		Node    registration `yaml:"nodeRegistration"`
+		Patches patches      `yaml:"patches"`
 	}
 	clusterConfig struct {
 		kind     `yaml:",inline"`
@@ -69,7 +70,8 @@ type (
 		} `yaml:"dns,omitempty"`
 		Etcd struct {
 			Local struct {
-				Tag string `yaml:"imageTag"`
+				Tag       string `yaml:"imageTag,omitempty"`
+				Component `yaml:",inline"`
 			} `yaml:"local"`
 		} `yaml:"etcd,omitempty"`
 		Networking struct {
@@ -77,15 +79,16 @@ type (
 			Services string `yaml:"serviceSubnet"`
 		} `yaml:"networking"`
 		APIServer struct {
-			Names []string `yaml:"certSANs"`
-		} `yaml:"apiServer,omitempty"`
-		ControllerManager struct {
-			Arguments []argument `yaml:"extraArgs"`
-		} `yaml:"controllerManager"`
+			Names     []string `yaml:"certSANs,omitempty"`
+			Component `yaml:",inline"`
+		} `yaml:"apiServer"`
+		ControllerManager Component `yaml:"controllerManager"`
+		Scheduler         Component `yaml:"scheduler,omitempty"`
 	}
 	joinConfig struct {
 		kind      `yaml:",inline"`
 		Node      registration `yaml:"nodeRegistration"`
+		Patches   patches      `yaml:"patches"`
 		Discovery struct {
 			Token struct {
 				Endpoint string   `yaml:"apiServerEndpoint"`
@@ -112,9 +115,10 @@ func (s Server) kubeadmConfig() ([]byte, error) {
 			kind: kind{APIVersion: kubeadmAPI, Kind: "InitConfiguration"},
 			// The phase that publishes cluster-info insists on making a token. This one is random, is shown to nobody
 			// and expires at once, whereupon the controller manager deletes it.
-			Tokens: []initToken{{TTL: "1s"}},
-			Local:  local,
-			Node:   node,
+			Tokens:  []initToken{{TTL: "1s"}},
+			Local:   local,
+			Node:    node,
+			Patches: patches{Directory: patchDir},
 		}
 		return marshalYAML(initial, s.clusterConfig())
 	}
@@ -124,6 +128,7 @@ func (s Server) kubeadmConfig() ([]byte, error) {
 		return nil, err
 	}
 	join := joinConfig{kind: kind{APIVersion: kubeadmAPI, Kind: "JoinConfiguration"}, Node: node}
+	join.Patches.Directory = patchDir
 	discovery := &join.Discovery.Token
 	discovery.Endpoint, discovery.Token, discovery.Pins = s.Endpoint.String(), s.Token, []string{pin}
 	if s.controlPlane() {
@@ -151,7 +156,10 @@ func (s Server) clusterConfig() clusterConfig {
 		c.APIServer.Names = []string{s.PublicAddress.String()}
 	}
 	c.APIServer.Names = append(c.APIServer.Names, s.Cluster.API.ExtraNames...)
-	c.ControllerManager.Arguments = []argument{{Name: "cloud-provider", Value: "external"}}
+
+	components := ComponentsOf(s.Cluster, s.Protection)
+	c.APIServer.Component, c.Etcd.Local.Component = components.APIServer, components.Etcd
+	c.ControllerManager, c.Scheduler = components.ControllerManager, components.Scheduler
 	return c
 }
 
@@ -168,19 +176,19 @@ func (s Server) version() string { return strings.TrimPrefix(s.Cluster.Kubernete
 func (s Server) registry() string { return strings.TrimRight(s.Cluster.Bootstrap.ImageRegistry, "/") }
 
 func (s Server) registration() (registration, error) {
-	node := registration{Name: s.Name, Socket: "unix:///run/containerd/containerd.sock", Arguments: []argument{
+	node := registration{Name: s.Name, Socket: "unix:///run/containerd/containerd.sock", Arguments: []Argument{
 		{Name: "cloud-provider", Value: "external"},
 		{Name: "provider-id", Value: unknownProviderID},
 		{Name: "node-ip", Value: s.Address.String()},
 	}}
 
-	labels, err := kubeletLabels(s.Group.Labels)
+	all := map[string]string{spec.GroupLabel: s.Group.Name}
+	maps.Copy(all, s.Group.Labels)
+	labels, err := kubeletLabels(all)
 	if err != nil {
 		return node, err
 	}
-	if labels != "" {
-		node.Arguments = append(node.Arguments, argument{Name: "node-labels", Value: labels})
-	}
+	node.Arguments = append(node.Arguments, Argument{Name: "node-labels", Value: labels})
 
 	taints := s.Group.Taints
 	if s.controlPlane() && !slices.Contains(taints, controlPlaneTaint) {

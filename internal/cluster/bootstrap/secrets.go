@@ -33,9 +33,13 @@ func passwords(b spec.Bootstrap) (found []string) {
 
 // Redactor hides secrets in text that came from a server or a pod: the spec's passwords, the lines of its files, and
 // any further ones.
-func Redactor(b spec.Bootstrap, further ...string) *strings.Replacer {
-	secrets := slices.Concat(passwords(b), further)
-	for _, file := range b.Files {
+func Redactor(c *spec.Cluster, further ...string) *strings.Replacer {
+	secrets := slices.Concat(passwords(c.Bootstrap), further)
+	files := c.Bootstrap.Files
+	for _, g := range c.Groups {
+		files = slices.Concat(files, g.Files)
+	}
+	for _, file := range files {
 		for line := range strings.Lines(file.Content) {
 			line = strings.TrimSpace(line)
 			if len(line) >= minSecretLine {

@@ -35,8 +35,10 @@ func failedOneDeleted(key string) string { return key + " deleted" }
 // Request is what a build is for.
 type Request struct {
 	Secrets *state.Secrets
-	// Replace, if set, names a machine that is to get a replacement.
-	Replace string
+	// Replace names the machines that are to get replacements.
+	Replace []string
+	// Restoring must be set to build while a restore is under way.
+	Restoring bool
 	// Reconcile, if set, corrects the record from what the cluster's API shows. It gets the record once that agrees
 	// with the cloud, and before anything is decided from it. Its error ends the plan.
 	Reconcile func(context.Context, *state.Record) error
@@ -86,6 +88,9 @@ func (p *Provisioner) PlanBuild(ctx context.Context, request Request) (*Plan, er
 			Errorf("the deletion of cluster %s has begun", p.cluster.Name).
 			WithFix(`finish it with "cleat delete cluster --yes"`))
 	}
+	if b.record.Restore.IsUnderWay() && !request.Restoring {
+		b.plan.addProblem(ErrRestoring(b.record.Restore))
+	}
 	b.plan.Problems = append(b.plan.Problems, b.record.Conflicts(b.spec)...)
 	if len(b.plan.Problems) > 0 {
 		return b.plan, nil
@@ -103,6 +108,12 @@ func (p *Provisioner) PlanBuild(ctx context.Context, request Request) (*Plan, er
 	b.planSteps()
 	b.plan.Cloud = b.capabilities.describe(p.cloud.Login().ProjectName)
 	return b.plan, nil
+}
+
+// ErrRestoring says that a restore must be finished first.
+func ErrRestoring(restore state.Restore) error {
+	return fault.Errorf("the restore of backup %s has begun", restore.Backup).
+		WithFix(`finish it with "cleat restore cluster --yes", or give it up with "cleat restore cluster --cancel --yes"`)
 }
 
 // newBuildPlanner reads the cluster's resources and what the cloud can do.

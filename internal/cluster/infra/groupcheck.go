@@ -67,6 +67,7 @@ func (b *buildPlanner) checkGroup(g spec.Group) {
 	b.checkContainerd(g, image)
 	b.checkRootVolume(g)
 	b.resolveSecurityGroups(g)
+	b.resolveFurtherNetworks(g)
 	b.checkPlacement(g)
 
 	b.checkUserDataSize(g, false)
@@ -190,12 +191,17 @@ func (b *buildPlanner) checkUserDataSize(g spec.Group, runsInit bool) {
 		First:   runsInit,
 		Inputs:  state.Inputs{KubernetesVersion: b.spec.KubernetesVersion},
 	}
-	userData, err := b.userData(g, m, state.Layout{VIP: long.Prev(), PublicAddress: long.Next(), Subnet: b.layout.Subnet})
+	var restore *bootstrap.Restore
+	if runsInit { // A spec must not fit today, and be too large on the day of a restore.
+		restore = &bootstrap.Restore{VolumeID: "0c9e4f3a-7b21-4d68-a5f0-93be17c2d846"}
+	}
+	layout := state.Layout{VIP: long.Prev(), PublicAddress: long.Next(), Subnet: b.layout.Subnet}
+	userData, err := b.userData(g, m, layout, restore)
 	b.plan.addProblem(err)
 
 	if size := len(userData) + userDataMargin; size > bootstrap.MaxSize {
 		problem := fmt.Sprintf("its user-data would be about %d kB, and Nova's limit is %d bytes",
 			(size+999)/1000, bootstrap.MaxSize)
-		b.refuseGroup(g, problem, "shorten bootstrap.files or bootstrap.extraCA, or put them in the image")
+		b.refuseGroup(g, problem, "shorten bootstrap.files, bootstrap.extraCA or the group's files, or put them in the image")
 	}
 }

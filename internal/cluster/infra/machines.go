@@ -23,6 +23,7 @@ func (b *buildPlanner) chooseMachines() {
 		FlavorIDs:    map[string]string{},
 		Seed:         b.request.Secrets.Seed,
 		Replace:      b.request.Replace,
+		Restore:      b.record.Restore,
 		FixedAddress: b.layout.FixedAddress,
 		APIAddress:   b.layout.VIP,
 	}
@@ -73,11 +74,19 @@ func (b *buildPlanner) planMachines() {
 		_, err := b.capabilities.volumeType("storage.volumeType", name)
 		b.plan.addProblem(err)
 	}
+
+	// No trouble with a worker may hold up a restore.
+	mustWait := func(role spec.Role) bool { return role == spec.Worker && b.record.Restore.IsUnderWay() }
 	for _, g := range b.spec.Groups {
-		b.checkGroup(g)
+		if !mustWait(g.Role) {
+			b.checkGroup(g)
+		}
 	}
 
 	for _, m := range b.record.Machines {
+		if mustWait(m.Role) {
+			continue
+		}
 		switch m.Stage {
 		case state.Planned:
 			b.planBoot(m)
@@ -134,10 +143,18 @@ func (b *buildPlanner) planPort(g spec.Group, m state.Machine) {
 		// The port might otherwise take the address that a rebuilt load balancer needs back.
 		s.needs = append(s.needs, kindLoadBalancer)
 	}
+	if b.takesOverFixedAddress(m) {
+		s.needs = append(s.needs, machinesDeleted)
+	}
 	s.hidden = true
 	s.fix = "check that the subnet has free addresses, and that its network allows security groups: " +
 		`its owner can turn those on with "openstack network set --enable-port-security"`
 	b.plan.add(s)
+}
+
+// takesOverFixedAddress reports whether a machine's port needs the address of a lost one, at which the Nodes call the API.
+func (b *buildPlanner) takesOverFixedAddress(m state.Machine) bool {
+	return m.First && b.layout.FixedAddress && b.record.Restore.IsUnderWay()
 }
 
 // createPort creates a machine's port, and records its address.
@@ -150,6 +167,10 @@ func (b *buildPlanner) createPort(ctx context.Context, m state.Machine, usersGro
 		SubnetID:           layout.SubnetID,
 		SecurityGroups:     append([]string{p.storedID(securityGroupOf(m.Role))}, usersGroupIDs...),
 		EnablePortSecurity: b.portSecurityOff,
+	}
+
+	if b.takesOverFixedAddress(m) {
+		request.Address = layout.VIP
 	}
 
 	var port openstack.Port

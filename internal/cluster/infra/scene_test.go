@@ -209,7 +209,7 @@ func planBuild(ctx context.Context, p *Provisioner, replace string) (*Plan, Requ
 	if err != nil {
 		return nil, Request{}, err
 	}
-	request := Request{Secrets: secrets, Replace: replace}
+	request := Request{Secrets: secrets, Replace: strings.Fields(replace)}
 	plan, err := p.PlanBuild(ctx, request)
 	return plan, request, err
 }

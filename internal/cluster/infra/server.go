@@ -38,9 +38,16 @@ func (b *buildPlanner) planServer(g spec.Group, m state.Machine) {
 		}
 	}
 
-	s := b.createStep(key, detail, func(ctx context.Context) error {
-		return b.createServer(ctx, g, m, serverGroupKey, keypairKey)
-	})
+	request := serverRequest{
+		group:          g,
+		serverGroupKey: serverGroupKey,
+		keypairKey:     keypairKey,
+		networks:       b.resolveFurtherNetworks(g),
+		usersGroupIDs:  b.resolveSecurityGroups(g),
+	}
+	b.quotaNeeded["port"] += int64(len(request.networks.ids))
+
+	s := b.createStep(key, detail, func(ctx context.Context) error { return b.createServer(ctx, m, request) })
 	s.fix = "check the group's flavor, image, zones and rootVolume"
 	s.needs = filter([]string{serverGroupKey, keypairKey}, func(key string) bool { return key != "" })
 	s.needs = append(s.needs, failedOneDeleted(key), keyOf(kindPort, m.Name), kindRouterInterface)
@@ -57,12 +64,22 @@ func (b *buildPlanner) planServer(g spec.Group, m state.Machine) {
 	b.plan.add(s)
 }
 
-func (b *buildPlanner) createServer(
-	ctx context.Context, g spec.Group, m state.Machine, serverGroupKey, keypairKey string,
-) error {
-	p := b.provisioner
+// serverRequest is what the plan has settled about a new server.
+type serverRequest struct {
+	group                      spec.Group
+	serverGroupKey, keypairKey string
+	networks                   furtherNetworks
+	usersGroupIDs              []string
+}
+
+func (b *buildPlanner) createServer(ctx context.Context, m state.Machine, planned serverRequest) error {
+	p, g := b.provisioner, planned.group
 	record := p.cluster.Record()
-	userData, err := b.userData(g, *record.Machine(m.Name), record.Layout)
+	var restore *bootstrap.Restore
+	if m.First && record.Restore.IsUnderWay() {
+		restore = &bootstrap.Restore{VolumeID: record.Restore.VolumeID}
+	}
+	userData, err := b.userData(g, *record.Machine(m.Name), record.Layout, restore)
 	if err != nil {
 		return err
 	}
@@ -74,21 +91,28 @@ func (b *buildPlanner) createServer(
 		ImageID:        m.Inputs.ImageID,
 		PortID:         machinePortID(record, m.Name),
 		Zone:           m.Zone,
-		Keypair:        record.Resources[keypairKey].ID,
-		ServerGroupID:  record.Resources[serverGroupKey].ID,
+		Keypair:        record.Resources[planned.keypairKey].ID,
+		ServerGroupID:  record.Resources[planned.serverGroupKey].ID,
+		Networks:       planned.networks.ids,
 		RootVolumeGB:   g.RootVolume.SizeGB,
 		RootVolumeType: g.RootVolume.Type,
 		UserData:       userData,
 		Secret:         config.Secret(bootKey),
 		Metadata:       map[string]string{metadataClusterID: p.clusterID, metadataGroup: g.Name, bootstrap.KeyItem: bootKey},
 	}
+	if planned.networks.takeGroups {
+		request.SecurityGroups = append([]string{p.storedID(securityGroupOf(m.Role))}, planned.usersGroupIDs...)
+	}
 	_, err = p.create(ctx, keyOf(kindServer, m.Name), func() (string, error) { return p.cloud.CreateServer(ctx, request) })
 	return err
 }
 
-func (b *buildPlanner) userData(g spec.Group, m state.Machine, layout state.Layout) ([]byte, error) {
+func (b *buildPlanner) userData(
+	g spec.Group, m state.Machine, layout state.Layout, restore *bootstrap.Restore,
+) ([]byte, error) {
 	cluster, secrets := *b.spec, b.request.Secrets
 	cluster.KubernetesVersion, cluster.EtcdVersion = m.Inputs.KubernetesVersion, m.Inputs.EtcdVersion
+	flavor, _ := b.capabilities.flavor(g) // checkGroup reports one that is not found
 	return bootstrap.Render(bootstrap.Server{
 		Cluster:       &cluster,
 		Group:         g,
@@ -98,10 +122,20 @@ func (b *buildPlanner) userData(g spec.Group, m state.Machine, layout state.Layo
 		Endpoint:      apiEndpoint(layout),
 		PublicAddress: layout.PublicAddress,
 		First:         m.First,
+		Restore:       restore,
+		CPUs:          flavor.VCPUs,
+		MemoryMB:      flavor.RAMMB,
 		PKI:           secrets.PKI,
+		EncryptionKey: secrets.EncryptionKey(),
+		Protection:    ProtectionOf(m),
 		Token:         secrets.Token(m.Name),
 		Key:           secrets.Key(m.Name),
 	})
+}
+
+// ProtectionOf returns what a control plane machine's API server is to do.
+func ProtectionOf(m state.Machine) bootstrap.Protection {
+	return bootstrap.Protection{EncryptsSecrets: m.Inputs.EncryptsSecrets, VerifiesKubelets: m.Inputs.VerifiesKubelets}
 }
 
 // planKeypair returns the key of the keypair for new servers, or "" if the spec has no public key.

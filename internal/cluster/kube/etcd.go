@@ -88,13 +88,22 @@ func (c *Client) RemoveEtcdMember(ctx context.Context, members quorum.Members, l
 		return Permanent(err)
 	}
 
-	if removal.MoveLeader {
-		if err := c.Etcd.MoveLeader(ctx, leaving.Name, removal.Staying.ID); err != nil {
-			return fmt.Errorf("move etcd's leadership to %s: %w", removal.Staying, err)
-		}
+	if err := c.HandOverEtcdLeadership(ctx, removal); err != nil {
+		return err
 	}
 	if err := c.Etcd.RemoveMember(ctx, removal.Staying.Name, leaving.ID); err != nil {
 		return fmt.Errorf("remove etcd member %s: %w", leaving, err)
+	}
+	return nil
+}
+
+// HandOverEtcdLeadership has a member that is to be removed give up the leadership, if it has that.
+func (c *Client) HandOverEtcdLeadership(ctx context.Context, removal quorum.Removal) error {
+	if !removal.MoveLeader {
+		return nil
+	}
+	if err := c.Etcd.MoveLeader(ctx, removal.Leaving.Name, removal.Staying.ID); err != nil {
+		return fmt.Errorf("move etcd's leadership to %s: %w", removal.Staying, err)
 	}
 	return nil
 }

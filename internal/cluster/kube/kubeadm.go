@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cleat/internal/cluster/bootstrap"
 	"cleat/internal/fault"
 )
 
@@ -22,7 +22,8 @@ type ControlPlane struct {
 	// Registry is empty for kubeadm's default.
 	Registry string
 	// EtcdTag is that of etcd's image, and is empty for kubeadm's default.
-	EtcdTag string
+	EtcdTag    string
+	Components bootstrap.Components
 }
 
 // PrepareControlPlane edits the configuration that kubeadm has stored in the cluster, from which the next control
@@ -45,13 +46,12 @@ func (c *Client) PrepareControlPlane(ctx context.Context, want ControlPlane) err
 	}
 
 	root := document.Content[0]
-	changed, err := want.applyTo(root)
-	if err != nil || !changed {
+	if err := want.applyTo(root); err != nil {
 		return err
 	}
 
 	text, err := yaml.Marshal(root)
-	if err == nil {
+	if err == nil && string(text) != stored.Data[key] {
 		stored.Data[key] = string(text)
 		_, err = c.CoreV1().ConfigMaps(system).Update(ctx, stored, metav1.UpdateOptions{FieldManager: fieldManager})
 	}
@@ -61,33 +61,26 @@ func (c *Client) PrepareControlPlane(ctx context.Context, want ControlPlane) err
 	return nil
 }
 
-// applyTo writes the settings into kubeadm's ClusterConfiguration, and reports whether any differed.
-func (p ControlPlane) applyTo(root *yaml.Node) (changed bool, err error) {
-	set := func(mapping *yaml.Node, key, value string) {
-		node := ensureField(mapping, key, yaml.ScalarNode)
-		changed = changed || node.Value != value
-		node.SetString(value)
-	}
-
+// applyTo writes the settings into kubeadm's ClusterConfiguration.
+func (p ControlPlane) applyTo(root *yaml.Node) error {
 	registry := cmp.Or(p.Registry, kubeadmRegistry)
-	set(root, "kubernetesVersion", "v"+p.Version)
-	set(root, "imageRepository", registry)
+	setText(root, "kubernetesVersion", "v"+p.Version)
+	setText(root, "imageRepository", registry)
 	dns := ensureField(root, "dns", yaml.MappingNode)
-	set(dns, "imageRepository", registry+"/coredns")
+	setText(dns, "imageRepository", registry+"/coredns")
 
-	// The comparison keeps an empty tag out of a configuration that has none.
-	if p.EtcdTag != textOf(valueOf(valueOf(root, "etcd"), "local"), "imageTag") {
-		etcd := ensureField(root, "etcd", yaml.MappingNode)
-		localEtcd := ensureField(etcd, "local", yaml.MappingNode)
-		set(localEtcd, "imageTag", p.EtcdTag)
+	etcd := ensureField(root, "etcd", yaml.MappingNode)
+	localEtcd := ensureField(etcd, "local", yaml.MappingNode)
+	removeKeys(localEtcd, "imageTag")
+	if p.EtcdTag != "" {
+		setText(localEtcd, "imageTag", p.EtcdTag)
 	}
 
 	apiServer := ensureField(root, "apiServer", yaml.MappingNode)
-	names := ensureField(apiServer, "certSANs", yaml.SequenceNode)
-	if slices.EqualFunc(names.Content, p.Names, func(have *yaml.Node, name string) bool { return have.Value == name }) {
-		return changed, nil
+	if err := ensureField(apiServer, "certSANs", yaml.SequenceNode).Encode(p.Names); err != nil {
+		return err
 	}
-	return true, names.Encode(p.Names)
+	return setComponents(root, p.Components)
 }
 
 // admitAPIServer lets the API servers reach the kubelets. Later patch releases of kubeadm rely on this binding, but

@@ -1,12 +1,16 @@
 package kube
 
 import (
+	"strings"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
+
+	"cleat/internal/cluster/bootstrap"
+	"cleat/internal/cluster/spec"
 )
 
 func TestAJoiningServerGetsItsOwnEtcdTagAndNotTheLastOnes(t *testing.T) {
@@ -36,4 +40,39 @@ func TestAJoiningServerGetsItsOwnEtcdTagAndNotTheLastOnes(t *testing.T) {
 			t.Errorf("for the tag %q, etcd has %v: %v", tag, local, err)
 		}
 	}
+}
+
+func TestCleatReplacesItsOwnFlagsAndKeepsThoseAddedByHand(t *testing.T) {
+	apply := func(stored string, c *spec.Cluster) (string, error) {
+		var document yaml.Node
+		check(t, yaml.Unmarshal([]byte(stored), &document))
+		err := setComponents(document.Content[0], bootstrap.ComponentsOf(c, bootstrap.Protection{}))
+		text, _ := yaml.Marshal(&document)
+		return string(text), err
+	}
+
+	mistaken := &spec.Cluster{APIServer: spec.APIServer{
+		ExtraArgs: map[string]string{"no-such-flag": "x"}, ExtraVolumes: []spec.Volume{{HostPath: "/mistake"}},
+	}}
+	stored, err := apply("apiServer: {extraArgs: [{name: by-hand, value: x}], extraVolumes: [{name: mine}]}", mistaken)
+	check(t, err)
+	if !strings.Contains(stored, "no-such-flag") || !strings.Contains(stored, "/mistake") {
+		t.Errorf("the spec's settings are missing: %s", stored)
+	}
+	stored, err = apply(stored, &spec.Cluster{})
+	check(t, err)
+	for text, want := range map[string]bool{"no-such-flag": false, "/mistake": false, "by-hand": true, "mine": true} {
+		if strings.Contains(stored, text) != want {
+			t.Errorf("%q is there: %t, in %s", text, !want, stored)
+		}
+	}
+
+	const encrypted = "apiServer: {extraArgs: [{name: encryption-provider-config, value: /mine.yaml}]}"
+	if _, err := apply(encrypted, &spec.Cluster{}); !IsPermanent(err) {
+		t.Errorf("an encryption that was set up by hand is replaced: %v", err)
+	}
+	_, err = apply(encrypted, &spec.Cluster{
+		APIServer: spec.APIServer{ExtraArgs: map[string]string{bootstrap.EncryptionFlag: "/mine.yaml"}},
+	})
+	check(t, err)
 }

@@ -26,6 +26,8 @@ type Access struct {
 	// Tunnelled is set if Server's host may not be in the API's certificate.
 	Tunnelled bool
 	Keys      *pki.Bundle
+	// Person is named in the administrator's certificate, and so in the audit log.
+	Person string
 	// Life is how long the administrator's certificate is valid.
 	Life time.Duration
 	// Switch makes it the current context even if it was there before.
@@ -81,7 +83,7 @@ func (a Access) mergeInto(files configFiles) (context string, keyFile *configFil
 		return "", nil, err
 	}
 	// Unlike those of system:masters, this group's rights can be taken away.
-	admin, err := a.Keys.CA.Client("cleat-admin", "kubeadm:cluster-admins", a.Life)
+	admin, err := a.Keys.CA.Client("cleat-admin:"+a.Person, "kubeadm:cluster-admins", a.Life)
 	if err != nil {
 		return "", nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -64,25 +65,58 @@ func CheckUsable(node *corev1.Node) error {
 		return err
 	}
 
-	marksUninitialised := func(t corev1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }
-	if slices.ContainsFunc(node.Spec.Taints, marksUninitialised) {
+	if !isInitialised(node) {
 		return errors.New("cleat's controller has not initialised it")
 	}
 	return nil
 }
 
-// CheckAPIServer fails unless the API server on a control plane Node is ready.
-func (c *Client) CheckAPIServer(ctx context.Context, node string) error {
-	pod, err := c.CoreV1().Pods(system).Get(ctx, "kube-apiserver-"+node, metav1.GetOptions{})
-	if err != nil {
-		return fmt.Errorf("its API server: %w", err)
-	}
+func isInitialised(node *corev1.Node) bool {
+	marksUninitialised := func(t corev1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }
+	return !slices.ContainsFunc(node.Spec.Taints, marksUninitialised)
+}
 
-	saysReady := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
-	if !slices.ContainsFunc(pod.Status.Conditions, saysReady) {
-		return errors.New("its API server is not ready")
+// CheckControlPlane fails unless the API server, the controller manager and the scheduler on a Node are ready.
+func (c *Client) CheckControlPlane(ctx context.Context, node string) error {
+	for _, component := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
+		pod, err := c.CoreV1().Pods(system).Get(ctx, component+"-"+node, metav1.GetOptions{})
+		if err != nil {
+			return fmt.Errorf("its %s: %w", component, err)
+		}
+
+		saysReady := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
+		if !slices.ContainsFunc(pod.Status.Conditions, saysReady) {
+			return fmt.Errorf(`its %s is not ready ("kubectl -n %s logs %s" says why)`, component, system, pod.Name)
+		}
 	}
 	return nil
+}
+
+// CheckServingCertificate fails if a Node's kubelet has asked for its serving certificate, and has been given none.
+// Until then it refuses logs, commands and the way to etcd.
+func (c *Client) CheckServingCertificate(ctx context.Context, node string) error {
+	selector := metav1.ListOptions{FieldSelector: "spec.signerName=" + certificatesv1.KubeletServingSignerName}
+	requests, err := c.CertificatesV1().CertificateSigningRequests().List(ctx, selector)
+	if err != nil {
+		return fmt.Errorf("list the requests for certificates: %w", err)
+	}
+
+	own := slices.DeleteFunc(requests.Items, func(request certificatesv1.CertificateSigningRequest) bool {
+		return request.Spec.Username != "system:node:"+node
+	})
+	isIssued := func(request certificatesv1.CertificateSigningRequest) bool {
+		return len(request.Status.Certificate) > 0
+	}
+	if len(own) > 0 && !slices.ContainsFunc(own, isIssued) {
+		return fmt.Errorf("its kubelet has no serving certificate, since request %s is not approved", own[0].Name)
+	}
+	return nil
+}
+
+// LacksPodNetwork reports whether a Node that the cloud controller has initialised waits for nothing but a pod network.
+func LacksPodNetwork(node *corev1.Node) bool {
+	notReady := NotReady(node)
+	return notReady != nil && strings.Contains(notReady.Error(), "NetworkPluginNotReady") && isInitialised(node)
 }
 
 type nodePatch struct {
@@ -160,6 +194,28 @@ func (c *Client) DeleteNode(ctx context.Context, node *corev1.Node) error {
 	err := c.CoreV1().Nodes().Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID)))
 	if ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 		return fmt.Errorf("delete Node %s: %w", node.Name, err)
+	}
+	return nil
+}
+
+// DeleteNodeAndPods deletes a Node and, without waiting for its kubelet, its pods. Its server must be stopped or gone.
+func (c *Client) DeleteNodeAndPods(ctx context.Context, node *corev1.Node) error {
+	// The Node goes first, or the pods' successors could be placed on it again.
+	if err := c.DeleteNode(ctx, node); err != nil {
+		return err
+	}
+
+	pods, err := c.podsOn(ctx, node.Name)
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
+		options.GracePeriodSeconds = new(int64(0))
+		err := c.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *options)
+		if ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+			return fmt.Errorf("delete pod %s/%s: %w", pod.Namespace, pod.Name, err)
+		}
 	}
 	return nil
 }

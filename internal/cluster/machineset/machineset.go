@@ -53,8 +53,10 @@ type Input struct {
 	// Seed is the cluster's secret seed, with which the hashes of settings are salted.
 	Seed string
 
-	// Replace names the machine that a rolling update wants a replacement for, or is empty.
-	Replace string
+	// Replace names the machines that a rolling update wants replacements for.
+	Replace []string
+	// Restore, while it is under way, limits the plan to the one server that is to receive the backup.
+	Restore state.Restore
 	// FixedAddress is set if the API has neither a load balancer nor a floating IP. The Nodes then call it at
 	// APIAddress, which is the address of the one control plane server.
 	FixedAddress bool

@@ -57,7 +57,7 @@ func describe(r Result) string {
 
 func workers(count int) func(*Input)   { return func(in *Input) { in.Spec.Groups[1].Count = count } }
 func upgrade(to string) func(*Input)   { return func(in *Input) { in.Spec.KubernetesVersion = to } }
-func replace(name string) func(*Input) { return func(in *Input) { in.Replace = name } }
+func replace(name string) func(*Input) { return func(in *Input) { in.Replace = []string{name} } }
 func lose(name string) func(*Input)    { return func(in *Input) { delete(in.Resources, name) } }
 func fail(name string) func(*Input) {
 	return func(in *Input) { in.Resources[name] = Resources{HasServer: true, ServerStatus: StatusError} }
@@ -83,6 +83,8 @@ func planOnce(in *Input) {
 	result := Plan(*in)
 	in.Machines, in.Serials = result.Machines, result.Serials
 }
+
+func addPackage(in *Input) { in.Spec.Groups[1].Packages = []string{"nfs-common"} }
 
 func taint(in *Input) { in.Spec.Groups[1].Taints = []string{"a:NoSchedule"} }
 
@@ -135,7 +137,8 @@ func TestMachinesAreCreatedKeptAndRemovedAsTheSpecAndTheCloudDemand(t *testing.T
 			want: `dev-w-2: zone "az2" is not the group's`,
 		},
 		"a changed spec only outdates a server that has served": {
-			stage: state.Serving, changes: changes{workers(1), taint}, want: "drain dev-w-2; dev-w-1: taints changed",
+			stage: state.Serving, changes: changes{workers(1), taint, addPackage},
+			want: "drain dev-w-2; dev-w-1: packages changed",
 		},
 		"a changed spec replaces a server that has never worked": {
 			stage: state.Booted, changes: changes{workers(1), taint},

@@ -17,8 +17,13 @@ import (
 // InError is the reason for which a machine with a failed server is outdated.
 const InError = "its server is in ERROR"
 
-// securityGroupsSetting is the key in state.Inputs.Settings of the user's own security groups.
-const securityGroupsSetting = "securityGroups"
+// The keys in state.Inputs.Settings that have rules of their own.
+const (
+	securityGroupsSetting = "securityGroups"
+	sshKeySetting         = "ssh.publicKey"
+	labelsSetting         = "labels"
+	taintsSetting         = "taints"
+)
 
 // The fields of a machine's differences that have a wording of their own.
 const (
@@ -42,6 +47,7 @@ func (p *planner) whyOutdated(g spec.Group, m state.Machine) []string {
 	for _, field := range p.differencesFromSpec(g, m) {
 		reasons = append(reasons, reasonOf(field))
 	}
+	reasons = append(reasons, p.missingProtections(m)...)
 	if p.in.Resources[m.Name].ServerStatus == StatusError && m.Stage != state.Planned {
 		reasons = append(reasons, InError)
 	}
@@ -73,7 +79,9 @@ func reasonOf(field diff.Field) string {
 
 // inputsForNew returns what a server of a group is to be made from if it is created now.
 func (p *planner) inputsForNew(g spec.Group, isReplacement bool) state.Inputs {
-	return p.inputs(g, p.versionForNew(g.Role, isReplacement))
+	inputs := p.inputs(g, p.versionForNew(g.Role, isReplacement))
+	p.addProtections(&inputs, g.Role)
+	return inputs
 }
 
 // inputs returns what the spec would make a server of a group from, at a version of Kubernetes.
@@ -85,16 +93,28 @@ func (p *planner) inputs(g spec.Group, kubernetesVersion string) state.Inputs {
 		Flavor:            g.Flavor,
 		FlavorID:          p.in.FlavorIDs[g.Name],
 		RootVolume:        g.RootVolume,
+		Baseline:          state.SecureBaseline,
 	}
 
 	p.hashSetting(&inputs, "bootstrap", p.in.Spec.Bootstrap)
-	p.hashSetting(&inputs, "ssh.publicKey", strings.TrimSpace(p.in.Spec.SSH.PublicKey))
-	p.hashSetting(&inputs, "labels", g.Labels)
-	p.hashSetting(&inputs, "taints", g.Taints)
+	p.hashSetting(&inputs, sshKeySetting, p.in.Spec.SSH.WithoutComment())
+	p.hashSetting(&inputs, labelsSetting, g.Labels)
+	p.hashSetting(&inputs, taintsSetting, g.Taints)
 	p.hashSetting(&inputs, securityGroupsSetting, g.SecurityGroups)
 	p.hashSetting(&inputs, "placement", g.Placement)
+	p.hashSetting(&inputs, "featureGates", p.in.Spec.FeatureGates)
+	p.hashSetting(&inputs, "networks", g.Networks)
+	p.hashSetting(&inputs, "kubelet", g.Kubelet)
+	p.hashSetting(&inputs, "files", g.Files)
+	p.hashSetting(&inputs, "packages", g.Packages)
+	p.hashSetting(&inputs, "commands", g.Commands)
 	if g.Role == spec.ControlPlane {
 		p.hashSetting(&inputs, "api.extraNames", p.in.Spec.API.ExtraNames)
+		p.hashSetting(&inputs, "apiServer", p.in.Spec.APIServer)
+		p.hashSetting(&inputs, "controllerManager", p.in.Spec.ControllerManager)
+		p.hashSetting(&inputs, "scheduler", p.in.Spec.Scheduler)
+		p.hashSetting(&inputs, "etcd", p.in.Spec.Etcd)
+		p.hashSetting(&inputs, "kubeadmPatches", p.in.Spec.KubeadmPatches)
 		inputs.EtcdVersion = p.etcdVersionFor(kubernetesVersion)
 	}
 	return inputs
@@ -137,11 +157,25 @@ func differences(m state.Machine, g spec.Group, want state.Inputs) (fields diff.
 	names := slices.AppendSeq(slices.Collect(maps.Keys(have.Settings)), maps.Keys(want.Settings))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		if have.Settings[name] != want.Settings[name] {
+		if have.Settings[name] != want.Settings[name] && needsNewServer(m, name) {
 			fields.AddHidden(name)
 		}
 	}
 	return fields
+}
+
+// needsNewServer reports whether another hash of a setting is a reason to replace a machine.
+func needsNewServer(m state.Machine, setting string) bool {
+	switch setting {
+	case labelsSetting, taintsSetting:
+		// A Node takes these in place. Until there is one, the kubelet would register it with those of its user-data.
+		return !m.Stage.Reached(state.Joined)
+	case sshKeySetting:
+		// The stored hash of an earlier baseline covers the key's comment. Such a machine is outdated anyway.
+		return m.Inputs.Baseline >= state.SecureBaseline
+	default:
+		return true
+	}
 }
 
 // otherResource compares the image or the flavor that a machine was made from with the wanted one. Another name for

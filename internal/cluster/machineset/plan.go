@@ -19,12 +19,17 @@ func (p *planner) plan() {
 		p.updateFromCloud(&p.out.Machines[i])
 	}
 
+	if p.in.Restore.IsUnderWay() {
+		p.planRestore()
+		return
+	}
+
 	p.checkVersions()
 	p.checkReplaceable()
 	if p.hasLostEtcd() {
 		p.addProblem(fault.
 			Errorf("every control plane server is gone, and etcd's data with them").
-			WithFix("new ones would make an empty cluster, so delete this one and create it again"))
+			WithFix(`run "cleat restore cluster", which rebuilds the control plane from a backup`))
 		return
 	}
 
@@ -72,7 +77,7 @@ func (p *planner) updateFromCloud(m *state.Machine) {
 	}
 
 	// The cluster has been initialised since this machine was planned, so its server must join and not run init.
-	if p.in.Initialised && p.needsServer(*m) {
+	if p.in.Initialised && !p.in.Restore.IsUnderWay() && p.needsServer(*m) {
 		m.First = false
 	}
 	if m.Stage == state.Leaving {
@@ -111,8 +116,10 @@ func (p *planner) hasLostEtcd() bool {
 
 // checkReplaceable refuses to replace the server whose own address is the API's.
 func (p *planner) checkReplaceable() {
-	old := p.machine(p.in.Replace)
-	if p.in.FixedAddress && old != nil && old.Role == spec.ControlPlane {
+	old, found := find(p.out.Machines, func(m state.Machine) bool {
+		return m.IsControlPlane() && slices.Contains(p.in.Replace, m.Name)
+	})
+	if p.in.FixedAddress && found {
 		p.addProblem(fault.
 			Errorf("server %s cannot be replaced, since every Node calls the API at its fixed address %s",
 				old.Name, p.in.APIAddress).
@@ -190,7 +197,7 @@ func (p *planner) applySpec(g spec.Group, m *state.Machine) {
 // applySpecBeforeBoot is applySpec for a machine whose server is yet to be created.
 func (p *planner) applySpecBeforeBoot(g spec.Group, m *state.Machine, want state.Inputs) {
 	// A rolling update that failed to boot a replacement must not hold up later commands.
-	isAbandonedReplacement := m.Replaces != "" && m.Replaces != p.in.Replace
+	isAbandonedReplacement := m.Replaces != "" && !slices.Contains(p.in.Replace, m.Replaces)
 	// A port gets its security groups when it is created.
 	groupsChanged := m.Inputs.Settings[securityGroupsSetting] != want.Settings[securityGroupsSetting]
 	portIsOutdated := p.in.Resources[m.Name].HasPort && groupsChanged
@@ -212,13 +219,16 @@ func (p *planner) apiAddressMoves() bool {
 	return p.in.FixedAddress && !p.in.Initialised && !p.in.Resources[machine.Name].HasPort
 }
 
-// planReplacement adds the replacement that a rolling update asks for, and removes each machine that has one.
+// planReplacement adds the replacements that a rolling update asks for, and removes each machine that has one.
 func (p *planner) planReplacement(g spec.Group) {
-	old := p.machine(p.in.Replace)
-	if old != nil && old.Group == g.Name && !old.Stage.Reached(state.Leaving) {
-		replacesOld := func(m state.Machine) bool { return m.Replaces == old.Name }
+	for _, name := range p.in.Replace {
+		old := p.machine(name)
+		if old == nil || old.Group != g.Name || old.Stage.Reached(state.Leaving) {
+			continue
+		}
+		replacesOld := func(m state.Machine) bool { return m.Replaces == name }
 		if !slices.ContainsFunc(p.out.Staying(g.Name), replacesOld) {
-			p.add(g, old.Name)
+			p.add(g, name)
 		}
 	}
 

@@ -167,3 +167,10 @@ func (p *planner) checkEtcdUpgrade() {
 				"then remove etcdVersion and go on", tooOld.Inputs.KubernetesVersion, required))
 	}
 }
+
+// CheckVersions returns what keeps a cluster's machines from going to the spec's version of Kubernetes.
+func CheckVersions(wanted *spec.Cluster, machines []state.Machine) []error {
+	p := &planner{in: Input{Spec: wanted}, out: Result{Machines: machines}}
+	p.checkVersions()
+	return p.out.Problems
+}

@@ -130,6 +130,15 @@ func (p Pair) Client(user, group string, life time.Duration) (Pair, error) {
 	}, issuer, key)
 }
 
+// Expiry returns the end of an authority's certificate.
+func (p Pair) Expiry() (time.Time, error) {
+	certificate, err := p.certificate()
+	if err != nil {
+		return time.Time{}, err
+	}
+	return certificate.NotAfter, nil
+}
+
 // Pin is the hash by which kubeadm's discovery recognises an authority.
 func (p Pair) Pin() (string, error) {
 	certificate, err := p.certificate()

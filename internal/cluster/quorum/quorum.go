@@ -49,15 +49,14 @@ func (all Members) CheckAddition() error {
 		WithFix("repair that, or delete its server so that the next update replaces it")
 }
 
-// CheckRemoval refuses to remove a member unless a majority of the voters is healthy both before and after.
+// CheckRemoval refuses to remove a member unless a majority of the voters that stay is healthy. The leaving one
+// need not answer, as it cannot once its API server is stopped: that the membership could be read shows a quorum now.
 func (all Members) CheckRemoval(leaving Member) error {
-	for _, members := range []Members{all, all.without(leaving)} {
-		voters, unhealthy := members.countVoters()
-		healthy := voters - len(unhealthy)
-		if healthy <= voters/2 {
-			return fault.Errorf("removing etcd member %s would lose quorum, since only %d of %d would be healthy",
-				leaving, healthy, voters).WithFix("first repair %s", strings.Join(unhealthy, ", "))
-		}
+	voters, unhealthy := all.without(leaving).countVoters()
+	healthy := voters - len(unhealthy)
+	if healthy <= voters/2 {
+		return fault.Errorf("removing etcd member %s would lose quorum, since only %d of %d would be healthy",
+			leaving, healthy, voters).WithFix("first repair %s", strings.Join(unhealthy, ", "))
 	}
 	return nil
 }
@@ -139,3 +138,6 @@ func (all Members) first(match func(Member) bool) (Member, bool) {
 	}
 	return all[i], true
 }
+
+// LossesSurvived returns how many of etcd's members may fail before the rest are no majority.
+func LossesSurvived(members int) int { return (members - 1) / 2 }

@@ -22,11 +22,12 @@ func membersOf(letters string) (all Members) {
 }
 
 func TestNoMemberIsRemovedAtTheCostOfQuorum(t *testing.T) {
-	// The first member is the one to remove.
+	// The first member is the one to remove. In "dh" and "dhhd" it votes although it cannot be reached, or the
+	// membership could not have been read.
 	for letters, allowed := range map[string]bool{
-		"h": false, "hh": true, "hd": false, "dh": false, "lh": true, "hl": false,
+		"h": false, "hh": true, "hd": false, "dh": true, "lh": true, "hl": false,
 		"hhh": true, "dhh": true, "hhd": false, "ddh": false,
-		"hhhd": true, "dhhd": false, "hhdl": false, "dhhhd": true, "hhhdd": false,
+		"hhhd": true, "dhhd": true, "hhdl": false, "dhhhd": true, "hhhdd": false,
 	} {
 		all := membersOf(letters)
 		checkErr := all.CheckRemoval(all[0])

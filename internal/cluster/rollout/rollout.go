@@ -33,16 +33,18 @@ func JoinsAfter(joining []state.Machine) map[string][]string {
 	return after
 }
 
-// Scope limits a rolling update to some groups and roles. An empty list sets no limit.
+// Scope limits a rolling update to some groups, roles and machines. An empty list sets no limit.
 type Scope struct {
-	Groups []string
-	Roles  []spec.Role
+	Groups   []string
+	Roles    []spec.Role
+	Machines []string
 }
 
 func (s Scope) covers(m state.Machine) bool {
 	coversGroup := len(s.Groups) == 0 || slices.Contains(s.Groups, m.Group)
 	coversRole := len(s.Roles) == 0 || slices.Contains(s.Roles, m.Role)
-	return coversGroup && coversRole
+	coversName := len(s.Machines) == 0 || slices.Contains(s.Machines, m.Name)
+	return coversGroup && coversRole && coversName
 }
 
 // ToForce names the machines that --force marks for replacement: those that serve and are not retiring anyway. It
@@ -101,6 +103,23 @@ func (s Scope) Replacements(candidates []Candidate) []string {
 		}
 	}
 	return slices.Concat(failed, controlPlane, workers)
+}
+
+// Batches divides machines into those that are replaced together: up to a group's maxSurge, and of that group alone.
+// Each batch comes where its first machine did.
+func Batches(machines []state.Machine, cluster *spec.Cluster) (batches [][]string) {
+	lastBatch := map[string]int{}
+	for _, m := range machines {
+		group, _ := cluster.Group(m.Group)
+		i, hasBatch := lastBatch[m.Group]
+		if hasBatch && len(batches[i]) < group.Surge() {
+			batches[i] = append(batches[i], m.Name)
+			continue
+		}
+		lastBatch[m.Group] = len(batches)
+		batches = append(batches, []string{m.Name})
+	}
+	return batches
 }
 
 // MayBeInService reports whether pods or clients may depend on a machine. Its Node counts as well as its stage, since

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/ssh"
+	corev1 "k8s.io/api/core/v1"
 )
 
 const (
@@ -168,6 +169,16 @@ type Group struct {
 	Files    []File   `yaml:"files,omitempty" json:"files,omitempty"`
 	Packages []string `yaml:"packages,omitempty,flow" json:"packages,omitempty"`
 	Commands []string `yaml:"commands,omitempty" json:"commands,omitempty"`
+}
+
+// NodeTaints returns the taints of a group that Parse has accepted.
+func (g Group) NodeTaints() (taints []corev1.Taint) {
+	for _, text := range g.Taints {
+		pair, effect, _ := strings.Cut(text, ":")
+		key, value, _ := strings.Cut(pair, "=")
+		taints = append(taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
+	}
+	return taints
 }
 
 // Surge returns how many of the group's servers a rolling update replaces at a time.

@@ -35,6 +35,10 @@ type Record struct {
 	// MarksKeptAddresses is set if the cluster was created by a cleat whose controller records "keep" on the address.
 	// A stored record without it is of a cluster whose addresses may be wanted although they have no such mark.
 	MarksKeptAddresses bool `json:"marksKeptAddresses,omitempty"`
+	// SecretsEncrypted is set once etcd is known to hold no Secret as plain text.
+	SecretsEncrypted bool `json:"secretsEncrypted,omitempty"`
+	// Restore is set from the start of a restore until the restored API answers.
+	Restore Restore `json:"restore,omitzero"`
 	// Deleting is set once a delete has begun.
 	Deleting bool `json:"deleting,omitempty"`
 	// Deletion is what that delete has learnt.
@@ -42,6 +46,33 @@ type Record struct {
 	// Lost marks a record that stands in for a lost state.json, so that only the cloud can say what the cluster has.
 	// Such a cluster can only be deleted.
 	Lost bool `json:"lost,omitempty"`
+}
+
+// Restore is a rebuilding of the control plane from a backup.
+type Restore struct {
+	Backup string `json:"backup"`
+	// KubernetesVersion is that of the new control plane.
+	KubernetesVersion string `json:"kubernetesVersion"`
+	// VolumeID and Zone are those of the volume that has the backup, if one does.
+	VolumeID string `json:"volumeID,omitempty"`
+	Zone     string `json:"zone,omitempty"`
+	// Former has the stages that the control plane's machines had before, by their names. It is the way back.
+	Former map[string]Stage `json:"former,omitempty"`
+}
+
+// IsUnderWay reports whether a restore has begun and not ended.
+func (r Restore) IsUnderWay() bool { return r.Backup != "" }
+
+// Backups says where the cluster writes its backups.
+type Backups struct {
+	// Store is never spec.AutoStore. It is empty while none is chosen.
+	Store spec.Store `json:"store,omitempty"`
+	// Since is when it was chosen.
+	Since time.Time `json:"since,omitzero"`
+	// VolumeID is set once the volume of a spec.VolumeStore exists. Zone is set if it can be attached only there.
+	VolumeID     string `json:"volumeID,omitempty"`
+	VolumeSizeGB int    `json:"volumeSizeGB,omitempty"`
+	Zone         string `json:"zone,omitempty"`
 }
 
 // Layout is what was asked for and chosen when the cluster was built.
@@ -79,7 +110,8 @@ type Layout struct {
 	// Egress holds the addresses of the router's gateway, from which servers reach PublicAddress.
 	Egress []netip.Addr `json:"egress,omitempty"`
 	// Readdressed is set if PublicAddress is no longer the one in the API servers' certificates.
-	Readdressed bool `json:"readdressed,omitempty"`
+	Readdressed bool    `json:"readdressed,omitempty"`
+	Backups     Backups `json:"backups,omitzero"`
 }
 
 // HasFloatingIP reports whether the API has, or is to get, a floating IP.
@@ -141,6 +173,10 @@ type Machine struct {
 // IsControlPlane reports whether the machine runs an API server and a member of etcd.
 func (m Machine) IsControlPlane() bool { return m.Role == spec.ControlPlane }
 
+// SecureBaseline is the Baseline from which a kubelet reserves resources and asks the cluster's CA for its serving
+// certificate, and a control plane server renews its certificates and can read encrypted Secrets.
+const SecureBaseline = 1
+
 // Inputs are what a server was made from and cannot change without a replacement.
 type Inputs struct {
 	KubernetesVersion string          `json:"kubernetesVersion"`
@@ -151,6 +187,11 @@ type Inputs struct {
 	RootVolume        spec.RootVolume `json:"rootVolume,omitzero"`
 	// EtcdVersion is set on a control plane server that was not left with kubeadm's choice.
 	EtcdVersion string `json:"etcdVersion,omitempty"`
+	// Baseline numbers the defaults with which cleat made the server.
+	Baseline int `json:"baseline,omitempty"`
+	// These two are set on a control plane server that does so.
+	EncryptsSecrets  bool `json:"encryptsSecrets,omitempty"`
+	VerifiesKubelets bool `json:"verifiesKubelets,omitempty"`
 	// Settings holds a hash of each other part of the spec that reaches the server, by its field's name.
 	Settings map[string]string `json:"settings,omitempty"`
 	// Unknown marks a server that was found in the cloud and recorded again. Its other fields may be empty.

@@ -35,6 +35,12 @@ func (s *Secrets) derive(purpose, machine string) []byte {
 // Key seals one machine's user-data.
 func (s *Secrets) Key(machine string) string { return hex.EncodeToString(s.derive("key", machine)) }
 
+// EncryptionKey is that with which the API servers encrypt Secrets. Stored data depends on how it is derived.
+func (s *Secrets) EncryptionKey() []byte { return s.derive("encryption", "v1") }
+
+// BackupKey is the private key of the backups, which no server gets. Stored data depends on how it is derived.
+func (s *Secrets) BackupKey() []byte { return s.derive("backup", "v1") }
+
 // Token is one machine's bootstrap token.
 func (s *Secrets) Token(machine string) string {
 	const alphabet = "abcdefghijklmnopqrstuvwxyz012345"
