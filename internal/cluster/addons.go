@@ -49,6 +49,10 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 	for _, warning := range preview.Warnings {
 		plan.Warnf("%s", warning)
 	}
+	if len(plan.Outdated) > 0 && preview.Creates(addons.MetricsServer) {
+		plan.Warnf("metrics-server reads only kubelets whose certificates the cluster's CA has signed, " +
+			"which those of outdated servers may lack: finish the rolling update before you turn it on")
+	}
 
 	if secret.issue && r.Credential == nil {
 		change := infra.Change{Action: infra.Create, Kind: "application credential", Name: r.cluster.Mark()}
@@ -164,8 +168,8 @@ func (r *Run) installAddons(ctx context.Context) error {
 	})
 }
 
-// outdatedImages compares kube-proxy and CoreDNS with the spec. kube-proxy may not run ahead of any API server, so it
-// moves to the spec's version only once all of the control plane has it.
+// outdatedImages compares kube-proxy and CoreDNS with the spec. kube-proxy may not run ahead of any API server, so both
+// follow the spec's version only once all of the control plane has it.
 func (r *Run) outdatedImages(ctx context.Context) ([]kube.ImageChange, error) {
 	version := r.cluster.Spec.KubernetesVersion
 	behind := r.machines(func(m state.Machine) bool {

@@ -5,6 +5,7 @@ package addons
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -85,6 +86,14 @@ type Preview struct {
 	Warnings []string
 }
 
+// MetricsServer is the Difference.Name of that add-on's workload.
+const MetricsServer = "Deployment/metrics-server"
+
+// Creates reports whether the object with a Difference.Name is new.
+func (p Preview) Creates(name string) bool {
+	return slices.ContainsFunc(p.Differences, func(d Difference) bool { return d.IsNew && d.Name == name })
+}
+
 // Check finds what is wrong with the options and the values, without a cluster. Its warnings are for a cluster that is
 // yet to be built.
 func Check(o Options) (warnings []string, err error) {
@@ -100,10 +109,13 @@ func Check(o Options) (warnings []string, err error) {
 	return warnings, nil
 }
 
-// Outdated compares the add-ons with the cluster. It only reads. An error is kube.Permanent if it is a refusal.
+// Outdated compares the add-ons with the cluster. It changes nothing. An error is kube.Permanent if it is a refusal.
 func Outdated(ctx context.Context, config *rest.Config, o Options) (Preview, error) {
 	p, err := plan(ctx, config, o)
 	if err != nil {
+		return Preview{}, err
+	}
+	if err := p.tryChanges(ctx, o); err != nil {
 		return Preview{}, err
 	}
 
@@ -112,7 +124,7 @@ func Outdated(ctx context.Context, config *rest.Config, o Options) (Preview, err
 		difference := Difference{Name: c.String(), Diff: c.diff, IsNew: c.isNew, IsDeleted: c.write == nil}
 		preview.Differences = append(preview.Differences, difference)
 	}
-	if len(p.changes) == 0 && !p.inventory.holds(p.entries) {
+	if p.changesOnlyInventory() {
 		preview.Differences = append(preview.Differences, Difference{Name: "ConfigMap/" + inventoryName})
 	}
 	return preview, nil
@@ -123,6 +135,10 @@ func Apply(ctx context.Context, config *rest.Config, o Options) ([]string, error
 	p, err := plan(ctx, config, o)
 	if err != nil {
 		return nil, err
+	}
+
+	if p.changesOnlyInventory() {
+		return []string{"ConfigMap/" + inventoryName}, p.inventory.save(ctx, p.entries)
 	}
 
 	// An object is listed before it is written and until it is deleted, so a run that is killed loses track of none.

@@ -48,6 +48,8 @@ func options() addons.Options {
 type testCluster struct {
 	// foretold holds the old and new values that the last converge was told of.
 	foretold []string
+	// preview is all that the last converge was told.
+	preview addons.Preview
 	kubernetes.Interface
 	config *rest.Config
 	o      addons.Options
@@ -62,7 +64,7 @@ func newTestCluster(cluster *localkube.Cluster) *testCluster {
 	r := &testCluster{Interface: cluster.Client, config: rest.CopyConfig(cluster.Config), o: options()}
 	r.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {
-			if request.Method != http.MethodGet {
+			if request.Method != http.MethodGet && !request.URL.Query().Has("dryRun") {
 				r.writes++
 			}
 			return next.RoundTrip(request)
@@ -88,7 +90,8 @@ func (r *testCluster) converge(t *testing.T) []string {
 	r.writes = 0
 	var outdated []string
 	r.foretold = nil
-	for _, object := range must(addons.Outdated(t.Context(), r.config, r.o))(t).Differences {
+	r.preview = must(addons.Outdated(t.Context(), r.config, r.o))(t)
+	for _, object := range r.preview.Differences {
 		outdated = append(outdated, object.Name)
 		r.foretold = append(r.foretold, object.Diff.Lines()...)
 	}
@@ -154,6 +157,15 @@ func TestEachChangeOfAClusterWritesOnlyTheAddonsThatItConcerns(t *testing.T) {
 		{name: "changes by others", run: r.drift},
 		{name: "proxy", run: r.proxy},
 		{name: "three control plane servers", run: r.grow},
+		{name: "values", run: r.values},
+		{name: "classes from values", run: r.classesFromValues},
+		{name: "backups", run: r.backups},
+		{name: "kinds that come with a CRD", run: r.customKinds},
+		{name: "extra objects", run: r.extraObjects},
+		{name: "metrics and snapshots", run: r.optionalAddons},
+		{name: "NetworkPolicy", run: r.networkPolicy},
+		{name: "the driver is turned off", run: r.withoutDriver},
+		{name: "another pod network", run: r.withoutFlannel},
 	} {
 		if !t.Run(step.name, step.run) {
 			return

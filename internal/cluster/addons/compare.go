@@ -15,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"cleat/internal/cluster/kube"
@@ -58,7 +57,9 @@ func (p *planner) compareObject(ctx context.Context, wanted object) (change, err
 	}
 
 	c.diff = diffWorkload(have, c.write)
-	if mustReplace(c.write, have) {
+	// An extra object may leave a fixed field to the API server's default, which is no reason to replace it.
+	isSameExtra := wanted.isExtra && have.GetAnnotations()[hashAnnotation] == c.write.GetAnnotations()[hashAnnotation]
+	if !isSameExtra && mustReplace(c.write, have) {
 		c.deleteUID = have.GetUID()
 		return c, nil
 	}
@@ -154,7 +155,7 @@ func (p *planner) isCurrent(want, have *unstructured.Unstructured) (bool, error)
 	if want.GetKind() == "Secret" {
 		return includes(have.Object["data"], want.Object["data"]), nil
 	}
-	if !scheme.Scheme.Recognizes(want.GroupVersionKind()) {
+	if !hasGoTypes(want.GroupVersionKind().Group) {
 		return includes(have.Object, want.Object), nil // without the kind's schema its managed fields cannot be named
 	}
 

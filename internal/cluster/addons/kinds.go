@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	kindDefinition = "CustomResourceDefinition"
+	kindDefinition   = "CustomResourceDefinition"
+	definitionsGroup = "apiextensions.k8s.io"
 
 	// The API server takes a moment to serve the kind of a new CRD.
 	definitionTimeout = 30 * time.Second

@@ -42,7 +42,13 @@ func (o object) entry() entry {
 // isBuiltIn reports whether every cluster has the object's kind.
 func (o object) isBuiltIn() bool {
 	group := o.GetObjectKind().GroupVersionKind().Group
-	return scheme.Scheme.IsGroupRegistered(group) || group == "apiextensions.k8s.io" || group == "apiregistration.k8s.io"
+	return hasGoTypes(group) || group == definitionsGroup || group == "apiregistration.k8s.io"
+}
+
+// hasGoTypes reports whether client-go has the types and schemas of an API group. Helm adds the types of CRDs to
+// client-go's scheme, but not their schema.
+func hasGoTypes(group string) bool {
+	return scheme.Scheme.IsGroupRegistered(group) && group != definitionsGroup
 }
 
 // isWorkload reports whether the cluster is valid only while the object's pods are available.
@@ -112,7 +118,7 @@ func decodeObject(data []byte) (runtime.Object, error) {
 	}
 	kind := loose.GroupVersionKind()
 	name := kind.Kind + "/" + loose.GetName()
-	if !scheme.Scheme.IsGroupRegistered(kind.Group) {
+	if !hasGoTypes(kind.Group) {
 		return loose, nil
 	}
 

@@ -78,6 +78,11 @@ func usualEntries(o Options) ([]entry, error) {
 	return entries, err
 }
 
+// changesOnlyInventory reports whether the inventory is worth naming. Beside other changes it goes without saying.
+func (p *planner) changesOnlyInventory() bool {
+	return len(p.changes) == 0 && !p.inventory.holds(p.entries)
+}
+
 func (p *planner) deletedEntries() (entries []entry) {
 	for _, c := range slices.Backward(p.changes) {
 		if c.write == nil {

@@ -145,7 +145,7 @@ func (a addon) runTemplates(chart *chartv2.Chart, values map[string]any) ([]obje
 	top := common.Values{"Values": values, "Release": release, "Capabilities": common.DefaultCapabilities}
 	files, err := engine.Render(chart, top)
 	if err != nil {
-		return nil, err
+		return nil, fault.Reworded{Err: err, Reword: withoutTemplatePosition}
 	}
 
 	var objects []object
@@ -158,10 +158,22 @@ func (a addon) runTemplates(chart *chartv2.Chart, values map[string]any) ([]obje
 			return nil, err
 		}
 		for _, decoded := range found {
-			objects = append(objects, object{Object: decoded, addon: a.name, isExtra: path.Base(name) == "extra-objects.yaml"})
+			rendered := object{Object: decoded, addon: a.name, isExtra: path.Base(name) == "extra-objects.yaml"}
+			if err := rendered.validate(); err != nil {
+				return nil, err
+			}
+			objects = append(objects, rendered)
 		}
 	}
 	return objects, nil
+}
+
+// withoutTemplatePosition leaves of a chart's own refusal the words that are meant for the user.
+func withoutTemplatePosition(message string) string {
+	if _, words, found := strings.Cut(message, "): "); found && strings.HasPrefix(message, "execution error at (") {
+		return words
+	}
+	return message
 }
 
 func loadChart(folder string) (*chartv2.Chart, error) {
