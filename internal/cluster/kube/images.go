@@ -8,10 +8,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
 )
 
-// kubeadmRegistry is kubeadm's default.
-const kubeadmRegistry = "registry.k8s.io"
+const (
+	// kubeadmRegistry is kubeadm's default.
+	kubeadmRegistry = "registry.k8s.io"
+	coreDNSPath     = "/coredns/coredns"
+)
 
 // ImageChange moves one of kubeadm's own add-ons to another image.
 type ImageChange struct {
@@ -28,14 +32,36 @@ func wantedImage(container *corev1.Container, registry, path, version string) (i
 	return image, isKubeadms && image != container.Image
 }
 
-// OutdatedImages compares kube-proxy and CoreDNS with a registry, and kube-proxy with a version unless that is empty.
+// newerCoreDNS returns the version of CoreDNS that kubeadm installs with a Kubernetes version. It returns "" if that
+// is not known, if the image has it or a later one, or if the image's tag is not a plain version as kubeadm's are.
+func newerCoreDNS(image, kubernetesVersion string) string {
+	// These are of each minor version's first release. A patch release may install a later one, which then stays.
+	byMinor := map[uint]string{
+		31: "1.11.1", 32: "1.11.3", 33: "1.12.0", 34: "1.12.1", 35: "1.13.1", 36: "1.14.2", 37: "1.14.6",
+	}
+	kubernetes, err := utilversion.ParseGeneric(kubernetesVersion)
+	if err != nil {
+		return ""
+	}
+	wanted, known := byMinor[kubernetes.Minor()]
+
+	_, tag, _ := strings.Cut(image, coreDNSPath+":v")
+	running, err := utilversion.ParseGeneric(tag)
+	isPlain := err == nil && running.String() == tag
+	if !known || !isPlain || running.AtLeast(utilversion.MustParseGeneric(wanted)) {
+		return ""
+	}
+	return wanted
+}
+
+// OutdatedImages compares kube-proxy and CoreDNS with a registry, and with a Kubernetes version unless that is empty.
 // Either may be missing, since some clusters replace them with other programs.
 func (c *Client) OutdatedImages(ctx context.Context, registry, version string) ([]ImageChange, error) {
 	proxy, err := c.outdatedKubeProxy(ctx, registry, version)
 	if ignoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read kube-proxy: %w", err)
 	}
-	dns, err := c.outdatedCoreDNS(ctx, registry)
+	dns, err := c.outdatedCoreDNS(ctx, registry, version)
 	return append(proxy, dns...), ignoreNotFound(err)
 }
 
@@ -61,7 +87,7 @@ func (c *Client) outdatedKubeProxy(ctx context.Context, registry, version string
 	return []ImageChange{{Name: "kube-proxy", Image: image, FormerImage: former, Apply: apply}}, nil
 }
 
-func (c *Client) outdatedCoreDNS(ctx context.Context, registry string) ([]ImageChange, error) {
+func (c *Client) outdatedCoreDNS(ctx context.Context, registry, version string) ([]ImageChange, error) {
 	deployments := c.AppsV1().Deployments(system)
 	dns, err := deployments.Get(ctx, "coredns", metav1.GetOptions{})
 	if err != nil {
@@ -69,7 +95,7 @@ func (c *Client) outdatedCoreDNS(ctx context.Context, registry string) ([]ImageC
 	}
 
 	container := &dns.Spec.Template.Spec.Containers[0]
-	image, differs := wantedImage(container, registry, "/coredns/coredns", "")
+	image, differs := wantedImage(container, registry, coreDNSPath, newerCoreDNS(container.Image, version))
 	if !differs {
 		return nil, nil
 	}
