@@ -38,6 +38,41 @@ func TestAHostInThePodRangeIsHeldToTheAccessLists(t *testing.T) {
 	}
 }
 
+func TestWorkersReachMetricsAndPodNetworksButNeverEtcd(t *testing.T) {
+	t.Parallel()
+	for _, test := range []struct {
+		protocol              string
+		port                  int
+		withFlannel, withNone bool
+	}{
+		{"tcp", 2379, false, false}, {"tcp", 2380, false, false}, {"tcp", 2381, false, false},
+		{"tcp", 10257, true, true}, {"tcp", 10258, true, true}, {"tcp", 10259, true, true},
+		{"tcp", 9810, true, true}, {"tcp", 9811, true, true}, {"udp", 8472, true, true},
+		{"udp", 4789, false, true}, {"udp", 51871, false, true}, {"4", 0, false, true},
+		{"tcp", 179, false, true}, {"tcp", 4240, false, true}, {"tcp", 5473, false, true},
+	} {
+		admits := func(r rule) bool {
+			hasPort := r.high == 0 || (r.low <= test.port && test.port <= r.high)
+			return r.from == nodeGroup && r.protocol == test.protocol && hasPort
+		}
+		wants := map[spec.Networking]bool{spec.Flannel: test.withFlannel, spec.NoNetworking: test.withNone}
+		for networking, want := range wants {
+			cluster := &spec.Cluster{Networking: networking}
+			if got := slices.ContainsFunc(wantedRules(controlPlaneGroup, cluster, state.Layout{}), admits); got != want {
+				t.Errorf("with %s, %s/%d is admitted: %t", networking, test.protocol, test.port, got)
+			}
+		}
+	}
+}
+
+func TestTheRulesForAnotherPodNetworkConverge(t *testing.T) {
+	t.Parallel()
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		s.update()
+		s.wantNoWrites("a second update")
+	}, small, func(c *spec.Cluster) { c.Networking = spec.NoNetworking })
+}
+
 func TestTheGroupsAreStatefulWhateverTheCloudsDefault(t *testing.T) {
 	t.Parallel()
 	play(t, sim.Options{StatelessGroups: true}, func(t *testing.T, s *scene) {

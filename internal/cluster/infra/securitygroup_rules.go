@@ -21,6 +21,20 @@ const (
 	vxlanPort        = 8472 // of the pod network
 	firstNodePort    = 30000
 	lastNodePort     = 32767
+
+	// The metrics of the controller manager, cleat's controller and the scheduler have these three ports in a row.
+	controllerManagerPort = 10257
+	schedulerPort         = 10259
+	// The driver's controller serves its metrics on the Node's address only if it is given hostNetwork.
+	csiMetricsPort    = 9810
+	backupMetricsPort = 9811
+
+	// These are for pod networks other than Flannel.
+	bgpPort          = 179
+	ciliumHealthPort = 4240
+	hubblePort       = 4244
+	typhaPort        = 5473
+	ipInIP           = "4" // a protocol, by its number, since not every Neutron knows its name
 )
 
 // rule is an IPv4 rule of a security group, in a form that can be compared. Its text is stored in the record.
@@ -66,7 +80,7 @@ func normaliseRule(found openstack.Rule, record *state.Record) (r rule, ok bool)
 		high:     found.PortMax,
 		from:     fromRange(found.Remote),
 	}
-	aliases := map[string]string{"any": "", "1": "icmp", "6": "tcp", "17": "udp"}
+	aliases := map[string]string{"any": "", "1": "icmp", "6": "tcp", "17": "udp", "ipip": ipInIP}
 	if name, isAlias := aliases[r.protocol]; isAlias {
 		r.protocol = name
 	}
@@ -154,10 +168,7 @@ func wantedRules(key string, c *spec.Cluster, layout state.Layout) []rule {
 	if key == nodeGroup {
 		allow("", 0, 0, controlPlaneGroup)
 	} else {
-		allow("tcp", kubeletPort, kubeletPort, nodeGroup)
-		allow("tcp", nodeExporterPort, nodeExporterPort, nodeGroup)
-		allow("udp", vxlanPort, vxlanPort, nodeGroup)
-		allow("icmp", 0, 0, nodeGroup)
+		rules = append(rules, rulesForWorkers(c.Networking)...)
 	}
 
 	// The load balancers of Services call from the subnet, as do their health monitors.
@@ -167,6 +178,32 @@ func wantedRules(key string, c *spec.Cluster, layout state.Layout) []rule {
 		allowRange("tcp", sshPort, sshPort, prefix)
 	}
 	return rules
+}
+
+// rulesForWorkers returns the rules by which the control plane admits the workers. None has etcd's TCP ports.
+func rulesForWorkers(networking spec.Networking) []rule {
+	tcp := func(low, high int) rule { return rule{protocol: "tcp", low: low, high: high, from: nodeGroup} }
+	rules := []rule{
+		tcp(kubeletPort, kubeletPort),
+		tcp(nodeExporterPort, nodeExporterPort),
+		tcp(controllerManagerPort, schedulerPort),
+		tcp(csiMetricsPort, backupMetricsPort),
+		{protocol: "udp", low: vxlanPort, high: vxlanPort, from: nodeGroup},
+		{protocol: "icmp", from: nodeGroup},
+	}
+	if networking != spec.NoNetworking {
+		return rules
+	}
+
+	// VXLAN, Geneve and WireGuard all run over UDP, on ports that differ between pod networks and can be set.
+	return append(rules,
+		rule{protocol: "udp", from: nodeGroup},
+		rule{protocol: ipInIP, from: nodeGroup},
+		tcp(bgpPort, bgpPort),
+		tcp(ciliumHealthPort, ciliumHealthPort),
+		tcp(hubblePort, hubblePort),
+		tcp(typhaPort, typhaPort),
+	)
 }
 
 // diffRules returns the rules to add to a group, and those of cleat's own that are no longer wanted.
