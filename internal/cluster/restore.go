@@ -26,6 +26,9 @@ import (
 
 // Restore runs a plan. It returns when the cluster is valid again.
 func (r *Run) Restore(ctx context.Context, plan *RestorePlan) (*Health, error) {
+	if err := plan.Problems.Err(); err != nil {
+		return nil, err
+	}
 	if err := r.restoreFirstServer(ctx, plan); err != nil {
 		return nil, err
 	}
@@ -42,9 +45,6 @@ func (r *Run) restoreFirstServer(ctx context.Context, plan *RestorePlan) error {
 	if err := r.cluster.Hold(ctx); err != nil {
 		return err
 	}
-	if err := r.connect(); err != nil {
-		return err
-	}
 	data, err := database.NewFile()
 	if err != nil {
 		return err
@@ -59,6 +59,9 @@ func (r *Run) restoreFirstServer(ctx context.Context, plan *RestorePlan) error {
 		}
 	}
 	if plan.backupFirst {
+		if err := r.connect(); err != nil {
+			return err
+		}
 		if err := r.takeBackupFirst(ctx, backup.BeforeRestore); err != nil {
 			return err
 		}
@@ -66,7 +69,7 @@ func (r *Run) restoreFirstServer(ctx context.Context, plan *RestorePlan) error {
 
 	r.restoring = true
 	defer func() { r.restoring = false }()
-	if err := r.cluster.Change(ctx, plan.begin); err != nil {
+	if err := r.cluster.Change(ctx, func(record *state.Record) { *record = *plan.Record.Clone() }); err != nil {
 		return err
 	}
 	if err := r.bootFounder(ctx, plan); err != nil {
@@ -139,7 +142,7 @@ func (r *Run) deliverBackup(ctx context.Context, plan *RestorePlan, data *databa
 		return err
 	}
 
-	if plan.restore.VolumeID != "" {
+	if plan.Record.Restore.VolumeID != "" {
 		if err := r.readFromVolume(ctx, plan, receiver, data); err != nil {
 			return err
 		}
@@ -174,7 +177,7 @@ func (r *Run) awaitFounder(ctx context.Context, attempt func() error) error {
 func (r *Run) readFromVolume(ctx context.Context, plan *RestorePlan, receiver *kube.Receiver, data *database.File) error {
 	move := func(step, machine string) error {
 		return r.step(ctx, step, func(ctx context.Context) error {
-			return r.infra.MoveBackupVolume(ctx, plan.restore.VolumeID, machine)
+			return r.infra.MoveBackupVolume(ctx, plan.Record.Restore.VolumeID, machine)
 		})
 	}
 	if err := move("attach the volume with the backups", r.founder().Name); err != nil {
@@ -257,7 +260,7 @@ func (r *Run) rebootLaterWorkers(ctx context.Context) error {
 		return err
 	}
 
-	for _, m := range r.machines(isServingWorker) {
+	for _, m := range r.machines(isJoinedWorker) {
 		if nodes[m.Name] != nil || statuses[m.Name] != machineset.StatusActive {
 			continue
 		}

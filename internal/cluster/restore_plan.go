@@ -35,10 +35,7 @@ type Restoring struct {
 // RestorePlan is what Restore would do.
 type RestorePlan struct {
 	*infra.Plan
-	backup  StoredBackup
-	restore state.Restore
-	// isNew is unset if an earlier run has begun this restore.
-	isNew       bool
+	backup      StoredBackup
 	backupFirst bool
 }
 
@@ -50,28 +47,14 @@ func (r *Run) PlanRestore(ctx context.Context, o Restoring) (*RestorePlan, error
 	if err := r.loadSecrets(ctx); err != nil {
 		return nil, err
 	}
-	record := r.cluster.Record()
-	if !record.Initialised {
-		return nil, errNotBuilt(r.cluster)
-	}
-
-	chosen, err := r.chooseBackup(ctx, cmp.Or(o.Backup, record.Restore.Backup))
+	chosen, err := r.chooseBackup(ctx, cmp.Or(o.Backup, r.cluster.Record().Restore.Backup))
 	if err != nil {
 		return nil, err
 	}
-	plan := &RestorePlan{backup: chosen, restore: record.Restore, isNew: record.Restore.Backup != chosen.Name}
-	if plan.isNew {
-		plan.restore, err = r.newRestore(ctx, record, chosen)
-		if err != nil {
-			return nil, err
-		}
-	}
 
-	request := restoreRequest(r.secrets)
-	request.Reconcile = func(_ context.Context, record *state.Record) error {
-		plan.begin(record)
-		return nil
-	}
+	// The restore begins in the record as the cloud shows it, since the stored one may be an old copy.
+	plan, request := &RestorePlan{backup: chosen}, restoreRequest(r.secrets)
+	request.Reconcile = func(ctx context.Context, record *state.Record) error { return r.beginRestore(ctx, record, chosen) }
 	plan.Plan, err = r.infra.PlanBuild(ctx, request)
 	if err != nil {
 		return nil, err
@@ -118,12 +101,34 @@ func (r *Run) chooseBackup(ctx context.Context, name string) (StoredBackup, erro
 	return chosen, nil
 }
 
+// beginRestore changes a record to say that the control plane is given up, and that a new one is to be founded from a
+// backup, unless it says that already.
+func (r *Run) beginRestore(ctx context.Context, record *state.Record, chosen StoredBackup) error {
+	if record.Restore.Backup == chosen.Name {
+		return nil
+	}
+	restore, err := r.newRestore(ctx, record, chosen)
+	if err != nil {
+		return err
+	}
+
+	record.Restore, record.Initialised = restore, true
+	for i := range record.Machines {
+		if m := &record.Machines[i]; m.IsControlPlane() && m.Stage != state.Released {
+			m.Stage = state.Leaving
+		}
+	}
+	return nil
+}
+
 func (r *Run) newRestore(ctx context.Context, record *state.Record, chosen StoredBackup) (state.Restore, error) {
 	restore := state.Restore{Backup: chosen.Name, Former: record.Restore.Former}
 	if !record.Restore.IsUnderWay() {
 		restore.Former = map[string]state.Stage{}
-		for _, m := range r.machines(state.Machine.IsControlPlane) {
-			restore.Former[m.Name] = m.Stage
+		for _, m := range record.Machines {
+			if m.IsControlPlane() {
+				restore.Former[m.Name] = m.Stage
+			}
 		}
 	}
 
@@ -179,19 +184,6 @@ func versionToRestore(machines []state.Machine, b backup.Backup, ofSpec string) 
 	}
 }
 
-// begin changes a record to say that the control plane is given up, and a new one is to be founded from the backup.
-func (p *RestorePlan) begin(record *state.Record) {
-	if !p.isNew {
-		return
-	}
-	record.Restore = p.restore
-	for i := range record.Machines {
-		if m := &record.Machines[i]; m.IsControlPlane() && m.Stage != state.Released {
-			m.Stage = state.Leaving
-		}
-	}
-}
-
 // formerServers returns the control plane machines of a record that a restore has given up, and that have a server.
 func formerServers(record *state.Record) []state.Machine {
 	return slices.DeleteFunc(slices.Clone(record.Machines), func(m state.Machine) bool {
@@ -206,7 +198,7 @@ func (r *Run) planFormerServers(ctx context.Context, plan *RestorePlan, o Restor
 	if len(former) == 0 {
 		return nil
 	}
-	statuses, err := r.serverStatuses(ctx)
+	servers, err := r.listServers(ctx, r.Cloud)
 	if err != nil {
 		return fmt.Errorf("read the servers: %w", err)
 	}
@@ -217,11 +209,11 @@ func (r *Run) planFormerServers(ctx context.Context, plan *RestorePlan, o Restor
 		line := infra.Change{Action: actionStop, Kind: "server", Name: m.Name, ID: infra.ServerID(plan.Record, m.Name)}
 		line.Detail = "and delete it, with its etcd, once the restored control plane is Ready"
 		changes = append(changes, line)
-		present = append(present, m.Name+" is "+cmp.Or(statuses[m.Name], "not shown by Nova"))
+		present = append(present, m.Name+" is "+cmp.Or(servers[line.ID].Status, "not shown by Nova"))
 	}
 
 	isFirstRun := !r.cluster.Record().Restore.IsUnderWay()
-	_, _, apiErr := r.liveNodes(ctx, r.cluster.Record())
+	_, _, apiErr := r.liveNodes(ctx, plan.Record)
 	plan.backupFirst = isFirstRun && apiErr == nil && !o.SkipBackup && r.currentBackupStore(r.Cloud) != nil
 	if plan.backupFirst {
 		changes = slices.Insert(changes, 0, backupChange("since the API still answers"))
@@ -248,7 +240,7 @@ func (r *Run) describeRestore(plan *RestorePlan) {
 	plan.Changes = append(plan.Changes, infra.Change{
 		Action: actionRestore, Kind: "etcd", Name: b.Name,
 		Detail: fmt.Sprintf("taken %s ago, from %s, with Kubernetes %s",
-			time.Since(b.Taken).Round(time.Minute), b.Location, plan.restore.KubernetesVersion),
+			time.Since(b.Taken).Round(time.Minute), b.Location, plan.Record.Restore.KubernetesVersion),
 	})
 	if g := r.cluster.Spec.ControlPlane(); g.Count > 1 {
 		plan.Changes = append(plan.Changes, infra.Change{

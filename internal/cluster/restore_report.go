@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -21,22 +22,28 @@ const madeLater = "made after the backup"
 
 // planLaterResources adds to a plan the workers, load balancers, volumes and snapshots that are newer than the backup.
 func (r *Run) planLaterResources(ctx context.Context, plan *RestorePlan) {
+	laterWorkers := func(ctx context.Context, since time.Time) ([]infra.Change, error) {
+		return r.laterWorkers(ctx, plan.Record, since)
+	}
 	for _, find := range []func(context.Context, time.Time) ([]infra.Change, error){
-		r.laterWorkers, r.laterLoadBalancers, r.laterVolumes, r.laterSnapshots,
+		laterWorkers, r.laterLoadBalancers, r.laterVolumes, r.laterSnapshots,
 	} {
 		changes, err := find(ctx, plan.backup.Taken)
 		plan.Changes = append(plan.Changes, changes...)
-		if err != nil {
+		if err != nil && !errors.Is(err, openstack.ErrNoService) {
 			plan.Warnf(`not all that was %s is listed, and none of it is deleted; "cleat inventory" will show it: %v`,
 				madeLater, err)
 		}
 	}
 }
 
-func (r *Run) laterWorkers(ctx context.Context, since time.Time) (changes []infra.Change, err error) {
+func (r *Run) laterWorkers(
+	ctx context.Context, record *state.Record, since time.Time,
+) (changes []infra.Change, err error) {
 	servers, err := r.listServers(ctx, r.Cloud)
-	for _, m := range r.machines(isServingWorker) {
-		if server, found := servers[r.serverID(m.Name)]; found && server.Created.After(since) {
+	for _, m := range record.Machines {
+		server, found := servers[infra.ServerID(record, m.Name)]
+		if found && isJoinedWorker(m) && server.Created.After(since) {
 			changes = append(changes, infra.Change{
 				Action: actionReboot, Kind: "server", Name: m.Name, ID: server.ID,
 				Detail: madeLater + "; its kubelet registers again",
@@ -46,13 +53,12 @@ func (r *Run) laterWorkers(ctx context.Context, since time.Time) (changes []infr
 	return changes, err
 }
 
-func isServingWorker(m state.Machine) bool { return !m.IsControlPlane() && m.Stage == state.Serving }
+func isJoinedWorker(m state.Machine) bool {
+	return !m.IsControlPlane() && m.Stage.Reached(state.Joined) && !m.Stage.Reached(state.Leaving)
+}
 
 func (r *Run) laterLoadBalancers(ctx context.Context, since time.Time) (changes []infra.Change, err error) {
 	record := r.cluster.Record()
-	if !record.Layout.Octavia {
-		return nil, nil
-	}
 	all, err := r.Cloud.LoadBalancers(ctx)
 
 	cluster := owner.Cluster{Name: r.cluster.Mark(), IDs: []string{record.ID}}
@@ -67,9 +73,6 @@ func (r *Run) laterLoadBalancers(ctx context.Context, since time.Time) (changes 
 // driverVolumes returns the volumes that carry the metadata of the cluster's driver, with their origins by ID.
 func (r *Run) driverVolumes(ctx context.Context) (own []openstack.Volume, origins map[string]volume.Origin, err error) {
 	record := r.cluster.Record()
-	if !record.Layout.Cinder {
-		return nil, nil, nil
-	}
 	all, _, err := r.Cloud.Volumes(ctx, "", 0)
 
 	origins = volume.Origins(record.ID, all)
@@ -98,9 +101,6 @@ func (r *Run) laterVolumes(ctx context.Context, since time.Time) (changes []infr
 
 func (r *Run) laterSnapshots(ctx context.Context, since time.Time) (changes []infra.Change, err error) {
 	record := r.cluster.Record()
-	if !record.Layout.Cinder {
-		return nil, nil
-	}
 	snapshots, err := r.Cloud.Snapshots(ctx, openstack.KindSnapshot, "")
 	for _, snapshot := range snapshots {
 		isOwn := volume.SnapshotOrigin(record.ID, snapshot).Kind == volume.Original

@@ -39,9 +39,6 @@ func (s *scene) restore(ctx context.Context, o cluster.Restoring) error {
 	return s.run(nil, func(_ context.Context, run *cluster.Run) error {
 		plan, err := run.PlanRestore(ctx, o)
 		if err == nil {
-			err = plan.Problems.Err()
-		}
-		if err == nil {
 			_, err = run.Restore(ctx, plan)
 		}
 		return err
@@ -157,6 +154,26 @@ func TestARestoreReportsWhatWasMadeAfterTheBackupAndKeepsIt(t *testing.T) {
 		s.wantServers("control-plane-2", "nodes-1", "nodes-2")
 		if len(s.cloud.Volumes()) != 1 || len(s.events.with("reboot")) != 1 {
 			t.Errorf("the volumes are %v, and the reboots %q", s.cloud.Volumes(), s.events.with("reboot"))
+		}
+	})
+}
+
+func TestARestoreWorksWithACopyOfTheStateFromBeforeTheClusterWasUp(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newBootingCluster(t, 1, 1)
+		putStateBack := s.backUp()
+		s.ok(s.update())
+		s.ok(s.rollingUpdate(t.Context(), cluster.Rolling{Force: true}))
+		s.addPod("dev-nodes-2", managed("web"))
+		s.startBackups()
+
+		s.loseControlPlane()
+		putStateBack()
+		s.ok(s.restore(t.Context(), cluster.Restoring{}))
+		s.wantServers("control-plane-3", "nodes-2")
+		if !s.hasPod("web") {
+			t.Error("the pod of the backup is gone")
 		}
 	})
 }

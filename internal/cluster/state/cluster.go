@@ -178,6 +178,7 @@ func (c *Cluster) checkUnchanged(ctx context.Context) error {
 func (c *Cluster) Change(ctx context.Context, change func(*Record)) error {
 	c.mu.Lock()
 	change(c.record)
+	c.record.raiseVersion()
 	c.mu.Unlock()
 
 	c.writing <- struct{}{}

@@ -59,7 +59,9 @@ func decode(stored []byte, into any) error {
 	if err != nil {
 		return err
 	}
-	if version > formatVersion {
+	_, isRecord := into.(*Record)
+	isSecuredRecord := isRecord && version == securedVersion
+	if version > formatVersion && !isSecuredRecord {
 		return errNewerFormat(version)
 	}
 	if err := json.Unmarshal(stored, into); err != nil {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"encoding/hex"
 	"os"
 	"path/filepath"
 	"strings"
@@ -31,12 +32,15 @@ func TestVersion1OpensWhole(t *testing.T) {
 	_, text, _ := strings.Cut(string(c.Text), "\n")
 	secrets := must(c.Secrets(t.Context()))(t)
 	for what, pair := range map[string][2]string{
-		"spec":    {text, string(must(c.Spec.YAML())(t))},
+		"spec":    {text, string(must(must(spec.AsWritten(c.Text))(t).YAML())(t))},
 		"record":  {string(c.stored[recordFile]), string(must(encode(c.Record()))(t))},
 		"secrets": {string(c.stored[secretsFile]), string(must(encode(secrets))(t))},
 		// Servers that have yet to join hold these.
 		"key":   {"ceba00b0f2bb66f222b751cfe8b88e315607ad9276e97c1c97aafc85011fc0e3", secrets.Key("m")},
 		"token": {"vuguat.4vk3xqmek2zh4cpu", secrets.Token("m")},
+		// Stored Secrets and backups open only with these.
+		"encryption": {"377d036f40847831fa4ea9e3c359e0e07bee3f0d26ef343cccaacbe397cf9c6f", hex.EncodeToString(secrets.EncryptionKey())},
+		"backup":     {"918eed2a61ea2e6b529018277fdd7ea0c1d3c2ac49306cdeb1abc067a487f056", hex.EncodeToString(secrets.BackupKey())},
 	} {
 		if diff := cmp.Diff(pair[0], pair[1]); diff != "" {
 			t.Errorf("%s (-stored +read):\n%s", what, diff)
@@ -71,6 +75,23 @@ func TestVersion1OfARecordWithAFixedAddressOpensWhole(t *testing.T) {
 	store := sampleStore(t, "")
 	ok(t, store.write(t.Context(), "sample/"+recordFile, sample))
 
+	record := must(store.Load(t.Context(), "sample"))(t).Record()
+	if diff := cmp.Diff(string(sample), string(must(encode(record))(t))); diff != "" {
+		t.Errorf("(-stored +read):\n%s", diff)
+	}
+}
+
+func TestVersion3OfTheRecordOpensWholeAndFollowsVersion1(t *testing.T) {
+	store := sampleStore(t, "")
+	c := must(store.Load(t.Context(), "sample"))(t)
+	ok(t, c.Change(t.Context(), func(r *Record) { r.Machines[0].Inputs.Baseline = SecureBaseline }))
+	ok(t, c.Close(t.Context()))
+	if version := must(store.Load(t.Context(), "sample"))(t).Record().Version; version != 3 {
+		t.Errorf("with a server that has the secure defaults, the version is %d", version)
+	}
+
+	sample := must(os.ReadFile("testdata/restore-v3.json"))(t)
+	ok(t, store.write(t.Context(), "sample/"+recordFile, sample))
 	record := must(store.Load(t.Context(), "sample"))(t).Record()
 	if diff := cmp.Diff(string(sample), string(must(encode(record))(t))); diff != "" {
 		t.Errorf("(-stored +read):\n%s", diff)
@@ -133,7 +154,7 @@ func TestStateThatCannotBeReadIsNotTakenForEmpty(t *testing.T) {
 	for content, want := range map[string]string{
 		"": "damaged", "{}": "damaged", `{"version": 1}`: "damaged", `{"version": 1, "id": "x", "resources": [`: "damaged",
 		`{"version": 1, "name": "other", "id": "x"}`: `the state of cluster "other"`,
-		`{"version": 3, "id": "x"}`:                  "use a newer cleat",
+		`{"version": 4, "id": "x"}`:                  "use a newer cleat",
 	} {
 		store := sampleStore(t, "")
 		ok(t, store.write(t.Context(), "sample/"+recordFile, []byte(content)))

@@ -9,9 +9,14 @@ import (
 	"cleat/internal/cluster/spec"
 )
 
-// formatVersion is the version of state.json, whose stored format this file defines. Any change but a new optional
-// field needs a new version and a migration.
-const formatVersion = 1
+// This file defines the stored format of state.json. A new optional field needs a new version only if a cleat that
+// does not know it would do harm by dropping it. Sealed files have the version between these two.
+const (
+	// formatVersion is that of every plain file but a state.json of securedVersion.
+	formatVersion = 1
+	// securedVersion has the same fields. It keeps a cleat away that would make servers which cannot read the Secrets.
+	securedVersion = 3
+)
 
 // Record is what cleat knows about a cluster that it could not learn from the cloud.
 type Record struct {
@@ -196,6 +201,14 @@ type Inputs struct {
 	Settings map[string]string `json:"settings,omitempty"`
 	// Unknown marks a server that was found in the cloud and recorded again. Its other fields may be empty.
 	Unknown bool `json:"unknown,omitempty"`
+}
+
+// raiseVersion moves a record to securedVersion once it has backups or a server with the secure defaults.
+func (r *Record) raiseVersion() {
+	hasBaseline := func(m Machine) bool { return m.Inputs.Baseline >= SecureBaseline }
+	if r.Layout.Backups != (Backups{}) || slices.ContainsFunc(r.Machines, hasBaseline) {
+		r.Version = securedVersion
+	}
 }
 
 // Machine returns the machine of that name, or nil.

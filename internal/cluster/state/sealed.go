@@ -132,7 +132,7 @@ func parseSealed(stored []byte) (*sealedFile, error) {
 		return nil, nil
 	}
 	version, _ := versionOf(stored) // whoever reads it as a plain file reports the damage
-	if version < sealedVersion {
+	if version < sealedVersion || version == securedVersion {
 		return nil, nil
 	}
 	if version > sealedVersion {
