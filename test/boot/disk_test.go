@@ -30,10 +30,9 @@ func preparedDisk(t *testing.T, minor string) string {
 	return setting(t, "BOOT_DIR") + "/prepared-" + minor + ".img"
 }
 
-// preloadedDisk makes a prepared disk whose containerd has unpacked the mirror's layers for that version. A server
-// still asks the mirror what each tag means, and fetches the layers that it lacks.
-func (m *mirror) preloadedDisk(t *testing.T, minor string) string {
-	dir := t.TempDir()
+// preloadedDisk makes in a new folder a prepared disk whose containerd has unpacked the mirror's layers for that
+// version. A server still asks the mirror what each tag means, and fetches the layers that it lacks.
+func (m *mirror) preloadedDisk(t *testing.T, dir, minor string) string {
 	m.writeLayout(t, dir+"/images", minor)
 	run(t, "cp", "--sparse=always", preparedDisk(t, minor), dir+"/disk")
 	run(t, "./preload", dir+"/disk", dir+"/images")

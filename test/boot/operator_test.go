@@ -77,7 +77,8 @@ func (o *operator) subtest(name string, part func(*operator)) {
 
 // prepareServersFor has the next servers boot from a disk with that minor version, and returns the whole version.
 func (o *operator) prepareServersFor(minor string) string {
-	o.cloud.setPreparedDisk(o.mirror.preloadedDisk(o.t, minor))
+	// The disk must outlast a subtest, and so is not in its temporary folder.
+	o.cloud.setPreparedDisk(o.mirror.preloadedDisk(o.t, filepath.Join(o.cloud.dir, minor), minor))
 	return kubernetesVersion(o.t, minor)
 }
 

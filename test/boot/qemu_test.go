@@ -13,17 +13,23 @@ import (
 	"time"
 )
 
-const gibibyte = 1 << 30
+const (
+	gibibyte = 1 << 30
+	// kernelArguments leave out what is slow under emulation and has no bearing on a Node.
+	kernelArguments = "root=/dev/vda rw console=ttyS0 net.ifnames=0 quiet mitigations=off cryptomgr.notests " +
+		"init_on_alloc=0 fsck.mode=skip systemd.mask=ldconfig.service systemd.mask=systemd-journal-catalog-update.service"
+)
 
 // startVirtual runs the guest in QEMU, which emulates the processor. It returns the function that cuts the power.
 func (g *guest) startVirtual() (func(), error) {
 	built := os.Getenv("BOOT_DIR")
 	command := []string{
 		"--net=" + g.hostNet, "qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
-		"-machine", "pc", "-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "4096", "-uuid", g.id,
+		// On a busy machine, two emulated processors mostly wait for each other. Newer models cost more to emulate.
+		"-machine", "pc", "-accel", "tcg", "-cpu", "Westmere", "-smp", "1", "-m", "4096", "-uuid", g.id,
 		"-qmp", "unix:" + g.monitorPath() + ",server=on,wait=off",
 		"-kernel", built + "/vmlinuz", "-initrd", built + "/initrd.img",
-		"-append", "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off",
+		"-append", kernelArguments,
 		"-drive", "if=none,id=root,format=raw,cache=unsafe,file=" + g.dir + "/disk",
 		"-device", "virtio-blk-pci,drive=root",
 		"-drive", "if=none,id=config,format=raw,media=cdrom,file=" + g.dir + "/drive.iso",
