@@ -64,8 +64,8 @@ func readInventory(ctx context.Context, configMaps typedcorev1.ConfigMapInterfac
 	}
 
 	if err := json.Unmarshal([]byte(stored.Data[inventoryKey]), &i.entries); err != nil {
-		return nil, kube.Permanent(fault.Errorf("ConfigMap/%s in %s is no list of add-ons: %w", inventoryName, Namespace, err).
-			WithFix("delete it, and cleat writes it again"))
+		damaged := fault.Errorf("ConfigMap/%s in %s is no list of add-ons: %w", inventoryName, Namespace, err)
+		return nil, kube.Permanent(damaged.WithFix("delete it, and cleat writes it again"))
 	}
 	return i, nil
 }

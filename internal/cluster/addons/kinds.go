@@ -25,7 +25,7 @@ const (
 	definitionPoll    = 200 * time.Millisecond
 )
 
-// resourceOf returns the resource by which the cluster serves an object's kind. It fails with NotFound if there is none.
+// resourceOf returns the resource by which the cluster serves an object's kind, or fails with NotFound.
 func (p *planner) resourceOf(ctx context.Context, e entry) (metav1.APIResource, error) {
 	if _, known := p.served[e.APIVersion]; !known {
 		path := "/apis/" + e.APIVersion

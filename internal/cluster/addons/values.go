@@ -26,7 +26,7 @@ func (a addon) givenValues() (values map[string]any) {
 	return values
 }
 
-// values lays the cluster's defaults over those of the chart, and the operator's values over both, and checks the result.
+// values lays the cluster's defaults over the chart's, and the operator's values over both, and checks the result.
 func (a addon) values(ofChart map[string]any, registry string) (map[string]any, error) {
 	defaults := runtime.DeepCopyJSON(ofChart)
 	for _, key := range []string{"image", "pluginImage"} {
