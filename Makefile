@@ -3,6 +3,7 @@
 GO            ?= go
 GOLANGCI_LINT ?= golangci-lint
 RUFF          ?= ruff
+MYPY          ?= mypy
 SHELLCHECK    ?= shellcheck
 # RUN is a regular expression that picks tests by name: make e2e RUN=Rotation
 RUN           ?=
@@ -42,10 +43,14 @@ lint:
 	$(GO) vet -tags e2e ./...
 	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache$(CURDIR)' $(GOLANGCI_LINT) run --allow-serial-runners ./...
 
-# The other scripts of the lab are older than these checks.
-WIRE := test/lab/openstack.d/wire
+# The other scripts of the lab, and the servers' agent.py, are older than these checks.
+WIRE      := test/lab/openstack.d/wire
+BOOTSTRAP := internal/cluster/bootstrap
 lint-scripts:
 	$(RUFF) check --no-cache $(WIRE)
+	$(RUFF) check --no-cache --extend-select ANN $(BOOTSTRAP)/receive_backup.py
+	$(MYPY) --strict --cache-dir=/dev/null $(BOOTSTRAP)/receive_backup.py
+	$(SHELLCHECK) $(BOOTSTRAP)/renew-certificates
 	$(SHELLCHECK) --external-sources --source-path=SCRIPTDIR $(WIRE)/*.sh $(WIRE)/init $(WIRE)/amphora/* \
 		test/lab/wire test/lab/openstack.d/zed.sh test/lab/sidecars/install test/lab/pod-network test/e2e/testdata/mount-without-iso9660 \
 		test/boot/look test/boot/preload test/boot/testdata/netpol
