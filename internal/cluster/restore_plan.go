@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/diff"
 	"cleat/internal/fault"
 )
 
@@ -248,6 +250,30 @@ func (r *Run) describeRestore(plan *RestorePlan) {
 			Detail: fmt.Sprintf("%d more, once the API is back", g.Count-1),
 		})
 	}
+	r.describeFinalUpdate(plan)
 	plan.Warnf("every object in Kubernetes goes back to %s, and the kubelets end the pods that were started since",
 		b.Taken.Format(time.RFC3339))
+}
+
+// describeFinalUpdate names the groups of workers that the update at the end of a restore brings to their counts.
+func (r *Run) describeFinalUpdate(plan *RestorePlan) {
+	have, want := map[string]int{}, map[string]int{}
+	for _, g := range r.cluster.Spec.Groups {
+		if g.Role == spec.Worker {
+			have[g.Name], want[g.Name] = 0, g.Count
+		}
+	}
+	for _, m := range plan.Record.Machines {
+		if !m.IsControlPlane() && !m.Stage.Reached(state.Leaving) {
+			have[m.Group]++
+		}
+	}
+
+	for _, group := range slices.Sorted(maps.Keys(have)) {
+		if fields := diff.Of("servers", have[group], want[group]); len(fields) > 0 {
+			plan.Changes = append(plan.Changes, infra.Change{
+				Action: infra.Update, Kind: "group", Name: group, Detail: "as the spec says, once the API is back", Diff: fields,
+			})
+		}
+	}
 }

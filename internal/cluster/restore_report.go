@@ -62,7 +62,13 @@ func (r *Run) laterLoadBalancers(ctx context.Context, since time.Time) (changes 
 	all, err := r.Cloud.LoadBalancers(ctx)
 
 	cluster := owner.Cluster{Name: r.cluster.Mark(), IDs: []string{record.ID}}
-	for _, loadBalancer := range cluster.FootprintIn(owner.Project{LoadBalancers: all}).LoadBalancers {
+	footprint := cluster.FootprintIn(owner.Project{LoadBalancers: all})
+	own := footprint.LoadBalancers
+	for _, shared := range footprint.Shared { // without its listeners, any load balancer counts as shared
+		own = append(own, shared.LoadBalancer)
+	}
+
+	for _, loadBalancer := range own {
 		if !loadBalancer.CreatedAt.Before(since) {
 			changes = append(changes, kept("load balancer", loadBalancer.Name, loadBalancer.ID, madeLater))
 		}

@@ -142,6 +142,9 @@ func TestARestoreReportsWhatWasMadeAfterTheBackupAndKeepsIt(t *testing.T) {
 			"cinder.csi.openstack.org/cluster": s.record().ID,
 		}})
 		s.loseControlPlane()
+		s.scale(1)
+		wantWords(t, s.planRestore(cluster.Restoring{}).Changes, "servers: 2 → 1")
+		s.scale(2)
 
 		s.cloud.ResetRequests()
 		plan := s.planRestore(cluster.Restoring{})

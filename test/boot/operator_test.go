@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,6 +39,8 @@ type operator struct {
 	t      *testing.T
 	cloud  *hypervisor
 	mirror *mirror
+	// host is the address at which the test serves the guests.
+	host netip.Addr
 	// program is the cleat that the operator runs.
 	program string
 	home    string
@@ -47,7 +50,7 @@ type operator struct {
 
 func newOperator(t *testing.T, addons addonImages) *operator {
 	host := claimAddress(t)
-	o := &operator{t: t, program: setting(t, "CLEAT_BINARY"), home: t.TempDir()}
+	o := &operator{t: t, host: host, program: setting(t, "CLEAT_BINARY"), home: t.TempDir()}
 	o.mirror = startMirror(t, host, addons)
 	o.mirror.bootstrap.NoProxy = []string{host.String()} // the cloud
 	o.cloud = startHypervisor(t, newProject(t, publishLab(t, host)))

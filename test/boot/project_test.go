@@ -34,7 +34,7 @@ type project struct {
 	openrc []string
 	images map[string]string // names by ID
 	// nova is the administrator's, since Nova shows user-data to nobody else. The others are the user's.
-	nova, cinder, octavia, swift *gophercloud.ServiceClient
+	nova, neutron, cinder, octavia, swift *gophercloud.ServiceClient
 }
 
 type opener func(*gophercloud.ProviderClient, gophercloud.EndpointOpts) (*gophercloud.ServiceClient, error)
@@ -65,6 +65,7 @@ func newProject(t *testing.T, authURL string) *project {
 		id:      id,
 		images:  createImages(t, asUser(openstack.NewImageV2)),
 		nova:    asAdmin(openstack.NewComputeV2),
+		neutron: asUser(openstack.NewNetworkV2),
 		cinder:  asUser(openstack.NewBlockStorageV3),
 		octavia: asUser(openstack.NewLoadBalancerV2),
 		swift:   asUser(openstack.NewObjectStorageV1),

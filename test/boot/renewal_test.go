@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net"
 	"strings"
-	"testing"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -26,10 +25,9 @@ certificateValidityPeriod: 240h
 END
 kubeadm certs renew all --config /tmp/short.yaml`
 
-func TestCleatRenewsCertificatesNearTheirEnd(t *testing.T) {
-	o := newOperator(t, idleAddons)
-	o.build(o.newSpec(newMinor, 1))
-	g := o.guest(controlPlaneGroup)
+func (o *operator) renewCertificates() {
+	t, g := o.t, o.guest(controlPlaneGroup)
+	g.expect("systemctl is-active cleat-renew-certificates.timer", "active")
 
 	o.shell(g, shortenCertificates)
 	o.awaitAPICertificate(9*day, 11*day)

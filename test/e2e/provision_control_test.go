@@ -105,6 +105,7 @@ func (s *standIn) initCluster() error {
 	s.addKubeadmObjects()
 	s.running.Go(func() { retryStep(s.ctx, s.startController) })
 	s.running.Go(func() { repeatEach(s.ctx, 2*time.Second, func() { s.logError(s.reportRollouts(s.ctx)) }) })
+	s.running.Go(s.keepBackupsRunning)
 	close(s.apiReady)
 	return nil
 }

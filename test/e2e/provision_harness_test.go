@@ -231,7 +231,7 @@ func (o *operator) wantNoWrites(line string) {
 
 func (o *operator) deleteCluster() {
 	o.t.Helper()
-	if out := o.run("delete cluster --yes"); strings.Contains(out, "warning") {
+	if out := o.run("delete cluster --yes --delete-backups"); strings.Contains(out, "warning") {
 		o.t.Error("the delete has a warning")
 	}
 	wantEqual(o.t, "the project after the delete", o.before, o.resources())

@@ -39,7 +39,9 @@ func (s *standIn) runKubelet(ctx context.Context) error {
 	}
 	if s.controlPlane() {
 		node.Labels["node-role.kubernetes.io/control-plane"] = ""
-		err = errors.Join(s.addStaticPod(ctx, "etcd"), s.addStaticPod(ctx, "kube-apiserver"))
+		for _, component := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
+			err = errors.Join(err, s.addStaticPod(ctx, component))
+		}
 	}
 	_, createErr := s.client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
 	if err = errors.Join(err, createErr); err != nil {
