@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"cleat/internal/cluster/bootstrap"
 	"cleat/internal/cluster/spec"
+	"cleat/internal/cluster/state"
 	"cleat/internal/sim"
 	"cleat/internal/sim/simtest"
 )
@@ -175,6 +177,56 @@ func TestWithoutFloatingIPsTheLoadBalancerIsInternalUnlessPublicIsAskedFor(t *te
 		s.update()
 		same(t, "the API's address", apiEndpoint(s.record().Layout).Addr().String(), s.cloud.LoadBalancers()[0].VIPAddress)
 		same(t, "floating IPs", len(s.cloud.FloatingIPs()), 0)
+		s.delete()
+	}, small)
+}
+
+func TestARestoredServerGetsTheFixedAddressOnceTheOldOneIsGone(t *testing.T) {
+	t.Parallel()
+	play(t, sim.NoLoadBalancers(), func(t *testing.T, s *scene) {
+		s.update()
+		s.join()
+		old := s.server("dev-control-plane-1")
+		restore := func() error {
+			return s.with(t.Context(), func(ctx context.Context, p *Provisioner) error {
+				secrets, err := p.cluster.Secrets(ctx)
+				s.ok(err)
+				_, err = p.Converge(ctx, Request{Secrets: secrets, Restoring: true})
+				return err
+			})
+		}
+		s.ok(s.with(t.Context(), func(ctx context.Context, p *Provisioner) error {
+			return p.cluster.Change(ctx, func(r *state.Record) {
+				r.Restore = state.Restore{Backup: "one", KubernetesVersion: "1.34.3"}
+				r.Machine(old.Name).Stage = state.Leaving
+			})
+		}))
+
+		wantWords(t, restore(), "has the API's fixed address")
+		s.cloud.DeleteServer(old.ID)
+		s.ok(restore())
+		same(t, "the new server's address", s.server("dev-control-plane-2").FixedIPs, old.FixedIPs)
+	}, small, func(c *spec.Cluster) { c.API.LoadBalancer = spec.Internal })
+}
+
+func TestAGroupsServersGetPortsOnItsFurtherNetworksWhichGoWithThem(t *testing.T) {
+	t.Parallel()
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		storage := s.cloud.AddNetwork(sim.NetworkSpec{Name: "storage"})
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Networks = []string{"storage", "storge"} })
+		wantWords(t, s.plan().Problems, "network storage has no subnet", "groups[nodes].networks")
+
+		s.cloud.AddSubnet(sim.SubnetSpec{NetworkID: storage.ID, CIDR: "10.77.0.0/24"})
+		s.baseline()
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Networks = []string{"storage"} })
+		s.update()
+		further := filter(s.cloud.Ports(), func(p sim.Port) bool {
+			return p.NetworkID == storage.ID && p.DeviceID == s.server("dev-nodes-1").ID
+		})
+		if len(further) != 1 {
+			t.Fatalf("the worker has %d ports on the network", len(further))
+		}
+		same(t, "the port's groups", further[0].SecurityGroups, []string{s.record().Resources[nodeGroup].ID})
 		s.delete()
 	}, small)
 }
