@@ -30,7 +30,7 @@ func (p *planner) checkEffects(ctx context.Context, o Options) error {
 		p.warnf("without a snapshot controller, VolumeSnapshots can be neither made nor deleted; those that exist stay")
 	}
 
-	if err := p.warnOfPolicies(ctx); err != nil {
+	if err := p.checkPolicies(ctx, o); err != nil {
 		return err
 	}
 	if p.deletes("Deployment/"+csiControllerName) || p.deletes("DaemonSet/"+csiNodeName) {
@@ -47,7 +47,7 @@ func (p *planner) deletes(name string) bool {
 	return slices.ContainsFunc(p.changes, func(c change) bool { return c.write == nil && c.String() == name })
 }
 
-func (p *planner) warnOfPolicies(ctx context.Context) error {
+func (p *planner) checkPolicies(ctx context.Context, o Options) error {
 	if !p.creates(policyWorkload) && !p.deletes(policyWorkload) {
 		return nil
 	}
@@ -66,7 +66,14 @@ func (p *planner) warnOfPolicies(ctx context.Context) error {
 			"review them, or set addons.networkPolicy.enabled to false", which)
 		return nil
 	}
+
 	// The program leaves its rules behind when it is stopped, and the kernel drops what it queues for nobody.
+	if o.Addons.NetworkPolicy.Enabled == nil {
+		return kube.Permanent(fault.Errorf(
+			"networking is none, which would remove the add-on that enforces the cluster's NetworkPolicies (%s), "+
+				"and cut off the pods that they select", which).WithSetting("addons.networkPolicy.enabled").
+			WithFix("set addons.networkPolicy.enabled to true until another pod network has taken over, and then to false"))
+	}
 	p.warnf("cleat will no longer enforce the cluster's NetworkPolicies (%s), and the pods that they select can make "+
 		"and take no new connection until their server restarts or runs \"nft delete table inet kube-network-policies\": "+
 		"to avoid that, delete the policies first", which)

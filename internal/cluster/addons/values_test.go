@@ -188,6 +188,11 @@ func (r *testCluster) networkPolicy(t *testing.T) {
 	policy := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Name: "deny"}}
 	must(r.NetworkingV1().NetworkPolicies("default").Create(t.Context(), policy, create))(t)
 
+	former := r.o.Networking
+	r.o.Networking = spec.NoNetworking
+	r.wantRefusal(t, "cut off the pods that they select")
+	r.o.Networking = former
+
 	r.o.Addons.NetworkPolicy.Enabled = new(false)
 	r.converge(t)
 	r.wantWarning(t, "no longer enforce the cluster's NetworkPolicies (default/deny)")

@@ -14,16 +14,16 @@ import (
 	"cleat/internal/sim/simtest"
 )
 
-func editLabel(c *spec.Cluster) { c.Groups[1].Labels = map[string]string{"tier": "web"} }
+func addPackage(c *spec.Cluster) { c.Groups[1].Packages = []string{"nfs-common"} }
 
-func TestWorkersThatJoinedAfterTheBackupOutliveAnEditedLabel(t *testing.T) {
+func TestWorkersThatJoinedAfterTheBackupOutliveAnEditedSpec(t *testing.T) {
 	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {
 		s.update()
 		backup := s.record()
 		s.join()
 		s.restore(backup)
-		s.edit(editLabel)
+		s.edit(addPackage)
 
 		s.updateOnlyTheState()
 		plan := s.plan()

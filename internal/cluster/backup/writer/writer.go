@@ -59,6 +59,10 @@ func (w *Writer) Run(ctx context.Context) {
 			w.newest.Store(newest.Unix())
 		}
 	}
+
+	// A backup that was asked for holds its own request as open, and a restore brings that back. A command that still
+	// waits asks again.
+	_ = backup.ChangeMailbox(ctx, w.Kube, func(m *backup.Mailbox) { m.Request = m.Answered })
 	wait.UntilWithContext(ctx, w.look, lookInterval)
 }
 
