@@ -20,7 +20,7 @@ var (
 	gateway = netip.MustParseAddr("10.9.0.1")
 )
 
-// startBridge makes a subnet for the tests that run without OpenStack, and refuses to do so where there is any other network.
+// startBridge makes a subnet for the tests that run without OpenStack. It refuses where there is any other network.
 func startBridge(t *testing.T) {
 	t.Helper()
 	links, err := net.Interfaces()

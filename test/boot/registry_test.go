@@ -168,7 +168,7 @@ func (r *registry) addImage(t *testing.T, i image, entry string, layers ...descr
 		"config": object{"Entrypoint": []string{entry}, "Env": []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin"}},
 	}))
 
-	i.parts = append(layers, config)
+	i.parts = append([]descriptor{config}, layers...)
 	i.manifest = r.addBlob("manifest.v1+json", marshal(t, object{
 		"schemaVersion": 2, "mediaType": manifestType, "config": config, "layers": layers,
 	}))
