@@ -130,6 +130,8 @@ func (r *Run) outdatedAddons(
 	return preview, secret, err
 }
 
+const stepGiveCredential = "give the cluster its cloud credential"
+
 // installAddons writes the Secret with the cloud's credential, and then the add-ons that use it.
 func (r *Run) installAddons(ctx context.Context) error {
 	options := r.addonOptions(r.cluster.Record().Layout)
@@ -149,7 +151,7 @@ func (r *Run) installAddons(ctx context.Context) error {
 	}
 
 	if secret.write {
-		err := r.step(ctx, "give the cluster its cloud credential", func(ctx context.Context) error {
+		err := r.step(ctx, stepGiveCredential, func(ctx context.Context) error {
 			return r.writeSecret(ctx, secret)
 		})
 		if err != nil {

@@ -2,12 +2,14 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"cleat/internal/cluster/backup"
 	"cleat/internal/cluster/bootstrap"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/fault"
+	"cleat/internal/openstack"
 )
 
 // The ends of the names of the two files that open the backups of a deleted cluster.
@@ -18,7 +20,7 @@ const (
 
 // PlanBackupsAtDeletion adds to the plan of a deletion what becomes of the backups. They stay unless discard is set.
 func (r *Run) PlanBackupsAtDeletion(ctx context.Context, plan *infra.Plan, discard bool) {
-	backups, err := r.listBackups(ctx)
+	backups, err := r.backupsAtDeletion(ctx, discard)
 	switch {
 	case err != nil && discard:
 		plan.Problems.Add(fault.Wrap(err).WithFix("or leave out --delete-backups"))
@@ -50,10 +52,23 @@ func (r *Run) PlanBackupsAtDeletion(ctx context.Context, plan *infra.Plan, disca
 	}
 }
 
+// backupsAtDeletion is listBackups, but does not take a refusal from Swift for an empty container if the last key would
+// go. The cluster may have written there before backup.store was changed, or with a credential that has more rights.
+func (r *Run) backupsAtDeletion(ctx context.Context, discard bool) ([]StoredBackup, error) {
+	backups, err := r.listBackups(ctx)
+	if err != nil || len(backups) > 0 || discard || !r.cluster.Record().Initialised {
+		return backups, err
+	}
+	if _, err := r.swiftStore(r.Cloud).List(ctx); !errors.Is(err, openstack.ErrNoService) {
+		return nil, err
+	}
+	return nil, nil
+}
+
 // settleBackups runs once the cluster's servers are gone, and before its keys are. It deletes the backups, or saves
 // the keys that open them. A container or a volume without a backup goes in either case.
 func (r *Run) settleBackups(ctx context.Context, discard bool) error {
-	backups, err := r.listBackups(ctx)
+	backups, err := r.backupsAtDeletion(ctx, discard)
 	mayHaveBackups := len(backups) > 0 || err != nil
 	if !discard && mayHaveBackups {
 		return r.keepBackupKeys(ctx)
@@ -97,8 +112,11 @@ func (r *Run) deleteBackupStore(ctx context.Context, store backup.Store, discard
 			return r.infra.DeleteBackupVolume(ctx, store.ID)
 		})
 	case backup.Swift:
+		if _, err := store.List(ctx); isOutOfReach(err) {
+			return nil
+		}
 		err := store.Remove(ctx, discard)
-		if err == nil || isOutOfReach(err) {
+		if err == nil {
 			return nil
 		}
 		if !discard {

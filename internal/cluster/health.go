@@ -118,6 +118,11 @@ func (r *Run) health(ctx context.Context) *Health {
 		nodes, err = r.kube.Nodes(ctx)
 	}
 	if err != nil {
+		lost := r.checkQuorumIsLeft(func(machine string) bool { return statuses[machine] == statusGone })
+		if lost != nil {
+			h.Problems = spec.Problems{lost} // no update could replace the servers
+			return h
+		}
 		h.Problems.Add(errUnreachable(r.kube.Config.Host, err))
 		return h
 	}

@@ -66,6 +66,7 @@ func (r *Run) planCloud(ctx context.Context) (*infra.Plan, error) {
 	if !plan.Record.Initialised {
 		return plan, nil
 	}
+	r.refuseWithoutQuorum(ctx, plan)
 	warnOfSmallerControlPlane(plan, r.cluster.Spec.ControlPlane().Count)
 
 	toDelete := slices.DeleteFunc(slices.Clone(plan.Record.Machines), func(m state.Machine) bool {

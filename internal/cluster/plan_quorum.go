@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"maps"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 	"cleat/internal/cluster/quorum"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
+	"cleat/internal/fault"
 )
 
 // warnOfFragileControlPlane names the one server or the one zone whose loss would take the API down.
@@ -59,4 +61,35 @@ func warnOfSmallerControlPlane(plan *infra.Plan, want int) {
 	}
 	plan.Warnf("the control plane shrinks from %d servers to %d, and then survives the loss of only %d",
 		have, want, quorum.LossesSurvived(want))
+}
+
+func isEtcdMember(m state.Machine) bool {
+	return m.IsControlPlane() && m.Stage.Reached(state.Joined) && !m.Stage.Reached(state.Leaving)
+}
+
+// checkQuorumIsLeft fails if more of etcd's members are gone with their servers than it can do without. That holds only
+// if the API does not answer, since somebody may have taken them out of etcd by hand.
+func (r *Run) checkQuorumIsLeft(isGone func(machine string) bool) error {
+	members := r.machines(isEtcdMember)
+	gone := slices.DeleteFunc(namesOf(members), func(name string) bool { return !isGone(name) })
+	if len(gone) <= max(quorum.LossesSurvived(len(members)), 0) {
+		return nil
+	}
+
+	lost := fault.Errorf("of the control plane's %d servers, %d are gone, so etcd has no quorum", len(members), len(gone))
+	if len(gone) == len(members) {
+		return lost.WithFix(`run "cleat restore cluster", which rebuilds the control plane from a backup`)
+	}
+	return lost.WithFix(`run "cleat restore cluster --force", which gives up the others and goes back to a backup`)
+}
+
+// refuseWithoutQuorum keeps a plan from making servers that could never join.
+func (r *Run) refuseWithoutQuorum(ctx context.Context, plan *infra.Plan) {
+	lost := r.checkQuorumIsLeft(func(machine string) bool { return infra.ServerID(plan.Record, machine) == "" })
+	if lost == nil || len(plan.Problems) > 0 {
+		return
+	}
+	if _, _, err := r.liveNodes(ctx, plan.Record); err != nil {
+		plan.Problems.Add(lost)
+	}
 }

@@ -29,14 +29,16 @@ func (r *Run) Restore(ctx context.Context, plan *RestorePlan) (*Health, error) {
 	if err := plan.Problems.Err(); err != nil {
 		return nil, err
 	}
-	if err := r.restoreFirstServer(ctx, plan); err != nil {
-		return nil, err
+	if plan.phase < firstServerIsReady {
+		if err := r.restoreFirstServer(ctx, plan); err != nil {
+			return nil, err
+		}
 	}
 
 	h, err := r.completeRestoredCluster(ctx)
 	if err != nil {
 		return h, fault.Wrap(err).
-			WithNote(`The backup is restored and the API is back. Do not restore again: %s, which does the rest`, runUpdate)
+			WithNote("The backup is restored and the API is back. The same command does the rest, and so does an update")
 	}
 	return h, nil
 }
@@ -131,7 +133,7 @@ func (r *Run) deliverBackup(ctx context.Context, plan *RestorePlan, data *databa
 	var needsBackup bool
 	err = r.readOnlyStep(ctx, "await server "+founder.Name, func(ctx context.Context) error {
 		return r.awaitFounder(ctx, func() error {
-			needsBackup = receiver.IsWaiting(ctx)
+			needsBackup = plan.phase < backupIsDelivered && receiver.IsWaiting(ctx)
 			if needsBackup {
 				return nil
 			}
@@ -274,7 +276,7 @@ func (r *Run) rebootLaterWorkers(ctx context.Context) error {
 
 // endRestore lets the former servers be deleted, and every command work again.
 func endRestore(record *state.Record) {
-	record.Restore = state.Restore{}
+	record.Restored, record.Restore = record.Restore.Backup, state.Restore{}
 	record.SecretsEncrypted = false // the backup may be from before they were
 	for i := range record.Machines {
 		if m := &record.Machines[i]; m.IsControlPlane() && m.Stage == state.Leaving {

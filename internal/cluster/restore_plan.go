@@ -6,10 +6,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"cleat/internal/cluster/addons"
 	"cleat/internal/cluster/backup"
 	"cleat/internal/cluster/infra"
+	"cleat/internal/cluster/machineset"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/diff"
@@ -34,10 +39,25 @@ type Restoring struct {
 	SkipBackup bool
 }
 
+// restorePhase says how much of a restore an earlier run has done.
+type restorePhase int
+
+const (
+	restoreIsNew restorePhase = iota
+	// restoreHasBegun has given up the former servers.
+	restoreHasBegun
+	// backupIsDelivered has had an answer from the restored API, and no longer needs the backup.
+	backupIsDelivered
+	// firstServerIsReady lacks only the final update.
+	firstServerIsReady
+)
+
 // RestorePlan is what Restore would do.
 type RestorePlan struct {
 	*infra.Plan
+	// backup has only what its name tells from the phase backupIsDelivered on.
 	backup      StoredBackup
+	phase       restorePhase
 	backupFirst bool
 }
 
@@ -45,11 +65,35 @@ type RestorePlan struct {
 func (p *RestorePlan) Backup() string { return p.backup.Name }
 
 // PlanRestore says what Restore would do. It writes nothing.
-func (r *Run) PlanRestore(ctx context.Context, o Restoring) (*RestorePlan, error) {
+func (r *Run) PlanRestore(ctx context.Context, o Restoring) (plan *RestorePlan, err error) {
 	if err := r.loadSecrets(ctx); err != nil {
 		return nil, err
 	}
-	chosen, err := r.chooseBackup(ctx, cmp.Or(o.Backup, r.cluster.Record().Restore.Backup))
+
+	record := r.cluster.Record()
+	isAskedFor := func(name string) bool { return name != "" && cmp.Or(o.Backup, name) == name }
+	switch {
+	case isAskedFor(record.Restore.Backup):
+		plan, err = r.planRestOfRestore(ctx, record.Restore.Backup)
+	case isAskedFor(record.Restored) && r.mayHaveQuorum(ctx):
+		return r.planEndOfRestore(ctx, record.Restored)
+	default:
+		plan, err = r.planNewRestore(ctx, o)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	// The add-ons are installed only after the former servers are stopped.
+	_, err = addons.Check(r.addonOptions(plan.Record.Layout))
+	plan.Problems.Add(err)
+	r.describeRestore(plan)
+	r.planLaterResources(ctx, plan)
+	return plan, context.Cause(ctx)
+}
+
+func (r *Run) planNewRestore(ctx context.Context, o Restoring) (*RestorePlan, error) {
+	chosen, err := r.chooseBackup(ctx, o.Backup)
 	if err != nil {
 		return nil, err
 	}
@@ -61,129 +105,49 @@ func (r *Run) PlanRestore(ctx context.Context, o Restoring) (*RestorePlan, error
 	if err != nil {
 		return nil, err
 	}
+	return plan, r.guardFormerServers(ctx, plan, o)
+}
 
-	if err := r.planFormerServers(ctx, plan, o); err != nil {
+// planRestOfRestore goes on where an earlier run has stopped.
+func (r *Run) planRestOfRestore(ctx context.Context, name string) (*RestorePlan, error) {
+	cloud, err := r.infra.PlanBuild(ctx, restoreRequest(r.secrets))
+	if err != nil {
 		return nil, err
 	}
-	r.describeRestore(plan)
+
+	plan := &RestorePlan{Plan: cloud, phase: restoreHasBegun}
+	if founder, _ := machineset.APIMachine(cloud.Record.Machines); founder.Stage.Reached(state.Invited) {
+		plan.phase = backupIsDelivered
+		plan.backup.Backup, _ = backup.ParseName(name)
+		return plan, nil
+	}
+	plan.backup, err = r.chooseBackup(ctx, name)
+	return plan, err
+}
+
+// mayHaveQuorum is false only if Nova says that too much of the control plane is gone.
+func (r *Run) mayHaveQuorum(ctx context.Context) bool {
+	statuses, _ := r.serverStatuses(ctx) // without them, no server counts as gone
+	return r.checkQuorumIsLeft(func(machine string) bool { return statuses[machine] == statusGone }) == nil
+}
+
+// planEndOfRestore keeps a command that is repeated from restoring a second time.
+func (r *Run) planEndOfRestore(ctx context.Context, name string) (*RestorePlan, error) {
+	update, err := r.Plan(ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	plan := &RestorePlan{Plan: update, phase: firstServerIsReady}
+	plan.backup.Backup, _ = backup.ParseName(name)
+	plan.Warnf("backup %s is restored already, so only the update at the end is left; --backup can name another", name)
 	r.planLaterResources(ctx, plan)
-	return plan, context.Cause(ctx)
+	return plan, nil
 }
 
 // restoreRequest consults no Node, since those of the old control plane say nothing about the restored one.
 func restoreRequest(secrets *state.Secrets) infra.Request {
 	return infra.Request{Secrets: secrets, Restoring: true}
-}
-
-// chooseBackup returns the backup of that name, or without one the newest.
-func (r *Run) chooseBackup(ctx context.Context, name string) (StoredBackup, error) {
-	all, err := r.listBackups(ctx)
-	i := slices.IndexFunc(all, func(b StoredBackup) bool { return name == "" || b.Name == name })
-	newestIsUnsure := err != nil && name == ""
-
-	switch {
-	case newestIsUnsure && len(all) > 0:
-		return StoredBackup{}, fault.Wrap(err).WithFix("or name a backup with --backup, such as %s", all[0].Name)
-	case i < 0 && err != nil:
-		return StoredBackup{}, err
-	case len(all) == 0:
-		return StoredBackup{}, fault.Errorf("cluster %s has no backup, neither in %s nor on a volume named %s",
-			r.cluster.Name, r.swiftStore(r.Cloud), backup.VolumeName(r.cluster.Mark())).
-			WithFix("if you have a copy of the container, put it back; without one, etcd's data cannot be restored")
-	case i < 0:
-		return StoredBackup{}, fault.Errorf("cluster %s has no backup named %q", r.cluster.Name, name).
-			WithSetting("--backup").WithFix(`"cleat get backups" lists them; the newest is %s`, all[0].Name)
-	}
-
-	chosen := all[i]
-	chosen.Backup, err = chosen.store.Describe(ctx, chosen.Backup)
-	if err != nil {
-		return chosen, fault.Wrap(err).WithFix("or name another with --backup")
-	}
-	return chosen, nil
-}
-
-// beginRestore changes a record to say that the control plane is given up, and that a new one is to be founded from a
-// backup, unless it says that already.
-func (r *Run) beginRestore(ctx context.Context, record *state.Record, chosen StoredBackup) error {
-	if record.Restore.Backup == chosen.Name {
-		return nil
-	}
-	restore, err := r.newRestore(ctx, record, chosen)
-	if err != nil {
-		return err
-	}
-
-	record.Restore, record.Initialised = restore, true
-	for i := range record.Machines {
-		if m := &record.Machines[i]; m.IsControlPlane() && m.Stage != state.Released {
-			m.Stage = state.Leaving
-		}
-	}
-	return nil
-}
-
-func (r *Run) newRestore(ctx context.Context, record *state.Record, chosen StoredBackup) (state.Restore, error) {
-	restore := state.Restore{Backup: chosen.Name, Former: record.Restore.Former}
-	if !record.Restore.IsUnderWay() {
-		restore.Former = map[string]state.Stage{}
-		for _, m := range record.Machines {
-			if m.IsControlPlane() {
-				restore.Former[m.Name] = m.Stage
-			}
-		}
-	}
-
-	var err error
-	restore.KubernetesVersion, err = versionToRestore(record.Machines, chosen.Backup, r.cluster.Spec.KubernetesVersion)
-	if err != nil {
-		return restore, err
-	}
-
-	onVolume, isOnVolume := chosen.store.(backup.Volume)
-	if !isOnVolume {
-		return restore, nil
-	}
-	restore.VolumeID = onVolume.ID
-	volume, err := r.Cloud.Volume(ctx, onVolume.ID)
-	inZone := func(m state.Machine) bool { return m.IsControlPlane() && m.Zone == volume.Zone }
-	if slices.ContainsFunc(record.Machines, inZone) && !r.cluster.Spec.Storage.IgnoreVolumeZone {
-		restore.Zone = volume.Zone
-	}
-	return restore, err
-}
-
-// versionToRestore returns the version of Kubernetes for the new control plane. That is the backup's, so a restore
-// also undoes an upgrade that has gone wrong. But no worker may run a later minor version than the control plane.
-func versionToRestore(machines []state.Machine, b backup.Backup, ofSpec string) (string, error) {
-	ofBackup, ofWorkers := b.KubernetesVersion, ""
-	for _, m := range machines {
-		version := m.Inputs.KubernetesVersion
-		switch {
-		case !m.Stage.Reached(state.Joined):
-		case m.IsControlPlane() && b.KubernetesVersion == "" && spec.Minor(version) > spec.Minor(ofBackup):
-			ofBackup = version
-		case !m.IsControlPlane() && spec.Minor(version) > spec.Minor(ofWorkers):
-			ofWorkers = version
-		}
-	}
-	ofBackup = cmp.Or(ofBackup, ofSpec)
-
-	switch minor := spec.Minor(ofBackup); {
-	case minor > spec.Minor(ofSpec):
-		return "", fault.Errorf("backup %s is of Kubernetes %s, but kubernetesVersion is %s", b.Name, ofBackup, ofSpec).
-			WithSetting("kubernetesVersion").WithFix("set it to %s, or name an earlier backup with --backup", ofBackup)
-	case spec.Minor(ofWorkers) > minor+1:
-		return "", fault.Errorf("backup %s is of Kubernetes %s, and workers run %s, more than one minor version later",
-			b.Name, ofBackup, ofWorkers).WithFix("name a later backup with --backup")
-	case spec.Minor(ofWorkers) > minor:
-		return ofWorkers, nil
-	case spec.Minor(ofSpec) > minor+1:
-		return "", fault.Errorf("backup %s is of Kubernetes %s, but kubernetesVersion is %s, and no minor version may be skipped",
-			b.Name, ofBackup, ofSpec).WithSetting("kubernetesVersion").WithFix("set it to %s", ofBackup)
-	default:
-		return ofBackup, nil
-	}
 }
 
 // formerServers returns the control plane machines of a record that a restore has given up, and that have a server.
@@ -193,57 +157,65 @@ func formerServers(record *state.Record) []state.Machine {
 	})
 }
 
-// planFormerServers stops the control plane servers that are left. Their etcd may be newer than any backup, so one that
-// runs is given up only on request.
-func (r *Run) planFormerServers(ctx context.Context, plan *RestorePlan, o Restoring) error {
+// guardFormerServers lets a restore give up control plane servers only on request, since their etcd may be newer than
+// any backup. If the API still answers, it has a backup taken first.
+func (r *Run) guardFormerServers(ctx context.Context, plan *RestorePlan, o Restoring) error {
 	former := formerServers(plan.Record)
-	if len(former) == 0 {
-		return nil
-	}
-	servers, err := r.listServers(ctx, r.Cloud)
-	if err != nil {
-		return fmt.Errorf("read the servers: %w", err)
-	}
-
-	var changes []infra.Change
-	var present []string
-	for _, m := range former {
-		line := infra.Change{Action: actionStop, Kind: "server", Name: m.Name, ID: infra.ServerID(plan.Record, m.Name)}
-		line.Detail = "and delete it, with its etcd, once the restored control plane is Ready"
-		changes = append(changes, line)
-		present = append(present, m.Name+" is "+cmp.Or(servers[line.ID].Status, "not shown by Nova"))
-	}
-
-	isFirstRun := !r.cluster.Record().Restore.IsUnderWay()
 	_, _, apiErr := r.liveNodes(ctx, plan.Record)
-	plan.backupFirst = isFirstRun && apiErr == nil && !o.SkipBackup && r.currentBackupStore(r.Cloud) != nil
-	if plan.backupFirst {
-		changes = slices.Insert(changes, 0, backupChange("since the API still answers"))
-	}
-	plan.Changes = slices.Concat(changes, plan.Changes)
+	apiAnswers := apiErr == nil
+	hasGivenThemUp := r.cluster.Record().Restore.IsUnderWay() && !apiAnswers
 
-	if isFirstRun && !o.Force {
-		plan.Problems.Add(errControlPlaneExists(present, apiErr))
+	switch {
+	case len(former) == 0 && apiAnswers:
+		plan.Problems.Add(fault.Errorf("the cloud says that every control plane server is gone, but the API answers").
+			WithFix("run this command again, and tell the cloud's operator if it stays so"))
+	case len(former) > 0 && !o.Force && !hasGivenThemUp:
+		servers, err := r.listServers(ctx, r.Cloud)
+		if err != nil {
+			return fmt.Errorf("read the servers: %w", err)
+		}
+		var present []string
+		for _, m := range former {
+			status := servers[infra.ServerID(plan.Record, m.Name)].Status
+			present = append(present, m.Name+" is "+cmp.Or(status, "not shown by Nova"))
+		}
+		plan.Problems.Add(errControlPlaneExists(present, apiAnswers))
 	}
+
+	plan.backupFirst = apiAnswers && !o.SkipBackup && r.currentBackupStore(r.Cloud) != nil
 	return nil
 }
 
-func errControlPlaneExists(present []string, apiErr error) error {
-	exists := fault.Errorf("the control plane still has servers, whose etcd may be newer than the backup: %v", present)
-	if apiErr == nil {
+func errControlPlaneExists(present []string, apiAnswers bool) error {
+	exists := fault.Errorf("the control plane still has servers, whose etcd may be newer than the backup (%s)",
+		strings.Join(present, ", "))
+	if apiAnswers {
 		return exists.WithFix("its API answers; add --force if you want to go back to the backup all the same")
 	}
-	return exists.WithFix("start or repair them if you can, and check that this machine may reach the API; " +
-		"otherwise add --force")
+	return exists.WithFix("if a majority of the control plane is left, start or repair it, and check that this machine " +
+		"may reach the API; otherwise add --force")
 }
 
 func (r *Run) describeRestore(plan *RestorePlan) {
+	var first []infra.Change
+	if plan.backupFirst {
+		first = append(first, backupChange("since the API still answers"))
+	}
+	for _, m := range formerServers(plan.Record) {
+		first = append(first, infra.Change{
+			Action: actionStop, Kind: "server", Name: m.Name, ID: infra.ServerID(plan.Record, m.Name),
+			Detail: "and delete it, with its etcd, once the restored control plane is Ready",
+		})
+	}
+	plan.Changes = slices.Concat(first, plan.Changes)
+
 	b := plan.backup
-	plan.Changes = append(plan.Changes, infra.Change{
-		Action: actionRestore, Kind: "etcd", Name: b.Name,
-		Detail: fmt.Sprintf("taken %s ago, from %s, with Kubernetes %s",
-			time.Since(b.Taken).Round(time.Minute), b.Location, plan.Record.Restore.KubernetesVersion),
-	})
+	line := infra.Change{Action: actionRestore, Kind: "etcd", Name: b.Name, Detail: "the new server has it already"}
+	if plan.phase < backupIsDelivered {
+		line.Detail = fmt.Sprintf("taken %s ago, from %s, with Kubernetes %s",
+			duration.HumanDuration(time.Since(b.Taken)), b.Location, plan.Record.Restore.KubernetesVersion)
+	}
+	plan.Changes = append(plan.Changes, line)
 	if g := r.cluster.Spec.ControlPlane(); g.Count > 1 {
 		plan.Changes = append(plan.Changes, infra.Change{
 			Action: infra.Create, Kind: "servers", Name: "of group " + g.Name,
@@ -253,6 +225,7 @@ func (r *Run) describeRestore(plan *RestorePlan) {
 	r.describeFinalUpdate(plan)
 	plan.Warnf("every object in Kubernetes goes back to %s, and the kubelets end the pods that were started since",
 		b.Taken.Format(time.RFC3339))
+	plan.Warnf("the add-ons and the Nodes' labels and taints then follow the spec as it is now, as in an update")
 }
 
 // describeFinalUpdate names the groups of workers that the update at the end of a restore brings to their counts.

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/cluster"
+	"cleat/internal/cluster/backup"
 	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
@@ -220,10 +221,17 @@ func TestARestoreThatFailsCanBeGivenUp(t *testing.T) {
 		wantWords(t, s.restore(t.Context(), cluster.Restoring{Force: true}), "does not answer", "console log")
 		wantWords(t, s.update(), "has begun", "--cancel")
 
-		s.ok(s.run(nil, func(ctx context.Context, run *cluster.Run) error {
+		cancel := func(ctx context.Context, run *cluster.Run) error {
 			_, err := run.CancelRestore(ctx, must(run.PlanCancelRestore(ctx))(t))
 			return err
-		}))
+		}
+		s.edit(func(c *spec.Cluster) { c.KubernetesVersion = "1.33.4" })
+		s.events.clear()
+		wantWords(t, s.run(nil, cancel), "cannot go back a minor version")
+		s.events.wantExactly(t)
+
+		s.edit(func(c *spec.Cluster) { c.KubernetesVersion = "1.34.3" })
+		s.ok(s.run(nil, cancel))
 		s.wantServers("control-plane-1", "nodes-1")
 		if status := s.statusOf("dev-control-plane-1"); status != "ACTIVE" || len(s.plan().Changes) > 0 {
 			t.Errorf("the former server is %s, and the plan has %v", status, s.plan().Changes)
@@ -235,7 +243,7 @@ func TestARestoreThatIsInterruptedAtEveryEventGoesOn(t *testing.T) {
 	t.Parallel()
 	for _, event := range []string{
 		"stop control-plane-1", "add a member to the API's load balancer", "restore on control-plane-2",
-		"delete Node control-plane-1", "control-plane-2 is Ready",
+		"delete Node control-plane-1", "control-plane-2 is Ready", "delete server control-plane-1",
 	} {
 		t.Run(event, func(t *testing.T) {
 			t.Parallel()
@@ -253,7 +261,7 @@ func TestARestoreThatIsInterruptedAtEveryEventGoesOn(t *testing.T) {
 				}
 
 				// The backup that the first run took is now the newest, and must not be the one that is restored.
-				s.ok(s.restore(t.Context(), cluster.Restoring{}))
+				s.ok(s.restore(t.Context(), cluster.Restoring{Force: true}))
 				s.wantServers("control-plane-2", "nodes-1")
 				if restores := s.events.with("restore on"); len(restores) != 1 {
 					t.Errorf("the restores are %q", restores)
@@ -261,6 +269,50 @@ func TestARestoreThatIsInterruptedAtEveryEventGoesOn(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARestoreThatHasDeliveredItsBackupEndsWithoutIt(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newBackedUpCluster(t, 1)
+		s.loseControlPlane()
+		ctx, interrupt := context.WithCancel(t.Context())
+		defer interrupt()
+		s.events.listen(func(event string) {
+			if event == "delete Node control-plane-1" {
+				interrupt()
+			}
+		})
+		wantWords(t, s.restore(ctx, cluster.Restoring{}), "canceled")
+
+		restored := s.record().Restore.Backup
+		time.Sleep(time.Hour)
+		other := cluster.Restoring{Backup: s.storedBackups()[0].Name}
+		wantWords(t, s.restore(t.Context(), other), "dev-control-plane-2 is ACTIVE", "--force")
+
+		container := backup.Swift{Cloud: s.options.Cloud, Container: s.cloud.Containers()[0].Name}
+		s.ok(container.Delete(t.Context(), func(b backup.Backup, _ bool) bool { return b.Name == restored }))
+		s.ok(s.restore(t.Context(), cluster.Restoring{}))
+		s.wantServers("control-plane-2", "nodes-1")
+	})
+}
+
+func TestWithoutAQuorumTheCommandsLeadToAForcedRestore(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newBackedUpCluster(t, 3)
+		s.apiDown.Store(true)
+		s.cloud.DeleteServer(s.serverID("dev-control-plane-1"))
+		s.cloud.DeleteServer(s.serverID("dev-control-plane-2"))
+		wantWords(t, s.update(), "2 are gone", "restore cluster --force")
+		wantWords(t, s.validate().Problems, "restore cluster --force")
+		if servers := s.cloud.Servers(); len(servers) != 2 {
+			t.Errorf("there are %d servers", len(servers))
+		}
+
+		s.ok(s.restore(t.Context(), cluster.Restoring{Force: true}))
+		s.wantServers("control-plane-4", "control-plane-5", "control-plane-6", "nodes-1")
+	})
 }
 
 func TestAStaleBackupFailsTheValidationWithItsCause(t *testing.T) {

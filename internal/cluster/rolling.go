@@ -211,7 +211,7 @@ func (r *Run) RollingUpdate(ctx context.Context, plan *infra.Plan, o Rolling) (*
 			return nil, err
 		}
 	}
-	return r.awaitHealth(ctx)
+	return r.finishUpdate(ctx)
 }
 
 // replace has new servers join in place of some machines, and retires the machines.

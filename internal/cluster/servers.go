@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"cleat/internal/cluster/infra"
-	"cleat/internal/cluster/quorum"
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/fault"
@@ -118,32 +117,12 @@ func checkRunning(name, id, status string) error {
 
 // stoppedServers returns a problem for each server that is to stay and does not run.
 func stoppedServers(record *state.Record, statuses map[string]string) (problems spec.Problems) {
-	if hasLostQuorum(record, statuses) {
-		problems.Add(fault.Errorf("too many control plane servers are gone for etcd to have a quorum").
-			WithFix(`run "cleat restore cluster", which rebuilds the control plane from a backup`))
-		return problems
-	}
 	for _, m := range record.Machines {
 		if !m.Stage.Reached(state.Leaving) {
 			problems.Add(checkRunning(m.Name, infra.ServerID(record, m.Name), statuses[m.Name]))
 		}
 	}
 	return problems
-}
-
-// hasLostQuorum reports whether more of etcd's members are gone with their servers than it can do without.
-func hasLostQuorum(record *state.Record, statuses map[string]string) bool {
-	members, gone := 0, 0
-	for _, m := range record.Machines {
-		if !m.IsControlPlane() || !m.Stage.Reached(state.Joined) || m.Stage.Reached(state.Leaving) {
-			continue
-		}
-		members++
-		if statuses[m.Name] == statusGone {
-			gone++
-		}
-	}
-	return gone > 0 && gone > quorum.LossesSurvived(members)
 }
 
 // checkServersRun stands in for the validation in a run that keeps away from the Kubernetes API.

@@ -27,7 +27,16 @@ func (r *Run) Update(ctx context.Context, plan *infra.Plan) (*Health, error) {
 		h.AwaitsPodNetwork = true
 		return h, nil
 	}
-	return r.awaitHealth(ctx)
+	return r.finishUpdate(ctx)
+}
+
+// finishUpdate waits for a valid cluster. That is also the end of a restore.
+func (r *Run) finishUpdate(ctx context.Context) (*Health, error) {
+	h, err := r.awaitHealth(ctx)
+	if err != nil {
+		return h, err
+	}
+	return h, r.cluster.Change(ctx, func(record *state.Record) { record.Restored = "" })
 }
 
 // mayLackPodNetwork reports whether the pod network is the operator's to install, and no Node has been Ready yet.

@@ -58,8 +58,8 @@ func New(taken time.Time, reason Reason, kubernetesVersion string) Backup {
 	return Backup{Name: name, Taken: taken, Reason: reason, KubernetesVersion: kubernetesVersion}
 }
 
-// parseName returns as much of a backup as its name tells.
-func parseName(name string) (b Backup, ok bool) {
+// ParseName returns as much of a backup as its name tells.
+func ParseName(name string) (b Backup, ok bool) {
 	stamp, reason, _ := strings.Cut(name, "-")
 	taken, err := time.Parse(timeLayout, stamp)
 	b = New(taken, Reason(reason), "")

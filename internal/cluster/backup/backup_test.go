@@ -63,7 +63,7 @@ func TestOnlyTheClustersKeyOpensABackupAndOnlyAsItself(t *testing.T) {
 }
 
 func TestABackupOfVersion1Opens(t *testing.T) {
-	listed, ok := parseName("20270131T120000Z-manual")
+	listed, ok := ParseName("20270131T120000Z-manual")
 	b := must(listed.described(must(os.ReadFile("testdata/v1/backup.json"))))
 	stored := must(os.ReadFile("testdata/v1/000001"))
 	var opened strings.Builder

@@ -47,7 +47,7 @@ func (s Swift) List(ctx context.Context) (backups []Backup, err error) {
 	objects, err := s.objects(ctx)
 	for _, object := range objects {
 		name, isDescription := strings.CutSuffix(object, "/"+descriptionObject)
-		if b, ok := parseName(name); ok && isDescription {
+		if b, ok := ParseName(name); ok && isDescription {
 			backups = append(backups, b)
 		}
 	}
@@ -118,7 +118,7 @@ func (s Swift) Delete(ctx context.Context, match func(b Backup, isWhole bool) bo
 	matches := map[string]bool{}
 	for _, object := range slices.Backward(objects) {
 		name, _, _ := strings.Cut(object, "/")
-		b, ok := parseName(name)
+		b, ok := ParseName(name)
 		if !ok {
 			continue
 		}

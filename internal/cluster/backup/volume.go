@@ -41,7 +41,7 @@ func (v Volume) List(ctx context.Context) (backups []Backup, err error) {
 	volume, err := v.Cloud.Volume(ctx, v.ID)
 	for item := range volume.Metadata {
 		name, isDescription := strings.CutPrefix(item, descriptionPrefix)
-		if b, ok := parseName(name); ok && isDescription {
+		if b, ok := ParseName(name); ok && isDescription {
 			backups = append(backups, b)
 		}
 	}
@@ -121,7 +121,7 @@ func (v Volume) deleteFiles(match func(Backup) bool) error {
 	}
 	for _, file := range files {
 		name, hasSuffix := strings.CutSuffix(file.Name(), fileSuffix)
-		b, ok := parseName(name)
+		b, ok := ParseName(name)
 		if !hasSuffix || !ok || !match(b) {
 			continue
 		}

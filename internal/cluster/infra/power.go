@@ -3,16 +3,21 @@ package infra
 import (
 	"context"
 	"slices"
+	"time"
 
 	"cleat/internal/cluster/machineset"
 	"cleat/internal/fault"
 	"cleat/internal/openstack"
 )
 
-const statusStopped = "SHUTOFF"
+const (
+	statusStopped = "SHUTOFF"
+	// stopTimeout is several times what Nova gives a server to shut down. One whose host is down never stops.
+	stopTimeout = 5 * time.Minute
+)
 
-// IsHalted reports whether a server with this status of Nova's surely runs nothing, and will not go on by itself.
-func IsHalted(status string) bool {
+// isHalted reports whether a server with this status of Nova's surely runs nothing, and will not go on by itself.
+func isHalted(status string) bool {
 	return slices.Contains([]string{statusStopped, "SHELVED", "SHELVED_OFFLOADED", machineset.StatusSoftDeleted}, status)
 }
 
@@ -23,12 +28,12 @@ func (p *Provisioner) StopServer(ctx context.Context, machine string) error {
 		return nil
 	}
 
-	err := poll(ctx, serverTimeout, "server "+id+" to stop", func() (bool, error) {
+	err := poll(ctx, stopTimeout, "server "+id+" to stop", func() (bool, error) {
 		server, err := p.cloud.Server(ctx, id)
 		switch {
 		case openstack.Is(err, openstack.NotFound):
 			return p.isGone(ctx, openstack.AllServers(), id, false)
-		case err != nil || IsHalted(server.Status):
+		case err != nil || isHalted(server.Status):
 			return err == nil, err
 		}
 

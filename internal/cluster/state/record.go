@@ -42,8 +42,10 @@ type Record struct {
 	MarksKeptAddresses bool `json:"marksKeptAddresses,omitempty"`
 	// SecretsEncrypted is set once etcd is known to hold no Secret as plain text.
 	SecretsEncrypted bool `json:"secretsEncrypted,omitempty"`
-	// Restore is set from the start of a restore until the restored API answers.
+	// Restore is set from the start of a restore until the restored server is Ready.
 	Restore Restore `json:"restore,omitzero"`
+	// Restored names the backup from the end of that restore until an update has succeeded.
+	Restored string `json:"restored,omitempty"`
 	// Deleting is set once a delete has begun.
 	Deleting bool `json:"deleting,omitempty"`
 	// Deletion is what that delete has learnt.

@@ -128,7 +128,10 @@ func (w *Writer) attempt(ctx context.Context, reason backup.Reason) (name, failu
 	w.pause = 0
 	w.Log.Info("Took a backup", "name", b.Name, "store", w.Store.String())
 
-	// Old backups go only once there is a new one.
+	// Old backups go only once there is a new one, and not just before a restore, which may need the oldest.
+	if reason == backup.BeforeRestore {
+		return b.Name, ""
+	}
 	if err := backup.Prune(ctx, w.Store, time.Now(), w.RetentionDays); err != nil {
 		w.Log.Error("The expired backups stay until the next backup", "err", err)
 	}
