@@ -99,7 +99,9 @@ func (r *Run) checkNodeAge(h *Health, node *corev1.Node) {
 
 // checkKeys warns of Secrets that lie in etcd as plain text, and of an authority that is near its end.
 func (r *Run) checkKeys(h *Health) {
-	if !r.cluster.Record().SecretsEncrypted {
+	if record := r.cluster.Record(); mustEncryptSecrets(record) {
+		h.warnf("some Secrets are not encrypted at rest yet: %s", runUpdate)
+	} else if !record.SecretsEncrypted {
 		h.warnf("Secrets are not encrypted at rest yet: %s until it has no changes", runRollingUpdate)
 	}
 

@@ -2,7 +2,9 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -11,6 +13,7 @@ import (
 	"cleat/internal/cluster/spec"
 	"cleat/internal/cluster/state"
 	"cleat/internal/diff"
+	"cleat/internal/fault"
 )
 
 // This file has what an update changes in the cluster without replacing a server: labels, taints, and how Secrets are
@@ -93,15 +96,33 @@ func mustEncryptSecrets(record *state.Record) bool {
 	return !record.SecretsEncrypted && allEncrypt(record)
 }
 
+var errSecretsDenied = errors.New("admission denies a write of these Secrets, so they stay unencrypted")
+
+// ignoreDeniedSecrets lets servers be replaced although some Secrets stay unencrypted. The validation warns of those.
+func ignoreDeniedSecrets(err error) error {
+	if errors.Is(err, errSecretsDenied) {
+		return nil
+	}
+	return err
+}
+
 // encryptSecrets has the Secrets encrypted that were written before every API server did so.
 func (r *Run) encryptSecrets(ctx context.Context) error {
 	record := r.cluster.Record()
 	if mustEncryptSecrets(record) {
+		var denied []string
 		err := r.step(ctx, "encrypt the stored Secrets", func(ctx context.Context) error {
-			return kube.Retry(ctx, func() error { return r.kube.RewriteSecrets(ctx) })
+			return kube.Retry(ctx, func() (err error) {
+				denied, err = r.kube.RewriteSecrets(ctx)
+				return err
+			})
 		})
 		if err != nil {
 			return err
+		}
+		if len(denied) > 0 {
+			return fault.Errorf("%w: %s", errSecretsDenied, strings.Join(denied, ", ")).
+				WithFix("see why with \"kubectl get secret NAME -o yaml | kubectl replace -f -\"; correct or delete them, and run this again")
 		}
 	}
 	return r.cluster.Change(ctx, func(changed *state.Record) { changed.SecretsEncrypted = allEncrypt(record) })

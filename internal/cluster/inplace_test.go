@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +11,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"cleat/internal/cluster"
 	"cleat/internal/cluster/spec"
@@ -128,6 +133,30 @@ func TestServersWithoutTheSecureDefaultsGetThemInTwoRounds(t *testing.T) {
 			t.Errorf("after the second round, the protections are %q", got)
 		}
 		s.events.wantInOrder(t, "delete server control-plane-6", "store Secret cloud-config again")
+	})
+}
+
+func TestASecretThatAdmissionDeniesIsNamedAndBlocksNoReplacement(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newRunningCluster(t, 1, 1)
+		s.ok(s.with(func(ctx context.Context, stored *state.Cluster) error {
+			return stored.Change(ctx, func(record *state.Record) { record.SecretsEncrypted = false })
+		}))
+		denied := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "legacy"}}
+		_, err := s.client.CoreV1().Secrets("default").Create(t.Context(), denied, metav1.CreateOptions{})
+		s.ok(err)
+		deny := func(action clienttesting.Action) (bool, runtime.Object, error) {
+			refusal := apierrors.NewForbidden(corev1.Resource("secrets"), denied.Name, errors.New("a policy denies it"))
+			return action.GetNamespace() == "default", nil, refusal
+		}
+		s.client.(*fake.Clientset).PrependReactor("update", "secrets", deny)
+
+		wantWords(t, s.update(), "stay unencrypted: default/legacy")
+		s.events.wantInOrder(t, "store Secret cloud-config again")
+		s.ok(s.rollingUpdate(t.Context(), cluster.Rolling{Force: true}))
+		s.wantServers("control-plane-2", "nodes-2")
+		wantWords(t, s.validate().Warnings, "some Secrets are not encrypted")
 	})
 }
 

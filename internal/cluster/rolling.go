@@ -190,7 +190,7 @@ func (r *Run) checkReplacements(ctx context.Context, plan *infra.Plan, scope rol
 
 // RollingUpdate replaces the servers batch by batch. A batch's replacements are Ready before any old server is drained.
 func (r *Run) RollingUpdate(ctx context.Context, plan *infra.Plan, o Rolling) (*Health, error) {
-	if err := r.converge(ctx, plan, r.buildRequest()); err != nil {
+	if err := ignoreDeniedSecrets(r.converge(ctx, plan, r.buildRequest())); err != nil {
 		return nil, err
 	}
 	if r.backsUpFirst(plan, o) {
@@ -221,5 +221,5 @@ func (r *Run) replace(ctx context.Context, machines []string) error {
 	if err != nil {
 		return err
 	}
-	return r.converge(ctx, plan, request)
+	return ignoreDeniedSecrets(r.converge(ctx, plan, request))
 }

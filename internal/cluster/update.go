@@ -90,10 +90,10 @@ func (r *Run) convergeKubernetes(ctx context.Context, retiring []string, retirem
 	if err := r.retireInService(ctx, retirement); err != nil {
 		return err
 	}
-	if err := r.encryptSecrets(ctx); err != nil {
+	if err := r.updateImages(ctx); err != nil {
 		return err
 	}
-	return r.updateImages(ctx)
+	return r.encryptSecrets(ctx)
 }
 
 // convergeCloud brings the cloud into line with the machines' new stages: it adds and removes members of the API's

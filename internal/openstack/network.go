@@ -28,6 +28,7 @@ type Subnet struct {
 	Name       string       `json:"name"`
 	NetworkID  string       `json:"network_id"`
 	CIDR       netip.Prefix `json:"cidr"`
+	GatewayIP  string       `json:"gateway_ip"`
 	Tags       []string     `json:"tags"`
 	DNSServers []string     `json:"dns_nameservers"`
 }

@@ -164,6 +164,7 @@ func TestEachChangeOfAClusterWritesOnlyTheAddonsThatItConcerns(t *testing.T) {
 		{name: "extra objects", run: r.extraObjects},
 		{name: "metrics and snapshots", run: r.optionalAddons},
 		{name: "NetworkPolicy", run: r.networkPolicy},
+		{name: "an image from before a flag", run: r.oldImage},
 		{name: "the driver is turned off", run: r.withoutDriver},
 		{name: "another pod network", run: r.withoutFlannel},
 	} {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/cluster/kube"
@@ -21,8 +23,7 @@ const (
 
 // checkEffects warns of what the changes do to the cluster's own workloads, and refuses to strand their volumes.
 func (p *planner) checkEffects(ctx context.Context, o Options) error {
-	hasFlannel := slices.ContainsFunc(p.entries, func(e entry) bool { return e.String() == flannelWorkload })
-	if hasFlannel && !o.hasFlannel() {
+	if slices.ContainsFunc(p.entries, isFlannel) && !o.hasFlannel() {
 		p.warnf("networking is none, but Flannel stays, since pods depend on it, and is no longer updated: "+
 			"once another pod network has taken over, run \"kubectl -n %s delete daemonset flannel\"", Namespace)
 	}
@@ -30,6 +31,12 @@ func (p *planner) checkEffects(ctx context.Context, o Options) error {
 		p.warnf("without a snapshot controller, VolumeSnapshots can be neither made nor deleted; those that exist stay")
 	}
 
+	if err := p.checkControllerImage(ctx, o); err != nil {
+		return err
+	}
+	if err := p.checkNoOtherPodNetwork(ctx); err != nil {
+		return err
+	}
 	if err := p.checkPolicies(ctx, o); err != nil {
 		return err
 	}
@@ -39,6 +46,8 @@ func (p *planner) checkEffects(ctx context.Context, o Options) error {
 	return nil
 }
 
+func isFlannel(e entry) bool { return e.String() == flannelWorkload }
+
 func (p *planner) creates(name string) bool {
 	return slices.ContainsFunc(p.changes, func(c change) bool { return c.isNew && c.String() == name })
 }
@@ -47,37 +56,46 @@ func (p *planner) deletes(name string) bool {
 	return slices.ContainsFunc(p.changes, func(c change) bool { return c.write == nil && c.String() == name })
 }
 
-func (p *planner) checkPolicies(ctx context.Context, o Options) error {
-	if !p.creates(policyWorkload) && !p.deletes(policyWorkload) {
+// checkControllerImage refuses to give the running controller's image a flag that it was not started with, and at
+// which it may exit. The image is the operator's choice, and its tag tells nothing of its age.
+func (p *planner) checkControllerImage(ctx context.Context, o Options) error {
+	live, err := p.client.AppsV1().Deployments(Namespace).Get(ctx, controllerName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("read add-on Deployment/%s: %w", controllerName, err)
+	}
+
+	container := live.Spec.Template.Spec.Containers[0]
+	hasFlag := slices.ContainsFunc(container.Args, func(arg string) bool {
+		return strings.HasPrefix(arg, "--manage-certificates")
+	})
+	if hasFlag || container.Image != o.Image {
 		return nil
 	}
-	policies, err := p.client.NetworkingV1().NetworkPolicies("").List(ctx, metav1.ListOptions{})
+	return kube.Permanent(fault.Errorf(
+		"the cluster runs %s without --manage-certificates, so that image may be too old for this cleat's add-ons", o.Image).
+		WithSetting("cleatImage").WithFix("set cleatImage to an image of this version of cleat, under another tag"))
+}
+
+// checkNoOtherPodNetwork refuses to add Flannel to a cluster that works without it.
+func (p *planner) checkNoOtherPodNetwork(ctx context.Context) error {
+	// Nodes stay Ready for a while if somebody deletes a Flannel that cleat has installed.
+	hadFlannel := slices.ContainsFunc(p.inventory.entries, isFlannel)
+	if !p.creates(flannelWorkload) || hadFlannel || p.inventory.entries == nil {
+		return nil
+	}
+	nodes, err := p.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return fmt.Errorf("list the NetworkPolicies: %w", err)
+		return fmt.Errorf("list the Nodes: %w", err)
 	}
-	if len(policies.Items) == 0 {
+	at := slices.IndexFunc(nodes.Items, func(node corev1.Node) bool { return kube.NotReady(&node) == nil })
+	if at < 0 {
 		return nil
 	}
-
-	first := policies.Items[0]
-	which := someOf(first.Namespace+"/"+first.Name, len(policies.Items))
-	if p.creates(policyWorkload) {
-		p.warnf("the cluster's NetworkPolicies (%s) will now be enforced, and traffic that they do not allow will stop: "+
-			"review them, or set addons.networkPolicy.enabled to false", which)
-		return nil
-	}
-
-	// The program leaves its rules behind when it is stopped, and the kernel drops what it queues for nobody.
-	if o.Addons.NetworkPolicy.Enabled == nil {
-		return kube.Permanent(fault.Errorf(
-			"networking is none, which would remove the add-on that enforces the cluster's NetworkPolicies (%s), "+
-				"and cut off the pods that they select", which).WithSetting("addons.networkPolicy.enabled").
-			WithFix("set addons.networkPolicy.enabled to true until another pod network has taken over, and then to false"))
-	}
-	p.warnf("cleat will no longer enforce the cluster's NetworkPolicies (%s), and the pods that they select can make "+
-		"and take no new connection until their server restarts or runs \"nft delete table inet kube-network-policies\": "+
-		"to avoid that, delete the policies first", which)
-	return nil
+	return kube.Permanent(fault.Errorf(
+		"Flannel would be installed, but Node %s is Ready without it, and so has another pod network", nodes.Items[at].Name).
+		WithSetting("networking").WithFix("set networking to none, or remove the other pod network first"))
 }
 
 func (p *planner) checkNoVolumeIsBound(ctx context.Context) error {

@@ -90,7 +90,7 @@ func TestAnAddonThatIsNotRolledOutIsNamedWithItsReason(t *testing.T) {
 	if lines, err := addons.Unready(ctx, stranger.Client, r.o); err == nil {
 		t.Errorf("a failed read gave %q", lines)
 	}
-	if names, err := addons.Outdated(ctx, stranger.Config, r.o); err == nil {
-		t.Errorf("a failed read gave %q", names)
+	if preview, err := addons.Outdated(ctx, stranger.Config, r.o); err == nil {
+		t.Errorf("a failed read gave %v", preview)
 	}
 }

@@ -193,12 +193,34 @@ func (r *testCluster) networkPolicy(t *testing.T) {
 	r.wantRefusal(t, "cut off the pods that they select")
 	r.o.Networking = former
 
+	pods := r.CoreV1().Pods("default")
+	must(pods.Create(t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "exporter"},
+		Spec:       corev1.PodSpec{HostNetwork: true, Containers: []corev1.Container{{Name: "main", Image: "exporter"}}},
+	}, create))(t)
 	r.o.Addons.NetworkPolicy.Enabled = new(false)
+	r.wantRefusal(t, "default/deny selects pod exporter")
+	must(0, pods.Delete(t.Context(), "exporter", metav1.DeleteOptions{}))(t)
+
 	r.converge(t)
 	r.wantWarning(t, "no longer enforce the cluster's NetworkPolicies (default/deny)")
 	r.o.Addons.NetworkPolicy.Enabled = nil
 	r.converge(t)
 	r.wantWarning(t, "NetworkPolicies (default/deny) will now be enforced")
+	must(0, r.NetworkingV1().NetworkPolicies("default").Delete(t.Context(), "deny", metav1.DeleteOptions{}))(t)
+}
+
+func (r *testCluster) oldImage(t *testing.T) {
+	old := r.deployment(t, controller)
+	container := &old.Spec.Template.Spec.Containers[0]
+	container.Args = slices.DeleteFunc(container.Args, func(arg string) bool { return strings.Contains(arg, "certificates") })
+	must(r.AppsV1().Deployments(addons.Namespace).Update(t.Context(), old, metav1.UpdateOptions{}))(t)
+	r.wantRefusal(t, "set cleatImage")
+
+	r.o.Image += "-new"
+	if applied := r.converge(t); !slices.Contains(applied, controller) {
+		t.Errorf("applied %q", applied)
+	}
 }
 
 func (r *testCluster) withoutDriver(t *testing.T) {
@@ -239,4 +261,14 @@ func (r *testCluster) withoutFlannel(t *testing.T) {
 		"ClusterRoleBinding/kube-network-policies")
 	r.wantWarning(t, "Flannel stays")
 	r.pod(t, flannel)
+
+	// Another pod network takes over, and then the setting is lost.
+	must(0, r.AppsV1().DaemonSets(addons.Namespace).Delete(t.Context(), "flannel", metav1.DeleteOptions{}))(t)
+	r.converge(t)
+	must(r.CoreV1().Nodes().Create(t.Context(), &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "networked"},
+		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+	}, create))(t)
+	r.o.Networking = ""
+	r.wantRefusal(t, "has another pod network")
 }

@@ -216,9 +216,15 @@ func TestAGroupsServersGetPortsOnItsFurtherNetworksWhichGoWithThem(t *testing.T)
 		s.edit(func(c *spec.Cluster) { c.Groups[1].Networks = []string{"storage", "storge"} })
 		wantWords(t, s.plan().Problems, "network storage has no subnet", "groups[nodes].networks")
 
+		clashing := s.cloud.AddNetwork(sim.NetworkSpec{Name: "clashing"})
+		s.cloud.AddSubnet(sim.SubnetSpec{NetworkID: clashing.ID, CIDR: "10.244.1.0/24"})
+		s.edit(func(c *spec.Cluster) { c.Groups[1].Networks = []string{"clashing"} })
+		wantWords(t, s.plan().Problems, "10.244.1.0/24 of network clashing overlaps the cluster's 10.244.0.0/16")
+
 		s.cloud.AddSubnet(sim.SubnetSpec{NetworkID: storage.ID, CIDR: "10.77.0.0/24"})
 		s.baseline()
 		s.edit(func(c *spec.Cluster) { c.Groups[1].Networks = []string{"storage"} })
+		wantWords(t, s.plan().Warnings, "network storage has a gateway")
 		s.update()
 		further := filter(s.cloud.Ports(), func(p sim.Port) bool {
 			return p.NetworkID == storage.ID && p.DeviceID == s.server("dev-nodes-1").ID

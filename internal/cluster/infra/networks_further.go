@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"fmt"
 	"slices"
 
 	"cleat/internal/cluster/spec"
@@ -28,6 +29,7 @@ func (b *buildPlanner) resolveFurtherNetworks(g spec.Group) furtherNetworks {
 		case len(network.SubnetIDs) == 0:
 			b.refuseGroup(g, "network "+name+" has no subnet", "give it one, since Nova plugs no server into it without")
 		default:
+			b.checkFurtherSubnets(g, network)
 			networks = append(networks, network)
 			further.ids = append(further.ids, network.ID)
 		}
@@ -37,6 +39,9 @@ func (b *buildPlanner) resolveFurtherNetworks(g spec.Group) furtherNetworks {
 	unsecured := filter(networks, openstack.Network.PortSecurityOff)
 	further.takeGroups = len(networks) > 0 && len(unsecured) == 0
 	switch {
+	case further.takeGroups && b.portSecurityOff:
+		b.refuseGroup(g, "its networks have port security and the cluster's own has none, which Nova refuses",
+			"use networks without port security")
 	case len(unsecured) == 0:
 	case len(unsecured) < len(networks):
 		b.refuseGroup(g, "of its networks, some have port security and some do not", "use networks of one kind")
@@ -45,4 +50,21 @@ func (b *buildPlanner) resolveFurtherNetworks(g spec.Group) furtherNetworks {
 			g.Name, unsecured[0].Name)
 	}
 	return further
+}
+
+// checkFurtherSubnets looks for subnets that would draw a server's other traffic to themselves.
+func (b *buildPlanner) checkFurtherSubnets(g spec.Group, network openstack.Network) {
+	ranges := append(spec.Prefixes([]string{b.spec.Network.PodCIDR, b.spec.Network.ServiceCIDR}), b.layout.Subnet)
+	for _, subnet := range b.observed.subnets {
+		if subnet.NetworkID != network.ID {
+			continue
+		}
+		if overlapped, overlaps := find(ranges, subnet.CIDR.Overlaps); overlaps {
+			problem := fmt.Sprintf("subnet %s of network %s overlaps the cluster's %s", subnet.CIDR, network.Name, overlapped)
+			b.refuseGroup(g, problem, "use a network with other addresses")
+		} else if subnet.GatewayIP != "" {
+			b.plan.Warnf("group %q: subnet %s of network %s has a gateway, so the servers may send all their traffic that way: "+
+				"run \"openstack subnet set --gateway none %s\"", g.Name, subnet.CIDR, network.Name, subnet.ID)
+		}
+	}
 }

@@ -19,6 +19,7 @@ func (d *Document) UnmarshalYAML(node *yaml.Node) error {
 		return notABlock
 	}
 
+	keepDatesAsText(node)
 	var fields any
 	if err := node.Decode(&fields); err != nil {
 		return err
@@ -31,6 +32,16 @@ func (d *Document) UnmarshalYAML(node *yaml.Node) error {
 		*d = Document(text)
 	}
 	return nil
+}
+
+// keepDatesAsText keeps the decoder from turning 2026-01-01 into a time, which JSON would spell otherwise.
+func keepDatesAsText(node *yaml.Node) {
+	if node.ShortTag() == "!!timestamp" {
+		node.Tag = "!!str"
+	}
+	for _, child := range node.Content {
+		keepDatesAsText(child)
+	}
 }
 
 // MarshalYAML gives the block again.

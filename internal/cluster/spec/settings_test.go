@@ -59,7 +59,7 @@ func TestFreeSettingsSurviveWritingAndStayOutOfADiff(t *testing.T) {
 	before, _ := Parse([]byte(smallSpec))
 	after, err := Parse([]byte(smallSpec + `    kubelet: {maxPods: 50}
     commands: [echo hunter2]
-addons: {cleat: {values: {note: hunter2, size: 1000000, on: "no"}}, metricsServer: {enabled: true}}
+addons: {cleat: {values: {note: hunter2, size: 1000000, on: "no", since: 2026-01-01}}, metricsServer: {enabled: true}}
 apiServer: {extraArgs: {a: hunter2}}
 kubeadmPatches: [{target: etcd, patch: "metadata: {name: hunter2}"}]
 `))
@@ -75,6 +75,9 @@ kubeadmPatches: [{target: etcd, patch: "metadata: {name: hunter2}"}]
 	again, err := Parse(text)
 	if err != nil || len(Diff(after, again)) > 0 {
 		t.Errorf("written again, it is %s: %v", text, err)
+	}
+	if values := after.Addons.Cleat.Values; !strings.Contains(string(values), `"2026-01-01"`) {
+		t.Errorf("the date did not stay text: %s", values)
 	}
 }
 
