@@ -72,6 +72,10 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 			change.Action = infra.Delete
 		}
 		plan.Changes = append(plan.Changes, change)
+
+		if object.Name == "Deployment/"+addons.BackupName && !object.IsDeleted {
+			r.warnOfExpiry(ctx, plan)
+		}
 	}
 
 	r.checkLogin(plan)

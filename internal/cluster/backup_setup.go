@@ -38,6 +38,25 @@ func (r *Run) planBackups(ctx context.Context, plan *infra.Plan) {
 	}
 }
 
+// warnOfExpiry warns of the backups that were kept so far, and that a shorter retention will delete.
+func (r *Run) warnOfExpiry(ctx context.Context, plan *infra.Plan) {
+	store := r.currentBackupStore(r.Cloud)
+	if store == nil {
+		return
+	}
+	all, err := store.List(ctx)
+	if err != nil {
+		plan.Warnf("the backups were not checked against backup.retentionDays: %v", err)
+		return
+	}
+
+	days, lastPrune := r.cluster.Spec.Backup.RetentionDays, backup.NewestTime(all, time.Now())
+	if expired := backup.Expired(all, lastPrune, days); len(expired) > 0 {
+		plan.Warnf("with backup.retentionDays at %d, the next backup deletes %d older ones, back to %s",
+			days, len(expired), expired[0])
+	}
+}
+
 // chooseBackupStore returns "" if the spec leaves the choice to cleat, and the cloud has nothing to choose.
 func (r *Run) chooseBackupStore(ctx context.Context, layout state.Layout) (spec.Store, error) {
 	wanted, current := r.cluster.Spec.Backup.Store, layout.Backups.Store

@@ -28,7 +28,7 @@ func (r *Run) PlanBackupsAtDeletion(ctx context.Context, plan *infra.Plan, disca
 		plan.Warnf("any backups stay, though they cannot all be listed: %v", err)
 	}
 
-	action, note := infra.Keep, "; --delete-backups would delete it"
+	action, note := infra.Keep, "; it stays without --delete-backups"
 	if discard {
 		action, note = infra.Delete, ""
 	}
@@ -45,10 +45,23 @@ func (r *Run) PlanBackupsAtDeletion(ctx context.Context, plan *infra.Plan, disca
 		plan.Warnf("nothing can open the backups that stay: %v", err)
 		return
 	}
+	r.planKeptKeys(plan)
+}
+
+func (r *Run) planKeptKeys(plan *infra.Plan) {
+	detail := "to open the backups; not encrypted"
+	if r.cluster.EncryptsKept() {
+		detail = "to open the backups; encrypted with the state's passphrase"
+	}
 	for _, suffix := range []string{backupKeySuffix, encryptionSuffix} {
 		plan.Changes = append(plan.Changes, infra.Change{
-			Action: infra.Keep, Kind: "key", Name: r.cluster.KeptLocation() + suffix, Detail: "to open the backups",
+			Action: infra.Keep, Kind: "key", Name: r.cluster.KeptLocation() + suffix, Detail: detail,
 		})
+	}
+
+	if c := r.cluster.Spec; c != nil && c.APIServer.ExtraArgs[bootstrap.EncryptionFlag] != "" {
+		plan.Warnf(`the Secrets in the backups need your own %s, which is not kept: save it first, `+
+			`for example with "cleat get cluster -o yaml"`, bootstrap.EncryptionFlag)
 	}
 }
 

@@ -13,10 +13,13 @@ import (
 
 // This file settles what a new restore is made from: the backup, the version of Kubernetes and the zone.
 
-// chooseBackup returns the backup of that name, or without one the newest.
+// chooseBackup returns the backup of that name, or without one the newest. A backup from just before a restore must be
+// named, since it has the data that somebody wanted to give up.
 func (r *Run) chooseBackup(ctx context.Context, name string) (StoredBackup, error) {
 	all, err := r.listBackups(ctx)
-	i := slices.IndexFunc(all, func(b StoredBackup) bool { return name == "" || b.Name == name })
+	i := slices.IndexFunc(all, func(b StoredBackup) bool {
+		return b.Name == name || (name == "" && b.Reason != backup.BeforeRestore)
+	})
 	newestIsUnsure := err != nil && name == ""
 
 	switch {
@@ -28,6 +31,9 @@ func (r *Run) chooseBackup(ctx context.Context, name string) (StoredBackup, erro
 		return StoredBackup{}, fault.Errorf("cluster %s has no backup, neither in %s nor on a volume named %s",
 			r.cluster.Name, r.swiftStore(r.Cloud), backup.VolumeName(r.cluster.Mark())).
 			WithFix("if you have a copy of the container, put it back; without one, etcd's data cannot be restored")
+	case i < 0 && name == "":
+		return StoredBackup{}, fault.Errorf("cluster %s has only backups from just before a restore", r.cluster.Name).
+			WithSetting("--backup").WithFix("name one with --backup, such as %s", all[0].Name)
 	case i < 0:
 		return StoredBackup{}, fault.Errorf("cluster %s has no backup named %q", r.cluster.Name, name).
 			WithSetting("--backup").WithFix(`"cleat get backups" lists them; the newest is %s`, all[0].Name)

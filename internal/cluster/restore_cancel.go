@@ -36,6 +36,10 @@ func (r *Run) PlanCancelRestore(ctx context.Context) (*infra.Plan, error) {
 		starts = append(starts, infra.Change{Action: actionStart, Kind: "server", Name: name, ID: id})
 	}
 	plan.Changes = slices.Concat(starts, plan.Changes)
+
+	if founder := r.founder(); isOfRestore(restore, founder) && founder.Stage.Reached(state.Invited) {
+		plan.Warnf("the restored API has been up, and what was written to it is lost with %s", founder.Name)
+	}
 	return plan, nil
 }
 

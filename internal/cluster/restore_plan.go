@@ -140,7 +140,8 @@ func (r *Run) planEndOfRestore(ctx context.Context, name string) (*RestorePlan, 
 
 	plan := &RestorePlan{Plan: update, phase: firstServerIsReady}
 	plan.backup.Backup, _ = backup.ParseName(name)
-	plan.Warnf("backup %s is restored already, so only the update at the end is left; --backup can name another", name)
+	plan.Warnf("backup %s is restored already, so only the update at the end is left: name another with --backup, "+
+		"or to restore this one again, first delete the control plane's servers in Nova", name)
 	r.planLaterResources(ctx, plan)
 	return plan, nil
 }

@@ -195,6 +195,24 @@ func TestARunningControlPlaneIsGivenUpOnlyByForceAndAfterABackup(t *testing.T) {
 		if newest := s.storedBackups()[0]; newest.Reason != "restore" {
 			t.Errorf("the newest backup is %+v", newest)
 		}
+
+		// That backup has the data that was given up, so no later restore takes it unasked.
+		wantWords(t, s.planRestore(cluster.Restoring{Force: true}).Changes, "restore etcd "+s.storedBackups()[1].Name)
+	})
+}
+
+func TestAPlanWarnsOfTheBackupsThatAShorterRetentionDeletes(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newBackedUpCluster(t, 1)
+		for day := range 30 {
+			taken := time.Now().UTC().AddDate(0, 0, -1-day).Format("20060102T150405Z")
+			s.ok(s.options.Cloud.PutObject(t.Context(), openstack.NewObject{
+				Container: s.cloud.Containers()[0].Name, Name: taken + "-scheduled/backup.json", Data: []byte("{}"),
+			}))
+		}
+		s.edit(func(c *spec.Cluster) { c.Backup.RetentionDays = 7 })
+		wantWords(t, s.plan().Warnings, "retentionDays at 7, the next backup deletes 7 older ones")
 	})
 }
 

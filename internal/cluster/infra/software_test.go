@@ -57,7 +57,7 @@ func TestEtcd37WaitsForEveryMemberToRun3611(t *testing.T) {
 		s.update()
 		s.join()
 		s.edit(versions("1.37.3", ""))
-		wantWords(t, s.plan().Problems, "etcd 3.7", "dev-control-plane-1", "back to 1.36.8, set etcdVersion to 3.6.11 and")
+		wantWords(t, s.plan().Problems, "etcd 3.7", "dev-control-plane-1", "at 1.36.8, set etcdVersion to 3.6.11 and")
 
 		s.edit(versions("1.36.8", "3.6.11"))
 		same(t, "outdated", len(s.plan().Outdated), 3)

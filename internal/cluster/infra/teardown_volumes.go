@@ -159,6 +159,11 @@ func (d *teardownPlanner) planVolumes() {
 		}
 		d.planVolume(v, detail)
 		deletesSome = true
+
+		if _, isKnown := d.record.Deletion.Claims[v.ID]; d.record.Deletion.APIAnswered && !isKnown {
+			d.plan.Warnf("volume %s has no PersistentVolume, as after a restore, so nothing says whether it was to be retained",
+				v.Name)
+		}
 	}
 
 	// Only the Kubernetes API knows which PersistentVolumes say Retain. One that this machine cannot reach may well run.

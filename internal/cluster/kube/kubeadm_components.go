@@ -13,7 +13,7 @@ import (
 // setComponents writes cleat's flags and volumes into kubeadm's ClusterConfiguration.
 func setComponents(root *yaml.Node, want bootstrap.Components) error {
 	apiServer := ensureField(root, "apiServer", yaml.MappingNode)
-	if err := checkEncryptionIsCleats(apiServer, want.APIServer); err != nil {
+	if err := checkEncryptionStays(apiServer, want.APIServer); err != nil {
 		return err
 	}
 
@@ -86,17 +86,27 @@ func replaceItems[T any](component *yaml.Node, list string, remove func(name str
 	return nil
 }
 
-// checkEncryptionIsCleats refuses to replace an encryption that somebody has set up by hand. The new API server could
-// read no Secret.
-func checkEncryptionIsCleats(stored *yaml.Node, want bootstrap.Component) error {
+// checkEncryptionStays refuses to drop an encryption that is not cleat's own. The new API server could read no Secret.
+func checkEncryptionStays(stored *yaml.Node, want bootstrap.Component) error {
 	const flag = bootstrap.EncryptionFlag
 	path := namedValue(stored, "extraArgs", flag)
-	isByHand := path != "" && !slices.Contains(ownArguments(stored), flag)
-	if !isByHand || slices.Contains(want.Arguments, bootstrap.Argument{Name: flag, Value: path}) {
+	if path == "" || slices.Contains(want.Arguments, bootstrap.Argument{Name: flag, Value: path}) {
 		return nil
 	}
-	return Permanent(fault.
-		Errorf("the ConfigMap kubeadm-config gives the API server --%s=%s, which cleat did not put there", flag, path).
+	const fix = "name the same file under apiServer.extraArgs in the spec, so that new servers can read the Secrets"
+	if !slices.Contains(ownArguments(stored), flag) {
+		return Permanent(fault.
+			Errorf("the ConfigMap kubeadm-config gives the API server --%s=%s, which cleat did not put there", flag, path).
+			WithSetting("apiServer.extraArgs").WithFix(fix))
+	}
+
+	specNamesAFile := slices.ContainsFunc(want.Arguments, func(a bootstrap.Argument) bool {
+		return a.Name == flag && a.Value != bootstrap.EncryptionConfigPath
+	})
+	if path == bootstrap.EncryptionConfigPath || specNamesAFile {
+		return nil
+	}
+	return Permanent(fault.Errorf("the API server has had --%s=%s, which the spec no longer names", flag, path).
 		WithSetting("apiServer.extraArgs").
-		WithFix("name the same file under apiServer.extraArgs in the spec, so that new servers can read the Secrets"))
+		WithFix(fix + "; or, if no Secret needs its keys, remove the flag from the ConfigMap kubeadm-config"))
 }

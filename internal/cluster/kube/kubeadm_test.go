@@ -71,8 +71,11 @@ func TestCleatReplacesItsOwnFlagsAndKeepsThoseAddedByHand(t *testing.T) {
 	if _, err := apply(encrypted, &spec.Cluster{}); !IsPermanent(err) {
 		t.Errorf("an encryption that was set up by hand is replaced: %v", err)
 	}
-	_, err = apply(encrypted, &spec.Cluster{
+	stored, err = apply(encrypted, &spec.Cluster{
 		APIServer: spec.APIServer{ExtraArgs: map[string]string{bootstrap.EncryptionFlag: "/mine.yaml"}},
 	})
 	check(t, err)
+	if _, err := apply(stored, &spec.Cluster{}); !IsPermanent(err) {
+		t.Errorf("an encryption that has left the spec is dropped: %v", err)
+	}
 }

@@ -163,7 +163,7 @@ func (p *planner) checkEtcdUpgrade() {
 			Errorf("kubernetesVersion is %s, whose etcd 3.%d can join only members of %s or later, "+
 				"and %s was made with an earlier one", p.in.Spec.KubernetesVersion, wantedMinor, required, tooOld.Name).
 			WithSetting("kubernetesVersion").
-			WithFix(`put kubernetesVersion back to %s, set etcdVersion to %s and run "cleat rolling-update cluster --yes"; `+
+			WithFix(`with kubernetesVersion at %s, set etcdVersion to %s and run "cleat rolling-update cluster --yes"; `+
 				"then remove etcdVersion and go on", tooOld.Inputs.KubernetesVersion, required))
 	}
 }

@@ -38,6 +38,8 @@ type Cluster struct {
 	identity        identity
 	// key is nil for a plain state.
 	key *sealKey
+	// secretsWereEncrypted is set once the passphrase has opened the secrets of a state that is not sealed.
+	secretsWereEncrypted bool
 	// pending and specRevision are written to the header of each sealed file, which describes them.
 	pending      map[string]string
 	specRevision int

@@ -80,6 +80,7 @@ func (c *Cluster) secrets() (*Secrets, error) {
 			return nil, fmt.Errorf("read %s: %w", c.where(secretsFile), err)
 		}
 		c.content[secretsFile] = text
+		c.secretsWereEncrypted = true
 	}
 
 	var secrets Secrets
