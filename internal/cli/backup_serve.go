@@ -37,7 +37,7 @@ func newBackupServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Write a cluster's backups; the add-on cleat-backup runs this",
-		Long: "Back up the etcd of this control plane server, on a schedule and when \"cleat backup cluster\" asks for it.\n" +
+		Long: "Back up the etcd of this control plane server, on a schedule and when \"cleat backup cluster\" asks.\n" +
 			"The add-on cleat-backup runs this in each cluster that cleat builds.",
 		Example: "  cleat backup serve --cloud-config cloud.conf --recipient-file recipient --container dev-backups",
 		Args:    onlyEmptyArgs,

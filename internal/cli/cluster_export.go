@@ -56,7 +56,7 @@ func addKubeconfigFlags(flags *pflag.FlagSet) *kubeconfigFlags {
 	requirePositive(flags, "admin")
 	flags.BoolVar(&f.longLived, "long-lived", false, "Allow an --admin of more than 24h.")
 	flags.StringVar(&f.person, "person", "",
-		"The `name` in the certificate, which the audit log shows as cleat-admin:NAME. Without it: your login on this machine.")
+		"The `name` in the certificate, which the audit log shows as cleat-admin:NAME. Without it: your local login.")
 	return f
 }
 

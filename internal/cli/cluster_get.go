@@ -43,7 +43,8 @@ func newGetCommand(overrides clusterOverrides) *cobra.Command {
 		Example: "  cleat get servers --name dev.k8s.local --state swift://clusters",
 		Args:    noArgs,
 	}
-	get := newGroup("get", "Show the clusters of a state store, and their parts", clusters, groups, servers, newGetBackupsCommand(overrides))
+	get := newGroup("get", "Show the clusters of a state store, and their parts",
+		clusters, groups, servers, newGetBackupsCommand(overrides))
 	get.Example = "  cleat get --name dev.k8s.local --state swift://clusters -o yaml\n" + get.Example
 
 	setUpGetClusters(get, overrides)

@@ -68,7 +68,8 @@ func (r *restoreCommand) run(ctx context.Context, stored *state.Cluster) error {
 	return r.showAndApply(stored, plan.Plan, func(report *changeReport) (err error) {
 		report.Health, err = run.Restore(ctx, plan)
 		report.API = r.options.URL(stored.Record().Layout)
-		report.summary = "Cluster " + stored.Name + " is restored from " + plan.Backup() + ", and ready at " + report.API + "."
+		report.summary = "Cluster " + stored.Name + " is restored from " + plan.Backup() +
+			", and ready at " + report.API + "."
 		for _, change := range plan.Changes {
 			if change.Action == infra.Keep {
 				report.Kept = append(report.Kept, change)

@@ -121,8 +121,8 @@ func newDeleteInstanceCommand(overrides clusterOverrides) *cobra.Command {
 		Use:     "instance SERVER",
 		Aliases: []string{"server"},
 		Short:   "Show what replacing one server takes, and with --yes drain and replace it",
-		Long: "Replace the server with this name or ID. With --yes, do all that \"cleat update cluster\" would, wait until\n" +
-			"a successor is Ready, and then drain and delete the server. To have fewer servers, lower the group's count.",
+		Long: "Replace the server with this name or ID. With --yes, do all that \"cleat update cluster\" would, wait\n" +
+			"until a successor is Ready, and then drain and delete the server. For fewer servers, lower the group's count.",
 		Example: "  cleat delete instance dev-nodes-2 --name dev.k8s.local --state swift://clusters --yes",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 || args[0] == "" {

@@ -160,8 +160,8 @@ func (c *changeCommand) update(ctx context.Context, stored *state.Cluster) error
 
 		report.summary = "Cluster " + stored.Name + " is ready at " + report.API + "."
 		if report.Health.AwaitsPodNetwork {
-			report.summary = "The servers of " + stored.Name + " have joined at " + report.API + ", and wait for a pod network. " +
-				"Install one, and run this command again."
+			report.summary = "The servers of " + stored.Name + " have joined at " + report.API +
+				", and wait for a pod network. Install one, and run this command again."
 		}
 		if c.export {
 			var line string

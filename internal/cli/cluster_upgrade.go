@@ -23,8 +23,9 @@ func newUpgradeCommand(overrides clusterOverrides) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cluster [NAME]",
 		Short: "Show the next version of Kubernetes, and with --yes put it in the spec",
-		Long: "Show the version of Kubernetes to go to next: the newest patch release that this cleat knows, and after that\n" +
-			"the next minor version. With --yes, save it in the spec. No server changes before \"cleat rolling-update cluster\".",
+		Long: "Show the version of Kubernetes to go to next: the newest patch release that this cleat knows, and\n" +
+			"after that the next minor version. With --yes, save it in the spec. No server changes before\n" +
+			"\"cleat rolling-update cluster\".",
 		Example: "  cleat upgrade cluster --name dev.k8s.local --state swift://clusters --yes",
 	}
 

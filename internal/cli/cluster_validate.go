@@ -29,7 +29,8 @@ func newValidateCommand(overrides clusterOverrides) *cobra.Command {
 		Use:   "cluster [NAME]",
 		Short: "Check that every server runs and has a Ready Node, and that the add-ons run",
 		Long: "Check that every server of the spec runs and has a Node that is Ready and initialised, " +
-			"that every add-on\nis installed and available, and that the newest backup is not stale. The exit status is 1 if not.",
+			"that every add-on\n" +
+			"is installed and available, and that the newest backup is not stale. The exit status is 1 if not.",
 		Example: "  cleat validate cluster --name dev.k8s.local --state swift://clusters --wait 10m",
 	}
 

@@ -63,7 +63,14 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 				"log in with a password, or make one and name its clouds.yaml or cloud.conf in --cluster-cloud-config")
 		}
 	}
-	for _, object := range preview.Differences {
+	r.planAddonChanges(ctx, plan, preview.Differences)
+
+	r.checkLogin(plan)
+	r.checkOverrides(plan, secret.isNew)
+}
+
+func (r *Run) planAddonChanges(ctx context.Context, plan *infra.Plan, differences []addons.Difference) {
+	for _, object := range differences {
 		change := infra.Change{Action: infra.Update, Kind: "add-on", Name: object.Name, Diff: object.Diff}
 		switch {
 		case object.IsNew:
@@ -77,9 +84,6 @@ func (r *Run) planAddons(ctx context.Context, plan *infra.Plan) {
 			r.warnOfExpiry(ctx, plan)
 		}
 	}
-
-	r.checkLogin(plan)
-	r.checkOverrides(plan, secret.isNew)
 }
 
 // previewAddons checks the add-ons' values, which needs no cluster, and compares them with the cluster if there is one.

@@ -1,6 +1,6 @@
-// Package cluster builds, updates, validates, restores and deletes a cluster. Package infra makes the cloud's resources; this
-// package then has the servers join, and drains and removes them, through the Kubernetes API. Every step can be
-// interrupted and repeated.
+// Package cluster builds, updates, validates, restores and deletes a cluster. Package infra makes the cloud's
+// resources; this package then has the servers join, and drains and removes them, through the Kubernetes API. Every
+// step can be interrupted and repeated.
 //
 // Start at Run.converge in update.go, which both an update and each step of a rolling update run. The packages quorum
 // and rollout hold the decisions that need no I/O.

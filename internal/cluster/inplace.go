@@ -26,7 +26,9 @@ type nodeChange struct {
 	fields diff.Fields
 }
 
-func (r *Run) nodeChanges(record *state.Record, nodes map[string]*corev1.Node, retiring []string) (changes []nodeChange) {
+func (r *Run) nodeChanges(
+	record *state.Record, nodes map[string]*corev1.Node, retiring []string,
+) (changes []nodeChange) {
 	for _, m := range record.Machines {
 		node := nodeOf(nodes, record, m.Name)
 		group, groupExists := r.cluster.Spec.Group(m.Group)
@@ -122,7 +124,8 @@ func (r *Run) encryptSecrets(ctx context.Context) error {
 		}
 		if len(denied) > 0 {
 			return fault.Errorf("%w: %s", errSecretsDenied, strings.Join(denied, ", ")).
-				WithFix("see why with \"kubectl get secret NAME -o yaml | kubectl replace -f -\"; correct or delete them, and run this again")
+				WithFix(`see why with "kubectl get secret NAME -o yaml | kubectl replace -f -"; ` +
+					"correct or delete them, and run this again")
 		}
 	}
 	return r.cluster.Change(ctx, func(changed *state.Record) { changed.SecretsEncrypted = allEncrypt(record) })

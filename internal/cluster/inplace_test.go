@@ -195,7 +195,9 @@ func TestThePlanWarnsOfAControlPlaneThatOneFailureTakesDown(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newMemoryScene(t, 0, func(c *spec.Cluster) { c.Groups[0].Count, c.Groups[0].Zones = test.count, test.zones })
-			got := slices.DeleteFunc(s.plan().Warnings, func(text string) bool { return !strings.Contains(text, "control plane") })
+			got := slices.DeleteFunc(s.plan().Warnings, func(text string) bool {
+				return !strings.Contains(text, "control plane")
+			})
 			wantWords(t, got, test.want)
 			if test.want == "" && len(got) > 0 {
 				t.Errorf("%+v has the warnings %q", test, got)

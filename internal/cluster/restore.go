@@ -22,7 +22,7 @@ import (
 
 // A restore stops what is left of the control plane, and boots one new server behind the API's address. That server
 // waits for etcd's data before it starts its API server, so no kubelet ever sees an empty cluster. The backup is
-// decrypted on this machine, since no server has its key. The former servers are deleted only once the new one is Ready.
+// decrypted on this machine, since no server has its key. The former servers are deleted once the new one is Ready.
 
 // Restore runs a plan. It returns when the cluster is valid again.
 func (r *Run) Restore(ctx context.Context, plan *RestorePlan) (*Health, error) {
@@ -150,16 +150,19 @@ func (r *Run) deliverBackup(ctx context.Context, plan *RestorePlan, data *databa
 		}
 	}
 	return r.step(ctx, "restore etcd on "+founder.Name, func(ctx context.Context) error {
-		return r.awaitFounder(ctx, func() error {
-			if !receiver.IsWaiting(ctx) {
-				return r.kube.Ping(ctx)
-			}
-			if err := receiver.Store(ctx, data.Packed()); err != nil {
-				return err
-			}
-			return errors.New("it has just been given the backup")
-		})
+		return r.awaitFounder(ctx, func() error { return r.offerDatabase(ctx, receiver, data) })
 	})
+}
+
+// offerDatabase sends the database if the new server waits for it. It succeeds only once the API answers.
+func (r *Run) offerDatabase(ctx context.Context, receiver *kube.Receiver, data *database.File) error {
+	if !receiver.IsWaiting(ctx) {
+		return r.kube.Ping(ctx)
+	}
+	if err := receiver.Store(ctx, data.Packed()); err != nil {
+		return err
+	}
+	return errors.New("it has just been given the backup")
 }
 
 // awaitFounder repeats an attempt that needs the new server. If that does not succeed, it shows the server's console.
@@ -176,7 +179,9 @@ func (r *Run) awaitFounder(ctx context.Context, attempt func() error) error {
 }
 
 // readFromVolume lends the volume to the new server, which sends the backup's file.
-func (r *Run) readFromVolume(ctx context.Context, plan *RestorePlan, receiver *kube.Receiver, data *database.File) error {
+func (r *Run) readFromVolume(
+	ctx context.Context, plan *RestorePlan, receiver *kube.Receiver, data *database.File,
+) error {
 	move := func(step, machine string) error {
 		return r.step(ctx, step, func(ctx context.Context) error {
 			return r.infra.MoveBackupVolume(ctx, plan.Record.Restore.VolumeID, machine)

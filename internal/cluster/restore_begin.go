@@ -120,7 +120,7 @@ func versionToRestore(machines []state.Machine, b backup.Backup, ofSpec string) 
 	case spec.Minor(ofWorkers) > minor:
 		return ofWorkers, nil
 	case spec.Minor(ofSpec) > minor+1:
-		return "", fault.Errorf("backup %s is of Kubernetes %s, but kubernetesVersion is %s, and no minor version may be skipped",
+		return "", fault.Errorf("backup %s is of Kubernetes %s, but kubernetesVersion is %s, which skips a minor version",
 			b.Name, ofBackup, ofSpec).WithSetting("kubernetesVersion").WithFix("set it to %s", ofBackup)
 	default:
 		return ofBackup, nil

@@ -99,8 +99,10 @@ func (r *Run) planNewRestore(ctx context.Context, o Restoring) (*RestorePlan, er
 	}
 
 	// The restore begins in the record as the cloud shows it, since the stored one may be an old copy.
-	plan, request := &RestorePlan{backup: chosen}, restoreRequest(r.secrets)
-	request.Reconcile = func(ctx context.Context, record *state.Record) error { return r.beginRestore(ctx, record, chosen) }
+	plan, request := &RestorePlan{backup: chosen, phase: restoreIsNew}, restoreRequest(r.secrets)
+	request.Reconcile = func(ctx context.Context, record *state.Record) error {
+		return r.beginRestore(ctx, record, chosen)
+	}
 	plan.Plan, err = r.infra.PlanBuild(ctx, request)
 	if err != nil {
 		return nil, err

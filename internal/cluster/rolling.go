@@ -53,13 +53,9 @@ func (r *Run) PlanRolling(ctx context.Context, o Rolling) (*infra.Plan, error) {
 		return nil, err
 	}
 
-	scope := rollout.Scope{Groups: o.Groups, Roles: o.Roles}
-	if o.Server != "" {
-		m, err := r.machineByNameOrID(o.Server)
-		if err != nil {
-			return nil, err
-		}
-		scope.Machines = []string{m.Name}
+	scope, err := r.scopeOf(o)
+	if err != nil {
+		return nil, err
 	}
 	if o.Force || o.Server != "" {
 		for _, name := range scope.ToForce(plan.Record.Machines, plan.Retire) {
@@ -186,6 +182,16 @@ func (r *Run) checkReplacements(ctx context.Context, plan *infra.Plan, scope rol
 		}
 	}
 	return nil
+}
+
+func (r *Run) scopeOf(o Rolling) (rollout.Scope, error) {
+	scope := rollout.Scope{Groups: o.Groups, Roles: o.Roles}
+	if o.Server == "" {
+		return scope, nil
+	}
+	m, err := r.machineByNameOrID(o.Server)
+	scope.Machines = []string{m.Name}
+	return scope, err
 }
 
 // RollingUpdate replaces the servers batch by batch. A batch's replacements are Ready before any old server is drained.

@@ -34,7 +34,8 @@ func withSettings(c *spec.Cluster, provider *identityProvider) *spec.Cluster {
 	c.FeatureGates = map[string]bool{"ImageVolume": true}
 	c.APIServer = spec.APIServer{
 		OIDC: spec.OIDC{
-			IssuerURL: provider.url, ClientID: "kubernetes", CA: provider.authority, UsernamePrefix: "sso:", GroupsClaim: "groups",
+			IssuerURL: provider.url, ClientID: "kubernetes", CA: provider.authority,
+			UsernamePrefix: "sso:", GroupsClaim: "groups",
 		},
 		AuditPolicy: `{"apiVersion":"audit.k8s.io/v1","kind":"Policy",` +
 			`"rules":[{"level":"Metadata","verbs":["create"],"namespaces":["default"]}]}`,

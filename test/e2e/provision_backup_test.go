@@ -79,9 +79,12 @@ func TestBackupsAreListedAndPrunedInSwiftAndOnAVolume(t *testing.T) {
 	swift := backup.Swift{Cloud: cloud, Container: "backups"}
 	o.removeLater("the container", func(ctx context.Context) error { return swift.Remove(ctx, true) })
 
-	old, current := backup.New(time.Now().Add(-time.Hour), backup.Manual, ""), backup.New(time.Now(), backup.Manual, "1.34.3")
+	old := backup.New(time.Now().Add(-time.Hour), backup.Manual, "")
+	current := backup.New(time.Now(), backup.Manual, "1.34.3")
 	for _, store := range []backup.Store{swift, backup.Volume{Cloud: cloud, ID: volume.ID, Folder: t.TempDir()}} {
-		err := errors.Join(store.Write(ctx, old, strings.NewReader("old")), store.Write(ctx, current, strings.NewReader("data")))
+		err := errors.Join(
+			store.Write(ctx, old, strings.NewReader("old")), store.Write(ctx, current, strings.NewReader("data")),
+		)
 		if err == nil {
 			err = store.Delete(ctx, func(b backup.Backup, _ bool) bool { return b.Name == old.Name })
 		}

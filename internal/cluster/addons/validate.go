@@ -64,16 +64,24 @@ func (p *planner) tryChanges(ctx context.Context, o Options) error {
 			if a.given == "" || c.Addon != a.name || !isPlainWrite {
 				continue
 			}
-			err := p.try(ctx, c)
-			if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
-				return kube.Permanent(fault.Errorf("the API server refuses %s: %w", c, o.hideSecrets(err)).
-					WithSetting(a.setting()).WithFix("correct %s", a.setting()))
-			}
-			// The object's kind or namespace may come with this very update.
-			if err != nil && !apierrors.IsNotFound(err) {
-				p.warnf("a dry run of %s has failed: %v", c, o.hideSecrets(err))
+			if err := p.judge(ctx, o, a, c); err != nil {
+				return err
 			}
 		}
+	}
+	return nil
+}
+
+// judge fails if the API server finds a change invalid, and warns of any other failure of its dry run.
+func (p *planner) judge(ctx context.Context, o Options, a addon, c change) error {
+	err := p.try(ctx, c)
+	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+		return kube.Permanent(fault.Errorf("the API server refuses %s: %w", c, o.hideSecrets(err)).
+			WithSetting(a.setting()).WithFix("correct %s", a.setting()))
+	}
+	// The object's kind or namespace may come with this very update.
+	if err != nil && !apierrors.IsNotFound(err) {
+		p.warnf("a dry run of %s has failed: %v", c, o.hideSecrets(err))
 	}
 	return nil
 }

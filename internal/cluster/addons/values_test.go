@@ -213,7 +213,9 @@ func (r *testCluster) networkPolicy(t *testing.T) {
 func (r *testCluster) oldImage(t *testing.T) {
 	old := r.deployment(t, controller)
 	container := &old.Spec.Template.Spec.Containers[0]
-	container.Args = slices.DeleteFunc(container.Args, func(arg string) bool { return strings.Contains(arg, "certificates") })
+	container.Args = slices.DeleteFunc(container.Args, func(arg string) bool {
+		return strings.HasPrefix(arg, "--manage-certificates")
+	})
 	must(r.AppsV1().Deployments(addons.Namespace).Update(t.Context(), old, metav1.UpdateOptions{}))(t)
 	r.wantRefusal(t, "set cleatImage")
 
@@ -265,9 +267,10 @@ func (r *testCluster) withoutFlannel(t *testing.T) {
 	// Another pod network takes over, and then the setting is lost.
 	must(0, r.AppsV1().DaemonSets(addons.Namespace).Delete(t.Context(), "flannel", metav1.DeleteOptions{}))(t)
 	r.converge(t)
+	ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue}
 	must(r.CoreV1().Nodes().Create(t.Context(), &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: "networked"},
-		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{ready}},
 	}, create))(t)
 	r.o.Networking = ""
 	r.wantRefusal(t, "has another pod network")

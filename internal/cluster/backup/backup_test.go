@@ -51,9 +51,10 @@ func TestOnlyTheClustersKeyOpensABackupAndOnlyAsItself(t *testing.T) {
 	if bytes.Contains(stored, []byte(base64.RawStdEncoding.EncodeToString(recipient[len(recipient)-32:]))) {
 		t.Error("the backup gives away its recipient")
 	}
+	later := New(noon.Add(day), Manual, "1.34.3")
 	for want, err := range map[string]error{
 		"not written for this cluster": testKey(2).Decrypt(io.Discard, b, bytes.NewReader(stored)),
-		"it holds the backup":          testKey(1).Decrypt(io.Discard, New(noon.Add(day), Manual, "1.34.3"), bytes.NewReader(stored)),
+		"it holds the backup":          testKey(1).Decrypt(io.Discard, later, bytes.NewReader(stored)),
 		"failed to decrypt":            testKey(1).Decrypt(io.Discard, b, bytes.NewReader(stored[:len(stored)-1])),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {

@@ -67,7 +67,7 @@ func TestWorkersReachMetricsAndPodNetworksButNeverEtcd(t *testing.T) {
 
 func TestTheRulesForAnotherPodNetworkConverge(t *testing.T) {
 	t.Parallel()
-	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+	play(t, sim.Options{}, func(_ *testing.T, s *scene) {
 		s.update()
 		s.wantNoWrites("a second update")
 	}, small, func(c *spec.Cluster) { c.Networking = spec.NoNetworking })

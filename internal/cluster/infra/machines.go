@@ -152,7 +152,8 @@ func (b *buildPlanner) planPort(g spec.Group, m state.Machine) {
 	b.plan.add(s)
 }
 
-// takesOverFixedAddress reports whether a machine's port needs the address of a lost one, at which the Nodes call the API.
+// takesOverFixedAddress reports whether a machine's port needs the address of a lost one, at which the Nodes
+// call the API.
 func (b *buildPlanner) takesOverFixedAddress(m state.Machine) bool {
 	return m.First && b.layout.FixedAddress && b.record.Restore.IsUnderWay()
 }

@@ -35,7 +35,7 @@ func (b *buildPlanner) resolveFurtherNetworks(g spec.Group) furtherNetworks {
 		}
 	}
 
-	// Nova takes one list of security groups for all the ports that it makes, and refuses it for a port that can have none.
+	// Nova takes one list of security groups for all the ports that it makes, and refuses it for an unsecured port.
 	unsecured := filter(networks, openstack.Network.PortSecurityOff)
 	further.takeGroups = len(networks) > 0 && len(unsecured) == 0
 	switch {

@@ -76,7 +76,9 @@ func (r *Receiver) Store(ctx context.Context, database *io.SectionReader) error 
 	return r.send(request, io.Discard)
 }
 
-func (r *Receiver) newRequest(ctx context.Context, method string, body io.Reader, path ...string) (*http.Request, error) {
+func (r *Receiver) newRequest(
+	ctx context.Context, method string, body io.Reader, path ...string,
+) (*http.Request, error) {
 	address, err := url.JoinPath(r.url, path...)
 	if err != nil {
 		return nil, err

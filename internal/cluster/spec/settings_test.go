@@ -101,8 +101,9 @@ func TestAnUpgradeChangesNothingElseInTheText(t *testing.T) {
 	}
 
 	oneLine := "{apiVersion: cleat/v1, kind: Cluster, kubernetesVersion: 1.36.2, etcdVersion: 3.6.11}"
-	if _, err := WithKubernetesVersion([]byte(oneLine), "1.37.3"); !strings.Contains(fmt.Sprint(err), "cleat edit cluster") {
-		t.Errorf("a spec on one line gives %v", err)
+	_, refusal := WithKubernetesVersion([]byte(oneLine), "1.37.3")
+	if !strings.Contains(fmt.Sprint(refusal), "cleat edit cluster") {
+		t.Errorf("a spec on one line gives %v", refusal)
 	}
 }
 

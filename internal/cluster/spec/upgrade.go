@@ -29,8 +29,8 @@ func NextVersion(current string) string {
 	return ""
 }
 
-// WithKubernetesVersion returns the text of a valid spec with another kubernetesVersion, and without an etcdVersion that
-// does not go with that. Every other byte stays as its author wrote it.
+// WithKubernetesVersion returns the text of a valid spec with another kubernetesVersion, and without an etcdVersion
+// that does not go with that. Every other byte stays as its author wrote it.
 func WithKubernetesVersion(text []byte, wanted string) ([]byte, error) {
 	before, document, err := decode(text)
 	if err != nil {

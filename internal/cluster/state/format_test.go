@@ -39,8 +39,12 @@ func TestVersion1OpensWhole(t *testing.T) {
 		"key":   {"ceba00b0f2bb66f222b751cfe8b88e315607ad9276e97c1c97aafc85011fc0e3", secrets.Key("m")},
 		"token": {"vuguat.4vk3xqmek2zh4cpu", secrets.Token("m")},
 		// Stored Secrets and backups open only with these.
-		"encryption": {"377d036f40847831fa4ea9e3c359e0e07bee3f0d26ef343cccaacbe397cf9c6f", hex.EncodeToString(secrets.EncryptionKey())},
-		"backup":     {"918eed2a61ea2e6b529018277fdd7ea0c1d3c2ac49306cdeb1abc067a487f056", hex.EncodeToString(secrets.BackupKey())},
+		"encryption": {
+			"377d036f40847831fa4ea9e3c359e0e07bee3f0d26ef343cccaacbe397cf9c6f", hex.EncodeToString(secrets.EncryptionKey()),
+		},
+		"backup": {
+			"918eed2a61ea2e6b529018277fdd7ea0c1d3c2ac49306cdeb1abc067a487f056", hex.EncodeToString(secrets.BackupKey()),
+		},
 	} {
 		if diff := cmp.Diff(pair[0], pair[1]); diff != "" {
 			t.Errorf("%s (-stored +read):\n%s", what, diff)

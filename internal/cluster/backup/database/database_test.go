@@ -119,7 +119,8 @@ func TestARealEtcdStartsAloneWithTheDataAndEndsOldWatches(t *testing.T) {
 	if fresh.get(t, "kept") != "before" || fresh.get(t, "later") != "" {
 		t.Errorf("it has %q and %q", fresh.get(t, "kept"), fresh.get(t, "later"))
 	}
-	members := must(etcdserverpb.NewClusterClient(fresh).MemberList(t.Context(), &etcdserverpb.MemberListRequest{})).Members
+	cluster := etcdserverpb.NewClusterClient(fresh)
+	members := must(cluster.MemberList(t.Context(), &etcdserverpb.MemberListRequest{})).Members
 	if len(members) != 1 || members[0].Name != "new" {
 		t.Errorf("the members are %v", members)
 	}

@@ -33,7 +33,9 @@ func unnamedFile() (*os.File, error) {
 }
 
 // Load fills the file from a backup. fetch must write the stored bytes, and decrypt must turn them into the snapshot.
-func (f *File) Load(fetch func(stored io.Writer) error, decrypt func(snapshot io.Writer, stored io.Reader) error) error {
+func (f *File) Load(
+	fetch func(stored io.Writer) error, decrypt func(snapshot io.Writer, stored io.Reader) error,
+) error {
 	stored, err := unnamedFile()
 	if err != nil {
 		return err
