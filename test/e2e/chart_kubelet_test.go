@@ -290,6 +290,11 @@ func (r *release) wantMetrics() {
 	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
 		text := string(must(os.ReadFile(filepath.Join(chart, "files", file)))(t))
 		for _, name := range regexp.MustCompile(`\b(cleat|openstack|cloudprovider)_\w+`).FindAllString(text, -1) {
+			// This one needs manageCertificates, with which the release would approve the requests of other tests' Nodes.
+			// Package certificates checks its name against the alerts.
+			if strings.HasPrefix(name, "cleat_api_certificate_") {
+				continue
+			}
 			// A counter of errors appears with the first error.
 			name = strings.NewReplacer("request_errors", "requests", "_errors", "").Replace(name)
 			if !strings.Contains(page, "\n"+name) {

@@ -232,6 +232,19 @@ func TestNoVolumeIsDeletedUntilTheAPIHasSaidWhichAreRetained(t *testing.T) {
 	}, small)
 }
 
+func TestThePlanWarnsOfAVolumeToDeleteThatTheAPIDoesNotKnow(t *testing.T) {
+	t.Parallel()
+	play(t, sim.Options{}, func(t *testing.T, s *scene) {
+		s.update()
+		s.serve()
+		name := s.addClaimsVolume("orders").Name
+
+		plan, _, err := s.tearDown(Teardown{Volumes: true, AskAPI: s.askAPI(APIAnswer{})})
+		s.ok(err)
+		wantWords(t, plan.Warnings, "volume "+name+" has no PersistentVolume")
+	}, small)
+}
+
 func TestARestoredCopyOutlivesDeleteVolumes(t *testing.T) {
 	t.Parallel()
 	play(t, sim.Options{}, func(t *testing.T, s *scene) {

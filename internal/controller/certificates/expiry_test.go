@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -164,6 +165,20 @@ func TestEachVerifiedCertificateIsReportedEvenIfExpired(t *testing.T) {
 	ok(t, r.look(t.Context()))
 	if diff := cmp.Diff(want, r.series()); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestTheChartsAlertsUseTheMetric(t *testing.T) {
+	authority := issue(t, nil, time.Now().Add(day))
+	r := newExpiryRig(t, authority, map[string]*tls.Certificate{"10.0.0.1": issue(t, authority, time.Now().Add(day))})
+	ok(t, r.look(t.Context()))
+	families, err := r.registry.Gather()
+	ok(t, err)
+
+	alerts, err := os.ReadFile("../../../deploy/chart/files/alerts.yaml")
+	ok(t, err)
+	if name := families[0].GetName(); !strings.Contains(string(alerts), "("+name+"{") {
+		t.Errorf("no alert uses %s", name)
 	}
 }
 
