@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -328,6 +329,7 @@ func (s *scene) stopAndFinish(write int, interrupted bool) {
 	if err := h.Prune(ctx, func(Orphan) {}); err == nil {
 		s.Fatalf("the prune has not failed:\n%s", tableOf(h))
 	}
+	synctest.Wait() // the cloud may still be answering the request that was interrupted
 	s.wantKept(old.group)
 
 	// Once the group is off the Nodes, only its name speaks for it.
