@@ -286,7 +286,11 @@ func (r *release) wantMetrics() {
 		}
 		return nil
 	})
+	wantMetricsOfTheChart(t, page)
+}
 
+// wantMetricsOfTheChart checks that a page of /metrics has all that the alerts and the dashboard use.
+func wantMetricsOfTheChart(t *testing.T, page string) {
 	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
 		text := string(must(os.ReadFile(filepath.Join(chart, "files", file)))(t))
 		for _, name := range regexp.MustCompile(`\b(cleat|openstack|cloudprovider)_\w+`).FindAllString(text, -1) {
