@@ -152,11 +152,7 @@ func (d *deleteCommand) deleteAll(ctx context.Context, stored *state.Cluster) er
 	return d.showAndApply(stored, plan, func(report *changeReport) error {
 		teardown.Announce = func(changes []infra.Change) { d.announce(report, changes) }
 		left, err := run.Delete(ctx, teardown, plan, d.backups)
-		for _, change := range left.Changes {
-			if change.Action == infra.Keep {
-				report.Kept = append(report.Kept, change)
-			}
-		}
+		report.addKept(left.Changes)
 		report.summary = "Cluster " + stored.Name + " is deleted."
 		return err
 	})

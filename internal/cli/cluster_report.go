@@ -229,6 +229,15 @@ func (r *changeReport) printFailure(w io.Writer) {
 	r.printKept(w)
 }
 
+// addKept notes those of the changes that leave something in place.
+func (r *changeReport) addKept(changes []infra.Change) {
+	for _, change := range changes {
+		if change.Action == infra.Keep {
+			r.Kept = append(r.Kept, change)
+		}
+	}
+}
+
 func (r *changeReport) printKept(w io.Writer) {
 	if len(r.Kept) > 0 {
 		fmt.Fprintln(w, "These stay:")

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"cleat/internal/cluster"
-	"cleat/internal/cluster/infra"
 	"cleat/internal/cluster/state"
 )
 
@@ -32,7 +31,7 @@ func newRestoreCommand(overrides clusterOverrides) *cobra.Command {
 	r.format = addOutputFlag(cmd.Flags())
 	flags := cmd.Flags()
 	flags.StringVar(&r.restoring.Backup, "backup", "",
-		"The backup's `name`, as \"cleat get backups\" lists it. Without it: the newest.")
+		"The backup's `name`, as \"cleat get backups\" lists it. Without it: the newest that no restore took.")
 	flags.BoolVar(&r.restoring.Force, "force", false,
 		"Restore although control plane servers are left. They are stopped, and deleted at the end.")
 	flags.BoolVar(&r.restoring.SkipBackup, "skip-backup", false, "Take no backup first, even if the API still answers.")
@@ -70,11 +69,7 @@ func (r *restoreCommand) run(ctx context.Context, stored *state.Cluster) error {
 		report.API = r.options.URL(stored.Record().Layout)
 		report.summary = "Cluster " + stored.Name + " is restored from " + plan.Backup() +
 			", and ready at " + report.API + "."
-		for _, change := range plan.Changes {
-			if change.Action == infra.Keep {
-				report.Kept = append(report.Kept, change)
-			}
-		}
+		report.addKept(plan.Changes)
 		return err
 	})
 }
