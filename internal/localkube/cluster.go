@@ -238,13 +238,15 @@ func (c *Cluster) exitError() error {
 	return nil
 }
 
-// ready also asks for the system namespaces, which appear a moment after the server reports ready.
+// ready also asks for the system namespaces and the Service of the API, which appear a moment after the server reports
+// ready.
 func (c *Cluster) ready(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 
 	paths := []string{
 		"/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-node-lease",
+		"/api/v1/namespaces/default/services/kubernetes",
 	}
 	for _, path := range paths {
 		if err := c.Client.CoreV1().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {
