@@ -84,6 +84,8 @@ type Capabilities struct {
 	DualStack    bool
 	// Layer7 covers HTTP headers, TLS termination and the PROXY protocol.
 	Layer7 bool
+	// Weights tells that members can have different weights.
+	Weights bool
 }
 
 // CapabilitiesOf gives the answers that plans go by.
@@ -99,5 +101,6 @@ func CapabilitiesOf(version openstack.Version, provider string) Capabilities {
 		SCTP:         f.sctp(),
 		DualStack:    f.additionalVIPs(),
 		Layer7:       !f.ovn,
+		Weights:      f.weights(),
 	}
 }

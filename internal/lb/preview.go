@@ -38,6 +38,28 @@ func (m *Manager) Preview(ctx context.Context, want *model.LoadBalancer) (*Plan,
 	return plan, m.previewLeaving(ctx, s, found.Unused, plan)
 }
 
+// Capabilities says what the owner's load balancer can do or, if it has none, what a new one could. It goes by the
+// model's owner, record and placement alone.
+func (m *Manager) Capabilities(ctx context.Context, want *model.LoadBalancer) (Capabilities, error) {
+	s, err := m.subjectToRemove(want)
+	if err != nil {
+		return Capabilities{}, err
+	}
+	found, err := m.reader.find(ctx, s, "", nil)
+	if err != nil {
+		return Capabilities{}, err
+	}
+
+	snap := m.observer.newSnapshot(s)
+	if found.Relation != nil {
+		snap.setRelation(found.Relation)
+	}
+	if err := m.observer.observeFeatures(ctx, snap); err != nil {
+		return Capabilities{}, err
+	}
+	return CapabilitiesOf(snap.features.version, snap.provider.name), nil
+}
+
 // PreviewDelete returns what Delete would do, and writes nothing.
 func (m *Manager) PreviewDelete(ctx context.Context, want *model.LoadBalancer) (*Plan, error) {
 	s, err := m.subjectToRemove(want)

@@ -75,13 +75,21 @@ type Listener struct {
 	// Protocol is a Transport, HTTP or TerminatedHTTPS.
 	Protocol   string
 	PortNumber int
-	// PoolKey is the Key of the pool that gets the connections.
+	// PoolKey is the Key of the pool that gets the connections, or the requests that no policy matches. If it is empty,
+	// the listener has no such pool: it answers those requests with 503, and serves no other connection.
 	PoolKey string
+	// Policies route the requests of an HTTP or TerminatedHTTPS listener. No two have the same rules.
+	Policies []Policy
 
-	// TLSRef is the certificate of a TerminatedHTTPS listener, as a reference to Barbican.
+	// TLSRef is the certificate of a TerminatedHTTPS listener, as a reference to Barbican that the user supplies.
 	TLSRef string
+	// Certificates take the place of TLSRef. A client gets the one for the name that it asks for, or else the first.
+	// A listener is not created while none of them is readable.
+	Certificates []Certificate
 	// ForwardedFor adds the header X-Forwarded-For to HTTP requests.
 	ForwardedFor bool
+	// ForwardedProto adds X-Forwarded-Proto and X-Forwarded-Port. Without it, these two are left as they are.
+	ForwardedProto bool
 	// ConnectionLimit is nil for no limit.
 	ConnectionLimit *int
 	// Timeouts is nil for DefaultTimeouts. They apply only over TCP.

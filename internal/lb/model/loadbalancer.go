@@ -26,6 +26,8 @@ type LoadBalancer struct {
 	Pools     []Pool
 	Nodes     Nodes
 	Firewall  Firewall
+	// Predecessor is nil unless another controller may have served the owner with listeners and pools of another form.
+	Predecessor *Predecessor
 
 	// SharedWith holds the other namespaces whose objects may use this load balancer too.
 	SharedWith Namespaces
@@ -96,6 +98,9 @@ type Floating struct {
 // Placement holds what Octavia fixes when it creates a load balancer, and the subnet of new members.
 // Without a subnet, network or port, the VIP goes on the subnet of the Nodes.
 type Placement struct {
+	// Provider, if set, takes the place of the cluster's lb-provider.
+	Provider string
+
 	SubnetID string
 	// SubnetIsOwn tells that the owner's object names a subnet itself, and does not only inherit the cluster's.
 	SubnetIsOwn    bool

@@ -5,8 +5,15 @@ import (
 	"strings"
 )
 
-// KindService is the kind of an owner whose stored key names no kind.
-const KindService = "Service"
+// The kinds of owners.
+const (
+	// KindService is the kind of an owner whose stored key names no kind.
+	KindService = "Service"
+	KindGateway = "Gateway"
+	KindIngress = "Ingress"
+	// KindIngressClass owns the load balancer that the Ingresses of a class share. It has no namespace.
+	KindIngressClass = "IngressClass"
+)
 
 // Owner is the Kubernetes object that a load balancer is made for.
 type Owner struct {
@@ -26,7 +33,12 @@ func (o Owner) Key() string {
 }
 
 // String gives the owner as messages name it, such as "Service shop/web".
-func (o Owner) String() string { return o.Kind + " " + o.Namespace + "/" + o.Name }
+func (o Owner) String() string {
+	if o.Namespace == "" {
+		return o.Kind + " " + o.Name
+	}
+	return o.Kind + " " + o.Namespace + "/" + o.Name
+}
 
 // ParseKey undoes Key. The result has no UID.
 func ParseKey(key string) (Owner, bool) {

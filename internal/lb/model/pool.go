@@ -21,11 +21,13 @@ type Pool struct {
 	Affinity bool
 	Monitor  Monitor
 
-	// OnNodes has the members chosen from LoadBalancer.Nodes, each with the port NodePort. If that port is zero, the
-	// pool has no members.
+	// OnNodes has members chosen from LoadBalancer.Nodes, each with the port NodePort. If that port is zero, the pool
+	// has no such members.
 	OnNodes  bool
 	NodePort int
-	// Members are those of a pool that is not OnNodes.
+	// Split takes the place of NodePort in a pool that is not Dedicated. Each Node is a member once for each item.
+	Split []WeightedPort
+	// Members are fixed ones, beside any on Nodes.
 	Members []Member
 
 	Pods Pods
@@ -34,10 +36,36 @@ type Pool struct {
 // Transport returns the transport over which the pool's members are reached.
 func (p Pool) Transport() Transport { return TransportOf(p.Protocol) }
 
+// NodePorts returns the ports with which each Node is a member.
+func (p Pool) NodePorts() []WeightedPort {
+	switch {
+	case !p.OnNodes:
+		return nil
+	case p.NodePort != 0:
+		return []WeightedPort{{Number: p.NodePort}}
+	default:
+		return p.Split
+	}
+}
+
+// MaxWeight is the highest weight of a member. One with the weight zero gets no new connections.
+const MaxWeight = 256
+
+// WeightedPort is a node port with the weight that it has on each Node.
+type WeightedPort struct {
+	Number int
+	// Weight is as in Member.
+	Weight *int
+}
+
 // Member is a fixed address that gets a pool's traffic, such as that of a pod.
 type Member struct {
 	Name    string
 	Address netip.AddrPort
+	// Weight is nil to leave the weight as Octavia or a person has set it. The ovn provider ignores weights.
+	Weight *int
+	// BehindNode tells that packets reach the address through a Node's port, whose security groups must admit them.
+	BehindNode bool
 }
 
 // Monitor is a pool's health check.
