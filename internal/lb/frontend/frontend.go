@@ -22,7 +22,7 @@ const (
 	// Finalizer keeps an owner until its load balancer is removed.
 	Finalizer = Group + "/load-balancer"
 	// RecordAnnotation holds OWNER-UID/LOAD-BALANCER-ID. A copy of the object has another UID, and so ignores it.
-	RecordAnnotation = "cleat.v1.load-balancer"
+	RecordAnnotation = "cleat.v1/load-balancer"
 )
 
 // Cluster finds the objects that routes refer to. A result is nil if there is no such object, and must not be changed.
