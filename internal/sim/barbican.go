@@ -2,15 +2,14 @@ package sim
 
 import (
 	"net/http"
-	"path"
-	"strconv"
 	"time"
 )
 
-// Secret is a Barbican secret or container. Nothing is stored in it, and Octavia takes it for a
-// valid certificate.
+// Secret is a Barbican secret or container.
 type Secret struct {
 	ID, Name, ProjectID string
+	// Payload is decoded. Octavia takes a secret without one for a valid certificate.
+	Payload []byte
 
 	kind    string // "secrets" or "containers"
 	created time.Time
@@ -22,7 +21,7 @@ func (s Secret) Ref(baseURL string) string {
 }
 
 // AddSecret adds a secret, by default to the seeded project, and returns it with its ID.
-func (c *Cloud) AddSecret(secret Secret) Secret { return c.storeSecret(secret, "secrets") }
+func (c *Cloud) AddSecret(secret Secret) Secret { return c.storeSecret(secret, kindSecrets) }
 
 // AddContainer is AddSecret for a certificate container.
 func (c *Cloud) AddContainer(container Secret) Secret { return c.storeSecret(container, "containers") }
@@ -50,54 +49,47 @@ func (c *Cloud) barbicanService() *service {
 		return reply{status: http.StatusMultipleChoices, body: object{"versions": object{"values": []object{version}}}}, nil
 	})
 	s.handle("GET /v1/secrets", c.listSecrets)
-	s.handle("GET /v1/secrets/{id}", c.getSecret("secrets", "Secret", func(ref string) object {
-		return object{
-			"secret_ref":    ref,
-			"secret_type":   "opaque",
-			"content_types": object{"default": "application/octet-stream"},
-		}
-	}))
-
-	s.handle("GET /v1/containers/{id}", c.getSecret("containers", "Container", func(ref string) object {
-		return object{"container_ref": ref, "type": "certificate", "secret_refs": []object{}, "consumers": []object{}}
-	}))
+	s.handle("POST /v1/secrets", c.createSecret)
+	s.handle("GET /v1/secrets/{id}", c.getSecret(kindSecrets, "Secret"))
+	s.handle("DELETE /v1/secrets/{id}", c.removeSecret)
+	s.handle("GET /v1/containers/{id}", c.getSecret("containers", "Container"))
 	return s
 }
 
-func (c *Cloud) getSecret(kind, noun string, show func(ref string) object) handler {
+// findSecret returns the secret or container in a request's path. The noun and the act are words of its refusals.
+func (c *Cloud) findSecret(r *call, kind, noun, act string) (*Secret, error) {
+	secret := c.secrets.get(r.PathValue("id"))
+	switch {
+	case secret == nil || secret.kind != kind:
+		return nil, refuse(http.StatusNotFound, "%s not found.", noun)
+	case !r.owns(secret.ProjectID):
+		return nil, refuse(http.StatusForbidden,
+			"%s %s attempt not allowed - please review your user/project privileges", noun, act)
+	}
+	return secret, nil
+}
+
+func (c *Cloud) getSecret(kind, noun string) handler {
 	return func(r *call) (reply, error) {
-		secret := c.secrets.get(r.PathValue("id"))
-		switch {
-		case secret == nil || secret.kind != kind:
-			return reply{}, refuse(http.StatusNotFound, "%s not found.", noun)
-		case !r.owns(secret.ProjectID):
-			return reply{}, refuse(http.StatusForbidden,
-				"%s retrieval attempt not allowed - please review your user/project privileges", noun)
+		secret, err := c.findSecret(r, kind, noun, "retrieval")
+		if err != nil {
+			return reply{}, err
 		}
-
-		created := secret.created.Format("2006-01-02T15:04:05")
-		shown := show(r.self + r.URL.Path)
-		shown["name"], shown["status"] = secret.Name, statusActive
-		shown["created"], shown["updated"] = created, created
-		return okay(shown)
+		return okay(secret.show(r))
 	}
 }
 
-func (c *Cloud) canReadCertificate(r *call, ref string) bool {
-	secret := c.secrets.get(path.Base(ref))
-	return secret != nil && r.owns(secret.ProjectID)
-}
+func (s Secret) refAt(r *call) string { return r.self + "/v1/" + s.kind + "/" + s.ID }
 
-func (c *Cloud) listSecrets(r *call) (reply, error) {
-	const defaultLimit = 10
-	own := c.secrets.where(func(s *Secret) bool { return s.kind == "secrets" && s.ProjectID == r.project() })
-	limit, err := strconv.Atoi(r.URL.Query().Get("limit"))
-	if err != nil {
-		limit = defaultLimit
+func (s Secret) show(r *call) object {
+	created := s.created.Format("2006-01-02T15:04:05")
+	shown := object{"name": s.Name, "status": statusActive, "created": created, "updated": created}
+	if s.kind == kindSecrets {
+		shown["secret_ref"], shown["secret_type"] = s.refAt(r), "opaque"
+		shown["content_types"] = object{"default": "application/octet-stream"}
+		return shown
 	}
-	page := []object{}
-	for _, s := range own[:min(len(own), max(limit, 1))] {
-		page = append(page, object{"name": s.Name, "status": statusActive, "secret_ref": r.self + "/v1/secrets/" + s.ID})
-	}
-	return okay(object{"secrets": page, "total": len(own)})
+	shown["container_ref"], shown["type"] = s.refAt(r), "certificate"
+	shown["secret_refs"], shown["consumers"] = []object{}, []object{}
+	return shown
 }

@@ -158,6 +158,12 @@ func copyLoadBalancer(original *LoadBalancer) *LoadBalancer {
 	lb := deepCopy(original)
 	for _, listener := range lb.Listeners {
 		listener.lb = lb
+		for _, policy := range listener.Policies {
+			policy.listener = listener
+			for _, rule := range policy.Rules {
+				rule.policy = policy
+			}
+		}
 	}
 
 	for _, pool := range lb.Pools {

@@ -83,6 +83,8 @@ func (c *Cloud) octaviaService() *service {
 	c.pools().route(s)
 	c.members().route(s)
 	c.monitors().route(s)
+	c.policies().route(s)
+	c.l7Rules().route(s)
 	s.handle("PUT /v2/lbaas/pools/{pool}/members", c.replaceMembers)
 	return s
 }
@@ -161,6 +163,7 @@ func (c *Cloud) getOctaviaQuota(r *call) (reply, error) {
 	return okay(object{"quota": object{
 		"load_balancer": cmp.Or(q.LoadBalancers, -1), "listener": cmp.Or(q.Listeners, -1), "pool": cmp.Or(q.Pools, -1),
 		"member": cmp.Or(q.Members, -1), "health_monitor": cmp.Or(q.Monitors, -1),
+		"l7policy": cmp.Or(q.L7Policies, -1), "l7rule": cmp.Or(q.L7Rules, -1),
 	}})
 }
 
@@ -191,6 +194,8 @@ func (c *Cloud) checkOctaviaQuota(projectID string, added []part, gone ...part) 
 		"Pool":           q.Pools,
 		"Member":         q.Members,
 		"Health Monitor": q.Monitors,
+		"L7Policy":       q.L7Policies,
+		"L7Rule":         q.L7Rules,
 	}
 
 	for _, kind := range each(added, title) {
@@ -217,6 +222,10 @@ func title(p part) string {
 		return "Member"
 	case *Monitor:
 		return "Health Monitor"
+	case *L7Policy:
+		return "L7Policy"
+	case *L7Rule:
+		return "L7Rule"
 	}
 	return "Load Balancer"
 }

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,6 +17,8 @@ type octaviaResource[T any] interface {
 type octaviaCollection[T any, P octaviaResource[T]] struct {
 	cloud *Cloud
 	name  string // singular, as in a body
+	// plural is needed only if it is not the name with an s.
+	plural string
 	// path is that of the list, below /v2/lbaas.
 	path string
 	// of returns the resources of this kind in one load balancer.
@@ -104,7 +107,7 @@ func (k octaviaCollection[T, P]) list(r *call) (reply, error) {
 		return P(a).provisioned().CreatedAt.Compare(P(b).provisioned().CreatedAt)
 	})
 	return listing[T]{
-		plural: k.name + "s", filter: k.filter, show: withFields(r, k.show), linksDropFilters: true,
+		plural: cmp.Or(k.plural, k.name+"s"), filter: k.filter, show: withFields(r, k.show), linksDropFilters: true,
 		id: func(row *T) string { return P(row).provisioned().ID },
 		badMarker: func(marker string) error {
 			return refuse(http.StatusBadRequest, "Supplied pagination marker '%s' is not valid.", marker)

@@ -73,17 +73,20 @@ func (c *Cloud) needPart(id string) (*LoadBalancer, part) {
 // The ovn provider takes weights and backups, and disregards them.
 func (lb *LoadBalancer) Backends(l *Listener) []string {
 	pool := lb.Pool(l.DefaultPoolID)
-	if pool == nil || l.ProvisioningStatus == pendingCreate {
+	if pool == nil || l.ProvisioningStatus == pendingCreate || l.LostCertificate {
 		return nil
 	}
+	return lb.backendsIn(pool)
+}
 
+func (lb *LoadBalancer) backendsIn(pool *Pool) []string {
 	members := where(pool.Members, func(m *Member) bool {
 		return m.AdminStateUp && m.ProvisioningStatus != pendingCreate && m.OperatingStatus != statusError && !m.LostProbe
 	})
 	if lb.Provider != providerOVN {
 		members = where(members, func(m *Member) bool { return m.Weight > 0 })
 		primaries := where(members, func(m *Member) bool { return !m.Backup })
-		if len(primaries) > 0 && transportOf(l.Protocol) == protocolTCP {
+		if len(primaries) > 0 && transportOf(pool.Protocol) == protocolTCP {
 			members = primaries
 		}
 	}

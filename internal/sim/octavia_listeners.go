@@ -29,6 +29,11 @@ type Listener struct {
 	TimeoutMemberData    int `json:"timeout_member_data" sim:"post,put,min=0,max=2147483647,since=1"`
 	TimeoutTCPInspect    int `json:"timeout_tcp_inspect" sim:"post,put,min=0,max=2147483647,since=1"`
 
+	// Policies are in the order of their positions.
+	Policies []*L7Policy `json:"l7policies" sim:"hide"`
+	// LostCertificate says that a secret was gone at the load balancer's last change, so that the port is closed.
+	LostCertificate bool
+
 	lb *LoadBalancer
 }
 
@@ -54,7 +59,7 @@ func (c *Cloud) listeners() octaviaCollection[Listener, *Listener] {
 		cloud: c, name: "listener", path: "/listeners",
 		of: func(_ *call, lb *LoadBalancer) []*Listener { return lb.Listeners },
 		relations: func(l *Listener, shown object) {
-			shown["loadbalancers"], shown["l7policies"] = references(l.lb), []object{}
+			shown["loadbalancers"], shown["l7policies"] = references(l.lb), references(l.Policies...)
 		},
 		create: c.createListener, update: c.updateListener,
 		remove: func(_ *call, l *Listener) error { return c.changeChild(l.lb, nil, l, pendingDelete) },
@@ -146,7 +151,7 @@ func (c *Cloud) updateListener(r *call, listener, changed *Listener, attrs attri
 
 // checkListener also brings the allowed CIDRs into their normal form.
 func (c *Cloud) checkListener(r *call, l *Listener, attrs attributes) error {
-	if err := cmp.Or(l.checkPool(), l.checkHeaders(), c.checkTLS(r, l, attrs)); err != nil {
+	if err := cmp.Or(l.checkPool(l.DefaultPoolID), l.checkHeaders(), c.checkTLS(r, l, attrs)); err != nil {
 		return err
 	}
 	other := first(l.lb.Listeners, func(other *Listener) bool {
@@ -164,13 +169,14 @@ func (c *Cloud) checkListener(r *call, l *Listener, attrs attributes) error {
 	return l.checkProvider()
 }
 
-func (l *Listener) checkPool() error {
-	if l.DefaultPoolID == "" {
+// checkPool checks that the listener can send to a pool, if one is named.
+func (l *Listener) checkPool(id string) error {
+	if id == "" {
 		return nil
 	}
-	pool := l.lb.Pool(l.DefaultPoolID)
+	pool := l.lb.Pool(id)
 	if pool == nil {
-		return refuse(http.StatusNotFound, "Pool %s not found.", l.DefaultPoolID)
+		return refuse(http.StatusNotFound, "Pool %s not found.", id)
 	}
 	return l.accepts(pool)
 }
@@ -198,29 +204,6 @@ func (l *Listener) checkHeaders() error {
 			return invalidOption("insert-headers", "a "+l.Protocol+" protocol listener.")
 		case !slices.Contains([]string{"X-Forwarded-For", "X-Forwarded-Port", "X-Forwarded-Proto"}, name):
 			return invalidOption("['"+name+"']", "insert_headers")
-		}
-	}
-	return nil
-}
-
-func (c *Cloud) checkTLS(r *call, l *Listener, attrs attributes) error {
-	refs := append([]string{l.DefaultTLSContainerRef}, l.SNIContainerRefs...)
-	refs = where(refs, func(ref string) bool { return ref != "" })
-	switch {
-	case refs != nil && transportOf(l.Protocol) != protocolTCP:
-		return validationFailure("%s protocol listener does not support TLS.", l.Protocol)
-	case refs != nil && l.Protocol != protocolTerminated:
-		return validationFailure("Certificate container references are not allowed on %s protocol listeners.", l.Protocol)
-	case refs == nil && l.Protocol == protocolTerminated:
-		return validationFailure(
-			"An SNI or default certificate container reference must be provided for %s protocol listeners.", l.Protocol)
-	case c.opts.ExternalCertificates, !attrs.has("default_tls_container_ref") && !attrs.has("sni_container_refs"):
-		return nil
-	}
-
-	for _, ref := range refs {
-		if !c.canReadCertificate(r, ref) {
-			return refuse(http.StatusBadRequest, "Could not retrieve certificate: ['%s']", ref)
 		}
 	}
 	return nil

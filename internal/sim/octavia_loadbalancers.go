@@ -53,6 +53,9 @@ func (lb *LoadBalancer) Pool(id string) *Pool {
 
 func (lb *LoadBalancer) parts() []part {
 	parts := append([]part{lb}, asParts(lb.Listeners)...)
+	for _, policy := range lb.Policies() {
+		parts = append(append(parts, policy), asParts(policy.Rules)...)
+	}
 	for _, pool := range lb.Pools {
 		parts = append(append(parts, pool), asParts(pool.Members)...)
 		if pool.Monitor != nil {

@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"net/http"
+	"slices"
 )
 
 // Pool is an Octavia pool with its members and monitor.
@@ -31,8 +32,14 @@ type SessionPersistence struct {
 	Granularity string `json:"persistence_granularity" sim:"null"`
 }
 
+// listeners returns those that have the pool as their default, or in a policy that is enabled and has a rule.
 func (p *Pool) listeners() []*Listener {
-	return where(p.lb.Listeners, func(l *Listener) bool { return l.DefaultPoolID == p.ID })
+	sendsHere := func(policy *L7Policy) bool {
+		return policy.RedirectPoolID == p.ID && policy.AdminStateUp && len(policy.Rules) > 0
+	}
+	return where(p.lb.Listeners, func(l *Listener) bool {
+		return l.DefaultPoolID == p.ID || slices.ContainsFunc(l.Policies, sendsHere)
+	})
 }
 
 func (c *Cloud) pools() octaviaCollection[Pool, *Pool] {
@@ -46,9 +53,16 @@ func (c *Cloud) pools() octaviaCollection[Pool, *Pool] {
 				shown["healthmonitor_id"] = p.Monitor.ID
 			}
 		},
-		create: c.createPool, update: c.updatePool,
-		remove: func(_ *call, p *Pool) error { return c.changeChild(p.lb, asParts(p.listeners()), p, pendingDelete) },
+		create: c.createPool, update: c.updatePool, remove: c.removePool,
 	}
+}
+
+func (c *Cloud) removePool(_ *call, pool *Pool) error {
+	user := first(pool.lb.Policies(), func(policy *L7Policy) bool { return policy.RedirectPoolID == pool.ID })
+	if user != nil {
+		return refuse(http.StatusConflict, "Pool %s is in use by L7 policy %s", pool.ID, user.ID)
+	}
+	return c.changeChild(pool.lb, asParts(pool.listeners()), pool, pendingDelete)
 }
 
 func (c *Cloud) newPool(lb *LoadBalancer, attrs attributes) (*Pool, error) {

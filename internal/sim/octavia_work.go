@@ -44,8 +44,8 @@ func (c *Cloud) queueOutcome(op Operation, outcome Outcome) {
 	c.octavia.outcomes[op] = append(c.octavia.outcomes[op], outcome)
 }
 
-// SetProvisioningStatus forces a status, such as ERROR or PENDING_UPDATE, on a load balancer,
-// listener, pool, member or monitor. It lasts until Octavia accepts a write to that resource, or
+// SetProvisioningStatus forces a status, such as ERROR or PENDING_UPDATE, on a load balancer
+// or any of its children. It lasts until Octavia accepts a write to that resource, or
 // until ACTIVE is set, which also finishes a load balancer's work in progress.
 func (c *Cloud) SetProvisioningStatus(id, status string) {
 	defer c.lock()()
@@ -121,6 +121,11 @@ func (c *Cloud) change(lb *LoadBalancer, parents []part, subjects ...part) {
 func (c *Cloud) finishOctaviaWork(lb *LoadBalancer) {
 	w := lb.work
 	lb.work = nil
+	if !isLeaving(lb) && lb.hasInvalidConfig() {
+		w.outcome = Fails
+	}
+	c.rereadCertificates(lb)
+
 	for _, p := range w.subjects {
 		state := p.provisioned()
 		switch status := state.ProvisioningStatus; {
@@ -143,7 +148,8 @@ func (c *Cloud) finishOctaviaWork(lb *LoadBalancer) {
 	}
 }
 
-// removePart removes a part. A listener's pool outlives it; a pool takes its members and monitor along.
+// removePart removes a part. A listener takes its policies along, but not its pools. A pool takes its members
+// and monitor along.
 func (c *Cloud) removePart(lb *LoadBalancer, p part) {
 	switch gone := p.(type) {
 	case *LoadBalancer:
@@ -152,10 +158,15 @@ func (c *Cloud) removePart(lb *LoadBalancer, p part) {
 	case *Listener:
 		lb.Listeners = where(lb.Listeners, func(l *Listener) bool { return l != gone })
 	case *Pool:
-		for _, listener := range gone.listeners() {
+		for _, listener := range where(lb.Listeners, func(l *Listener) bool { return l.DefaultPoolID == gone.ID }) {
 			listener.DefaultPoolID = ""
 		}
 		lb.Pools = where(lb.Pools, func(pool *Pool) bool { return pool != gone })
+	case *L7Policy:
+		gone.listener.Policies = where(gone.listener.Policies, func(policy *L7Policy) bool { return policy != gone })
+		c.renumberPolicies(gone.listener)
+	case *L7Rule:
+		gone.policy.Rules = where(gone.policy.Rules, func(rule *L7Rule) bool { return rule != gone })
 	case *Member:
 		gone.pool.Members = where(gone.pool.Members, func(m *Member) bool { return m != gone })
 	case *Monitor:

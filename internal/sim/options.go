@@ -79,6 +79,7 @@ type Options struct {
 type Quotas struct {
 	Ports, FloatingIPs, SecurityGroups, SecurityGroupRules int
 	LoadBalancers, Listeners, Pools, Members, Monitors     int
+	L7Policies, L7Rules, Secrets                           int
 	Networks, Subnets, Routers                             int
 	// RAM is in MiB. KeyPairs is per user, and ServerGroupMembers per group.
 	Instances, Cores, RAM, ServerGroups, ServerGroupMembers, KeyPairs int
