@@ -12,13 +12,13 @@ import (
 
 const dnsName = `[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*`
 
-// Octavia escapes nothing in the name of a header or in the target of a redirect, so these forms leave out what HAProxy
-// would read as a comment, a quote, a variable or a format.
+// Octavia does not escape the name of a header or the target of a redirect for HAProxy, so these forms leave out what
+// could be read as a comment, a quote, a variable or a format. They also leave out "&", which arrives as "&amp;".
 var (
 	hostForm       = regexp.MustCompile(`^(\*\.)?` + dnsName + `$`)
-	headerNameForm = regexp.MustCompile("^[A-Za-z0-9!&*+.^_`|~-]+$")
+	headerNameForm = regexp.MustCompile("^[A-Za-z0-9!*+.^_`|~-]+$")
 	originForm     = regexp.MustCompile(`^https?://(` + dnsName + `|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?`)
-	locationForm   = regexp.MustCompile(`^(/[A-Za-z0-9/._~:?@!&()*+,;=-]*)?$`)
+	locationForm   = regexp.MustCompile(`^(/[A-Za-z0-9/._~:?@!()*+,;=-]*)?$`)
 )
 
 // Check returns an error if Octavia cannot express a match.
@@ -119,8 +119,8 @@ func CheckRedirect(r model.Redirect) error {
 		return fault.Errorf("the redirect to %q has no valid scheme, host and port", clip.Quote(target)).
 			WithFix("use http or https, and a DNS name")
 	case !locationForm.MatchString(location):
-		return fault.Errorf("the redirect to %q has a character that Octavia does not escape", clip.Quote(target)).
-			WithFix("use only letters, digits and /._~:?@!&()*+,;=-")
+		return fault.Errorf("the redirect to %q has a character that Octavia cannot pass on", clip.Quote(target)).
+			WithFix("use only letters, digits and /._~:?@!()*+,;=-")
 	}
 	return nil
 }

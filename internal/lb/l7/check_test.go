@@ -45,6 +45,7 @@ func TestCheckRefusesWhatOctaviaCannotExpress(t *testing.T) {
 		{on(strings.Repeat("a.", 100)+"test", ""), "limit is 255"},
 		{header("a#b", "c"), "name of the header"},
 		{header("a'b", "c"), "name of the header"},
+		{header("a&b", "c"), "name of the header"},
 		{header("a,1", "c"), "name of the header"},
 		{header("a)", "c"), "name of the header"},
 		{header("a", ""), "no value"},
@@ -58,7 +59,7 @@ func TestCheckRefusesWhatOctaviaCannotExpress(t *testing.T) {
 	}
 }
 
-func TestCheckRedirectRefusesWhatOctaviaDoesNotEscape(t *testing.T) {
+func TestCheckRedirectRefusesWhatOctaviaCannotPassOn(t *testing.T) {
 	for redirect, want := range map[model.Redirect]string{
 		{Code: 301, URL: "https://a.test:8443/b?c=d"}:                  "",
 		{Code: 308, Prefix: "http://[2001:db8::1]"}:                    "",
@@ -72,7 +73,7 @@ func TestCheckRedirectRefusesWhatOctaviaDoesNotEscape(t *testing.T) {
 	} {
 		wantError(t, redirect, l7.CheckRedirect(redirect), want)
 	}
-	for _, character := range "#'\"$%\\ \né" {
+	for _, character := range "#'\"&$%\\ \né" {
 		redirect := model.Redirect{Code: 302, URL: "https://a.test/a" + string(character)}
 		wantError(t, redirect, l7.CheckRedirect(redirect), "character")
 	}

@@ -150,8 +150,8 @@ func TestPoliciesDecideAsTheFirstMatchingEntry(t *testing.T) {
 	}
 }
 
-// inertValue is visible ASCII without "#" and quotes, and does not start with a hyphen.
-var inertValue = regexp.MustCompile(`^[A-Za-z0-9/^][!$-&(-~]{0,254}$`)
+// inertValue is visible ASCII without "#", quotes and what HTML escapes, and does not start with a hyphen.
+var inertValue = regexp.MustCompile(`^[A-Za-z0-9/^][!$%(-;=?-~]{0,254}$`)
 
 func checkPolicies(t *testing.T, policies []model.Policy) {
 	t.Helper()

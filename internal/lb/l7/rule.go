@@ -9,9 +9,9 @@ import (
 )
 
 // Octavia writes a rule's value into HAProxy's configuration, and escapes only blanks and backslashes. There a "#"
-// starts a comment, a quote starts a string, and a leading "-" is a flag. So only text of this form is sent as it is.
-// All other text goes into a regular expression, in a syntax that Python's re (which Octavia checks it with) and PCRE
-// (which runs it) read alike.
+// starts a comment, a quote starts a string, and a leading "-" is a flag. Its template also escapes for HTML, so that
+// "&" arrives as "&amp;". Only text of this form is therefore sent as it is. All other text goes into a regular
+// expression, in a syntax that Python's re (which Octavia checks it with) and PCRE (which runs it) read alike.
 var plainText = regexp.MustCompile(`^[A-Za-z0-9/][A-Za-z0-9/._~:=@+-]*$`)
 
 // anyPort ends the expression of a host, because HAProxy compares the whole Host header. That "$" also matches before

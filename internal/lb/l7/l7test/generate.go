@@ -26,10 +26,11 @@ func NewGenerator(seed uint64) *Generator {
 	awkward := []string{
 		"a#b", "#", "it's", `"`, `"a"`, `a\`, `\x61`, "$HOME", "${a}", "%[src]", "%2F", "a.b", ".*", "a|b", "(a", "a)",
 		"[a", "a+", "^a", "a$", "{1}", "-i", "--", "a;b", "é", "a b", "a || b", "a?b", "A",
+		"a&b", "<a>",
 	}
 	g.segments = []string{"a", "ab", pick(g, awkward...), pick(g, awkward...)}
 	g.values = []string{"a", "ab", pick(g, awkward...), pick(g, awkward...)}
-	g.names = []string{"Version", "version", pick(g, "X-a.b", "x_a", "x!&*+", "x^`|~", "-x")}
+	g.names = []string{"Version", "version", pick(g, "X-a.b", "x_a", "x!*+", "x^`|~", "-x")}
 	return g
 }
 
@@ -49,7 +50,7 @@ func (g *Generator) Entries(count int) []l7.Entry {
 		case 0:
 			entries[i].Redirect = model.Redirect{Prefix: "https://" + name + ".example:8443", Code: code}
 		case 1:
-			entries[i].Redirect = model.Redirect{URL: "http://" + name + ".example/._~:@!&()*+,;=-?a=b", Code: code}
+			entries[i].Redirect = model.Redirect{URL: "http://" + name + ".example/._~:@!()*+,;=-?a=b", Code: code}
 		default:
 			entries[i].PoolKey = name
 		}
@@ -112,8 +113,8 @@ func (g *Generator) pathNear(path string) string {
 		path = pick(g, path+g.path(), path+"b", path+"?a=/a", "/b"+path, strings.ToUpper(path),
 			strings.TrimRight(path, "/"), strings.ReplaceAll(path, ".", "x"))
 	}
-	// A request has neither a fragment nor a blank. What is left shows a rule whose value was cut there.
-	if end := strings.IndexAny(path, "# "); end >= 0 {
+	// HAProxy refuses a path with any of these. What is left shows a rule whose value was cut there.
+	if end := strings.IndexAny(path, "# éÉ"); end >= 0 {
 		path = path[:end]
 	}
 	return "/" + strings.TrimPrefix(path, "/")
