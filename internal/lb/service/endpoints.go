@@ -20,7 +20,7 @@ func IsLocal(service *corev1.Service) bool {
 // AnyReady reports whether a Service's EndpointSlices have a ready endpoint, on any port.
 func AnyReady(endpointSlices []*discoveryv1.EndpointSlice) bool {
 	return slices.ContainsFunc(endpointSlices, func(slice *discoveryv1.EndpointSlice) bool {
-		return slices.ContainsFunc(slice.Endpoints, isReady)
+		return slices.ContainsFunc(slice.Endpoints, IsReady)
 	})
 }
 
@@ -53,10 +53,10 @@ func addHosts(hosts model.Hosts, endpoints []discoveryv1.Endpoint) {
 		if endpoint.NodeName == nil {
 			continue
 		}
-		if isReady(endpoint) {
+		if IsReady(endpoint) {
 			hosts.Ready[*endpoint.NodeName] = true
 		}
-		if isReady(endpoint) || answersWhileTerminating(endpoint.Conditions) {
+		if IsReady(endpoint) || AnswersWhileTerminating(endpoint.Conditions) {
 			hosts.Serving[*endpoint.NodeName] = true
 		}
 	}
@@ -77,12 +77,13 @@ func hasPort(slice *discoveryv1.EndpointSlice, name string) bool {
 	})
 }
 
-// isReady takes a missing condition for true, as kube-proxy does.
-func isReady(endpoint discoveryv1.Endpoint) bool {
+// IsReady takes a missing condition for true, as kube-proxy does.
+func IsReady(endpoint discoveryv1.Endpoint) bool {
 	return endpoint.Conditions.Ready == nil || *endpoint.Conditions.Ready
 }
 
-func answersWhileTerminating(conditions discoveryv1.EndpointConditions) bool {
+// AnswersWhileTerminating reports whether a pod that is being deleted still takes connections.
+func AnswersWhileTerminating(conditions discoveryv1.EndpointConditions) bool {
 	serving := conditions.Serving == nil || *conditions.Serving
 	terminating := conditions.Terminating != nil && *conditions.Terminating
 	return serving && terminating

@@ -26,7 +26,7 @@ func (r *reader) readSourceRanges() {
 		items = splitRanges(r.values.sourceRanges)
 	}
 
-	ranges, err := parseRanges(items, len(r.service.Spec.Ports))
+	ranges, err := ParseRanges(items, len(r.service.Spec.Ports))
 	if err != nil {
 		r.refuse(fmt.Errorf("%s %w", source, err))
 	}
@@ -42,8 +42,8 @@ func splitRanges(annotation string) []string {
 	return items
 }
 
-// parseRanges returns an error that continues a sentence whose subject is the setting.
-func parseRanges(items []string, ports int) ([]netip.Prefix, error) {
+// ParseRanges returns an error that continues a sentence whose subject is the setting.
+func ParseRanges(items []string, ports int) ([]netip.Prefix, error) {
 	if len(items) > maxRanges {
 		return nil, fault.Errorf("has %d ranges, and the limit is %d", len(items), maxRanges).
 			WithFix("use fewer and wider ones")
