@@ -22,7 +22,8 @@ RUN apt-get update \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && mkdir /names \
     && ln -s cleat /names/openstack-cloud-controller-manager \
-    && ln -s cleat /names/cinder-csi-plugin
+    && ln -s cleat /names/cinder-csi-plugin \
+    && ln -s cleat /names/octavia-ingress-controller
 
 # The program and the public CAs, for the cloud controller and the driver's controller service.
 FROM scratch AS controller

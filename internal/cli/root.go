@@ -32,6 +32,7 @@ const (
 const (
 	peerController = "openstack-cloud-controller-manager"
 	peerCSIDriver  = "cinder-csi-plugin"
+	peerIngress    = "octavia-ingress-controller"
 )
 
 // usageError is a mistake in the command line, as opposed to a failure of the command.
@@ -112,6 +113,8 @@ func commandLine(args []string) []string {
 		return append([]string{"controller"}, args[1:]...)
 	case peerCSIDriver:
 		return append([]string{"csi"}, args[1:]...)
+	case peerIngress:
+		return append([]string{"ingress-controller"}, args[1:]...)
 	default:
 		return append([]string{}, args[1:]...) // never nil, for which cobra would read os.Args
 	}
@@ -127,7 +130,7 @@ func newRootCommand(overrides clusterOverrides) *cobra.Command {
 	root.SilenceUsage = true
 	root.SetFlagErrorFunc(noteFlagError)
 
-	root.AddCommand(newControllerCommand(), newCSICommand())
+	root.AddCommand(newControllerCommand(), newCSICommand(), newIngressCommand(), newResponderCommand())
 	root.AddCommand(newConfigCommand(), newMetadataCommand(), newPlanCommand(), newDoctorCommand())
 	root.AddCommand(newInventoryCommand())
 	root.AddCommand(

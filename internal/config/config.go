@@ -2,9 +2,9 @@
 // It never executes a file, never opens a network connection, and never puts a secret in a message.
 //
 // A load starts in load.go. table.go declares every key, and field.go parses their values. Each kind of source has a
-// reader of its own: conf.go for cloud.conf, clouds.go for clouds.yaml, openrc.go for openrc files, and environment.go
-// for the OS_* variables. All four yield the keys of [Global], which credential.go checks. confedit.go edits a
-// cloud.conf.
+// reader of its own: conf.go for cloud.conf, clouds.go for clouds.yaml, openrc.go for openrc files, environment.go
+// for the OS_* variables, and ingress.go for the file of octavia-ingress-controller. All of them yield the keys of
+// [Global], which credential.go checks. confedit.go edits a cloud.conf.
 package config
 
 import (
@@ -21,6 +21,8 @@ type Config struct {
 	Classes      map[string]LoadBalancerClass
 	BlockStorage BlockStorage
 	Metadata     Metadata
+	// Ingress is nil unless the settings come from the file of octavia-ingress-controller.
+	Ingress *Ingress
 
 	// Warnings are faults that do not stop the settings from being used.
 	Warnings []string

@@ -15,6 +15,7 @@ const (
 	kindConf fileKind = iota
 	kindClouds
 	kindOpenrc
+	kindIngress
 )
 
 var errEmpty = errors.New("is empty: it has no settings")
@@ -24,6 +25,7 @@ var (
 	headerLine   = regexp.MustCompile(`^\[[\pZ\s]*\pL[^\]=]*(\][\pZ\s]*([#;].*)?)?$`)
 	cloudsLine   = regexp.MustCompile(`^["']?clouds["']?[\pZ\s]*:|^\{.*"clouds"\s*:`)
 	variableLine = regexp.MustCompile(`\bOS_[A-Z_]+[\pZ\s]*:?=`)
+	ingressLine  = regexp.MustCompile(`(?i)^["']?(cluster-name|octavia)["']?[\pZ\s]*:|^\{.*"cluster-name"\s*:`)
 	manifestLine = regexp.MustCompile(`^kind:\s*(Secret|ConfigMap)\b`)
 )
 
@@ -31,6 +33,7 @@ var (
 func detectKind(path, text string) (fileKind, error) {
 	firstLine, firstNumber := "", 0
 	for i, line := range strings.Split(text, "\n") {
+		isIndented := strings.HasPrefix(line, " ")
 		line = trimBlanks(line)
 		switch {
 		case isCommentOrEmpty(line):
@@ -41,6 +44,8 @@ func detectKind(path, text string) (fileKind, error) {
 			return kindConf, nil
 		case cloudsLine.MatchString(line):
 			return kindClouds, nil
+		case !isIndented && ingressLine.MatchString(line):
+			return kindIngress, nil
 		case variableLine.MatchString(line):
 			return kindOpenrc, nil
 		case firstLine == "":
@@ -58,6 +63,21 @@ func detectKind(path, text string) (fileKind, error) {
 	}
 	return 0, Origin{File: path, Line: firstNumber}.errorf("is not a cloud.conf (no [Global] line), " +
 		"a clouds.yaml (no clouds: line) or an openrc file (no export OS_AUTH_URL=... line)")
+}
+
+// confirmIngress takes the result of detectKind for a file that must be octavia-ingress-controller's. A file of no known
+// kind passes, since the reader then names the line or the key that is at fault.
+func confirmIngress(path string, kind fileKind, err error) (fileKind, error) {
+	_, isOfNoKind := errors.AsType[*Fault](err)
+	switch {
+	case isOfNoKind:
+		return kindIngress, nil
+	case err == nil && kind != kindIngress:
+		return 0, fault.Errorf("%s: is a cloud.conf, a clouds.yaml or an openrc file", path).
+			WithFix("give a YAML file with the keys cluster-name, openstack and octavia, " +
+				"or run cleat controller --controllers=ingress")
+	}
+	return kind, err
 }
 
 // isCommentOrEmpty takes a line without its indentation.

@@ -12,8 +12,8 @@ import (
 
 // Source says where the settings are.
 type Source struct {
-	// Path is a cloud.conf, a clouds.yaml or an openrc file; the content tells which. When it is
-	// empty, OS_CLOUD and the other OS_* variables are used.
+	// Path is a cloud.conf, a clouds.yaml, an openrc file or the file of octavia-ingress-controller; the content tells
+	// which. When it is empty, OS_CLOUD and the other OS_* variables are used.
 	Path string
 	// Cloud picks an entry of a clouds.yaml, or a [Global "name"] of a cloud.conf.
 	Cloud string
@@ -72,6 +72,8 @@ type reader struct {
 	internalRequest *Origin
 	// unsupported caches the result of unsupportedKeys.
 	unsupported map[string]unsupportedKey
+	// onlyIngress is set by LoadIngress.
+	onlyIngress bool
 	// exam is set by Examine. It collects the faults at which a load would stop.
 	exam *Examination
 }
@@ -111,7 +113,7 @@ func (r *reader) load(paths []string, cloud string) (*Config, error) {
 	return r.finish(), nil
 }
 
-// readFile applies a cloud.conf at once. It keeps any other kind of file for the credential method to parse.
+// readFile applies a file at once, but keeps a clouds.yaml or an openrc file for the credential method to parse.
 func (r *reader) readFile(path string) error {
 	path = r.expandHome(path)
 	text, err := r.readText(path)
@@ -119,12 +121,18 @@ func (r *reader) readFile(path string) error {
 		return err
 	}
 	kind, err := detectKind(path, text)
+	if r.onlyIngress {
+		kind, err = confirmIngress(path, kind, err)
+	}
 	if err != nil {
 		return err
 	}
 
-	if kind == kindConf {
+	switch kind {
+	case kindConf:
 		return r.readConf(path, text)
+	case kindIngress:
+		return r.readIngress(path, text)
 	}
 	r.clientFiles = append(r.clientFiles, clientFile{kind: kind, path: path, text: text})
 	return nil
@@ -134,6 +142,9 @@ func (r *reader) readFile(path string) error {
 func (r *reader) credential(paths []string, cloud string) (credential, error) {
 	if len(paths) == 0 {
 		return r.environmentCredential(cloud)
+	}
+	if r.config.Ingress != nil && len(r.clientFiles) == 0 {
+		return r.ingressCredential(paths)
 	}
 	if len(r.clientFiles) == 0 {
 		return r.confCredential(paths, cloud)

@@ -13,6 +13,10 @@ func (c *Config) Spelling(key string) string {
 		return ""
 	}
 
+	if c.Ingress != nil && !c.Global.UseClouds {
+		return ingressSpelling(key)
+	}
+
 	// A key that is not written anywhere belongs in the file that has auth-url.
 	at, written := c.Origins[fullName(sectionGlobal, key)]
 	if !written && !c.Global.UseClouds {
