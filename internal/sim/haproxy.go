@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"html"
 	"net/http"
 	"regexp"
 	"slices"
@@ -93,7 +94,7 @@ type httpRequest struct {
 }
 
 func (p *L7Policy) matches(request httpRequest) bool {
-	if strings.Contains(p.redirectTarget(), "#") { // the condition follows on the same line, and is now a comment
+	if _, isCut := configWord(p.redirectTarget()); isCut { // the condition is on the same line, and so is lost
 		return true
 	}
 	fails := func(rule *L7Rule) bool { return slices.ContainsFunc(rule.samples(request), rule.fits) == rule.Invert }
@@ -108,7 +109,7 @@ func (rule *L7Rule) samples(request httpRequest) []string {
 	case rule.Type == ruleHeader:
 		var values []string
 		for name, lines := range request.header {
-			if strings.EqualFold(name, rule.Key) {
+			if strings.EqualFold(name, html.EscapeString(rule.Key)) {
 				values = append(values, splitAtCommas(strings.Join(lines, ","))...)
 			}
 		}
@@ -171,43 +172,23 @@ func bytesAsRunes(text string) string {
 	return string(each([]byte(text), func(b byte) rune { return rune(b) }))
 }
 
-// configWord returns what HAProxy reads where Octavia has written a value. Octavia escapes only blanks and
-// backslashes, so quotes are taken away and a # starts a comment. It reports false if a quote is left open.
-func configWord(value string) (string, bool) {
-	var word []byte
-	var quote byte
-	for _, char := range []byte(value) {
-		isQuote := char == '"' || char == '\''
-		isEscaped := char == ' ' || char == '\\'
-		switch {
-		case quote == 0 && char == '#':
-			return string(word), true
-		case quote == 0 && isQuote:
-			quote = char
-		case isQuote && char == quote:
-			quote = 0
-		case quote == '\'' && isEscaped: // single quotes keep Octavia's backslash
-			word = append(word, '\\', char)
-		default:
-			word = append(word, char)
-		}
-	}
-	return string(word), quote == 0
+// configWord returns what HAProxy reads where Octavia has written a value, and whether the rest of the line is lost.
+// Octavia's template escapes the value as if for HTML, which puts a # into each quote, and a # starts a comment.
+func configWord(value string) (word string, isCut bool) {
+	word, _, isCut = strings.Cut(html.EscapeString(value), "#")
+	return word, isCut
 }
 
 // hasInvalidConfig reports whether HAProxy refuses the configuration. One value spoils it for all listeners.
 func (lb *LoadBalancer) hasInvalidConfig() bool {
-	var values []string
-	for _, policy := range lb.Policies() {
-		rules := where(policy.Rules, func(rule *L7Rule) bool { return rule.AdminStateUp && !isLeaving(rule) })
-		if policy.AdminStateUp && len(rules) > 0 && !isLeaving(policy) && !isLeaving(policy.listener) {
-			values = append(values, policy.redirectTarget())
-			values = append(values, each(rules, func(rule *L7Rule) string { return rule.Value })...)
-		}
+	isInvalid := func(rule *L7Rule) bool {
+		_, keyIsCut := configWord(rule.Key)
+		looksLikeFlag := strings.HasPrefix(rule.Value, "-")
+		return rule.AdminStateUp && !isLeaving(rule) && (keyIsCut || looksLikeFlag)
 	}
-	return slices.ContainsFunc(values, func(value string) bool {
-		word, complete := configWord(value)
-		return !complete || strings.HasPrefix(word, "-") // which is taken for a flag
+	return slices.ContainsFunc(lb.Policies(), func(policy *L7Policy) bool {
+		isWritten := policy.AdminStateUp && !isLeaving(policy) && !isLeaving(policy.listener)
+		return isWritten && slices.ContainsFunc(policy.Rules, isInvalid)
 	})
 }
 

@@ -194,8 +194,8 @@ func (c *Cloud) checkOctaviaQuota(projectID string, added []part, gone ...part) 
 		"Pool":           q.Pools,
 		"Member":         q.Members,
 		"Health Monitor": q.Monitors,
-		"L7Policy":       q.L7Policies,
-		"L7Rule":         q.L7Rules,
+		"L7 Policy":      q.L7Policies,
+		"L7 Rule":        q.L7Rules,
 	}
 
 	for _, kind := range each(added, title) {
@@ -223,9 +223,9 @@ func title(p part) string {
 	case *Monitor:
 		return "Health Monitor"
 	case *L7Policy:
-		return "L7Policy"
+		return "L7 Policy"
 	case *L7Rule:
-		return "L7Rule"
+		return "L7 Rule"
 	}
 	return "Load Balancer"
 }

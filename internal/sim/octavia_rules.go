@@ -41,13 +41,23 @@ func (c *Cloud) l7Rules() octaviaCollection[L7Rule, *L7Rule] {
 			return policy.Rules
 		},
 		parent: func(r *call) error {
-			_, err := c.policies().find(r, r.PathValue("policy"))
+			_, err := c.policyOfPath(r)
 			return err
 		},
 		relations: func(_ *L7Rule, shown object) { delete(shown, "name") },
 		create:    c.createL7Rule, update: c.updateL7Rule,
 		remove: func(_ *call, rule *L7Rule) error { return c.changeL7Rule(rule, pendingDelete) },
 	}
+}
+
+// policyOfPath finds the policy that a rule's path goes through. Octavia spells a missing one differently here.
+func (c *Cloud) policyOfPath(r *call) (*L7Policy, error) {
+	id := r.PathValue("policy")
+	policy, err := c.policies().find(r, id)
+	if refused, ok := errors.AsType[*refusal](err); ok && refused.kind == refusedMissing {
+		return nil, refuse(http.StatusNotFound, "L7Policy %s not found.", id)
+	}
+	return policy, err
 }
 
 // changeL7Rule starts work on a rule, which locks its policy and listener too.
@@ -60,7 +70,7 @@ func (c *Cloud) changeL7Rule(rule *L7Rule, status string) error {
 }
 
 func (c *Cloud) createL7Rule(r *call, attrs attributes) (*L7Rule, error) {
-	policy, err := c.policies().find(r, r.PathValue("policy"))
+	policy, err := c.policyOfPath(r)
 	if err != nil {
 		return nil, err
 	}
