@@ -153,7 +153,7 @@ linters:
             "**/internal/firewall/**", "**/internal/orphan/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/orphan,
+          allow: [cleat/internal/orphan, cleat/internal/responder,
             cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config,
             cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault, cleat/internal/graph,
@@ -185,6 +185,10 @@ linters:
           deny: *others
           allow: [cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep,
             cleat/internal/table]
+        responder:
+          files: ["**/internal/responder/**", "!$test"]
+          list-mode: lax
+          deny: *others
         localkube:
           files: ["**/internal/localkube/**", "!$test"]
           list-mode: lax
