@@ -78,6 +78,52 @@ controller:
   resources:
     requests: {cpu: 50m, memory: 64Mi}
 
+# Serve the Gateway API. Its CRDs must be installed first.
+gateway:
+  enabled: false
+  class:
+    create: true
+    name: cleat
+    # The name of a LoadBalancerParameters object of yours, in the release's namespace.
+    parameters: ""
+
+# Serve Ingresses.
+ingress:
+  enabled: false
+  class:
+    create: true
+    name: cleat
+    parameters: ""
+    # Give this class to new Ingresses that name none.
+    default: false
+
+# With gateway or ingress, the controller may read the Secrets of these namespaces. With none listed, it may read all.
+secretNamespaces: []
+
+# Comes with gateway or ingress, and gives the answers that Octavia lacks, such as 404. It runs the controller's image.
+responder:
+  enabled: true
+  replicas: 2
+  # How long a pod goes on answering after it is told to stop.
+  drainSeconds: 30
+  # The rest works as for the cloud controller above.
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  podDisruptionBudget:
+    enabled: true
+  # The pods get no token and no rights.
+  serviceAccount:
+    create: false
+    name: ""
+    annotations: {}
+  podLabels: {}
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+
 csi:
   enabled: true
   # Place volumes by availability zone.

@@ -112,6 +112,8 @@ func TestChartRefusesBadValues(t *testing.T) {
 		`{image: x, controller: {dnsPolicy: None}}`:             "controller.dnsConfig.nameservers",
 		`{image: x, extraObjects: [{kind: Secret}]}`:            "apiVersion",
 		`{image: x, controller: {affinity: {nodeAfinity: {}}}}`: "nodeAfinity",
+		`{image: x, secretNamespaces: ["a,b"]}`:                 "secretNamespaces",
+		`{image: x, gateway: {class: {default: true}}}`:         "default",
 
 		`{image: x, commonLabels: {app.kubernetes.io/name: other}}`:               "selects its pods",
 		`{image: x, csi: {node: {podLabels: {app.kubernetes.io/component: ""}}}}`: "selects its pods",
@@ -153,6 +155,10 @@ func TestChartLintsAndAPIServerAcceptsIt(t *testing.T) {
 		"nodes": {
 			values: `{image: x, controller: {enabled: false}, csi: {controller: {enabled: false}}}`,
 			kinds:  "DaemonSet",
+		},
+		"ingress": {
+			values: `{image: x, csi: {enabled: false}, ingress: {enabled: true}, secretNamespaces: [default, cloud]}`,
+			kinds:  controller + " CustomResourceDefinition IngressClass PodDisruptionBudget Service",
 		},
 		"everything": {
 			values: everything,
@@ -206,6 +212,10 @@ func (o renderedObject) check(t *testing.T) {
 	if o.Kind != "Deployment" {
 		return
 	}
+	isResponder := o.Metadata.Name == "cleat-responder"
+	if isResponder && (hasSecret || *pod.AutomountServiceAccountToken) {
+		t.Errorf("the responder has a credential: %v", pod)
+	}
 	for _, c := range pod.Containers {
 		s := c.SecurityContext
 		if !*pod.SecurityContext.RunAsNonRoot || !*s.ReadOnlyRootFilesystem || *s.AllowPrivilegeEscalation {
@@ -214,13 +224,13 @@ func (o renderedObject) check(t *testing.T) {
 		mounted := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
 			return m.Name == "cloud-config" && m.SubPath == ""
 		})
-		if mounted != (c.Name == "cleat") {
+		if mounted != (c.Name == "cleat" && !isResponder) {
 			t.Errorf("only cleat must have the Secret, but %s of %s mounts %v", c.Name, o.Metadata.Name, c.VolumeMounts)
 		}
 	}
 
 	// The real program must know every flag.
 	cleat := pod.Containers[0]
-	args := slices.Concat(cleat.Command[1:], cleat.Args, []string{"--version"})
+	args := slices.Concat(cleat.Command[1:], cleat.Args, []string{"--help"})
 	feed(t, "", exec.Command(os.Getenv("CLEAT_BINARY"), args...))
 }

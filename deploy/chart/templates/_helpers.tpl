@@ -59,6 +59,7 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{- if .Values.controller.enabled }}{{ $_ := set $all "controller" .Values.controller }}{{ end }}
 {{- if include "cleat.csiController" . }}{{ $_ := set $all "csi-controller" .Values.csi.controller }}{{ end }}
 {{- if and .Values.csi.enabled .Values.csi.node.enabled }}{{ $_ := set $all "csi-node" .Values.csi.node }}{{ end }}
+{{- if include "cleat.responder" . }}{{ $_ := set $all "responder" (include "cleat.responderValues" . | fromJson) }}{{ end }}
 {{- toJson $all }}
 {{- end }}
 

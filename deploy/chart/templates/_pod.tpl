@@ -1,5 +1,5 @@
 {{/*
-What the three workloads share. Each template takes (root, the workload's values, component).
+What the workloads share. Each template takes (root, the workload's values, component).
 
 "helm upgrade --reuse-values" renders with the defaults of the chart that made the release. So a template must not count
 on a key that values.yaml has gained, and repeats that key's default.
@@ -92,7 +92,7 @@ dnsPolicy: {{ $policy }}
 {{- end }}
 
 {{- /* The cloud controller needs no such rule: its port keeps its replicas on separate Nodes. */}}
-{{- if eq (last .) "csi-controller" }}
+{{- if has (last .) (list "csi-controller" "responder") }}
   {{- $preferred := "preferredDuringSchedulingIgnoredDuringExecution" }}
   {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (include "cleat.podSelector" . | fromYaml) }}
   {{- $antiAffinity := $affinity.podAntiAffinity | default dict }}
@@ -102,9 +102,9 @@ dnsPolicy: {{ $policy }}
 {{- toYaml $affinity }}
 {{- end }}
 
-{{/* Node pods make no call to the API server, so by default they have no ServiceAccount of their own. */}}
+{{/* Only the controllers call the API server, so by default the other pods have no ServiceAccount of their own. */}}
 {{- define "cleat.createsServiceAccount" -}}
-{{ if dig "create" (ne (last .) "csi-node") ((index . 1).serviceAccount | default dict) }}true{{ end }}
+{{ if dig "create" (hasSuffix "controller" (last .)) ((index . 1).serviceAccount | default dict) }}true{{ end }}
 {{- end }}
 
 {{/* Never falls back to the namespace's default account, whose other pods would then get cleat's rights. */}}
@@ -114,7 +114,7 @@ dnsPolicy: {{ $policy }}
   {{- $name }}
 {{- else if include "cleat.createsServiceAccount" . }}
   {{- (first .).Release.Name }}-{{ last . }}
-{{- else if ne (last .) "csi-node" }}
+{{- else if hasSuffix "controller" (last .) }}
   {{- $key := include "cleat.valuesKey" . }}
   {{- fail (printf "%s.serviceAccount.create is false, so set %s.serviceAccount.name to an account that exists" $key $key) }}
 {{- end }}

@@ -38,6 +38,15 @@ spec:
             {{- if $own.manageCertificates }}
             - --manage-certificates
             {{- end }}
+            {{- if include "cleat.routing" . }}
+            - --controllers=*{{ if include "cleat.gateway" . }},gateway{{ end }}{{ if include "cleat.ingress" . }},ingress{{ end }}
+            {{- if include "cleat.responder" . }}
+            - --responder-service={{ .Release.Namespace }}/{{ .Release.Name }}-responder
+            {{- end }}
+            {{- with .Values.secretNamespaces }}
+            - --secret-namespaces={{ join "," . }}
+            {{- end }}
+            {{- end }}
             - --bind-address={{ if include "cleat.metrics" . }}0.0.0.0{{ else }}127.0.0.1{{ end }}
             - --secure-port={{ $own.port }}
             - --v={{ .Values.logLevel }}

@@ -159,6 +159,7 @@ func TestEachChangeOfAClusterWritesOnlyTheAddonsThatItConcerns(t *testing.T) {
 		{name: "three control plane servers", run: r.grow},
 		{name: "values", run: r.values},
 		{name: "classes from values", run: r.classesFromValues},
+		{name: "Ingresses", run: r.ingresses},
 		{name: "backups", run: r.backups},
 		{name: "kinds that come with a CRD", run: r.customKinds},
 		{name: "extra objects", run: r.extraObjects},

@@ -62,6 +62,7 @@ func isNeverDeleted(kind string) bool {
 	return slices.Contains([]string{
 		kindDefinition, "Namespace", "CSIDriver", "StorageClass", "PersistentVolume", "PersistentVolumeClaim",
 		"VolumeSnapshotClass", "VolumeSnapshot", "VolumeSnapshotContent",
+		"GatewayClass", "IngressClass", "LoadBalancerParameters",
 	}, kind)
 }
 

@@ -56,6 +56,18 @@ func TestOptionsAndValuesReachTheObjects(t *testing.T) {
 		object, want string
 	}{
 		{name: "certificates", object: "Deployment/cleat-controller", want: `"--manage-certificates"`},
+		{
+			name: "Gateways", addons: `cleat: {values: {gateway: {enabled: true}}}`,
+			object: "Deployment/cleat-controller", want: `"--controllers=*,gateway","--responder-service=kube-system/cleat-`,
+		},
+		{
+			name: "the responder", addons: `cleat: {values: {ingress: {enabled: true}}}`,
+			object: "Deployment/cleat-responder", want: `"image":"images.test/cleat:1"`,
+		},
+		{
+			name: "the parameters' CRD", addons: `cleat: {values: {ingress: {enabled: true}}}`,
+			object: "CustomResourceDefinition/loadbalancerparameters.cleat.internal", want: `"sourceRanges"`,
+		},
 		{name: "Flannel's interface", object: "DaemonSet/flannel", want: `"--iface=$(NODE_ADDRESS)"`},
 		{
 			name: "arguments stay text", addons: `flannel: {values: {extraArgs: ["--a={{ b }}\nc: d"]}}`,

@@ -76,6 +76,20 @@ func (r *testCluster) values(t *testing.T) {
 	}
 }
 
+func (r *testCluster) ingresses(t *testing.T) {
+	r.o.Addons.Cleat.Values = document(t, `ingress: {enabled: true}`)
+	kept := []string{"CustomResourceDefinition/loadbalancerparameters.cleat.internal", "IngressClass/cleat"}
+	changed := []string{
+		controller, "ClusterRole/cleat-routing", "ClusterRoleBinding/cleat-routing",
+		"Deployment/cleat-responder", "Service/cleat-responder", "PodDisruptionBudget/cleat-responder",
+	}
+	r.wantWrites(t, slices.Concat(kept, changed)...)
+
+	r.o.Addons.Cleat.Values = ""
+	r.wantWrites(t, changed...)
+	must(r.NetworkingV1().IngressClasses().Get(t.Context(), "cleat", get))(t)
+}
+
 func (r *testCluster) classesFromValues(t *testing.T) {
 	r.o.Addons.Cleat.Values = document(t, `csi: {storageClasses: {cinder: {reclaimPolicy: Retain}, fast: {}}}`)
 	r.wantWrites(t, class, "StorageClass/fast")
