@@ -23,6 +23,8 @@ type Tree struct {
 	openstack.LoadBalancer
 	Listeners []openstack.Listener
 	Pools     []PoolTree
+	// Policies holds those of each listener by its ID, in their order.
+	Policies map[string][]PolicyTree
 }
 
 // PoolTree is a pool with its children.
@@ -48,6 +50,8 @@ type LoadBalancers struct {
 	listeners *Batch[string, []openstack.Listener]
 	pools     *Batch[string, []openstack.Pool]
 	monitors  *Batch[string, []openstack.Monitor]
+	policies  *policyReader
+	secrets   *Batch[string, map[string][]openstack.Secret]
 	providers *Cached[[]openstack.Offer]
 	poller    *Poller[openstack.LoadBalancer]
 
@@ -72,11 +76,13 @@ func NewLoadBalancers(ctx context.Context, cloud *openstack.Client) *LoadBalance
 		listeners: NewBatch(ctx, cloud.Listeners).spaced(),
 		pools:     NewBatch(ctx, cloud.Pools).spaced(),
 		monitors:  NewBatch(ctx, cloud.Monitors).spaced(),
+		policies:  &policyReader{cloud: cloud, known: map[string]knownRules{}},
 		providers: NewCached(ctx, cloud.LoadBalancerProviders),
 		members:   map[string]knownMembers{},
 	}
 	b.byID, b.poller = NewBatch(ctx, b.read), NewPoller(ctx, b.read)
 	b.poller.gap = octaviaGap
+	b.secrets = NewBatch(ctx, b.readSecrets).spaced()
 	return b
 }
 
@@ -95,6 +101,24 @@ func (b *LoadBalancers) List(ctx context.Context) ([]openstack.LoadBalancer, err
 // Providers returns the enabled providers, as they were a few minutes ago at most.
 func (b *LoadBalancers) Providers(ctx context.Context) ([]openstack.Offer, error) {
 	return b.providers.Get(ctx, providersMaxAge)
+}
+
+// Secrets returns those in Barbican whose names start with a prefix, freshly read.
+func (b *LoadBalancers) Secrets(ctx context.Context, prefix string) ([]openstack.Secret, error) {
+	byPrefix, err := b.secrets.Get(ctx, prefix)
+	return byPrefix[prefix], err
+}
+
+func (b *LoadBalancers) readSecrets(ctx context.Context, prefixes []string) (map[string][]openstack.Secret, error) {
+	byPrefix := map[string][]openstack.Secret{}
+	for _, prefix := range prefixes {
+		secrets, err := b.cloud.SecretsNamed(ctx, prefix)
+		if err != nil {
+			return nil, err
+		}
+		byPrefix[prefix] = secrets
+	}
+	return byPrefix, nil
 }
 
 // Get returns one load balancer, freshly read, or nil if it is gone.
@@ -152,11 +176,15 @@ func (b *LoadBalancers) Tree(ctx context.Context, loadBalancer openstack.LoadBal
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.Go(func() error {
 		all, err := b.listeners.Get(ctx, loadBalancer.ID)
+		if err != nil {
+			return err
+		}
 		for _, listener := range all {
 			if slices.Contains(listener.LoadBalancers, mine) {
 				tree.Listeners = append(tree.Listeners, listener)
 			}
 		}
+		tree.Policies, err = b.policies.policiesOf(ctx, tree.Listeners)
 		return err
 	})
 	reads.Go(func() error {

@@ -35,6 +35,8 @@ func checkListener(snap *snapshot, want *wantedListener) error {
 	case have != nil && snap.children.ownByPort[port] == nil:
 		return fault.Errorf("listener %s of load balancer %s, %s, holds it", have.ID, snap.loadBalancer.ID, whose(*have)).
 			WithFix("choose another port")
+	case features.ovn && needsProxy && snap.kind() != model.KindService:
+		return fault.Errorf("the ovn provider has no HTTP or TLS").WithFix("use the amphora provider")
 	case features.ovn && needsProxy:
 		return fault.Errorf("the ovn provider has no HTTP, TLS or PROXY protocol").
 			WithFix("remove x-forwarded-for, default-tls-container-ref and proxy-protocol")

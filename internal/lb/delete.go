@@ -3,6 +3,7 @@ package lb
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"cleat/internal/lb/model"
 	"cleat/internal/lb/owner"
@@ -40,6 +41,10 @@ func (m *Manager) delete(ctx context.Context, s subject, result *Result) error {
 		}
 	}
 
+	if !result.LeftBehind() {
+		s.predecessorName = predecessorNameOf(found.Finding)
+	}
+	s.hadCertificates = result.hadCertificates
 	snap, err := m.observer.observeRemains(ctx, s)
 	if err != nil {
 		return err
@@ -67,6 +72,14 @@ func (m *Manager) delete(ctx context.Context, s subject, result *Result) error {
 // hadNothing reports whether a read has failed only because the cloud has no Octavia, and the owner was never served.
 func hadNothing(want *model.LoadBalancer, readErr error) bool {
 	return errors.Is(readErr, openstack.ErrNoService) && !want.Record.Served()
+}
+
+// predecessorNameOf returns "" unless the owner's load balancer is in the form of another controller, or was so.
+func predecessorNameOf(finding owner.Finding) string {
+	if finding.Relation == nil || finding.Relation.Predecessor() == nil {
+		return ""
+	}
+	return finding.Relation.Predecessor().Name
 }
 
 // loadBalancersOf returns all that the owner may be on.
@@ -99,6 +112,9 @@ func (m *Manager) leave(ctx context.Context, s subject, id string, result *Resul
 		return err
 	}
 	plan := planLeave(snap)
+	if slices.ContainsFunc(snap.children.ownListeners, func(l openstack.Listener) bool { return l.TLSRef != "" }) {
+		result.hadCertificates = true
+	}
 	if snap.relation.Role.Guest && id == s.want.Record.LoadBalancerID && !plan.deletesLoadBalancer() {
 		result.WasGuest = true
 	}

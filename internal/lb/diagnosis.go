@@ -173,19 +173,25 @@ func (d diagnostician) loadBalancerObstacles() []Obstacle {
 
 func isDisabled(enabled *bool) bool { return enabled != nil && !*enabled }
 
-// servingPool returns the owner's listener on a port and its pool. Either may be nil.
-func (d diagnostician) servingPool(port model.Port) (*openstack.Listener, *inventory.PoolTree) {
-	l := d.snap.children.ownByPort[port]
-	if l == nil {
-		return nil, nil
+// servingPool returns the existing pool for one that a listener is to lead to, or nil.
+func (d diagnostician) servingPool(want *wantedListener, key string) *inventory.PoolTree {
+	children := d.snap.children
+	l := children.ownByPort[want.Port()]
+	switch {
+	case l == nil:
+		return nil
+	case key == want.PoolKey:
+		return children.poolOf(*l)
+	default:
+		return children.poolsByKey[key]
 	}
-	return l, d.snap.children.poolOf(*l)
 }
 
 func (d diagnostician) listenerObstacles(ctx context.Context, want *wantedListener) ([]Obstacle, error) {
 	port := want.Port()
-	l, pool := d.servingPool(port)
-	if pool == nil {
+	l := d.snap.children.ownByPort[port]
+	lacksPool := func(key string) bool { return d.servingPool(want, key) == nil }
+	if l == nil || slices.ContainsFunc(want.poolKeys(), lacksPool) {
 		return []Obstacle{{
 			Problem: fmt.Sprintf("load balancer %s has no listener with a pool for port %s", d.snap.loadBalancer.ID, port),
 			Fix:     "see in the " + d.snap.kind() + "'s other Events, or in cleat plan, why it is not made",
@@ -199,20 +205,33 @@ func (d diagnostician) listenerObstacles(ctx context.Context, want *wantedListen
 		}}, nil
 	}
 
+	var obstacles []Obstacle
+	for _, key := range want.poolKeys() {
+		more, err := d.poolObstacles(ctx, port, d.snap.wanted.poolsByKey[key], d.servingPool(want, key))
+		if err != nil {
+			return nil, err
+		}
+		obstacles = append(obstacles, more...)
+	}
+	return obstacles, nil
+}
+
+func (d diagnostician) poolObstacles(
+	ctx context.Context, port model.Port, want *wantedPool, pool *inventory.PoolTree,
+) ([]Obstacle, error) {
 	obstacles := d.firewalls.obstaclesOf(port, pool)
 	explained := slices.ContainsFunc(obstacles, func(o Obstacle) bool { return !o.Partial })
-	if explained || !want.pool.Pods.AnyReady { // without a ready pod, the members are rightly down
+	if explained || !want.Pods.AnyReady { // without a ready pod, the members are rightly down
 		return obstacles, nil
 	}
-	more, err := d.memberObstacles(ctx, want, pool)
+	more, err := d.memberObstacles(ctx, port, want, pool)
 	return append(obstacles, more...), err
 }
 
 // memberObstacles says why no member passes traffic on, although a pod is ready.
 func (d diagnostician) memberObstacles(
-	ctx context.Context, want *wantedListener, pool *inventory.PoolTree,
+	ctx context.Context, port model.Port, want *wantedPool, pool *inventory.PoolTree,
 ) ([]Obstacle, error) {
-	port := want.Port()
 	members := servingMembers(d.snap, pool.Members)
 	if len(members) == 0 {
 		return []Obstacle{{
@@ -223,7 +242,7 @@ func (d diagnostician) memberObstacles(
 			MayPass: true,
 		}}, nil
 	}
-	if d.podsAreOffMembers(want.pool, members) {
+	if d.podsAreOffMembers(want, members) {
 		return []Obstacle{{
 			Problem: fmt.Sprintf("externalTrafficPolicy is Local, and no Node with a ready pod is a member for port %s", port),
 			Fix: "run a pod on a member, or see what leaves its Node out: node-selector, the label " +
@@ -268,8 +287,9 @@ func (d diagnostician) podsAreOffMembers(want *wantedPool, members []openstack.M
 func (d diagnostician) doubts() []Obstacle {
 	var doubts []Obstacle
 	for _, want := range d.snap.wanted.listeners {
-		_, pool := d.servingPool(want.Port())
-		doubts = append(doubts, d.firewalls.doubtsAbout(want.Port(), pool)...)
+		for _, key := range want.poolKeys() {
+			doubts = append(doubts, d.firewalls.doubtsAbout(want.Port(), d.servingPool(want, key))...)
+		}
 	}
 	return doubts
 }

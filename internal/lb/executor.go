@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path"
 	"strconv"
 	"strings"
 
@@ -31,6 +32,8 @@ type executor struct {
 
 	running    *Operation
 	createdIDs map[*Operation]string
+	// policyOrders holds the IDs of a listener's policies in their order, once the plan has changed that.
+	policyOrders map[model.Port][]string
 	// newGroupRules are those that Neutron has put in the security group which the plan has created.
 	newGroupRules []openstack.Rule
 	// floatingIPs holds those that the plan has updated, by ID, since each further write must name the new revision.
@@ -80,8 +83,8 @@ func (x *executor) run(ctx context.Context, op *Operation) error {
 	x.running = op
 	err := op.action.apply(ctx, x)
 	if err == nil {
-		x.log.Info("Changed the cloud for a "+x.owner.Kind,
-			strings.ToLower(x.owner.Kind), x.owner.Namespace+"/"+x.owner.Name, "change", op.String())
+		name := path.Join(x.owner.Namespace, x.owner.Name)
+		x.log.Info("Changed the cloud for "+x.owner.KindWithArticle(), strings.ToLower(x.owner.Kind), name, "change", op.String())
 		return nil
 	}
 	x.failures = append(x.failures, fmt.Errorf("%s: %w", op, err))
@@ -91,15 +94,16 @@ func (x *executor) run(ctx context.Context, op *Operation) error {
 	}
 
 	_, isPause := op.action.(pauseMonitor)
-	onAddress := op.sequence == addressSequence
-	stillPending := isWait(err) && !onAddress
+	// A failure of Neutron's floating IPs or of Barbican stops no write to Octavia that does not need them.
+	outsideOctavia := op.sequence == addressSequence || op.Summary().Kind == kindCertificate
+	stillPending := isWait(err) && !outsideOctavia
 	switch {
 	case stillPending, errors.Is(err, errWentToError): // Octavia takes no write to the load balancer now
 		return graph.Abort(err)
 	case isPause:
 		x.pauseFailed = true
 		return graph.Halt(err)
-	case onAddress, isRefusal(err):
+	case outsideOctavia, isRefusal(err):
 		return err
 	default: // the write may have taken effect, so the plan may be out of date
 		return graph.Halt(err)
@@ -125,6 +129,14 @@ func (x *executor) idOf(r ref) string {
 		return x.createdIDs[r.createdBy]
 	}
 	return r.id
+}
+
+func (x *executor) idsOf(refs []ref) []string {
+	ids := make([]string, len(refs))
+	for i, r := range refs {
+		ids[i] = x.idOf(r)
+	}
+	return ids
 }
 
 // awaitWrite waits until Octavia has finished a write that it has accepted, and takes the next.

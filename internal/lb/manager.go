@@ -118,6 +118,11 @@ func NewManager(ctx context.Context, options Options) *Manager {
 type subject struct {
 	want     *model.LoadBalancer
 	identity *owner.Identity
+
+	// These two tell a removal what the load balancer was like before it was deleted. predecessorName is set if another
+	// controller had built it, and has left a security group and secrets under that name.
+	predecessorName string
+	hadCertificates bool
 }
 
 func (s subject) uid() string { return s.want.Owner.UID }
@@ -135,7 +140,7 @@ func (m *Manager) subjectToRemove(want *model.LoadBalancer) (subject, error) {
 		return m.subjectOf(want)
 	}
 	bare := *want
-	bare.Listeners, bare.Pools = nil, nil
+	bare.Listeners, bare.Pools, bare.Predecessor = nil, nil, nil
 	return m.subjectOf(&bare)
 }
 
@@ -150,6 +155,7 @@ func (m *Manager) newExecutor(s subject, loadBalancer openstack.LoadBalancer) *e
 		owner:        s.want.Owner,
 		loadBalancer: loadBalancer,
 		createdIDs:   map[*Operation]string{},
+		policyOrders: map[model.Port][]string{},
 		floatingIPs:  map[string]openstack.FloatingIP{},
 	}
 }

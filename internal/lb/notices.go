@@ -20,6 +20,9 @@ func noteLimits(snap *snapshot, plan *Plan, holds *holds) {
 	n.notePools()
 	n.noteFamilies()
 	n.noteMemberSubnets()
+	if snap.wanted.inherited {
+		holds.offer(snap.want.Predecessor.Gains)
+	}
 	if snap.exists() && !snap.relation.Role.Guest {
 		n.noteFixedFields()
 		n.noteFloatingSource()
@@ -150,9 +153,12 @@ func (n limitNoter) noteFixedFields() {
 	b, placement := snap.loadBalancer, snap.want.Placement
 
 	// The providers other than ovn have aliases, and are treated alike.
-	configuresOVN := snap.settings.Provider == providerOVN
-	if snap.provider.isConfigured && configuresOVN != snap.features.ovn {
-		n.noteIfDiffers("lb-provider", snap.settings.Provider, b.Provider)
+	setting, asked := "provider", placement.Provider
+	if asked == "" && snap.provider.isConfigured {
+		setting, asked = "lb-provider", snap.settings.Provider
+	}
+	if asksForOVN := asked == providerOVN; asksForOVN != snap.features.ovn {
+		n.noteIfDiffers(setting, asked, b.Provider)
 	}
 	if snap.features.flavors() {
 		n.noteIfDiffers("flavor-id", placement.FlavorID, b.FlavorID)

@@ -35,7 +35,7 @@ type observer struct {
 func (o *observer) newSnapshot(s subject) *snapshot {
 	snap := &snapshot{
 		want:      s.want,
-		wanted:    newWantedChildren(s.want, s.identity.Names),
+		wanted:    newWantedChildren(s.want.Listeners, s.want.Pools, s.identity.Names),
 		identity:  s.identity,
 		directory: o.directory,
 		settings:  o.config.LoadBalancer,
@@ -80,6 +80,7 @@ func (o *observer) observe(ctx context.Context, s subject, found search) (*snaps
 		o.observeNodeSubnets,
 		o.observeFloatingSource,
 		o.checkCertificates,
+		o.observeCertificates,
 		o.observeNodeGroups,
 	}
 	for _, step := range steps {
@@ -121,6 +122,16 @@ func (o *observer) observeRemains(ctx context.Context, s subject) (*snapshot, er
 
 	snap := o.newSnapshot(s)
 	snap.floating, snap.groups = floating, groups
+	if err := o.observeCertificatesToRemove(ctx, s, snap); err != nil {
+		return nil, err
+	}
+	if s.predecessorName != "" {
+		inherited, err := o.clients.network.SecurityGroupsNamed(ctx, s.predecessorName, 0)
+		if err != nil && !o.reader.mayLackGroups(err) {
+			return nil, err
+		}
+		snap.groups = slices.Concat(groups, inherited)
+	}
 	if !snap.settings.ManageSecurityGroups || len(groups) > 0 {
 		return snap, nil
 	}

@@ -63,7 +63,7 @@ func (o *observer) observeFeatures(ctx context.Context, snap *snapshot) error {
 	if err != nil {
 		return err
 	}
-	snap.provider, err = o.providerOf(ctx, snap.loadBalancer)
+	snap.provider, err = o.providerOf(ctx, snap.loadBalancer, snap.want.Placement.Provider)
 	if err != nil {
 		return err
 	}
@@ -78,12 +78,14 @@ func (o *observer) observeFeatures(ctx context.Context, snap *snapshot) error {
 	return nil
 }
 
-// providerOf takes the zero value for a load balancer that is yet to be made.
-func (o *observer) providerOf(ctx context.Context, b openstack.LoadBalancer) (provider, error) {
+// providerOf takes the zero value for a load balancer that is yet to be made. chosen is the owner's choice, if any.
+func (o *observer) providerOf(ctx context.Context, b openstack.LoadBalancer, chosen string) (provider, error) {
 	isConfigured := configuresProvider(o.config)
 	switch {
 	case b.Provider != "":
 		return provider{name: b.Provider, isConfigured: isConfigured}, nil
+	case chosen != "":
+		return provider{name: chosen, isConfigured: true}, nil
 	case isConfigured:
 		return provider{name: o.config.LoadBalancer.Provider, isConfigured: true}, nil
 	}

@@ -167,12 +167,11 @@ func (c *rangeChecker) checkPort(port openstack.Port) error {
 func (c *rangeChecker) flowsToNodePorts() []firewall.Flow {
 	var flows []firewall.Flow
 	for _, pool := range c.snap.wanted.pools {
-		if pool.NodePort == 0 {
-			continue
-		}
-		for _, family := range c.snap.memberFamilies(pool.Transport()) {
-			flow := firewall.Flow{Source: family.Everyone(), Protocol: string(pool.Transport()), Port: pool.NodePort}
-			flows = append(flows, flow)
+		for _, port := range pool.NodePorts() {
+			for _, family := range c.snap.memberFamilies(pool.Transport()) {
+				flow := firewall.Flow{Source: family.Everyone(), Protocol: string(pool.Transport()), Port: port.Number}
+				flows = append(flows, flow)
+			}
 		}
 	}
 	return flows

@@ -14,6 +14,8 @@ import (
 type createListener struct {
 	request openstack.NewListener
 	pool    ref
+	// secrets hold the certificates that cleat stores for the listener. The first is its default.
+	secrets []ref
 	// trialFor is set for a listener that only tests whether Octavia would take it on that port.
 	trialFor model.Port
 }
@@ -33,6 +35,11 @@ func (a createListener) summary() Summary {
 func (a createListener) apply(ctx context.Context, x *executor) error {
 	a.request.LoadBalancerID = x.loadBalancer.ID
 	a.request.PoolID = x.idOf(a.pool)
+	if len(a.secrets) > 0 {
+		a.request.SNIRefs = x.idsOf(a.secrets)
+		a.request.TLSRef = a.request.SNIRefs[0]
+	}
+
 	id, err := x.clients.api.CreateListener(ctx, a.request)
 	if err != nil {
 		return err
@@ -140,7 +147,7 @@ func (a narrowListener) apply(ctx context.Context, x *executor) error {
 	return changeListener(ctx, x, a.id, openstack.ListenerChange{AllowedCIDRs: &a.allowed})
 }
 
-// setDefaultPool sends a listener's connections to another pool.
+// setDefaultPool sends a listener's connections to another pool, or to none if pool is the zero value.
 type setDefaultPool struct {
 	listener     ref
 	port         model.Port
@@ -150,10 +157,21 @@ type setDefaultPool struct {
 
 func (a setDefaultPool) target() string { return a.port.String() }
 
-func (a setDefaultPool) summary() Summary { return listenerUpdate(a.port, "use the new pool") }
+func (a setDefaultPool) summary() Summary {
+	if a.pool == (ref{}) {
+		return listenerUpdate(a.port, "use no default pool")
+	}
+	return listenerUpdate(a.port, "use the new pool")
+}
 
 func (a setDefaultPool) apply(ctx context.Context, x *executor) error {
-	return changeListener(ctx, x, x.idOf(a.listener), openstack.ListenerChange{PoolID: new(x.idOf(a.pool))})
+	if a.pool != (ref{}) {
+		return changeListener(ctx, x, x.idOf(a.listener), openstack.ListenerChange{PoolID: new(x.idOf(a.pool))})
+	}
+	if err := x.clients.api.UnsetDefaultPool(ctx, x.idOf(a.listener)); err != nil {
+		return err
+	}
+	return x.awaitWrite(ctx)
 }
 
 // touchListener sends an empty update. After it has updated a monitor, the ovn provider leaves the listener pending

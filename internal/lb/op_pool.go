@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"strings"
 
+	"cleat/internal/lb/model"
 	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
@@ -200,7 +201,10 @@ func memberTarget(pool poolRef, m openstack.NewMember) string {
 }
 
 func memberSummary(verb string, pool poolRef, m openstack.NewMember) Summary {
-	detail := "of port " + pool.key
+	detail := "of pool " + pool.key
+	if model.IsPort(pool.key) {
+		detail = "of port " + pool.key
+	}
 	switch {
 	case verb == verbUpdate && isDraining(m):
 		detail += ": drain"

@@ -87,13 +87,16 @@ const (
 	kindPool         = "pool"
 	kindMember       = "member"
 	kindMonitor      = "health monitor"
+	kindPolicy       = "policy"
+	kindPolicyRule   = "policy rule"
+	kindCertificate  = "certificate"
 	kindFloatingIP   = "floating IP"
 	kindGroup        = "security group"
 	kindRule         = "security group rule"
 	kindPort         = "port"
 )
 
-// ref names a listener, pool or security group that exists already, or that an earlier operation of the plan creates.
+// ref names a resource that exists already, or that an earlier operation of the plan creates.
 type ref struct {
 	id        string
 	createdBy *Operation
@@ -102,6 +105,15 @@ type ref struct {
 func existing(id string) ref { return ref{id: id} }
 
 func createdBy(op *Operation) ref { return ref{createdBy: op} }
+
+// needCreators keeps an operation from running unless the plan has succeeded in creating some resources.
+func (o *Operation) needCreators(resources ...ref) {
+	for _, resource := range resources {
+		if resource.createdBy != nil {
+			o.Needs = append(o.Needs, resource.createdBy)
+		}
+	}
+}
 
 // sequence groups the operations of which each needs the one before it. Different sequences are independent, so that
 // a write which the cloud refuses for one port does not hold up the others.
@@ -126,7 +138,8 @@ func sequenceOf(resource string) sequence { return sequence("of " + resource) }
 type urgency int
 
 const (
-	// urgent is the removal of a monitor, which may be probing a port that has just closed.
+	// urgent is the removal of a monitor, which may be probing a port that has just closed. So is a listener's
+	// certificate: if its secret was deleted, Octavia closes that listener at the next write of any other kind.
 	urgent urgency = iota - 1
 	usual
 	// deferrable is a new monitor for a pool that serves. The members of all ports matter more.

@@ -57,7 +57,9 @@ func (a updateListener) diff() (fields diff.Fields) {
 
 	fields.Add("default_tls_container_ref", have.TLSRef, afterChange(have.TLSRef, change.TLSRef))
 	headers := afterChange(have.Headers, change.Headers)
-	fields.Add("insert_headers."+forwardedFor, have.Headers[forwardedFor], headers[forwardedFor])
+	for _, header := range []string{forwardedFor, forwardedProto, forwardedPort} {
+		fields.Add("insert_headers."+header, have.Headers[header], headers[header])
+	}
 	return append(fields, diffAllowedCIDRs(have.AllowedCIDRs, afterChange(have.AllowedCIDRs, change.AllowedCIDRs))...)
 }
 
@@ -69,7 +71,10 @@ func diffAllowedCIDRs(before, after []netip.Prefix) diff.Fields {
 }
 
 func (a setDefaultPool) diff() diff.Fields {
-	return diff.Of("default_pool_id", a.formerPoolID, cmp.Or(a.pool.id, "the new pool"))
+	if a.pool.createdBy != nil {
+		return diff.Of("default_pool_id", a.formerPoolID, "the new pool")
+	}
+	return diff.Of("default_pool_id", a.formerPoolID, a.pool.id)
 }
 
 func (a updatePool) diff() (fields diff.Fields) {

@@ -148,7 +148,7 @@ func TestAnotherKindsMarksNameTheKind(t *testing.T) {
 		got := slices.Concat([]string{b.Name, b.Pools[0].Name, s.FloatingIPs()[0].Description}, tags)
 		want := []string{
 			"cleat_v1_Gateway_kubernetes_shop_web",
-			"pool_k25d64744_cleat_v1_Gateway_kubernetes_shop_web",
+			"pool_k25d64744eafb008c0b3febde500575f5_cleat_v1_Gateway_kubernetes_shop_web",
 			"Floating IP for Kubernetes object Gateway/shop/web from cluster kubernetes [cleat.v1 cluster-a/gateway-uid]",
 			"cleat.v1.created=cluster-a/Gateway/shop/web/52bb1b7b",
 			"cleat_v1_Gateway_kubernetes_shop_web",

@@ -85,6 +85,13 @@ func (p *Plan) link() *Plan {
 
 func (p *Plan) fail(err error) { p.Err = errors.Join(p.Err, err) }
 
+// failOnce is fail for an error that several parts of the plan may run into.
+func (p *Plan) failOnce(err error) {
+	if !errors.Is(p.Err, err) {
+		p.fail(err)
+	}
+}
+
 func (p *Plan) notice(reason, format string, args ...any) {
 	n := Notice{Reason: reason, Message: clip.Middle(fmt.Sprintf(format, args...), clip.MaxEvent)}
 

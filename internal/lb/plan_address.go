@@ -59,12 +59,25 @@ func (p *addressPlanner) doWithout(attached *openstack.FloatingIP) {
 	case !want.Internal:
 		p.plan.notice(reasonFloatingSkipped, "The load balancer's address is IPv6, which has no floating IPs")
 	case attached != nil:
-		p.releaseOrDetach(*attached)
+		held := p.holdWithdrawal(*attached)
+		if !held {
+			p.releaseOrDetach(*attached)
+		}
 	}
 
 	if snap.relation.Role.Guest && want.Requested.IsValid() && !snap.vips.has(want.Requested) {
 		p.noteUnusedRequest(snap.loadBalancer.Address)
 	}
+}
+
+// holdWithdrawal reports whether a floating IP stays because the owner was internal, and had it, at the takeover.
+// octavia-ingress-controller never takes an address away, so clients may have gone on using it.
+func (p *addressPlanner) holdWithdrawal(attached openstack.FloatingIP) bool {
+	if !p.snap.wanted.inherited {
+		return false
+	}
+	change := fmt.Sprintf("take the public address %s from this internal %s", attached.Address, p.snap.kind())
+	return p.holds.hold("internal", attached.ID, change)
 }
 
 func (p *addressPlanner) noteUnusedRequest(shared netip.Addr) {

@@ -21,9 +21,6 @@ func rulesFor(snap *snapshot, pools []*wantedPool) []openstack.Rule {
 
 	var rules []openstack.Rule
 	for _, pool := range pools {
-		if !pool.OnNodes {
-			continue
-		}
 		for _, family := range snap.memberFamilies(pool.Transport()) {
 			subnet := snap.memberSubnets[family].CIDR
 			senders := []netip.Prefix{subnet}
@@ -31,8 +28,10 @@ func rulesFor(snap *snapshot, pools []*wantedPool) []openstack.Rule {
 				senders = snap.sourceRanges().of(family)
 			}
 
-			rules = append(rules, ingressRules(nodePortOf(pool), senders...)...)
-			if needsHealthCheckRule {
+			for _, port := range portsOnNodes(pool) {
+				rules = append(rules, ingressRules(port, senders...)...)
+			}
+			if needsHealthCheckRule && pool.OnNodes {
 				rules = append(rules, ingressRules(healthCheckPortOf(snap), subnet)...)
 			}
 		}
@@ -50,17 +49,21 @@ func narrowedRules(snap *snapshot) []openstack.Rule {
 
 	var rules []openstack.Rule
 	for _, pool := range snap.wanted.pools {
-		wanted := nodePortOf(pool)
-		present := wanted
+		present := model.Port{Transport: pool.Transport()}
 		if have := snap.children.poolsByKey[pool.Key]; have != nil && len(have.Members) > 0 {
 			present.Number = have.Members[0].Port
 		}
 
-		senders := slices.Concat(admitted[wanted], admitted[present])
-		if snap.sourceRanges().restrict() {
-			senders = intersection(senders, snap.want.Firewall.SourceRanges)
+		for _, wanted := range portsOnNodes(pool) {
+			senders := admitted[wanted]
+			if present.Number != 0 {
+				senders = slices.Concat(senders, admitted[present])
+			}
+			if snap.sourceRanges().restrict() {
+				senders = intersection(senders, snap.want.Firewall.SourceRanges)
+			}
+			rules = append(rules, ingressRules(wanted, sortedRanges(senders)...)...)
 		}
-		rules = append(rules, ingressRules(wanted, sortedRanges(senders)...)...)
 	}
 	return rules
 }
@@ -113,15 +116,13 @@ func subnetsOfMembers(snap *snapshot) []netip.Prefix {
 func nodePortsInUse(snap *snapshot, goes func(openstack.Listener) bool) map[model.Port]bool {
 	inUse := map[model.Port]bool{healthCheckPortOf(snap): true}
 	for _, pool := range snap.wanted.pools {
-		inUse[nodePortOf(pool)] = true
+		for _, port := range portsOnNodes(pool) {
+			inUse[port] = true
+		}
 	}
 
-	for _, l := range snap.children.ownListeners {
-		pool := snap.children.poolOf(l)
-		if pool == nil || goes(l) {
-			continue
-		}
-		for _, m := range pool.Members {
+	for _, l := range slices.DeleteFunc(slices.Clone(snap.children.ownListeners), goes) {
+		for _, m := range snap.children.membersBehind(l) {
 			inUse[model.PortOf(l.Protocol, m.Port)] = true
 			inUse[model.Port{Transport: model.TCP, Number: m.MonitorPort}] = true
 		}
@@ -195,8 +196,19 @@ func portOfRule(rule openstack.Rule) model.Port {
 	return model.Port{Transport: model.Transport(strings.ToUpper(rule.Protocol)), Number: rule.PortMin}
 }
 
-func nodePortOf(pool *wantedPool) model.Port {
-	return model.Port{Transport: pool.Transport(), Number: pool.NodePort}
+// portsOnNodes returns those on which a pool's traffic enters the Nodes: its node ports, and the ports of its pods.
+func portsOnNodes(pool *wantedPool) []model.Port {
+	var ports []model.Port
+	for _, nodePort := range pool.NodePorts() {
+		ports = append(ports, model.Port{Transport: pool.Transport(), Number: nodePort.Number})
+	}
+	for _, m := range pool.Members {
+		port := model.Port{Transport: pool.Transport(), Number: int(m.Address.Port())}
+		if m.BehindNode && !slices.Contains(ports, port) {
+			ports = append(ports, port)
+		}
+	}
+	return ports
 }
 
 func healthCheckPortOf(snap *snapshot) model.Port {

@@ -13,14 +13,23 @@ import (
 	"cleat/internal/openstack"
 )
 
-const forwardedFor = "X-Forwarded-For"
+// The headers that a listener can add to requests.
+const (
+	forwardedFor   = "X-Forwarded-For"
+	forwardedProto = "X-Forwarded-Proto"
+	forwardedPort  = "X-Forwarded-Port"
+)
 
 // listenerPlanner plans the owner's listeners. It has the pool planner deal with a dedicated pool at the right moment.
 type listenerPlanner struct {
-	snap  *snapshot
-	plan  *Plan
-	holds *holds
-	pools *poolPlanner
+	snap         *snapshot
+	plan         *Plan
+	holds        *holds
+	pools        *poolPlanner
+	certificates *certificatePlanner
+
+	// ready holds the listeners that exist after convergeAll, and take writes.
+	ready map[model.Port]ref
 }
 
 // newListener returns the request that creates a listener. It has only the fields that the provider takes.
@@ -35,8 +44,12 @@ func newListener(snap *snapshot, want *wantedListener) openstack.NewListener {
 	if want.ConnectionLimit != nil {
 		l.ConnectionLimit = *want.ConnectionLimit
 	}
+	l.Headers = map[string]string{}
 	if want.ForwardedFor {
-		l.Headers = map[string]string{forwardedFor: "true"}
+		l.Headers[forwardedFor] = "true"
+	}
+	if want.ForwardedProto {
+		l.Headers[forwardedProto], l.Headers[forwardedPort] = "true", "true"
 	}
 
 	if snap.features.tags() {
@@ -70,16 +83,14 @@ func listenerChange(snap *snapshot, want openstack.NewListener, have openstack.L
 	if want.Timeouts != nil && *want.Timeouts != have.Timeouts {
 		change.Timeouts = want.Timeouts
 	}
-	if want.TLSRef != have.TLSRef {
+	if want.TLSRef != "" && want.TLSRef != have.TLSRef {
 		change.TLSRef = &want.TLSRef
 	}
 	if snap.sourceRanges().admitsTooFew(have) {
 		change.AllowedCIDRs = &want.AllowedCIDRs
 	}
 
-	wantsHeader := want.Headers != nil
-	hasHeader := strings.EqualFold(have.Headers[forwardedFor], "true")
-	if wantsHeader != hasHeader {
+	if headersDiffer(want.Headers, have.Headers) {
 		headers := map[string]string{}
 		maps.Copy(headers, have.Headers)
 		delete(headers, forwardedFor)
@@ -89,11 +100,22 @@ func listenerChange(snap *snapshot, want openstack.NewListener, have openstack.L
 	return change
 }
 
+// headersDiffer reports whether a listener lacks a wanted header, or adds an X-Forwarded-For that is not wanted.
+func headersDiffer(want, have map[string]string) bool {
+	adds := func(header string) bool { return strings.EqualFold(have[header], "true") }
+	for header := range want {
+		if !adds(header) {
+			return true
+		}
+	}
+	return adds(forwardedFor) && want[forwardedFor] == ""
+}
+
 // convergeAll plans each wanted listener. It returns the IDs of the existing ones that it has dealt with.
 func (p *listenerPlanner) convergeAll() (keptIDs map[string]bool) {
 	keptIDs = map[string]bool{}
 	for _, want := range p.snap.wanted.listeners {
-		if want.pool.OnNodes && want.pool.NodePort == 0 {
+		if want.pool.Dedicated && want.pool.OnNodes && want.pool.NodePort == 0 {
 			p.plan.notice(reasonNoMembers, "Port %s has no node port, and so no members: "+
 				"set spec.allocateLoadBalancerNodePorts or its nodePort", want.Port())
 		}
@@ -107,11 +129,19 @@ func (p *listenerPlanner) convergeAll() (keptIDs map[string]bool) {
 		held := p.holdWrongTransport(want)
 		if held != nil {
 			keptIDs[held.ID] = true
-		} else {
+		} else if p.canBeMade(want) {
 			p.add(want)
 		}
 	}
 	return keptIDs
+}
+
+// canBeMade reports whether a listener needs no certificate or has one, which the plan then stores if it must.
+func (p *listenerPlanner) canBeMade(want *wantedListener) bool {
+	if want.Protocol != model.TerminatedHTTPS || want.TLSRef != "" {
+		return true
+	}
+	return len(p.certificates.secretsFor(want)) > 0
 }
 
 // holdWrongTransport returns the adopted listener that stays in place of a wanted one, or nil.
@@ -142,6 +172,11 @@ func (p *listenerPlanner) converge(want *wantedListener, have openstack.Listener
 		return
 	}
 
+	mustBeReplaced := have.Protocol != want.Protocol || have.Status == openstack.ProvisioningError
+	if mustBeReplaced && !p.snap.wanted.inherited && !p.canBeMade(want) {
+		p.closeIfPlainText(have)
+		return
+	}
 	if have.Protocol != want.Protocol {
 		if dedicated && pool != nil { // the old listener serves on if Octavia refuses the new one
 			p.pools.followMembers(want.pool, pool)
@@ -159,10 +194,19 @@ func (p *listenerPlanner) converge(want *wantedListener, have openstack.Listener
 	if change := listenerChange(p.snap, newListener(p.snap, want), have); change != (openstack.ListenerChange{}) {
 		p.plan.add(sequenceOf(have.ID), updateListener{id: have.ID, port: want.Port(), have: have, change: change})
 	}
+	p.ready[want.Port()] = existing(have.ID)
+	p.certificates.converge(want, have)
 	if dedicated {
 		p.pools.convergeDedicated(want.pool, have, affinityHeld)
 	} else {
 		p.useStandalonePool(want, have)
+	}
+}
+
+// closeIfPlainText removes a listener without TLS from a port that is to terminate TLS, and has no certificate yet.
+func (p *listenerPlanner) closeIfPlainText(l openstack.Listener) {
+	if p.lacksTLS(l) {
+		p.remove(sequenceOf(l.ID), l, "its port is to terminate TLS")
 	}
 }
 
@@ -178,20 +222,26 @@ func (p *listenerPlanner) add(want *wantedListener) {
 
 // create plans a listener with a default pool, which may be the zero value.
 func (p *listenerPlanner) create(want *wantedListener, pool ref) ref {
-	op := p.plan.add(sequenceOfPort(want.Port()), createListener{request: newListener(p.snap, want), pool: pool})
+	secrets := p.certificates.secretsFor(want)
+	op := p.plan.add(sequenceOfPort(want.Port()), createListener{
+		request: newListener(p.snap, want), pool: pool, secrets: secrets,
+	})
+	op.needCreators(secrets...)
+	p.ready[want.Port()] = createdBy(op)
 	return createdBy(op)
 }
 
 // createWithPool plans a listener for a pool that exists, or that earlier operations fill.
 func (p *listenerPlanner) createWithPool(want *wantedListener, pool readyPool) {
-	start := p.plan.position()
-	if p.sharesPortNumber(want.Port()) { // Octavia then answers 500 to a new listener that names its pool
-		listener := p.create(want, ref{})
+	var listener ref
+	// Octavia answers 500 to a new listener that names its pool, if another transport has the same port number.
+	if p.sharesPortNumber(want.Port()) && pool.ref != (ref{}) {
+		listener = p.create(want, ref{})
 		p.plan.add(sequenceOfPort(want.Port()), setDefaultPool{listener: listener, port: want.Port(), pool: pool.ref})
 	} else {
-		p.create(want, pool.ref)
+		listener = p.create(want, pool.ref)
 	}
-	pool.neededBy(p.plan.Operations[start])
+	pool.neededBy(listener.createdBy)
 }
 
 // useStandalonePool turns an existing listener to its pool, unless it has that already.
@@ -259,7 +309,9 @@ func (p *listenerPlanner) try(want *wantedListener) {
 		spare.Number--
 	}
 
-	trial := createListener{request: newListener(p.snap, want), trialFor: want.Port()}
+	trial := createListener{
+		request: newListener(p.snap, want), secrets: p.certificates.secretsFor(want), trialFor: want.Port(),
+	}
 	trial.request.Port = spare.Number
 	if p.snap.features.allowedCIDRs() {
 		trial.request.AllowedCIDRs = nobody(p.snap.loadBalancer)
@@ -267,6 +319,7 @@ func (p *listenerPlanner) try(want *wantedListener) {
 
 	in := sequenceOfPort(want.Port())
 	created := p.plan.add(in, trial)
+	created.needCreators(trial.secrets...)
 	p.plan.add(in, deleteTrialListener{trial: trial, listener: createdBy(created)})
 }
 
@@ -290,11 +343,12 @@ func (p *listenerPlanner) remove(in sequence, l openstack.Listener, reason strin
 	p.plan.add(in, deleteListener{listener: l, reason: reason})
 }
 
-// isUnwanted reports whether a listener serves none of the wanted ports. A model without listeners is faulty, and says
-// nothing about which should go.
+// isUnwanted reports whether a listener serves none of the wanted ports. A model that is faulty and has no
+// listeners says nothing about which should go.
 func (p *listenerPlanner) isUnwanted(l openstack.Listener) bool {
 	wanted := p.snap.wanted
-	if wanted.byPort[portOf(l)] != nil || len(wanted.listeners) == 0 {
+	isSilent := len(wanted.listeners) == 0 && len(p.snap.want.Problems) > 0
+	if wanted.byPort[portOf(l)] != nil || isSilent {
 		return false
 	}
 

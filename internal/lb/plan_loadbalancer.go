@@ -48,8 +48,11 @@ func (p *loadBalancerPlanner) mayCreateWithChildren() bool {
 	snap := p.snap
 	asksForAddress := slices.ContainsFunc(snap.vips, func(v vip) bool { return snap.wantedVIP(v.family).IsValid() })
 	hasStandalonePool := slices.ContainsFunc(snap.wanted.pools, func(pool *wantedPool) bool { return !pool.Dedicated })
+	isRouted := slices.ContainsFunc(snap.wanted.listeners, func(l *wantedListener) bool {
+		return l.PoolKey == "" || len(l.Policies) > 0 || len(l.Certificates) > 0
+	})
 	mayBeRefused := snap.settings.SerialAPICalls || snap.refusedWithChildren || snap.provider.mayBeOVN
-	return !asksForAddress && !hasStandalonePool && !mayBeRefused
+	return !asksForAddress && !hasStandalonePool && !isRouted && !mayBeRefused
 }
 
 // newLoadBalancer returns a request that carries the owner's claim, so that no crash can leave it unmarked.

@@ -25,13 +25,18 @@ type memberPlanner struct {
 // newMembers returns the members that a pool should have.
 func newMembers(snap *snapshot, want *wantedPool, monitorPort int) []openstack.NewMember {
 	var members []openstack.NewMember
-	if want.OnNodes {
-		members = nodeMembers(snap, want)
-	} else {
-		for _, m := range want.Members {
-			name := clip.End(m.Name, owner.MaxText)
-			members = append(members, openstack.NewMember{Name: name, Address: m.Address.Addr(), Port: int(m.Address.Port())})
-		}
+	for _, port := range want.NodePorts() {
+		members = append(members, nodeMembers(snap, want, port)...)
+	}
+	for _, m := range want.Members {
+		address := m.Address.Addr()
+		members = append(members, openstack.NewMember{
+			Name:     clip.End(m.Name, owner.MaxText),
+			Address:  address,
+			Port:     int(m.Address.Port()),
+			SubnetID: subnetToName(snap, address, model.FamilyOf(address)),
+			Weight:   weightFor(snap, m.Weight),
+		})
 	}
 
 	// Octavia refuses a second member with the same address and port.
@@ -45,28 +50,31 @@ func newMembers(snap *snapshot, want *wantedPool, monitorPort int) []openstack.N
 		m.MonitorPort = monitorPort
 		distinct = append(distinct, m)
 	}
-
-	if !want.OnNodes {
-		for i, m := range distinct {
-			distinct[i].SubnetID = subnetToName(snap, m.Address, model.FamilyOf(m.Address))
-		}
-	}
 	return distinct
 }
 
-// nodeMembers returns a member for each chosen Node, in each family.
-func nodeMembers(snap *snapshot, want *wantedPool) []openstack.NewMember {
-	if want.NodePort == 0 {
+// weightFor returns nil if the provider has no weights.
+func weightFor(snap *snapshot, weight *int) *int {
+	if !snap.features.weights() {
 		return nil
 	}
+	return weight
+}
 
+// nodeMembers returns a member for each chosen Node, in each family.
+func nodeMembers(snap *snapshot, want *wantedPool, port model.WeightedPort) []openstack.NewMember {
 	var members []openstack.NewMember
 	for _, family := range snap.memberFamilies(want.Transport()) {
 		chooser := newNodeChooser(snap, want, family)
 		memberFor := func(node model.Node) openstack.NewMember {
 			address := chooser.addressOf(node)
-			subnetID := subnetToName(snap, address, family)
-			return openstack.NewMember{Name: node.Name, Address: address, Port: want.NodePort, SubnetID: subnetID}
+			return openstack.NewMember{
+				Name:     node.Name,
+				Address:  address,
+				Port:     port.Number,
+				SubnetID: subnetToName(snap, address, family),
+				Weight:   weightFor(snap, port.Weight),
+			}
 		}
 
 		chosen := chooser.choose()
@@ -155,7 +163,7 @@ func (p *memberPlanner) converge(want *wantedPool, pool poolRef, have []openstac
 // nodesAreMissing tells why a pool would have no members. It is true if all Nodes are gone or have lost their
 // addresses, and false if the owner has asked for that, by its selector or by having no node port.
 func (p *memberPlanner) nodesAreMissing(want *wantedPool) bool {
-	if !want.OnNodes || want.NodePort == 0 {
+	if len(want.NodePorts()) == 0 {
 		return false
 	}
 	return !p.snap.nodes.anyStays() || len(p.snap.nodes.selected) > 0
@@ -215,7 +223,8 @@ func (p *memberPlanner) namesWrongSubnet(m openstack.Member) bool {
 	return own != "" && own != p.snap.loadBalancer.SubnetOf(m) && mayChange
 }
 
-// compare matches members by address and port, as Octavia does. Names and weights that a person has set stay.
+// compare matches members by address and port, as Octavia does. Names that a person has set stay, and so do
+// weights unless the model has its own.
 func (p *memberPlanner) compare(want *wantedPool, wanted []openstack.NewMember, have []openstack.Member) memberChanges {
 	missing := make(map[netip.AddrPort]openstack.NewMember, len(wanted))
 	for _, m := range wanted {
@@ -228,14 +237,14 @@ func (p *memberPlanner) compare(want *wantedPool, wanted []openstack.NewMember, 
 		if match, isWanted := missing[memberAddress(m.NewMember)]; isWanted {
 			delete(missing, memberAddress(match))
 			next.NewMember, stays = p.refresh(m.NewMember, match), true
-		} else if want.OnNodes && m.Port == want.NodePort {
+		} else if want.HasNodePort(m.Port) {
 			next.NewMember, stays = p.drain(m.NewMember)
 		}
 
 		switch {
 		case !stays:
 			changes.remove = append(changes.remove, m)
-		case next.Name != m.Name || next.MonitorPort != m.MonitorPort:
+		case next.Name != m.Name || next.MonitorPort != m.MonitorPort || weightOf(next.NewMember) != weightOf(m.NewMember):
 			changes.update = append(changes.update, next)
 			changes.beforeUpdate = append(changes.beforeUpdate, m.NewMember)
 		default:
@@ -250,6 +259,8 @@ func (p *memberPlanner) compare(want *wantedPool, wanted []openstack.NewMember, 
 	}
 	return changes
 }
+
+func weightOf(m openstack.NewMember) int { return afterChange(1, m.Weight) }
 
 // refresh returns a wanted member as it should be: it no longer drains, and stands by or not as wanted.
 func (p *memberPlanner) refresh(m, want openstack.NewMember) openstack.NewMember {
@@ -269,6 +280,9 @@ func (p *memberPlanner) refresh(m, want openstack.NewMember) openstack.NewMember
 		m.Name = want.Name
 	}
 
+	if want.Weight != nil {
+		m.Weight = want.Weight
+	}
 	if m.MonitorPort != want.MonitorPort {
 		m.MonitorPort = p.monitorPortAfterTakeover(m.MonitorPort, want.MonitorPort)
 	}

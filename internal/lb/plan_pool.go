@@ -248,7 +248,8 @@ func (p *poolPlanner) followMembers(want *wantedPool, have *inventory.PoolTree) 
 
 // goesWithListener reports whether nothing but one listener needs a pool.
 func (p *poolPlanner) goesWithListener(pool *inventory.PoolTree) bool {
-	return len(pool.Listeners) <= 1 && !p.snap.children.standalone[pool.ID]
+	children := p.snap.children
+	return len(pool.Listeners) <= 1 && !children.standalone[pool.ID] && !children.routed[pool.ID]
 }
 
 // removeSpare deletes the owner's pools that nothing uses or asks for. An interrupted replacement leaves one, and so
@@ -257,10 +258,11 @@ func (p *poolPlanner) removeSpare() {
 	if !p.snap.exists() {
 		return
 	}
-	for i, pool := range p.snap.children.tree.Pools {
-		unused := len(pool.Listeners) == 0 && !p.snap.children.standalone[pool.ID]
+	children := p.snap.children
+	for i, pool := range children.tree.Pools {
+		unused := len(pool.Listeners) == 0 && !children.standalone[pool.ID] && !children.routed[pool.ID]
 		if unused && p.isRemovableByName(pool) {
-			p.remove(sequenceOf(pool.ID), pool.Name, &p.snap.children.tree.Pools[i])
+			p.remove(sequenceOf(pool.ID), pool.Name, &children.tree.Pools[i])
 		}
 	}
 }
@@ -268,7 +270,8 @@ func (p *poolPlanner) removeSpare() {
 // isRemovableByName reports whether a pool's name shows that it is the owner's, and Octavia would take its deletion.
 func (p *poolPlanner) isRemovableByName(pool inventory.PoolTree) bool {
 	relation := p.snap.relation
-	return relation.Joined && relation.OwnsName(owner.Pool, pool.Name) && !pool.Status.Pending()
+	isOwn := relation.OwnsName(owner.Pool, pool.Name) || relation.IsPredecessorsPool(pool.Name)
+	return relation.Joined && isOwn && !pool.Status.Pending()
 }
 
 // remove deletes a pool with its members and monitor. label names it to people.

@@ -31,7 +31,7 @@ func planLeave(snap *snapshot) *Plan {
 	return p.plan.link()
 }
 
-// planRemains removes what an owner has besides load balancers: detached addresses and security groups.
+// planRemains removes what an owner has besides load balancers: detached addresses, security groups and certificates.
 func planRemains(snap *snapshot) *Plan {
 	p := newPlanner(snap)
 
@@ -39,6 +39,7 @@ func planRemains(snap *snapshot) *Plan {
 	p.address.markKeptWhere(func(f openstack.FloatingIP) bool { return f.PortID == "" || snap.identity.HasUID(f) })
 	p.address.releaseSpares()
 	p.group.remove(snap.groups)
+	p.certificates.removeUnused()
 	return p.plan.link()
 }
 
@@ -48,11 +49,14 @@ type removalPlanner struct {
 	plan      *Plan
 	listeners *listenerPlanner
 	pools     *poolPlanner
+	policies  *policyPlanner
 	address   *addressPlanner
 }
 
 func newRemovalPlanner(p *planner) *removalPlanner {
-	return &removalPlanner{snap: p.snap, plan: p.plan, listeners: p.listeners, pools: p.pools, address: p.address}
+	return &removalPlanner{
+		snap: p.snap, plan: p.plan, listeners: p.listeners, pools: p.pools, policies: p.policies, address: p.address,
+	}
 }
 
 func (p *removalPlanner) leave() {
@@ -97,6 +101,11 @@ func (p *removalPlanner) deleteWithChildren() {
 
 func (p *removalPlanner) deleteAllChildren() {
 	tree := p.snap.children.tree
+	for _, l := range tree.Listeners { // Octavia refuses to delete a pool that a policy names
+		for _, policy := range slices.Backward(tree.Policies[l.ID]) {
+			p.policies.remove(prerequisite, portOf(l), policy)
+		}
+	}
 	for i, pool := range tree.Pools {
 		if pool.MonitorID != "" {
 			p.plan.add(prerequisite, deleteMonitor{id: pool.MonitorID, label: pool.MonitorID})

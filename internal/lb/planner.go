@@ -24,6 +24,8 @@ type planner struct {
 	loadBalancer *loadBalancerPlanner
 	listeners    *listenerPlanner
 	pools        *poolPlanner
+	policies     *policyPlanner
+	certificates *certificatePlanner
 	address      *addressPlanner
 	group        *groupPlanner
 	probes       *probePlanner
@@ -36,14 +38,20 @@ func newPlanner(snap *snapshot) *planner {
 	members := &memberPlanner{snap: snap, plan: plan, holds: holds, probes: probes}
 	monitors := &monitorPlanner{snap: snap, plan: plan, holds: holds, probes: probes}
 	pools := &poolPlanner{snap: snap, plan: plan, holds: holds, probes: probes, members: members, monitors: monitors}
+	certificates := &certificatePlanner{snap: snap, plan: plan, holds: holds, chosen: map[string]ref{}}
+	listeners := &listenerPlanner{
+		snap: snap, plan: plan, holds: holds, pools: pools, certificates: certificates, ready: map[model.Port]ref{},
+	}
 
 	return &planner{
 		snap:         snap,
 		plan:         plan,
 		holds:        holds,
 		loadBalancer: &loadBalancerPlanner{snap: snap, plan: plan, holds: holds},
-		listeners:    &listenerPlanner{snap: snap, plan: plan, holds: holds, pools: pools},
+		listeners:    listeners,
 		pools:        pools,
+		policies:     &policyPlanner{snap: snap, plan: plan, holds: holds, pools: pools},
+		certificates: certificates,
 		address:      &addressPlanner{snap: snap, plan: plan, holds: holds},
 		group:        &groupPlanner{snap: snap, plan: plan},
 		probes:       probes,
@@ -183,6 +191,7 @@ func (p *planner) planEverything() {
 		p.pools.removeSpare()
 		p.pools.convergeStandalone()
 		keptIDs = p.listeners.convergeAll()
+		p.policies.convergeAll(p.listeners.ready)
 		p.plan.sortByUrgencySince(start)
 	}
 	if !snap.want.Address.Internal && !p.mustRestrictFirst() {
@@ -190,6 +199,7 @@ func (p *planner) planEverything() {
 	}
 
 	p.listeners.removeWhere(func(l openstack.Listener) bool { return !keptIDs[l.ID] })
+	p.certificates.removeUnused()
 	p.group.cleanUp()
 	if snap.exists() {
 		p.loadBalancer.claim()
@@ -224,6 +234,7 @@ func (p *planner) planWithoutOpening() {
 		p.pools.followMembersOfAll()
 	}
 
+	p.policies.removeDropped()
 	p.listeners.removeWhere(p.listeners.isUnwanted)
 	p.group.removeUnusedRules(p.listeners.isUnwanted)
 }

@@ -231,7 +231,26 @@ func (r *reader) tree(ctx context.Context, b openstack.LoadBalancer) (*inventory
 			return nil, incomplete(kindMonitor, 1, 0)
 		}
 	}
+	if kind, has, listed := missingPolicies(tree); listed < has {
+		return nil, incomplete(kind, has, listed)
+	}
 	return tree, nil
+}
+
+// missingPolicies describes the first list of policies or rules that is shorter than its parent says, if there is one.
+func missingPolicies(tree *inventory.Tree) (kind string, has, listed int) {
+	for _, l := range tree.Listeners {
+		policies := tree.Policies[l.ID]
+		if len(policies) < len(l.Policies) {
+			return kindPolicy, len(l.Policies), len(policies)
+		}
+		for _, policy := range policies {
+			if len(policy.Rules) < len(policy.Policy.Rules) {
+				return kindPolicyRule, len(policy.Policy.Rules), len(policy.Rules)
+			}
+		}
+	}
+	return "", 0, 0
 }
 
 // confirmDeleted takes the result of a delete in Neutron. A NotFound counts as success only if reads agree with it.

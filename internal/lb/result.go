@@ -27,6 +27,9 @@ type Result struct {
 	Observation *Observation
 	// WasGuest tells that the owner has left a shared load balancer which it had named itself, and which still exists.
 	WasGuest bool
+
+	// hadCertificates tells that the owner has left a load balancer on which it terminated TLS.
+	hadCertificates bool
 }
 
 // LeftBehind reports whether Delete has left a load balancer, or the owner's listeners, in the cloud.

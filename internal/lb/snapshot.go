@@ -53,6 +53,8 @@ type snapshot struct {
 	groups     []openstack.SecurityGroup
 	rangeCheck rangeCheck
 
+	certificates storedCertificates
+
 	// problems are the requests that cannot be met, of the kind that only the cloud could show.
 	problems []error
 }
@@ -115,6 +117,9 @@ func (s *snapshot) setRelation(relation *owner.Relation) {
 }
 
 func (s *snapshot) setTree(tree *inventory.Tree) {
+	if inherited, applies := s.inheritedChildren(tree); applies {
+		s.wanted = inherited
+	}
 	s.children = newChildren(tree, s.relation, s.wanted)
 }
 

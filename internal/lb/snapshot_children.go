@@ -17,7 +17,18 @@ import (
 type wantedListener struct {
 	model.Listener
 	name string
+	// pool has no key if the listener is to have no default pool.
 	pool *wantedPool
+}
+
+// poolKeys returns those of all the pools that a listener leads to, each once.
+func (l *wantedListener) poolKeys() []string {
+	keys := []string{l.PoolKey}
+	for _, policy := range l.Policies {
+		keys = append(keys, policy.PoolKey)
+	}
+	slices.Sort(keys)
+	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return key == "" })
 }
 
 // wantedPool is a pool of the model, with the names that it and its monitor have in the cloud.
@@ -39,33 +50,41 @@ func (p *wantedPool) sequence() sequence {
 
 // wantedChildren holds the model's listeners and pools, in its order.
 type wantedChildren struct {
-	listeners []*wantedListener
-	pools     []*wantedPool
-	byPort    map[model.Port]*wantedListener
+	listeners  []*wantedListener
+	pools      []*wantedPool
+	byPort     map[model.Port]*wantedListener
+	poolsByKey map[string]*wantedPool
+	// inherited is set if they are those of the model's Predecessor.
+	inherited bool
 }
 
-func newWantedChildren(want *model.LoadBalancer, names owner.Names) wantedChildren {
-	wanted := wantedChildren{byPort: make(map[model.Port]*wantedListener, len(want.Listeners))}
+func newWantedChildren(listeners []model.Listener, pools []model.Pool, names owner.Names) wantedChildren {
+	wanted := wantedChildren{
+		byPort:     make(map[model.Port]*wantedListener, len(listeners)),
+		poolsByKey: make(map[string]*wantedPool, len(pools)),
+	}
 	namePool := func(pool *wantedPool, part string) {
 		pool.name = names.Child(owner.Pool, part)
 		pool.monitorName = names.Child(owner.Monitor, part)
 	}
 
-	poolsByKey := make(map[string]*wantedPool, len(want.Pools))
-	for _, given := range want.Pools {
+	for _, given := range pools {
 		pool := &wantedPool{Pool: given}
 		if !pool.Dedicated {
 			namePool(pool, owner.KeyPart(pool.Key))
 		}
-		poolsByKey[pool.Key] = pool
+		wanted.poolsByKey[pool.Key] = pool
 		wanted.pools = append(wanted.pools, pool)
 	}
 
 	// A name that holds a position goes stale when the listeners are reordered. Nothing is found by such a name.
-	for i, given := range want.Listeners {
+	for i, given := range listeners {
 		position := strconv.Itoa(i)
 		listener := &wantedListener{Listener: given, name: names.Child(owner.Listener, position)}
-		listener.pool = poolsByKey[given.PoolKey]
+		listener.pool = wanted.poolsByKey[given.PoolKey]
+		if listener.pool == nil {
+			listener.pool = &wantedPool{Pool: model.Pool{Protocol: string(given.Port().Transport)}}
+		}
 		if listener.pool.Dedicated {
 			listener.pool.listener = listener
 			namePool(listener.pool, position)
@@ -88,6 +107,9 @@ type children struct {
 	tree      *inventory.Tree
 	byPort    map[model.Port]*openstack.Listener
 	poolsByID map[string]*inventory.PoolTree
+	// policies holds those of each listener by its ID, and routed the IDs of the pools that they name.
+	policies map[string][]inventory.PolicyTree
+	routed   map[string]bool
 
 	ownListeners []openstack.Listener
 	ownByPort    map[model.Port]*openstack.Listener
@@ -108,6 +130,8 @@ func newChildren(tree *inventory.Tree, relation *owner.Relation, wanted wantedCh
 		ownByPort:  map[model.Port]*openstack.Listener{},
 		poolsByKey: map[string]*inventory.PoolTree{},
 		standalone: map[string]bool{},
+		policies:   tree.Policies,
+		routed:     poolsOfPolicies(tree),
 	}
 	for i, pool := range tree.Pools {
 		c.poolsByID[pool.ID] = &tree.Pools[i]
@@ -137,6 +161,16 @@ func newChildren(tree *inventory.Tree, relation *owner.Relation, wanted wantedCh
 		}
 	}
 	return c
+}
+
+func poolsOfPolicies(tree *inventory.Tree) map[string]bool {
+	ids := map[string]bool{}
+	for _, policies := range tree.Policies {
+		for _, policy := range policies {
+			ids[policy.PoolID] = true
+		}
+	}
+	return ids
 }
 
 // match returns the existing pool for a wanted one, or nil.
@@ -169,6 +203,22 @@ func (c children) match(want *wantedPool, relation *owner.Relation) *inventory.P
 
 // poolOf returns a listener's default pool, or nil.
 func (c children) poolOf(l openstack.Listener) *inventory.PoolTree { return c.poolsByID[l.PoolID] }
+
+// membersBehind returns those of a listener's default pool, and of the pools of its policies.
+func (c children) membersBehind(l openstack.Listener) []openstack.Member {
+	poolIDs := []string{l.PoolID}
+	for _, policy := range c.policies[l.ID] {
+		poolIDs = append(poolIDs, policy.PoolID)
+	}
+
+	var members []openstack.Member
+	for _, id := range poolIDs {
+		if pool := c.poolsByID[id]; pool != nil {
+			members = append(members, pool.Members...)
+		}
+	}
+	return members
+}
 
 // portOf returns the port that a listener holds.
 func portOf(l openstack.Listener) model.Port { return model.PortOf(l.Protocol, l.Port) }

@@ -101,7 +101,7 @@ func (s *snapshot) filtersByRules() bool {
 // unenforceableRanges says why the source ranges would keep nobody out, or returns nil.
 func (s *snapshot) unenforceableRanges() error {
 	ranges := s.sourceRanges()
-	allOnNodes := !slices.ContainsFunc(s.want.Pools, func(pool model.Pool) bool { return !pool.OnNodes })
+	allOnNodes := !slices.ContainsFunc(s.want.Pools, func(pool model.Pool) bool { return len(pool.Members) > 0 })
 
 	switch {
 	case !ranges.restrict():

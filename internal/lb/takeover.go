@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"cleat/internal/inventory"
 	"cleat/internal/lb/model"
 	"cleat/internal/openstack"
 )
@@ -14,6 +15,33 @@ import (
 
 // holdsChanges reports whether the load balancer was adopted, and its owner has not yet asked for the held changes.
 func (s *snapshot) holdsChanges() bool { return s.relation.Role.Adopted && !s.want.ApplyHeld }
+
+// inheritedChildren returns the listeners and pools in the form of the model's predecessor, and whether that applies.
+// It no longer does once the load balancer has a pool of cleat's own form, so that no change is ever taken back.
+func (s *snapshot) inheritedChildren(tree *inventory.Tree) (wanted wantedChildren, applies bool) {
+	predecessor := s.relation.Predecessor()
+	hasOwnPool := slices.ContainsFunc(tree.Pools, func(pool inventory.PoolTree) bool {
+		return s.relation.IsNamedByKey(pool.Name)
+	})
+	if predecessor == nil || !s.holdsChanges() || hasOwnPool {
+		return wantedChildren{}, false
+	}
+
+	listeners := slices.DeleteFunc(slices.Clone(predecessor.Listeners), func(want model.Listener) bool {
+		return !slices.ContainsFunc(tree.Listeners, func(have openstack.Listener) bool {
+			return have.Name == predecessor.Name && have.Protocol == want.Protocol && have.Port == want.PortNumber
+		})
+	})
+	wanted = newWantedChildren(listeners, predecessor.Pools, s.identity.Names)
+	wanted.inherited = true
+	for _, listener := range wanted.listeners {
+		listener.name = predecessor.Name
+	}
+	for _, pool := range wanted.pools {
+		pool.name = pool.Key
+	}
+	return wanted, len(listeners) > 0
+}
 
 // holds gathers the requests that one plan holds back.
 type holds struct {

@@ -17,9 +17,22 @@ type Listener struct {
 	ConnectionLimit int               `json:"connection_limit"`
 	Headers         map[string]string `json:"insert_headers"`
 	TLSRef          string            `json:"default_tls_container_ref"`
+	SNIRefs         []string          `json:"sni_container_refs"`
+	Policies        []Ref             `json:"l7policies"`
 	AllowedCIDRs    []netip.Prefix    `json:"allowed_cidrs"`
 	LoadBalancers   []Ref             `json:"loadbalancers"`
 	Enabled         *bool             `json:"admin_state_up"`
+}
+
+// SecretIDs returns the IDs of the secrets that hold the listener's certificates. It may have repeats.
+func (l Listener) SecretIDs() []string {
+	var ids []string
+	for _, ref := range append([]string{l.TLSRef}, l.SNIRefs...) {
+		if ref != "" {
+			ids = append(ids, SecretID(ref))
+		}
+	}
+	return ids
 }
 
 // Timeouts are a listener's time limits, in milliseconds.
@@ -42,6 +55,7 @@ type NewListener struct {
 	ConnectionLimit int               `json:"connection_limit"`
 	Headers         map[string]string `json:"insert_headers,omitempty"`
 	TLSRef          string            `json:"default_tls_container_ref,omitempty"`
+	SNIRefs         []string          `json:"sni_container_refs,omitempty"`
 	AllowedCIDRs    []netip.Prefix    `json:"allowed_cidrs,omitempty"`
 	PoolID          string            `json:"default_pool_id,omitempty"`
 	Pool            *NewPool          `json:"default_pool,omitempty"`
@@ -56,6 +70,7 @@ type ListenerChange struct {
 	ConnectionLimit *int               `json:"connection_limit,omitempty"`
 	Headers         *map[string]string `json:"insert_headers,omitempty"`
 	TLSRef          *string            `json:"default_tls_container_ref,omitempty"`
+	SNIRefs         *[]string          `json:"sni_container_refs,omitempty"`
 	AllowedCIDRs    *[]netip.Prefix    `json:"allowed_cidrs,omitempty"`
 }
 
@@ -82,6 +97,11 @@ func (c *Client) Listeners(ctx context.Context, loadBalancerIDs []string) ([]Lis
 	})
 }
 
+// ProjectListeners returns the listeners of all the project's load balancers.
+func (c *Client) ProjectListeners(ctx context.Context) ([]Listener, error) {
+	return listeners().list(ctx, c, c.inProject(), func(l Listener) bool { return l.Status != ProvisioningDeleted })
+}
+
 // CreateListener returns the new listener's ID.
 func (c *Client) CreateListener(ctx context.Context, l NewListener) (string, error) {
 	created, err := listeners().create(ctx, c, l)
@@ -91,6 +111,14 @@ func (c *Client) CreateListener(ctx context.Context, l NewListener) (string, err
 // UpdateListener changes a listener.
 func (c *Client) UpdateListener(ctx context.Context, id string, change ListenerChange) error {
 	_, err := listeners().update(ctx, c, id, change)
+	return err
+}
+
+// UnsetDefaultPool leaves a listener without a default pool.
+func (c *Client) UnsetDefaultPool(ctx context.Context, id string) error {
+	_, err := listeners().update(ctx, c, id, struct {
+		PoolID *string `json:"default_pool_id"`
+	}{})
 	return err
 }
 

@@ -29,6 +29,7 @@ type resource[T any] struct {
 	key     string // wraps one item in a body
 	listKey string // wraps a list; empty means key + "s"
 	noun    string // for errors
+	plural  string // of noun; empty means noun + "s"
 	metric  string // the "request" label, without its verb
 	header  http.Header
 }
@@ -152,7 +153,7 @@ func (r resource[T]) pages(ctx context.Context, c *Client, query url.Values, vis
 	defer func(start time.Time) { c.metrics.observeRequest(r.metric+"_list", start, err) }(time.Now())
 	req := request{
 		service: r.service, method: http.MethodGet, path: r.path, query: query, header: r.header,
-		action: "list " + r.noun + "s",
+		action: "list " + cmp.Or(r.plural, r.noun+"s"),
 	}
 
 	seen := map[string]bool{}

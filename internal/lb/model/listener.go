@@ -3,6 +3,7 @@ package model
 import (
 	"net/netip"
 	"strconv"
+	"strings"
 )
 
 // Family is a version of IP. The values are those of Kubernetes' ipFamilies and of Neutron's ethertype.
@@ -69,6 +70,13 @@ func PortOf(protocol string, number int) Port {
 
 // String gives a port as in "80/TCP".
 func (p Port) String() string { return strconv.Itoa(p.Number) + "/" + string(p.Transport) }
+
+// IsPort reports whether a text is one that Port.String gives, as the key of a dedicated pool usually is.
+func IsPort(text string) bool {
+	number, transport, _ := strings.Cut(text, "/")
+	_, err := strconv.Atoi(number)
+	return err == nil && string(TransportOf(transport)) == transport
+}
 
 // Listener takes the connections to one port.
 type Listener struct {

@@ -40,6 +40,14 @@ func (o Owner) String() string {
 	return o.Kind + " " + o.Namespace + "/" + o.Name
 }
 
+// KindWithArticle gives the kind as in "a Service" or "an Ingress".
+func (o Owner) KindWithArticle() string {
+	if o.Kind == KindIngress || o.Kind == KindIngressClass {
+		return "an " + o.Kind
+	}
+	return "a " + o.Kind
+}
+
 // ParseKey undoes Key. The result has no UID.
 func ParseKey(key string) (Owner, bool) {
 	parts := strings.Split(key, "/")

@@ -1,6 +1,9 @@
 package model
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // Pool is a set of members among which connections are spread.
 type Pool struct {
@@ -46,6 +49,11 @@ func (p Pool) NodePorts() []WeightedPort {
 	default:
 		return p.Split
 	}
+}
+
+// HasNodePort reports whether the Nodes are members with a port.
+func (p Pool) HasNodePort(number int) bool {
+	return slices.ContainsFunc(p.NodePorts(), func(port WeightedPort) bool { return port.Number == number })
 }
 
 // MaxWeight is the highest weight of a member. One with the weight zero gets no new connections.

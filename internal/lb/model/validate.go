@@ -31,17 +31,43 @@ func (b *LoadBalancer) Validate() error {
 		if ports[listener.Port()] {
 			return fmt.Errorf("two listeners have the port %s", listener.Port())
 		}
-		if _, known := listenerCounts[listener.PoolKey]; !known {
-			return fmt.Errorf("the listener of port %s names the unknown pool %q", listener.Port(), listener.PoolKey)
+		if err := listener.validate(listenerCounts); err != nil {
+			return fmt.Errorf("the listener of port %s %w", listener.Port(), err)
 		}
 		ports[listener.Port()] = true
-		listenerCounts[listener.PoolKey]++
+		if listener.PoolKey != "" {
+			listenerCounts[listener.PoolKey]++
+		}
 	}
 
 	for _, pool := range b.Pools {
 		if count := listenerCounts[pool.Key]; pool.Dedicated && count != 1 {
 			return fmt.Errorf("the dedicated pool %q has %d listeners", pool.Key, count)
 		}
+	}
+	return nil
+}
+
+// validate takes a map whose keys are those of the model's pools.
+func (l Listener) validate(pools map[string]int) error {
+	if _, known := pools[l.PoolKey]; !known && l.PoolKey != "" {
+		return fmt.Errorf("names the unknown pool %q", l.PoolKey)
+	}
+
+	conditions := make(map[string]bool, len(l.Policies))
+	for _, policy := range l.Policies {
+		condition := Condition(policy.Rules)
+		_, hasPool := pools[policy.PoolKey]
+		isRedirect := policy.Redirect != Redirect{}
+		switch {
+		case len(policy.Rules) == 0 || len(policy.Rules) > MaxRules:
+			return fmt.Errorf("has a policy of %s with %d rules", policy.Label, len(policy.Rules))
+		case conditions[condition]:
+			return fmt.Errorf("has two policies for %s", condition)
+		case hasPool == isRedirect:
+			return fmt.Errorf("has a policy of %s that needs either a known pool or a redirect", policy.Label)
+		}
+		conditions[condition] = true
 	}
 	return nil
 }

@@ -26,6 +26,8 @@ const (
 	standbyPrefix = markPrefix + "standby="
 	// refusedPrefix is followed by UID-HASH.UNIX-TIME.UNIX-TIME, in a tag of the port that a refused create has left.
 	refusedPrefix = markPrefix + "refused="
+	// PolicyName is the name of every policy that cleat makes. Its listener shows whose it is.
+	PolicyName = markPrefix + "policy"
 )
 
 // IsMark reports whether a tag is in one of cleat's formats.
@@ -48,6 +50,12 @@ func DescribeWith(description string, marks []string) string {
 func shortHash(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:4])
+}
+
+// longHash is for a text that one user could choose so that its hash is that of another user's.
+func longHash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:16])
 }
 
 // Role is how an owner came to use a load balancer. Its zero value is that of the one for which cleat created it.

@@ -80,7 +80,7 @@ func Tags(tags []string) []string {
 func (n Names) Child(kind, part string) string { return childName(kind, part, n.LoadBalancer()) }
 
 // KeyPart returns the part of a child's name that stands for a pool's key, which may hold any character.
-func KeyPart(key string) string { return keyPartPrefix + shortHash(key) }
+func KeyPart(key string) string { return keyPartPrefix + longHash(key) }
 
 func childName(kind, part, loadBalancerName string) string {
 	return clip.End(kind+"_"+part+"_"+loadBalancerName, MaxText)

@@ -27,7 +27,7 @@ func TestNamesKeepTheirStoredForm(t *testing.T) {
 		webService: {
 			"kube_service_kubernetes_shop_web",
 			"listener_0_kube_service_kubernetes_shop_web",
-			"pool_k25d64744_kube_service_kubernetes_shop_web",
+			"pool_k25d64744eafb008c0b3febde500575f5_kube_service_kubernetes_shop_web",
 			"monitor_0_kube_service_kubernetes_shop_web",
 			"Kubernetes external service shop/web from cluster kubernetes",
 			"lb-sg-cluster-a-web-shop-web",
@@ -36,7 +36,7 @@ func TestNamesKeepTheirStoredForm(t *testing.T) {
 		webGateway: {
 			"cleat_v1_Gateway_kubernetes_shop_web",
 			"listener_0_cleat_v1_Gateway_kubernetes_shop_web",
-			"pool_k25d64744_cleat_v1_Gateway_kubernetes_shop_web",
+			"pool_k25d64744eafb008c0b3febde500575f5_cleat_v1_Gateway_kubernetes_shop_web",
 			"monitor_0_cleat_v1_Gateway_kubernetes_shop_web",
 			"Kubernetes Gateway shop/web from cluster kubernetes",
 			"lb-sg-gateway-uid-shop-web",

@@ -145,6 +145,11 @@ func (r *Relation) OwnsListener(l openstack.Listener) bool {
 	return r.adoptsUnmarked(l)
 }
 
+// OwnsPolicy reports whether a policy on one of the owner's listeners was made for the owner, and not by a person.
+func (r *Relation) OwnsPolicy(policy openstack.Policy) bool {
+	return policy.Name == PolicyName || r.isPredecessorsPolicy(policy)
+}
+
 // HandMadeListener returns one of the listeners that a person has added to the load balancer, or nil.
 func (r *Relation) HandMadeListener(listeners []openstack.Listener) *openstack.Listener {
 	for _, l := range listeners {

@@ -115,7 +115,10 @@ type addressUser struct {
 
 // addressFacts gathers the facts from the cloud's marks, and from what the cluster's objects ask for.
 func (c Cluster) addressFacts(f openstack.FloatingIP, user addressUser, directory model.Directory) addressFacts {
-	allocation := AllocationOf(f)
+	allocation, isOfIngress := ingressAllocation(f.Description)
+	if !isOfIngress {
+		allocation = AllocationOf(f)
+	}
 	facts := addressFacts{markedKept: allocation.Kept, origin: c.originOf(allocation, user)}
 	concerned := model.Query{Address: f.Address, UID: allocation.UID}
 
