@@ -1,5 +1,6 @@
 // Package lb makes Octavia's load balancers, with their floating IPs and security groups, match their models.
-// It knows no Kubernetes types: front ends such as lb/service build the models, and lb/owner says whose a resource is.
+// It knows no Kubernetes types: lb/service, lb/gateway and lb/ingress build the models, and lb/owner says whose a
+// resource is.
 //
 // A pass (ensure.go, delete.go) repeats three steps until nothing is left to do:
 //
