@@ -23,7 +23,7 @@ func (r *reader) readSourceRanges() {
 	items := r.service.Spec.LoadBalancerSourceRanges
 	if len(items) == 0 {
 		source = "annotation " + rangesAnnotation
-		items = splitRanges(r.values.sourceRanges)
+		items = SplitRanges(r.values.sourceRanges)
 	}
 
 	ranges, err := ParseRanges(items, len(r.service.Spec.Ports))
@@ -33,8 +33,8 @@ func (r *reader) readSourceRanges() {
 	r.want.Firewall.SourceRanges = ranges
 }
 
-// splitRanges returns a text of separators alone as one malformed item, since it is no wish to admit everyone.
-func splitRanges(annotation string) []string {
+// SplitRanges returns a text of separators alone as one malformed item, since it is no wish to admit everyone.
+func SplitRanges(annotation string) []string {
 	items := strings.FieldsFunc(annotation, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 	if len(items) == 0 && strings.Contains(annotation, ",") {
 		return []string{annotation}

@@ -1,0 +1,132 @@
+package ingress
+
+import (
+	"slices"
+	"strings"
+
+	"cleat/internal/clip"
+	"cleat/internal/fault"
+	"cleat/internal/lb/l7"
+	"cleat/internal/lb/model"
+)
+
+const commonNameOID = "2.5.4.3"
+
+// claims says to which namespace each host of a shared load balancer belongs. The claims of two namespaces never
+// overlap. An Ingress that is not served has its claims too, so that a mistake in it does not give its hosts away.
+type claims struct {
+	// granted is in the order of age.
+	granted []claim
+	// certificates holds, by namespace, the readable ones that its Ingresses name.
+	certificates map[string][]model.Certificate
+}
+
+type claim struct {
+	host      l7.Host
+	namespace string
+}
+
+// claimHosts takes the sites oldest first, and warns those that come too late for a host.
+func claimHosts(sites []*site) *claims {
+	c := &claims{certificates: map[string][]model.Certificate{}}
+	for _, s := range sites {
+		for _, host := range slices.Concat(s.ruleHosts(), s.namedTLSHosts()) {
+			c.claim(s, host)
+		}
+		for _, certificate := range s.certificates {
+			if certificate.IsReadable() {
+				c.certificates[s.ingress.Namespace] = append(c.certificates[s.ingress.Namespace], certificate)
+			}
+		}
+	}
+	return c
+}
+
+func (c *claims) claim(s *site, host l7.Host) {
+	wanted := claim{host: host, namespace: s.ingress.Namespace}
+	for _, older := range c.granted {
+		if older == wanted {
+			return
+		}
+		if older.namespace != wanted.namespace && overlap(older.host, host) {
+			s.warnings.add(ReasonRuleIgnored,
+				fault.Errorf("the host %s is not served, since an older Ingress in the namespace %s names %s",
+					host.Name, older.namespace, older.host.Name).WithFix("use another host, or another IngressClass"))
+			return
+		}
+	}
+	c.granted = append(c.granted, wanted)
+}
+
+func overlap(a, b l7.Host) bool { return a.Covers(b) || b.Covers(a) }
+
+// ownedBy returns those of the hosts that belong to a site's namespace.
+func (c *claims) ownedBy(s *site, hosts []l7.Host) []l7.Host {
+	return slices.DeleteFunc(slices.Clone(hosts), func(host l7.Host) bool {
+		return !slices.Contains(c.granted, claim{host: host, namespace: s.ingress.Namespace})
+	})
+}
+
+// dropForeignCertificates removes those that could be presented for another namespace's host. HAProxy chooses a
+// certificate by the names in it, whatever spec.tls says.
+func (c *claims) dropForeignCertificates(s *site) {
+	var kept []model.Certificate
+	for _, certificate := range s.certificates {
+		if err := c.checkCertificate(s.ingress.Namespace, certificate); err != nil {
+			s.warnings.add(ReasonCertificateInvalid, err)
+			continue
+		}
+		kept = append(kept, certificate)
+	}
+	s.certificates = kept
+}
+
+func (c *claims) checkCertificate(namespace string, certificate model.Certificate) error {
+	isCopy := func(other model.Certificate) bool { return other.Fingerprint() == certificate.Fingerprint() }
+	for _, name := range namesIn(certificate) {
+		owner, isClaimed := c.ownerOfName(name)
+		if !isClaimed || owner == namespace || slices.ContainsFunc(c.certificates[owner], isCopy) {
+			continue
+		}
+		return fault.Errorf("the %s is not presented, since it is also for %q, which belongs to the namespace %s",
+			certificate.Source, clip.Quote(name), owner).WithFix("use a certificate for this namespace's hosts alone")
+	}
+	return nil
+}
+
+// ownerOfName returns the namespace that may have certificates for a name. A wildcard gives way to a certificate for
+// the exact name, so it takes nothing from the hosts under it unless they rely on the same wildcard.
+func (c *claims) ownerOfName(name string) (namespace string, isClaimed bool) {
+	host := hostNamed(name)
+	hasName := func(certificate model.Certificate) bool { return slices.Contains(namesIn(certificate), name) }
+	for _, claim := range c.granted {
+		reliesOnName := host.Covers(claim.host) && slices.ContainsFunc(c.certificates[claim.namespace], hasName)
+		if claim.host.Covers(host) || reliesOnName {
+			return claim.namespace, true
+		}
+	}
+	return "", false
+}
+
+// namesIn returns the names for which HAProxy presents a certificate.
+func namesIn(certificate model.Certificate) []string {
+	if !certificate.IsReadable() {
+		return nil
+	}
+	leaf := certificate.Chain[0]
+	candidates := slices.Clone(leaf.DNSNames)
+	// A subject may have several common names, of which leaf.Subject.CommonName is only the last.
+	for _, attribute := range leaf.Subject.Names {
+		if text, isText := attribute.Value.(string); isText && attribute.Type.String() == commonNameOID {
+			candidates = append(candidates, text)
+		}
+	}
+
+	var names []string
+	for _, name := range candidates {
+		if name != "" {
+			names = append(names, strings.ToLower(name))
+		}
+	}
+	return names
+}
