@@ -20,7 +20,7 @@ CLOUD         ?= sim
 SOAK          ?= 30m
 SEED          ?= 1
 
-.PHONY: build test race lint lint-scripts e2e bench soak boot demo generate dist
+.PHONY: build test race lint lint-scripts e2e conformance bench soak boot demo generate dist
 
 build:
 	$(GO) build -o bin/cleat ./cmd/cleat
@@ -53,10 +53,13 @@ lint-scripts:
 	$(SHELLCHECK) $(BOOTSTRAP)/renew-certificates
 	$(SHELLCHECK) --external-sources --source-path=SCRIPTDIR $(WIRE)/*.sh $(WIRE)/init $(WIRE)/amphora/* \
 		test/lab/wire test/lab/openstack.d/zed.sh test/lab/sidecars/install test/lab/pod-network test/e2e/testdata/mount-without-iso9660 \
-		test/boot/look test/boot/preload test/boot/testdata/netpol
+		test/boot/look test/boot/preload test/boot/testdata/netpol test/lab/site test/conformance/run
 
 e2e:
 	GO='$(GO)' CLOUDS='$(CLOUDS)' test/e2e/run '$(value RUN)' '$(value SKIP)'
+
+conformance:
+	GO='$(GO)' test/conformance/run '$(value RUN)'
 
 bench:
 	GO='$(GO)' test/bench/run '$(CLOUD)' '$(value RUN)'
