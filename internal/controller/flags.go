@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/cloud-provider/app"
@@ -25,7 +26,8 @@ import (
 	managerapp "k8s.io/controller-manager/app"
 
 	"cleat/internal/config"
-	"cleat/internal/controller/services"
+	"cleat/internal/controller/lbmanager"
+	"cleat/internal/controller/routing"
 	"cleat/internal/fault"
 )
 
@@ -56,6 +58,9 @@ type Flags struct {
 
 	ManageCertificates bool
 
+	ResponderService string
+	SecretNamespaces []string
+
 	logs  *logs.Options
 	gates *lenientGates
 }
@@ -72,7 +77,7 @@ func NewFlags() (*Flags, error) {
 	stock.Generic.ClientConnection.QPS, stock.Generic.ClientConnection.Burst = defaultQPS, defaultBurst
 
 	f := &Flags{Stock: stock, logs: logs.NewOptions()}
-	f.Sets = stock.Flags(controllerNames(), nil, names.CCMControllerAliases(), nil, nil)
+	f.Sets = stock.Flags(controllerNames(), offByDefault(), names.CCMControllerAliases(), nil, nil)
 	logsapi.AddFlags(f.logs, f.Sets.FlagSet("logging"))
 	f.addOwn(f.Sets.FlagSet("OpenStack"))
 	// The section that was added last comes first in the help text.
@@ -105,13 +110,23 @@ func (f *Flags) addOwn(set *pflag.FlagSet) {
 	set.BoolVar(&f.ManageCertificates, "manage-certificates", false,
 		"Approve the kubelets' serving certificates where Nova confirms them, "+
 			"and report when those of the API servers expire.")
+	set.StringVar(&f.ResponderService, "responder-service", "",
+		`NAMESPACE/NAME of the Service of "cleat responder", which gives Gateways and Ingresses their 404 and 500. `+
+			"Without it, Octavia answers 503.")
+	set.StringSliceVar(&f.SecretNamespaces, "secret-namespaces", nil,
+		"The namespaces whose Secrets Gateways and Ingresses may use as certificates. Without it, all.")
 }
 
-func controllerNames() []string { return app.ControllerNames(app.DefaultInitFuncConstructors) }
+func controllerNames() []string {
+	return append(app.ControllerNames(app.DefaultInitFuncConstructors), offByDefault()...)
+}
+
+// offByDefault returns the controllers that '*' does not select.
+func offByDefault() []string { return []string{routing.GatewayController, routing.IngressController} }
 
 // Validate reports what is wrong with the command line itself.
 func (f *Flags) Validate() error {
-	problems := []error{f.Stock.Validate(controllerNames(), nil, names.CCMControllerAliases(), nil, nil)}
+	problems := []error{f.Stock.Validate(controllerNames(), offByDefault(), names.CCMControllerAliases(), nil, nil)}
 	refuse := func(flag string, value any, rule string) {
 		problems = append(problems, fmt.Errorf("--%s is %v, but %s", flag, value, rule))
 	}
@@ -142,7 +157,7 @@ func (f *Flags) Validate() error {
 		}
 	}
 
-	problems = append(problems, f.validateElection(), services.CheckClusterID(f.ClusterID))
+	problems = append(problems, f.validateElection(), f.validateRouting(), lbmanager.CheckClusterID(f.ClusterID))
 	return errors.Join(problems...)
 }
 
@@ -179,7 +194,7 @@ func (f *Flags) Enabled(name string) bool {
 		bare := strings.TrimPrefix(item, "-")
 		selected[i] = strings.TrimSuffix(item, bare) + cmp.Or(aliases[bare], bare)
 	}
-	return managerapp.IsControllerEnabled(name, nil, selected)
+	return managerapp.IsControllerEnabled(name, sets.NewString(offByDefault()...), selected)
 }
 
 // PodRanges returns the ranges in --cluster-cidr, and skips a malformed one. Only routes need the flag, so only

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -25,6 +26,7 @@ import (
 
 	"cleat/internal/checkup"
 	"cleat/internal/config"
+	"cleat/internal/controller/lbmanager"
 	"cleat/internal/controller/routes"
 	"cleat/internal/controller/services"
 	"cleat/internal/inventory"
@@ -57,6 +59,9 @@ type manager struct {
 	mu      sync.Mutex
 	running sync.WaitGroup
 	lease   *heldLease
+
+	// sharedByLoadBalancers makes what it returns when the first controller of load balancers starts.
+	sharedByLoadBalancers func() (*lbmanager.Shared, error)
 }
 
 // lead is called when this replica becomes the leader, before any controller starts. It starts the checks of the
@@ -66,7 +71,7 @@ func (m *manager) lead(ctx context.Context) cloudprovider.InstancesV2 {
 	m.mu.Lock()
 	m.lease = lease
 	if ctx.Err() == nil {
-		servesLoadBalancers := m.flags.Enabled(names.ServiceLBController)
+		servesLoadBalancers := m.flags.Enabled(names.ServiceLBController) || m.flags.routingEnabled()
 		m.running.Go(func() { m.checks.Controller(ctx, m.cloud, m.network, servesLoadBalancers) })
 	}
 	m.mu.Unlock()
@@ -131,6 +136,8 @@ func (m *manager) initializers(ctx context.Context, cloud *provider) map[string]
 	all := app.ConstructControllerInitializers(app.DefaultInitFuncConstructors, m.stock, cloud)
 	all[names.NodeRouteController] = m.ownController(names.NodeRouteController, m.newRoutes)
 	all[names.ServiceLBController] = m.ownController(names.ServiceLBController, m.newServices)
+	m.sharedByLoadBalancers = sync.OnceValues(m.newShared)
+	m.addRouting(all)
 	for name, start := range all {
 		all[name] = func(_ context.Context, shared managerapp.ControllerContext) (controller.Interface, bool, error) {
 			if ctx.Err() != nil {
@@ -162,7 +169,8 @@ func (m *manager) ownController(name string, build func() (runFunc, error)) app.
 		}
 
 		m.running.Go(func() {
-			label := strings.TrimSuffix(app.DefaultInitFuncConstructors[name].InitContext.ClientName, "-controller")
+			clientName := cmp.Or(app.DefaultInitFuncConstructors[name].InitContext.ClientName, name)
+			label := strings.TrimSuffix(clientName, "-controller")
 			shared.ControllerManagerMetrics.ControllerStarted(label)
 			defer shared.ControllerManagerMetrics.ControllerStopped(label)
 			if err := run(ctx); err != nil {
@@ -208,17 +216,18 @@ func (m *manager) newServices() (runFunc, error) {
 		return nil, err
 	}
 
+	shared, err := m.sharedByLoadBalancers()
+	if err != nil {
+		return nil, err
+	}
+
 	built, err := services.New(services.Options{
 		Kube:         kube,
 		Informers:    m.stock.SharedInformers,
 		Cloud:        m.cloud,
-		Network:      m.network,
+		Shared:       shared,
 		Config:       m.settings,
-		ClusterName:  m.flags.Stock.KubeCloudShared.ClusterName,
-		ClusterID:    m.flags.ClusterID,
-		PodRanges:    m.flags.PodRanges(),
 		ResyncPeriod: m.flags.ResyncPeriod,
-		DrainTime:    m.flags.DrainTime,
 		Log:          m.log,
 		Registry:     legacyregistry.Registerer(),
 	})

@@ -128,7 +128,7 @@ func (m *manager) run(ctx context.Context) error {
 // serve runs the library's controller manager. Nothing waits for it to return, since
 // parts of the library's start cannot be interrupted.
 func (m *manager) serve(ctx context.Context) error {
-	stock, err := m.flags.Stock.Config(controllerNames(), nil, names.CCMControllerAliases(), nil, nil)
+	stock, err := m.flags.Stock.Config(controllerNames(), offByDefault(), names.CCMControllerAliases(), nil, nil)
 	if err != nil {
 		return fault.Errorf("set up the Kubernetes client and the HTTPS port: %w", err).
 			WithFix("check --kubeconfig and --secure-port")

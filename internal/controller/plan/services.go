@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/clip"
+	"cleat/internal/controller/lbmanager"
 	"cleat/internal/controller/services"
 	"cleat/internal/diff"
 	"cleat/internal/inventory"
@@ -27,7 +28,7 @@ func (p *planner) planServices(ctx context.Context, nodes []*v1.Node) error {
 	if err != nil {
 		return err
 	}
-	ids, err := services.ClusterIDs(ctx, p.options.Kube, all, p.options.ClusterID)
+	ids, err := lbmanager.ClusterIDs(ctx, p.options.Kube, all, p.options.ClusterID)
 	if err != nil {
 		return err
 	}

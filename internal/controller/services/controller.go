@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	listersv1 "k8s.io/client-go/listers/core/v1"
@@ -23,10 +22,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"cleat/internal/config"
+	"cleat/internal/controller/lbmanager"
 	"cleat/internal/controller/reconcile"
-	"cleat/internal/inventory"
 	"cleat/internal/lb"
-	"cleat/internal/lb/owner"
 	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 )
@@ -34,18 +32,14 @@ import (
 // writesAtOnce keeps a slow API server from queuing a write for every Service ahead of the renewal of the lease.
 const writesAtOnce = 16
 
-// Options are the parts of a Controller. Network, ClusterID, PodRanges, Log and Registry may be left out.
+// Options are the parts of a Controller. Log and Registry may be left out.
 type Options struct {
 	Kube         kubernetes.Interface
 	Informers    informers.SharedInformerFactory
 	Cloud        *openstack.Client
-	Network      *inventory.Network
+	Shared       *lbmanager.Shared
 	Config       *config.Config
-	ClusterName  string
-	ClusterID    string
-	PodRanges    []netip.Prefix
 	ResyncPeriod time.Duration
-	DrainTime    time.Duration
 	Log          *slog.Logger
 	Registry     prometheus.Registerer
 }
@@ -60,7 +54,7 @@ type Controller struct {
 	services listersv1.ServiceLister
 	// latest is the informer's view together with the controller's own writes, which reach the informer a moment later.
 	latest    cache.MutationCache
-	nodes     *nodeWatch
+	nodes     *lbmanager.NodeWatch
 	endpoints *endpointWatch
 	synced    []cache.InformerSynced
 	writes    *semaphore.Weighted
@@ -77,15 +71,11 @@ type Controller struct {
 
 // New must be called before the informers start. It does not call the cloud.
 func New(options Options) (*Controller, error) {
-	if err := CheckClusterID(options.ClusterID); err != nil {
-		return nil, err
-	}
 	if options.Log == nil {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
 
 	services := options.Informers.Core().V1().Services()
-	nodes := options.Informers.Core().V1().Nodes()
 	store := services.Informer().GetStore()
 	c := &Controller{
 		options:  options,
@@ -94,7 +84,6 @@ func New(options Options) (*Controller, error) {
 		queue:    reconcile.NewQueue("service"),
 		services: services.Lister(),
 		latest:   cache.NewIntegerResourceVersionMutationCache(klog.Background(), store, nil, time.Minute, false),
-		nodes:    newNodeWatch(nodes.Lister()),
 		writes:   semaphore.NewWeighted(writesAtOnce),
 		memory:   map[string]*memory{},
 	}
@@ -107,9 +96,9 @@ func New(options Options) (*Controller, error) {
 	if err != nil {
 		return nil, fmt.Errorf("watch Services: %w", err)
 	}
-	onNodes, err := nodes.Informer().AddEventHandler(c.nodes)
+	c.nodes, err = options.Shared.WatchNodes()
 	if err != nil {
-		return nil, fmt.Errorf("watch Nodes: %w", err)
+		return nil, err
 	}
 	c.endpoints, err = newEndpointWatch(options.Kube, c.podsChanged, func() { c.enqueueAll(lbservice.IsLocal) })
 	if err != nil {
@@ -117,7 +106,7 @@ func New(options Options) (*Controller, error) {
 	}
 
 	c.builder = lbservice.Builder{Config: options.Config, EndpointSlices: c.endpoints.slicesOf}
-	c.synced = []cache.InformerSynced{onServices.HasSynced, onNodes.HasSynced, c.endpoints.hasAnswer}
+	c.synced = []cache.InformerSynced{onServices.HasSynced, c.endpoints.hasAnswer}
 	return c, nil
 }
 
@@ -132,8 +121,8 @@ func (c *Controller) Run(ctx context.Context) error {
 	if !synced {
 		return nil
 	}
-	cluster, identified := c.identify(ctx)
-	if !identified {
+	c.manager = c.options.Shared.Manager(ctx)
+	if c.manager == nil {
 		return nil
 	}
 
@@ -142,48 +131,22 @@ func (c *Controller) Run(ctx context.Context) error {
 	c.events = broadcaster.Recorder("service-controller")
 	c.notices = broadcaster.Recorder("cloud-provider-openstack")
 
-	c.manager = lb.NewManager(ctx, lb.Options{
-		Cloud:     c.options.Cloud,
-		Network:   c.options.Network,
-		Config:    c.options.Config,
-		Cluster:   cluster,
-		PodRanges: c.options.PodRanges,
-		DrainTime: c.options.DrainTime,
-		Directory: lbservice.Directory{
-			All:   c.allServices,
-			Wants: func(key string) bool { return Wanted(c.lookUp(key)) },
-		},
-		Log: c.log,
-	})
 	if _, err := c.options.Cloud.Endpoint(ctx, openstack.Octavia); err != nil {
 		c.log.Warn("Services get no load balancers", "reason", err)
 	}
 
 	background.Go(func() { c.queue.Resync(ctx, c.options.ResyncPeriod, c.wantedKeys) })
-	background.Go(func() { c.followNodes(ctx) })
+	background.Go(func() { c.nodes.Follow(ctx, c.nodesChanged) })
 	c.queue.Run(ctx, c.sync)
 	return nil
 }
 
-// identify waits for a definite answer, since under a wrong identity the cluster would not know its own resources.
-// It fails only if ctx ends.
-func (c *Controller) identify(ctx context.Context) (owner.Cluster, bool) {
-	cluster := owner.Cluster{Name: c.options.ClusterName}
-	err := wait.PollUntilContextCancel(ctx, reconcile.FirstRetry, true, func(ctx context.Context) (bool, error) {
-		ids, err := ClusterIDs(ctx, c.options.Kube, c.allServices(), c.options.ClusterID)
-		if err != nil {
-			c.log.Error("Load balancers wait for the cluster's identity", "err", err)
-			return false, nil
-		}
-		cluster.IDs = ids
-		return true, nil
+// nodesChanged queues the Services that changes of Nodes concern.
+func (c *Controller) nodesChanged(changes lbmanager.NodeChanges) {
+	c.enqueueAll(func(service *corev1.Service) bool {
+		selector := lbservice.Read(service, c.options.Config).Model.Nodes.Selector
+		return changes.Concern(selector, c.queue.IsBackingOff(keyOf(service)))
 	})
-	if err != nil {
-		return owner.Cluster{}, false
-	}
-
-	c.log.Info("Serving load balancers", "clusterName", cluster.Name, "clusterID", cluster.IDs[0])
-	return cluster, true
 }
 
 func (c *Controller) enqueue(object any) {

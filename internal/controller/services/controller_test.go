@@ -22,7 +22,9 @@ import (
 	k8stesting "k8s.io/client-go/testing"
 
 	"cleat/internal/config"
+	"cleat/internal/controller/lbmanager"
 	"cleat/internal/controller/reconcile"
+	"cleat/internal/lb"
 	lbservice "cleat/internal/lb/service"
 	"cleat/internal/openstack"
 	"cleat/internal/sim"
@@ -70,14 +72,21 @@ func (r rig) start() (stop func()) {
 	r.check(err)
 
 	factory := informers.NewSharedInformerFactory(r.kube, 0)
+	shared := lbmanager.New(lbmanager.Options{
+		Kube:      r.kube,
+		Informers: factory,
+		Wanted:    Wanted,
+		Manager:   lb.Options{Cloud: client, Config: settings, DrainTime: time.Minute},
+
+		ClusterName: "kubernetes",
+	})
 	controller, err := New(Options{
 		Kube:         r.kube,
 		Informers:    factory,
 		Cloud:        client,
 		Config:       settings,
-		ClusterName:  "kubernetes",
+		Shared:       shared,
 		ResyncPeriod: resync,
-		DrainTime:    time.Minute,
 	})
 	r.check(err)
 	r.latest.Store(controller)

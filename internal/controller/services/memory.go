@@ -1,12 +1,10 @@
 package services
 
 import (
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
 
+	"cleat/internal/controller/lbmanager"
 	"cleat/internal/controller/reconcile"
-	"cleat/internal/lb"
 )
 
 // memory is what the controller remembers of a Service. Nothing in it is needed after a restart.
@@ -18,10 +16,7 @@ type memory struct {
 	converged *corev1.Service
 	failing   bool
 	history   *reconcile.History
-	// obstacles are those of the last diagnosis, each with the time since which it has been seen.
-	obstacles map[lb.Obstacle]time.Time
-	// observedAt is when the load balancer was last read after a failed pass.
-	observedAt time.Time
+	traffic   lbmanager.Traffic
 
 	// written is what the controller has last written. It alone is shared with the informer, under Controller.mu.
 	written *corev1.Service

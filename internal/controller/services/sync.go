@@ -117,7 +117,7 @@ func (c *Controller) ensure(ctx context.Context, m *memory, service *corev1.Serv
 	}
 	m.served = service
 
-	request := c.builder.Build(service, c.nodes.current())
+	request := c.builder.Build(service, c.nodes.Current())
 	result, ensureErr := c.manager.Ensure(ctx, request.Model)
 	service, err = c.write(ctx, service, func(s *corev1.Service) {
 		request.Publish(s, result.LoadBalancerID, result.Status)
@@ -190,7 +190,7 @@ func (c *Controller) remove(ctx context.Context, m *memory, service *corev1.Serv
 		c.tell(service, "DeletingLoadBalancer", "Deleting load balancer")
 	}
 
-	request := c.builder.Build(service, c.nodes.current())
+	request := c.builder.Build(service, c.nodes.Current())
 	result, err = c.manager.Delete(ctx, request.Model)
 	if err != nil {
 		return result, err

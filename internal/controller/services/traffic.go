@@ -2,25 +2,20 @@ package services
 
 import (
 	"context"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"cleat/internal/lb"
 )
 
-// observeRepeat is the shortest time between two looks at a Service whose passes fail.
-const observeRepeat = time.Minute
-
-// observeAfterFailure reads the load balancer of a published Service, since whatever has failed the pass may also have
-// stopped its traffic. It returns nil if that is not due, or not possible.
+// observeAfterFailure reads the load balancer of a published Service. It returns nil if that is not due, or not
+// possible.
 func (c *Controller) observeAfterFailure(ctx context.Context, m *memory, service *corev1.Service) *lb.Observation {
-	if !hasAddress(service) || time.Since(m.observedAt) < observeRepeat {
+	if !hasAddress(service) {
 		return nil
 	}
-	m.observedAt = time.Now()
 
-	observation, err := c.manager.Observe(ctx, c.builder.Build(service, c.nodes.current()).Model)
+	observation, err := m.traffic.ObserveAfterFailure(ctx, c.manager, c.builder.Build(service, c.nodes.Current()).Model)
 	if err != nil {
 		c.logUnchecked(ctx, service, err)
 	}
@@ -44,44 +39,15 @@ func (c *Controller) diagnose(ctx context.Context, m *memory, service *corev1.Se
 		return
 	}
 
-	diagnosis, err := c.manager.Diagnose(ctx, result.Observation)
+	finding, err := m.traffic.Diagnose(ctx, c.manager, result.Observation)
 	if err != nil {
 		c.logUnchecked(ctx, service, err)
 		return
 	}
 
-	obstacles, wait := m.takeLasting(diagnosis)
-	if wait > 0 {
-		c.queue.AddAfter(keyOf(service), wait)
+	if finding.RecheckIn > 0 {
+		c.queue.AddAfter(keyOf(service), finding.RecheckIn)
 	}
-	unreachable := false
-	for _, obstacle := range obstacles {
-		result.Notices = append(result.Notices, obstacle.Notice())
-		if !obstacle.Partial {
-			unreachable = true
-		}
-	}
-	c.metrics.setUnreachable(service, unreachable)
-}
-
-// takeLasting notes when each obstacle was first seen, and returns those that have had the time to pass by themselves.
-// It also returns how long it takes until the others have.
-func (m *memory) takeLasting(diagnosis lb.Diagnosis) (obstacles []lb.Obstacle, wait time.Duration) {
-	firstSeen := map[lb.Obstacle]time.Time{}
-	for _, obstacle := range diagnosis.Obstacles {
-		since, known := m.obstacles[obstacle]
-		if !known {
-			since = time.Now()
-		}
-		firstSeen[obstacle] = since
-
-		left := diagnosis.SettleTime - time.Since(since)
-		if obstacle.MayPass && left > 0 {
-			wait = max(wait, left)
-		} else {
-			obstacles = append(obstacles, obstacle)
-		}
-	}
-	m.obstacles = firstSeen
-	return obstacles, wait
+	result.Notices = append(result.Notices, finding.Notices...)
+	c.metrics.setUnreachable(service, finding.Unreachable)
 }

@@ -1,4 +1,4 @@
-package services
+package lbmanager
 
 import (
 	"context"
@@ -17,26 +17,26 @@ import (
 	"cleat/internal/sleep"
 )
 
-// When a Node joins, leaves or changes, this file queues the Services that select it. Their passes then see the new
-// list of Nodes; the package comment of lb says what follows.
+// When a Node joins, leaves or changes, this file tells the controllers, which queue the owners that select it. Their
+// passes then see the new list of Nodes; the package comment of lb says what follows.
 
 // gatherDelay lets a burst of changes to Nodes become one write to each pool.
 const gatherDelay = 500 * time.Millisecond
 
-// nodeWatch gathers the changes of Nodes, so that a burst of them is compared with the Services once.
-type nodeWatch struct {
+// NodeWatch gathers the changes of Nodes, so that a burst of them is compared with the owners once.
+type NodeWatch struct {
 	lister listersv1.NodeLister
 	// changed holds a token while there are changes.
 	changed chan struct{}
 
 	mu      sync.Mutex
-	changes []nodeChange
+	changes NodeChanges
 	// models is shared by all passes, and is nil when it is out of date.
 	models []model.Node
 }
 
-func newNodeWatch(lister listersv1.NodeLister) *nodeWatch {
-	return &nodeWatch{lister: lister, changed: make(chan struct{}, 1)}
+func newNodeWatch(lister listersv1.NodeLister) *NodeWatch {
+	return &NodeWatch{lister: lister, changed: make(chan struct{}, 1)}
 }
 
 // nodeChange has the same Node before and after if that has joined or was deleted.
@@ -55,27 +55,39 @@ func (n nodeChange) concerns(selector model.Selector) bool {
 	return selector.Selects(n.before) != selector.Selects(n.after)
 }
 
-func (w *nodeWatch) OnAdd(object any, isInInitialList bool) {
+// NodeChanges are those of one burst.
+type NodeChanges []nodeChange
+
+// Concern reports whether an owner with a selector needs a pass. One that fails may be waiting for any Node at all, to
+// learn the subnet from it.
+func (changes NodeChanges) Concern(selector model.Selector, isFailing bool) bool {
+	return slices.ContainsFunc(changes, func(change nodeChange) bool {
+		mayEndFailure := isFailing && change.affectsMember
+		return mayEndFailure || change.concerns(selector)
+	})
+}
+
+func (w *NodeWatch) OnAdd(object any, isInInitialList bool) {
 	if !isInInitialList {
 		w.noteCameOrWent(object)
 	}
 }
 
-func (w *nodeWatch) OnDelete(object any) {
+func (w *NodeWatch) OnDelete(object any) {
 	if last, missed := object.(cache.DeletedFinalStateUnknown); missed {
 		object = last.Obj
 	}
 	w.noteCameOrWent(object)
 }
 
-func (w *nodeWatch) noteCameOrWent(object any) {
+func (w *NodeWatch) noteCameOrWent(object any) {
 	if object, ok := object.(*corev1.Node); ok {
 		node := lbservice.NewNode(object)
 		w.note(nodeChange{before: node, after: node, affectsMember: true})
 	}
 }
 
-func (w *nodeWatch) OnUpdate(before, after any) {
+func (w *NodeWatch) OnUpdate(before, after any) {
 	oldObject, _ := before.(*corev1.Node)
 	object, _ := after.(*corev1.Node)
 	if oldObject == nil || object == nil {
@@ -94,7 +106,7 @@ func (w *nodeWatch) OnUpdate(before, after any) {
 	}
 }
 
-func (w *nodeWatch) note(change nodeChange) {
+func (w *NodeWatch) note(change nodeChange) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.changes = append(w.changes, change)
@@ -106,7 +118,7 @@ func (w *nodeWatch) note(change nodeChange) {
 	}
 }
 
-func (w *nodeWatch) takeChanges() []nodeChange {
+func (w *NodeWatch) takeChanges() NodeChanges {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	changes := w.changes
@@ -114,8 +126,8 @@ func (w *nodeWatch) takeChanges() []nodeChange {
 	return changes
 }
 
-// current returns all Nodes, in a list that must not be changed.
-func (w *nodeWatch) current() []model.Node {
+// Current returns all Nodes, in a list that must not be changed.
+func (w *NodeWatch) Current() []model.Node {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.models == nil {
@@ -125,30 +137,17 @@ func (w *nodeWatch) current() []model.Node {
 	return w.models
 }
 
-// followNodes queues the Services that changes of Nodes concern, until ctx ends.
-func (c *Controller) followNodes(ctx context.Context) {
+// Follow calls react for each burst of changes, until ctx ends.
+func (w *NodeWatch) Follow(ctx context.Context, react func(NodeChanges)) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.nodes.changed:
+		case <-w.changed:
 		}
 		if err := sleep.For(ctx, gatherDelay); err != nil {
 			return
 		}
-
-		changes := c.nodes.takeChanges()
-		c.enqueueAll(func(service *corev1.Service) bool { return c.isConcerned(service, changes) })
+		react(w.takeChanges())
 	}
-}
-
-func (c *Controller) isConcerned(service *corev1.Service, changes []nodeChange) bool {
-	// A Service that fails may be waiting for any Node at all, to learn the subnet from it.
-	isFailing := c.queue.IsBackingOff(keyOf(service))
-	selector := lbservice.Read(service, c.options.Config).Model.Nodes.Selector
-
-	return slices.ContainsFunc(changes, func(change nodeChange) bool {
-		mayEndFailure := isFailing && change.affectsMember
-		return mayEndFailure || change.concerns(selector)
-	})
 }

@@ -1,4 +1,4 @@
-package services
+package lbmanager
 
 import (
 	"context"
@@ -38,7 +38,7 @@ func ClusterIDs(
 		return nil, fmt.Errorf("read the namespace kube-system: %w", err)
 	}
 	for _, service := range services {
-		if keyOf(service) == "default/kubernetes" {
+		if service.Namespace == metav1.NamespaceDefault && service.Name == "kubernetes" {
 			ids = append(ids, string(service.UID))
 		}
 	}
