@@ -5,6 +5,7 @@ package gateway
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	v1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -53,14 +54,15 @@ type builder struct {
 func Build(env frontend.Environment, objects Objects, gateway *v1.Gateway) *Request {
 	b := &builder{Request: &Request{gateway: gateway}, env: env, objects: objects}
 
-	spec, err := gatewayParameters(env, objects, gateway)
+	parameters := gatewayParameters(env, objects, gateway)
+	spec := parameters.spec
 	want := frontend.NewModel(env, model.KindGateway, gateway, publishedAddresses(gateway), spec)
-	if err != nil {
-		b.freeze(want, err)
+	if parameters.err != nil {
+		b.freeze(want, parameters.err)
 	}
 	b.readAddresses(want)
 
-	b.pools = frontend.NewPools(b.env, want.Owner, spec, want.Address.Families[0])
+	b.pools = frontend.NewPools(env, want.Owner, spec, want.Address.Families[0])
 	b.readListeners()
 	b.readRoutes()
 
@@ -73,16 +75,26 @@ func Build(env frontend.Environment, objects Objects, gateway *v1.Gateway) *Requ
 	}
 
 	b.Request.Request = b.pools.Finish(want)
+	if parameters.membersUnknown {
+		b.freezeMembers()
+	}
 	return b.Request
 }
 
-// freeze keeps the load balancer as it is while its parameters are unknown. A problem in the model stops all that
-// opens, but not what closes, so the defaults that stand in for the parameters must close nothing.
+// freeze keeps the load balancer as it is while its parameters are unusable. A problem in the model stops all that
+// opens, but not what closes, so the configuration's default must not take the floating IP away.
 func (b *builder) freeze(want *model.LoadBalancer, err error) {
 	b.refusal = newProblem(v1.GatewayReasonInvalidParameters, err)
 	want.Problems = append(want.Problems, err)
 	want.Address.Internal = false
-	b.env.Layer4Only = false
+}
+
+// freezeMembers keeps the members and the node ports that exist, while it is unknown whether members should be pods.
+func (b *builder) freezeMembers() {
+	b.Model.Nodes.Selector.Broken = true
+	b.NodePortServices = slices.DeleteFunc(b.NodePortServices, func(s *corev1.Service) bool {
+		return b.env.Cluster.Service(types.NamespacedName{Namespace: s.Namespace, Name: s.Name}) == nil
+	})
 }
 
 // NeedsLoadBalancer is false while nothing could be served and no load balancer is on record.

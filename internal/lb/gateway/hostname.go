@@ -15,12 +15,7 @@ type hostname string
 func (h hostname) isExact() bool { return h != "" && !strings.HasPrefix(string(h), "*.") }
 
 // covers reports whether every host of other is also one of h.
-func (h hostname) covers(other hostname) bool {
-	if h.isExact() {
-		return h == other
-	}
-	return strings.HasSuffix(string(other), strings.TrimPrefix(string(h), "*"))
-}
+func (h hostname) covers(other hostname) bool { return h.host().Covers(other.host()) }
 
 func (h hostname) overlaps(other hostname) bool { return h.covers(other) || other.covers(h) }
 

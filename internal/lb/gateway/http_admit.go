@@ -61,7 +61,11 @@ func (b *builder) admit(tables []*table, before admission, candidates []*route) 
 }
 
 func (b *builder) tryAdding(tables []*table, before admission, added []*route) (admission, error) {
-	after := admission{routes: maps.Clone(before.routes), policies: map[*port][]model.Policy{}, refused: map[*entry]error{}}
+	after := admission{
+		routes:   maps.Clone(before.routes),
+		policies: map[*port][]model.Policy{},
+		refused:  map[*entry]error{},
+	}
 	for _, r := range added {
 		after.routes[r] = true
 	}
