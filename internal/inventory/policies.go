@@ -37,7 +37,9 @@ type knownRules struct {
 }
 
 // policiesOf returns the policies of each listener that names some, in their order, by the listener's ID.
-func (r *policyReader) policiesOf(ctx context.Context, listeners []openstack.Listener) (map[string][]PolicyTree, error) {
+func (r *policyReader) policiesOf(
+	ctx context.Context, listeners []openstack.Listener,
+) (map[string][]PolicyTree, error) {
 	r.dropExpired()
 
 	byListener := map[string][]PolicyTree{}

@@ -22,7 +22,8 @@ func (s *simCluster) newCertificate(host string) model.Certificate {
 	certificate := model.Certificate{Source: "Secret shop/" + host, Key: func() crypto.PrivateKey { return key }}
 
 	issuer := &x509.Certificate{Subject: pkix.Name{CommonName: "issuer"}, IsCA: true, BasicConstraintsValid: true}
-	for _, template := range []*x509.Certificate{{Subject: pkix.Name{CommonName: host}, DNSNames: []string{host}}, issuer} {
+	leaf := &x509.Certificate{Subject: pkix.Name{CommonName: host}, DNSNames: []string{host}}
+	for _, template := range []*x509.Certificate{leaf, issuer} {
 		der, err := x509.CreateCertificate(rand.Reader, template, issuer, key.Public(), key)
 		s.check(err)
 		parsed, err := x509.ParseCertificate(der)

@@ -84,7 +84,8 @@ func (x *executor) run(ctx context.Context, op *Operation) error {
 	err := op.action.apply(ctx, x)
 	if err == nil {
 		name := path.Join(x.owner.Namespace, x.owner.Name)
-		x.log.Info("Changed the cloud for "+x.owner.KindWithArticle(), strings.ToLower(x.owner.Kind), name, "change", op.String())
+		x.log.Info("Changed the cloud for "+x.owner.KindWithArticle(),
+			strings.ToLower(x.owner.Kind), name, "change", op.String())
 		return nil
 	}
 	x.failures = append(x.failures, fmt.Errorf("%s: %w", op, err))

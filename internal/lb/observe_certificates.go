@@ -83,8 +83,8 @@ func (o *observer) readCertificates(ctx context.Context, snap *snapshot, predece
 	return nil
 }
 
-// secretsInUse returns the IDs of the secrets that listeners name. Octavia can neither change nor delete a load balancer
-// that has lost one of its secrets. So if the owner's load balancer does not use them all, the whole project is asked.
+// secretsInUse returns the IDs of the secrets that listeners name. Octavia closes a listener that has lost one of its
+// secrets. So if the owner's load balancer does not use them all, the whole project is asked.
 func (o *observer) secretsInUse(
 	ctx context.Context, snap *snapshot, secrets []openstack.Secret,
 ) (map[string]bool, error) {

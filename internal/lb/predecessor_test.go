@@ -53,9 +53,9 @@ func (s *simCluster) buildAsPredecessor(routes ...route) *model.LoadBalancer {
 	}
 
 	s.byHand(sim.Neutron, http.MethodPost, "/security-groups", `{"security_group": {"name": "`+predecessorName+`"}}`)
-	s.byHand(sim.Neutron, http.MethodPost, "/floatingips", `{"floatingip": {"floating_network_id": "<public>", "port_id": "`+
-		s.LoadBalancer(id).VIPPortID+`", "description": "Floating IP for Kubernetes ingress web in namespace shop `+
-		`from cluster kubernetes"}}`)
+	s.byHand(sim.Neutron, http.MethodPost, "/floatingips", `{"floatingip": {"floating_network_id": "<public>",
+		"port_id": "`+s.LoadBalancer(id).VIPPortID+`",
+		"description": "Floating IP for Kubernetes ingress web in namespace shop from cluster kubernetes"}}`)
 
 	want := s.routed()
 	want.Owner.Kind = model.KindIngress
@@ -69,7 +69,8 @@ func setIngress(want *model.LoadBalancer, certificate model.Certificate, routes 
 	setRoutes(want, routes...)
 	terminateTLS(want, certificate)
 
-	secure := model.Listener{Protocol: model.TerminatedHTTPS, PortNumber: 443, Certificates: want.Listeners[0].Certificates}
+	secure := want.Listeners[0]
+	secure.PoolKey, secure.Policies = "", nil
 	want.Predecessor = &model.Predecessor{Name: predecessorName, PolicyDescription: predecessorPolicy, Gains: "gain"}
 	for _, r := range routes {
 		key := predecessorPool(r.nodePort)

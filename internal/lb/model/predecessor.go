@@ -1,8 +1,8 @@
 package model
 
 // Predecessor describes the load balancer that another controller would have built for an owner. If the owner shows the
-// address of a load balancer with that name, it is adopted. Until LoadBalancer.ApplyHeld is set, it is then kept in this
-// form, which serves as before and which the other controller can take back.
+// address of a load balancer with that name, it is adopted. Until LoadBalancer.ApplyHeld is set, it is then kept in
+// this form, which serves as before and which the other controller can take back.
 type Predecessor struct {
 	// Name is that of the load balancer, of its listener and of its security group. The names of its secrets in Barbican
 	// are Name, an underscore and more.

@@ -35,9 +35,7 @@ func (b *LoadBalancer) Validate() error {
 			return fmt.Errorf("the listener of port %s %w", listener.Port(), err)
 		}
 		ports[listener.Port()] = true
-		if listener.PoolKey != "" {
-			listenerCounts[listener.PoolKey]++
-		}
+		listenerCounts[listener.PoolKey]++
 	}
 
 	for _, pool := range b.Pools {
@@ -57,7 +55,8 @@ func (l Listener) validate(pools map[string]int) error {
 	conditions := make(map[string]bool, len(l.Policies))
 	for _, policy := range l.Policies {
 		condition := Condition(policy.Rules)
-		_, hasPool := pools[policy.PoolKey]
+		_, isKnown := pools[policy.PoolKey]
+		hasPool := isKnown && policy.PoolKey != ""
 		isRedirect := policy.Redirect != Redirect{}
 		switch {
 		case len(policy.Rules) == 0 || len(policy.Rules) > MaxRules:

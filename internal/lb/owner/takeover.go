@@ -76,8 +76,8 @@ func (r *Relation) IsPredecessorsPool(poolName string) bool {
 	return r.Predecessor() != nil && ingressPoolName.MatchString(poolName)
 }
 
-// IsPredecessorsSecret reports whether octavia-ingress-controller has named a secret after a load balancer. What follows
-// is the name of a Secret, which has no underscore.
+// IsPredecessorsSecret reports whether octavia-ingress-controller has named a secret after a load balancer. What
+// follows is the name of a Secret, which has no underscore.
 func IsPredecessorsSecret(loadBalancerName, secretName string) bool {
 	rest, hasPrefix := strings.CutPrefix(secretName, loadBalancerName+"_")
 	return loadBalancerName != "" && hasPrefix && !strings.Contains(rest, "_")
