@@ -73,10 +73,6 @@ func mayMatch(object Object, query model.Query) bool {
 }
 
 func mayMention(object Object, address netip.Addr) bool {
-	if Identify(object).Kind == model.KindIngressClass { // its Ingresses show its address
-		return true
-	}
-
 	texts := slices.Collect(maps.Values(object.GetAnnotations()))
 	if object, ok := object.(*gatewayv1.Gateway); ok {
 		for _, requested := range object.Spec.Addresses {

@@ -14,9 +14,6 @@ import (
 	"cleat/internal/lb/model"
 )
 
-// classAnnotation is the way to name an Ingress's class that came before spec.ingressClassName.
-const classAnnotation = "kubernetes.io/ingress.class"
-
 // Wish says what becomes of an object's load balancer.
 type Wish int
 
@@ -84,7 +81,7 @@ func (s *Snapshot) DecideForServed(object Object) Owner {
 	case *networkingv1.Ingress:
 		owner.Wish, owner.Reason = s.decideIngress(object)
 	case *networkingv1.IngressClass:
-		owner.Wish, owner.Reason = s.decideShared(object)
+		owner.Wish = s.decideShared(object)
 	}
 	return owner
 }
@@ -109,7 +106,7 @@ func (s *Snapshot) decideIngress(object *networkingv1.Ingress) (Wish, string) {
 		return Release, ""
 	}
 
-	owner, doubt := s.OwnerOfIngress(object)
+	owner, doubt := s.ownerOfIngress(object)
 	switch {
 	case doubt != "":
 		return Hold, doubt
@@ -122,8 +119,8 @@ func (s *Snapshot) decideIngress(object *networkingv1.Ingress) (Wish, string) {
 	}
 }
 
-// OwnerOfIngress returns the Ingress itself or its shared class. If it has no owner here, doubt says why.
-func (s *Snapshot) OwnerOfIngress(object *networkingv1.Ingress) (owner model.Owner, doubt string) {
+// ownerOfIngress returns the Ingress itself or its shared class. If it has no owner here, doubt says why.
+func (s *Snapshot) ownerOfIngress(object *networkingv1.Ingress) (owner model.Owner, doubt string) {
 	owner, ours := ingress.OwnerOf(s.Env, s.Ingresses, object)
 	name := classNameOf(object)
 	switch {
@@ -131,16 +128,9 @@ func (s *Snapshot) OwnerOfIngress(object *networkingv1.Ingress) (owner model.Own
 		return model.Owner{}, "the Ingress names no class; set spec.ingressClassName, or delete the Ingress"
 	case !ours:
 		return model.Owner{}, fmt.Sprintf("IngressClass %q does not exist; create it, or delete the Ingress", name)
+	default:
+		return owner, ""
 	}
-
-	// Only the parameters of a class say whether it is shared.
-	isOfThatClass := name == "" || name == SharedBy(object)
-	if class := named(s.Ingresses.Classes, SharedBy(object)); class != nil && isOfThatClass {
-		if doubt := s.missingParameters(class); doubt != "" {
-			return model.Owner{}, doubt
-		}
-	}
-	return owner, ""
 }
 
 // hasLeft reports whether an Ingress is being deleted, or names a class that exists and is another controller's.
@@ -157,10 +147,11 @@ func (s *Snapshot) hasLeft(object *networkingv1.Ingress) bool {
 }
 
 func classNameOf(object *networkingv1.Ingress) string {
-	if name := object.Spec.IngressClassName; name != nil {
-		return *name
+	name := object.Annotations[ingress.ClassAnnotation]
+	if name == "" && object.Spec.IngressClassName != nil {
+		return *object.Spec.IngressClassName
 	}
-	return object.Annotations[classAnnotation]
+	return name
 }
 
 // named returns the class with a name, or nil.

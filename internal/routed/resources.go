@@ -20,11 +20,8 @@ import (
 	"cleat/internal/lb/model"
 )
 
-// The kinds that neither own a load balancer nor are routes.
-const (
-	KindGatewayClass   = "GatewayClass"
-	KindReferenceGrant = "ReferenceGrant"
-)
+// KindGatewayClass owns no load balancer, but has a status.
+const KindGatewayClass = "GatewayClass"
 
 // ErrNotInstalled says that the cluster has no definition of a resource.
 var ErrNotInstalled = errors.New("the CustomResourceDefinition is not installed")
@@ -72,7 +69,8 @@ func GatewayResources() []Resource {
 		resourceOf[gatewayv1.TLSRoute](group, "tlsroutes", gateway.KindTLSRoute, "v1", "v1alpha3", "v1alpha2"),
 		resourceOf[gatewayv1.TCPRoute](group, "tcproutes", gateway.KindTCPRoute, "v1", "v1alpha2"),
 		resourceOf[gatewayv1.UDPRoute](group, "udproutes", gateway.KindUDPRoute, "v1", "v1alpha2"),
-		resourceOf[gatewayv1.ReferenceGrant](group, "referencegrants", KindReferenceGrant, "v1", "v1beta1"),
+		resourceOf[gatewayv1.ReferenceGrant](group, "referencegrants", "ReferenceGrant", "v1", "v1beta1"),
+		resourceOf[gatewayv1.BackendTLSPolicy](group, "backendtlspolicies", "BackendTLSPolicy", "v1", "v1alpha3"),
 	}
 }
 

@@ -1,11 +1,9 @@
 package routed
 
 import (
-	"fmt"
 	"slices"
 
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/lb/ingress"
 	"cleat/internal/lb/model"
@@ -32,7 +30,7 @@ type Sharers struct {
 func (s *Snapshot) SharersOf(class string) Sharers {
 	var sharers Sharers
 	for _, object := range s.Ingresses.Ingresses {
-		owner, _ := s.OwnerOfIngress(object)
+		owner, _ := s.ownerOfIngress(object)
 		asksForIt := owner.Kind == model.KindIngressClass && owner.Name == class
 		hasLeft := s.hasLeft(object)
 		switch {
@@ -48,33 +46,16 @@ func (s *Snapshot) SharersOf(class string) Sharers {
 	return sharers
 }
 
-func (s *Snapshot) decideShared(class *networkingv1.IngressClass) (Wish, string) {
+func (s *Snapshot) decideShared(class *networkingv1.IngressClass) Wish {
 	sharers := s.SharersOf(class.Name)
 	switch {
-	case len(sharers.Members) > 0:
-		return Serve, ""
-	case len(sharers.Staying) > 0:
-		return Hold, s.missingParameters(class)
-	default:
-		return Release, ""
+	case len(sharers.Members)+len(sharers.Staying) == 0:
+		return Release
+	case ingress.IsShared(s.Env, class):
+		return Serve
+	default: // until each Ingress has a load balancer of its own
+		return Hold
 	}
-}
-
-// missingParameters returns a message if a class refers to parameters that do not exist.
-func (s *Snapshot) missingParameters(class *networkingv1.IngressClass) string {
-	reference := class.Spec.Parameters
-	if reference == nil {
-		return ""
-	}
-
-	name := types.NamespacedName{Name: reference.Name}
-	if reference.Namespace != nil {
-		name.Namespace = *reference.Namespace
-	}
-	if s.Env.Cluster.Parameters(name) != nil {
-		return ""
-	}
-	return fmt.Sprintf("the parameters %s of IngressClass %s do not exist; create them", name, class.Name)
 }
 
 func (s *Snapshot) buildShared(class *networkingv1.IngressClass, wish Wish) *ingress.Request {
@@ -85,26 +66,14 @@ func (s *Snapshot) buildShared(class *networkingv1.IngressClass, wish Wish) *ing
 	others := slices.DeleteFunc(slices.Clone(s.Ingresses.Classes), func(other *networkingv1.IngressClass) bool {
 		return other.Name == class.Name
 	})
-	objects := ingress.Objects{Classes: append(others, class)}
 
 	sharers := s.SharersOf(class.Name)
-	for _, member := range sharers.Members {
-		if SharedBy(member) != class.Name { // the address that it shows is that of another load balancer
-			member = withoutAddress(member)
-		}
-		objects.Ingresses = append(objects.Ingresses, member)
-	}
+	objects := ingress.Objects{Classes: append(others, class), Ingresses: sharers.Members}
 	for _, staying := range sharers.Staying {
-		staying = withoutAddress(staying)
+		staying = staying.DeepCopy()
 		staying.Spec.IngressClassName = &class.Name
-		delete(staying.Annotations, classAnnotation)
+		delete(staying.Annotations, ingress.ClassAnnotation)
 		objects.Ingresses = append(objects.Ingresses, staying)
 	}
 	return ingress.BuildShared(s.Env, objects, class)
-}
-
-func withoutAddress(object *networkingv1.Ingress) *networkingv1.Ingress {
-	object = object.DeepCopy()
-	object.Status = networkingv1.IngressStatus{}
-	return object
 }

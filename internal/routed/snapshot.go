@@ -45,6 +45,8 @@ func (s *Snapshot) Add(object any) {
 		g.UDPRoutes = append(g.UDPRoutes, object)
 	case *gatewayv1.ReferenceGrant:
 		g.Grants = append(g.Grants, object)
+	case *gatewayv1.BackendTLSPolicy:
+		g.BackendTLSPolicies = append(g.BackendTLSPolicies, object)
 	case *networkingv1.IngressClass:
 		s.Ingresses.Classes = append(s.Ingresses.Classes, object)
 	case *networkingv1.Ingress:
@@ -83,8 +85,13 @@ type Request struct {
 	Ingress *ingress.Request
 }
 
-// NeedsLoadBalancer is false for a Gateway that has none, and could serve nothing.
-func (r Request) NeedsLoadBalancer() bool { return r.Gateway == nil || r.Gateway.NeedsLoadBalancer() }
+// NeedsLoadBalancer is false for an owner that has none, and could serve nothing.
+func (r Request) NeedsLoadBalancer() bool {
+	if r.Gateway != nil {
+		return r.Gateway.NeedsLoadBalancer()
+	}
+	return r.Ingress.NeedsLoadBalancer()
+}
 
 // Build asks the owner's front end.
 func (s *Snapshot) Build(owner Owner) Request {
@@ -97,7 +104,8 @@ func (s *Snapshot) Build(owner Owner) Request {
 		request = s.buildShared(object, owner.Wish)
 	case *networkingv1.Ingress:
 		if SharedBy(object) != "" { // the address that it shows is not its own
-			object = withoutAddress(object)
+			object = object.DeepCopy()
+			object.Status = networkingv1.IngressStatus{}
 		}
 		request = ingress.Build(s.Env, s.Ingresses, object)
 	}

@@ -18,7 +18,8 @@ rules:
   # A listener may admit routes by the labels of their namespace.
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses, gateways, httproutes, grpcroutes, tcproutes, tlsroutes, udproutes, referencegrants]
+    resources: [gatewayclasses, gateways, httproutes, grpcroutes, tcproutes, tlsroutes, udproutes, referencegrants,
+      backendtlspolicies]
     verbs: [get, list, watch]
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gatewayclasses, gateways, gatewayclasses/status, gateways/status,

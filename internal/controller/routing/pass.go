@@ -56,6 +56,9 @@ func (p *pass) end() {
 func (p *pass) decide() {
 	m := p.memory
 	object := p.controller.caches.find(p.id)
+	if m.served != nil && !m.isGone(object) && isNewer(m.served, object) { // the cache lacks the controller's own write
+		object = m.served
+	}
 
 	// A class that is deleted and made again takes its load balancer over, since its Ingresses have never left.
 	if p.id.Kind == model.KindIngressClass && object != nil && m.isGone(object) {

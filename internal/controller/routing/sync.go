@@ -82,8 +82,9 @@ func (p *pass) ensure(ctx context.Context) (result lb.Result, err error) {
 			return result, errors.Join(err, publishErr)
 		}
 	}
-	if !p.request.NeedsLoadBalancer() && m.served == nil && !routed.HasFinalizer(p.owner.Object) {
+	if !p.request.NeedsLoadBalancer() {
 		m.last = nil
+		c.settleNodePorts(p.id, nil)
 		return result, p.publish(ctx, attempt{})
 	}
 

@@ -67,7 +67,7 @@ func (c *Controller) objectChanged(object any) {
 	case *gatewayv1.GatewayClass:
 		c.checkSoon(keyOf(routed.KindGatewayClass, "", object.Name))
 		c.checkAll(model.KindGateway)
-	case *gatewayv1.ReferenceGrant:
+	case *gatewayv1.ReferenceGrant, *gatewayv1.BackendTLSPolicy:
 		c.checkAll(model.KindGateway)
 	case *gatewayv1.Gateway:
 		c.checkSoon(routed.Identify(object).Key())

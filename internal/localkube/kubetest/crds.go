@@ -23,7 +23,7 @@ func InstallGatewayAPI(t testing.TB, cluster *localkube.Cluster, resources ...st
 	t.Helper()
 	if len(resources) == 0 {
 		resources = strings.Fields(
-			"gatewayclasses gateways httproutes grpcroutes tlsroutes tcproutes udproutes referencegrants")
+			"gatewayclasses gateways httproutes grpcroutes tlsroutes tcproutes udproutes referencegrants backendtlspolicies")
 	}
 	module, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").
 		Output()
