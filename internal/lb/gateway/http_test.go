@@ -138,7 +138,8 @@ func TestTheLimitRefusesTheNewestRoutesWhole(t *testing.T) {
 		for i := range paths {
 			matches = append(matches, fmt.Sprintf("{path: {value: /%s/%d}}", name, i))
 		}
-		return s.httpRoute(name, `parentRefs: [`+parent+`], rules: [{matches: [`+strings.Join(matches, ",")+`], `+to("a")+`}]`)
+		return s.httpRoute(name, `parentRefs: [`+parent+`],
+			rules: [{matches: [`+strings.Join(matches, ",")+`], `+to("a")+`}]`)
 	}
 	old := add("old", `{name: edge, port: 80}`, l7.MaxPolicies-2)
 	big := add("big", `{name: edge}`, 3)
@@ -185,7 +186,8 @@ func TestBackendReferences(t *testing.T) {
 		{"granted", foreign, fromShop + ", " + toAll, "", "other/a"},
 		{"granted by name", foreign, fromShop + `, to: [{group: "", kind: Service, name: a}]`, "", "other/a"},
 		{"other name", foreign, fromShop + `, to: [{group: "", kind: Service, name: b}]`, "RefNotPermitted", "server-error"},
-		{"other kind", foreign, strings.Replace(fromShop, "HTTP", "TCP", 1) + ", " + toAll, "RefNotPermitted", "server-error"},
+		{"other kind", foreign, strings.Replace(fromShop, "HTTP", "TCP", 1) + ", " + toAll,
+			"RefNotPermitted", "server-error"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := newScene(t, plainHTTP)

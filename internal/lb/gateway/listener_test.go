@@ -59,8 +59,9 @@ func TestListenerValidation(t *testing.T) {
 			wantGateway: refused, wantListeners: []string{clash, clash}, wantPorts: "[]",
 		},
 		{
-			name:        "two TLS modes",
-			listeners:   `{name: p, port: 443, hostname: a.test, ` + passthrough + `}, {name: t, port: 443, protocol: TLS, tls: {}}`,
+			name: "two TLS modes",
+			listeners: `{name: p, port: 443, hostname: a.test, ` + passthrough + `},
+				{name: t, port: 443, protocol: TLS, tls: {}}`,
 			wantGateway: refused, wantListeners: []string{clash, clash}, wantPorts: "[]",
 		},
 		{

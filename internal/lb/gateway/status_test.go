@@ -22,7 +22,8 @@ func (s *scene) setParameters(ofClass, ofGateway string) {
 	s.t.Helper()
 	s.objects.Classes[0].Spec.ParametersRef = decode[v1.ParametersReference](s.t,
 		`{`+parametersRef+`, namespace: shop, name: class}`)
-	s.gateway.Spec.Infrastructure = decode[v1.GatewayInfrastructure](s.t, `{parametersRef: {`+parametersRef+`, name: own}}`)
+	s.gateway.Spec.Infrastructure = decode[v1.GatewayInfrastructure](s.t,
+		`{parametersRef: {`+parametersRef+`, name: own}}`)
 	for name, spec := range map[string]string{"class": ofClass, "own": ofGateway} {
 		if spec != "" {
 			s.Add(decode[frontend.Parameters](s.t, `{metadata: {namespace: shop, name: `+name+`}, spec: `+spec+`}`))
@@ -142,7 +143,10 @@ func TestProgrammedFollowsTheOutcome(t *testing.T) {
 func TestAnUnchangedGatewayKeepsItsStatus(t *testing.T) {
 	s := newScene(t, plainHTTP)
 	foreign := []metav1.Condition{{Type: "example.com/Audited", Status: metav1.ConditionTrue}}
-	s.gateway.Status = v1.GatewayStatus{Conditions: foreign, Listeners: []v1.ListenerStatus{{Name: "http", Conditions: foreign}}}
+	s.gateway.Status = v1.GatewayStatus{
+		Conditions: foreign,
+		Listeners:  []v1.ListenerStatus{{Name: "http", Conditions: foreign}},
+	}
 	s.gateway.Status = s.build().GatewayStatus(served())
 	s.gateway.Status.Conditions[1].LastTransitionTime = metav1.NewTime(time.Unix(1, 0))
 	before := *s.gateway.Status.DeepCopy()
