@@ -25,7 +25,7 @@ func summarize(want *model.LoadBalancer) string {
 		{want.Address.Floating.Keep, "keep"},
 		{len(want.Firewall.SourceRanges) > 0, want.Firewall.SourceRanges},
 		{len(want.Problems) > 0, "problem"},
-		{len(want.Listeners) == 0, "closed"},
+		{answer(want.Listeners, "http://shop.test/") == "503", "503"},
 	} {
 		if fact.holds {
 			words = append(words, fmt.Sprint(fact.word))
@@ -63,12 +63,12 @@ func TestAnnotationsAreHonouredOrFailClosed(t *testing.T) {
 			map[string]string{nginx + "whitelist-source-range": "10.0.0.0/8", own + "whitelist-source-range": "0.0.0.0/0"},
 			"[0.0.0.0/0] problem", nil,
 		},
-		{map[string]string{nginx + "auth-url": "https://auth.test"}, "problem closed", notServed},
-		{map[string]string{nginx + "auth-tls-secret": "a/ca"}, "problem closed", notServed},
-		{map[string]string{nginx + "denylist-source-range": "10.0.0.0/8"}, "problem closed", notServed},
-		{map[string]string{nginx + "server-snippet": "deny all;"}, "problem closed", notServed},
-		{map[string]string{nginx + "ssl-passthrough": "true"}, "problem closed", notServed},
-		{map[string]string{nginx + "backend-protocol": "HTTPS"}, "problem closed", notServed},
+		{map[string]string{nginx + "auth-url": "https://auth.test"}, "problem 503", notServed},
+		{map[string]string{nginx + "auth-tls-secret": "a/ca"}, "problem 503", notServed},
+		{map[string]string{nginx + "denylist-source-range": "10.0.0.0/8"}, "problem 503", notServed},
+		{map[string]string{nginx + "server-snippet": "deny all;"}, "problem 503", notServed},
+		{map[string]string{nginx + "ssl-passthrough": "true"}, "problem 503", notServed},
+		{map[string]string{nginx + "backend-protocol": "HTTPS"}, "problem 503", notServed},
 		{map[string]string{nginx + "backend-protocol": "HTTP"}, "", nil},
 		{map[string]string{nginx + "enable-modsecurity": "false"}, "", ignored},
 		{map[string]string{nginx + "proxy-body-size": "8m"}, "", ignored},
@@ -83,6 +83,20 @@ func TestAnnotationsAreHonouredOrFailClosed(t *testing.T) {
 			wantReasons(t, request, site, test.reasons...)
 		})
 	}
+}
+
+func TestARefusalStopsALoadBalancerThatServes(t *testing.T) {
+	f := newFixture(t, frontend.ParametersSpec{})
+	site := f.add("a", "shop.test/ web")
+	site.Spec.DefaultBackend = backend("api")
+	f.secure(site, "shop.test")
+	site.Annotations[frontend.RecordAnnotation] = frontend.Record(model.Owner{}, "id")
+	site.Annotations[nginx+"auth-type"] = "basic"
+
+	request := f.build(site)
+	wantReasons(t, request, site, ingress.ReasonNotServed)
+	wantEqual(t, "problems, which would freeze it", 0, len(request.Model.Problems))
+	wantAnswers(t, request.Model.Listeners, map[string]string{"https://shop.test/": "503", "http://other.test/": "503"})
 }
 
 func TestAnIngressIsInternalUnlessItIsMadePublic(t *testing.T) {

@@ -29,7 +29,11 @@ func Build(env frontend.Environment, objects Objects, ingress *networkingv1.Ingr
 	want.Retired = want.Retired || !ours || IsShared(env, class)
 	want.SettingNames.Internal = Prefix + internalName
 	want.SettingNames.RequestedAddress = "the annotation " + Prefix + floatingIPName
-	want.Problems = slices.Concat(want.Problems, a.unmet, a.malformed)
+	want.Problems = append(want.Problems, a.malformed...)
+	if want.Record.LoadBalancerID == "" {
+		// This keeps a load balancer from being made. It would also freeze one that exists, which must stop serving.
+		want.Problems = append(want.Problems, a.unmet...)
+	}
 	if classErr != nil {
 		want.Problems = append(want.Problems, classErr)
 	}
@@ -45,7 +49,7 @@ func Build(env frontend.Environment, objects Objects, ingress *networkingv1.Ingr
 	s.warnings.add(ReasonNotServed, a.unmet...)
 	s.requestFloatingIP(want)
 	timeouts := a.timeoutsOver(spec.ListenerTimeouts())
-	if len(a.unmet) == 0 && !env.Layer4Only {
+	if !env.Layer4Only {
 		want.Listeners = s.ownListeners(pools, timeouts)
 		want.Problems = append(want.Problems, checkPolicyCount(want.Listeners)...)
 	}
@@ -104,6 +108,10 @@ func (s *site) requestFloatingIP(want *model.LoadBalancer) {
 
 func (s *site) ownListeners(pools *frontend.Pools, timeouts *model.Timeouts) []model.Listener {
 	t := table{pools: pools, timeouts: timeouts, defaultPoolKey: pools.Answer(responder.NotFound)}
+	if len(s.annotations.unmet) > 0 {
+		t.defaultPoolKey, t.certificates = pools.Answer(responder.Unavailable), s.certificates
+		return t.listeners()
+	}
 	if backend := s.ingress.Spec.DefaultBackend; backend != nil {
 		t.defaultPoolKey = s.poolOf(pools, *backend)
 	}

@@ -86,7 +86,7 @@ func (o Objects) classNamed(name string) *networkingv1.IngressClass {
 	return nil
 }
 
-// defaultClass returns nil unless exactly one class is the default, so that no Ingress is taken from another controller.
+// defaultClass returns nil unless exactly one class is the default, so as to take no other controller's Ingress.
 func (o Objects) defaultClass() *networkingv1.IngressClass {
 	defaults := slices.DeleteFunc(slices.Clone(o.Classes), func(class *networkingv1.IngressClass) bool {
 		return class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] != "true"

@@ -52,8 +52,8 @@ func mayRestrictAccess(name string) bool {
 }
 
 func (a *annotations) refuse(key, effect string) {
-	a.unmet = append(a.unmet, fault.Errorf("annotation %s %s, which Octavia cannot do, so the Ingress is not served",
-		key, effect).WithFix("keep this Ingress on a controller that runs in the cluster, or remove the annotation"))
+	a.unmet = append(a.unmet, fault.Errorf("annotation %s %s, which Octavia cannot do", key, effect).
+		WithFix("keep this Ingress on a controller that runs in the cluster, or remove the annotation"))
 }
 
 // asRanges turns the single addresses that ingress-nginx allows in a list into ranges.

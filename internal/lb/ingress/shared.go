@@ -89,8 +89,8 @@ func (t *table) admit(s *site, claims *claims, exposure exposure) bool {
 	return hasContent && len(refusals) == 0
 }
 
-// confineToOwnHosts drops the routes that would get another namespace's requests, and gives the default backend only the
-// hosts of the Ingress's own rules.
+// confineToOwnHosts drops the routes that would get another namespace's requests, and gives the default backend only
+// the hosts of the Ingress's own rules.
 func (s *site) confineToOwnHosts(pools *frontend.Pools, claims *claims) {
 	own := claims.ownedBy(s, s.ruleHosts())
 	if slices.ContainsFunc(s.routes, func(route l7.Entry) bool { return route.Match.Host.Name == "" }) {

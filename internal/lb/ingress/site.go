@@ -164,7 +164,8 @@ func appendNew(hosts []l7.Host, host l7.Host) []l7.Host {
 }
 
 func appendCertificate(certificates []model.Certificate, certificate model.Certificate) []model.Certificate {
-	if slices.ContainsFunc(certificates, func(other model.Certificate) bool { return other.Source == certificate.Source }) {
+	hasSameSource := func(other model.Certificate) bool { return other.Source == certificate.Source }
+	if slices.ContainsFunc(certificates, hasSameSource) {
 		return certificates
 	}
 	return append(certificates, certificate)

@@ -27,7 +27,8 @@ func TestThePredecessorHasThePeersLayout(t *testing.T) {
 	nodePorts := map[string]int{}
 	for _, pool := range got.Pools {
 		nodePorts[pool.Key] = pool.NodePort
-		wantEqual(t, "a pool", "HTTP ROUND_ROBIN false", fmt.Sprint(pool.Protocol, " ", pool.Algorithm, " ", pool.Monitor.Enabled))
+		wantEqual(t, "a pool", "HTTP ROUND_ROBIN", pool.Protocol+" "+pool.Algorithm)
+		wantEqual(t, "its monitor", model.Monitor{}, pool.Monitor)
 	}
 	wantEqual(t, "pools", 3, len(nodePorts))
 

@@ -124,10 +124,7 @@ func TestPoliciesDecideAsTheFirstMatchingEntry(t *testing.T) {
 		generator := l7test.NewGenerator(seed)
 		entries := generator.Entries(1 + int(seed%14))
 		table := l7.Compile(entries, failurePool)
-		checkPolicies(t, table.Policies)
-		if len(table.Refused) > 0 || l7.Count(entries) < len(table.Policies) {
-			t.Fatalf("seed %d: refused %v; counted %d of %d", seed, table.Refused, l7.Count(entries), len(table.Policies))
-		}
+		checkTable(t, table, l7.Count(entries))
 
 		for range 40 {
 			request := generator.Request(entries)
@@ -153,10 +150,13 @@ func TestPoliciesDecideAsTheFirstMatchingEntry(t *testing.T) {
 // inertValue is visible ASCII without "#", quotes and what HTML escapes, and does not start with a hyphen.
 var inertValue = regexp.MustCompile(`^[A-Za-z0-9/^][!$%(-;=?-~]{0,254}$`)
 
-func checkPolicies(t *testing.T, policies []model.Policy) {
+func checkTable(t *testing.T, table l7.Table, counted int) {
 	t.Helper()
+	if len(table.Refused) > 0 || counted < len(table.Policies) {
+		t.Fatalf("refused %v, and counted %d of %d policies", table.Refused, counted, len(table.Policies))
+	}
 	seen := map[string]bool{}
-	for _, policy := range policies {
+	for _, policy := range table.Policies {
 		condition := model.Condition(policy.Rules)
 		if seen[condition] || len(policy.Rules) == 0 || len(policy.Rules) > model.MaxRules {
 			t.Fatalf("the rules %q are repeated, missing or too many", condition)

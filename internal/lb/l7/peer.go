@@ -14,7 +14,7 @@ import (
 var peerPathForm = regexp.MustCompile(`^/[!$-&(-~]*$`)
 
 // PeerRules returns the rules that octavia-ingress-controller writes for one path of an Ingress, on a listener with
-// that port. It sends the path as it is, so one that needs escaping is an error. So is a wildcard, which it cannot serve.
+// that port. It sends the path as it is, so one that needs escaping is an error. So is a wildcard host.
 func PeerRules(host, path string, port int) ([]model.Rule, error) {
 	if err := checkHost(Host{Name: host}); err != nil {
 		return nil, err

@@ -1,5 +1,5 @@
-// Package l7test tells how requests are routed, for the tests of the package l7 and of the front ends. It has a model of
-// HAProxy, a plain matcher of entries that shares no code with l7, and random tables to compare the two on.
+// Package l7test tells how requests are routed, for the tests of the package l7 and of the front ends. It has a model
+// of HAProxy, a plain matcher of entries that shares no code with l7, and random tables to compare the two on.
 package l7test
 
 import (
