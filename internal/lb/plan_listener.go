@@ -255,6 +255,18 @@ func (p *listenerPlanner) useStandalonePool(want *wantedListener, have openstack
 	pool.neededBy(op)
 }
 
+// unsetDroppedPools takes the default pool from the listeners that are to have none.
+func (p *listenerPlanner) unsetDroppedPools() {
+	for _, want := range p.snap.wanted.listeners {
+		have := p.snap.children.ownByPort[want.Port()]
+		if have == nil || have.PoolID == "" || want.PoolKey != "" {
+			continue
+		}
+		unset := setDefaultPool{listener: existing(have.ID), port: want.Port(), formerPoolID: have.PoolID}
+		p.plan.add(sequenceOf(have.ID), unset).closes = true
+	}
+}
+
 // sharesPortNumber reports whether the load balancer has, or is to get, a port's number with another transport too.
 func (p *listenerPlanner) sharesPortNumber(port model.Port) bool {
 	return slices.ContainsFunc([]model.Transport{model.TCP, model.UDP, model.SCTP}, func(transport model.Transport) bool {

@@ -235,6 +235,7 @@ func (p *planner) planWithoutOpening() {
 	}
 
 	p.policies.removeDropped()
+	p.listeners.unsetDroppedPools()
 	p.listeners.removeWhere(p.listeners.isUnwanted)
 	p.group.removeUnusedRules(p.listeners.isUnwanted)
 }

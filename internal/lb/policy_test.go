@@ -284,6 +284,11 @@ func TestAFaultyRequestClosesDroppedRoutesAndOpensNone(t *testing.T) {
 		s.wantDestination(want, "/a", 30001)
 		s.wantDestination(want, "/b", notFoundPort)
 		s.wantDestination(want, "/c", notFoundPort)
+
+		want.Listeners[0].PoolKey = ""
+		_, err = s.manager.Ensure(s.Context(), want)
+		s.wantError(err, http.ErrNotSupported.Error())
+		s.wantDestination(want, "/c", http.StatusServiceUnavailable)
 	})
 }
 
