@@ -20,8 +20,9 @@ import (
 	"cleat/internal/fault"
 )
 
-const planHelp = `Show what "cleat controller" would do to each Node, route and Service, and list the resources of
-this cluster that no Kubernetes object accounts for. Nothing is written to the cloud or to Kubernetes.
+const planHelp = `Show what "cleat controller" would do to each Node, route, Service, Gateway and Ingress, and
+list the resources of this cluster that no Kubernetes object accounts for. Nothing is written to the
+cloud or to Kubernetes.
 
 The cluster's name and the other flags that you leave out are taken from the running controller.
 Every flag of the controller is accepted, so the arguments of its DaemonSet can be pasted. Those
@@ -65,7 +66,7 @@ func newPlanCommand() *cobra.Command {
 // addPlanFlags adds all of the controller's flags, and hides those that have no effect on a plan.
 func addPlanFlags(set *pflag.FlagSet, flags *controller.Flags) {
 	shown := strings.Fields("cloud-config os-cloud kubeconfig master cluster-name cluster-id cluster-cidr " +
-		"configure-cloud-routes controllers drain-time user-agent v")
+		"configure-cloud-routes controllers drain-time responder-service secret-namespaces user-agent v")
 	set.SetNormalizeFunc(cliflag.WordSepNormalizeFunc)
 	for _, section := range flags.Sets.FlagSets {
 		set.AddFlagSet(section)
@@ -74,7 +75,8 @@ func addPlanFlags(set *pflag.FlagSet, flags *controller.Flags) {
 	set.Lookup("kubeconfig").Usage = "A kubeconfig file. " +
 		"Without it: KUBECONFIG, ~/.kube/config, or the pod's service account."
 	set.Lookup("controllers").Usage = "The controllers that would run: " +
-		"cloud-node, cloud-node-lifecycle, route, service. '*' is all, '-NAME' leaves one out."
+		"cloud-node, cloud-node-lifecycle, route, service, gateway, ingress. " +
+		"'*' is all but the last two, '-NAME' leaves one out."
 	set.Lookup("v").Usage = "From 4, the log is shown; from 6, with each request."
 }
 

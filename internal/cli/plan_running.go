@@ -59,6 +59,7 @@ func adoptRunningFlags(ctx context.Context, kube kubernetes.Interface, set *pfla
 	}
 	for _, name := range []string{
 		"cluster-name", "cluster-id", "cluster-cidr", "configure-cloud-routes", "controllers", "drain-time",
+		"responder-service", "secret-namespaces",
 	} {
 		if err := r.adopt(set, name); err != nil {
 			return nil, err

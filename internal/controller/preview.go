@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/cloud-provider/names"
@@ -17,7 +18,15 @@ import (
 func Plan(
 	ctx context.Context, flags *Flags, env Environment, cluster *rest.Config, log *slog.Logger,
 ) (*plan.Report, error) {
+	limits := flags.Stock.Generic.ClientConnection
+	cluster = rest.CopyConfig(cluster)
+	cluster.QPS, cluster.Burst = limits.QPS, int(limits.Burst)
+
 	kube, err := kubernetes.NewForConfig(cluster)
+	if err != nil {
+		return nil, fault.Errorf("set up the Kubernetes client: %w", err).WithFix("check --kubeconfig")
+	}
+	dyn, err := dynamic.NewForConfig(cluster)
 	if err != nil {
 		return nil, fault.Errorf("set up the Kubernetes client: %w", err).WithFix("check --kubeconfig")
 	}
@@ -32,6 +41,7 @@ func Plan(
 
 	options := plan.Options{
 		Kube:                kube,
+		Dynamic:             dyn,
 		Cloud:               m.cloud,
 		Config:              m.settings,
 		Regional:            m.regional,
@@ -43,6 +53,7 @@ func Plan(
 		ClusterName:         flags.Stock.KubeCloudShared.ClusterName,
 		ClusterID:           flags.ClusterID,
 		DrainTime:           flags.DrainTime,
+		Routed:              m.routedOptions(),
 	}
 	report, err := plan.Make(ctx, options)
 	if err != nil {
@@ -85,6 +96,11 @@ func (m *manager) turnedOff(options plan.Options) []string {
 	}
 	if !options.ServiceController {
 		warn(names.ServiceLBController, "[LoadBalancer] enabled is false")
+	}
+	for _, name := range offByDefault() {
+		if m.flags.Enabled(name) && !m.settings.LoadBalancer.Enabled {
+			warn(name, "[LoadBalancer] enabled is false")
+		}
 	}
 	return warnings
 }

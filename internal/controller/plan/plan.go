@@ -1,6 +1,6 @@
 // Package plan says what the controller would do, by asking the code that the controllers run. It only reads.
 //
-// Routes and Services are planned for the Nodes as the node controllers would leave them.
+// Routes and load balancers are planned for the Nodes as the node controllers would leave them.
 package plan
 
 import (
@@ -13,17 +13,20 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
 	"cleat/internal/config"
 	"cleat/internal/openstack"
+	"cleat/internal/routed"
 )
 
 // Options are the controller's settings, and say which of its controllers would run.
 type Options struct {
-	Kube   kubernetes.Interface
-	Cloud  *openstack.Client
-	Config *config.Config
+	Kube    kubernetes.Interface
+	Dynamic dynamic.Interface
+	Cloud   *openstack.Client
+	Config  *config.Config
 
 	// NodeController and LifecycleController are the two of k8s.io/cloud-provider.
 	NodeController, LifecycleController bool
@@ -36,6 +39,8 @@ type Options struct {
 	ServiceController      bool
 	ClusterName, ClusterID string
 	DrainTime              time.Duration
+	// Routed has the settings of the controllers gateway and ingress, and says which of them would run.
+	Routed routed.Options
 }
 
 // planner fills in one Report.
@@ -60,9 +65,9 @@ func Make(ctx context.Context, options Options) (*Report, error) {
 			p.noteUnknown("Routes", err)
 		}
 	}
-	if options.ServiceController {
-		if err := p.planServices(ctx, nodes); err != nil {
-			p.noteUnknown("Services", err)
+	if options.ServiceController || options.Routed.Gateways || options.Routed.Ingresses {
+		if err := p.planLoadBalancers(ctx, nodes); err != nil {
+			p.noteUnknown("Load balancers", err)
 		}
 	}
 	if err := ctx.Err(); err != nil {
@@ -89,6 +94,8 @@ func newReport(options Options) *Report {
 		Nodes:     []Node{},
 		Routes:    []Route{},
 		Services:  []Service{},
+		Gateways:  []Owner{},
+		Ingresses: []Owner{},
 		Leftovers: []Leftover{},
 		Errors:    []string{},
 	}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"net/netip"
+	"slices"
 
 	"cleat/internal/clip"
 	"cleat/internal/diff"
@@ -18,10 +19,13 @@ type Report struct {
 	Version int     `json:"version"`
 	Cluster Cluster `json:"cluster"`
 	// Warnings are about the settings, and about controllers that would not run.
-	Warnings  []string   `json:"warnings"`
-	Nodes     []Node     `json:"nodes"`
-	Routes    []Route    `json:"routes"`
-	Services  []Service  `json:"services"`
+	Warnings []string  `json:"warnings"`
+	Nodes    []Node    `json:"nodes"`
+	Routes   []Route   `json:"routes"`
+	Services []Service `json:"services"`
+	Gateways []Owner   `json:"gateways"`
+	// Ingresses has a shared IngressClass in place of its Ingresses.
+	Ingresses []Owner    `json:"ingresses"`
 	Leftovers []Leftover `json:"leftovers"`
 	// Errors are the failed reads that cost a whole list above.
 	Errors  []string `json:"errors"`
@@ -56,7 +60,7 @@ const (
 	Unknown Action = "unknown"
 )
 
-// Verdict is the part that Nodes, routes and Services have in common.
+// Verdict is the part that the plans for all kinds of objects have in common.
 type Verdict struct {
 	Action Action `json:"action"`
 	// Reason explains Ignore, Blocked and Unknown, and why a Node or route goes.
@@ -137,6 +141,17 @@ type Service struct {
 	Verdict
 }
 
+// Owner is the plan for a Gateway, an Ingress or a shared IngressClass.
+type Owner struct {
+	Kind           string `json:"kind"`
+	Namespace      string `json:"namespace,omitempty"`
+	Name           string `json:"name"`
+	LoadBalancerID string `json:"loadBalancerID,omitempty"`
+	Verdict
+	// Refusals are the listeners and routes of a Gateway that would not be served as written, each with the reason.
+	Refusals []string `json:"refusals,omitempty"`
+}
+
 // Leftover is a resource that no Kubernetes object accounts for, and that the controller leaves.
 type Leftover struct {
 	Kind string `json:"kind"`
@@ -186,6 +201,9 @@ func (r *Report) summarize() {
 	}
 	for _, service := range r.Services {
 		r.Summary.count(service.Verdict)
+	}
+	for _, owner := range slices.Concat(r.Gateways, r.Ingresses) {
+		r.Summary.count(owner.Verdict)
 	}
 	r.Pending = r.Summary.Writes() > 0
 }

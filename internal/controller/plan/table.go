@@ -18,6 +18,8 @@ func (r *Report) WriteTable(w io.Writer) error {
 	writeSection(&text, []string{"NODE", "ACTION", "DETAILS"}, r.Nodes, Node.tableRows)
 	writeSection(&text, []string{"ROUTE", "NEXT HOP", "NODE", "ACTION", "DETAILS"}, r.Routes, Route.tableRows)
 	writeSection(&text, []string{"SERVICE", "ACTION", "DETAILS"}, r.Services, Service.tableRows)
+	writeSection(&text, []string{"GATEWAY", "ACTION", "DETAILS"}, r.Gateways, Owner.tableRows)
+	writeSection(&text, []string{"INGRESS", "ACTION", "DETAILS"}, r.Ingresses, Owner.tableRows)
 	writeSection(&text, []string{"LEFTOVER", "ID", "THIS CLUSTER'S", "NAME"}, r.Leftovers, Leftover.tableRows)
 
 	text.WriteString("\n")
@@ -78,6 +80,19 @@ func (n Node) tableRows() [][]string { return n.rows(n.Name) }
 
 func (s Service) tableRows() [][]string { return s.rows(s.Namespace + "/" + s.Name) }
 
+func (o Owner) tableRows() [][]string {
+	name := o.Namespace + "/" + o.Name
+	if o.Namespace == "" {
+		name = o.Kind + " " + o.Name
+	}
+
+	rows := o.rows(name)
+	for _, refusal := range o.Refusals {
+		rows = append(rows, []string{"", "", "Refused: " + refusal})
+	}
+	return rows
+}
+
 func (l Leftover) tableRows() [][]string {
 	isOurs := "perhaps"
 	if l.Certain {
@@ -133,7 +148,7 @@ func (r *Report) writeSummary(text *strings.Builder) {
 			s.Create, s.Update, s.Delete, s.Kubernetes)
 	}
 	if len(r.Leftovers) > 0 {
-		text.WriteString("No Node or Service accounts for the leftovers. The controller does not remove them.\n" +
+		text.WriteString("No object of the cluster accounts for the leftovers. The controller does not remove them.\n" +
 			"\"cleat inventory --prune\" says which of them can be deleted.\n")
 	}
 }
