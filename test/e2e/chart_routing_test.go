@@ -80,16 +80,19 @@ func TestChartTurnsOnGatewaysAndIngressesInAnOldRelease(t *testing.T) {
 		}
 	})
 
+	uninstall := func(t *testing.T) {
+		feed(t, "", labTool(t, "helm", "uninstall", "cleat", "--namespace=kube-system", "--kubeconfig="+u.kubeconfig))
+	}
 	t.Run("parameters and classes outlast the release", func(t *testing.T) {
 		u.kubectl(t, parametersPrefix+`{sourceRanges: [192.0.2.0/24, "2001:db8::/32"]}}`, "create -f -")
-		u.clear(t)
+		uninstall(t)
 		u.wantField(t, "loadbalancerparameters,gatewayclasses,ingressclasses", ".items[*].metadata.name",
 			"office, cleat, cleat")
 		u.deploy(t, chart, "--set=image=x,gateway.enabled=true,ingress.enabled=true")
 	})
 
 	t.Run("a CRD that was applied by hand is left alone", func(t *testing.T) {
-		u.clear(t)
+		uninstall(t)
 		u.kubectl(t, "", "delete "+parametersCRD)
 		u.kubectl(t, "", "apply -f "+chart+"/files/loadbalancerparameters.yaml")
 		u.deploy(t, chart, "--set=image=x,ingress.enabled=true,responder.enabled=false")

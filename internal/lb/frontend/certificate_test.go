@@ -53,7 +53,8 @@ func read(chain, key string) (model.Certificate, error) {
 func TestCertificatesAreReadAsPeopleSaveThem(t *testing.T) {
 	private, rsaKey := newKey(), must(rsa.GenerateKey(rand.Reader, 2048))
 	key := block("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(private)))
-	leaf, middle, root := issue(private, "leaf", "middle"), issue(newKey(), "middle", "root"), issue(newKey(), "root", "root")
+	leaf := issue(private, "leaf", "middle")
+	middle, root := issue(newKey(), "middle", "root"), issue(newKey(), "root", "root")
 	chain := leaf + middle + root
 	sec1 := block("EC PARAMETERS", []byte{6}) + block("EC PRIVATE KEY", must(x509.MarshalECPrivateKey(private)))
 	pkcs1 := block("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(rsaKey))

@@ -199,23 +199,27 @@ func TestEachBackendGetsItsShare(t *testing.T) {
 	}
 }
 
+// addRandomBackends adds some Services. The third byte of a pod's address is the index of its backend.
+func (s *scene) addRandomBackends(random *rand.Rand) (backends []frontend.Backend, totalWeight float64) {
+	for i := range 2 + random.IntN(3) {
+		service := frontendtest.Service("shop", fmt.Sprint("s", i), 80)
+		var addresses []string
+		for pod := range 1 + random.IntN(10) {
+			addresses = append(addresses, fmt.Sprintf("10.244.%d.%d", i, pod+1))
+		}
+		s.Add(service, frontendtest.EndpointSlice(service, addresses...))
+		backends = append(backends, to(service.Name, 5+random.IntN(96)))
+		totalWeight += float64(backends[i].Weight)
+	}
+	return backends, totalWeight
+}
+
 func TestRandomSplitsComeWithinOnePercent(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 200 {
 		s := newScene()
 		s.spec.Members = frontend.Pods
-		var backends []frontend.Backend
-		total := 0.0
-		for i := range 2 + random.IntN(3) {
-			service := frontendtest.Service("shop", fmt.Sprint("s", i), 80)
-			var addresses []string
-			for pod := range 1 + random.IntN(10) {
-				addresses = append(addresses, fmt.Sprintf("10.244.%d.%d", i, pod+1))
-			}
-			s.Add(service, frontendtest.EndpointSlice(service, addresses...))
-			backends = append(backends, to(service.Name, 5+random.IntN(96)))
-			total += float64(backends[i].Weight)
-		}
+		backends, total := s.addRandomBackends(random)
 
 		got, sum := make([]float64, len(backends)), 0.0
 		for _, member := range s.pool(t, backends...).Members {
