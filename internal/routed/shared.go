@@ -48,10 +48,15 @@ func (s *Snapshot) SharersOf(class string) Sharers {
 
 func (s *Snapshot) decideShared(class *networkingv1.IngressClass) Wish {
 	sharers := s.SharersOf(class.Name)
+	isUsed := len(sharers.Members)+len(sharers.Staying) > 0
+	isShared := ingress.IsShared(s.Env, class)
+	// A class keeps its load balancer between its last Ingress and its next, since names in DNS lead to the address.
+	keepsAddress := isShared && HasFinalizer(class) && class.DeletionTimestamp == nil
+
 	switch {
-	case len(sharers.Members)+len(sharers.Staying) == 0:
+	case !isUsed && !keepsAddress:
 		return Release
-	case ingress.IsShared(s.Env, class):
+	case isShared:
 		return Serve
 	default: // until each Ingress has a load balancer of its own
 		return Hold

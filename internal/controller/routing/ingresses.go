@@ -10,6 +10,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"cleat/internal/controller/reconcile"
+	"cleat/internal/lb/ingress"
 	"cleat/internal/lb/model"
 	"cleat/internal/routed"
 )
@@ -35,6 +36,9 @@ func (p *pass) publishIngress(ctx context.Context, outcome attempt) error {
 // publishShared gives the Ingresses of a class its address. One that is new to the class keeps the load balancer that
 // it has until the shared one serves it.
 func (p *pass) publishShared(ctx context.Context, outcome attempt) error {
+	if err := p.recordHosts(ctx); err != nil {
+		return err
+	}
 	sharers := p.snapshot.SharersOf(p.id.Name)
 	status := outcome.result.Status
 
@@ -53,6 +57,16 @@ func (p *pass) publishShared(ctx context.Context, outcome attempt) error {
 	}
 	leftErr := p.dismiss(ctx, sharers.Left)
 	return errors.Join(err, leftErr)
+}
+
+// recordHosts notes on a shared class which namespace has each host.
+func (p *pass) recordHosts(ctx context.Context) error {
+	if p.id.Kind != model.KindIngressClass {
+		return nil
+	}
+	return p.updateOwner(ctx, func(object routed.Object) {
+		setAnnotation(object, ingress.HostsAnnotation, p.request.Ingress.Hosts)
+	})
 }
 
 func (a attempt) serves() bool {

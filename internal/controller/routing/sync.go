@@ -10,6 +10,7 @@ import (
 	"cleat/internal/controller/reconcile"
 	"cleat/internal/lb"
 	"cleat/internal/lb/frontend"
+	"cleat/internal/lb/ingress"
 	"cleat/internal/lb/model"
 	"cleat/internal/routed"
 )
@@ -89,6 +90,9 @@ func (p *pass) ensure(ctx context.Context) (result lb.Result, err error) {
 	}
 
 	if err := p.addFinalizer(ctx); err != nil {
+		return result, err
+	}
+	if err := p.recordHosts(ctx); err != nil { // before they are served, so that no crash leaves one to be taken
 		return result, err
 	}
 	nodePortErr := p.ensureNodePorts(ctx)
@@ -213,5 +217,6 @@ func (p *pass) withdraw(ctx context.Context) error {
 	return p.updateOwner(ctx, func(object routed.Object) {
 		setFinalizer(object, frontend.Finalizer, false)
 		setAnnotation(object, frontend.RecordAnnotation, "")
+		setAnnotation(object, ingress.HostsAnnotation, "")
 	})
 }

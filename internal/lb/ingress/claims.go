@@ -12,10 +12,14 @@ import (
 
 const commonNameOID = "2.5.4.3"
 
+// HostsAnnotation, on a shared IngressClass, records to which namespace each host belongs, as in
+// "shop/shop.example,blog/*.blog.example". Without it, an edit of an old Ingress could take the host of a newer one.
+const HostsAnnotation = "cleat.v1/hosts"
+
 // claims says to which namespace each host of a shared load balancer belongs. The claims of two namespaces never
 // overlap. An Ingress that is not served has its claims too, so that a mistake in it does not give its hosts away.
 type claims struct {
-	// granted is in the order of age.
+	// granted is in the order in which the hosts were claimed.
 	granted []claim
 	// certificates holds, by namespace, the readable ones that its Ingresses name.
 	certificates map[string][]model.Certificate
@@ -26,11 +30,31 @@ type claim struct {
 	namespace string
 }
 
-// claimHosts takes the sites oldest first, and warns those that come too late for a host.
-func claimHosts(sites []*site) *claims {
-	c := &claims{certificates: map[string][]model.Certificate{}}
+func (c claim) String() string { return c.namespace + "/" + c.host.Name }
+
+// maxRecordBytes is half of what Kubernetes allows for all annotations of an object.
+const maxRecordBytes = 128 << 10
+
+// record returns the value of HostsAnnotation. If that would be too long, it leaves out the latest claims.
+func (c *claims) record() string {
+	var texts []string
+	size := 0
+	for _, granted := range c.granted {
+		size += len(granted.String()) + 1
+		if size > maxRecordBytes {
+			break
+		}
+		texts = append(texts, granted.String())
+	}
+	return strings.Join(texts, ",")
+}
+
+// claimHosts leaves each recorded host with its namespace for as long as that names it. The other hosts go to the
+// sites in their order, oldest first. A site that comes too late for a host gets a warning.
+func claimHosts(sites []*site, record string) *claims {
+	c := &claims{granted: stillNamed(sites, record), certificates: map[string][]model.Certificate{}}
 	for _, s := range sites {
-		for _, host := range slices.Concat(s.ruleHosts(), s.namedTLSHosts()) {
+		for _, host := range s.claimedHosts() {
 			c.claim(s, host)
 		}
 		for _, certificate := range s.certificates {
@@ -42,6 +66,27 @@ func claimHosts(sites []*site) *claims {
 	return c
 }
 
+func (s *site) claimedHosts() []l7.Host { return slices.Concat(s.ruleHosts(), s.namedTLSHosts()) }
+
+// stillNamed returns the recorded claims that some site of their namespace makes.
+func stillNamed(sites []*site, record string) []claim {
+	named := map[string]claim{}
+	for _, s := range sites {
+		for _, host := range s.claimedHosts() {
+			made := claim{host: host, namespace: s.ingress.Namespace}
+			named[made.String()] = made
+		}
+	}
+
+	var kept []claim
+	for text := range strings.SplitSeq(record, ",") {
+		if made, isNamed := named[text]; isNamed {
+			kept = append(kept, made)
+		}
+	}
+	return kept
+}
+
 func (c *claims) claim(s *site, host l7.Host) {
 	wanted := claim{host: host, namespace: s.ingress.Namespace}
 	for _, older := range c.granted {
@@ -50,7 +95,7 @@ func (c *claims) claim(s *site, host l7.Host) {
 		}
 		if older.namespace != wanted.namespace && overlap(older.host, host) {
 			s.warnings.add(ReasonRuleIgnored,
-				fault.Errorf("the host %s is not served, since an older Ingress in the namespace %s names %s",
+				fault.Errorf("the host %s is not served, since an Ingress in the namespace %s has named %s first",
 					host.Name, older.namespace, older.host.Name).WithFix("use another host, or another IngressClass"))
 			return
 		}

@@ -27,6 +27,8 @@ type Request struct {
 	frontend.Request
 	// Ingresses are those that get the load balancer's address.
 	Ingresses []types.NamespacedName
+	// Hosts is the value that a shared class should have for HostsAnnotation.
+	Hosts string
 	// Warnings become Events on their Ingresses.
 	Warnings map[types.NamespacedName][]Warning
 }

@@ -44,7 +44,8 @@ func BuildShared(env frontend.Environment, objects Objects, class *networkingv1.
 	for _, ingress := range objects.ingressesOf(class) {
 		sites = append(sites, readSite(env.Cluster, pools, ingress, readAnnotations(ingress.Annotations)))
 	}
-	claims := claimHosts(sites)
+	claims := claimHosts(sites, class.Annotations[HostsAnnotation])
+	request.Hosts = claims.record()
 
 	t := table{pools: pools, timeouts: spec.ListenerTimeouts(), defaultPoolKey: pools.Answer(responder.NotFound)}
 	for _, s := range sites {

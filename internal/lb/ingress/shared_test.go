@@ -60,6 +60,24 @@ func TestAHostBelongsToTheNamespaceOfTheOldestIngress(t *testing.T) {
 	wantAnswers(t, f.buildShared().Model.Listeners, map[string]string{"http://x.wild.test/": "b/web"})
 }
 
+func TestAnEditOfAnOlderIngressTakesNoHostThatIsOnRecord(t *testing.T) {
+	f := newSharedFixture(t)
+	older := f.add("a", "old.test/ web")
+	newer := f.add("b", "new.test/ web")
+	const version1 = "a/old.test,b/new.test"
+	wantEqual(t, "the record", version1, f.buildShared().Hosts)
+	f.class.Annotations = map[string]string{ingress.HostsAnnotation: version1}
+
+	older.Spec.Rules[0].Host = "new.test"
+	request := f.buildShared()
+	wantAnswers(t, request.Model.Listeners, map[string]string{"http://new.test/": "b/web"})
+	wantReasons(t, request, older, ingress.ReasonRuleIgnored)
+	wantEqual(t, "the record after the edit", "b/new.test", request.Hosts)
+
+	newer.DeletionTimestamp = new(metav1.Now())
+	wantAnswers(t, f.buildShared().Model.Listeners, map[string]string{"http://new.test/": "a/web"})
+}
+
 func TestNoCertificateIsPresentedForAnotherNamespace(t *testing.T) {
 	for name, test := range map[string]struct {
 		older, newer []string
