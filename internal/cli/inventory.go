@@ -9,11 +9,13 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"cleat/internal/checkup"
 	"cleat/internal/config"
+	"cleat/internal/controller/lbmanager"
 	"cleat/internal/controller/services"
 	"cleat/internal/csi"
 	"cleat/internal/fault"
@@ -52,7 +54,7 @@ func newInventoryCommand() *cobra.Command {
 	}
 
 	options := holdings.Options{
-		Wanted: services.Wanted, Unwanted: services.Unwanted, ClusterIDs: services.ClusterIDs, Driver: csi.DriverName,
+		Wanted: services.Wanted, Unwanted: services.Unwanted, ClusterIDs: lbmanager.ClusterIDs, Driver: csi.DriverName,
 	}
 	flags := cmd.Flags()
 	given := inventoryFlags{source: addCloudFlags(flags), format: addOutputFlag(flags)}
@@ -91,7 +93,7 @@ func (f inventoryFlags) check(cmd *cobra.Command, options holdings.Options) erro
 	if err := checkExpanded(cmd.Flags()); err != nil {
 		return err
 	}
-	if err := services.CheckClusterID(options.Given.ClusterID); err != nil {
+	if err := lbmanager.CheckClusterID(options.Given.ClusterID); err != nil {
 		return usageError{err}
 	}
 	if _, err := holdings.ParseRanges(options.Given.ClusterCIDR); err != nil && cmd.Flag("cluster-cidr").Changed {
@@ -121,6 +123,9 @@ func (f inventoryFlags) run(cmd *cobra.Command, options holdings.Options) error 
 	}
 	cluster.QPS, cluster.WarningHandler = -1, rest.NoWarnings{} // no limit
 	options.Kube, err = kubernetes.NewForConfig(cluster)
+	if err == nil {
+		options.Dynamic, err = dynamic.NewForConfig(cluster)
+	}
 	if err != nil {
 		return fault.Errorf("set up the Kubernetes client: %w", err).WithFix("check --kubeconfig")
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
 	"cleat/internal/config"
@@ -31,9 +32,10 @@ const DefaultMinAge = liveFor
 
 // Options say which cluster to look at, and what may be pruned.
 type Options struct {
-	Kube   kubernetes.Interface
-	Cloud  *openstack.Client
-	Config *config.Config
+	Kube    kubernetes.Interface
+	Dynamic dynamic.Interface
+	Cloud   *openstack.Client
+	Config  *config.Config
 	// Given holds the flags that take the place of the installed controller's.
 	Given Flags
 

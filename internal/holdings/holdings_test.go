@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 
 	"cleat/internal/localkube/kubetest"
 	"cleat/internal/openstack"
@@ -187,7 +188,11 @@ func TestOnARealAPIServer(t *testing.T) {
 		{APIGroups: []string{""}, Resources: []string{"nodes", "services", "namespaces"}, Verbs: []string{"get", "list"}},
 		{APIGroups: []string{"apps"}, Resources: workloads, Verbs: []string{"list"}},
 	}
-	s.options.Kube = kubetest.AddUser(t, cluster, "without-volumes", rules).Client
+	actAs := func(name string) {
+		user := kubetest.AddUser(t, cluster, name, rules)
+		s.options.Kube, s.options.Dynamic = user.Client, dynamic.NewForConfigOrDie(user.Config)
+	}
+	actAs("without-volumes")
 	if h := s.take(); h.Report.IsComplete() || len(h.Report.Orphans) > 0 {
 		t.Errorf("want the volumes unknown to a user who may not list claims:\n%s", tableOf(h))
 	}
@@ -196,7 +201,16 @@ func TestOnARealAPIServer(t *testing.T) {
 		APIGroups: []string{"", "snapshot.storage.k8s.io"}, Verbs: []string{"get", "list"},
 		Resources: []string{"persistentvolumes", "persistentvolumeclaims", "volumesnapshotcontents"},
 	})
-	s.options.Kube = kubetest.AddUser(t, cluster, "reader", rules).Client
+	actAs("without-routes")
+	if h := s.take(); !h.Report.lacks(orphan.LoadBalancer) {
+		t.Errorf("want the load balancers unknown to a user who may not list Gateways:\n%s", tableOf(h))
+	}
+
+	rules = append(rules, rbacv1.PolicyRule{
+		APIGroups: []string{"networking.k8s.io", "gateway.networking.k8s.io", "cleat.internal"},
+		Resources: []string{"*"}, Verbs: []string{"list"},
+	})
+	actAs("reader")
 	if h := s.take(); !h.Report.IsComplete() || h.Report.Cluster.Name != "prod" || h.Report.Gaps[0].State != Off {
 		t.Errorf("want the controller's name, and routes off:\n%s", tableOf(h))
 	}

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/internal/checkup"
 	"cleat/internal/firewall"
@@ -21,11 +19,13 @@ import (
 )
 
 func (h *Holdings) loadBalancerSource() source {
-	kinds := []orphan.Kind{orphan.LoadBalancer, orphan.Listener, orphan.FloatingIP, orphan.SecurityGroup, orphan.Port}
+	kinds := []orphan.Kind{
+		orphan.LoadBalancer, orphan.Listener, orphan.FloatingIP, orphan.SecurityGroup, orphan.Secret, orphan.Port,
+	}
 	return source{kinds: kinds, read: h.readLoadBalancers}
 }
 
-// readLoadBalancers reads what the Services have, and what the Nodes have in Neutron.
+// readLoadBalancers reads what the Services, Gateways and Ingresses have, and what the Nodes have in Neutron.
 func (h *Holdings) readLoadBalancers(ctx context.Context) (*part, error) {
 	survey, err := h.loadBalancers.Survey(ctx, h.listLoadBalancerObjects)
 	if err != nil {
@@ -38,6 +38,9 @@ func (h *Holdings) readLoadBalancers(ctx context.Context) (*part, error) {
 	}
 	if survey.GroupsErr != nil {
 		found.addGap(survey.GroupsErr, orphan.SecurityGroup)
+	}
+	if survey.SecretsErr != nil {
+		found.addGap(survey.SecretsErr, orphan.Secret)
 	}
 
 	all := resourcesIn(survey.Project)
@@ -57,7 +60,7 @@ func (h *Holdings) readLoadBalancers(ctx context.Context) (*part, error) {
 		c := candidate{
 			Orphan:  o.Orphan,
 			takes:   takes[o.ID],
-			confirm: func(ctx context.Context) error { return h.confirmServices(ctx, o.Owners, survey.Objects) },
+			confirm: func(ctx context.Context) error { return h.confirmOwners(ctx, o.Owners, survey.Objects) },
 			remove:  func(ctx context.Context) error { return h.loadBalancers.Prune(ctx, survey, o) },
 		}
 		switch o.Kind {
@@ -92,7 +95,8 @@ func (h *Holdings) listLoadBalancerObjects(ctx context.Context) (lb.Objects, err
 			objects.NodePorts[port] = lbservice.OwnerOf(service)
 		}
 	}
-	return objects, nil
+	err = h.addRouted(ctx, &objects)
+	return objects, err
 }
 
 func nodePortsOf(service *corev1.Service) []int {
@@ -103,22 +107,7 @@ func nodePortsOf(service *corev1.Service) []int {
 	return slices.DeleteFunc(ports, func(port int) bool { return port == 0 })
 }
 
-// confirmServices asks by name for the Services that an orphan was made for, since a list may leave out what exists.
-func (h *Holdings) confirmServices(ctx context.Context, owners, listed []model.Owner) error {
-	for _, user := range owners {
-		service, err := h.options.Kube.CoreV1().Services(user.Namespace).Get(ctx, user.Name, metav1.GetOptions{})
-		switch {
-		case apierrors.IsNotFound(err):
-		case err != nil:
-			return fmt.Errorf("confirm that %s is gone: %w", user, err)
-		case !slices.Contains(listed, lbservice.OwnerOf(service)):
-			return fmt.Errorf("%s exists, although the list of Services lacked it", user)
-		}
-	}
-	return nil
-}
-
-// resourcesIn describes all load balancers, floating IPs and security groups of a project, without what they serve.
+// resourcesIn describes all load balancers, floating IPs, groups and secrets of a project, without what they serve.
 func resourcesIn(project owner.Project) []Resource {
 	var all []Resource
 	for _, b := range project.LoadBalancers {
@@ -135,6 +124,9 @@ func resourcesIn(project owner.Project) []Resource {
 	}
 	for _, group := range project.Groups {
 		all = append(all, groupResource(group))
+	}
+	for _, secret := range project.Secrets {
+		all = append(all, Resource{Kind: orphan.Secret, ID: secret.ID(), Name: secret.Name})
 	}
 	return all
 }

@@ -134,7 +134,8 @@ func (h *Holdings) newReport() *Report {
 func (r *Report) addResources(resources []Resource) {
 	order := []orphan.Kind{
 		kindNetwork, kindSubnet, kindRouter, kindServerGroup, orphan.Server, orphan.Port, orphan.Route, orphan.AddressPair,
-		orphan.LoadBalancer, orphan.FloatingIP, orphan.SecurityGroup, orphan.Volume, orphan.Snapshot, orphan.Backup,
+		orphan.LoadBalancer, orphan.FloatingIP, orphan.SecurityGroup, orphan.Secret,
+		orphan.Volume, orphan.Snapshot, orphan.Backup,
 	}
 	listed := map[string]bool{}
 	key := func(resource Resource) string { return string(resource.Kind) + resource.ID + resource.Name }

@@ -17,10 +17,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/discovery"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/rest"
 
 	"cleat/internal/config"
+	"cleat/internal/controller/lbmanager"
 	"cleat/internal/controller/services"
 	"cleat/internal/lb"
 	"cleat/internal/lb/owner"
@@ -62,6 +64,7 @@ type scene struct {
 	*testing.T
 	*sim.Cloud
 	kube    *memoryKube
+	dynamic *dynamicfake.FakeDynamicClient
 	options Options
 	manager *lb.Manager
 	id      string
@@ -85,7 +88,7 @@ func connect(t *testing.T, cloud *sim.Cloud) Options {
 	t.Cleanup(client.Close)
 	return Options{
 		Cloud: client, Config: settings, MinAge: DefaultMinAge, Driver: driverName,
-		Wanted: services.Wanted, Unwanted: services.Unwanted, ClusterIDs: services.ClusterIDs,
+		Wanted: services.Wanted, Unwanted: services.Unwanted, ClusterIDs: lbmanager.ClusterIDs,
 	}
 }
 
@@ -95,6 +98,8 @@ func newScene(t *testing.T, cloud *sim.Cloud, id string) *scene {
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system", UID: types.UID(id)}},
 		&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: types.UID(id + "-api")}},
 	)}
+	s.dynamic = newDynamic()
+	s.options.Dynamic = s.dynamic
 	s.options.Kube, s.options.Given = s.kube, Flags{ClusterName: clusterName, ClusterCIDR: podRange}
 	s.manager = lb.NewManager(t.Context(), lb.Options{
 		Cloud: s.options.Cloud, Config: s.options.Config, Cluster: owner.Cluster{Name: clusterName, IDs: []string{id}},

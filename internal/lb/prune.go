@@ -26,6 +26,8 @@ func (m *Manager) Prune(ctx context.Context, s *Survey, o owner.Orphan) error {
 		return releaseFloatingIP{floatingIP: s.Project.FloatingIPs[i]}.apply(ctx, x)
 	case orphan.SecurityGroup:
 		return deleteGroup{id: o.ID, name: o.Name}.applyTo(ctx, x, owner.PortsWithGroup(s.Ports, o.ID))
+	case orphan.Secret:
+		return m.clients.api.DeleteSecret(ctx, o.ID)
 	case orphan.Port:
 		for _, port := range s.StrayPorts {
 			if port.ID == o.ID {

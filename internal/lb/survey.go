@@ -28,13 +28,15 @@ type Objects struct {
 	Members []model.Node
 }
 
-// Survey is a cluster's load balancers, floating IPs and security groups: those in use, and the orphans.
+// Survey is a cluster's load balancers, floating IPs, security groups and secrets: those in use, and the orphans.
 type Survey struct {
 	owner.Evidence
 	Orphans []owner.Orphan
 	Doubts  orphan.Doubts
 	// GroupsErr is set if the credential may not list security groups, which it need not unless they are managed.
 	GroupsErr error
+	// SecretsErr is set if Barbican could not be read, unless the cluster seems to have no use for it.
+	SecretsErr error
 
 	members []model.Node
 }
@@ -53,6 +55,7 @@ func (m *Manager) Survey(ctx context.Context, listObjects func(context.Context) 
 	if err := m.readUnlisted(ctx, s); err != nil {
 		return nil, err
 	}
+	s.Project.Secrets, s.SecretsErr = m.clients.api.SecretsNamed(ctx, owner.CertificatePrefix)
 
 	objects, err := listObjects(ctx)
 	if err != nil {
@@ -65,12 +68,45 @@ func (m *Manager) Survey(ctx context.Context, listObjects func(context.Context) 
 	if err := m.readChildrenOfLeftovers(ctx, s); err != nil {
 		return nil, err
 	}
+	if err := m.readUsersOfSecrets(ctx, s); err != nil {
+		return nil, err
+	}
+	isOutOfReach := errors.Is(s.SecretsErr, openstack.ErrNoService) || openstack.Is(s.SecretsErr, openstack.Denied)
+	if isOutOfReach && !slices.ContainsFunc(objects.Wanted, hasCertificates) {
+		s.SecretsErr = nil
+	}
+
 	s.Ports, err = m.clients.api.ProjectPorts(ctx)
 	if err != nil {
 		return nil, err
 	}
 	s.Orphans, s.Doubts = m.cluster.OrphansIn(s.Evidence)
 	return s, nil
+}
+
+func hasCertificates(want *model.LoadBalancer) bool {
+	return slices.ContainsFunc(want.Listeners, func(l model.Listener) bool { return len(l.Certificates) > 0 })
+}
+
+// readUsersOfSecrets adds the other listeners of the project if a secret is left over, since any of them may have it.
+func (m *Manager) readUsersOfSecrets(ctx context.Context, s *Survey) error {
+	if len(s.Leftovers.Secrets) == 0 {
+		return nil
+	}
+	all, err := m.clients.api.ProjectListeners(ctx)
+	if err != nil {
+		return err
+	}
+
+	for _, l := range all {
+		i := slices.IndexFunc(s.Project.Listeners, func(known openstack.Listener) bool { return known.ID == l.ID })
+		if i < 0 {
+			s.Project.Listeners = append(s.Project.Listeners, l)
+		} else {
+			s.Project.Listeners[i] = l
+		}
+	}
+	return nil
 }
 
 // readUnlisted asks Octavia about each VIP port whose load balancer its list lacks. That completes a list which was

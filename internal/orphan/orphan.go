@@ -20,6 +20,7 @@ const (
 	Listener      Kind = "listener"
 	LoadBalancer  Kind = "load balancer"
 	SecurityGroup Kind = "security group"
+	Secret        Kind = "secret"
 	Port          Kind = "port"
 	Route         Kind = "route"
 	AddressPair   Kind = "allowed address pair"
@@ -30,10 +31,11 @@ const (
 )
 
 // deletionRank orders the kinds. A floating IP goes while its place on a load balancer still proves whose it is, a
-// security group after the load balancer that needs it, and a snapshot before its backup and its volume.
+// security group or secret after the load balancer that needs it, and a snapshot before its backup and its volume.
 func deletionRank(kind Kind) int {
 	return slices.Index([]Kind{
-		FloatingIP, Listener, LoadBalancer, SecurityGroup, Port, Route, AddressPair, Snapshot, Backup, Volume, Server,
+		FloatingIP, Listener, LoadBalancer, SecurityGroup, Secret, Port,
+		Route, AddressPair, Snapshot, Backup, Volume, Server,
 	}, kind)
 }
 

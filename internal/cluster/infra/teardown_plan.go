@@ -37,6 +37,9 @@ type teardownPlanner struct {
 	// project is where the resources of Services are looked for, and services is what was found of them.
 	project  owner.Project
 	services owner.Footprint
+	// secrets are the cluster's certificates in Barbican. allListeners are the project's, and read only if it has any.
+	secrets      []openstack.Secret
+	allListeners []openstack.Listener
 
 	plan *Plan
 	// record is the plan's.
@@ -67,6 +70,7 @@ func (t *Teardown) planOnce(ctx context.Context) (*teardownPlanner, error) {
 	d.blocked = d.findBlocked()
 	d.planRecorded()
 	d.planServices()
+	d.planSecrets()
 	d.planUsersFloatingIPs()
 	d.planVolumes()
 	d.planBlockers()
@@ -92,8 +96,11 @@ func (d *teardownPlanner) readCloud(ctx context.Context) (err error) {
 	}
 	d.recordRootVolumes()
 
-	// Both may add to the plan's problems, so they cannot run in parallel.
+	// These may add to the plan's problems, so they cannot run in parallel.
 	if err := d.readServices(ctx); err != nil {
+		return err
+	}
+	if err := d.readSecrets(ctx); err != nil {
 		return err
 	}
 	return d.readVolumes(ctx)

@@ -1,11 +1,13 @@
 package infra
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 
 	"cleat/internal/diff"
+	"cleat/internal/lb/model"
 	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
 )
@@ -24,8 +26,10 @@ func (d *teardownPlanner) planServices() {
 
 	for _, loadBalancer := range d.services.LoadBalancers {
 		d.pending[loadBalancer.ID] = kindLoadBalancer
+		names, _ := owner.ParseName(loadBalancer.Name)
+		kind := "load balancer" + ofOwner(names.Owner)
 		d.plan.add(step{
-			Change:   Change{Action: Delete, Kind: "load balancer of a Service", Name: loadBalancer.Name, ID: loadBalancer.ID},
+			Change:   Change{Action: Delete, Kind: kind, Name: loadBalancer.Name, ID: loadBalancer.ID},
 			provides: serviceLoadBalancersDeleted,
 			needs:    append(d.serverKeys(), keptFloatingIPsMarked, serviceFloatingIPsReleased),
 			waits:    true,
@@ -38,8 +42,9 @@ func (d *teardownPlanner) planServices() {
 
 	for _, group := range d.services.Groups {
 		d.pending[group.ID] = kindSecurityGroup
+		user, _ := owner.OwnerOfGroup(group)
 		d.addUnlessBlocked(step{
-			Change: Change{Action: Delete, Kind: "security group of a Service", Name: group.Name, ID: group.ID},
+			Change: Change{Action: Delete, Kind: "security group" + ofOwner(user), Name: group.Name, ID: group.ID},
 			needs:  []string{blockersRechecked},
 			run: func(ctx context.Context) error {
 				err := d.provisioner.deleteByID(ctx, openstack.AllSecurityGroups(), group.ID)
@@ -47,6 +52,12 @@ func (d *teardownPlanner) planServices() {
 			},
 		})
 	}
+}
+
+// ofOwner completes the kind of a resource in a plan. An unknown owner is taken for a Service.
+func ofOwner(user model.Owner) string {
+	user.Kind = cmp.Or(user.Kind, model.KindService)
+	return " of " + user.KindWithArticle()
 }
 
 // planServiceFloatingIP releases a floating IP that has no mark to keep it. Its Service may ask to keep it all the
@@ -70,8 +81,9 @@ func (d *teardownPlanner) planServiceFloatingIP(f openstack.FloatingIP) {
 	}
 
 	d.pending[f.ID] = kindFloatingIP
+	user, _ := model.ParseKey(owner.AllocationOf(f).Key)
 	d.plan.add(step{
-		Change:   Change{Action: Delete, Kind: "floating IP of a Service", Name: f.Address.String(), ID: f.ID},
+		Change:   Change{Action: Delete, Kind: "floating IP" + ofOwner(user), Name: f.Address.String(), ID: f.ID},
 		provides: serviceFloatingIPsReleased,
 		needs:    d.serverKeys(),
 		run:      func(ctx context.Context) error { return d.releaseServiceFloatingIP(ctx, f) },

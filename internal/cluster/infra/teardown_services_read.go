@@ -18,7 +18,11 @@ var vipPortName = regexp.MustCompile(`^(?:octavia-lb-|ovn-lb-vip-)([0-9a-f]{8}-[
 
 // footprint returns what the cluster's controller has created among some resources.
 func (d *teardownPlanner) footprint(project owner.Project) owner.Footprint {
-	return owner.Cluster{Name: d.provisioner.mark, IDs: []string{d.provisioner.clusterID}}.FootprintIn(project)
+	return d.cluster().FootprintIn(project)
+}
+
+func (d *teardownPlanner) cluster() owner.Cluster {
+	return owner.Cluster{Name: d.provisioner.mark, IDs: []string{d.provisioner.clusterID}}
 }
 
 func (d *teardownPlanner) octavia() openstack.LBaaS {

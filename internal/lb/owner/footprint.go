@@ -16,6 +16,8 @@ type Project struct {
 	Listeners   []openstack.Listener
 	FloatingIPs []openstack.FloatingIP
 	Groups      []openstack.SecurityGroup
+	// Secrets are those whose names start with CertificatePrefix.
+	Secrets []openstack.Secret
 	// Directory has the cluster's objects, or is nil if its API server no longer answers.
 	// They can only add to what is kept.
 	Directory model.Directory

@@ -20,11 +20,12 @@ type Leftovers struct {
 	LoadBalancers []Leftover
 	FloatingIPs   []Leftover
 	Groups        []Leftover
+	Secrets       []Leftover
 	// Departed are the owners that are gone, and whose listeners may still be on a load balancer that others use.
 	Departed []DepartedUser
 	// Kept are the floating IPs that are marked as kept, and that no object uses or asks for.
 	Kept []Leftover
-	// Users holds, by ID, the owners of the load balancers, floating IPs and security groups that are no leftovers.
+	// Users holds, by ID, the owners of the resources that are no leftovers.
 	Users map[string][]model.Owner
 }
 
@@ -85,6 +86,11 @@ func (c Cluster) LeftoversIn(project Project, wanted []*model.LoadBalancer) Left
 			left.Groups = append(left.Groups, Leftover{ID: group.ID, Name: group.Name})
 		}
 	}
+	for _, secret := range c.OwnSecrets(project.Secrets) {
+		if len(used.users[secret.ID()]) == 0 {
+			left.Secrets = append(left.Secrets, Leftover{ID: secret.ID(), Name: secret.Name, Certain: true})
+		}
+	}
 	return left
 }
 
@@ -134,6 +140,11 @@ func (c Cluster) mayHaveAllocated(a Allocation) bool {
 func (a accounts) addOwner(id *Identity) {
 	a.ownerKeys[id.key] = true
 	a.groupOwners[id.Names.Group()] = id.want.Owner
+	for _, secret := range a.project.Secrets {
+		if id.OwnsCertificate(secret.Name) {
+			a.addUser(secret.ID(), id.want.Owner)
+		}
+	}
 
 	finding := id.Find(a.project.LoadBalancers, a.project.FloatingIPs)
 	if finding.Relation != nil {

@@ -15,6 +15,7 @@ import (
 // Evidence is all that is known of a cluster's leftovers and of what surrounds them.
 type Evidence struct {
 	// Project needs its Directory, and the Listeners of the leftover load balancers and of those with departed users.
+	// With leftover secrets it needs all Listeners.
 	Project   Project
 	Leftovers Leftovers
 	// Members holds those of the same load balancers, both by the load balancer's ID and by each listener's.
@@ -74,6 +75,12 @@ func (c Cluster) OrphansIn(evidence Evidence) ([]Orphan, orphan.Doubts) {
 	for _, group := range evidence.Project.Groups {
 		if _, found := leftoverWithID(left.Groups, group.ID); found && !f.isOtherClusters(group) {
 			f.addGroup(group)
+		}
+	}
+
+	for _, secret := range evidence.Project.Secrets {
+		if _, found := leftoverWithID(left.Secrets, secret.ID()); found {
+			f.addSecret(secret)
 		}
 	}
 
@@ -239,8 +246,16 @@ func (f *orphanFinder) weighMembers(o *Orphan, b openstack.LoadBalancer, members
 	if tie.Stranger != "" {
 		return "it sends traffic to " + tie.Stranger
 	}
+
+	// The node ports of a Gateway or Ingress are those of its backends, which outlive it.
+	if len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, isService) {
+		o.Caution = use
+		return ""
+	}
 	return use
 }
+
+func isService(owner model.Owner) bool { return owner.Kind == model.KindService }
 
 // ownersOf returns the owners in a load balancer's claims, name and tags.
 func ownersOf(b openstack.LoadBalancer) []model.Owner {

@@ -19,7 +19,16 @@ import (
 const lowestNodePort = 1024
 
 // groupOwner reads the namespace, name and kind from what Names.GroupDescription has written.
-var groupOwner = regexp.MustCompile(`^Security Group for ([^/ ]+)/(\S+) (\S+) LoadBalancer`)
+var groupOwner = regexp.MustCompile(`^Security Group for ([^/ ]*)/(\S+) (\S+) LoadBalancer`)
+
+// OwnerOfGroup returns the owner that a security group was made for, without its UID.
+func OwnerOfGroup(group openstack.SecurityGroup) (model.Owner, bool) {
+	match := groupOwner.FindStringSubmatch(group.Description)
+	if match == nil {
+		return model.Owner{}, false
+	}
+	return model.Owner{Kind: match[3], Namespace: match[1], Name: match[2]}, true
+}
 
 func (f *orphanFinder) addAddress(address openstack.FloatingIP, mark orphan.Proof) {
 	o := Orphan{Orphan: orphan.Orphan{
@@ -74,8 +83,8 @@ func (f *orphanFinder) addGroup(group openstack.SecurityGroup) {
 	o := Orphan{Orphan: orphan.Orphan{
 		Kind: orphan.SecurityGroup, ID: group.ID, Name: group.Name, Created: group.CreatedAt.Time,
 	}}
-	if match := groupOwner.FindStringSubmatch(group.Description); match != nil {
-		o.Owners = []model.Owner{{Kind: match[3], Namespace: match[1], Name: match[2]}}
+	if owner, ok := OwnerOfGroup(group); ok {
+		o.Owners = []model.Owner{owner}
 	}
 	o.Why = f.whyOrphaned(o.Owners)
 
@@ -89,8 +98,8 @@ func (f *orphanFinder) addGroup(group openstack.SecurityGroup) {
 
 	portUse := f.weighPorts(&o)
 
-	// A Service that wants a load balancer has a group with its own UID. Of other kinds nothing is known here.
-	isService := func(owner model.Owner) bool { return owner.Kind == model.KindService }
+	// A Service that wants a load balancer has a group with its own UID. An owner of another kind may want its
+	// group although it has no model, as when its class is missing.
 	otherKinds := slices.DeleteFunc(slices.Clone(o.Owners), isService)
 	o.Obstacle = cmp.Or(portUse, f.whyWanted(otherKinds), f.whyReferredTo(group))
 	o.Caution = f.whyRulesMatter(group)
