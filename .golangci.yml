@@ -115,7 +115,7 @@ linters:
           list-mode: lax
           deny: *others
           allow: [cleat/internal/doctor, cleat/internal/checkup, cleat/internal/installed, cleat/internal/migrate,
-            cleat/internal/expiry, cleat/internal/node, cleat/internal/route,
+            cleat/internal/expiry, cleat/internal/routed, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
             cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
@@ -126,7 +126,7 @@ linters:
           allow: [cleat/internal/checkup, cleat/internal/installed, cleat/internal/orphan, cleat/internal/node,
             cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
             cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/fault,
-            cleat/internal/table]
+            cleat/internal/table, cleat/internal/routed]
         demo:
           files: ["**/internal/demo/**", "!$test"]
           list-mode: lax

@@ -15,6 +15,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -22,6 +23,7 @@ import (
 	"cleat/internal/clip"
 	"cleat/internal/installed"
 	"cleat/internal/openstack"
+	"cleat/internal/routed"
 	"cleat/internal/volume"
 )
 
@@ -59,6 +61,7 @@ type cluster struct {
 	Cluster
 	cloud   *checkup.Cloud
 	kube    kubernetes.Interface
+	dynamic dynamic.Interface
 	timeout time.Duration
 
 	nodes     func() ([]*corev1.Node, error)
@@ -66,6 +69,9 @@ type cluster struct {
 	endpoints func() (map[string][]*discoveryv1.EndpointSlice, error)
 	programs  func() ([]installed.Program, error)
 	policy    func() (policy, error)
+	routed    func() (*routed.Snapshot, error)
+	// ingressControllers are the workloads that run octavia-ingress-controller, or cleat in its place.
+	ingressControllers func() ([]installed.Program, error)
 	// These three hold the classes of every driver.
 	storageClasses    func() ([]volumeClass, error)
 	snapshotClasses   func() ([]volumeClass, error)
@@ -98,6 +104,8 @@ func newCluster(ctx context.Context, options Options, cloud *checkup.Cloud) *clu
 	c.endpoints = checkup.Once(ctx, options.Timeout, c.readEndpoints)
 	c.programs = checkup.Once(ctx, options.Timeout, c.findPrograms)
 	c.policy = checkup.Once(ctx, options.Timeout, c.readPolicy)
+	c.routed = checkup.Once(ctx, options.Timeout, c.readRouted)
+	c.ingressControllers = checkup.Once(ctx, options.Timeout, c.findIngressControllers)
 	c.storageClasses = checkup.Once(ctx, options.Timeout, c.readStorageClasses)
 	c.snapshotClasses = checkup.Once(ctx, options.Timeout, c.readSnapshotClasses)
 	c.attributesClasses = checkup.Once(ctx, options.Timeout, c.readAttributesClasses)
@@ -132,6 +140,8 @@ func (c *cluster) checks() []checkup.Check {
 		{ID: "cluster.services", Needs: []string{idAPI}, After: loadBalancers, Run: c.checkServices},
 		{ID: "cluster.annotations", Needs: []string{idAPI}, Run: c.checkAnnotations},
 		{ID: "cluster.traffic", Needs: append([]string{idAPI}, loadBalancers...), Run: c.checkTraffic},
+		{ID: "cluster.routing", Needs: []string{idAPI}, Run: c.checkRouting},
+		{ID: "cluster.gateways", Needs: []string{idAPI}, After: loadBalancers, Run: c.checkGateways},
 		{ID: "cluster.routes", Needs: []string{idAPI, "references.router"}, Run: c.checkRoutes},
 		{ID: "cluster.zones", Needs: []string{idAPI, nova, cinder}, After: []string{idNodes}, Run: c.checkZones},
 		{ID: "cluster.storage-classes", Needs: []string{idAPI, cinder}, Run: c.checkClasses},
@@ -179,6 +189,10 @@ func (c *cluster) connect(ctx context.Context) (version string, err error) {
 		return "", err
 	}
 	c.kube = client
+	c.dynamic, err = dynamic.NewForConfig(settings)
+	if err != nil {
+		return "", err
+	}
 
 	body, err := c.kube.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Raw()
 	if err != nil {

@@ -19,6 +19,7 @@ import (
 	cloudapi "k8s.io/cloud-provider/api"
 
 	"cleat/internal/checkup"
+	"cleat/internal/controller/lbmanager"
 	"cleat/internal/controller/services"
 	"cleat/internal/csi"
 	"cleat/internal/localkube"
@@ -44,7 +45,7 @@ func (r *rig) as(user localkube.User) {
 		})
 	})
 	r.options.Cluster = &Cluster{
-		Config: settings, WantsLoadBalancer: services.Wanted, IDs: services.ClusterIDs, Driver: csi.DriverName,
+		Config: settings, WantsLoadBalancer: services.Wanted, IDs: lbmanager.ClusterIDs, Driver: csi.DriverName,
 	}
 }
 
@@ -119,6 +120,9 @@ func TestFaultsOfAClusterAreFound(t *testing.T) {
 		{"Services", sim.Options{}, clusterRig.testServices},
 		{"a Service that no traffic reaches", sim.Options{}, clusterRig.testTraffic},
 		{"source ranges that another group defeats", sim.Options{}, clusterRig.testOpenRanges},
+		{"what Gateways and Ingresses depend on", sim.Options{}, clusterRig.testRouting},
+		{"Gateways", sim.Options{}, clusterRig.testGateways},
+		{"Ingresses", sim.Options{}, clusterRig.testIngresses},
 		{"pods that are kept out", sim.Options{}, clusterRig.testRoutes},
 		{"probes", sim.Options{}, clusterRig.testProbe},
 		{"pods that are not available", sim.Options{}, clusterRig.testUnavailablePods},

@@ -77,6 +77,9 @@ func (p program) controllerNeeds() []need {
 		needs = append(needs, p.ownNeed("", rule("", "services", "list", "watch")))
 		addController("service-controller", rule("", "services/status", "patch"))
 	}
+	if p.routes() {
+		needs = append(needs, p.routingNeeds()...)
+	}
 	if p.ManagesCertificates() {
 		needs = append(needs, p.certificateNeeds()...)
 	}

@@ -17,13 +17,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// Kind is one of the two programs, by the name of cloud-provider-openstack's binary.
+// Kind is one of the programs, by the name of cloud-provider-openstack's binary.
 type Kind string
 
 // The kinds of programs.
 const (
 	Controller Kind = "openstack-cloud-controller-manager"
 	Driver     Kind = "cinder-csi-plugin"
+	// IngressController is found only by FindIngressControllers.
+	IngressController Kind = "octavia-ingress-controller"
 )
 
 // The kinds of workloads that run a program.
@@ -70,6 +72,25 @@ func (p Program) Lease() (namespace, name string) {
 
 // Find returns the programs in the Deployments, StatefulSets and DaemonSets of all namespaces, in that order.
 func Find(ctx context.Context, kube kubernetes.Interface) ([]Program, error) {
+	return find(ctx, kube, kindOf)
+}
+
+// FindIngressControllers is Find for octavia-ingress-controller, and for cleat in its place.
+func FindIngressControllers(ctx context.Context, kube kubernetes.Interface) ([]Program, error) {
+	return find(ctx, kube, func(container corev1.Container) Kind {
+		isIt := func(word string) bool { return Kind(path.Base(word)) == IngressController && word[0] != '-' }
+		words := slices.Concat([]string{ImageName(container.Image)}, container.Command, container.Args)
+		isSubcommand := slices.Contains(words[1:], "ingress-controller") && slices.ContainsFunc(words, isCleat)
+		if isSubcommand || slices.ContainsFunc(words, isIt) {
+			return IngressController
+		}
+		return ""
+	})
+}
+
+func isCleat(word string) bool { return path.Base(word) == "cleat" }
+
+func find(ctx context.Context, kube kubernetes.Interface, kindOf func(corev1.Container) Kind) ([]Program, error) {
 	apps, everywhere := kube.AppsV1(), metav1.ListOptions{}
 	var found []Program
 
@@ -78,7 +99,7 @@ func Find(ctx context.Context, kube kubernetes.Interface) ([]Program, error) {
 		return nil, fmt.Errorf("list Deployments: %w", err)
 	}
 	for i := range deployments.Items {
-		found = append(found, In(&deployments.Items[i])...)
+		found = append(found, programsIn(&deployments.Items[i], kindOf)...)
 	}
 
 	statefulSets, err := apps.StatefulSets(metav1.NamespaceAll).List(ctx, everywhere)
@@ -86,7 +107,7 @@ func Find(ctx context.Context, kube kubernetes.Interface) ([]Program, error) {
 		return nil, fmt.Errorf("list StatefulSets: %w", err)
 	}
 	for i := range statefulSets.Items {
-		found = append(found, In(&statefulSets.Items[i])...)
+		found = append(found, programsIn(&statefulSets.Items[i], kindOf)...)
 	}
 
 	daemonSets, err := apps.DaemonSets(metav1.NamespaceAll).List(ctx, everywhere)
@@ -94,13 +115,15 @@ func Find(ctx context.Context, kube kubernetes.Interface) ([]Program, error) {
 		return nil, fmt.Errorf("list DaemonSets: %w", err)
 	}
 	for i := range daemonSets.Items {
-		found = append(found, In(&daemonSets.Items[i])...)
+		found = append(found, programsIn(&daemonSets.Items[i], kindOf)...)
 	}
 	return found, nil
 }
 
 // In returns the programs in a Deployment, StatefulSet or DaemonSet. Any other object has none.
-func In(object runtime.Object) (found []Program) {
+func In(object runtime.Object) []Program { return programsIn(object, kindOf) }
+
+func programsIn(object runtime.Object, kindOf func(corev1.Container) Kind) (found []Program) {
 	var program Program
 	var template corev1.PodTemplateSpec
 	switch w := object.(type) {
