@@ -2,22 +2,12 @@ package lb
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
-	"strings"
 
 	"cleat/internal/inventory"
 	"cleat/internal/lb/model"
-	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
-)
-
-// The headers that a listener can add to requests.
-const (
-	forwardedFor   = "X-Forwarded-For"
-	forwardedProto = "X-Forwarded-Proto"
-	forwardedPort  = "X-Forwarded-Port"
 )
 
 // listenerPlanner plans the owner's listeners. It has the pool planner deal with a dedicated pool at the right moment.
@@ -30,85 +20,6 @@ type listenerPlanner struct {
 
 	// ready holds the listeners that exist after convergeAll, and take writes.
 	ready map[model.Port]ref
-}
-
-// newListener returns the request that creates a listener. It has only the fields that the provider takes.
-func newListener(snap *snapshot, want *wantedListener) openstack.NewListener {
-	l := openstack.NewListener{
-		Name:            want.name,
-		Protocol:        want.Protocol,
-		Port:            want.PortNumber,
-		ConnectionLimit: -1,
-		TLSRef:          want.TLSRef,
-	}
-	if want.ConnectionLimit != nil {
-		l.ConnectionLimit = *want.ConnectionLimit
-	}
-	l.Headers = map[string]string{}
-	if want.ForwardedFor {
-		l.Headers[forwardedFor] = "true"
-	}
-	if want.ForwardedProto {
-		l.Headers[forwardedProto], l.Headers[forwardedPort] = "true", "true"
-	}
-
-	if snap.features.tags() {
-		l.Tags = []string{snap.identity.Tag}
-	}
-	if snap.features.allowedCIDRs() {
-		l.AllowedCIDRs = snap.sourceRanges().allowedCIDRs()
-	}
-	if snap.features.timeouts() && want.Port().Transport == model.TCP {
-		timeouts := model.DefaultTimeouts()
-		if want.Timeouts != nil {
-			timeouts = *want.Timeouts
-		}
-		l.Timeouts = new(openstack.Timeouts(timeouts))
-	}
-	return l
-}
-
-// listenerChange compares only the fields that a model sets. Other fields, headers and tags stay as they are.
-func listenerChange(snap *snapshot, want openstack.NewListener, have openstack.Listener) openstack.ListenerChange {
-	var change openstack.ListenerChange
-	if name := snap.relation.CurrentName(owner.Listener, have.Name); name != have.Name {
-		change.Name = &name
-	}
-	if snap.features.tags() && !slices.Contains(have.Tags, snap.identity.Tag) {
-		change.Tags = new(append(snap.relation.WithoutOwner(have.Tags), snap.identity.Tag))
-	}
-	if want.ConnectionLimit != have.ConnectionLimit {
-		change.ConnectionLimit = &want.ConnectionLimit
-	}
-	if want.Timeouts != nil && *want.Timeouts != have.Timeouts {
-		change.Timeouts = want.Timeouts
-	}
-	if want.TLSRef != "" && want.TLSRef != have.TLSRef {
-		change.TLSRef = &want.TLSRef
-	}
-	if snap.sourceRanges().admitsTooFew(have) {
-		change.AllowedCIDRs = &want.AllowedCIDRs
-	}
-
-	if headersDiffer(want.Headers, have.Headers) {
-		headers := map[string]string{}
-		maps.Copy(headers, have.Headers)
-		delete(headers, forwardedFor)
-		maps.Copy(headers, want.Headers)
-		change.Headers = &headers
-	}
-	return change
-}
-
-// headersDiffer reports whether a listener lacks a wanted header, or adds an X-Forwarded-For that is not wanted.
-func headersDiffer(want, have map[string]string) bool {
-	adds := func(header string) bool { return strings.EqualFold(have[header], "true") }
-	for header := range want {
-		if !adds(header) {
-			return true
-		}
-	}
-	return adds(forwardedFor) && want[forwardedFor] == ""
 }
 
 // convergeAll plans each wanted listener. It returns the IDs of the existing ones that it has dealt with.
@@ -203,13 +114,6 @@ func (p *listenerPlanner) converge(want *wantedListener, have openstack.Listener
 	}
 }
 
-// closeIfPlainText removes a listener without TLS from a port that is to terminate TLS, and has no certificate yet.
-func (p *listenerPlanner) closeIfPlainText(l openstack.Listener) {
-	if p.lacksTLS(l) {
-		p.remove(sequenceOf(l.ID), l, "its port is to terminate TLS")
-	}
-}
-
 // add plans a listener for a port that has none.
 func (p *listenerPlanner) add(want *wantedListener) {
 	if !want.pool.Dedicated {
@@ -253,18 +157,6 @@ func (p *listenerPlanner) useStandalonePool(want *wantedListener, have openstack
 	change := setDefaultPool{listener: existing(have.ID), port: want.Port(), pool: pool.ref, formerPoolID: have.PoolID}
 	op := p.plan.add(sequenceOfPort(want.Port()), change)
 	pool.neededBy(op)
-}
-
-// unsetDroppedPools takes the default pool from the listeners that are to have none.
-func (p *listenerPlanner) unsetDroppedPools() {
-	for _, want := range p.snap.wanted.listeners {
-		have := p.snap.children.ownByPort[want.Port()]
-		if have == nil || have.PoolID == "" || want.PoolKey != "" {
-			continue
-		}
-		unset := setDefaultPool{listener: existing(have.ID), port: want.Port(), formerPoolID: have.PoolID}
-		p.plan.add(sequenceOf(have.ID), unset).closes = true
-	}
 }
 
 // sharesPortNumber reports whether the load balancer has, or is to get, a port's number with another transport too.
@@ -333,85 +225,4 @@ func (p *listenerPlanner) try(want *wantedListener) {
 	created := p.plan.add(in, trial)
 	created.needCreators(trial.secrets...)
 	p.plan.add(in, deleteTrialListener{trial: trial, listener: createdBy(created)})
-}
-
-// removeWhere closes the owner's listeners that pass a test.
-func (p *listenerPlanner) removeWhere(test func(openstack.Listener) bool) {
-	start := p.plan.position()
-	for _, l := range p.snap.children.ownListeners {
-		if test(l) {
-			p.remove(sequenceOf(l.ID), l, "no port of the "+p.snap.kind()+" needs it")
-		}
-	}
-	p.plan.markClosingSince(start)
-}
-
-// remove deletes a listener, and its pool unless something else needs that. The pool goes first, because without its
-// listener nothing might show whose it was.
-func (p *listenerPlanner) remove(in sequence, l openstack.Listener, reason string) {
-	if pool := p.snap.children.poolOf(l); pool != nil && p.pools.goesWithListener(pool) {
-		p.pools.remove(in, listenerLabel(l), pool)
-	}
-	p.plan.add(in, deleteListener{listener: l, reason: reason})
-}
-
-// isUnwanted reports whether a listener serves none of the wanted ports. A model that is faulty and has no
-// listeners says nothing about which should go.
-func (p *listenerPlanner) isUnwanted(l openstack.Listener) bool {
-	wanted := p.snap.wanted
-	isSilent := len(wanted.listeners) == 0 && len(p.snap.want.Problems) > 0
-	if wanted.byPort[portOf(l)] != nil || isSilent {
-		return false
-	}
-
-	for _, transport := range []model.Transport{model.UDP, model.SCTP} {
-		port := model.Port{Transport: transport, Number: l.Port}
-		lacksListener := wanted.byPort[port] != nil && p.snap.children.byPort[port] == nil
-		if lacksListener && listenerWithWrongTransport(p.snap, l.Port) != nil {
-			return false
-		}
-	}
-	return true
-}
-
-// lacksTLS reports whether a listener takes plain text on a port that is to terminate TLS.
-func (p *listenerPlanner) lacksTLS(l openstack.Listener) bool {
-	want := p.snap.wanted.byPort[portOf(l)]
-	return want != nil && want.Protocol == model.TerminatedHTTPS && l.Protocol != model.TerminatedHTTPS
-}
-
-// narrowOnly shuts out the clients that are no longer wanted, and admits no new ones.
-func (p *listenerPlanner) narrowOnly() {
-	for _, l := range p.snap.children.ownListeners {
-		p.narrow(l, false)
-	}
-}
-
-// narrowAndWiden is narrowOnly, but the same request admits the new clients, unless they would get plain text.
-func (p *listenerPlanner) narrowAndWiden() {
-	for _, l := range p.snap.children.ownListeners {
-		p.narrow(l, !p.lacksTLS(l))
-	}
-}
-
-func (p *listenerPlanner) narrow(l openstack.Listener, mayWiden bool) {
-	ranges := p.snap.sourceRanges()
-	if !ranges.admitsTooMany(l) || p.isUnwanted(l) || l.Status.Pending() {
-		return
-	}
-
-	narrowing := narrowListener{id: l.ID, port: portOf(l), allowedBefore: l.AllowedCIDRs, allowed: ranges.allowedCIDRs()}
-	if !mayWiden {
-		narrowing.allowed = intersection(ranges.admittedBy(l), narrowing.allowed)
-	}
-	if len(narrowing.allowed) == 0 {
-		narrowing.allowed = nobody(p.snap.loadBalancer)
-		narrowing.admitsNobody = true
-	}
-	if sameRanges(narrowing.allowed, l.AllowedCIDRs) {
-		return
-	}
-
-	op := p.plan.add(sequenceOf("the source ranges of "+l.ID), narrowing)
-	op.closes = true
 }
