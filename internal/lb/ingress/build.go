@@ -30,10 +30,6 @@ func Build(env frontend.Environment, objects Objects, ingress *networkingv1.Ingr
 	want.SettingNames.Internal = Prefix + internalName
 	want.SettingNames.RequestedAddress = "the annotation " + Prefix + floatingIPName
 	want.Problems = append(want.Problems, a.malformed...)
-	if want.Record.LoadBalancerID == "" {
-		// This keeps a load balancer from being made. It would also freeze one that exists, which must stop serving.
-		want.Problems = append(want.Problems, a.unmet...)
-	}
 	if classErr != nil {
 		want.Problems = append(want.Problems, classErr)
 	}
@@ -47,6 +43,10 @@ func Build(env frontend.Environment, objects Objects, ingress *networkingv1.Ingr
 	pools := frontend.NewPools(env, want.Owner, spec, model.IPv4)
 	s := readSite(env.Cluster, pools, ingress, a)
 	s.warnings.add(ReasonNotServed, a.unmet...)
+	if want.Record.LoadBalancerID == "" {
+		// This keeps a load balancer from being made. It would also freeze one that exists, which must stop serving.
+		want.Problems = append(want.Problems, a.unmet...)
+	}
 	s.requestFloatingIP(want)
 	timeouts := a.timeoutsOver(spec.ListenerTimeouts())
 	if !env.Layer4Only {

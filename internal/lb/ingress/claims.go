@@ -21,6 +21,9 @@ const HostsAnnotation = "cleat.v1/hosts"
 type claims struct {
 	// granted is in the order in which the hosts were claimed.
 	granted []claim
+	owners  map[l7.Host]string
+	// under holds, for a wildcard, the first claim of each namespace to a host that it covers.
+	under map[l7.Host][]claim
 	// certificates holds, by namespace, the readable ones that its Ingresses name.
 	certificates map[string][]model.Certificate
 }
@@ -52,7 +55,12 @@ func (c *claims) record() string {
 // claimHosts leaves each recorded host with its namespace for as long as that names it. The other hosts go to the
 // sites in their order, oldest first. A site that comes too late for a host gets a warning.
 func claimHosts(sites []*site, record string) *claims {
-	c := &claims{granted: stillNamed(sites, record), certificates: map[string][]model.Certificate{}}
+	c := &claims{
+		owners: map[l7.Host]string{}, under: map[l7.Host][]claim{}, certificates: map[string][]model.Certificate{},
+	}
+	for _, recorded := range stillNamed(sites, record) {
+		c.grant(recorded)
+	}
 	for _, s := range sites {
 		for _, host := range s.claimedHosts() {
 			c.claim(s, host)
@@ -89,27 +97,47 @@ func stillNamed(sites []*site, record string) []claim {
 
 func (c *claims) claim(s *site, host l7.Host) {
 	wanted := claim{host: host, namespace: s.ingress.Namespace}
-	for _, older := range c.granted {
-		if older == wanted {
-			return
-		}
-		if older.namespace != wanted.namespace && overlap(older.host, host) {
+	if c.owners[host] == wanted.namespace {
+		return
+	}
+	for _, older := range c.overlapping(host) {
+		if older.namespace != wanted.namespace {
 			s.warnings.add(ReasonRuleIgnored,
 				fault.Errorf("the host %s is not served, since an Ingress in the namespace %s has named %s first",
 					host.Name, older.namespace, older.host.Name).WithFix("use another host, or another IngressClass"))
 			return
 		}
 	}
-	c.granted = append(c.granted, wanted)
+	c.grant(wanted)
 }
 
-func overlap(a, b l7.Host) bool { return a.Covers(b) || b.Covers(a) }
+func (c *claims) grant(wanted claim) {
+	if _, isTaken := c.owners[wanted.host]; isTaken {
+		return
+	}
+	c.granted = append(c.granted, wanted)
+	c.owners[wanted.host] = wanted.namespace
+
+	wildcard := wildcardOver(wanted.host)
+	if !slices.ContainsFunc(c.under[wildcard], func(older claim) bool { return older.namespace == wanted.namespace }) {
+		c.under[wildcard] = append(c.under[wildcard], wanted)
+	}
+}
+
+// overlapping returns the claims that cover a host, and then those that it covers, one for each namespace.
+func (c *claims) overlapping(host l7.Host) []claim {
+	var found []claim
+	for _, covering := range []l7.Host{host, wildcardOver(host)} {
+		if namespace, isClaimed := c.owners[covering]; isClaimed {
+			found = append(found, claim{host: covering, namespace: namespace})
+		}
+	}
+	return append(found, c.under[host]...)
+}
 
 // ownedBy returns those of the hosts that belong to a site's namespace.
 func (c *claims) ownedBy(s *site, hosts []l7.Host) []l7.Host {
-	return slices.DeleteFunc(slices.Clone(hosts), func(host l7.Host) bool {
-		return !slices.Contains(c.granted, claim{host: host, namespace: s.ingress.Namespace})
-	})
+	return slices.DeleteFunc(slices.Clone(hosts), func(host l7.Host) bool { return c.owners[host] != s.ingress.Namespace })
 }
 
 // dropForeignCertificates removes those that could be presented for another namespace's host. HAProxy chooses a
@@ -144,7 +172,7 @@ func (c *claims) checkCertificate(namespace string, certificate model.Certificat
 func (c *claims) ownerOfName(name string) (namespace string, isClaimed bool) {
 	host := hostNamed(name)
 	hasName := func(certificate model.Certificate) bool { return slices.Contains(namesIn(certificate), name) }
-	for _, claim := range c.granted {
+	for _, claim := range c.overlapping(host) {
 		reliesOnName := host.Covers(claim.host) && slices.ContainsFunc(c.certificates[claim.namespace], hasName)
 		if claim.host.Covers(host) || reliesOnName {
 			return claim.namespace, true

@@ -31,6 +31,8 @@ type table struct {
 
 	routes, fallbacks, redirects []l7.Entry
 	certificates                 []model.Certificate
+	// unblocked holds the routes of refused Ingresses that have no room for policies of their own.
+	unblocked []l7.Entry
 }
 
 // add takes the sites oldest first, since age breaks a tie between two routes.

@@ -53,6 +53,9 @@ func BuildShared(env frontend.Environment, objects Objects, class *networkingv1.
 		if served {
 			request.Ingresses = append(request.Ingresses, nameOf(s.ingress))
 		}
+	}
+	t.closeWiderRoutes(sites)
+	for _, s := range sites {
 		request.Warnings[nameOf(s.ingress)] = s.warnings
 	}
 	if len(request.Ingresses) > 0 {
@@ -83,6 +86,9 @@ func (t *table) admit(s *site, claims *claims, exposure exposure) bool {
 
 	if err := t.checkRoom(s, redirects); err != nil {
 		s.warnings.add(ReasonNotServed, err)
+		if len(refusals) > 0 {
+			t.unblocked = append(t.unblocked, s.routes...)
+		}
 		return false
 	}
 	t.add(s, redirects)
@@ -98,7 +104,9 @@ func (s *site) confineToOwnHosts(pools *frontend.Pools, claims *claims) {
 		s.warnings.add(ReasonRuleIgnored,
 			fault.Errorf("a rule without a host is not served on a shared load balancer").WithFix("give it a host"))
 	}
-	s.routes = slices.DeleteFunc(s.routes, func(route l7.Entry) bool { return !slices.Contains(own, route.Match.Host) })
+	isForeign := func(match l7.Match) bool { return claims.owners[match.Host] != s.ingress.Namespace }
+	s.routes = slices.DeleteFunc(s.routes, func(route l7.Entry) bool { return isForeign(route.Match) })
+	s.meant = slices.DeleteFunc(s.meant, isForeign)
 
 	backend := s.ingress.Spec.DefaultBackend
 	if backend == nil {
@@ -112,17 +120,6 @@ func (s *site) confineToOwnHosts(pools *frontend.Pools, claims *claims) {
 		s.fallbacks = append(s.fallbacks,
 			l7.Entry{Label: s.label(), Match: l7.Match{Host: host}, PoolKey: s.poolOf(pools, *backend)})
 	}
-}
-
-// block answers a refused site's requests with 503. If its routes were just left out, a wider route of another Ingress
-// could lead to the same backend without the restriction.
-func (s *site) block(pools *frontend.Pools) {
-	for _, entries := range [][]l7.Entry{s.routes, s.fallbacks} {
-		for i := range entries {
-			entries[i].PoolKey = pools.Answer(responder.Unavailable)
-		}
-	}
-	s.certificates = nil
 }
 
 // checkRoom counts one policy for each entry, which no listener exceeds.

@@ -110,6 +110,9 @@ func (m Match) covers(other Match) bool {
 	return true
 }
 
+// Overlaps reports whether some request meets both matches.
+func (m Match) Overlaps(other Match) bool { return m.canonical().overlaps(other.canonical()) }
+
 // overlaps reports whether some request meets both matches. Two hosts, or two paths, have a request in common only if
 // one covers the other. Headers never exclude each other, because a request may repeat one.
 func (m Match) overlaps(other Match) bool {
