@@ -94,6 +94,9 @@ func TestTheTourShowsEveryStepAndLeavesNothing(t *testing.T) {
 		`(web now has 3 members; logins needed: 1)\n`,
 		`(old credential is deleted\n +api has floating IP)`,
 		`(floating IP of api are gone)`,
+		`(Ingress site is at 198\.18\.\d+\.\d+\n +www.example.com/orders/7 goes to Service orders\n` +
+			` +www.example.com/orders-faq goes to Service pages\n +eu.api.example.com/ goes to Service orders\n` +
+			` +other.example.com/ matches no rule\n +the Ingress is deleted)`,
 		`(data is 10 GiB, in zone az2\n +attached to worker-2\n +grown to 20 GiB while attached\n` +
 			` +detached and deleted)`,
 	} {

@@ -83,11 +83,12 @@ func (e *environment) issueCredential(name string) error {
 }
 
 func (e *environment) startController(ctx context.Context) error {
-	account, err := e.kube.AddUser(ctx, "cloud-controller-manager", controllerRules())
+	account, err := e.kube.AddUser(ctx, "cloud-controller-manager", append(controllerRules(), ingressRules()...))
 	if err != nil {
 		return err
 	}
-	return e.startProgram("controller", "--kubeconfig="+account.Kubeconfig, "--cluster-name=demo", "--secure-port=0")
+	return e.startProgram("controller", "--kubeconfig="+account.Kubeconfig, "--cluster-name=demo", "--secure-port=0",
+		"--controllers=*,ingress")
 }
 
 // controllerRules adds the two rights that cleat's chart has, and that of cloud-provider-openstack lacks. Without the

@@ -31,6 +31,7 @@ func tour() []step {
 		{title: "The token expires, and another Node joins.", run: (*environment).expireToken},
 		{title: "The credential is rotated, with no restart.", run: (*environment).rotateCredential},
 		{title: "A Service is deleted.", run: (*environment).deleteService},
+		{title: "An Ingress routes by host and path.", run: (*environment).routeRequests},
 		{title: "A volume comes and goes. The tour makes the calls of the CSI sidecars.", run: (*environment).useVolume},
 	}
 }
