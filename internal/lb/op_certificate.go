@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"software.sslmate.com/src/go-pkcs12"
-
 	"cleat/internal/diff"
 	"cleat/internal/lb/model"
 	"cleat/internal/lb/owner"
@@ -17,6 +15,8 @@ import (
 type storeCertificate struct {
 	name        owner.CertificateName
 	certificate model.Certificate
+	// othersServe tells that the load balancer has certificates, and so must not be changed while Barbican is down.
+	othersServe bool
 }
 
 func (a storeCertificate) target() string { return a.name.String() }
@@ -25,13 +25,8 @@ func (a storeCertificate) summary() Summary {
 	return Summary{Verb: verbCreate, Kind: kindCertificate, Name: a.certificate.Source, Detail: "in Barbican"}
 }
 
-// bundleOf packs a certificate as Octavia reads it. That is without a password, so no cipher would protect it.
-func bundleOf(c model.Certificate) ([]byte, error) {
-	return pkcs12.Passwordless.Encode(c.Key(), c.Chain[0], c.Chain[1:], "")
-}
-
 func (a storeCertificate) apply(ctx context.Context, x *executor) error {
-	bundle, err := bundleOf(a.certificate)
+	bundle, err := a.certificate.Bundle()
 	if err != nil {
 		return fmt.Errorf("pack it as PKCS#12: %w", err)
 	}

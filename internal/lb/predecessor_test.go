@@ -25,7 +25,7 @@ func predecessorPool(nodePort int) string {
 // buildAsPredecessor makes a public load balancer with TLS as octavia-ingress-controller does, with the routes in the
 // given order. It returns the model of its Ingress, without listeners.
 func (s *simCluster) buildAsPredecessor(routes ...route) *model.LoadBalancer {
-	bundle, err := bundleOf(s.newCertificate(shopHost))
+	bundle, err := s.newCertificate(shopHost).Bundle()
 	s.check(err)
 	secretRef, err := s.manager.clients.api.CreateSecret(s.Context(), predecessorName+"_tls", bundle)
 	s.check(err)

@@ -22,8 +22,6 @@ import (
 const (
 	maxPEMBytes     = 64 << 10
 	maxCertificates = 10
-	// minRSABits is what OpenSSL demands in an amphora. A shorter key would keep HAProxy from loading any change.
-	minRSABits = 2048
 )
 
 // ErrNoSecret tells that a Secret does not exist.
@@ -45,9 +43,12 @@ func ReadCertificate(cluster Cluster, name types.NamespacedName) (model.Certific
 	if err != nil {
 		return certificate, fmt.Errorf("the Secret %s: %w", name, err)
 	}
-	certificate.Chain = chain
-	certificate.Key = func() crypto.PrivateKey { return key }
-	return certificate, nil
+
+	read := model.Certificate{Source: certificate.Source, Chain: chain, Key: func() crypto.PrivateKey { return key }}
+	if err := checkServable(read); err != nil {
+		return certificate, fmt.Errorf("the Secret %s: %w", name, err)
+	}
+	return read, nil
 }
 
 func parseKeyPair(secret *corev1.Secret) ([]*x509.Certificate, crypto.Signer, error) {

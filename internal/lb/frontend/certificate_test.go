@@ -3,6 +3,7 @@ package frontend_test
 import (
 	"crypto"
 	"crypto/ecdsa"
+	"crypto/ed25519"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/rsa"
@@ -89,7 +90,10 @@ func TestAnUnusableSecretIsNamedAndNotQuoted(t *testing.T) {
 	private := newKey()
 	key := block("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(private)))
 	leaf := issue(private, "leaf", "root")
-	weak := block("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(must(rsa.GenerateKey(rand.Reader, 1024))))
+	weakKey, edwards := must(rsa.GenerateKey(rand.Reader, 1024)), ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	weak := block("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(weakKey))
+	sha1 := &x509.Certificate{Subject: pkix.Name{CommonName: "leaf"}, SignatureAlgorithm: x509.ECDSAWithSHA1}
+	signedWithSHA1 := must(x509.CreateCertificate(rand.Reader, sha1, &x509.Certificate{}, private.Public(), newKey()))
 	var many strings.Builder
 	for range 10 {
 		many.WriteString(issue(newKey(), "root", "root"))
@@ -105,8 +109,14 @@ func TestAnUnusableSecretIsNamedAndNotQuoted(t *testing.T) {
 		"tls.key is malformed":      {leaf, block("PRIVATE KEY", []byte("text"))},
 		"is encrypted":              {leaf, strings.ReplaceAll(key, "PRIVATE", "ENCRYPTED PRIVATE")},
 		"1024 bits":                 {leaf, weak},
-		"11 certificates":           {leaf + many.String(), key},
-		"the limit is 65536":        {strings.Repeat(leaf, 200), key},
+		"HAProxy needs 2048":        {leaf + issue(weakKey, "root", "root"), key},
+		"SHA-1":                     {block("CERTIFICATE", signedWithSHA1), key},
+		"default limit is 20000":    {issue(private, strings.Repeat("a", 15000), "root"), key},
+		"Octavia cannot read": {
+			issue(edwards, "leaf", "root"), block("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(edwards))),
+		},
+		"11 certificates":    {leaf + many.String(), key},
+		"the limit is 65536": {strings.Repeat(leaf, 200), key},
 	} {
 		certificate, err := read(files[0], files[1])
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), key[30:60]) {

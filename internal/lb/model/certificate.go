@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
+
+	"software.sslmate.com/src/go-pkcs12"
 )
 
 // Certificate is one that a listener presents. The package lb keeps a copy in Barbican for as long as it is in use.
@@ -28,4 +30,9 @@ func (c Certificate) Fingerprint() string {
 		hash.Write(certificate.Raw)
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+// Bundle packs a readable certificate as Octavia reads it. That is without a password, so no cipher would protect it.
+func (c Certificate) Bundle() ([]byte, error) {
+	return pkcs12.Passwordless.Encode(c.Key(), c.Chain[0], c.Chain[1:], "")
 }
