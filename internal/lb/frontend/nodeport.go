@@ -1,6 +1,7 @@
 package frontend
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -85,6 +86,8 @@ func (p *Pools) nodePortService(backend servicePort, name string) *corev1.Servic
 			Selector:                 maps.Clone(backend.service.Spec.Selector),
 			Ports:                    []corev1.ServicePort{port},
 			PublishNotReadyAddresses: backend.service.Spec.PublishNotReadyAddresses,
+			SessionAffinity:          cmp.Or(backend.service.Spec.SessionAffinity, corev1.ServiceAffinityNone),
+			SessionAffinityConfig:    backend.service.Spec.SessionAffinityConfig.DeepCopy(),
 			ExternalTrafficPolicy:    corev1.ServiceExternalTrafficPolicyCluster,
 			IPFamilies:               []corev1.IPFamily{corev1.IPFamily(p.family)},
 		},
@@ -112,6 +115,8 @@ func UpdateNodePortService(have, want *corev1.Service) *corev1.Service {
 	updated.Spec.Selector = want.Spec.Selector
 	updated.Spec.PublishNotReadyAddresses = want.Spec.PublishNotReadyAddresses
 	updated.Spec.ExternalTrafficPolicy = want.Spec.ExternalTrafficPolicy
+	updated.Spec.SessionAffinity = want.Spec.SessionAffinity
+	updated.Spec.SessionAffinityConfig = want.Spec.SessionAffinityConfig
 	updated.Spec.Ports = want.Spec.Ports
 	if len(have.Spec.Ports) > 0 && len(want.Spec.Ports) > 0 {
 		updated.Spec.Ports[0].NodePort = have.Spec.Ports[0].NodePort

@@ -72,6 +72,10 @@ func TestAnUpdateFollowsTheBackendAndKeepsTheNodePort(t *testing.T) {
 	s.a.UID = "recreated"
 	s.a.Spec.Selector = map[string]string{"app": "green"}
 	s.a.Spec.PublishNotReadyAddresses = true
+	s.a.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
+	s.a.Spec.SessionAffinityConfig = &corev1.SessionAffinityConfig{
+		ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(int32(60))},
+	}
 	s.a.Spec.Ports[0].TargetPort = intstr.FromString("http")
 	want = s.request(t, to("a", 1)).NodePortServices[0]
 	wantEqual(t, false, frontend.SameNodePortService(have, want))
@@ -80,6 +84,8 @@ func TestAnUpdateFollowsTheBackendAndKeepsTheNodePort(t *testing.T) {
 	expected.OwnerReferences[0].UID = "recreated"
 	expected.Spec.Selector = s.a.Spec.Selector
 	expected.Spec.PublishNotReadyAddresses = true
+	expected.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
+	expected.Spec.SessionAffinityConfig = s.a.Spec.SessionAffinityConfig
 	expected.Spec.Ports[0].TargetPort = intstr.FromString("http")
 	wantEqual(t, expected, frontend.UpdateNodePortService(have, want))
 }
