@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"time"
 
 	"k8s.io/utils/ptr"
 	v1 "sigs.k8s.io/gateway-api/apis/v1"
@@ -63,7 +64,7 @@ func checkRule(rule v1.HTTPRouteRule) error {
 	}
 
 	switch {
-	case rule.Timeouts != nil && *rule.Timeouts != (v1.HTTPRouteTimeouts{}):
+	case rule.Timeouts != nil && (limitsTime(rule.Timeouts.Request) || limitsTime(rule.Timeouts.BackendRequest)):
 		return fault.Errorf("Octavia has no timeouts for a rule").WithFix("set those of the Gateway in its parameters")
 	case rule.Retry != nil:
 		return unsupported("retry")
@@ -72,6 +73,12 @@ func checkRule(rule v1.HTTPRouteRule) error {
 	default:
 		return nil
 	}
+}
+
+// limitsTime is false for a duration of zero, which asks for no limit.
+func limitsTime(timeout *v1.Duration) bool {
+	duration, err := time.ParseDuration(string(ptr.Deref(timeout, "0s")))
+	return err != nil || duration != 0
 }
 
 // redirectAction uses Octavia's redirects, which name a fixed host. Only the responder can repeat the request's own.

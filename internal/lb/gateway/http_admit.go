@@ -70,8 +70,12 @@ func (b *builder) tryAdding(tables []*table, before admission, added []*route) (
 		after.routes[r] = true
 	}
 
+	linesOf, err := b.linesWithinLimit(tables, after.routes)
+	if err != nil {
+		return admission{}, err
+	}
 	for _, t := range tables {
-		lines := b.linesFor(t, after.routes)
+		lines := linesOf[t]
 		compiled, err := b.compile(t.port, lines)
 		if err != nil {
 			return admission{}, err
@@ -94,22 +98,31 @@ func (b *builder) tryAdding(tables []*table, before admission, added []*route) (
 	return after, nil
 }
 
-func (b *builder) compile(p *port, lines []*entry) (l7.Table, error) {
-	tooMany := func() error {
-		return fault.Errorf("with this route, port %d would need more than the limit of %d policies", p.Number,
-			l7.MaxPolicies).WithFix("use fewer hostnames and matches, or another Gateway")
+// linesWithinLimit counts on all ports before any is compiled, so that a route which cannot fit costs little time.
+func (b *builder) linesWithinLimit(tables []*table, routes map[*route]bool) (map[*table][]*entry, error) {
+	linesOf := map[*table][]*entry{}
+	for _, t := range tables {
+		linesOf[t] = b.linesFor(t, routes)
+		if len(linesOf[t]) > l7.MaxPolicies {
+			return nil, errTooManyPolicies(t.port)
+		}
 	}
-	if len(lines) > l7.MaxPolicies {
-		return l7.Table{}, tooMany()
-	}
+	return linesOf, nil
+}
 
+func errTooManyPolicies(p *port) error {
+	return fault.Errorf("with this route, port %d would need more than the limit of %d policies", p.Number,
+		l7.MaxPolicies).WithFix("use fewer hostnames and matches, or another Gateway")
+}
+
+func (b *builder) compile(p *port, lines []*entry) (l7.Table, error) {
 	entries := make([]l7.Entry, len(lines))
 	for i, e := range lines {
 		entries[i] = e.Entry
 	}
 	compiled := l7.Compile(entries, func() string { return b.serverError().poolKey })
 	if len(compiled.Policies) > l7.MaxPolicies {
-		return l7.Table{}, tooMany()
+		return l7.Table{}, errTooManyPolicies(p)
 	}
 	return compiled, nil
 }

@@ -21,9 +21,11 @@ type entry struct {
 }
 
 // entriesOf turns a route into entries for one listener, and notes the rules that are dropped.
-func (b *builder) entriesOf(a *attachment, matches []match) []*entry {
+// It leaves out those for the hosts of a more specific listener.
+func (b *builder) entriesOf(p *port, a *attachment, matches []match) []*entry {
 	var entries []*entry
 	for _, host := range a.hosts {
+		start := len(entries)
 		for _, m := range matches {
 			if m.unsupported != nil {
 				a.drop(m.rule, m.unsupported)
@@ -33,6 +35,9 @@ func (b *builder) entriesOf(a *attachment, matches []match) []*entry {
 				entries = append(entries, newEntry(a, host, m).standIn(doubt, b.serverError()))
 			}
 			entries = append(entries, b.entryOf(a, host, m))
+		}
+		if p.listenerFor(host.matched) != a.listener {
+			entries = entries[:start]
 		}
 		// The route is refused in any case, and its further hosts would only cost time.
 		if len(entries) > l7.MaxPolicies {
@@ -82,13 +87,12 @@ func (b *builder) tableOf(p *port, matches map[*route][]match) *table {
 	for _, l := range p.listeners {
 		var entries []*entry
 		for _, a := range l.attachments {
-			entries = append(entries, b.entriesOf(a, matches[a.route])...)
+			entries = append(entries, b.entriesOf(p, a, matches[a.route])...)
 		}
 		if !l.isServed() {
 			continue
 		}
 
-		entries = slices.DeleteFunc(entries, func(e *entry) bool { return p.listenerFor(e.host()) != l })
 		slices.SortStableFunc(entries, func(x, y *entry) int { return l7.Compare(x.rank, y.rank) })
 		t.entries[l] = entries
 	}

@@ -225,3 +225,46 @@ func TestWeightsReachTheMembers(t *testing.T) {
 		t.Errorf("the weights are %d and %d, want 3 to 1", *split[0].Weight, *split[1].Weight)
 	}
 }
+
+func TestTheStatusTellsWhenAnInvalidBackendsShareMoves(t *testing.T) {
+	for _, test := range []struct {
+		hasResponder bool
+		weight       int
+		want         bool
+	}{{false, 1, true}, {false, 0, false}, {true, 1, false}} {
+		s := newScene(t, plainHTTP)
+		if !test.hasResponder {
+			s.env.Responder = types.NamespacedName{}
+		}
+		key := s.httpRoute("r",
+			fmt.Sprintf(`rules: [{backendRefs: [{name: a, port: 80}, {name: gone, port: 80, weight: %d}]}]`, test.weight))
+
+		resolved := s.build().RouteStatus(key, v1.RouteStatus{}).Parents[0].Conditions[1]
+		wantEqual(t, "the reason", resolved.Reason, "BackendNotFound")
+		wantEqual(t, resolved.Message, strings.Contains(resolved.Message, "goes to the other backends"), test.want)
+	}
+}
+
+func TestATimeoutOfZeroIsServed(t *testing.T) {
+	s := newScene(t, plainHTTP)
+	key := s.httpRoute("r", `rules: [{timeouts: {request: 0s, backendRequest: 0ms}, `+to("a")+`}]`)
+	request := s.build()
+
+	wantEqual(t, "the route", routeRemarks(request, key), "ok")
+	wantAnswers(t, request, 80, map[string]string{"h/": "a"})
+}
+
+func TestTheHostsOfAnotherListenerDoNotCountAgainstARoute(t *testing.T) {
+	s := newScene(t, plainHTTP+`, {name: own, port: 80, protocol: HTTP, hostname: "*.own.test"}`)
+	var matches []string
+	for i := range 128 {
+		matches = append(matches, fmt.Sprintf("{path: {value: /%d}}", i))
+	}
+	key := s.httpRoute("r", `parentRefs: [{name: edge, sectionName: http}],
+		hostnames: [a.own.test, b.own.test, c.own.test, d.test, e.test],
+		rules: [{matches: [`+strings.Join(matches, ",")+`], `+to("a")+`}]`)
+	request := s.build()
+
+	wantEqual(t, "the route", routeRemarks(request, key), "ok")
+	wantAnswers(t, request, 80, map[string]string{"a.own.test/0": "not-found", "d.test/0": "a", "e.test/0": "a"})
+}

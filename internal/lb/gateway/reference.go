@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -68,7 +69,24 @@ func (b *builder) resolveBackends(r *route, refs []v1.BackendRef) []frontend.Bac
 		backends[i] = backend
 		r.unresolved = cmp.Or(r.unresolved, p)
 	}
+	r.movesShare = r.movesShare || (splitsWithInvalid(backends) && !b.pools.HasResponder())
 	return backends
+}
+
+// splitsWithInvalid reports whether both a valid and an invalid backend have a share.
+func splitsWithInvalid(backends []frontend.Backend) bool {
+	hasValid := slices.ContainsFunc(backends, func(b frontend.Backend) bool { return b.Weight > 0 && !b.Invalid })
+	hasInvalid := slices.ContainsFunc(backends, func(b frontend.Backend) bool { return b.Weight > 0 && b.Invalid })
+	return hasValid && hasInvalid
+}
+
+// whyUnresolved returns the first reference that is invalid, and tells if a share of the traffic does not fail for it.
+func (r *route) whyUnresolved() *problem {
+	if !r.movesShare {
+		return r.unresolved
+	}
+	return newProblem(r.unresolved.reason, fmt.Errorf("%w (there is no responder, so the share of an invalid backend "+
+		"goes to the other backends of its rule)", r.unresolved.err))
 }
 
 func (b *builder) checkBackend(r *route, ref v1.BackendRef, backend frontend.Backend) *problem {

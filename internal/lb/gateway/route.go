@@ -46,6 +46,8 @@ type route struct {
 	// attachments has one item for each listener, however many parents select it.
 	attachments []*attachment
 	unresolved  *problem
+	// movesShare tells that valid backends get the share of an invalid one, since nothing could fail it.
+	movesShare bool
 }
 
 // protocol returns that of the route's pools.

@@ -38,7 +38,7 @@ func (r *Request) RouteStatus(key RouteKey, present v1.RouteStatus) v1.RouteStat
 		refusal, partial := p.verdict()
 		c := editConditions(status.Parents[at].Conditions, route.generation)
 		c.report(string(v1.RouteConditionAccepted), refusal)
-		c.report(string(v1.RouteConditionResolvedRefs), route.unresolved)
+		c.report(string(v1.RouteConditionResolvedRefs), route.whyUnresolved())
 		c.flag(string(v1.RouteConditionPartiallyInvalid), partial)
 		status.Parents[at].Conditions = c.list
 	}
