@@ -140,18 +140,18 @@ func (c *claims) ownedBy(s *site, hosts []l7.Host) []l7.Host {
 	return slices.DeleteFunc(slices.Clone(hosts), func(host l7.Host) bool { return c.owners[host] != s.ingress.Namespace })
 }
 
-// dropForeignCertificates removes those that could be presented for another namespace's host. HAProxy chooses a
+// holdForeignCertificates keeps those out that could be presented for another namespace's host. HAProxy chooses a
 // certificate by the names in it, whatever spec.tls says.
-func (c *claims) dropForeignCertificates(s *site) {
-	var kept []model.Certificate
-	for _, certificate := range s.certificates {
+//
+// What is already presented from the same Secret stays. Otherwise a newcomer could end a site's HTTPS by naming any
+// host of its certificate, and so would the renewal of one of two copies.
+func (c *claims) holdForeignCertificates(s *site) {
+	for i, certificate := range s.certificates {
 		if err := c.checkCertificate(s.ingress.Namespace, certificate); err != nil {
 			s.warnings.add(ReasonCertificateInvalid, err)
-			continue
+			s.certificates[i] = model.Certificate{Source: certificate.Source}
 		}
-		kept = append(kept, certificate)
 	}
-	s.certificates = kept
 }
 
 func (c *claims) checkCertificate(namespace string, certificate model.Certificate) error {
@@ -161,7 +161,7 @@ func (c *claims) checkCertificate(namespace string, certificate model.Certificat
 		if !isClaimed || owner == namespace || slices.ContainsFunc(c.certificates[owner], isCopy) {
 			continue
 		}
-		return fault.Errorf("the %s is not presented, since it is also for %q, which belongs to the namespace %s",
+		return fault.Errorf("the %s is not taken up or renewed, since it is also for %q of the namespace %s",
 			certificate.Source, clip.Quote(name), owner).WithFix("use a certificate for this namespace's hosts alone")
 	}
 	return nil

@@ -81,7 +81,7 @@ func (t *table) admit(s *site, claims *claims, exposure exposure) bool {
 		s.block(t.pools)
 	} else {
 		redirects = s.redirects(t.pools, claims.ownedBy(s, s.namedTLSHosts()))
-		claims.dropForeignCertificates(s)
+		claims.holdForeignCertificates(s)
 	}
 
 	if err := t.checkRoom(s, redirects); err != nil {

@@ -2,6 +2,7 @@ package ingress_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,6 +11,7 @@ import (
 	"cleat/internal/lb/frontend/frontendtest"
 	"cleat/internal/lb/ingress"
 	"cleat/internal/lb/l7"
+	"cleat/internal/lb/model"
 )
 
 func newSharedFixture(t *testing.T, ranges ...string) *fixture {
@@ -47,8 +49,9 @@ func TestAHostBelongsToTheNamespaceOfTheOldestIngress(t *testing.T) {
 	wantAnswers(t, request.Model.Listeners, map[string]string{
 		"http://shop.test/app/login": "a/web", "http://shop.test/api": "a/api", "http://shop.test/": "404",
 		"http://x.wild.test/": "a/web", "http://x.apps.test/": "404", "http://other.test/": "404",
-		"http://own.test/web": "b/web", "http://own.test/": "b/api", "https://shop.test/": "closed",
+		"http://own.test/web": "b/web", "http://own.test/": "b/api",
 	})
+	wantEqual(t, "new certificates", nil, readableSources(request.Model.Listeners[1].Certificates))
 	const rule = ingress.ReasonRuleIgnored
 	wantReasons(t, request, first)
 	wantReasons(t, request, sibling)
@@ -107,12 +110,30 @@ func TestNoCertificateIsPresentedForAnotherNamespace(t *testing.T) {
 			}
 
 			listeners := f.buildShared().Model.Listeners
-			wantEqual(t, "certificates", test.want, sources(listeners[1].Certificates))
+			wantEqual(t, "certificates", test.want, readableSources(listeners[1].Certificates))
 			wantAnswers(t, listeners, map[string]string{
 				"http://b.x.test/": "308 https://b.x.test", "https://b.x.test/": "b/web", "http://c.x.test/": "404",
 			})
 		})
 	}
+}
+
+func readableSources(certificates []model.Certificate) []string {
+	return sources(slices.DeleteFunc(slices.Clone(certificates), func(c model.Certificate) bool { return !c.IsReadable() }))
+}
+
+func TestANewcomerDoesNotEndACertificateThatIsPresented(t *testing.T) {
+	f := newSharedFixture(t)
+	shop := f.add("a", "shop.test/ web")
+	f.secure(shop, "shop.test", "www.shop.test")
+	shop.Spec.TLS[0].Hosts = []string{"shop.test"}
+	f.add("b", "www.shop.test/ web")
+
+	request := f.buildShared()
+	certificates := request.Model.Listeners[1].Certificates
+	wantEqual(t, "the sources that stay", []string{"a/site0"}, sources(certificates))
+	wantEqual(t, "those that are taken up", nil, readableSources(certificates))
+	wantReasons(t, request, shop, ingress.ReasonCertificateInvalid)
 }
 
 func TestARestrictionThatCannotBeHonouredBlocksItsPaths(t *testing.T) {
