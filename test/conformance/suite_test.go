@@ -36,6 +36,8 @@ func allowForOctavia(timeouts *config.TimeoutConfig) {
 		&timeouts.DefaultTestTimeout, &timeouts.MaxTimeToConsistency, &timeouts.LatestObservedGenerationSet,
 		&timeouts.GatewayMustHaveAddress, &timeouts.GatewayMustHaveCondition,
 		&timeouts.GatewayStatusMustHaveListeners, &timeouts.GatewayListenersMustHaveConditions,
+		&timeouts.RouteMustHaveParents, &timeouts.HTTPRouteMustNotHaveParents, &timeouts.HTTPRouteMustHaveCondition,
+		&timeouts.TLSRouteMustHaveCondition, &timeouts.TCPRouteMustHaveCondition, &timeouts.UDPRouteMustHaveCondition,
 	} {
 		*timeout = wait
 	}
