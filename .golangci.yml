@@ -91,7 +91,7 @@ linters:
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
             cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table,
-            cleat/internal/diff, cleat/internal/release]
+            cleat/internal/diff, cleat/internal/release, cleat/internal/routed]
         csi:
           files: ["**/internal/csi/**", "!$test"]
           list-mode: lax
@@ -148,6 +148,11 @@ linters:
           list-mode: lax
           deny: *others
           allow: [cleat/internal/installed, cleat/internal/config, cleat/internal/fault]
+        routed:
+          files: ["**/internal/routed/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [cleat/internal/lb, cleat/internal/config, cleat/internal/fault]
         decisions:
           files: ["**/internal/node/**", "**/internal/route/**", "**/internal/lb/**", "**/internal/volume/**",
             "**/internal/firewall/**", "**/internal/orphan/**", "!$test"]

@@ -36,6 +36,7 @@ func TestValidateNamesTheFlag(t *testing.T) {
 		"--route-reconciliation-period=0",
 		"--node-status-update-frequency=0", "--concurrent-node-syncs=0", "--concurrent-node-status-updates=-1",
 		"--leader-elect-lease-duration=1s", "--leader-elect-retry-period=0",
+		"--responder-service=responder", "--responder-service=a/b/c", "--secret-namespaces=shop,Blog",
 	} {
 		name, _, _ := strings.Cut(flag, "=")
 		if err := parse(t, flag).Validate(); err == nil || !strings.Contains(err.Error(), name) {
@@ -62,6 +63,18 @@ func TestRoutesNeedOneValidClusterCIDRForEachFamily(t *testing.T) {
 	}
 	if got, err := parse(t, "--cluster-cidr=unused").RouteCIDRs(&config.Config{}); got != nil || err != nil {
 		t.Errorf("without a router: got %v, %v", got, err)
+	}
+}
+
+func TestGatewaysAndIngressesAreServedOnlyByName(t *testing.T) {
+	for line, want := range map[string][2]bool{
+		"": {}, "--controllers=*": {}, "--controllers=*,gateway": {true, false}, "--controllers=ingress": {false, true},
+	} {
+		flags := parse(t, line)
+		got := [2]bool{flags.Enabled("gateway"), flags.Enabled("ingress")}
+		if err := flags.Validate(); got != want || err != nil {
+			t.Errorf("%q: gateway and ingress are %v (%v)", line, got, err)
+		}
 	}
 }
 

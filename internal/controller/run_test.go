@@ -30,6 +30,7 @@ func TestProcess(t *testing.T) {
 	t.Run("a restart", s.testRestart)
 	t.Run("life of a Service", s.testLifeOfAService)
 	t.Run("load balancers turned off", s.testLoadBalancersTurnedOff)
+	t.Run("Ingresses alone", s.testIngressesAlone)
 	t.Run("plan", s.testPlan)
 	t.Run("no bearer token is logged at any verbosity", s.testNoTokenIsLogged)
 }

@@ -35,8 +35,7 @@ func (c *Controller) check(ctx context.Context, key string) (time.Duration, erro
 func (p *pass) check(ctx context.Context) error {
 	c, m := p.controller, p.memory
 	p.decide()
-	isRunning := p.owner.Wish == routed.Serve && m.last != nil && routed.HasFinalizer(p.owner.Object)
-	if !isRunning {
+	if p.needsPassAnyway() {
 		p.keepReferences = true
 		c.passes.Add(p.key)
 		return nil
@@ -56,6 +55,16 @@ func (p *pass) check(ctx context.Context) error {
 	err := p.publish(ctx, *m.last)
 	p.warnIngresses()
 	return errors.Join(nodePortErr, err)
+}
+
+// needsPassAnyway is false after a pass that has failed, even before the finalizer. Its retry is scheduled, and the
+// status that it has written must not bring that forward.
+func (p *pass) needsPassAnyway() bool {
+	last := p.memory.last
+	if p.owner.Wish != routed.Serve || last == nil {
+		return true
+	}
+	return last.err == nil && !routed.HasFinalizer(p.owner.Object)
 }
 
 // sameModel reports whether two models ask the cloud for the same.

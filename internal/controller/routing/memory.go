@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -35,8 +36,11 @@ type memory struct {
 	// ingressHistories are those of the front end's warnings, for each Ingress that the owner serves.
 	ingressHistories map[types.NamespacedName]*reconcile.History
 
-	// selector alone is guarded by Controller.mu.
-	selector model.Selector
+	// These are guarded by Controller.mu. interrupt ends the latest work on the load balancer of the object
+	// with the UID building.
+	selector  model.Selector
+	interrupt context.CancelFunc
+	building  types.UID
 }
 
 // attempt is a model with the outcome of its pass.
@@ -103,6 +107,28 @@ func (c *Controller) rememberedKeys() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Collect(maps.Keys(c.memory))
+}
+
+// untilDeleted returns a context that also ends when an object is deleted. To build a load balancer takes minutes, and
+// to finish one that is to go would only delay its removal.
+func (c *Controller) untilDeleted(ctx context.Context, m *memory, object routed.Object) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m.interrupt, m.building = cancel, object.GetUID()
+	return ctx, cancel
+}
+
+func (c *Controller) interruptIfDeleted(object routed.Object) {
+	if object.GetDeletionTimestamp() == nil {
+		return
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m := c.memory[routed.Identify(object).Key()]; m != nil && m.building == object.GetUID() {
+		m.interrupt()
+	}
 }
 
 func (c *Controller) setSelector(m *memory, selector model.Selector) {

@@ -116,9 +116,12 @@ func (p *pass) converge(ctx context.Context) (lb.Result, error) {
 	want := p.request.Model
 	wasConverged := m.last != nil && m.last.err == nil
 
-	result, ensureErr := c.manager.Ensure(ctx, want)
-	if ctx.Err() != nil {
-		return result, ctx.Err()
+	building, stop := c.untilDeleted(ctx, m, p.owner.Object)
+	defer stop()
+	result, ensureErr := c.manager.Ensure(building, want)
+	if building.Err() != nil { // the deletion has queued a check
+		m.last = nil
+		return lb.Result{}, ctx.Err()
 	}
 	if result.Status != nil {
 		m.shown = result.Status

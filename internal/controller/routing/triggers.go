@@ -70,6 +70,7 @@ func (c *Controller) objectChanged(object any) {
 	case *gatewayv1.ReferenceGrant, *gatewayv1.BackendTLSPolicy:
 		c.checkAll(model.KindGateway)
 	case *gatewayv1.Gateway:
+		c.interruptIfDeleted(object)
 		c.checkSoon(routed.Identify(object).Key())
 		c.checkSoon(keyOf(routed.KindGatewayClass, "", string(object.Spec.GatewayClassName)))
 	case routed.Object:
@@ -80,6 +81,7 @@ func (c *Controller) objectChanged(object any) {
 }
 
 func (c *Controller) ingressChanged(object *networkingv1.Ingress) {
+	c.interruptIfDeleted(object)
 	c.checkSoon(routed.Identify(object).Key())
 	if class := routed.SharedBy(object); class != "" {
 		c.checkSoon(keyOf(model.KindIngressClass, "", class))
