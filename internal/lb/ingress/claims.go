@@ -12,7 +12,7 @@ import (
 
 const commonNameOID = "2.5.4.3"
 
-// HostsAnnotation, on a shared IngressClass, records to which namespace each host belongs, as in
+// HostsAnnotation records on a shared IngressClass to which namespace each host belongs, as in
 // "shop/shop.example,blog/*.blog.example". Without it, an edit of an old Ingress could take the host of a newer one.
 const HostsAnnotation = "cleat.v1/hosts"
 

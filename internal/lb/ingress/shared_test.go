@@ -119,7 +119,8 @@ func TestNoCertificateIsPresentedForAnotherNamespace(t *testing.T) {
 }
 
 func readableSources(certificates []model.Certificate) []string {
-	return sources(slices.DeleteFunc(slices.Clone(certificates), func(c model.Certificate) bool { return !c.IsReadable() }))
+	isHeld := func(c model.Certificate) bool { return !c.IsReadable() }
+	return sources(slices.DeleteFunc(slices.Clone(certificates), isHeld))
 }
 
 func TestANewcomerDoesNotEndACertificateThatIsPresented(t *testing.T) {
