@@ -42,7 +42,10 @@ func (m *Manager) delete(ctx context.Context, s subject, result *Result) error {
 	}
 
 	if !result.LeftBehind() {
-		s.predecessorName = predecessorNameOf(found.Finding)
+		s.predecessorName, err = m.predecessorNameOf(ctx, s.want, found.Finding)
+		if err != nil {
+			return err
+		}
 	}
 	s.hadCertificates = result.hadCertificates
 	snap, err := m.observer.observeRemains(ctx, s)
@@ -74,12 +77,24 @@ func hadNothing(want *model.LoadBalancer, readErr error) bool {
 	return errors.Is(readErr, openstack.ErrNoService) && !want.Record.Served()
 }
 
-// predecessorNameOf returns "" unless the owner's load balancer is in the form of another controller, or was so.
-func predecessorNameOf(finding owner.Finding) string {
-	if finding.Relation == nil || finding.Relation.Predecessor() == nil {
-		return ""
+// predecessorNameOf returns the name under which another controller may have left resources for the owner, or "".
+func (m *Manager) predecessorNameOf(
+	ctx context.Context, want *model.LoadBalancer, finding owner.Finding,
+) (string, error) {
+	switch {
+	case finding.Relation != nil && finding.Relation.Predecessor() != nil:
+		return want.Predecessor.Name, nil
+	case finding.Relation != nil || want.Predecessor == nil || want.Record.LoadBalancerID == "":
+		return "", nil
 	}
-	return finding.Relation.Predecessor().Name
+
+	// An earlier pass has deleted the load balancer, and may have got no further. Another cluster may use the name too.
+	all, err := m.clients.loadBalancers.List(ctx)
+	hasName := func(b openstack.LoadBalancer) bool { return b.Name == want.Predecessor.Name }
+	if err != nil || slices.ContainsFunc(all, hasName) {
+		return "", err
+	}
+	return want.Predecessor.Name, nil
 }
 
 // loadBalancersOf returns all that the owner may be on.
@@ -112,7 +127,7 @@ func (m *Manager) leave(ctx context.Context, s subject, id string, result *Resul
 		return err
 	}
 	plan := planLeave(snap)
-	if slices.ContainsFunc(snap.children.ownListeners, func(l openstack.Listener) bool { return l.TLSRef != "" }) {
+	if snap.presentsCertificates() {
 		result.hadCertificates = true
 	}
 	if snap.relation.Role.Guest && id == s.want.Record.LoadBalancerID && !plan.deletesLoadBalancer() {

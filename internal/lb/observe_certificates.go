@@ -20,7 +20,12 @@ type storedCertificates struct {
 	err error
 }
 
-// observeCertificates reads the owner's secrets. While Barbican fails, the rest of the load balancer is still kept up.
+// presentsCertificates reports whether one of the owner's listeners depends on Barbican.
+func (s *snapshot) presentsCertificates() bool {
+	return slices.ContainsFunc(s.children.ownListeners, func(l openstack.Listener) bool { return l.TLSRef != "" })
+}
+
+// observeCertificates reads the owner's secrets. It leaves it to the plan what can be done while Barbican fails.
 func (o *observer) observeCertificates(ctx context.Context, snap *snapshot) error {
 	if snap.kind() == model.KindService { // its user stores the certificate
 		return nil
