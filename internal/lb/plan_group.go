@@ -128,7 +128,9 @@ func (p *groupPlanner) cleanUp() {
 		return
 	}
 
-	p.removeRules(groupSequence, staleRules(p.snap, *group))
+	stillUsed := portsOfFormerBackends(p.snap)
+	isStillUsed := func(rule openstack.Rule) bool { return rule.PortMin == rule.PortMax && stillUsed[portOfRule(rule)] }
+	p.removeRules(groupSequence, slices.DeleteFunc(staleRules(p.snap, *group), isStillUsed))
 	p.removeFromFormerMembers(*group)
 	twins := p.snap.groups[1:]
 	p.remove(twins)

@@ -112,6 +112,27 @@ func subnetsOfMembers(snap *snapshot) []netip.Prefix {
 	return ranges
 }
 
+// portsOfFormerBackends returns those that no wanted pool has, but to which a policy still leads. They stay open until a
+// read shows that the policy has changed, which Octavia may refuse.
+func portsOfFormerBackends(snap *snapshot) map[model.Port]bool {
+	ports := map[model.Port]bool{}
+	for _, l := range snap.children.ownListeners {
+		if len(snap.children.policies[l.ID]) == 0 {
+			continue
+		}
+		for _, m := range snap.children.membersBehind(l) {
+			ports[model.PortOf(l.Protocol, m.Port)] = true
+		}
+	}
+
+	for _, pool := range snap.wanted.pools {
+		for _, port := range portsOnNodes(pool) {
+			delete(ports, port)
+		}
+	}
+	return ports
+}
+
 // nodePortsInUse returns those that the model names, and those to which the listeners that stay still send or probe.
 func nodePortsInUse(snap *snapshot, goes func(openstack.Listener) bool) map[model.Port]bool {
 	inUse := map[model.Port]bool{healthCheckPortOf(snap): true}
