@@ -88,7 +88,32 @@ func TestAListenerWaitsForItsFirstReadableCertificate(t *testing.T) {
 	})
 }
 
-func TestWhileBarbicanFailsTheCertificateStaysAndRoutesStillChange(t *testing.T) {
+func TestWhileBarbicanIsDownALoadBalancerWithCertificatesIsNotChanged(t *testing.T) {
+	for _, method := range []string{http.MethodGet, http.MethodPost} {
+		simulate(t, sim.Options{}, "", func(s *simCluster) {
+			want := s.routed(route{"/", 30001})
+			terminateTLS(want, s.newCertificate(shopHost))
+			s.convergeModel(want)
+
+			setRoutes(want, route{"/", 30002})
+			terminateTLS(want, s.newCertificate(shopHost))
+			s.failRequests(sim.Barbican, method, "secrets", http.StatusServiceUnavailable)
+			writes := s.writesOf(func() {
+				_, err := s.manager.Ensure(s.Context(), want)
+				s.wantError(err, "certificate", "503")
+			})
+			if slices.ContainsFunc(writes, func(write sim.Request) bool { return write.Service == sim.Octavia }) {
+				s.Errorf("Octavia was made to fetch the certificates: %v", writes)
+			}
+
+			s.SetHook(nil)
+			s.convergeModel(want)
+			s.wantDestination(want, "/", 30002)
+		})
+	}
+}
+
+func TestWhileBarbicanRefusesTheCertificateStaysAndRoutesStillChange(t *testing.T) {
 	for _, method := range []string{http.MethodGet, http.MethodPost} {
 		simulate(t, sim.Options{}, "", func(s *simCluster) {
 			shop := s.newCertificate(shopHost)
@@ -98,10 +123,10 @@ func TestWhileBarbicanFailsTheCertificateStaysAndRoutesStillChange(t *testing.T)
 
 			setRoutes(want, route{"/", 30002})
 			terminateTLS(want, s.newCertificate(shopHost))
-			s.failRequests(sim.Barbican, method, "secrets", http.StatusServiceUnavailable)
+			s.failRequests(sim.Barbican, method, "secrets", http.StatusForbidden)
 			_, err := s.manager.Ensure(s.Context(), want)
 
-			s.wantError(err, "certificate", "503")
+			s.wantError(err, "certificate", "403")
 			s.wantServed(want, shopHost, shop)
 			s.wantDestination(want, "/", 30002)
 		})

@@ -18,16 +18,30 @@ import (
 // maxRounds is how often one pass observes, plans and applies before it gives up.
 const maxRounds = 8
 
+// nextStepDelay is the pause after an Unfinished pass.
+const nextStepDelay = 100 * time.Millisecond
+
 // Ensure makes the cloud match a model. Its Result is of use beside an error too.
 func (m *Manager) Ensure(ctx context.Context, want *model.LoadBalancer) (Result, error) {
+	return m.EnsureInSteps(ctx, want, 0)
+}
+
+// EnsureInSteps is Ensure for a model that may take hundreds of writes, during which Nodes and pods change. Once it has
+// worked on routes for the length of a step, it returns an Unfinished result, so that the caller can come back with a
+// fresh model. A step of zero has no end.
+func (m *Manager) EnsureInSteps(ctx context.Context, want *model.LoadBalancer, step time.Duration) (Result, error) {
 	s, err := m.subjectOf(want)
 	if err != nil {
 		return Result{}, err
 	}
 	m.memory.noteAge(want)
 
-	p := &pass{manager: m, subject: s, began: time.Now(), applied: map[operationKey]bool{}}
+	p := &pass{manager: m, subject: s, began: time.Now(), step: step, applied: map[operationKey]bool{}}
 	err = p.converge(ctx)
+	if p.result.Unfinished {
+		p.result.Status, p.result.RecheckIn = nil, nextStepDelay
+		return p.result, err
+	}
 	if err != nil && !p.planned {
 		keepErr := p.markKeptDespiteFailure(ctx)
 		err = errors.Join(err, keepErr)
@@ -56,6 +70,7 @@ type pass struct {
 	manager *Manager
 	subject subject
 	began   time.Time
+	step    time.Duration
 	result  Result
 
 	// unused are the load balancers that the owner leaves once the pass has succeeded.
@@ -165,6 +180,7 @@ func (p *pass) apply(ctx context.Context, plan *Plan, b openstack.LoadBalancer) 
 	}
 
 	x := p.manager.newExecutor(p.subject, b)
+	x.step = p.step
 	err = x.apply(ctx, plan)
 	p.appliedAt = time.Now()
 	p.result.Changed = true
@@ -172,6 +188,9 @@ func (p *pass) apply(ctx context.Context, plan *Plan, b openstack.LoadBalancer) 
 	p.result.addNotices(x.notices)
 
 	switch {
+	case x.stepEnded:
+		p.result.Unfinished = true
+		return false, errors.Join(plan.Err, err)
 	case err == nil:
 		for _, op := range plan.Operations {
 			p.applied[op.key()] = true

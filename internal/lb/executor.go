@@ -8,6 +8,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"cleat/internal/graph"
 	"cleat/internal/lb/model"
@@ -42,6 +43,11 @@ type executor struct {
 	pausedMonitors []*pausedMonitor
 	// pauseFailed tells that a monitor is still there whose members would be cut off by the removal of others.
 	pauseFailed bool
+
+	// step, if set, is how long the plan may work on routes from routesBegan on. stepEnded tells that the rest is left.
+	step        time.Duration
+	routesBegan time.Time
+	stepEnded   bool
 
 	// notices tell what the operations did.
 	notices  []Notice
@@ -80,6 +86,11 @@ func (x *executor) run(ctx context.Context, op *Operation) error {
 		return nil // the members stay, and the operations after this one still close their port
 	}
 
+	x.checkStep(op)
+	if x.stepEnded {
+		return nil
+	}
+
 	x.running = op
 	err := op.action.apply(ctx, x)
 	if err == nil {
@@ -98,7 +109,10 @@ func (x *executor) run(ctx context.Context, op *Operation) error {
 	// A failure of Neutron's floating IPs or of Barbican stops no write to Octavia that does not need them.
 	outsideOctavia := op.sequence == addressSequence || op.Summary().Kind == kindCertificate
 	stillPending := isWait(err) && !outsideOctavia
+	store, _ := op.action.(storeCertificate)
 	switch {
+	case store.othersServe && openstack.Is(err, openstack.Unavailable):
+		return graph.Abort(err)
 	case stillPending, errors.Is(err, errWentToError): // Octavia takes no write to the load balancer now
 		return graph.Abort(err)
 	case isPause:
@@ -108,6 +122,22 @@ func (x *executor) run(ctx context.Context, op *Operation) error {
 		return err
 	default: // the write may have taken effect, so the plan may be out of date
 		return graph.Halt(err)
+	}
+}
+
+// checkStep ends a step that has run out, but only where a pool or a policy begins. The writes before the first of
+// these do not count, so that members which keep changing cannot starve the routes.
+func (x *executor) checkStep(op *Operation) {
+	switch op.action.(type) {
+	case createPool, createPolicy, deletePolicy:
+	default:
+		return
+	}
+	if x.routesBegan.IsZero() {
+		x.routesBegan = time.Now()
+	}
+	if x.step > 0 && time.Since(x.routesBegan) > x.step && len(x.pausedMonitors) == 0 {
+		x.stepEnded = true
 	}
 }
 

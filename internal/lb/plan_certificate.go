@@ -64,7 +64,8 @@ func (p *certificatePlanner) choose(certificate model.Certificate) ref {
 	if found != (ref{}) || !certificate.IsReadable() {
 		return found
 	}
-	op := p.plan.add(sequenceOf(certificate.Source), storeCertificate{name: name, certificate: certificate})
+	store := storeCertificate{name: name, certificate: certificate, othersServe: p.snap.presentsCertificates()}
+	op := p.plan.add(sequenceOf(certificate.Source), store)
 	op.urgency = urgent
 	return createdBy(op)
 }
@@ -86,6 +87,16 @@ func (p *certificatePlanner) converge(want *wantedListener, have openstack.Liste
 	op := p.plan.add(sequenceOf("the certificates of "+have.ID), setCertificates{listener: have, secrets: secrets})
 	op.needCreators(secrets...)
 	op.urgency = urgent
+}
+
+// renewAll is converge for each of the owner's listeners that terminates TLS and takes writes.
+func (p *certificatePlanner) renewAll() {
+	for _, want := range p.snap.wanted.listeners {
+		have := p.snap.children.ownByPort[want.Port()]
+		if have != nil && have.Protocol == want.Protocol && !have.Status.Pending() {
+			p.converge(want, *have)
+		}
+	}
 }
 
 // leavesInherited reports whether a listener keeps the certificates that it had at the takeover. It does so until one

@@ -19,7 +19,14 @@ type listenerPlanner struct {
 	certificates *certificatePlanner
 
 	// ready holds the listeners that exist after convergeAll, and take writes.
-	ready map[model.Port]ref
+	ready map[model.Port]readyListener
+}
+
+// readyListener is a listener that can be given policies.
+type readyListener struct {
+	ref ref
+	// poolID is that of its default pool before the plan. It is empty for a new listener.
+	poolID string
 }
 
 // convergeAll plans each wanted listener. It returns the IDs of the existing ones that it has dealt with.
@@ -83,12 +90,11 @@ func (p *listenerPlanner) converge(want *wantedListener, have openstack.Listener
 		return
 	}
 
-	mustBeReplaced := have.Protocol != want.Protocol || have.Status == openstack.ProvisioningError
-	if mustBeReplaced && !p.snap.wanted.inherited && !p.canBeMade(want) {
-		p.closeIfPlainText(have)
-		return
-	}
 	if have.Protocol != want.Protocol {
+		if !p.canBeMade(want) {
+			p.closeIfPlainText(have)
+			return
+		}
 		if dedicated && pool != nil { // the old listener serves on if Octavia refuses the new one
 			p.pools.followMembers(want.pool, pool)
 		}
@@ -98,19 +104,21 @@ func (p *listenerPlanner) converge(want *wantedListener, have openstack.Listener
 	}
 	rebuild := p.holds.decideRebuild(kindListener, have.OctaviaMeta)
 	if rebuild {
-		p.replace(want, have, "it is in ERROR")
+		if p.canBeMade(want) {
+			p.replace(want, have, "it is in ERROR")
+		}
 		return
 	}
 
 	if change := listenerChange(p.snap, newListener(p.snap, want), have); change != (openstack.ListenerChange{}) {
 		p.plan.add(sequenceOf(have.ID), updateListener{id: have.ID, port: want.Port(), have: have, change: change})
 	}
-	p.ready[want.Port()] = existing(have.ID)
+	p.ready[want.Port()] = readyListener{ref: existing(have.ID), poolID: have.PoolID}
 	p.certificates.converge(want, have)
 	if dedicated {
 		p.pools.convergeDedicated(want.pool, have, affinityHeld)
-	} else {
-		p.useStandalonePool(want, have)
+	} else if !want.setsPoolAfterPolicies() {
+		p.useStandalonePool(want)
 	}
 }
 
@@ -131,30 +139,33 @@ func (p *listenerPlanner) create(want *wantedListener, pool ref) ref {
 		request: newListener(p.snap, want), pool: pool, secrets: secrets,
 	})
 	op.needCreators(secrets...)
-	p.ready[want.Port()] = createdBy(op)
+	p.ready[want.Port()] = readyListener{ref: createdBy(op)}
 	return createdBy(op)
 }
 
 // createWithPool plans a listener for a pool that exists, or that earlier operations fill.
 func (p *listenerPlanner) createWithPool(want *wantedListener, pool readyPool) {
 	var listener ref
-	// Octavia answers 500 to a new listener that names its pool, if another transport has the same port number.
-	if p.sharesPortNumber(want.Port()) && pool.ref != (ref{}) {
+	switch {
+	case want.setsPoolAfterPolicies():
+		listener = p.create(want, ref{})
+	case p.sharesPortNumber(want.Port()) && pool.ref != (ref{}):
+		// Octavia answers 500 to a new listener that names its pool, if another transport has the same port number.
 		listener = p.create(want, ref{})
 		p.plan.add(sequenceOfPort(want.Port()), setDefaultPool{listener: listener, port: want.Port(), pool: pool.ref})
-	} else {
+	default:
 		listener = p.create(want, pool.ref)
 	}
 	pool.neededBy(listener.createdBy)
 }
 
-// useStandalonePool turns an existing listener to its pool, unless it has that already.
-func (p *listenerPlanner) useStandalonePool(want *wantedListener, have openstack.Listener) {
-	pool := p.pools.standalone[want.pool.Key]
-	if pool.ref == existing(have.PoolID) {
+// useStandalonePool turns a listener that is ready to its default pool, unless it has that already.
+func (p *listenerPlanner) useStandalonePool(want *wantedListener) {
+	listener, pool := p.ready[want.Port()], p.pools.standalone[want.pool.Key]
+	if pool.ref == existing(listener.poolID) {
 		return
 	}
-	change := setDefaultPool{listener: existing(have.ID), port: want.Port(), pool: pool.ref, formerPoolID: have.PoolID}
+	change := setDefaultPool{listener: listener.ref, port: want.Port(), pool: pool.ref, formerPoolID: listener.poolID}
 	op := p.plan.add(sequenceOfPort(want.Port()), change)
 	pool.neededBy(op)
 }
@@ -176,7 +187,9 @@ func (p *listenerPlanner) isTaken(port model.Port) bool {
 func (p *listenerPlanner) replace(want *wantedListener, old openstack.Listener, reason string) {
 	in := sequenceOfPort(want.Port())
 	swapListeners := func(pool readyPool) {
+		secrets := p.certificates.secretsFor(want)
 		op := p.plan.add(in, deleteListener{listener: old, reason: reason})
+		op.needCreators(secrets...)
 		pool.neededBy(op)
 		p.createWithPool(want, pool)
 	}

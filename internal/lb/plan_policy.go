@@ -17,31 +17,23 @@ import (
 //
 //   - A policy comes into force only with its last rule, since fewer rules match more.
 //   - Policies are added and moved from the first to the last, so none gets the requests of one that is yet to come.
+//   - The default pool changes next, as if it were the last policy.
 //   - Policies are removed after that, from the last to the first, so no request falls to one that is about to go.
 //
 // Policies that a person has added stay where they are.
 type policyPlanner struct {
-	snap  *snapshot
-	plan  *Plan
-	holds *holds
-	pools *poolPlanner
+	snap      *snapshot
+	plan      *Plan
+	holds     *holds
+	pools     *poolPlanner
+	listeners *listenerPlanner
 }
 
-// policyTable compares the policies of one listener with the wanted ones.
-type policyTable struct {
-	want *wantedListener
-	// have holds all policies of the listener, in their order.
-	have []inventory.PolicyTree
-	// matches holds the index in have for each wanted policy, or -1.
-	matches []int
-}
-
-// convergeAll takes the listeners that exist by then and take writes. Those with TLS come first, because the others
-// may redirect their clients there.
-func (p *policyPlanner) convergeAll(listeners map[model.Port]ref) {
+// convergeAll must follow the listeners. Those with TLS come first, because the others may redirect their clients there.
+func (p *policyPlanner) convergeAll() {
 	for _, withTLS := range []bool{true, false} {
 		for _, want := range p.snap.wanted.listeners {
-			listener, isReady := listeners[want.Port()]
+			listener, isReady := p.listeners.ready[want.Port()]
 			if isReady && withTLS == (want.Protocol == model.TerminatedHTTPS) {
 				p.converge(want, listener)
 			}
@@ -49,19 +41,15 @@ func (p *policyPlanner) convergeAll(listeners map[model.Port]ref) {
 	}
 }
 
-func (p *policyPlanner) converge(want *wantedListener, listener ref) {
-	table := p.compare(want, listener.id)
-	places := table.places(p.snap.wanted.inherited)
+func (p *policyPlanner) converge(want *wantedListener, listener readyListener) {
+	table := p.compare(want, listener.ref.id)
+	if listener.poolID != "" && !p.hasTLSListener() {
+		table = table.withoutRedirectsToTLS()
+	}
 
-	var writes []*Operation
-	for i, policy := range want.Policies {
-		start := p.plan.position()
-		if j := table.matches[i]; j >= 0 {
-			p.update(want, policy, table.have[j].Policy, places[i])
-		} else {
-			p.create(want, policy, listener, *places[i])
-		}
-		writes = append(writes, p.plan.Operations[start:]...)
+	writes := p.putInForce(table, listener.ref)
+	if want.setsPoolAfterPolicies() {
+		p.listeners.useStandalonePool(want)
 	}
 
 	// A policy that is replaced goes on serving if Octavia refuses its successor. One that is only dropped goes anyway.
@@ -72,6 +60,29 @@ func (p *policyPlanner) converge(want *wantedListener, listener ref) {
 			}
 		}
 	}
+}
+
+// hasTLSListener reports whether the owner had one before the plan. Redirects to a new one follow in the next round.
+func (p *policyPlanner) hasTLSListener() bool {
+	return slices.ContainsFunc(p.snap.children.ownListeners, func(l openstack.Listener) bool {
+		return l.Protocol == model.TerminatedHTTPS
+	})
+}
+
+// putInForce creates, updates and moves the wanted policies, and returns those operations.
+func (p *policyPlanner) putInForce(table policyTable, listener ref) []*Operation {
+	start := p.plan.position()
+	places := table.places(p.snap.wanted.inherited)
+	for i, policy := range table.want.Policies {
+		switch j := table.matches[i]; {
+		case policy.LeadsToTLS && table.waiting[labelOf(policy)]:
+		case j >= 0:
+			p.update(table.want, policy, table.have[j].Policy, places[i])
+		default:
+			p.create(table.want, policy, listener, *places[i])
+		}
+	}
+	return slices.Clone(p.plan.Operations[start:])
 }
 
 // isSuccessor reports whether an operation puts a policy in force that comes from the same object as one that goes.
@@ -89,106 +100,6 @@ func isSuccessor(write, removal *Operation) bool {
 	default:
 		return false
 	}
-}
-
-func (p *policyPlanner) compare(want *wantedListener, listenerID string) policyTable {
-	table := policyTable{want: want, have: p.snap.children.policies[listenerID]}
-
-	// Of several policies with the same rules, the first that is enabled counts.
-	byCondition := map[string]int{}
-	for i, have := range table.have {
-		condition := conditionOf(have)
-		earlier, isRepeat := byCondition[condition]
-		isBetter := !isRepeat || (have.Enabled && !table.have[earlier].Enabled)
-		if isBetter && p.snap.relation.OwnsPolicy(have.Policy) && isIntact(have) {
-			byCondition[condition] = i
-		}
-	}
-
-	for _, policy := range want.Policies {
-		i, found := byCondition[model.Condition(policy.Rules)]
-		if !found {
-			i = -1
-		}
-		table.matches = append(table.matches, i)
-	}
-	return table
-}
-
-func conditionOf(policy inventory.PolicyTree) string {
-	rules := make([]model.Rule, len(policy.Rules))
-	for i, rule := range policy.Rules {
-		rules[i] = model.Rule{
-			Type:       model.RuleType(rule.Type),
-			Comparison: model.Comparison(rule.Comparison),
-			Key:        rule.Key,
-			Value:      rule.Value,
-			Invert:     rule.Invert,
-		}
-	}
-	return model.Condition(rules)
-}
-
-// isIntact reports whether a policy matches what its rules say. HAProxy does not get a rule that is disabled.
-func isIntact(policy inventory.PolicyTree) bool {
-	isBroken := func(rule openstack.PolicyRule) bool {
-		return !rule.Enabled || rule.Status == openstack.ProvisioningError
-	}
-	return policy.Status != openstack.ProvisioningError && !slices.ContainsFunc(policy.Rules, isBroken)
-}
-
-// places returns where each wanted policy must be put, or nil for one that stays where it is. As many as possible stay.
-// With keepOrder all do, and new ones go last.
-func (t policyTable) places(keepOrder bool) []*place {
-	order := make([]string, len(t.have))
-	for i, have := range t.have {
-		order[i] = have.ID
-	}
-	inOrder := longestIncreasing(t.matches)
-
-	places := make([]*place, len(t.matches))
-	next := ""
-	for i, match := range slices.Backward(t.matches) {
-		switch {
-		case keepOrder && match >= 0:
-		case inOrder[i]:
-			next = order[match]
-		default:
-			places[i] = &place{order: order, before: next}
-		}
-	}
-	return places
-}
-
-// longestIncreasing marks the items of a longest increasing subsequence. It passes over the negative ones.
-func longestIncreasing(items []int) []bool {
-	// ends holds, for each length, the index of the least item with which a subsequence of that length ends.
-	var ends []int
-	previous := make([]int, len(items))
-	for i, item := range items {
-		if item < 0 {
-			continue
-		}
-		length, _ := slices.BinarySearchFunc(ends, item, func(end, item int) int { return cmp.Compare(items[end], item) })
-		previous[i] = -1
-		if length > 0 {
-			previous[i] = ends[length-1]
-		}
-
-		if length == len(ends) {
-			ends = append(ends, i)
-		} else {
-			ends[length] = i
-		}
-	}
-
-	marked := make([]bool, len(items))
-	if len(ends) > 0 {
-		for i := ends[len(ends)-1]; i >= 0; i = previous[i] {
-			marked[i] = true
-		}
-	}
-	return marked
 }
 
 func (p *policyPlanner) create(want *wantedListener, policy model.Policy, listener ref, at place) {
@@ -238,15 +149,18 @@ func (p *policyPlanner) actionOf(policy model.Policy) policyAction {
 }
 
 func nameOfPolicy(want *wantedListener, policy model.Policy) policyName {
-	label := clip.End(policy.Label, owner.MaxText)
-	return policyName{port: want.Port(), label: label, condition: model.Condition(policy.Rules)}
+	return policyName{port: want.Port(), label: labelOf(policy), condition: model.Condition(policy.Rules)}
 }
+
+// labelOf returns a policy's description in the cloud.
+func labelOf(policy model.Policy) string { return clip.End(policy.Label, owner.MaxText) }
 
 // removeUnwanted deletes the owner's policies that match no wanted one, and returns those operations.
 func (p *policyPlanner) removeUnwanted(table policyTable) []*Operation {
 	var removals []*Operation
 	for i, have := range slices.Backward(table.have) {
-		if slices.Contains(table.matches, i) || !p.snap.relation.OwnsPolicy(have.Policy) {
+		stays := slices.Contains(table.matches, i) || table.waiting[have.Description]
+		if stays || !p.snap.relation.OwnsPolicy(have.Policy) {
 			continue
 		}
 		held := p.holdRemoval(have)
@@ -284,11 +198,44 @@ func (p *policyPlanner) removeDropped() {
 
 		table := p.compare(want, listener.ID)
 		for i, have := range slices.Backward(table.have) {
-			hasSameSource := func(policy model.Policy) bool { return nameOfPolicy(want, policy).label == have.Description }
+			hasSameSource := func(policy model.Policy) bool { return labelOf(policy) == have.Description }
 			isWanted := slices.Contains(table.matches, i) || slices.ContainsFunc(want.Policies, hasSameSource)
 			if !isWanted && have.Name == owner.PolicyName {
 				p.remove(sequenceOf(have.ID), want.Port(), have).closes = true
 			}
 		}
 	}
+}
+
+// turnToRefusals is for a request that is faulty too. It takes traffic away from the backends that are gone or
+// forbidden. It must follow the members of the existing pools.
+func (p *policyPlanner) turnToRefusals() {
+	p.pools.standalone = map[string]readyPool{}
+	for _, want := range p.snap.wanted.listeners {
+		listener := p.snap.children.ownByPort[want.Port()]
+		if listener == nil || listener.Protocol != want.Protocol {
+			continue
+		}
+
+		table := p.compare(want, listener.ID)
+		for i, policy := range want.Policies {
+			j := table.matches[i]
+			servesPool := j >= 0 && table.have[j].Enabled && table.have[j].Action == openstack.ActionPool
+			if servesPool && !policy.LeadsToTLS && p.refuses(policy.PoolKey) {
+				p.pools.ensureExists(p.snap.wanted.poolsByKey[policy.PoolKey])
+				p.update(want, policy, table.have[j].Policy, nil)
+			}
+		}
+
+		if listener.PoolID != "" && p.refuses(want.PoolKey) {
+			p.pools.ensureExists(want.pool)
+			p.listeners.ready[want.Port()] = readyListener{ref: existing(listener.ID), poolID: listener.PoolID}
+			p.listeners.useStandalonePool(want)
+		}
+	}
+}
+
+func (p *policyPlanner) refuses(poolKey string) bool {
+	pool := p.snap.wanted.poolsByKey[poolKey]
+	return pool != nil && pool.Refuses
 }

@@ -84,6 +84,19 @@ func (p *poolPlanner) readyStandalone(want *wantedPool) readyPool {
 	return readyPool{ref: pool.ref, filledBy: p.lastToFill(want)}
 }
 
+// ensureExists makes a standalone pool ready without changing one that is there.
+func (p *poolPlanner) ensureExists(want *wantedPool) {
+	if _, isReady := p.standalone[want.Key]; isReady {
+		return
+	}
+	if have := p.snap.children.poolsByKey[want.Key]; have != nil {
+		p.standalone[want.Key] = readyPool{ref: existing(have.ID)}
+		return
+	}
+	pool := p.create(want, ref{})
+	p.standalone[want.Key] = readyPool{ref: pool.ref, filledBy: pool.ref.createdBy}
+}
+
 // lastToFill returns the last operation that creates a standalone pool or writes its members, or nil if there is none.
 func (p *poolPlanner) lastToFill(want *wantedPool) *Operation {
 	for _, op := range slices.Backward(p.plan.Operations) {

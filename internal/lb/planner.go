@@ -40,7 +40,8 @@ func newPlanner(snap *snapshot) *planner {
 	pools := &poolPlanner{snap: snap, plan: plan, holds: holds, probes: probes, members: members, monitors: monitors}
 	certificates := &certificatePlanner{snap: snap, plan: plan, holds: holds, chosen: map[string]ref{}}
 	listeners := &listenerPlanner{
-		snap: snap, plan: plan, holds: holds, pools: pools, certificates: certificates, ready: map[model.Port]ref{},
+		snap: snap, plan: plan, holds: holds, pools: pools, certificates: certificates,
+		ready: map[model.Port]readyListener{},
 	}
 
 	return &planner{
@@ -50,7 +51,7 @@ func newPlanner(snap *snapshot) *planner {
 		loadBalancer: &loadBalancerPlanner{snap: snap, plan: plan, holds: holds},
 		listeners:    listeners,
 		pools:        pools,
-		policies:     &policyPlanner{snap: snap, plan: plan, holds: holds, pools: pools},
+		policies:     &policyPlanner{snap: snap, plan: plan, holds: holds, pools: pools, listeners: listeners},
 		certificates: certificates,
 		address:      &addressPlanner{snap: snap, plan: plan, holds: holds},
 		group:        &groupPlanner{snap: snap, plan: plan},
@@ -135,6 +136,8 @@ func (p *planner) planWritable() {
 
 	stillPublic := p.address.withdraw()
 	switch {
+	case snap.presentsCertificates() && openstack.Is(snap.certificates.err, openstack.Unavailable):
+		p.planWithoutBarbican()
 	case p.plan.Err != nil:
 		p.planWithoutOpening()
 	case stillPublic || len(p.group.tooWideRules()) > 0:
@@ -191,7 +194,7 @@ func (p *planner) planEverything() {
 		p.pools.removeSpare()
 		p.pools.convergeStandalone()
 		keptIDs = p.listeners.convergeAll()
-		p.policies.convergeAll(p.listeners.ready)
+		p.policies.convergeAll()
 		p.plan.sortByUrgencySince(start)
 	}
 	if !snap.want.Address.Internal && !p.mustRestrictFirst() {
@@ -223,21 +226,30 @@ func (p *planner) mustRestrictFirst() bool {
 }
 
 // planWithoutOpening is the plan for a request that is faulty, or that waits for a restriction. It closes what is no
-// longer wanted, and has the members follow the Nodes and node ports. All else stays as it is.
+// longer wanted, renews certificates, and has the members follow the Nodes and node ports. All else stays as it is.
 func (p *planner) planWithoutOpening() {
 	snap := p.snap
 	p.listeners.narrowOnly()
 	p.group.followWithoutOpening()
+	p.certificates.renewAll()
 
 	if len(snap.children.ownListeners) > 0 && !snap.want.Nodes.Selector.Broken {
 		p.group.addToMembers()
 		p.pools.followMembersOfAll()
 	}
 
+	p.policies.turnToRefusals()
 	p.policies.removeDropped()
 	p.listeners.unsetDroppedPools()
 	p.listeners.removeWhere(p.listeners.isUnwanted)
 	p.group.removeUnusedRules(p.listeners.isUnwanted)
+}
+
+// planWithoutBarbican only narrows the source ranges. Octavia fetches all certificates at each change of a load
+// balancer, and closes the listeners for which that fails.
+func (p *planner) planWithoutBarbican() {
+	p.plan.fail(fmt.Errorf("changes wait, since Octavia would close the ports with TLS: %w", p.snap.certificates.err))
+	p.listeners.narrowOnly()
 }
 
 // planFirstClaim claims an adopted load balancer in a round that opens nothing. The claim must name every request that

@@ -21,6 +21,8 @@ type Result struct {
 	Notices []Notice
 	// Changed tells that the cloud was written to.
 	Changed bool
+	// Unfinished tells that EnsureInSteps has stopped part of the way. It then gives no Status.
+	Unfinished bool
 	// RecheckIn, if set, is the latest time for the next pass.
 	RecheckIn time.Duration
 	// Observation is for Diagnose. It is nil unless the pass has left the load balancer with nothing more to write.

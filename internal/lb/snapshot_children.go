@@ -21,6 +21,11 @@ type wantedListener struct {
 	pool *wantedPool
 }
 
+// setsPoolAfterPolicies reports whether the default pool must wait for the policies, whose requests it would get.
+func (l *wantedListener) setsPoolAfterPolicies() bool {
+	return len(l.Policies) > 0 && !l.pool.Dedicated
+}
+
 // poolKeys returns those of all the pools that a listener leads to, each once.
 func (l *wantedListener) poolKeys() []string {
 	keys := []string{l.PoolKey}

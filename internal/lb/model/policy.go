@@ -25,6 +25,9 @@ type Policy struct {
 	// PoolKey is empty for a redirect.
 	PoolKey  string
 	Redirect Redirect
+	// LeadsToTLS tells that the policy sends clients to the owner's TerminatedHTTPS listener. While that cannot be made,
+	// a listener that serves goes on with the policies that it has under the same Label.
+	LeadsToTLS bool
 }
 
 // Redirect is an answer that sends the client elsewhere. Exactly one of URL and Prefix is set.

@@ -32,6 +32,9 @@ type Pool struct {
 	Split []WeightedPort
 	// Members are fixed ones, beside any on Nodes.
 	Members []Member
+	// Refuses tells that the pool stands in for a backend that is gone or forbidden. Traffic is turned to it even while
+	// the request is faulty, since the backend's node port or address may pass to someone else.
+	Refuses bool
 
 	Pods Pods
 }
