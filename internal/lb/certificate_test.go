@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"cleat/internal/lb/model"
+	"cleat/internal/openstack"
 	"cleat/internal/sim"
 )
 
@@ -164,5 +165,31 @@ func TestASecretThatWasDeletedByHandIsStoredAgain(t *testing.T) {
 		s.convergeModel(want)
 		s.wantServed(want, shopHost, shop)
 		s.wantDestination(want, "/", 30002)
+	})
+}
+
+func TestNoSecretIsMissedWhenAnotherGoesBetweenTwoPages(t *testing.T) {
+	simulate(t, sim.Options{}, "", func(s *simCluster) {
+		api := s.manager.clients.api
+		var refs []string
+		for range 101 {
+			secretRef, err := api.CreateSecret(s.Context(), "paged", []byte("text"))
+			s.check(err)
+			refs = append(refs, secretRef)
+		}
+
+		pages := 0
+		s.SetHook(func(sim.Request) sim.Fault {
+			pages++
+			if pages == 2 {
+				s.DeleteSecret(openstack.SecretID(refs[0]))
+			}
+			return sim.Fault{}
+		})
+		secrets, err := api.SecretsNamed(s.Context(), "paged")
+		s.check(err)
+		if !slices.ContainsFunc(secrets, func(secret openstack.Secret) bool { return secret.Ref == refs[100] }) {
+			t.Error("the last secret is not listed")
+		}
 	})
 }

@@ -112,8 +112,8 @@ func subnetsOfMembers(snap *snapshot) []netip.Prefix {
 	return ranges
 }
 
-// portsOfFormerBackends returns those that no wanted pool has, but to which a policy still leads. They stay open until a
-// read shows that the policy has changed, which Octavia may refuse.
+// portsOfFormerBackends returns those that no wanted pool has, but to which a policy still leads. They stay open
+// until a read shows that the policy has changed, which Octavia may refuse.
 func portsOfFormerBackends(snap *snapshot) map[model.Port]bool {
 	ports := map[model.Port]bool{}
 	for _, l := range snap.children.ownListeners {

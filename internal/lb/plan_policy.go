@@ -29,7 +29,7 @@ type policyPlanner struct {
 	listeners *listenerPlanner
 }
 
-// convergeAll must follow the listeners. Those with TLS come first, because the others may redirect their clients there.
+// convergeAll must follow the listeners. Those with TLS come first, because the others may redirect clients there.
 func (p *policyPlanner) convergeAll() {
 	for _, withTLS := range []bool{true, false} {
 		for _, want := range p.snap.wanted.listeners {

@@ -37,7 +37,7 @@ func (c *Client) SecretsNamed(ctx context.Context, prefix string) ([]Secret, err
 	}
 
 	var found []Secret
-	offset := 0
+	offset, total := 0, 0
 	for range maxPages {
 		// Barbican takes the name as a pattern of SQL's LIKE, in which an underscore matches any character.
 		req.query = url.Values{
@@ -53,6 +53,13 @@ func (c *Client) SecretsNamed(ctx context.Context, prefix string) ([]Secret, err
 		if page.Secrets == nil {
 			return nil, unreadable(req, errors.New(`no "secrets" in it`))
 		}
+
+		// Pages go by offset, so a secret that was deleted meanwhile has made another slip onto a page that is past.
+		if offset > 0 && page.Total < total {
+			found, offset = nil, 0
+			continue
+		}
+		total = page.Total
 
 		for _, secret := range page.Secrets {
 			if strings.HasPrefix(secret.Name, prefix) {
