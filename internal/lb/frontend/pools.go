@@ -106,7 +106,12 @@ func (p *Pools) Answer(answer responder.Answer) string {
 	if !ok {
 		return p.empty(protocol)
 	}
-	return p.single(protocol, backend)
+
+	key := p.single(protocol, backend)
+	built := p.pools[key]
+	built.pool.Refuses = answer == responder.ServerError
+	p.pools[key] = built
+	return key
 }
 
 // HasResponder reports whether the responder's Service exists.
@@ -166,6 +171,7 @@ func (p *Pools) standIn(answer responder.Answer, protocol string) (servicePort, 
 func (p *Pools) empty(protocol string) string {
 	pool := p.newPool(protocol+" no backend", protocol)
 	pool.Monitor = model.Monitor{}
+	pool.Refuses = true
 	p.pools[pool.Key] = builtPool{pool: pool}
 	return pool.Key
 }

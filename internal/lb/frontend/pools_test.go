@@ -338,3 +338,9 @@ func TestPoolsFollowTheSettingsThatTheProviderHas(t *testing.T) {
 		t.Errorf("on ovn: %+v", pool)
 	}
 }
+
+func TestOnlyThePoolOfAMissingBackendRefuses(t *testing.T) {
+	s := newScene()
+	wantEqual(t, false, s.pool(t, to("a", 1)).Refuses)
+	wantEqual(t, true, s.pool(t, to("gone", 1)).Refuses)
+}
