@@ -88,6 +88,13 @@ func TestTLSHostsAreRedirectedExceptForChallenges(t *testing.T) {
 	listeners := f.build(site).Model.Listeners
 	wantAnswers(t, listeners, want)
 	wantEqual(t, "policies for the challenge, two TLS hosts and the plain host", 4, len(listeners[0].Policies))
+	leadToTLS := 0
+	for _, policy := range listeners[0].Policies {
+		if policy.LeadsToTLS {
+			leadToTLS++
+		}
+	}
+	wantEqual(t, "policies that wait for the port with TLS", 2, leadToTLS)
 
 	f.cluster.Remove(secret)
 	request := f.build(site)

@@ -58,6 +58,11 @@ func (t *table) listeners() []model.Listener {
 		return []model.Listener{plain}
 	}
 
+	for i, policy := range plain.Policies {
+		plain.Policies[i].LeadsToTLS = slices.ContainsFunc(t.redirects, func(redirect l7.Entry) bool {
+			return redirect.Label == policy.Label && redirect.PoolKey == policy.PoolKey
+		})
+	}
 	secure := t.listener(model.TerminatedHTTPS, httpsPort, routes)
 	secure.Certificates = t.certificates
 	return []model.Listener{plain, secure}
