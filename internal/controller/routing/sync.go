@@ -15,6 +15,9 @@ import (
 	"cleat/internal/routed"
 )
 
+// passStep is how long one pass writes routes. Members and certificates wait no longer than that for a long change.
+const passStep = 20 * time.Second
+
 // sync runs one pass for an owner, and reports its outcome.
 func (c *Controller) sync(ctx context.Context, key string) (recheckIn time.Duration, err error) {
 	p, err := c.begin(ctx, key)
@@ -118,10 +121,14 @@ func (p *pass) converge(ctx context.Context) (lb.Result, error) {
 
 	building, stop := c.untilDeleted(ctx, m, p.owner.Object)
 	defer stop()
-	result, ensureErr := c.manager.Ensure(building, want)
+	result, ensureErr := c.manager.EnsureInSteps(building, want, passStep)
 	if building.Err() != nil { // the deletion has queued a check
 		m.last = nil
 		return lb.Result{}, ctx.Err()
+	}
+	if result.Unfinished && ensureErr == nil { // the next pass goes on, with the Nodes and pods of that moment
+		m.last = nil
+		return result, nil
 	}
 	if result.Status != nil {
 		m.shown = result.Status
