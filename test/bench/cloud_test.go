@@ -60,13 +60,14 @@ func (a api) list(path string) []item {
 	var answer struct {
 		Projects, Users, Roles, Images, Flavors, Servers, Volumes            []item
 		Networks, Subnets, Routers, Ports, FloatingIPs, LoadBalancers, Pools []item
+		L7Policies                                                           []item
 	}
 	url := a.ResourceBaseURL() + path
 	rig.Must(a.Get(context.Background(), url, &answer, nil)) //nolint:bodyclose // gophercloud closes it
 	return slices.Concat(
 		answer.Projects, answer.Users, answer.Roles, answer.Images, answer.Flavors, answer.Servers, answer.Volumes,
 		answer.Networks, answer.Subnets, answer.Routers, answer.Ports, answer.FloatingIPs,
-		answer.LoadBalancers, answer.Pools,
+		answer.LoadBalancers, answer.Pools, answer.L7Policies,
 	)
 }
 

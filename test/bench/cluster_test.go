@@ -22,6 +22,7 @@ import (
 // cluster is an API server of its own for one program. It is watched, since polling would slow it.
 type cluster struct {
 	kubernetes.Interface
+	started    *localkube.Cluster
 	kubeconfig string
 	nodes      listersv1.NodeLister
 	services   listersv1.ServiceLister
@@ -32,7 +33,7 @@ func newCluster(b *testing.B) *cluster {
 	watches := informers.NewSharedInformerFactory(started.Client, 0)
 	c := &cluster{
 		Interface: started.Client, kubeconfig: kubetest.AddUser(b, started, "controller", localkube.ChartRules()).Kubeconfig,
-		nodes: watches.Core().V1().Nodes().Lister(), services: watches.Core().V1().Services().Lister(),
+		nodes: watches.Core().V1().Nodes().Lister(), services: watches.Core().V1().Services().Lister(), started: started,
 	}
 	watches.Start(b.Context().Done())
 	watches.WaitForCacheSync(b.Context().Done())
