@@ -22,6 +22,7 @@ func (s site) testIngressesAlone(t *testing.T) {
 	p := s.start(t, conf, nil, "--controllers=cloud-node,ingress", "--authorization-always-allow-paths=/metrics")
 	s.awaitNode(t, "web", "is initialised", initialized)
 	s.addService(t, "backend", nil)
+	s.patchService(t, "backend", `{"spec": {"selector": {"app": "backend"}}}`)
 
 	ingresses := s.Client.NetworkingV1().Ingresses("default")
 	backend := &networkingv1.IngressServiceBackend{Name: "backend", Port: networkingv1.ServiceBackendPort{Number: 80}}
