@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"cleat/internal/checkup"
+	"cleat/internal/controller/lbmanager"
 	"cleat/internal/controller/services"
 	"cleat/internal/csi"
 	"cleat/internal/doctor"
@@ -130,7 +131,7 @@ func (f doctorFlags) apply(cmd *cobra.Command, options *doctor.Options) error {
 		Name:              f.clusterName,
 		ID:                f.clusterID,
 		WantsLoadBalancer: services.Wanted,
-		IDs:               services.ClusterIDs,
+		IDs:               lbmanager.ClusterIDs,
 		Driver:            csi.DriverName,
 		Probe:             f.probe,
 	}
