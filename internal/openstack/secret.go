@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -61,14 +62,10 @@ func (c *Client) SecretsNamed(ctx context.Context, prefix string) ([]Secret, err
 		}
 		total = page.Total
 
-		for _, secret := range page.Secrets {
-			if strings.HasPrefix(secret.Name, prefix) {
-				found = append(found, secret)
-			}
-		}
+		found = append(found, page.Secrets...)
 		offset += len(page.Secrets)
 		if len(page.Secrets) == 0 || offset >= page.Total {
-			return found, nil
+			return slices.DeleteFunc(found, func(s Secret) bool { return !strings.HasPrefix(s.Name, prefix) }), nil
 		}
 	}
 	return nil, tooManyPages(req)
