@@ -24,7 +24,8 @@ import (
 
 // installController adds a controller whose account has the usual rights but those to Secrets, and some more.
 func (s clusterRig) installController(name string, rules []rbacv1.PolicyRule, flags ...string) {
-	usual := slices.DeleteFunc(localkube.ChartRules(), func(r rbacv1.PolicyRule) bool { return r.Resources[0] == "secrets" })
+	isForSecrets := func(r rbacv1.PolicyRule) bool { return r.Resources[0] == "secrets" }
+	usual := slices.DeleteFunc(localkube.ChartRules(), isForSecrets)
 	kubetest.AddUser(s.t, s.kube, name, append(usual, rules...))
 	s.install(name, corev1.Container{
 		Name: "main", Image: "cleat:1", Args: append([]string{"controller", "--leader-elect=false"}, flags...),
@@ -106,7 +107,8 @@ func (s clusterRig) testGateways() {
 	add("b-http", "cleat", "HTTP", "True", "Programmed")
 	add("c-tcp", "cleat", "TCP", "True", "Programmed")
 	s.run(s.conf).finds().says("cluster.gateways", checkup.OK, "2 of 2")
-	s.run(s.conf + "lb-provider=ovn").finds("cluster.gateways failed Gateway default/b-http … cannot route HTTP … amphora")
+	s.run(s.conf + "lb-provider=ovn").
+		finds("cluster.gateways failed Gateway default/b-http … cannot route HTTP … amphora")
 
 	add("d-new", "cleat", "HTTP", "", "")
 	add("e-refused", "cleat", "HTTP", "False", "Invalid")

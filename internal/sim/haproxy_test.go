@@ -118,9 +118,10 @@ func TestPoliciesAndRulesHaveQuotas(t *testing.T) {
 	r.cloud.Configure(func(o *sim.Options) { o.Quotas = sim.Quotas{L7Policies: 1, L7Rules: 1} })
 	r.addPolicy(r.toPool(), rule("PATH", "EQUAL_TO", "/"))
 	lb := r.cloud.LoadBalancer(r.lb.ID)
+	rules := "/" + lb.Policies()[0].ID + "/rules"
 	for path, body := range map[string]string{
-		"":                                   fmt.Sprintf(`{"l7policy": {"listener_id": %q, "action": "REJECT"}}`, lb.Listeners[0].ID),
-		"/" + lb.Policies()[0].ID + "/rules": `{"rule": {` + rule("PATH", "EQUAL_TO", "/") + `}}`,
+		"":    fmt.Sprintf(`{"l7policy": {"listener_id": %q, "action": "REJECT"}}`, lb.Listeners[0].ID),
+		rules: `{"rule": {` + rule("PATH", "EQUAL_TO", "/") + `}}`,
 	} {
 		status, _ := r.cloud.Do("", sim.Octavia, http.MethodPost, "/v2/lbaas/l7policies"+path, body)
 		same(t, "POST "+path, status, http.StatusForbidden)

@@ -86,9 +86,15 @@ func (c Cluster) LeftoversIn(project Project, wanted []*model.LoadBalancer) Left
 			left.Groups = append(left.Groups, Leftover{ID: group.ID, Name: group.Name})
 		}
 	}
-	for _, secret := range c.OwnSecrets(project.Secrets) {
+	left.Secrets = c.leftoverSecrets(used)
+	return left
+}
+
+func (c Cluster) leftoverSecrets(used accounts) []Leftover {
+	var left []Leftover
+	for _, secret := range c.OwnSecrets(used.project.Secrets) {
 		if len(used.users[secret.ID()]) == 0 {
-			left.Secrets = append(left.Secrets, Leftover{ID: secret.ID(), Name: secret.Name, Certain: true})
+			left = append(left, Leftover{ID: secret.ID(), Name: secret.Name, Certain: true})
 		}
 	}
 	return left
@@ -140,11 +146,7 @@ func (c Cluster) mayHaveAllocated(a Allocation) bool {
 func (a accounts) addOwner(id *Identity) {
 	a.ownerKeys[id.key] = true
 	a.groupOwners[id.Names.Group()] = id.want.Owner
-	for _, secret := range a.project.Secrets {
-		if id.OwnsCertificate(secret.Name) {
-			a.addUser(secret.ID(), id.want.Owner)
-		}
-	}
+	a.addSecrets(id)
 
 	finding := id.Find(a.project.LoadBalancers, a.project.FloatingIPs)
 	if finding.Relation != nil {
@@ -167,6 +169,14 @@ func (a accounts) addOwner(id *Identity) {
 		}
 		if isOwn {
 			a.addUser(f.ID, id.want.Owner)
+		}
+	}
+}
+
+func (a accounts) addSecrets(id *Identity) {
+	for _, secret := range a.project.Secrets {
+		if id.OwnsCertificate(secret.Name) {
+			a.addUser(secret.ID(), id.want.Owner)
 		}
 	}
 }
