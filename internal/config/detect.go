@@ -31,10 +31,11 @@ var (
 
 // detectKind tells the kind of a file from the first line that only one kind can have.
 func detectKind(path, text string) (fileKind, error) {
-	firstLine, firstNumber := "", 0
+	firstLine, firstNumber, hasIngressKey := "", 0, false
 	for i, line := range strings.Split(text, "\n") {
 		isIndented := strings.HasPrefix(line, " ")
 		line = trimBlanks(line)
+		hasIngressKey = hasIngressKey || ingressLine.MatchString(line)
 		switch {
 		case isCommentOrEmpty(line):
 			continue
@@ -44,13 +45,16 @@ func detectKind(path, text string) (fileKind, error) {
 			return kindConf, nil
 		case cloudsLine.MatchString(line):
 			return kindClouds, nil
-		case !isIndented && ingressLine.MatchString(line):
+		case !isIndented && ingressLine.MatchString(line): // an indented key may be inside a manifest
 			return kindIngress, nil
 		case variableLine.MatchString(line):
 			return kindOpenrc, nil
 		case firstLine == "":
 			firstLine, firstNumber = line, i+1
 		}
+	}
+	if hasIngressKey {
+		return kindIngress, nil
 	}
 	if firstLine == "" {
 		return 0, fmt.Errorf("%s: %w", path, errEmpty)
@@ -65,8 +69,8 @@ func detectKind(path, text string) (fileKind, error) {
 		"a clouds.yaml (no clouds: line) or an openrc file (no export OS_AUTH_URL=... line)")
 }
 
-// confirmIngress takes the result of detectKind for a file that must be octavia-ingress-controller's. A file of no known
-// kind passes, since the reader then names the line or the key that is at fault.
+// confirmIngress takes the result of detectKind for a file that must be octavia-ingress-controller's. A file of no
+// known kind passes, since the reader then names the line or the key that is at fault.
 func confirmIngress(path string, kind fileKind, err error) (fileKind, error) {
 	_, isOfNoKind := errors.AsType[*Fault](err)
 	switch {

@@ -93,7 +93,7 @@ func (r *reader) readIngress(path, text string) error {
 	return nil
 }
 
-// ingressFields returns the file's keys in the order of their lines. A key in a block is named as in "octavia.provider".
+// ingressFields returns the keys in the order of their lines. A key in a block is named as in "octavia.provider".
 func ingressFields(path, text string) ([]yamlField, error) {
 	root, err := parseYAML(path, text)
 	if err != nil {

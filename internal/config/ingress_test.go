@@ -40,6 +40,7 @@ func TestTheIngressControllersFileIsReadAsPeopleSaveIt(t *testing.T) {
 		{"from PowerShell", utf16, usual},
 		{"pasted from a web page", strings.ReplaceAll(ingressFile, "  ", "\u00a0\u00a0"), usual},
 		{"with a document mark and an empty block", "---\nkubernetes:\n" + ingressFile, usual},
+		{"cut out of its ConfigMap", "    " + strings.ReplaceAll(ingressFile, "\n", "\n    "), usual},
 		{"in capitals", ingressWith("octavia:\n  subnet-id", "Octavia:\n  Subnet-ID"), usual},
 		{"with a dotted key", ingressWith("  region: one\n", "openstack.region: one\n"), usual},
 		{
@@ -85,7 +86,7 @@ func TestAMistakeInTheIngressControllersFileIsNamed(t *testing.T) {
 		{"a tag for a password", ingressWith("hush", "!hush"), refused("f:7: openstack.password", "single quotes")},
 		{"no blank after the colon", ingressWith(": hush", ":hush"), refused("f:7:")},
 		{"a comma in a password", "openstack: {password: made,hush}\n", refused("f:1: is an unknown key", "single quotes")},
-		{"the ConfigMap", "kind: ConfigMap\ndata:\n  config: |\n    cluster-name: c\n", refused("is a Kubernetes manifest")},
+		{"the ConfigMap", "data:\n  config: |\n    cluster-name: c\nkind: ConfigMap\n", refused("is a Kubernetes manifest")},
 		{"a cloud.conf", "[Global]\npassword = hush\n", refused("is a cloud.conf", "--controllers=ingress")},
 		{"only a secret", "hush\n", refused("f: must hold indented lines")},
 		{"empty", "# nothing\n", refused("is empty")},
