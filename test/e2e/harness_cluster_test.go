@@ -25,6 +25,7 @@ type cluster struct {
 	// kubeconfig is the controller's.
 	kubeconfig string
 	admin      localkube.User
+	started    *localkube.Cluster
 }
 
 // newCluster starts an API server for this test alone. The controller gets only the rights that the
@@ -34,7 +35,7 @@ func newCluster(t *testing.T, moreRights ...rbacv1.PolicyRule) *cluster {
 	started := kubetest.Start(t)
 	rights := append(localkube.ChartRules(), moreRights...)
 	account := kubetest.AddUser(t, started, "openstack-cloud-controller-manager", rights)
-	c := &cluster{Interface: started.Client, t: t, kubeconfig: account.Kubeconfig, admin: started.User}
+	c := &cluster{Interface: started.Client, t: t, kubeconfig: account.Kubeconfig, admin: started.User, started: started}
 	t.Cleanup(c.showEventsOnFailure)
 	return c
 }

@@ -4,11 +4,12 @@ package e2e
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -43,9 +44,15 @@ type client struct {
 	// scheme is http, https or udp.
 	scheme string
 	to     netip.AddrPort
+	// host and path are those of an HTTP request. They may be empty.
+	host, path string
+	// roots, if set, must vouch for the certificate of host.
+	roots *x509.CertPool
 }
 
-func (c client) String() string { return fmt.Sprintf("%s://%s from %s", c.scheme, c.to, c.source) }
+func (c client) String() string {
+	return fmt.Sprintf("%s://%s%s from %s", c.scheme, c.to, c.path, c.source)
+}
 
 // as returns the same client at another address.
 func (c client) as(source string) client {
@@ -82,9 +89,12 @@ func (c client) ask() (reply answer, err error) {
 		return reply, err
 	}
 	if c.scheme == "https" {
-		connection = tls.Client(connection, &tls.Config{InsecureSkipVerify: true}) // the test made the certificate
+		connection = tls.Client(connection, &tls.Config{
+			ServerName: c.host, RootCAs: c.roots, InsecureSkipVerify: c.roots == nil,
+		})
 	}
-	if _, err = io.WriteString(connection, "GET / HTTP/1.1\r\nHost: lab.test\r\n\r\n"); err != nil {
+	path, host := cmp.Or(c.path, "/"), cmp.Or(c.host, "lab.test")
+	if _, err = fmt.Fprintf(connection, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", path, host); err != nil {
 		return reply, err
 	}
 	if c.scheme == "udp" {
@@ -100,6 +110,9 @@ func (c client) ask() (reply answer, err error) {
 		return reply, fmt.Errorf("the answer is %s", response.Status)
 	}
 	err = json.NewDecoder(response.Body).Decode(&reply)
+	if secured, isTLS := connection.(*tls.Conn); isTLS && c.roots != nil {
+		reply.Certificate = secured.ConnectionState().PeerCertificates[0].SerialNumber.String()
+	}
 	return reply, err
 }
 

@@ -17,7 +17,11 @@ import (
 	"time"
 )
 
-const podPort = 8080
+const (
+	podPort = 8080
+	// labMTU is that of the lab's networks.
+	labMTU = 1442
+)
 
 // answer is what a pod tells its client.
 type answer struct {
@@ -27,6 +31,10 @@ type answer struct {
 	Peer string
 	// Proxied and Forwarded are the client's address according to a PROXY header and to X-Forwarded-For.
 	Proxied, Forwarded string
+	// App and Release are the name and the image of the pod's Deployment, if it has one.
+	App, Release string
+	// Certificate is the serial number that a client which verifies certificates has seen.
+	Certificate string
 }
 
 // pod is a network namespace behind a Node, which answers HTTP and UDP on podPort.
@@ -39,12 +47,11 @@ type pod struct {
 // startPod does a network plugin's work for one pod: a veth pair, with an address from each range.
 func startPod(t *testing.T, host netns, nodeName string, ranges []netip.Prefix) pod {
 	t.Helper()
-	const mtu = 1442 // that of the lab's networks
 	p := pod{netns: newNetns(t)}
 	p.setKernel(t, "ipv6/conf/default/accept_dad", "0")
 	host.setKernel(t, "ipv4/ip_forward", "1")
 	host.setKernel(t, "ipv6/conf/all/forwarding", "1")
-	host.run(t, "ip link add pod0 mtu %d up type veth peer eth0 mtu %d netns %s", mtu, mtu, p.netns)
+	host.run(t, "ip link add pod0 mtu %d up type veth peer eth0 mtu %d netns %s", labMTU, labMTU, p.netns)
 	p.run(t, "ip link set eth0 up")
 	for _, podRange := range ranges {
 		gateway := podRange.Addr().Next()

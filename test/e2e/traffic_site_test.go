@@ -45,6 +45,8 @@ type site struct {
 	config     string
 	controller *controller
 	nodes      []*siteNode
+	// moreFlags are added to those of the controller.
+	moreFlags []string
 }
 
 // siteNode is a server, with the Node and the pod that it has once it has joined.
@@ -117,7 +119,7 @@ func (s *site) routeFromOutside(cidr string) {
 
 // flags are the controller's, and those of `cleat plan`.
 func (s *site) flags() []string {
-	return []string{"--cluster-cidr=" + s.clusterCIDR(), "--drain-time=5s"}
+	return append([]string{"--cluster-cidr=" + s.clusterCIDR(), "--drain-time=5s"}, s.moreFlags...)
 }
 
 func (s *site) clusterCIDR() string {
