@@ -48,6 +48,8 @@ type attempt struct {
 	want   *model.LoadBalancer
 	result lb.Result
 	err    error
+	// lacksNodePorts tells that some pool has no members, because its node-port Service could not be made.
+	lacksNodePorts bool
 }
 
 // capabilities is the cloud's answer for one provider and load balancer.

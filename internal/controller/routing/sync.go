@@ -100,7 +100,7 @@ func (p *pass) ensure(ctx context.Context) (result lb.Result, err error) {
 	}
 	nodePortErr := p.ensureNodePorts(ctx)
 	earlyErr := p.publishEarly(ctx)
-	result, err = p.converge(ctx)
+	result, err = p.converge(ctx, nodePortErr == nil)
 	return result, errors.Join(err, nodePortErr, earlyErr)
 }
 
@@ -114,7 +114,7 @@ func (p *pass) addFinalizer(ctx context.Context) error {
 }
 
 // converge hands the model to lb, and publishes the outcome.
-func (p *pass) converge(ctx context.Context) (lb.Result, error) {
+func (p *pass) converge(ctx context.Context, hasNodePorts bool) (lb.Result, error) {
 	c, m := p.controller, p.memory
 	want := p.request.Model
 	wasConverged := m.last != nil && m.last.err == nil
@@ -137,6 +137,8 @@ func (p *pass) converge(ctx context.Context) (lb.Result, error) {
 		want:   want,
 		result: lb.Result{LoadBalancerID: result.LoadBalancerID, Status: result.Status},
 		err:    ensureErr,
+
+		lacksNodePorts: !hasNodePorts,
 	}
 
 	publishErr := p.publish(ctx, *m.last)
