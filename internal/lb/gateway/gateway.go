@@ -59,6 +59,8 @@ func Build(env frontend.Environment, objects Objects, gateway *v1.Gateway) *Requ
 	want := frontend.NewModel(env, model.KindGateway, gateway, publishedAddresses(gateway), spec)
 	if parameters.err != nil {
 		b.freeze(want, parameters.err)
+	} else {
+		b.readServiceAnnotations(want)
 	}
 	b.readAddresses(want)
 

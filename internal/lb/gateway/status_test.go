@@ -76,6 +76,42 @@ func TestUnusableParametersFreezeTheLoadBalancer(t *testing.T) {
 	}
 }
 
+func TestAServicesAnnotationNeitherOpensAGatewayNorLosesItsAddress(t *testing.T) {
+	const (
+		internal = `service.beta.kubernetes.io/openstack-internal-load-balancer`
+		ranges   = `service.beta.kubernetes.io/load-balancer-source-ranges`
+	)
+	for _, test := range []struct {
+		key, value, parameters string
+		wantMade, wantKept     bool
+	}{
+		{internal, "true", `{}`, false, false},
+		{internal, "false", `{}`, true, false},
+		{internal, "true", `{internal: true}`, true, false},
+		{ranges, "10.0.0.0/8", `{}`, false, false},
+		{ranges, "10.0.0.0/8", `{sourceRanges: [10.0.0.0/8]}`, true, false},
+		{"loadbalancer.openstack.org/keep-floatingip", "true", `{}`, true, true},
+	} {
+		for _, place := range []string{"metadata", "infrastructure"} {
+			t.Run(place+" "+test.key+"="+test.value+" "+test.parameters, func(t *testing.T) {
+				s := newScene(t, plainHTTP)
+				s.setParameters(`{}`, test.parameters)
+				if place == "metadata" {
+					s.gateway.Annotations = map[string]string{test.key: test.value}
+				} else {
+					s.gateway.Spec.Infrastructure.Annotations = map[v1.AnnotationKey]v1.AnnotationValue{
+						v1.AnnotationKey(test.key): v1.AnnotationValue(test.value),
+					}
+				}
+
+				request := s.build()
+				wantEqual(t, "a load balancer is made", request.NeedsLoadBalancer(), test.wantMade)
+				wantEqual(t, "the address is kept", request.Model.Address.Floating.Keep, test.wantKept)
+			})
+		}
+	}
+}
+
 func TestAGatewayWithoutItsClassKeepsItsListeners(t *testing.T) {
 	s := newScene(t, plainHTTP)
 	s.objects.Classes = nil

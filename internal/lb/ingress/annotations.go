@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"cleat/internal/clip"
 	"cleat/internal/config"
 	"cleat/internal/fault"
@@ -75,7 +77,33 @@ func readAnnotations(all map[string]string) *annotations {
 			a.readNginx(key, name, text)
 		}
 	}
+	a.readThoseOfServices(all)
 	return a
+}
+
+// readThoseOfServices takes the safe side where an annotation that restricts a Service or keeps its address is on an
+// Ingress, and none of the Ingress's own settles the matter.
+func (a *annotations) readThoseOfServices(all map[string]string) {
+	const keepKey = lbservice.Prefix + keepName
+	misplaced := func(key, meant string) error {
+		return fault.Errorf("annotation %s is only for Services", key).WithFix("write %s, or remove it", Prefix+meant)
+	}
+	isOn := func(key string) bool {
+		value, err := strconv.ParseBool(strings.TrimSpace(all[key]))
+		return err == nil && value
+	}
+
+	if a.internal == nil && isOn(lbservice.InternalAnnotation) {
+		a.malformed = append(a.malformed, misplaced(lbservice.InternalAnnotation, internalName))
+		a.addressInDoubt = true
+	}
+	if key := corev1.AnnotationLoadBalancerSourceRangesKey; a.rangesKey == "" && strings.TrimSpace(all[key]) != "" {
+		a.malformed = append(a.malformed, misplaced(key, rangesName))
+	}
+	if a.keep == nil && isOn(keepKey) {
+		a.keep = new(true)
+		a.ignored = append(a.ignored, misplaced(keepKey, keepName))
+	}
 }
 
 func (a *annotations) read(name, text string) {

@@ -35,7 +35,7 @@ func summarize(want *model.LoadBalancer) string {
 }
 
 func TestAnnotationsAreHonouredOrFailClosed(t *testing.T) {
-	const own = ingress.Prefix
+	const own, ofServices = ingress.Prefix, "service.beta.kubernetes.io/"
 	ignored, notServed := []string{ingress.ReasonAnnotationIgnored}, []string{ingress.ReasonNotServed}
 	for _, test := range []struct {
 		annotations map[string]string
@@ -57,6 +57,11 @@ func TestAnnotationsAreHonouredOrFailClosed(t *testing.T) {
 		{map[string]string{own + "allowlist-source-range": "10.0.0.0/8"}, "problem", nil},
 		{map[string]string{own + "timeout-client-data": "5s"}, "problem", nil},
 		{map[string]string{own + "something-else": "1"}, "", ignored},
+		{map[string]string{ofServices + "openstack-internal-load-balancer": "true"}, "keep problem", nil},
+		{map[string]string{ofServices + "openstack-internal-load-balancer": "false"}, "", nil},
+		{map[string]string{ofServices + "openstack-internal-load-balancer": "true", own + "internal": "1"}, "internal", nil},
+		{map[string]string{ofServices + "load-balancer-source-ranges": "10.0.0.0/8"}, "problem", nil},
+		{map[string]string{"loadbalancer.openstack.org/keep-floatingip": "true"}, "keep", ignored},
 		{map[string]string{nginx + "allowlist-source-range": "192.0.2.7"}, "[192.0.2.7/32]", nil},
 		{map[string]string{"ingress.kubernetes.io/whitelist-source-range": "10.0.0.0/8"}, "[10.0.0.0/8]", nil},
 		{
