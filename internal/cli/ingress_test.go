@@ -56,12 +56,15 @@ func TestTheIngressControllerRunsAloneAndClashesWithNoCloudController(t *testing
 	if got := c.controller.Stock.Generic.Controllers; !slices.Equal(got, []string{"ingress"}) {
 		t.Errorf("the controllers are %q", got)
 	}
+	if err := c.controller.Validate(); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestTheIngressControllersFlagsOverruleItsDefaults(t *testing.T) {
 	path := filepath.Join(writeIngressConfig(t, "config", ingressConfig), "config")
 	c := configureIngress(t, "", "--config="+path, "--debug", "-v=1", "--secure-port=10300", "--leader-elect=false",
-		"--vmodule=none=0", "--log-flush-frequency=1s")
+		"--vmodule=none=0", "--log-flush-frequency=1s", "--responder-service=a/b", "--secret-namespaces=shop")
 
 	for flag, want := range map[string]string{
 		"cloud-config": path, "v": "1", "secure-port": "10300", "leader-elect": "false",
