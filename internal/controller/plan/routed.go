@@ -34,6 +34,7 @@ func (p *planner) planRouted(ctx context.Context, manager *lb.Manager, all owner
 
 	switch {
 	case !p.options.Routed.Gateways:
+		p.warnOfUnplanned(all.routed, "gateway", model.KindGateway)
 	case !all.routed.KnowsGateways:
 		p.noteUnknown("Gateways", all.routedErr)
 	default:
@@ -42,10 +43,22 @@ func (p *planner) planRouted(ctx context.Context, manager *lb.Manager, all owner
 
 	switch {
 	case !p.options.Routed.Ingresses:
+		p.warnOfUnplanned(all.routed, "ingress", model.KindIngress, model.KindIngressClass)
 	case !all.routed.KnowsIngresses:
 		p.noteUnknown("Ingresses", all.routedErr)
 	default:
 		p.report.Ingresses = plan(model.KindIngress, model.KindIngressClass)
+	}
+}
+
+// warnOfUnplanned says so if cleat has served objects of some kinds, and their controller is off.
+func (p *planner) warnOfUnplanned(snapshot *routed.Snapshot, controller string, kinds ...string) {
+	for _, owner := range snapshot.Owners() {
+		if slices.Contains(kinds, owner.Kind) && routed.HasFinalizer(owner.Object) {
+			p.report.Warnings = append(p.report.Warnings, fmt.Sprintf(
+				"the plan leaves out %s and its like: add %s to --controllers", owner.Owner, controller))
+			return
+		}
 	}
 }
 

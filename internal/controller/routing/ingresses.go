@@ -21,7 +21,7 @@ func (p *pass) publishIngress(ctx context.Context, outcome attempt) error {
 	object, _ := p.owner.Object.(*networkingv1.Ingress)
 	isMoving := routed.SharedBy(object) != ""
 	status := outcome.result.Status
-	if status == nil || (isMoving && !outcome.canWelcome(object)) {
+	if status == nil || (isMoving && !p.canWelcome(object, outcome)) {
 		return nil
 	}
 
@@ -45,7 +45,7 @@ func (p *pass) publishShared(ctx context.Context, outcome attempt) error {
 	err := forEach(sharers.Members, func(member *networkingv1.Ingress) error {
 		isServed := slices.Contains(p.request.Ingress.Ingresses, routed.NameOf(member))
 		isArriving := routed.SharedBy(member) != p.id.Name
-		mustWait := isArriving && !outcome.canWelcome(member)
+		mustWait := isArriving && !p.canWelcome(member, outcome)
 		if status == nil || !isServed || mustWait {
 			return nil
 		}
@@ -70,12 +70,15 @@ func (p *pass) recordHosts(ctx context.Context) error {
 }
 
 // canWelcome reports whether an Ingress that is new to this load balancer may be given its address. One that has
-// another load balancer loses that in return, so it also waits until every pool has its node port.
-func (a attempt) canWelcome(object *networkingv1.Ingress) bool {
-	hasAddress := a.result.Status != nil && len(a.result.Status.Addresses) > 0
+// another load balancer loses that in return, so it also waits for its certificates and for all node ports.
+func (p *pass) canWelcome(object *networkingv1.Ingress, outcome attempt) bool {
+	hasAddress := outcome.result.Status != nil && len(outcome.result.Status.Addresses) > 0
 	hasAnother := routed.HasFinalizer(object) || routed.SharedBy(object) != ""
-	wouldLoseTraffic := hasAnother && a.lacksNodePorts
-	return a.err == nil && hasAddress && !wouldLoseTraffic
+	lacksCertificate := slices.ContainsFunc(p.request.Ingress.Warnings[routed.NameOf(object)],
+		func(warning ingress.Warning) bool { return warning.Reason == ingress.ReasonCertificateInvalid })
+
+	wouldLoseTraffic := hasAnother && (outcome.lacksNodePorts || lacksCertificate)
+	return outcome.err == nil && hasAddress && !wouldLoseTraffic
 }
 
 // showAddress writes the status first, since the annotation lets the Ingress's former load balancer go.

@@ -115,7 +115,13 @@ func testSharedClass(r *rig) {
 	r.awaitAddressOf("shop", r.loadBalancerOf("Ingress", "shop"))
 
 	end := r.watchForGap("shop.example.com")
-	r.patch("Ingress", "shop", `spec: {ingressClassName: shared}`)
+	r.patch("Ingress", "shop", `spec: {ingressClassName: shared, tls: [{secretName: missing}]}`)
+	r.awaitEvent("shop", "IngressCertificateInvalid", "missing")
+	r.resync("IngressClass", "shared")
+	awaitObject(r, "Ingress", "shop", func(object *networkingv1.Ingress) error {
+		return expect(routed.SharedBy(object) == "", "it has moved without its certificate")
+	})
+	r.patch("Ingress", "shop", `spec: {tls: null}`)
 	r.awaitLoadBalancers(1)
 	r.awaitAddressOf("shop", shared)
 	awaitObject(r, "Ingress", "shop", func(object *networkingv1.Ingress) error {

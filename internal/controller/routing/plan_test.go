@@ -58,7 +58,8 @@ func testPlan(r *rig) {
 
 	turnedOff := r.routed
 	turnedOff.Gateways, turnedOff.Ingresses = false, false
-	if report := r.plan(turnedOff); len(report.Gateways)+len(report.Ingresses)+len(report.Leftovers) > 0 {
+	report := r.plan(turnedOff)
+	if len(report.Gateways)+len(report.Ingresses)+len(report.Leftovers) > 0 || len(report.Warnings) != 2 {
 		r.Errorf("without the two controllers, the plan is %+v", report)
 	}
 

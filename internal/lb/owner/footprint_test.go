@@ -62,7 +62,7 @@ func TestAClustersFootprintSparesWhatIsWantedOrShared(t *testing.T) {
 		"the user's": {edit: describe("mine"), kept: "not allocated"},
 		"of another cluster": {
 			edit: describe("Floating IP for Kubernetes external service shop/web from cluster other"),
-			kept: "another Service",
+			kept: "another object",
 		},
 		"detached":          {edit: func(p *Project) { p.FloatingIPs[0].PortID = "" }, kept: "detached"},
 		"kept by a Service": {edit: live(corev1.Service{ObjectMeta: keeping}), kept: "keep-floatingip", mark: mark},

@@ -1,6 +1,7 @@
 package owner
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -28,19 +29,19 @@ func decideRelease(f addressFacts) Decision {
 	case f.markedKept:
 		return keep("it is marked as kept")
 	case f.requested:
-		return keep("a Service names it in spec.loadBalancerIP")
+		return keep("an object asks for it, as by spec.loadBalancerIP")
 	case f.keepAsked:
-		return keep("a Service has the annotation keep-floatingip")
+		return keep("an object has the annotation keep-floatingip, or the parameter keepFloatingIP")
 	case f.origin == originUser:
 		return keep("it was not allocated for a Service")
 	case f.place == placeElsewhere:
 		return keep("it is in use on another port")
 	case f.origin == originUID:
-		return release("it was allocated for the Service")
+		return release("it was allocated for the " + cmp.Or(f.ownerKind, model.KindService))
 	case f.place == placeDetached:
 		return keep("it is detached, and may have been kept on purpose")
 	case f.origin == originOther:
-		return keep("it was allocated for another Service")
+		return keep("it was allocated for another object")
 	case f.olderThanLoadBalancer:
 		return keep("it is older than the load balancer, so it was brought there")
 	default:
@@ -50,6 +51,8 @@ func decideRelease(f addressFacts) Decision {
 
 // addressFacts is all that the release of a floating IP depends on.
 type addressFacts struct {
+	// ownerKind is for the reason alone. It is empty if several owners give the address up.
+	ownerKind  string
 	markedKept bool
 	// requested tells that some object asks for this very address.
 	requested bool
@@ -98,6 +101,7 @@ func (r *Relation) DecideRelease(f openstack.FloatingIP, directory model.Directo
 	}
 
 	facts := r.id.cluster.addressFacts(f, user, directory)
+	facts.ownerKind = want.Owner.Kind
 	facts.addKeepRequests(f, want) // the directory may lack the owner, which can be gone from the API server by now
 	return decideRelease(facts)
 }

@@ -50,7 +50,7 @@ func TestOnlyAnAddressThatIsProvablyOursAndUnwantedIsReleased(t *testing.T) {
 		},
 		"another Service's": {
 			facts:   addressFacts{origin: originOther, place: own},
-			release: false, reason: "another Service",
+			release: false, reason: "another object",
 		},
 		"a name, brought": {
 			facts:   addressFacts{origin: originName, place: own, olderThanLoadBalancer: true},
