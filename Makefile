@@ -42,6 +42,7 @@ race:
 lint:
 	$(GO) vet -tags e2e ./...
 	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache$(CURDIR)' $(GOLANGCI_LINT) run --allow-serial-runners ./...
+	cd test/conformance && GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache$(CURDIR)' $(GOLANGCI_LINT) run --allow-serial-runners
 
 # The other scripts of the lab, and the servers' agent.py, are older than these checks.
 WIRE      := test/lab/openstack.d/wire

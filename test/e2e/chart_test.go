@@ -209,9 +209,14 @@ func (o renderedObject) check(t *testing.T) {
 			t.Errorf("node pods have a credential: %v", pod)
 		}
 	}
-	if o.Kind != "Deployment" {
-		return
+	if o.Kind == "Deployment" {
+		o.checkDeployment(t, hasSecret)
 	}
+}
+
+func (o renderedObject) checkDeployment(t *testing.T, hasSecret bool) {
+	t.Helper()
+	pod := o.Spec.Template.Spec
 	isResponder := o.Metadata.Name == "cleat-responder"
 	if isResponder && (hasSecret || *pod.AutomountServiceAccountToken) {
 		t.Errorf("the responder has a credential: %v", pod)

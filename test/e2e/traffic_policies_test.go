@@ -114,7 +114,10 @@ func askHAProxy(t *testing.T, port int, request l7test.Request) routing {
 		t.Fatal(err)
 	}
 	must(text.WriteTo(connection))(t)
-	response := must(http.ReadResponse(bufio.NewReader(connection), nil))(t)
+	response, err := http.ReadResponse(bufio.NewReader(connection), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	return routing{response.StatusCode, response.Header.Get("X-Pool"), response.Header.Get("Location")}
 }
