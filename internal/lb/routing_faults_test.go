@@ -120,20 +120,20 @@ func TestAFaultyRequestStillGetsItsRenewedCertificate(t *testing.T) {
 	})
 }
 
+// admitsPort reports whether some security group has a rule for a port.
+func (s *simCluster) admitsPort(port int) bool {
+	groups, err := s.manager.clients.api.SecurityGroups(s.Context())
+	s.check(err)
+	for _, rule := range addressRules(groups) {
+		if rule.PortMin == port {
+			return true
+		}
+	}
+	return false
+}
+
 func TestTheNodesAdmitABackendUntilItsRouteHasLeftIt(t *testing.T) {
 	simulate(t, sim.Options{}, managedGroups, func(s *simCluster) {
-		isAdmitted := func(port int) bool {
-			for _, group := range s.SecurityGroups() {
-				groups, err := s.manager.clients.network.SecurityGroupsNamed(s.Context(), group.Name, 0)
-				s.check(err)
-				for _, rule := range addressRules(groups) {
-					if rule.PortMin == port {
-						return true
-					}
-				}
-			}
-			return false
-		}
 		want := s.routed(route{"/", 30001})
 		s.convergeModel(want)
 
@@ -141,13 +141,13 @@ func TestTheNodesAdmitABackendUntilItsRouteHasLeftIt(t *testing.T) {
 		s.failRequests(sim.Octavia, http.MethodPost, "pools", http.StatusForbidden)
 		_, err := s.manager.Ensure(s.Context(), want)
 		s.wantError(err, "403")
-		if !isAdmitted(30001) {
+		if !s.admitsPort(30001) {
 			t.Error("the backend that still serves is shut out")
 		}
 
 		s.SetHook(nil)
 		s.convergeModel(want)
-		if isAdmitted(30001) {
+		if s.admitsPort(30001) {
 			t.Error("the former backend is still admitted")
 		}
 	})

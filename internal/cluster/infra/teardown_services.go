@@ -42,7 +42,7 @@ func (d *teardownPlanner) planServices() {
 
 	for _, group := range d.services.Groups {
 		d.pending[group.ID] = kindSecurityGroup
-		user, _ := owner.OwnerOfGroup(group)
+		user, _ := owner.GroupOwner(group)
 		d.addUnlessBlocked(step{
 			Change: Change{Action: Delete, Kind: "security group" + ofOwner(user), Name: group.Name, ID: group.ID},
 			needs:  []string{blockersRechecked},

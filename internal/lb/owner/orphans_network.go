@@ -21,8 +21,8 @@ const lowestNodePort = 1024
 // groupOwner reads the namespace, name and kind from what Names.GroupDescription has written.
 var groupOwner = regexp.MustCompile(`^Security Group for ([^/ ]*)/(\S+) (\S+) LoadBalancer`)
 
-// OwnerOfGroup returns the owner that a security group was made for, without its UID.
-func OwnerOfGroup(group openstack.SecurityGroup) (model.Owner, bool) {
+// GroupOwner returns the owner that a security group was made for, without its UID.
+func GroupOwner(group openstack.SecurityGroup) (model.Owner, bool) {
 	match := groupOwner.FindStringSubmatch(group.Description)
 	if match == nil {
 		return model.Owner{}, false
@@ -83,7 +83,7 @@ func (f *orphanFinder) addGroup(group openstack.SecurityGroup) {
 	o := Orphan{Orphan: orphan.Orphan{
 		Kind: orphan.SecurityGroup, ID: group.ID, Name: group.Name, Created: group.CreatedAt.Time,
 	}}
-	if owner, ok := OwnerOfGroup(group); ok {
+	if owner, ok := GroupOwner(group); ok {
 		o.Owners = []model.Owner{owner}
 	}
 	o.Why = f.whyOrphaned(o.Owners)
