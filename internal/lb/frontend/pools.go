@@ -80,6 +80,8 @@ func (p *Pools) For(route, protocol string, backends []Backend) (string, error) 
 	switch {
 	case !anyServes && protocol == model.HTTP:
 		return p.Answer(responder.ServerError), nil
+	case !anyServes && protocol == string(model.TCP) && p.env.Layer4Only:
+		return p.Answer(responder.Refuse), nil // with an empty pool, ovn leaves the client waiting
 	case !anyServes:
 		return p.empty(protocol), nil
 	case len(backends) == 1:
@@ -109,7 +111,7 @@ func (p *Pools) Answer(answer responder.Answer) string {
 
 	key := p.single(protocol, backend)
 	built := p.pools[key]
-	built.pool.Refuses = answer == responder.ServerError
+	built.pool.Refuses = answer == responder.ServerError || answer == responder.Refuse
 	p.pools[key] = built
 	return key
 }

@@ -185,6 +185,7 @@ func TestEachBackendGetsItsShare(t *testing.T) {
 		"ovn with a ratio":    {onOVN, backends{to("a", 70), to("b", 30)}, weights{"a": 7, "b": 3}},
 		"ovn with zero":       {onOVN, backends{to("a", 70), to("b", 0)}, weights{"a": 1}},
 		"ovn with a bad part": {onOVN, backends{to("a", 2), refused}, weights{"a": 2, "refuse": 1}},
+		"ovn with no backend": {onOVN, backends{refused}, weights{"refuse": 1}},
 		"ovn cannot drain": {
 			func(s *scene) { onOVN(s); withPods(ready, draining)(s) }, backends{to("a", 1)}, weights{"10.244.0.1": 1},
 		},
@@ -342,5 +343,7 @@ func TestPoolsFollowTheSettingsThatTheProviderHas(t *testing.T) {
 func TestOnlyThePoolOfAMissingBackendRefuses(t *testing.T) {
 	s := newScene()
 	wantEqual(t, false, s.pool(t, to("a", 1)).Refuses)
+	wantEqual(t, true, s.pool(t, to("gone", 1)).Refuses)
+	s.protocol, s.env.Layer4Only = "TCP", true
 	wantEqual(t, true, s.pool(t, to("gone", 1)).Refuses)
 }
