@@ -90,7 +90,7 @@ linters:
             cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
-            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table,
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table,
             cleat/internal/diff, cleat/internal/release, cleat/internal/routed]
         csi:
           files: ["**/internal/csi/**", "!$test"]
@@ -99,7 +99,7 @@ linters:
           allow: [cleat/internal/csi, cleat/internal/checkup, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
-            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table,
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table,
             cleat/internal/release]
         cluster:
           files: ["**/internal/cluster/**", "!$test"]
@@ -108,7 +108,7 @@ linters:
           allow: [cleat/deploy, cleat/internal/cluster, cleat/internal/node, cleat/internal/route, cleat/internal/lb,
             cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack,
             cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,
-            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table,
+            cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table,
             cleat/internal/diff, cleat/internal/expiry]
         doctor:
           files: ["**/internal/doctor/**", "!$test"]
@@ -118,7 +118,7 @@ linters:
             cleat/internal/expiry, cleat/internal/routed, cleat/internal/node, cleat/internal/route,
             cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory,
             cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
-            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table]
         holdings:
           files: ["**/internal/holdings/**", "!$test"]
           list-mode: lax
@@ -134,7 +134,7 @@ linters:
           allow: [cleat/internal/demo, cleat/internal/sim, cleat/internal/localkube, cleat/internal/node,
             cleat/internal/route, cleat/internal/lb, cleat/internal/volume, cleat/internal/firewall,
             cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata,
-            cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table]
         checkup:
           files: ["**/internal/checkup/**", "!$test"]
           list-mode: lax
@@ -142,7 +142,7 @@ linters:
           allow: [cleat/internal/checkup, cleat/internal/node, cleat/internal/route, cleat/internal/lb,
             cleat/internal/volume, cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack,
             cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,
-            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table]
         migrate:
           files: ["**/internal/migrate/**", "!$test"]
           list-mode: lax
@@ -162,33 +162,34 @@ linters:
             cleat/internal/node, cleat/internal/route, cleat/internal/lb, cleat/internal/volume,
             cleat/internal/firewall, cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config,
             cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault, cleat/internal/graph,
-            cleat/internal/sleep, cleat/internal/table,
+            cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table,
             cleat/internal/diff]
         inventory:
           files: ["**/internal/inventory/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/inventory, cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata,
-            cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table]
         openstack:
           files: ["**/internal/openstack/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/openstack, cleat/internal/config, cleat/internal/metadata, cleat/internal/clip,
-            cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/fault, cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table]
         input:
           files: ["**/internal/config/**", "**/internal/metadata/**", "**/internal/installed/**", "!$test"]
           list-mode: lax
           deny: *others
           allow: [cleat/internal/config, cleat/internal/metadata, cleat/internal/clip, cleat/internal/fault,
-            cleat/internal/graph, cleat/internal/sleep, cleat/internal/table]
+            cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep, cleat/internal/table]
         base:
           files: ["**/internal/clip/**", "**/internal/fault/**", "**/internal/graph/**", "**/internal/sleep/**",
+            "**/internal/keylock/**",
             "**/internal/table/**", "**/internal/diff/**", "**/internal/release/**", "**/internal/logging/**",
             "**/internal/expiry/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/sleep,
+          allow: [cleat/internal/clip, cleat/internal/fault, cleat/internal/graph, cleat/internal/keylock, cleat/internal/sleep,
             cleat/internal/table]
         responder:
           files: ["**/internal/responder/**", "!$test"]

@@ -107,7 +107,7 @@ func loadBalancersOf(finding owner.Finding) []openstack.LoadBalancer {
 
 // leave takes an owner off one load balancer, which is deleted if nobody else needs it.
 func (m *Manager) leave(ctx context.Context, s subject, id string, result *Result) error {
-	unlock, err := m.locks.lock(ctx, id)
+	unlock, err := m.locks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}

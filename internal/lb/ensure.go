@@ -92,7 +92,7 @@ type pass struct {
 }
 
 func (p *pass) converge(ctx context.Context) error {
-	unlock, err := p.manager.locks.lock(ctx, p.subject.want.Record.LoadBalancerID)
+	unlock, err := p.manager.locks.Lock(ctx, p.subject.want.Record.LoadBalancerID)
 	if err != nil {
 		return err
 	}
@@ -278,7 +278,7 @@ func (p *pass) narrowFormerLoadBalancers(ctx context.Context) error {
 
 func (p *pass) narrow(ctx context.Context, id string) error {
 	m, s := p.manager, p.subject
-	unlock, err := m.locks.lock(ctx, id)
+	unlock, err := m.locks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}

@@ -27,6 +27,7 @@ import (
 
 	"cleat/internal/config"
 	"cleat/internal/inventory"
+	"cleat/internal/keylock"
 	"cleat/internal/lb/model"
 	"cleat/internal/lb/owner"
 	"cleat/internal/openstack"
@@ -56,11 +57,13 @@ type Manager struct {
 
 	clients      clients
 	memory       *memory
-	locks        *locks
 	reader       *reader
 	observer     *observer
 	waiter       waiter
 	refusedPorts *refusedPorts
+
+	// locks has the owners that share a load balancer take turns, since each write replaces all of its tags.
+	locks keylock.Set
 }
 
 // clients are the ways to the cloud. The inventories share their reads among all passes.
@@ -88,7 +91,6 @@ func NewManager(ctx context.Context, options Options) *Manager {
 		directory: options.Directory,
 		log:       options.Log,
 		memory:    newMemory(),
-		locks:     &locks{held: map[string]chan struct{}{}},
 		clients: clients{
 			api:           options.Cloud,
 			loadBalancers: inventory.NewLoadBalancers(ctx, options.Cloud),

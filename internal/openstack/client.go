@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"cleat/internal/config"
+	"cleat/internal/keylock"
 )
 
 // Options are the optional parts of a Client.
@@ -42,6 +43,8 @@ type Client struct {
 	catalogReads catalogReads
 	// lastReads holds, by Service, the last request that read something. A replacement credential must manage it too.
 	lastReads sync.Map
+	// portUpdates is locked by a port's ID.
+	portUpdates keylock.Set
 
 	renewals chan renewal
 	stop     context.CancelFunc

@@ -127,7 +127,15 @@ type PortChange struct {
 }
 
 // UpdatePort fails with Conflict if the port has changed since it was read.
+//
+// The updates of one port are sent one at a time. The controllers of routes and of load balancers both give a new Node
+// a security group, and if their writes overlap in Neutron, nothing shows whether both have reached the virtual switch.
 func (c *Client) UpdatePort(ctx context.Context, port Port, change PortChange) (Port, error) {
+	unlock, err := c.portUpdates.Lock(ctx, port.ID)
+	if err != nil {
+		return Port{}, err
+	}
+	defer unlock()
 	return ports().ifRevision(port.Revision).update(ctx, c, port.ID, change)
 }
 

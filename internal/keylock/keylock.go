@@ -1,24 +1,28 @@
-package lb
+// Package keylock has callers take turns for each key. Unlike with a mutex, a wait ends with its context.
+package keylock
 
 import (
 	"context"
 	"sync"
 )
 
-// locks lets the owners that share a load balancer take turns, since each write replaces all of its tags.
-type locks struct {
+// Set holds one lock for each ID. Its zero value is ready for use.
+type Set struct {
 	mu   sync.Mutex
 	held map[string]chan struct{} // closed on release
 }
 
-// lock waits for its turn. An empty ID needs none, because nobody can share a load balancer that does not exist yet.
-func (l *locks) lock(ctx context.Context, id string) (unlock func(), err error) {
+// Lock waits for its turn. An empty ID stands for what does not exist yet, and needs none.
+func (l *Set) Lock(ctx context.Context, id string) (unlock func(), err error) {
 	if id == "" {
 		return func() {}, nil
 	}
 
 	for {
 		l.mu.Lock()
+		if l.held == nil {
+			l.held = map[string]chan struct{}{}
+		}
 		released, busy := l.held[id]
 		if !busy {
 			l.held[id] = make(chan struct{})
@@ -36,7 +40,7 @@ func (l *locks) lock(ctx context.Context, id string) (unlock func(), err error) 
 	}
 }
 
-func (l *locks) release(id string) {
+func (l *Set) release(id string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	close(l.held[id])
